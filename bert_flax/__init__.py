@@ -1,0 +1,5 @@
+"""From raw text to a pre-trained BERT: corpus, vocabulary, data, model, training, export."""
+
+from bert_flax.errors import UserError
+
+__all__ = ["UserError"]

@@ -1,0 +1,1 @@
+"""From the corpus to masked sentence pairs, with NumPy alone (section 3.3)."""

@@ -1,0 +1,158 @@
+"""Files on a local disk or under gs://, written whole or not at all."""
+
+import contextlib
+import glob
+import hashlib
+import itertools
+import json
+import os
+import pathlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import fsspec
+from etils.epath import Path
+
+from bert_flax.errors import UserError
+
+# A bucket changes under us (other hosts, TensorStore), so a listing must never come from a cache.
+fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+
+
+def is_remote(path: Path) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file in and below a folder, sorted, without hidden ones."""
+    return _glob(folder, "**")
+
+
+def matching(pattern: Path) -> list[Path]:
+    """The files that a path names, be it a file, a folder or a glob."""
+    if pattern.exists():
+        return files_under(pattern) if pattern.is_dir() else [pattern]
+    if not glob.has_magic(os.fspath(pattern)):
+        return []
+    root = pattern
+    while glob.has_magic(os.fspath(root)) and not root.exists():
+        root = root.parent
+    return _glob(root, relative(pattern, root))
+
+
+def _glob(root: Path, pattern: str) -> list[Path]:
+    if is_remote(root):
+        found = fsspec.filesystem("gs").glob(f"{root}/{pattern}", detail=True)
+        paths = [Path(f"gs://{name}") for name, info in found.items() if info["type"] == "file"]
+        return sorted(path for path in paths if not path.name.startswith("."))
+    names = glob.glob(pattern, root_dir=root, recursive=True)
+    return sorted(root / name for name in names if os.path.isfile(root / name))
+
+
+def relative(path: Path, folder: Path) -> str:
+    return "/".join(path.parts[len(folder.parts) :])
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file does, and costs no reading."""
+    if is_remote(path):
+        info = fsspec.filesystem("gs").info(os.fspath(path))
+        return f"{info['size']}-{info['generation']}"
+    status = os.stat(path)
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A binary file that appears at `path` only once it is complete."""
+    if is_remote(path):
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            with path.open("wb") as upload:
+                shutil.copyfileobj(file, upload)
+        return
+    make_folder(path.parent)
+    partial = pathlib.Path(path.parent / f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or os.fspath(path)  # a full disk names no file
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with writing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def copy(source: Path, target: Path) -> None:
+    with source.open("rb") as original, writing(target) as file:
+        shutil.copyfileobj(original, file)
+
+
+def make_folder(folder: Path) -> None:
+    if not is_remote(folder):  # a bucket has no folders, only names with slashes
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def set_aside(path: Path, stem: Path) -> Path:
+    """Move a folder to the first free name among STEM-1, STEM-2, ..."""
+    names = (stem.parent / f"{stem.name}-{number}" for number in itertools.count(1))
+    target = next(name for name in names if not name.exists())
+    move(path, target)
+    return target
+
+
+def move(folder: Path, target: Path) -> None:
+    if is_remote(folder):
+        fsspec.filesystem("gs").mv(os.fspath(folder), os.fspath(target), recursive=True)
+    else:
+        make_folder(target.parent)
+        folder.rename(target)
+
+
+def on_disk(path: Path) -> pathlib.Path:
+    """The file itself, or its copy in the user's cache if it is in a bucket."""
+    if not is_remote(path):
+        return pathlib.Path(path)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+    local = cache / "bert-flax" / os.fspath(path).removeprefix("gs://") / stamp(path)
+    if not local.exists():
+        copy(path, local)
+    return pathlib.Path(local)
+
+
+def write_json(path: Path, content: dict[str, Any], *, version: int) -> None:
+    write(path, json.dumps({"version": version, **content}, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path, *, version: int) -> dict[str, Any]:
+    """Read what `write_json` wrote, refusing a format newer than `version`."""
+    try:
+        content = json.loads(path.read_bytes())
+        stored = content.pop("version")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged, or was not written by bert-flax.") from None
+    if stored > version:
+        raise UserError(
+            f"{path} has format version {stored}, and this bert-flax reads up to {version}. "
+            "Upgrade bert-flax."
+        )
+    return content

@@ -1,0 +1,83 @@
+"""Finding a model's files: in a folder, in a bucket or on the Hugging Face hub."""
+
+import contextlib
+import json
+import os
+import pathlib
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.settings import resolve
+
+_SMALL_FILES = ["config.json", "tokenizer*.json", "vocab.txt", "*_tokens*.json"]
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+
+
+def _folder_or_hub_name(value: Any) -> str:
+    path = resolve(value)
+    if path.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(value)):
+        return os.fspath(path)
+    return str(value)
+
+
+ModelName = Annotated[
+    str,
+    BeforeValidator(_folder_or_hub_name),
+    # A folder is known by its files' checksums, so that moving it makes nothing stale.
+    PlainSerializer(lambda name: "a folder" if is_folder(name) else name),
+]
+
+
+def is_folder(name: str) -> bool:
+    """`ModelName` makes local paths absolute, so anything else is a hub name."""
+    return name.startswith("gs://") or os.path.isabs(name)
+
+
+@contextlib.contextmanager
+def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
+    if not is_folder(name):
+        folder = _download(name, _SMALL_FILES)
+        for form in _WEIGHTS if weights else ():
+            stem, suffix = os.path.splitext(form)
+            folder = _download(name, [form, f"{form}.index.json", f"{stem}-*-of-*{suffix}"])
+            if any(folder.glob(f"{form}*")):
+                break
+        yield folder
+    elif not (Path(name) / "config.json").exists():
+        raise UserError(f"{name} is not a transformers folder: it has no config.json.")
+    elif files.is_remote(Path(name)):
+        with tempfile.TemporaryDirectory() as local:
+            for path in files.matching(Path(name) / ("*" if weights else "*.json")):
+                files.copy(path, Path(local) / path.name)
+            yield pathlib.Path(local)
+    else:
+        yield pathlib.Path(name)
+
+
+def _download(name: str, patterns: list[str]) -> pathlib.Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return pathlib.Path(snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # which HTTP library's errors depends on the hub's version
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"`{name}` is not a folder, and the Hugging Face hub did not give it: {reason}"
+        ) from None
+
+
+def weight_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    for name in _WEIGHTS:
+        if (folder / name).exists():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").exists():
+            shards = json.loads(index.read_bytes())["weight_map"].values()
+            return [folder / shard for shard in sorted(set(shards))]
+    raise UserError(f"{folder} has no weights: neither {' nor '.join(_WEIGHTS)}.")

@@ -1,0 +1,132 @@
+"""Reading any BERT from a transformers folder or from the Hugging Face hub."""
+
+import dataclasses
+import json
+import logging
+import os
+import pathlib
+import pickle
+from typing import Any
+
+import jax
+import numpy as np
+import pydantic
+import safetensors
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from bert_flax.errors import UserError
+from bert_flax.interop import names
+from bert_flax.interop.hub import model_folder, weight_files
+from bert_flax.model.bert import Compute, Params, PreTraining
+from bert_flax.model.config import ModelConfig
+from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    config: ModelConfig
+    params: Params  # of `PreTraining`
+    tokenizer: Tokenizer
+    fresh: tuple[str, ...]  # the parts that the files lacked: some of pooler, mlm and nsp
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.params["encoder"]["embeddings"]["pieces"])
+
+
+def load_pretrained(name: str) -> Pretrained:
+    with model_folder(name) as folder:
+        config, vocab_size = _read_config(name, folder)
+        tokenizer = _read_tokenizer(name, folder)
+        stored = {
+            names.canonical(key): weight
+            for path in weight_files(folder)
+            for key, weight in _read_weights(path).items()
+        }
+    if tokenizer.size > vocab_size:
+        raise UserError(
+            f"{name}: the tokenizer has {tokenizer.size} pieces, the model {vocab_size}."
+        )
+
+    initialise = PreTraining(config, Compute(), vocab_size).fresh
+    shapes = flatten_dict(jax.eval_shape(initialise, jax.random.key(0)), sep="/")
+    found, fresh = {}, set()
+    keys = names.weight_names(config)
+    for ours in shapes:
+        if (theirs := keys[ours]) in stored:
+            found[ours] = names.reorient(ours, stored.pop(theirs))
+            if found[ours].shape != shapes[ours].shape:
+                raise UserError(f"{name}: {theirs} does not have the shape that config.json gives.")
+        elif ours.startswith("encoder/"):
+            raise UserError(f"{name}: the weights have no {theirs}.")
+        else:
+            fresh.add(ours.partition("/")[0])
+
+    params = unflatten_dict(found, sep="/")
+    if fresh:
+        log.warning("%s has no %s: newly initialised.", name, " or ".join(sorted(fresh)))
+        heads = jax.jit(lambda key: {k: v for k, v in initialise(key).items() if k in fresh})
+        params |= jax.device_get(heads(jax.random.key(0)))
+    return Pretrained(config, params, tokenizer, tuple(sorted(fresh)))
+
+
+def check_pretrained(name: str) -> None:
+    """Refuse a model that is absent or of another kind, without fetching its weights."""
+    with model_folder(name, weights=False) as folder:
+        _read_config(name, folder)
+
+
+def _read_config(name: str, folder: pathlib.Path) -> tuple[ModelConfig, int]:
+    try:
+        theirs: dict[str, Any] = json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name} is not a transformers model: config.json: {error}") from None
+    # What transformers assumes where the file is silent, and the only values that we can run.
+    required = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+    for key, value in required.items():
+        if theirs.get(key, value) != value:
+            raise UserError(f"{name} has {key} `{theirs[key]}`; only `{value}` is supported.")
+    theirs = {"hidden_act": "gelu", "intermediate_size": 3072, "vocab_size": 30522, **theirs}
+    try:
+        config = ModelConfig(
+            **{k: theirs[key] for k, key in names.SETTINGS.items() if key in theirs}
+        )
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = names.SETTINGS[str(first["loc"][0])]
+        raise UserError(f"{name}: config.json: {key} is not supported ({first['msg']}).") from None
+    return config, theirs["vocab_size"]
+
+
+def _read_tokenizer(name: str, folder: pathlib.Path) -> Tokenizer:
+    if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.txt")):
+        raise UserError(f"{name} has no tokenizer: neither tokenizer.json nor vocab.txt.")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that PyTorch is absent
+    from transformers import AutoTokenizer
+
+    try:
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        definition = loaded.backend_tokenizer.to_str()
+    except Exception as error:  # the Rust library raises a bare Exception
+        raise UserError(f"{name}: the tokenizer cannot be loaded: {error}") from None
+    special = {role: getattr(loaded, f"{role}_token_id") for role in vars(SpecialIds())}
+    if absent := [role for role, index in special.items() if index is None]:
+        raise UserError(f"{name}: the tokenizer has no {absent[0]}_token.")
+    return Tokenizer(definition, SpecialIds(**special))
+
+
+def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
+    try:
+        if path.suffix == ".safetensors":
+            with safetensors.safe_open(path, framework="numpy") as file:
+                return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        import torch
+
+        loaded = torch.load(path, map_location="cpu", weights_only=True)  # runs none of its code
+        return {key: tensor.float().numpy() for key, tensor in loaded.items()}
+    except ImportError:
+        raise UserError(f"{path} can only be read with PyTorch: `pip install torch`.") from None
+    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, OSError) as error:
+        raise UserError(f"{path} is damaged: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,1 @@
+"""BERT as pure Flax modules (section 3.3)."""

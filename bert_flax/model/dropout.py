@@ -1,0 +1,39 @@
+"""Dropout that spends 16 random bits on a decision, not 32."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+_LEVELS = 2**16  # so 0.1 is 0.100006
+
+
+def dropout_key(seed: int | Array) -> Array:
+    """A key whose bits come from XLA's own generator: hardware on a TPU."""
+    return jax.random.key(seed, impl="rbg")
+
+
+def survivors(key: Array, rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+    return jax.random.bits(key, shape, jnp.uint16) >= jnp.uint16(_threshold(rate))
+
+
+def survival(rate: float) -> float:
+    """The exact share that `survivors` keeps."""
+    return 1 - _threshold(rate) / _LEVELS
+
+
+def _threshold(rate: float) -> int:
+    return min(round(rate * _LEVELS), _LEVELS - 1)
+
+
+class Dropout(nn.Module):
+    """Active when the model is applied with a "dropout" key, and only then."""
+
+    rate: float
+
+    def __call__(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
+        if not (self.rate and self.has_rng("dropout")):
+            return x
+        keep = survivors(self.make_rng("dropout"), self.rate, x.shape)
+        # Scaled in float32: bfloat16 would round 1/0.9 by 0.16%, the same way every time.
+        return jnp.where(keep, x.astype(jnp.float32) / survival(self.rate), 0).astype(x.dtype)

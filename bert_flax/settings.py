@@ -1,0 +1,85 @@
+"""What every config class is made of."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from bert_flax.errors import suggestion
+from bert_flax.files import Path
+
+
+class Settings(BaseModel):
+    """Frozen, with unknown keys refused. What `model_dump` gives is what decides the result."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise refusal(str(key), f"unknown key. {suggestion(str(key), cls.model_fields)}")
+        return given
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool) and "bool" not in str(
+            cls.model_fields[info.field_name].annotation
+        ):
+            raise ValueError(f"{str(value).lower()} is not a value that this key takes")
+        return value
+
+
+def refusal(key: str, message: str) -> ValidationError:
+    """The error for a model validator to raise, so that it points at one dotted key."""
+    error: Any = {"type": "value_error", "loc": tuple(key.split(".")), "ctx": {"error": message}}
+    return ValidationError.from_exception_data("settings", [{**error, "input": None}])
+
+
+def unrecorded(default: Any = ..., **limits: Any) -> Any:
+    """A field that stays out of fingerprints, so that changing it makes nothing stale."""
+    return Field(default, exclude=True, **limits)
+
+
+class Written(str):
+    """A string that remembers where the user wrote it."""
+
+    folder: Path
+    place: str
+
+
+def resolve(value: Any) -> Path:
+    """A relative path starts from the file that names it, or else from the working directory."""
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("expected a path")
+    text = os.path.expanduser(value)
+    if text.startswith("gs://"):
+        return Path(text)
+    if "://" in text:
+        raise ValueError("only local and gs:// paths are read; download this first")
+    return Path(os.path.abspath(Path(getattr(value, "folder", ".")) / text))
+
+
+def _plain_name(name: str) -> str:
+    if not (name[:1].isalnum() and all(c.isalnum() or c in "-_+" for c in name)):
+        raise ValueError("a name becomes a folder, so use only letters, digits, -, _ and +")
+    return name
+
+
+UserPath = Annotated[Path, PlainValidator(resolve), WithJsonSchema({"type": "string"})]
+Name = Annotated[str, Field(max_length=100), AfterValidator(_plain_name)]
+Share = Annotated[float, Field(ge=0, lt=1)]

@@ -1,0 +1,87 @@
+"""Reading users' text files, with errors that name the line."""
+
+import json
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import fsspec
+
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+
+MAX_CHARACTERS = 20_000_000  # in one line or one document
+COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+
+# Undecodable bytes arrive as surrogates, and UTF-16 read as anything else is full of NULs.
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def suffix(path: Path) -> str:
+    """The extension that tells the format: `.jsonl` for `News.JSONL.gz`."""
+    compressed = path.suffix.lower() in COMPRESSION
+    return (path.with_suffix("") if compressed else path).suffix.lower()
+
+
+def lines(
+    path: Path, encoding: str = "utf-8", *, advice: str = "Save it as UTF-8."
+) -> Iterator[tuple[int, str]]:
+    """Numbered lines without their ends. Only LF, CRLF and CR end a line."""
+    wrong_encoding = f"this is not {encoding} text. {advice}"
+    number = 0
+    try:
+        with fsspec.filesystem("gs" if "://" in os.fspath(path) else "file").open(
+            os.fspath(path),
+            "rt",
+            compression=COMPRESSION.get(path.suffix.lower()),
+            encoding=encoding,
+            errors="surrogateescape",
+        ) as file:
+            while line := file.readline(MAX_CHARACTERS + 1):
+                number += 1
+                if len(line) > MAX_CHARACTERS:
+                    raise UserError(f"{path}:{number}: a line over {MAX_CHARACTERS:,} characters.")
+                if _NOT_TEXT.search(line):
+                    raise UserError(f"{path}:{number}: {wrong_encoding}")
+                line = line.removesuffix("\n")
+                yield number, line.removeprefix("\ufeff") if number == 1 else line
+    except UnicodeError:
+        raise UserError(f"{path}:{number + 1}: {wrong_encoding}") from None
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist.") from None
+    except EOFError:
+        raise UserError(f"{path} is cut short: the archive has no end. Fetch it again.") from None
+    except (OSError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def json_object(line: str, where: str) -> dict[str, Any]:
+    """One line of a JSON Lines file."""
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        reason = str(error).replace("line 1 ", "")
+        raise UserError(f"{where}: not valid JSON ({reason}). Give one object per line.") from None
+    if not isinstance(record, dict):
+        raise UserError(f'{where}: expected one JSON object per line, as in {{"text": ...}}.')
+    return record
+
+
+def field(record: dict[str, Any], name: str, where: str, advice: str = "") -> Any:
+    """A record's value under `name`, in whatever letter case the file spells it."""
+    keys = [name] if name in record else [k for k in record if k.strip().lower() == name.lower()]
+    if len(keys) != 1:
+        present = ", ".join(record) or "no fields"
+        raise UserError(f"{where}: no field `{name}`; the record has {present}. {advice}".strip())
+    return record[keys[0]]
+
+
+def string(value: Any, where: str) -> str:
+    """A JSON value as text. Half an emoji, which a cut tweet leaves, becomes U+FFFD."""
+    if not isinstance(value, str):
+        raise UserError(f"{where}: expected text, found {json.dumps(value)[:40]}.")
+    return _SURROGATE.sub("\ufffd", value)

@@ -1,0 +1,1 @@
+"""Pre-training on a device mesh (section 3.3)."""

@@ -1,0 +1,144 @@
+"""The `bert` section. The defaults are the paper's."""
+
+import dataclasses
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from bert_flax.data.masking import MaskingConfig
+from bert_flax.errors import UserError
+from bert_flax.model.config import ModelConfig
+from bert_flax.settings import Settings, Share, refusal, unrecorded
+
+
+class PhaseConfig(Settings):
+    length: int = Field(ge=8)
+    steps: PositiveInt
+    batch_size: PositiveInt | None = None
+    """The default is `bert.batch_size`."""
+    accumulate: PositiveInt | None = unrecorded(None)
+    """The default is `bert.accumulate`."""
+
+
+class OptimizerConfig(Settings):
+    learning_rate: PositiveFloat = 1e-4
+    warmup_steps: NonNegativeInt = 10_000
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    epsilon: PositiveFloat = 1e-6
+    weight_decay: NonNegativeFloat = 0.01
+    clip_norm: PositiveFloat = 1.0
+    bias_correction: bool = False
+    """The original BERT code's Adam has none."""
+
+
+class CheckpointConfig(Settings):
+    every_steps: PositiveInt = 1000
+    every_minutes: PositiveFloat = 15
+    keep: int = Field(3, ge=2)
+    """How many of the newest to keep, beside the one at the end of each phase."""
+
+
+class HeldOutConfig(Settings):
+    every_steps: PositiveInt = 5000
+    examples: PositiveInt = 4096
+    """At most this many pairs, the same ones with the same masks each time."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """A phase with its defaults filled in, and its place in the run."""
+
+    index: int
+    length: int
+    batch_size: int
+    accumulate: int
+    start: int  # updates done when it begins
+    end: int
+
+    def check_divides(self, devices: int) -> None:
+        if self.batch_size % (devices * self.accumulate):
+            raise UserError(
+                f"bert.batch_size: {self.batch_size} examples (at length {self.length}) do not "
+                f"divide among {devices} device(s) in {self.accumulate} pass(es). Use a multiple "
+                f"of {devices * self.accumulate}, or change bert.accumulate."
+            )
+
+
+class BertConfig(Settings):
+    model: ModelConfig = ModelConfig()
+    batch_size: PositiveInt = 256
+    """Examples in one update, over all devices."""
+    phases: tuple[PhaseConfig, ...] = Field(
+        (PhaseConfig(length=128, steps=900_000), PhaseConfig(length=512, steps=100_000)),
+        min_length=1,
+    )
+    masking: MaskingConfig = MaskingConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
+    """Of activations. `auto` is bfloat16 on TPUs and on GPUs that have it."""
+    accumulate: PositiveInt = unrecorded(1)
+    """Work through each batch in this many passes, to save memory. The update is the same."""
+    sharding: Literal["data", "full"] = unrecorded("full")
+    """`data` keeps all weights and moments on every device; `full` gives each device a share."""
+    remat: bool = unrecorded(False)
+    """Recompute each layer in the backward pass, to save memory."""
+    fused_attention: bool = unrecorded(True)
+    """Use the hardware's attention kernel, where it has one and attention dropout is 0."""
+    checkpoint: CheckpointConfig = unrecorded(CheckpointConfig())
+    held_out: HeldOutConfig = unrecorded(HeldOutConfig())
+    log_every: PositiveInt = unrecorded(100)
+    profile_steps: tuple[NonNegativeInt, PositiveInt] | None = unrecorded(None)
+    """Record a profiler trace from the first of these steps to the second."""
+
+    @model_validator(mode="after")
+    def _phases_are_possible(self) -> Self:
+        shortest = 0
+        for phase in self.schedule():
+            key = f"phases.{phase.index}"
+            if phase.length > self.model.positions:
+                raise refusal(f"{key}.length", f"over bert.model.positions, {self.model.positions}")
+            if phase.length <= shortest:
+                raise refusal(f"{key}.length", "each phase must be longer than the one before")
+            if phase.batch_size % phase.accumulate:
+                own = self.phases[phase.index].accumulate
+                message = f"{phase.accumulate} does not divide the batch size, {phase.batch_size}"
+                raise refusal(f"{key}.accumulate" if own else "accumulate", message)
+            shortest = phase.length
+        if self.profile_steps and self.profile_steps[0] >= self.profile_steps[1]:
+            raise refusal("profile_steps", "the first step must come before the second")
+        return self
+
+    @property
+    def steps(self) -> int:
+        return sum(phase.steps for phase in self.phases)
+
+    def schedule(self) -> list[Phase]:
+        phases, start = [], 0
+        for index, own in enumerate(self.phases):
+            size, passes = own.batch_size or self.batch_size, own.accumulate or self.accumulate
+            phases.append(Phase(index, own.length, size, passes, start, start + own.steps))
+            start += own.steps
+        return phases
+
+
+class HostsConfig(Settings):
+    """For a cluster of your own. The hosts of a Cloud TPU find each other without it."""
+
+    coordinator: str = Field(pattern=r"^.+:\d+$")
+    """ADDRESS:PORT of host 0, which listens there."""
+    count: PositiveInt
+    index: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _index_exists(self) -> Self:
+        if self.index >= self.count:
+            raise refusal("index", f"hosts are numbered from 0 to {self.count - 1}")
+        return self

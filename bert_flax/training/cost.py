@@ -1,0 +1,90 @@
+"""What a step costs in arithmetic and memory, and how fast a run is going."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from bert_flax.training.config import BertConfig, Phase
+
+
+def step_flops(config: BertConfig, vocab_size: int, phase: Phase) -> int:
+    """The matrix arithmetic that one update needs, over all devices. Recomputing is not counted."""
+    hidden, inner, length = config.model.hidden, config.model.inner, phase.length
+    masks = int(config.masking.budget(length))
+
+    def layer(queries: int) -> int:
+        keys_and_values = 2 * length * hidden
+        return hidden * (keys_and_values + 2 * queries * (hidden + length + inner))
+
+    heads = hidden * (masks * (hidden + vocab_size) + hidden + 2)
+    products = (config.model.layers - 1) * layer(length) + layer(masks + 1) + heads
+    return 6 * products * phase.batch_size  # a multiply and an add, forward and twice backward
+
+
+def peak_bytes(compiled: jax.stages.Compiled) -> int:
+    """The memory that a compiled step needs on each device."""
+    sizes: Any = compiled.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return max(sizes.peak_memory_in_bytes, held + sizes.temp_size_in_bytes)
+
+
+class TooLarge(Exception):
+    def __init__(self, needed: int | None) -> None:
+        self.needed = needed  # bytes on each device, where the compiler says
+
+
+def compile_within(lowered: jax.stages.Lowered, limit: int) -> jax.stages.Compiled:
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        used = re.search(r"(?:Used|required for .*\() ?([\d.]+)G", str(error))
+        raise TooLarge(int(float(used[1]) * 2**30) if used else None) from None
+    if peak_bytes(compiled) > limit:
+        raise TooLarge(peak_bytes(compiled))
+    return compiled
+
+
+def memory_limit(device: Any) -> int:
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // jax.local_device_count()
+
+
+class Speedometer:
+    """Rates over the wall time since the last reading, saving and evaluation included."""
+
+    def __init__(self, flops_per_step: int, peak_flops: float | None) -> None:
+        self._flops, self._peak = flops_per_step, peak_flops
+        self._reset()
+
+    def _reset(self) -> None:
+        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0, 0.0
+
+    @contextlib.contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    def count(self, tokens: int) -> None:
+        self._steps += 1
+        self._tokens += tokens
+
+    def read(self) -> dict[str, float | None]:
+        seconds = time.perf_counter() - self._since
+        flops = self._flops * self._steps / seconds
+        reading = {
+            "tokens_per_second": self._tokens / seconds,
+            "flops_per_second": flops,
+            "flop_utilisation": self._peak and flops / self._peak,
+            "data_wait_share": self._waited / seconds,
+        }
+        self._reset()
+        return reading

@@ -1,0 +1,47 @@
+"""What each kind of device can do."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+
+from bert_flax.model.attention import Kernel
+from bert_flax.model.bert import Compute
+
+
+@dataclasses.dataclass(frozen=True)
+class Core:
+    """One JAX device of a TPU. On v2 and v3 that is half a chip."""
+
+    flops: float  # Google's peak for dense bfloat16
+    memory: float  # GiB that the compiler lets a program use
+    kernel: Kernel
+
+
+CORES = {
+    "TPU v2": Core(23e12, 7.48, "plain"),  # Pallas refuses bfloat16 before v4
+    "TPU v3": Core(61.5e12, 15.48, "plain"),
+    "TPU v4": Core(275e12, 30.75, "pallas"),
+    "TPU v5 lite": Core(197e12, 15.75, "pallas"),
+    "TPU v6 lite": Core(920e12, 31.25, "pallas"),
+}
+
+
+def peak_flops(device: Any) -> float | None:
+    core = CORES.get(device.device_kind)
+    return core.flops if core else None
+
+
+def choose_compute(
+    device: Any, precision: str = "auto", *, fused: bool = False, remat: bool = False
+) -> Compute:
+    modern_gpu = device.platform == "gpu" and float(getattr(device, "compute_capability", 0)) >= 8
+    if precision == "auto":
+        precision = "bfloat16" if device.platform == "tpu" or modern_gpu else "float32"
+    kernel: Kernel = "plain"
+    if fused and precision == "bfloat16":
+        if core := CORES.get(device.device_kind):
+            kernel = core.kernel
+        elif modern_gpu:
+            kernel = "cudnn"
+    return Compute(jnp.dtype(precision), kernel, remat)

@@ -1,0 +1,126 @@
+"""Starting JAX on one host or several, and keeping several of one mind."""
+
+import itertools
+import json
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from bert_flax.errors import UserError
+from bert_flax.training.config import HostsConfig
+from bert_flax.training.mesh import EVERYWHERE, place_batch
+
+log = logging.getLogger(__name__)
+
+_messages = itertools.count()
+
+
+def start(platform: str | None, hosts: HostsConfig | None) -> None:
+    """Join the other hosts, if any, then say which devices there are."""
+    if not jax.distributed.is_initialized():
+        _join(hosts)
+    if not _sees_tpu():
+        pacify_libtpu("v3-8")
+    devices = jax.devices()
+    found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
+    if platform and devices[0].platform != platform:
+        extra = {"tpu": "tpu", "gpu": "cuda"}.get(platform)
+        advice = f'Install with `pip install ".[{extra}]"`.' if extra else "Set JAX_PLATFORMS=cpu."
+        raise UserError(f"platform: `{platform}` is required, but JAX found {found}. {advice}")
+    log.info("devices: %s", found)
+
+
+def pacify_libtpu(tpu_type: str) -> None:
+    """Where libtpu has no TPU, tell it all that it would ask the cloud's metadata server."""
+    os.environ.update(
+        TPU_SKIP_MDS_QUERY="1",
+        TPU_ACCELERATOR_TYPE=tpu_type,
+        TPU_WORKER_HOSTNAMES="localhost",
+        TPU_LOG_DIR="disabled",
+        ENABLE_RUNTIME_UPTIME_TELEMETRY="0",
+    )
+
+
+def _sees_tpu() -> bool:
+    """On import, JAX puts the TPU first among its platforms if the machine has one."""
+    return "tpu" in (jax.config.jax_platforms or "")
+
+
+def _join(hosts: HostsConfig | None) -> None:
+    # Notebooks set this variable: their TPU is one host, and has no metadata server to ask.
+    if not (hosts or (_sees_tpu() and "TPU_SKIP_MDS_QUERY" not in os.environ)):
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
+    given: dict[str, Any] = {}
+    if hosts:
+        given = {
+            "coordinator_address": hosts.coordinator,
+            "coordinator_bind_address": hosts.coordinator,
+            "num_processes": hosts.count,
+            "process_id": hosts.index,
+            "cluster_detection_method": "deactivate",
+        }
+    jax.distributed.initialize(shutdown_timeout_seconds=20, **given)
+
+
+def is_alone() -> bool:
+    # In this order, since asking JAX for its processes would claim the accelerator.
+    return not jax.distributed.is_initialized() or jax.process_count() == 1
+
+
+def is_lead() -> bool:
+    return is_alone() or jax.process_index() == 0
+
+
+def on_lead(work: Callable[[], Any]) -> Any:
+    """Do `work` on the lead host while the others wait. All get its JSON result, or its refusal."""
+    if is_alone():
+        return work()
+    from orbax.checkpoint import multihost
+
+    # Through the coordinator, since a collective would time out during hours of preparation.
+    client, key = multihost.get_jax_distributed_client(), f"bert-flax/{next(_messages)}"
+    if not is_lead():
+        message = json.loads(_await(client, key))
+        if "refusal" in message:
+            raise UserError(message["refusal"])
+        return message["result"]
+    try:
+        result = work()
+    except UserError as error:
+        client.key_value_set(key, json.dumps({"refusal": str(error)}))
+        raise
+    client.key_value_set(key, json.dumps({"result": result}))
+    return result
+
+
+def _await(client: Any, key: str) -> str:
+    while True:
+        try:
+            return client.blocking_key_value_get(key, 5000)  # briefly, so that signals get through
+        except jax.errors.JaxRuntimeError as error:
+            if "DEADLINE_EXCEEDED" not in str(error):
+                raise
+
+
+class Poll:
+    """What any host wishes, all hosts learn at the same step."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._count = jax.jit(lambda x: x.max(0), out_shardings=NamedSharding(mesh, EVERYWHERE))
+        self._open: jax.Array | None = None
+
+    def __call__(self, *wishes: int) -> list[int]:
+        """The greatest of each wish. Among hosts it comes a call late, so that nobody waits."""
+        if is_alone():
+            return list(wishes)
+        row = np.array(wishes, np.int32)
+        ballots = place_batch(lambda _, rows: np.tile(row, (rows, 1)), self._mesh.size, self._mesh)
+        closed, self._open = self._open, self._count(ballots)
+        return [0] * len(wishes) if closed is None else np.asarray(closed).tolist()

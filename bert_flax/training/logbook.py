@@ -1,0 +1,65 @@
+"""The record of a run: metrics.jsonl, held_out.jsonl and TensorBoard."""
+
+import json
+import tempfile
+import time
+from typing import Any, Self
+
+from tensorboardX import SummaryWriter
+
+from bert_flax import files
+from bert_flax.files import Path
+
+VERSION = 1
+TRAIN, HELD_OUT = "metrics", "held_out"
+_SECONDS_BETWEEN_UPLOADS = 60
+
+
+def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
+    path = folder / f"{name}.jsonl"
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    # A kill can leave the last line unfinished, and a power cut can leave it full of NULs.
+    return [json.loads(line) for line in lines[:-1] if b"\0" not in line]
+
+
+class Logbook:
+    """Goes on from step `done`, forgetting what an earlier run logged beyond it."""
+
+    def __init__(self, folder: Path, done: int) -> None:
+        self._folder = folder
+        # A bucket's files cannot grow, so they grow here and are uploaded.
+        self._scratch = tempfile.TemporaryDirectory() if files.is_remote(folder) else None
+        self._local = Path(self._scratch.name) if self._scratch else folder
+        self._uploaded = time.monotonic()
+        for name in (TRAIN, HELD_OUT):
+            kept = [row for row in read_rows(folder, name) if done and row["step"] <= done]
+            files.write(self._local / f"{name}.jsonl", "".join(json.dumps(r) + "\n" for r in kept))
+        self._board = SummaryWriter(
+            str(self._local / "tensorboard"),
+            purge_step=done + 1 if done else 0,
+            filename_suffix=f".{time.time_ns()}",  # or a restart within a second overwrites it
+        )
+
+    def write(self, name: str, step: int, values: dict[str, Any]) -> None:
+        with open(self._local / f"{name}.jsonl", "a") as file:
+            file.write(json.dumps({"step": step, **values, "version": VERSION}) + "\n")
+        for key, value in values.items():
+            if value is not None:
+                self._board.add_scalar(f"{'train' if name == TRAIN else name}/{key}", value, step)
+        if time.monotonic() - self._uploaded > _SECONDS_BETWEEN_UPLOADS:
+            self.flush()
+
+    def flush(self) -> None:
+        self._uploaded = time.monotonic()
+        if self._scratch:
+            for path in files.files_under(self._local):
+                files.copy(path, self._folder / files.relative(path, self._local))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._board.close()
+        self.flush()
+        if self._scratch:
+            self._scratch.cleanup()

@@ -1,0 +1,97 @@
+"""Watching a run: each step's loss is read while the next is being computed."""
+
+import contextlib
+import logging
+import math
+import os
+from typing import Any, Self
+
+import jax
+
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.training import cost, hosts, logbook
+from bert_flax.training.config import Phase
+from bert_flax.training.hardware import peak_flops
+from bert_flax.training.optimizer import learning_rate
+from bert_flax.training.step import Metrics, Steps
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, steps: Steps, folder: Path, done: int) -> None:
+        self._steps, self._config = steps, steps.config
+        self._rate = learning_rate(steps.config.optimizer, steps.config.steps)
+        self._unread: tuple[int, Metrics] | None = None
+        self._open, self._tracing = contextlib.ExitStack(), contextlib.ExitStack()
+        self._traces = os.fspath(folder / "tensorboard")
+        lead = hosts.is_lead()
+        self._book = self._open.enter_context(logbook.Logbook(folder, done)) if lead else None
+
+    def begin(self, phase: Phase) -> cost.Speedometer:
+        mesh = self._steps.mesh
+        peak = peak_flops(mesh.devices[0])
+        flops = cost.step_flops(self._config, self._steps.model.vocab_size, phase)
+        self._phase, self._speed = phase, cost.Speedometer(flops, peak and peak * mesh.size)
+        return self._speed
+
+    def before_step(self, done: int) -> None:
+        if self._book and (span := self._config.profile_steps) and done == span[0]:
+            self._tracing.enter_context(jax.profiler.trace(self._traces))
+
+    def after_step(self, done: int, metrics: Metrics) -> None:
+        self._read()
+        self._unread = done, metrics
+        if (span := self._config.profile_steps) and done == span[1]:
+            self._read()
+            self._tracing.close()
+
+    def held_out(self, done: int, phase: Phase, scores: dict[str, float]) -> None:
+        self._read()
+        self._write(logbook.HELD_OUT, done, {"length": phase.length, **scores})
+        log.info(
+            "bert: step %d held out: MLM loss %.3f (%.1f%% right), NSP loss %.3f (%.1f%% right)",
+            done,
+            *(scores[key] for key in ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")),
+        )
+
+    def settle(self) -> None:
+        """Wait for the last step, check it, and put the log where a restart will find it."""
+        self._read()
+        if self._book:
+            self._book.flush()
+
+    def _read(self) -> None:
+        if self._unread is None:
+            return
+        (done, pending), self._unread = self._unread, None
+        metrics = {name: value.item() for name, value in jax.device_get(pending).items()}
+        if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
+            raise UserError(
+                f"The loss or its gradient is not finite at step {done}, so training has stopped. "
+                "The checkpoints before it are kept. Lower bert.optimizer.learning_rate, or set "
+                "`bert.precision: float32` and resume."
+            )
+        self._speed.count(metrics.pop("tokens"))
+        if done % self._config.log_every == 0 or done == self._phase.end:
+            row = {
+                "length": self._phase.length,
+                **metrics,
+                "learning_rate": self._rate(done - 1),
+                **self._speed.read(),
+            }
+            self._write(logbook.TRAIN, done, row)
+            speed = f"{row['tokens_per_second']:,.0f}"
+            log.info("bert: step %d, loss %.3f, %s tokens/s", done, row["loss"], speed)
+
+    def _write(self, name: str, done: int, row: dict[str, Any]) -> None:
+        if self._book:
+            self._book.write(name, done, row)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._open:
+            self._tracing.close()

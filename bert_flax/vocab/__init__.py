@@ -1,0 +1,1 @@
+"""The SentencePiece vocabulary and the one tokenizer made from it (section 3.3)."""

@@ -1,0 +1,116 @@
+"""Learning a cased unigram vocabulary from the whole corpus."""
+
+import collections
+import io
+import logging
+import re
+import tempfile
+
+import sentencepiece
+from pydantic import Field
+
+from bert_flax import files
+from bert_flax.corpus.stored import Corpus
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.progress import track
+from bert_flax.settings import Settings
+from bert_flax.vocab.tokenizer import SPECIAL_PIECES, SpecialIds, Tokenizer, words
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+_LONGEST_WORD = 256  # characters; SentencePiece would skip a far longer one without a word
+_THREADS = 16  # fixed, since the order of its sums, and so the vocabulary, depends on the number
+
+
+class VocabConfig(Settings):
+    size: int = Field(50_000, gt=len(SPECIAL_PIECES), le=1_000_000)
+    """The number of pieces, the five special ones included."""
+    character_coverage: float = Field(0.9995, ge=0.98, le=1)
+    """The share of the text's characters that get a piece. The rarest become [UNK]."""
+
+
+def train_vocabulary(config: VocabConfig, corpus: Corpus, folder: Path) -> Tokenizer:
+    counts = _count_words(corpus)
+    log.info("vocab: learning from %s distinct words", f"{len(counts):,}")
+    model = _sentencepiece(config, counts)
+    learnt = sentencepiece.SentencePieceProcessor(model_proto=model)
+    if len(learnt) < config.size:
+        raise UserError(
+            f"vocab.size: this corpus has too little text for {config.size} pieces. "
+            f"Set it to {len(learnt)} or less."
+        )
+    tokenizer = Tokenizer.from_unigram(
+        (learnt.id_to_piece(index), learnt.get_score(index)) for index in range(len(learnt))
+    )
+    files.write(folder / "sentencepiece.model", model)
+    tokenizer.save(folder)
+    files.write_json(folder / "stats.json", _measure(tokenizer, corpus), version=VERSION)
+    return tokenizer
+
+
+def _count_words(corpus: Corpus) -> collections.Counter[str]:
+    """Counts hold all that a unigram model needs, so no text has to be sampled away."""
+    spaced: collections.Counter[str] = collections.Counter()
+    total = corpus.total("train").documents
+    for document in track(corpus.documents("train"), "vocab, counting", total, "documents"):
+        spaced.update(" ".join(document).split(" "))
+    counts: collections.Counter[str] = collections.Counter()
+    while spaced:
+        text, count = spaced.popitem()
+        for word in words(text):
+            for start in range(0, len(word), _LONGEST_WORD):
+                counts[word[start : start + _LONGEST_WORD]] += count
+    return counts
+
+
+def _sentencepiece(config: VocabConfig, counts: collections.Counter[str]) -> bytes:
+    model, special = io.BytesIO(), SpecialIds()
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".tsv") as table:
+        table.writelines(f"{word}\t{counts[word]}\n" for word in sorted(counts))
+        table.flush()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                input=table.name,
+                input_format="tsv",
+                model_writer=model,
+                model_type="unigram",
+                vocab_size=config.size,
+                hard_vocab_limit=False,
+                character_coverage=config.character_coverage,
+                normalization_rule_name="identity",  # `words` has normalised them
+                pad_id=special.pad,
+                pad_piece=SPECIAL_PIECES[special.pad],
+                unk_id=special.unk,
+                unk_piece=SPECIAL_PIECES[special.unk],
+                bos_id=-1,
+                eos_id=-1,
+                control_symbols=SPECIAL_PIECES[special.cls :],
+                num_threads=_THREADS,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+                raise UserError(
+                    f"vocab.size: the corpus's characters alone need {needed[1]} pieces. "
+                    "Raise it, or lower vocab.character_coverage."
+                ) from None
+            raise
+    return model.getvalue()
+
+
+def _measure(tokenizer: Tokenizer, corpus: Corpus) -> dict[str, float]:
+    pieces = unknown = 0
+    for document in corpus.documents("valid"):
+        for ids in tokenizer.encode(document):
+            pieces += len(ids)
+            unknown += ids.count(tokenizer.special.unk)
+    per_word = pieces / max(corpus.total("valid").words, 1)
+    unknown_rate = unknown / max(pieces, 1)
+    log.info(
+        "vocab: on held-out text, %.2f pieces per word, %.3f%% of them unknown",
+        per_word,
+        100 * unknown_rate,
+    )
+    return {"size": tokenizer.size, "pieces_per_word": per_word, "unknown_rate": unknown_rate}

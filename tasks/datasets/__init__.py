@@ -1,0 +1,1 @@
+"""Task data (section 4 of the paper)."""

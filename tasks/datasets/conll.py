@@ -1,0 +1,95 @@
+"""A word a line, a blank line after each sentence: CoNLL columns and CoNLL-U."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.example import Example
+
+Row = tuple[int, list[str]]  # the line's number and its columns; none on a blank line
+
+_CONLLU_COLUMNS = 10
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_SPACED_COMMENT = re.compile(r"# (\S+ ?=|newdoc|newpar)")
+_WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
+_LABEL_HEADERS = {"tag", "tags", "label", "labels", "ner", "pos", "upos", "entity"}
+
+
+def read_conll(path: Path) -> Iterator[tuple[int, Example]]:
+    """Each sentence, with the number of its first line."""
+    rows = _rows(path)
+    first = next((columns for _, columns in rows if columns), [])
+    is_conllu = text.suffix(path) == ".conllu" or (
+        len(first) == _CONLLU_COLUMNS and _CONLLU_ID.fullmatch(first[0])
+    )
+    words = _conllu_words(path, rows) if is_conllu else _column_words(path, rows)
+    for is_sentence, group in itertools.groupby(words, key=lambda row: bool(row[1])):
+        if is_sentence:
+            numbers, pairs = zip(*group, strict=True)
+            yield numbers[0], Example(*zip(*pairs, strict=True))
+
+
+def _rows(path: Path) -> list[Row]:
+    """Tabs part the columns if there are any, so that `10 000` can be a word. `#` can be, too."""
+    lines = [(number, line.rstrip(" \t")) for number, line in text.lines(path)]
+    tabbed = any("\t" in line for _, line in lines)
+    rows: list[Row] = []
+    for number, line in lines:
+        if not line or line.startswith("-DOCSTART-"):
+            rows.append((number, []))
+        elif tabbed and ("\t" in line or not line.startswith("# ")):
+            rows.append((number, [column.strip(" ") for column in line.split("\t")]))
+        elif not tabbed and not _SPACED_COMMENT.match(line):
+            rows.append((number, [column for column in line.split(" ") if column]))
+    return rows
+
+
+def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:
+    """The word is in the first column and the label in the last."""
+    width = first = None
+    for number, columns in rows:
+        if not columns:
+            yield number, []
+            continue
+        if len(columns) == 1:
+            raise UserError(
+                f"{path}:{number}: expected a word and its label, parted by a tab or a space, "
+                f"but found only `{columns[0][:40]}`."
+            )
+        if width is None:
+            width, first = len(columns), number
+            if columns[0].lower() in _WORD_HEADERS and columns[-1].lower() in _LABEL_HEADERS:
+                continue
+        if len(columns) != width:
+            raise UserError(
+                f"{path}:{number}: {len(columns)} columns, but line {first} has {width}."
+            )
+        yield number, [columns[0], columns[-1]]
+
+
+def _conllu_words(path: Path, rows: list[Row]) -> Iterator[Row]:
+    """FORM and UPOS of each syntactic word: not of ranges such as 1-2, nor of empty nodes."""
+    previous = 0
+    for number, columns in rows:
+        if not columns:
+            previous = 0
+            yield number, []
+        elif columns[0].startswith("#") or (previous == 0 and columns[0].upper() == "ID"):
+            continue
+        elif len(columns) != _CONLLU_COLUMNS or not _CONLLU_ID.fullmatch(columns[0]):
+            raise UserError(
+                f"{path}:{number}: CoNLL-U has ten columns parted by tabs, an ID first."
+            )
+        elif columns[0].isdigit():
+            if int(columns[0]) != previous + 1:
+                raise UserError(
+                    f"{path}:{number}: word {columns[0]} where word {previous + 1} was due. "
+                    "A blank line goes after each sentence, and nowhere else."
+                )
+            if columns[3] in ("", "_"):
+                raise UserError(f"{path}:{number}: the word has no UPOS tag in column 4.")
+            previous += 1
+            yield number, [columns[1], columns[3]]

@@ -1,0 +1,98 @@
+"""Tables for the terminal."""
+
+import itertools
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from tasks.scoring.metrics import HEADLINES
+
+_GIB = 2**30
+
+
+def results_table(results: dict[str, Any]) -> str:
+    """A row for each system, with the mean and standard deviation of its test scores."""
+    runs = results["runs"]
+    notes = {run["task"]: run["note"] for run in runs if "note" in run}
+    marks = {note: "*" * n for n, note in enumerate(dict.fromkeys(notes.values()), 1)}
+    columns = [
+        (task, metric)
+        for task, about in results["tasks"].items()
+        for metric in HEADLINES[about["kind"]]
+        if any(run["task"] == task for run in runs)
+    ]
+    rows = []
+    for system in dict.fromkeys(run["system"] for run in runs):
+        own = [run for run in runs if run["system"] == system]
+        cells = [[r["test"][metric] for r in own if r["task"] == task] for task, metric in columns]
+        counts = sorted({len(cell) for cell in cells if cell})
+        rows.append([system, "/".join(map(str, counts)), *map(_spread, cells)])
+    headers = [
+        f"{task}{marks.get(notes.get(task), '')}\n{metric.replace('_', ' ').replace('f1', 'F1')}"
+        for task, metric in columns
+    ]
+    table = _table(rows, ["\nsystem", "\nseeds", *headers], numbers_from=1)
+    footnotes = [f"{mark} {note}" for note, mark in marks.items()]
+    return "\n".join([table, "", "Test scores: mean ± standard deviation over seeds.", *footnotes])
+
+
+def _spread(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return f"{values[0]:.2f}" if values else ""
+    return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
+
+
+def status_table(rows: Iterable[tuple[str, str, str]]) -> str:
+    """Neighbouring seeds in the same state share a row."""
+    merged = []
+    for (_, *rest), group in itertools.groupby(
+        rows, key=lambda row: (row[0].partition("/seed-")[0], *row[1:])
+    ):
+        first, *others = (row[0] for row in group)
+        merged.append([f"{first}..{others[-1].rpartition('-')[2]}" if others else first, *rest])
+    return _table(merged, ["stage", "state", ""], numbers_from=3)
+
+
+def scores_table(scores: dict[str, float]) -> str:
+    rows = [
+        [key, f"{value}" if key == "count" else f"{value:.2f}"] for key, value in scores.items()
+    ]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=("left", "right"))
+
+
+def plan_table(plan: dict[str, Any]) -> str:
+    phases = plan["phases"]
+
+    def row(title: str, key: str, unit: float = 1, digits: int = 0) -> list[str]:
+        values = (sum(p[key].values()) if isinstance(p[key], dict) else p[key] for p in phases)
+        return [title, *("" if v is None else f"{v / unit:,.{digits}f}" for v in values)]
+
+    rows = [
+        row("steps", "steps"),
+        row("batch", "batch_size"),
+        ["fits", *("yes" if phase["fits"] else "NO" for phase in phases)],
+        row(f"peak GiB, of {phases[0]['memory_bytes'] / _GIB:.2f}", "peak_bytes", _GIB, 2),
+        row("GFLOP", "flops", 1e9, 1),
+        row("estimated cycles, millions", "estimated_cycles", 1e6, 1),
+        row("GB read and written", "bytes_accessed", 1e9, 2),
+        row("GB from collectives", "collective_bytes", 1e9, 2),
+        row(f"hours at {plan['utilisation']:.0%} of peak FLOP/s", "hours", 1, 1),
+    ]
+    headers = [f"{plan['tpu']}, per core and step", *(f"length {p['length']}" for p in phases)]
+    lines = [_table(rows, headers, numbers_from=1), "", "Compiled, not run: the hours are a guess."]
+    if left_out := sorted({kind for phase in phases for kind in phase["left_out"] or ()}):
+        lines.append(f"The cycles leave out: {', '.join(left_out)}.")
+    for phase in phases:
+        if phase["remedy"]:
+            settings = " ".join(f"--set {setting}" for setting in phase["remedy"])
+            lines.append(f"Length {phase['length']} fits with {settings}")
+        elif not phase["fits"]:
+            lines.append(f"No setting makes length {phase['length']} fit: use a larger TPU.")
+    return "\n".join(lines)
+
+
+def _table(rows: list[list[str]], headers: list[str], numbers_from: int) -> str:
+    align = ["left" if column < numbers_from else "right" for column in range(len(headers))]
+    return tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None)

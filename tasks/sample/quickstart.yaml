@@ -1,0 +1,43 @@
+# bert-flax quickstart
+# Every stage on 7,000 words, in a few minutes on 2 cores. It shows that the parts work together.
+# So little text makes no useful model: expect scores little above guessing.
+language: eu
+output: runs/quickstart
+
+corpus:
+  sources:
+    - {name: news, path: corpus/news.jsonl}
+    - {name: encyclopedia, path: corpus/encyclopedia.txt}
+  held_out: 0.1
+
+vocab: {size: 1000, character_coverage: 1.0}
+
+bert:
+  model: {layers: 2, hidden: 64, heads: 2}
+  batch_size: 16
+  phases:
+    - {length: 64, steps: 900}
+    - {length: 128, steps: 100}
+  optimizer: {learning_rate: 2e-3, warmup_steps: 100}
+  held_out: {every_steps: 300}
+
+tasks:
+  topic:
+    kind: classification
+    train: topic/train.jsonl
+    dev: topic/dev.jsonl
+    test: topic/test.jsonl
+    note: &note Sample data, model-written and model-labelled. The scores say nothing about a method.
+  sentiment:
+    kind: classification
+    train: sentiment/train.jsonl
+    dev: sentiment/dev.jsonl
+    test: sentiment/test.jsonl
+    note: *note
+  pos: {kind: tagging, train: pos/train.conllu, dev: pos/dev.conllu, test: pos/test.conllu, note: *note}
+  ner: {kind: entities, train: ner/train.tsv, test: ner/test.tsv, note: *note}
+
+systems:
+  bert: {type: bert, learning_rate: 2e-3, epochs: 15, length: 32}
+
+seeds: 3

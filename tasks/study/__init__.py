@@ -1,0 +1,1 @@
+"""The whole config, its stages, and running them."""

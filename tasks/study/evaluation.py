@@ -1,0 +1,101 @@
+"""The stages of the comparison: each task's splits, then each system, task and seed."""
+
+import dataclasses
+import logging
+from typing import Any
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.example import Example
+from tasks.datasets.jsonl import write_jsonl
+from tasks.datasets.task import Task, TaskConfig
+from tasks.scoring.metrics import HEADLINES, score
+from tasks.study.config import Study
+from tasks.study.stage import Stage, settings_of
+from tasks.systems.system import System
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+def task_stages(study: Study) -> dict[str, Stage]:
+    return {name: _task(name, config) for name, config in study.tasks.items()}
+
+
+def result_stages(study: Study, earlier: dict[str, Stage]) -> list[Stage]:
+    return [
+        _result(study.output, name, system, task, seed, earlier)
+        for name, system in study.systems.items()
+        for task in study.tasks
+        if system.tasks is None or task in system.tasks
+        for seed in range(study.seed, study.seed + (system.seeds or study.seeds))
+    ]
+
+
+def _task(name: str, config: TaskConfig) -> Stage:
+    def inputs() -> dict[str, list[Path]]:
+        paths = {f"tasks.{name}.{split}": path for split, path in config.paths().items()}
+        for key, path in paths.items():
+            if not path.exists() or path.is_dir():
+                raise UserError(f"{key}: there is no file {path}.")
+        return {key: [path] for key, path in paths.items()}
+
+    return Stage(
+        f"tasks/{name}",
+        lambda folder: Task.read(name, config).save(folder),
+        settings_of(f"tasks.{name}", config),
+        inputs,
+        check=lambda: Task.read(name, config).warn_of_unseen_labels(),
+    )
+
+
+def _result(
+    run: Path, name: str, system: System, task_name: str, seed: int, earlier: dict[str, Stage]
+) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        task = Task.open(run / "tasks" / task_name)
+        fitted = system.fit(dataclasses.replace(task, test=[]), seed, run)
+        fitted.save(folder / "model")
+        row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}
+        for split, examples in (("test", task.test), ("dev", task.dev)):
+            inputs, gold = zip(*examples, strict=True)
+            predicted = fitted.predict(inputs)
+            write_jsonl(folder / f"{split}.jsonl", task.kind, map(Example, inputs, predicted))
+            row[split] = score(task.kind, gold, predicted)
+        files.write_json(folder / "scores.json", row, version=VERSION)
+        metric = HEADLINES[task.kind][0]
+        log.info(
+            "%s on %s, seed %d: dev %s %.2f", name, task_name, seed, metric, row["dev"][metric]
+        )
+        # Not the model: it is large, and the scores stand without it.
+        return [folder / file for file in ("scores.json", "test.jsonl", "dev.jsonl")]
+
+    def inputs() -> dict[str, list[Path]]:
+        outside = system.outside_files()
+        return {f"systems.{name}.model": outside} if outside else {}
+
+    return Stage(
+        f"results/{name}/{task_name}/seed-{seed}",
+        build,
+        settings_of(f"systems.{name}", system),
+        inputs,
+        needs=tuple(earlier[need] for need in (*system.needs(), f"tasks/{task_name}")),
+        check=system.check,
+        uses_devices=True,
+    )
+
+
+def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any]:
+    """Gather the scores of the finished seeds into results.json."""
+    runs = []
+    for stage in finished:
+        run = files.read_json(study.output / stage.name / "scores.json", version=VERSION)
+        note = study.tasks[run["task"]].note
+        runs.append({**run, "note": note} if note else run)
+    results = {"tasks": {name: {"kind": t.kind} for name, t in study.tasks.items()}, "runs": runs}
+    path = study.output / "results.json"
+    if not path.exists() or files.read_json(path, version=VERSION) != results:
+        files.write_json(path, results, version=VERSION)
+    return results

@@ -1,0 +1,96 @@
+"""One run in a folder at a time. A killed run never blocks the next."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+import filelock
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 60.0
+_NAME = ".lock"
+
+
+@contextlib.contextmanager
+def locked(run: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as held:
+        try:
+            files.make_folder(run)
+            if files.is_remote(run):
+                held.enter_context(_lease(run / _NAME))
+            else:  # the wait outlasts a glance by `status`
+                held.enter_context(filelock.FileLock(run / _NAME, timeout=0.5))
+        except filelock.Timeout:
+            raise UserError(f"Another bert-flax is running in {run}.") from None
+        except OSError as error:
+            raise UserError(f"output: {run} cannot be written to ({error}).") from None
+        yield
+
+
+def is_locked(run: Path) -> bool:
+    path = run / _NAME
+    if not path.exists():
+        return False
+    if files.is_remote(run):
+        return time.time() - path.stat().mtime < LEASE_SECONDS
+    try:
+        with filelock.FileLock(path, blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
+
+
+@contextlib.contextmanager
+def _lease(path: Path) -> Iterator[None]:
+    """A bucket has no locks, so the owner keeps rewriting a file. Silence means that it died."""
+    me, ending = uuid.uuid4().hex, threading.Event()
+    _wait_out(path)
+    files.write(path, f"{me} 0")
+    time.sleep(LEASE_SECONDS / 30)  # of two that started together, the later writer wins
+    if not _read(path).startswith(me):
+        raise filelock.Timeout(os.fspath(path))
+
+    def renew() -> None:
+        while not ending.wait(LEASE_SECONDS / 6):
+            try:
+                if not _read(path).startswith(me):
+                    log.warning("Another run has taken over %s, so this one stops.", path.parent)
+                    os.kill(os.getpid(), signal.SIGKILL)  # a last save would corrupt the other's
+                files.write(path, f"{me} {time.time()}")
+            except Exception as error:  # the next renewal may get through
+                log.warning("The lock %s could not be renewed: %s", path, error)
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        renewing.join()
+        path.unlink(missing_ok=True)
+
+
+def _wait_out(path: Path) -> None:
+    if not (first := _read(path)):
+        return
+    log.info("%s exists. Watching for %.0f s whether its owner is alive.", path, LEASE_SECONDS)
+    for _ in range(12):
+        time.sleep(LEASE_SECONDS / 12)
+        if not (now := _read(path)):
+            return
+        if now != first:
+            raise filelock.Timeout(os.fspath(path))
+
+
+def _read(path: Path) -> str:
+    return path.read_bytes().decode() if path.exists() else ""

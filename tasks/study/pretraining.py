@@ -1,0 +1,148 @@
+"""The stages from raw text to an exported BERT."""
+
+import logging
+
+from bert_flax import files
+from bert_flax.corpus.build import CorpusConfig, build_corpus
+from bert_flax.corpus.stored import Corpus
+from bert_flax.data.pairs import check_documents
+from bert_flax.data.store import build_store
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.interop.card import model_card
+from bert_flax.interop.export import MODEL_FILES, export_model
+from bert_flax.training.config import BertConfig
+from bert_flax.vocab.tokenizer import Tokenizer
+from bert_flax.vocab.train import VocabConfig, train_vocabulary
+from tasks.study.config import Study
+from tasks.study.stage import Paused, Stage, settings_of
+
+log = logging.getLogger(__name__)
+
+
+def pretraining_stages(study: Study, until: int | None) -> list[Stage]:
+    if not study.corpus:
+        return []
+    corpus = _corpus(study, study.corpus)
+    if not study.vocab:
+        return [corpus]
+    vocab = _vocab(study.output, study.vocab, corpus)
+    if not study.bert:
+        return [corpus, vocab]
+    tokens = _tokens(study.output, corpus, vocab)
+    weights = {source.name: source.weight for source in study.corpus.sources if source.weight != 1}
+    bert = _bert(study, study.bert, weights, until, (vocab, tokens))
+    return [corpus, vocab, tokens, bert, _export(study, study.bert, bert)]
+
+
+def _corpus(study: Study, config: CorpusConfig) -> Stage:
+    def build(folder: Path) -> None:
+        corpus = build_corpus(config, study.language, folder)
+        if study.bert:  # while the corpus can still be redone without --force
+            check_documents(corpus)
+
+    return Stage(
+        "corpus",
+        build,
+        {"language": study.language, **settings_of("corpus", config)},
+        lambda: {f"corpus.sources.{i}.path": s.files() for i, s in enumerate(config.sources)},
+    )
+
+
+def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
+    def build(folder: Path) -> None:
+        train_vocabulary(config, Corpus.open(run / "corpus"), folder)
+
+    return Stage("vocab", build, settings_of("vocab", config), needs=(corpus,))
+
+
+def _tokens(run: Path, corpus: Stage, vocab: Stage) -> Stage:
+    def build(folder: Path) -> None:
+        text = Corpus.open(run / "corpus")
+        check_documents(text)
+        build_store(text, Tokenizer.open(run / "vocab"), folder)
+
+    return Stage("tokens", build, needs=(corpus, vocab))
+
+
+def _bert(
+    study: Study,
+    config: BertConfig,
+    weights: dict[str, float],
+    until: int | None,
+    needs: tuple[Stage, ...],
+) -> Stage:
+    run = study.output
+
+    def check() -> None:
+        import jax
+
+        for phase in config.schedule():
+            if until is None or phase.start < until:
+                phase.check_divides(jax.device_count())
+        if config.optimizer.warmup_steps >= config.steps:
+            log.warning(
+                "bert.optimizer.warmup_steps is %d, so in %d steps the rate never peaks.",
+                config.optimizer.warmup_steps,
+                config.steps,
+            )
+
+    def build(folder: Path) -> list[Path]:
+        from bert_flax.training.loop import pretrain
+
+        tokenizer = Tokenizer.open(run / "vocab")
+        done = pretrain(
+            config, tokenizer, run / "tokens", folder, seed=study.seed, weights=weights, until=until
+        )
+        if done < config.steps:
+            raise Paused(f"bert: paused at step {done:,} of {config.steps:,}. Run again to go on.")
+        last = files.files_under(folder / "checkpoints" / str(done) / "params")
+        return [folder / "model.json", folder / "tokenizer.json", *last]
+
+    def progress(folder: Path) -> str | None:
+        from bert_flax.training.checkpoints import saved_steps
+
+        steps = saved_steps(folder)
+        return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
+
+    settings = {"seed": study.seed, **settings_of("bert", config)}
+    settings |= {f"corpus.sources.{name}.weight": weight for name, weight in weights.items()}
+    return Stage(
+        "bert",
+        build,
+        settings,
+        needs=needs,
+        check=check,
+        progress=progress,
+        uses_devices=True,
+        on_every_host=True,
+    )
+
+
+def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        _write_export(study, config.steps, folder)
+        return [folder / name for name in MODEL_FILES]  # the model card is the user's to edit
+
+    return Stage("export", build, needs=(bert,))
+
+
+def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
+    """Export any kept checkpoint, by default the newest, even while training goes on."""
+    from bert_flax.training.checkpoints import saved_steps
+
+    if folder.exists() and (not folder.is_dir() or files.files_under(folder)):
+        raise UserError(f"--output: {folder} is not empty.")
+    if not (kept := saved_steps(study.output / "bert")):
+        raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
+    step = kept[-1] if step is None else step
+    _write_export(study, step, folder)
+    return step
+
+
+def _write_export(study: Study, step: int, folder: Path) -> None:
+    from bert_flax.training.checkpoints import read_model
+
+    config, params, tokenizer = read_model(study.output / "bert", step)
+    export_model(config, params, tokenizer, folder)
+    files.write(folder / "README.md", model_card(study.language, config, tokenizer.size, step))
