@@ -1,5 +1,6 @@
 """What every config class is made of."""
 
+import importlib.util
 import os
 from typing import Annotated, Any
 
@@ -68,6 +69,8 @@ def resolve(value: Any) -> Path:
         raise ValueError("expected a path")
     text = os.path.expanduser(value)
     if text.startswith("gs://"):
+        if not importlib.util.find_spec("gcsfs"):
+            raise ValueError('gs:// paths need `pip install ".[tpu]"`')
         return Path(text)
     if "://" in text:
         raise ValueError("only local and gs:// paths are read; download this first")

@@ -32,7 +32,9 @@ class SentenceSplitter:
             resources.files(__package__) / "languages" / f"{regex.split('[-_]', language)[0]}.yaml"
         )
         built_in = (
-            SentenceConfig(**YAML(typ="safe").load(rules.read_bytes())) if rules.is_file() else config
+            SentenceConfig(**YAML(typ="safe").load(rules.read_bytes()))
+            if rules.is_file()
+            else config
         )
         words = built_in.abbreviations + config.abbreviations
         self._abbreviations = {word.lower().removesuffix(".") for word in words}
@@ -45,9 +47,9 @@ class SentenceSplitter:
         for match in _BOUNDARY.finditer(text):
             before = text[max(start, match.start() - _LONGEST_ABBREVIATION) : match.start()]
             if match.group() != ". " or not self._owns_its_stop(before.rpartition(" ")[2]):
-                sentences.append(text[start : match.end()].rstrip())
+                sentences.append(text[start : match.end()].strip())
                 start = match.end()
-        return [*sentences, text[start:]] if text[start:] else sentences
+        return [*sentences, text[start:].lstrip()] if text[start:] else sentences
 
     def _owns_its_stop(self, word: str) -> bool:
         word = word.lstrip(_OPENERS)

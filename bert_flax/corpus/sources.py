@@ -15,6 +15,7 @@ from bert_flax.settings import Name, Settings, UserPath, unrecorded
 Document = list[str]  # its paragraphs
 
 _LINE_END = re.compile("\r\n?|\n")
+_JSON_RECORD = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 _NOT_PLAIN_TEXT = {
     ".csv", ".doc", ".docx", ".htm", ".html", ".json", ".jsonl", ".ndjson", ".odt", ".parquet",
     ".pdf", ".tar", ".tsv", ".warc", ".xml", ".zip", ".zst",
@@ -82,6 +83,10 @@ def _from_text(source: Source, path: Path, lines: Iterator[tuple[int, str]]) -> 
     document: Document = []
     size = 0
     for number, line in lines:
+        if number == 1 and source.format is None and _JSON_RECORD.match(line):
+            raise UserError(
+                f"{path}:1: this looks like JSON Lines. Set `format` on source `{source.name}`."
+            )
         blank = not line.strip()
         if not blank:
             document.append(line)

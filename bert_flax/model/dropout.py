@@ -1,5 +1,7 @@
 """Dropout that spends 16 random bits on a decision, not 32."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,25 @@ def dropout_key(seed: int | Array) -> Array:
 
 
 def survivors(key: Array, rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
-    return jax.random.bits(key, shape, jnp.uint16) >= jnp.uint16(_threshold(rate))
+    def drawn() -> Array:
+        return jax.random.bits(key, shape, jnp.uint16) >= jnp.uint16(_threshold(rate))
+
+    def hashed() -> Array:
+        return _hashed_counter(key, shape) >> 16 >= _threshold(rate)
+
+    # A TPU has a generator in hardware. Elsewhere it is software that takes a sixth of the step.
+    return jax.lax.platform_dependent(tpu=drawn, default=hashed)
+
+
+def _hashed_counter(key: Array, shape: tuple[int, ...]) -> Array:
+    """Each element's number through two keyed rounds of MurmurHash3's finaliser."""
+    x = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    for salt in jax.random.key_data(key)[:2]:
+        x ^= salt
+        x = (x ^ x >> 16) * jnp.uint32(0x85EBCA6B)
+        x = (x ^ x >> 13) * jnp.uint32(0xC2B2AE35)
+        x ^= x >> 16
+    return x
 
 
 def survival(rate: float) -> float:

@@ -3,8 +3,10 @@
 import collections
 import io
 import logging
+import math
 import re
 import tempfile
+from collections.abc import Iterator
 
 import sentencepiece
 from pydantic import Field
@@ -20,7 +22,8 @@ from bert_flax.vocab.tokenizer import SPECIAL_PIECES, SpecialIds, Tokenizer, wor
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_LONGEST_WORD = 256  # characters; SentencePiece would skip a far longer one without a word
+_LONGEST_WORD = 256  # characters; a longer one is learnt in parts
+_MOST_REPEATS = 1000
 _THREADS = 16  # fixed, since the order of its sums, and so the vocabulary, depends on the number
 
 
@@ -65,10 +68,23 @@ def _count_words(corpus: Corpus) -> collections.Counter[str]:
     return counts
 
 
+def _rows(word: str, count: int) -> Iterator[str]:
+    """Rows of text and frequency that add up to `count` of the word.
+
+    SentencePiece takes its candidate pieces from what repeats in the rows' text, and ignores their
+    frequencies. From one row a word it would never propose "▁,", and need 17% more pieces.
+    """
+    repeats = min(count, math.isqrt(count) + 1, _MOST_REPEATS)
+    frequency, rest = divmod(count, repeats)
+    yield f"{' '.join([word] * repeats)}\t{frequency}\n"
+    if rest:
+        yield f"{word}\t{rest}\n"
+
+
 def _sentencepiece(config: VocabConfig, counts: collections.Counter[str]) -> bytes:
     model, special = io.BytesIO(), SpecialIds()
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".tsv") as table:
-        table.writelines(f"{word}\t{counts[word]}\n" for word in sorted(counts))
+        table.writelines(row for word in sorted(counts) for row in _rows(word, counts[word]))
         table.flush()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -78,6 +94,7 @@ def _sentencepiece(config: VocabConfig, counts: collections.Counter[str]) -> byt
                 model_type="unigram",
                 vocab_size=config.size,
                 hard_vocab_limit=False,
+                max_sentence_length=2**30,  # bytes; it skips longer rows in silence
                 character_coverage=config.character_coverage,
                 normalization_rule_name="identity",  # `words` has normalised them
                 pad_id=special.pad,
@@ -86,7 +103,7 @@ def _sentencepiece(config: VocabConfig, counts: collections.Counter[str]) -> byt
                 unk_piece=SPECIAL_PIECES[special.unk],
                 bos_id=-1,
                 eos_id=-1,
-                control_symbols=SPECIAL_PIECES[special.cls :],
+                control_symbols=list(SPECIAL_PIECES[special.cls :]),
                 num_threads=_THREADS,
                 minloglevel=2,
             )

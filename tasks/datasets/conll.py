@@ -21,7 +21,7 @@ _LABEL_HEADERS = {"tag", "tags", "label", "labels", "ner", "pos", "upos", "entit
 def read_conll(path: Path) -> Iterator[tuple[int, Example]]:
     """Each sentence, with the number of its first line."""
     rows = _rows(path)
-    first = next((columns for _, columns in rows if columns), [])
+    first = next((columns for _, columns in rows if columns and columns[0][:1] != "#"), [])
     is_conllu = text.suffix(path) == ".conllu" or (
         len(first) == _CONLLU_COLUMNS and _CONLLU_ID.fullmatch(first[0])
     )
@@ -49,6 +49,12 @@ def _rows(path: Path) -> list[Row]:
 
 def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:
     """The word is in the first column and the label in the last."""
+    filled = [(number, columns) for number, columns in rows if columns]
+    if len(filled) > 1 and all(len(c) > 2 and c[0].isdigit() for _, c in filled[1:]):
+        raise UserError(
+            f"{path}:{filled[0][0]}: the first column holds numbers, where the words should be. "
+            "Remove it, or use all ten columns of CoNLL-U."
+        )
     width = first = None
     for number, columns in rows:
         if not columns:

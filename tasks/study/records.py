@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_flax import files
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.study.stage import RECORD, Stage
 
@@ -36,8 +37,11 @@ class Records:
         progress = None if finished else stage.progress(folder)
         if not (finished or progress):
             return Status("missing")
-        if difference := self._difference(stage, record):
-            return Status("stale", difference)
+        try:
+            if difference := self._difference(stage, record):
+                return Status("stale", difference)
+        except UserError as error:  # an input has gone
+            return Status("stale", str(error))
         if progress:
             return Status("partial", progress)
         for name, size in record["outputs"].items():
@@ -50,9 +54,10 @@ class Records:
         found: dict[Stage, Status] = {}
         for stage in stages:
             found[stage] = self.status(stage)
-            stale = [need.name for need in stage.needs if found[need].state == "stale"]
-            if stale and found[stage].state not in ("missing", "stale"):
-                found[stage] = Status("stale", f"it was made from {stale[0]}, which is stale")
+            gone = [need for need in stage.needs if found[need].state in ("stale", "partial")]
+            if gone and found[stage].state not in ("missing", "stale"):
+                name, state = gone[0].name, found[gone[0]].state
+                found[stage] = Status("stale", f"it was made from {name}, which is now {state}")
         return found
 
     def is_begun(self, stage: Stage) -> bool:
@@ -80,7 +85,7 @@ class Records:
             if before.get(key) != now.get(key):
                 return f"what {key} names has changed"
         for name, digest in self._needs(stage).items():
-            if digest and digest != record["needs"].get(name):
+            if digest not in (record["needs"].get(name), None):
                 return f"it was made from another {name}"
         return None
 

@@ -1,0 +1,77 @@
+# bert-flax run configs/basque/paper.yaml
+# BERTeus and its comparison with mBERT, as in Agerri et al. (2020). docs/tpu.md runs it on TPUs,
+# and docs/method.md lists where this differs from the paper.
+# Published test scores of BERTeus: topic 76.77, sentiment 78.10, POS 97.76, NER 87.06.
+#
+# The paper's corpus was not released. Put your own text, and the task files, under data/.
+language: eu
+output: ../../runs/basque
+seed: 0
+
+corpus:
+  sources:                                                  # million tokens in the paper: 224.6
+    - {name: wikipedia, path: ../../data/text/wikipedia}    # 35
+    - {name: berria, path: ../../data/text/berria}          # 81
+    - {name: eitb, path: ../../data/text/eitb}              # 28
+    - {name: argia, path: ../../data/text/argia}            # 16
+    - {name: local-news, path: ../../data/text/local-news}  # 64.6
+  held_out: 0.002
+
+vocab: {size: 50000, character_coverage: 0.9995}
+
+bert:
+  model:
+    layers: 12
+    hidden: 768
+    heads: 12
+    feed_forward: 3072
+    positions: 512
+    activation: gelu_new
+    dropout: 0.1
+    norm_epsilon: 1e-12
+  batch_size: 256
+  phases:
+    - {length: 128, steps: 900000}  # on a TPU v2
+    - {length: 512, steps: 100000}  # on a TPU v3
+  masking: {rate: 0.15, whole_words: true}
+  optimizer:
+    learning_rate: 1e-4
+    warmup_steps: 10000
+    beta1: 0.9
+    beta2: 0.999
+    epsilon: 1e-6
+    weight_decay: 0.01
+    clip_norm: 1.0
+    bias_correction: false
+  checkpoint: {every_steps: 1000}
+  log_every: 100
+
+tasks:
+  topic:
+    kind: classification
+    train: ../../data/benchmarks/basqueglue/bhtc/train.jsonl
+    dev: ../../data/benchmarks/basqueglue/bhtc/val.jsonl
+    test: ../../data/benchmarks/basqueglue/bhtc/test.jsonl
+    note: BHTC version 2. The paper used version 1.
+  sentiment:
+    kind: classification
+    train: ../../data/benchmarks/basqueglue/bec/train.jsonl
+    dev: ../../data/benchmarks/basqueglue/bec/val.jsonl
+    test: ../../data/benchmarks/basqueglue/bec/test.jsonl
+    note: BEC stands in for the paper's Behagune, so these scores do not compare with the paper's.
+  pos:
+    kind: tagging
+    train: ../../data/benchmarks/ud-basque-1.2/eu-ud-train.conllu
+    dev: ../../data/benchmarks/ud-basque-1.2/eu-ud-dev.conllu
+    test: ../../data/benchmarks/ud-basque-1.2/eu-ud-test.conllu
+  ner:
+    kind: entities
+    train: ../../data/benchmarks/eiec/eu-train.tsv
+    test: ../../data/benchmarks/eiec/eu-test.tsv
+
+# Three epochs. By default, topic and sentiment get rate 2e-5 and batch 16, POS and NER 5e-5 and 8.
+systems:
+  bert: {type: bert, epochs: 3}
+  mbert: {type: bert, model: google-bert/bert-base-multilingual-cased, epochs: 3}
+
+seeds: 5

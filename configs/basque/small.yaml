@@ -1,0 +1,46 @@
+# bert-flax run configs/basque/small.yaml
+# A 3-layer BERT on 2.4M words of public Basque text, then the four real benchmarks.
+# docs/results.md has its running time and scores, and says where the data comes from.
+extends: paper.yaml
+output: ../../runs/basque-small
+
+corpus:
+  sources:
+    - {name: documents, path: ../../../shared/data/text/documents}
+    - {name: paragraphs, path: ../../../shared/data/text/paragraphs}
+    - {name: sentences, path: ../../../shared/data/text/sentences}
+  held_out: 0.01
+
+vocab: {size: 8000}
+
+bert:
+  model: {layers: 3, hidden: 128, heads: 2, feed_forward: 512}
+  batch_size: 32
+  phases:
+    - {length: 128, steps: 2700}
+    - {length: 512, steps: 300, batch_size: 8}
+  optimizer: {learning_rate: 1e-3, warmup_steps: 300, bias_correction: true}
+  held_out: {every_steps: 500}
+
+tasks:
+  topic:
+    train: ../../../shared/data/benchmarks/basqueglue/bhtc/train.jsonl
+    dev: ../../../shared/data/benchmarks/basqueglue/bhtc/val.jsonl
+    test: ../../../shared/data/benchmarks/basqueglue/bhtc/test.jsonl
+  sentiment:
+    train: ../../../shared/data/benchmarks/basqueglue/bec/train.jsonl
+    dev: ../../../shared/data/benchmarks/basqueglue/bec/val.jsonl
+    test: ../../../shared/data/benchmarks/basqueglue/bec/test.jsonl
+  pos:
+    train: ../../../shared/data/benchmarks/ud-basque-1.2/eu-ud-train.conllu
+    dev: ../../../shared/data/benchmarks/ud-basque-1.2/eu-ud-dev.conllu
+    test: ../../../shared/data/benchmarks/ud-basque-1.2/eu-ud-test.conllu
+  ner:
+    train: ../../../shared/data/benchmarks/eiec/eu-train.tsv
+    test: ../../../shared/data/benchmarks/eiec/eu-test.tsv
+
+systems:
+  bert: {learning_rate: 5e-4, batch_size: 16}
+  mbert: null
+
+seeds: 2

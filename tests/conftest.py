@@ -1,0 +1,55 @@
+import os
+import shutil
+import tempfile
+
+# Before JAX is imported: eight devices, no call to a metadata server, and one compilation cache
+# for every test and every process that a test starts.
+CACHE = tempfile.mkdtemp(prefix="bert-flax-tests-")
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="8",
+    TPU_SKIP_MDS_QUERY="1",
+    JAX_COMPILATION_CACHE_DIR=CACHE,
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+import pytest  # noqa: E402
+from toy import Project  # noqa: E402
+
+from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A toy config that has not been run."""
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """The toy run with its corpus and vocabulary. Read it, or take a copy."""
+    project = Project(tmp_path_factory.mktemp("prepared"))
+    project.succeed("run", "vocab")
+    return project
+
+
+@pytest.fixture(scope="session")
+def trained(prepared, tmp_path_factory):
+    """The toy run, pre-trained without a break and exported. Read it, or take a copy."""
+    project = prepared.copy(tmp_path_factory.mktemp("trained"))
+    project.succeed("run", "export")
+    return project
+
+
+@pytest.fixture(scope="session")
+def tokenizer(prepared):
+    return Tokenizer.open(prepared.output / "vocab")

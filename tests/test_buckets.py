@@ -1,0 +1,94 @@
+"""gs:// against an emulator, in a network namespace that has nothing but loopback.
+
+The storage libraries look for credentials on the network, so the one test here starts this file
+as a program inside the namespace, and the checks run there.
+"""
+
+import fcntl
+import json
+import os
+import pathlib
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+
+import pytest
+
+ISOLATED = ["unshare", "--map-root-user", "--net"]
+PORT = 9023
+
+
+def test_a_run_in_a_bucket(trained, tmp_path):
+    pytest.importorskip("gcp_storage_emulator")
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("this system gives no network namespace")
+    address = f"127.0.0.1:{PORT}"
+    environment = os.environ | {
+        "STORAGE_EMULATOR_HOST": f"http://{address}",
+        "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
+        "FSSPEC_GCS": json.dumps({"token": "anon"}),
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "NO_GCE_CHECK": "true",
+        "GCE_METADATA_HOST": address,
+        "GCE_METADATA_ROOT": address,
+        "GCE_METADATA_IP": address,
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+    }
+    program = [*ISOLATED, sys.executable, __file__, tmp_path, trained.folder]
+    done = subprocess.run(program, env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0 and done.stdout.endswith("checked\n"), done.stderr[-4000:]
+
+
+def start_emulator():
+    from gcp_storage_emulator.server import create_server
+
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    with socket.socket() as control:
+        set_flags, up = 0x8914, 0x1
+        fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up))
+    server = create_server("127.0.0.1", PORT, in_memory=True, default_bucket="toy")
+    server.start()
+    return server
+
+
+def check_a_run(folder, reference):
+    from toy import Project
+
+    from bert_flax import files
+    from bert_flax.files import Path
+    from tasks.study import lock
+
+    lock.LEASE_SECONDS = 3.0
+    project, reference = Project(folder), Project(reference)
+    files.copy(Path(folder / "news.jsonl"), Path("gs://toy/text/2026/news.jsonl"))
+    project.output = run = Path("gs://toy/my run")
+    remote = ["--set", f"output={run}", "corpus.sources.0.path=gs://toy/text/**/*.jsonl"]
+
+    assert "no file" in project.refuse("run", *remote, "corpus.sources.0.path=gs://toy/absent")
+    assert "gs://absent" in project.refuse("run", *remote, "output=gs://absent/run")
+    project.succeed("run", "--until-step", 7, *remote)
+    assert project.states(*remote)["bert"] == "partial"
+
+    with lock.locked(run):
+        assert "Another bert-flax" in project.refuse("run", *remote)
+    files.write(run / ".lock", "a run that was killed")
+    files.write(run / "bert/checkpoints/9/params/_METADATA", "a save that was killed")
+    assert "resuming from step 7" in project.succeed("run", *remote).err
+    assert project.weights() == reference.weights() and project.losses() == reference.losses()
+    assert project.checkpoints() == [12, 18, 20] and files.files_under(run / "bert/tensorboard")
+    assert len(json.loads((run / "results.json").read_text())["runs"]) == 1
+
+    assert "7 of 7 stages were done already" in project.succeed("run", *remote).err
+    project.succeed("run", "vocab", "--force", *remote, "vocab.size=300")
+    assert (run / "old/vocab-1/tokenizer.json").exists() and not (run / ".lock").exists()
+
+
+if __name__ == "__main__":
+    emulator = start_emulator()
+    try:
+        check_a_run(*map(pathlib.Path, sys.argv[1:]))
+    finally:
+        emulator.stop()
+    print("checked")

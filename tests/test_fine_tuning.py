@@ -1,0 +1,121 @@
+import json
+import random
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from bert_flax.files import Path
+from tasks.datasets.example import Example
+from tasks.datasets.task import Task
+from tasks.systems import training
+from tasks.systems.bert import BertSystem
+from tasks.systems.windows import word_windows
+
+NAMES = {"Ane": "B-PER", "Bilbon": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
+
+
+def sentences(count, seed):
+    rng = random.Random(seed)
+    return [tuple(rng.choices(list(NAMES), k=rng.randint(1, 6))) for _ in range(count)]
+
+
+def tagged(words):
+    return Example(words, tuple(NAMES.get(word, "O") for word in words))
+
+
+def classed(words):
+    return Example((" ".join(words),), ("named" if "Ane" in words else "other",))
+
+
+def fit(trained, kind, label, seed=0, epochs=6):
+    task = Task("toy", kind, [label(words) for words in sentences(200, 0)], [], [])
+    system = BertSystem(type="bert", learning_rate=2e-2, epochs=epochs, batch_size=13, length=32)
+    return system.fit(task, seed, trained.output)
+
+
+@pytest.fixture(scope="module")
+def tagger(trained):
+    return fit(trained, "entities", tagged)
+
+
+@pytest.fixture(scope="module")
+def classifier(trained):
+    return fit(trained, "classification", classed)
+
+
+def test_both_heads_learn(tagger, classifier):
+    for fitted, label in ((tagger, tagged), (classifier, classed)):
+        inputs, gold = zip(*map(label, sentences(40, 1)), strict=True)
+        assert fitted.predict(inputs) == list(gold)
+
+
+def test_every_word_gets_its_label_however_long_or_empty(tagger):
+    inputs = [("da",) * 299 + ("Bilbon",), ("Ane", "xq" * 200, "Bilbon")]
+    inputs += [("Ane", nothing, "Bilbon") for nothing in ("\u200b", "\ufeff", "\u00a0", "")]
+    predicted = tagger.predict(inputs)
+    assert [len(labels) for labels in predicted] == [len(words) for words in inputs]
+    assert predicted[0] == tagged(inputs[0]).labels
+    assert all((labels[0], labels[2]) == ("B-PER", "B-LOC") for labels in predicted[1:])
+
+
+def test_windows_fit_and_point_at_each_words_first_piece(tokenizer):
+    rng = random.Random(0)
+    for _ in range(200):
+        words = tuple(
+            "".join(rng.choices("aeñ,\u200b", k=rng.randrange(12)))
+            for _ in range(rng.randrange(30))
+        )
+        length = rng.randint(8, 40)
+        windows = word_windows(tokenizer, [words], length)
+        assert all(len(window.ids) <= length for window in windows)
+        firsts = [window.ids[place] for window in windows for place in window.places]
+        assert firsts == [ids[0] for ids in tokenizer.encode_words(words)]
+
+
+def test_no_example_is_dropped_at_any_batch_size_or_device_count(classifier, monkeypatch):
+    inputs, gold = zip(*map(classed, sentences(17, 2)), strict=True)
+    for size in (1, 16, 64):
+        assert classifier.predict(inputs, size) == list(gold)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(training, "_mesh", lambda: training.make_mesh(jax.devices()[:1]))
+    alone = type(classifier)(**vars(classifier) | {"params": jax.device_get(classifier.params)})
+    assert alone.predict(inputs, 1) == list(gold)
+
+
+def test_the_seed_decides_the_result(trained):
+    first, again, other = (
+        fit(trained, "entities", tagged, seed, epochs=1).params["classifier"]["kernel"]
+        for seed in (0, 0, 1)
+    )
+    assert np.array_equal(first, again) and not np.allclose(first, other)
+
+
+def test_fitted_heads_predict_the_same_in_pytorch(tagger, classifier, tmp_path):
+    words = ["eta", "Ane", "Bilbon", "da"]
+    for fitted, auto, name in (
+        (tagger, transformers.AutoModelForTokenClassification, "tagger"),
+        (classifier, transformers.AutoModelForSequenceClassification, "classifier"),
+    ):
+        fitted.save(Path(tmp_path / name))
+        model, report = auto.from_pretrained(tmp_path / name, output_loading_info=True)
+        assert not report["missing_keys"] and not report["unexpected_keys"]
+        tokenize = transformers.AutoTokenizer.from_pretrained(tmp_path / name)
+        inputs = tokenize(words, is_split_into_words=True, return_tensors="pt")
+        with torch.no_grad():
+            logits = model(**inputs).logits.numpy()
+        ids = inputs["input_ids"].numpy()
+        ours = jax.jit(fitted.head.apply)({"params": fitted.params}, ids, ids > 0)
+        np.testing.assert_allclose(ours.reshape(logits.shape), logits, atol=1e-4)
+        assert list(model.config.id2label.values()) == fitted.labels
+
+
+def test_an_unseen_label_is_a_warning_and_an_error_in_the_score(trained, tmp_path):
+    project = trained.copy(tmp_path)
+    (tmp_path / "test.tsv").write_text("Korrika\tB-EVENT\nda\tO\n")
+    outcome = project.succeed("run")
+    assert outcome.err.index("count as errors: B-EVENT") < outcome.err.index("seed 0")
+    (run,) = json.loads((project.output / "results.json").read_text())["runs"]
+    assert (run["test"]["recall"], run["test"]["count"]) == (0, 2)

@@ -1,0 +1,86 @@
+import importlib.util
+import json
+import os
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import pytest
+from toy import COMMAND
+
+from bert_flax.training.config import BertConfig
+from bert_flax.training.cost import step_flops
+from bert_flax.training.estimate import estimate
+from bert_flax.training.mesh import make_mesh
+from bert_flax.training.step import Steps
+
+needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="no TPU compiler")
+
+
+def plan(project, tpu, *settings):
+    """In a process of its own, since libtpu cannot be unloaded. The corpus is not needed."""
+    (project.folder / "news.jsonl").unlink(missing_ok=True)
+    model = "bert.model={hidden: 128, positions: 8192}"
+    arguments = [COMMAND, "plan", project.config, "--tpu", tpu, "--json", "--set", model, *settings]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    done = subprocess.run(arguments, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert all("plan: compiling" in line for line in done.stderr.splitlines()), done.stderr
+    assert not project.output.exists()
+    return json.loads(done.stdout)["phases"]
+
+
+@needs_libtpu
+def test_v3_and_a_loops_body_counts_each_time(project):
+    phases = "[{length: 127, steps: 10, batch_size: 64}, {length: 128, steps: 10, batch_size: 256, accumulate: 4}]"
+    once, four = plan(project, "v3-8", f"bert.phases={phases}")
+    assert once["fits"] and 0 < once["peak_bytes"] < once["memory_bytes"] == int(15.48 * 2**30)
+    for key in ("flops", "estimated_cycles", "bytes_accessed"):
+        assert 2.5 < four[key] / once[key] < 4.5, key
+    assert four["left_out"]["rng-bit-generator"] == 4 * once["left_out"]["rng-bit-generator"]
+    assert four["collective_bytes"] == once["collective_bytes"] != {}
+    assert once["hours"] == pytest.approx(10 * once["flops"] / (0.4 * 61.5e12) / 3600)
+
+
+@needs_libtpu
+def test_v2_and_a_phase_that_does_not_fit_gets_its_setting(project):
+    (phase,) = plan(
+        project,
+        "v2-8",
+        "vocab.size=100000",
+        "bert.phases=[{length: 512, steps: 1, batch_size: 2560}]",
+    )
+    assert not phase["fits"] and phase["peak_bytes"] > phase["memory_bytes"]
+    assert phase["remedy"] == ["bert.phases.0.accumulate=2"]
+
+
+@needs_libtpu
+@pytest.mark.parametrize(("dropout", "fused"), [(0, True), (0.1, False)])
+def test_fused_attention_only_where_it_keeps_the_dropout(project, dropout, fused):
+    settings = [
+        "bert.phases=[{length: 128, steps: 1}]",
+        f"bert.model={{layers: 2, dropout: {dropout}}}",
+    ]
+    (phase,) = plan(project, "v4-8", *settings)
+    assert ("Pallas kernel" in phase["left_out"]) == fused
+
+
+def test_an_unknown_tpu(project):
+    assert "v3-8" in project.refuse("plan", "--tpu", "v9-8")
+
+
+def test_flops_agree_with_xlas_count():
+    config = BertConfig(model={"layers": 2}, batch_size=2, phases=[{"length": 128, "steps": 1}])
+    (phase,) = config.schedule()
+    steps = Steps(config, 8000, 0, make_mesh(jax.devices()[:1]))
+    counted = steps.lower_update(phase).cost_analysis()["flops"]  # with the optimiser and softmax
+    assert 0.95 < step_flops(config, 8000, phase) / counted < 1
+
+
+def test_bytes_of_nested_loops():
+    def nested(x):
+        inner = lambda _, x: jax.lax.fori_loop(0, 5, lambda _, x: jnp.sin(x), x)  # noqa: E731
+        return jax.lax.fori_loop(0, 3, inner, x)
+
+    program = jax.jit(nested, donate_argnums=0).lower(jnp.ones(1_000_000)).compile().as_text()
+    assert estimate(program).bytes_accessed == pytest.approx(3 * 5 * 2 * 4e6, rel=0.01)

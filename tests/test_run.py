@@ -1,0 +1,146 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from toy import command
+
+from bert_flax import progress
+
+
+@pytest.fixture(scope="module")
+def evaluated(trained, tmp_path_factory):
+    project = trained.copy(tmp_path_factory.mktemp("evaluated"))
+    project.succeed("run")
+    return project
+
+
+def test_a_named_stage_runs_with_what_it_needs_and_no_more(project):
+    assert set(project.states().values()) == {"missing"} and not project.output.exists()
+    (project.folder / "test.tsv").unlink()
+    assert "warning: tasks.ner.test" in project.succeed("run", "vocab").err
+    assert [name for name, state in project.states().items() if state == "done"] == [
+        "corpus",
+        "vocab",
+    ]
+
+
+def test_a_second_run_redoes_nothing(evaluated):
+    before = evaluated.snapshot()
+    harmless = [
+        *["bert.log_every=7", "bert.checkpoint.every_steps=3", "bert.accumulate=2"],
+        *["bert.sharding=data", "bert.optimizer.beta1=0.9", "platform=cpu"],
+    ]
+    outcome = evaluated.succeed("run", "--set", *harmless)
+    assert "7 of 7 stages were done already" in outcome.err and "ner" in outcome.out
+    assert evaluated.snapshot() == before
+    assert set(evaluated.states().values()) == {"done"}
+
+
+def test_stored_predictions_give_the_stored_scores(evaluated):
+    (run,) = json.loads((evaluated.output / "results.json").read_text())["runs"]
+    assert (run["system"], run["task"], run["seed"]) == ("bert", "ner", 0)
+    predicted = evaluated.output / "results/bert/ner/seed-0/test.jsonl"
+    scored = command(
+        "score", evaluated.folder / "test.tsv", predicted, "--kind", "entities", "--json"
+    )
+    assert json.loads(scored.out) == run["test"] and set(run["dev"]) == set(run["test"])
+
+
+def test_adding_a_seed_or_a_system_redoes_nothing(evaluated, tmp_path):
+    project = evaluated.copy(tmp_path)
+    shutil.copytree(project.output / "export", tmp_path / "theirs")
+    project.config.write_text(
+        project.config.read_text().replace(
+            "seeds: 1",
+            "  other: {type: bert, model: theirs, epochs: 1, length: 32, seeds: 1}\nseeds: 2",
+        )
+    )
+    assert "7 of 9 stages were done already" in project.succeed("run").err
+    runs = json.loads((project.output / "results.json").read_text())["runs"]
+    assert [(run["system"], run["seed"]) for run in runs] == [
+        ("bert", 0),
+        ("bert", 1),
+        ("other", 0),
+    ]
+    assert runs[0]["test"] == runs[2]["test"]
+    (tmp_path / "theirs/config.json").write_text("{}")
+    assert "what systems.other.model names has changed" in project.refuse("run")
+
+
+@pytest.mark.parametrize(
+    ("setting", "stage", "message"),
+    [
+        ("vocab.size=300", "vocab", "vocab.size was 400 and is now 300"),
+        ("bert.phases.1.steps=3", "bert", "bert.phases.1.steps was 2 and is now 3"),
+        ("bert.optimizer.beta1=0.8", "bert", "bert.optimizer.beta1 was the default and is now 0.8"),
+        ("corpus.sources.0.weight=2", "bert", "corpus.sources.news.weight"),
+        ("systems.bert.epochs=2", "results/bert/ner/seed-0", "systems.bert.epochs was 1"),
+    ],
+)
+def test_a_changed_setting_stops_the_run_and_is_named(evaluated, setting, stage, message):
+    before = evaluated.snapshot()
+    assert message in evaluated.refuse("run", "--set", setting)
+    assert evaluated.snapshot() == before
+    states = evaluated.states("--set", setting)
+    assert next(name for name, state in states.items() if state == "stale") == stage
+    assert states["results/bert/ner/seed-0"] == "stale"
+
+
+def test_force_keeps_the_old_output_and_a_failure_puts_it_back(trained, tmp_path):
+    project = trained.copy(tmp_path)
+    source, corpus = tmp_path / "news.jsonl", project.output / "corpus/train/news.txt"
+    original, built = source.read_text(), corpus.read_text()
+    source.write_text(original + "{broken\n")
+    assert "corpus.sources.0.path" in project.refuse("run")
+    assert "news.jsonl:61" in project.refuse("run", "--force")
+    assert corpus.read_text() == built
+
+    source.write_text(original + "\n")  # another file, but the same corpus
+    assert "4 of 5 stages were done already" in project.succeed("run", "export", "--force").err
+
+    project.succeed("run", "--force", "--until-step", 1, "--set", "corpus.sources.0.weight=2")
+    assert project.checkpoints() == [1] and (project.output / "old/bert-1/checkpoints/20").exists()
+    assert project.states("--set", "corpus.sources.0.weight=2")["export"] == "stale"
+
+
+def test_a_cut_output_is_not_done(prepared, tmp_path):
+    project = prepared.copy(tmp_path)
+    path = project.output / "corpus/train/news.txt"
+    whole = path.read_text()
+    path.write_text(whole[:100])
+    assert project.states()["corpus"] == "damaged"
+    assert "1 of 2 stages were done already" in project.succeed("run", "vocab").err
+    assert path.read_text() == whole
+
+
+def test_the_users_own_files_are_never_built_over(project):
+    (project.output / "corpus").mkdir(parents=True)
+    (project.output / "corpus/mine.txt").write_text("Nirea")
+    assert "no record of making" in project.refuse("run", "corpus")
+    assert (project.output / "corpus/mine.txt").read_text() == "Nirea"
+
+
+def test_a_log_gets_plain_lines_with_the_time_left(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    with caplog.at_level("INFO", "bert_flax"):
+        assert list(progress.track("ab", "work", 2, "letters")) == ["a", "b"]
+    assert re.fullmatch(r"work: 1 of 2 letters, \d\d:\d\d left", caplog.messages[0])
+
+
+def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
+    program = (
+        "import sys; sys.modules['torch'] = None; from tasks.cli import main; sys.exit(main())"
+    )
+    arguments = [sys.executable, "-c", program, "quickstart", "--output", "my run"]
+    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "1", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "model-written and model-labelled" in done.stdout
+    runs = json.loads((tmp_path / "my run/results.json").read_text())["runs"]
+    assert {run["task"] for run in runs} == {"topic", "sentiment", "pos", "ner"}
+    assert all("model-written and model-labelled" in run["note"] for run in runs)
+    assert all(run["test"]["accuracy"] > 45 for run in runs if run["task"] == "pos")

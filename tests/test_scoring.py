@@ -1,0 +1,83 @@
+import json
+import random
+
+import pytest
+import seqeval.metrics
+import sklearn.metrics
+from toy import command, refusal
+
+from tasks.datasets.chunks import chunks, to_iob2
+from tasks.scoring.metrics import score
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "f1"),
+    [
+        ("B-PER I-PER O", "I-PER I-PER O", 100),
+        ("B-PER I-PER", "B-PER I-LOC", 0),
+        ("I-LOC B-LOC", "I-LOC I-LOC", 0),
+        ("B-ORG-X I-ORG-X", "B-ORG-X I-ORG-X", 100),
+        ("O O", "O O", 0),
+        ("S-LOC S-LOC", "B-LOC E-LOC", 0),
+        ("B-LOC I-LOC B-LOC B-PER", "B-LOC L-LOC U-LOC S-PER", 100),
+    ],
+)
+def test_conlleval_cases(gold, predicted, f1):
+    assert score("entities", [gold.split()], [predicted.split()])["f1"] == f1
+
+
+@pytest.mark.parametrize("prefixes", ["BI", "BIES"])
+def test_entities_match_seqeval(prefixes):
+    rng = random.Random(0)
+    tags = ["O", *(f"{prefix}-{kind}" for prefix in prefixes for kind in ("PER", "LOC"))]
+    for _ in range(50):
+        gold = [rng.choices(tags, k=rng.randint(1, 9)) for _ in range(20)]
+        predicted = [[rng.choice([tag, tag, rng.choice(tags)]) for tag in row] for row in gold]
+        scores = score("entities", gold, predicted)
+        for name in ("precision", "recall", "f1"):
+            expected = getattr(seqeval.metrics, f"{name}_score")(gold, predicted)
+            assert scores[name] == pytest.approx(100 * expected)
+        assert all(chunks(to_iob2(row)) == chunks(row) for row in gold)
+
+
+def test_classification_matches_scikit_learn():
+    rng = random.Random(0)
+    for _ in range(50):
+        gold, predicted = rng.choices("abcd", k=12), rng.choices("bcde", k=12)
+        scores = score("classification", [(x,) for x in gold], [(x,) for x in predicted])
+        for average in ("micro", "macro"):
+            expected = sklearn.metrics.f1_score(gold, predicted, average=average)
+            assert scores[f"{average}_f1"] == pytest.approx(100 * expected)
+
+
+def test_tagging_is_word_accuracy():
+    assert score("tagging", [("A", "A", "B"), ("C",)], [("A", "B", "B"), ("C",)]) == {
+        "accuracy": 75,
+        "count": 4,
+    }
+
+
+def test_the_command_scores_labels_alone(tmp_path):
+    gold, predicted = tmp_path / "gold.jsonl", tmp_path / "predicted.jsonl"
+    gold.write_text("".join(json.dumps({"text": "x", "label": label}) + "\n" for label in "aabc"))
+    predicted.write_text('{"label": "a"}\n' * 4)
+    outcome = command("score", gold, predicted, "--kind", "classification", "--json")
+    assert json.loads(outcome.out) == pytest.approx(
+        {"micro_f1": 50, "macro_f1": 200 / 9, "count": 4}
+    )
+    assert "22.22" in command("score", gold, predicted, "--kind", "classification").out
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Ane B-PER\nda O\n", "has 1 sentences, but"),
+        ("Ane B-PER\n\nBai O\n", "sentence 1 has 1 words"),
+        ("Ane B-PER\nda O\n\nEz O\n", "sentence 2 has `Ez`"),
+    ],
+)
+def test_files_that_do_not_line_up_are_refused(tmp_path, content, message):
+    gold, predicted = tmp_path / "gold.txt", tmp_path / "predicted.txt"
+    gold.write_text("Ane B-PER\nda O\n\nBai O\n")
+    predicted.write_text(content)
+    assert message in refusal(command("score", gold, predicted, "--kind", "entities"))

@@ -1,0 +1,93 @@
+import json
+import re
+import unicodedata
+
+import pytest
+import sentencepiece
+from toy import SAMPLE
+
+from bert_flax.corpus.build import CorpusConfig, build_corpus
+from bert_flax.corpus.stored import Corpus
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.vocab.tokenizer import words
+from bert_flax.vocab.train import VocabConfig, train_vocabulary
+
+
+@pytest.fixture(scope="module")
+def corpus(prepared):
+    return Corpus.open(prepared.output / "corpus")
+
+
+def test_punctuation_is_a_word_and_is_known(prepared, tokenizer):
+    (ids,) = tokenizer.encode(["etxea, mendia."])
+    assert tokenizer.special.unk not in ids
+    assert "".join(tokenizer.pieces(ids)) == "▁etxea▁,▁mendia▁."
+    assert ids == [
+        i for word in tokenizer.encode_words(["etxea", ",", "mendia", "."]) for i in word
+    ]
+    stats = json.loads((prepared.output / "vocab" / "stats.json").read_text())
+    assert stats["size"] == tokenizer.size == 400
+    assert 0 <= stats["unknown_rate"] < 0.01 < 1 < stats["pieces_per_word"]
+
+
+def test_case_and_accents_stay_and_forms_are_unified(tokenizer):
+    composed, decomposed, plain = tokenizer.encode(
+        ["Iruñea", unicodedata.normalize("NFD", "Iruñea"), "irunea"]
+    )
+    assert composed == decomposed != plain
+
+
+def test_special_pieces_in_text_stay_text(tokenizer):
+    (ids,) = tokenizer.encode(["[CLS] bat [SEP] bi [MASK] [PAD]"])
+    assert not {0, 2, 3, 4} & set(ids)
+
+
+def test_counts_teach_as_much_as_the_text_itself(corpus, tokenizer, tmp_path):
+    lines = [" ".join(words(line)) for document in corpus.documents("train") for line in document]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_prefix=tmp_path / "plain",
+        vocab_size=398,
+        minloglevel=2,
+    )
+    plain = sentencepiece.SentencePieceProcessor(str(tmp_path / "plain.model"))
+    assert sum(map(len, tokenizer.encode(lines))) < 1.02 * sum(map(len, plain.encode(lines)))
+
+
+def test_segments_as_sentencepiece_does(prepared, corpus, tokenizer):
+    reference = sentencepiece.SentencePieceProcessor(
+        str(prepared.output / "vocab/sentencepiece.model")
+    )
+    lines = [line for document in corpus.documents("valid") for line in document]
+    for line, ids in zip(lines, tokenizer.encode(lines), strict=True):
+        theirs = reference.encode(" ".join(words(line)))
+        # By score, since the two libraries break ties differently.
+        assert sum(map(reference.get_score, ids)) == pytest.approx(
+            sum(map(reference.get_score, theirs))
+        )
+
+
+@pytest.mark.parametrize("gap", [" ", ""])
+def test_a_very_long_line_counts(tmp_path, gap):
+    (tmp_path / "long.txt").write_text(gap.join(["жираф"] * 1100))
+    sources = [
+        {"name": "news", "path": SAMPLE / "corpus/news.jsonl"},
+        {"name": "long", "path": tmp_path / "long.txt"},
+    ]
+    corpus = build_corpus(CorpusConfig(sources=sources), "eu", Path(tmp_path / "corpus"))
+    tokenizer = train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path / "vocab"))
+    assert tokenizer.special.unk not in tokenizer.encode(["жираф"])[0]
+
+
+@pytest.mark.parametrize(("size", "pattern"), [(50_000, r"Set it to (\d+)"), (10, r"need (\d+)")])
+def test_an_impossible_size_gets_one_that_works(corpus, tmp_path, size, pattern):
+    with pytest.raises(UserError, match=r"vocab\.size") as error:
+        train_vocabulary(VocabConfig(size=size), corpus, Path(tmp_path))
+    offered = int(re.search(pattern, str(error.value))[1])
+    assert train_vocabulary(VocabConfig(size=offered), corpus, Path(tmp_path)).size == offered
+
+
+def test_the_same_corpus_gives_the_same_bytes(corpus, tokenizer, tmp_path):
+    again = train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path))
+    assert again.definition == tokenizer.definition

@@ -1,0 +1,137 @@
+"""A very small study on the bundled sample, and ways to run the command on it."""
+
+import contextlib
+import io
+import json
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from bert_flax.files import Path
+from tasks.cli import main
+
+ROOT = pathlib.Path(__file__).parent.parent
+SAMPLE = ROOT / "tasks" / "sample"
+SHARED = ROOT.parent / "shared" / "data"
+COMMAND = str(pathlib.Path(sys.executable).with_name("bert-flax"))
+
+CONFIG = """\
+language: eu
+output: run
+corpus:
+  sources:
+    - {name: news, path: news.jsonl}
+  held_out: 0.1
+vocab: {size: 400}
+bert:
+  model: {layers: 1, hidden: 16, heads: 2, positions: 64}
+  batch_size: 96
+  phases:
+    - {length: 16, steps: 18}
+    - {length: 64, steps: 2, batch_size: 8}
+  optimizer: {learning_rate: 1e-2, warmup_steps: 4}
+  checkpoint: {every_steps: 6}
+  log_every: 1
+tasks:
+  ner: {kind: entities, train: train.tsv, test: test.tsv}
+systems:
+  bert: {type: bert, epochs: 1, length: 32}
+seeds: 1
+"""
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def command(*arguments):
+    """Run bert-flax in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main([str(argument) for argument in arguments])
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def refusal(outcome):
+    """The one message of a user's mistake."""
+    errors = [line for line in outcome.err.splitlines() if line.startswith("error: ")]
+    assert (outcome.status, len(errors), outcome.out) == (2, 1, ""), outcome
+    assert "Traceback" not in outcome.err
+    return errors[0]
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.config, self.output = folder, folder / "toy.yaml", Path(folder / "run")
+        if not self.config.exists():
+            self.config.write_text(CONFIG)
+            for name in ("corpus/news.jsonl", "ner/train.tsv", "ner/test.tsv"):
+                shutil.copy(SAMPLE / name, folder)
+
+    def copy(self, folder):
+        return Project(shutil.copytree(self.folder, folder, dirs_exist_ok=True))
+
+    def call(self, name, *arguments):
+        return command(name, self.config, *arguments)
+
+    def succeed(self, name, *arguments):
+        outcome = self.call(name, *arguments)
+        assert outcome.status == 0, outcome.err
+        return outcome
+
+    def refuse(self, name, *arguments):
+        return refusal(self.call(name, *arguments))
+
+    def start(self, *arguments, devices=8, **options):
+        """`bert-flax run` as a process of its own."""
+        return subprocess.Popen(
+            [COMMAND, "run", self.config, *map(str, arguments)],
+            env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+
+    def finish(self, *arguments, **options):
+        process = self.start(*arguments, **options)
+        out, err = process.communicate(timeout=300)
+        return Outcome(process.returncode, out, err)
+
+    def rows(self, name="metrics"):
+        path = self.output / "bert" / f"{name}.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def losses(self):
+        return [(row["step"], row["loss"], row["learning_rate"]) for row in self.rows()]
+
+    def checkpoints(self):
+        folder = self.output / "bert" / "checkpoints"
+        return sorted(int(path.name) for path in folder.iterdir() if path.name.isdigit())
+
+    def weights(self):
+        return (self.output / "export" / "model.safetensors").read_bytes()
+
+    def states(self, *arguments):
+        rows = self.succeed("status", *arguments).out.splitlines()[2:]
+        return dict(row.split()[:2] for row in rows)
+
+    def snapshot(self):
+        """Every file of the run with its time, to show that nothing was touched."""
+        paths = (path for path in (self.folder / "run").rglob("*") if path.is_file())
+        return {path: path.stat().st_mtime_ns for path in paths if path.name != ".lock"}
