@@ -83,7 +83,8 @@ def main():
             found = estimate(compiled.as_text())
             baseline = baseline or found.cycles
             print(
-                f"  {name:15} {found.cycles / 1e6:6.1f}M cycles ({baseline / found.cycles:.2f}× fewer), "
+                f"  {name:15} {found.cycles / 1e6:6.1f}M cycles "
+                f"({baseline / found.cycles:.2f}× fewer), "
                 f"peak {peak_bytes(compiled) / 2**30:.2f} GiB, "
                 f"{found.bytes_accessed / 1e9:.1f} GB accessed, "
                 f"{sum(found.collective_bytes.values()) / 1e9:.2f} GB from collectives; "

@@ -48,7 +48,7 @@ class Settings(BaseModel):
 def refusal(key: str, message: str) -> ValidationError:
     """The error for a model validator to raise, so that it points at one dotted key."""
     error: Any = {"type": "value_error", "loc": tuple(key.split(".")), "ctx": {"error": message}}
-    return ValidationError.from_exception_data("settings", [{**error, "input": None}])
+    return ValidationError.from_exception_data("settings", [error | {"input": None}])
 
 
 def unrecorded(default: Any = ..., **limits: Any) -> Any:

@@ -1,18 +1,17 @@
 """The `bert-flax` command: parsing and printing. Each command imports its own code."""
 
 import argparse
-import contextlib
 import dataclasses
 import json
 import logging
-import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import metadata, resources
 from typing import TYPE_CHECKING, Any, get_args
 
-from bert_flax.errors import Interrupted, UserError
+from bert_flax.errors import UserError
+from tasks import console
 from tasks.datasets.example import Kind
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     try:
-        with _logging(), _stopping_on_sigterm():
+        with console.showing_progress(), console.stopping_on_sigterm():
             arguments.command(arguments)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -199,43 +198,3 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not `{text}`")
     return int(text)
-
-
-class _AboveTheBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        warning = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(f"{self.format(record)} {warning}{record.getMessage()}", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def _logging() -> Iterator[None]:
-    handler = _AboveTheBar()
-    handler.setFormatter(logging.Formatter("%(asctime)s", "%H:%M:%S"))
-    loggers = [logging.getLogger(name) for name in ("bert_flax", "classic_embeddings", "tasks")]
-    for logger in loggers:
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
-    # Orbax logs a traceback for each failure that it then raises, and that we report in a line.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
-            logger.propagate = True
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    def stop(number: int, _: Any) -> None:
-        raise Interrupted(number)
-
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -11,6 +11,7 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     JAX_COMPILATION_CACHE_DIR=CACHE,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
+    XLA_FLAGS="--xla_backend_optimization_level=0",  # toy models spend their time compiling
     TOKENIZERS_PARALLELISM="false",
 )
 

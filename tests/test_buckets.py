@@ -10,6 +10,7 @@ import os
 import pathlib
 import shutil
 import socket
+import socketserver
 import struct
 import subprocess
 import sys
@@ -42,8 +43,20 @@ def test_a_run_in_a_bucket(trained, tmp_path):
 
 
 def start_emulator():
+    from gcp_storage_emulator.handlers import objects
     from gcp_storage_emulator.server import create_server
 
+    def download(request, response, storage, plain=objects.download):
+        """Google sends the object's generation, which TensorStore needs and the emulator omits."""
+        plain(request, response, storage)
+        if response.status < 300:
+            stored = storage.get_file_obj(
+                request.params["bucket_name"], request.params["object_id"]
+            )
+            response["x-goog-generation"] = stored["generation"]
+
+    objects.download = download
+    socketserver.BaseServer.handle_error = lambda *_: None  # a client that hangs up is no error
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as control:
         set_flags, up = 0x8914, 0x1

@@ -14,7 +14,7 @@ from tasks.systems import training
 from tasks.systems.bert import BertSystem
 from tasks.systems.windows import word_windows
 
-NAMES = {"Ane": "B-PER", "Bilbon": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
+NAMES = {"Artista": "B-PER", "Donostian": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
 
 
 def sentences(count, seed):
@@ -27,7 +27,7 @@ def tagged(words):
 
 
 def classed(words):
-    return Example((" ".join(words),), ("named" if "Ane" in words else "other",))
+    return Example((" ".join(words),), ("named" if "Artista" in words else "other",))
 
 
 def fit(trained, kind, label, seed=0, epochs=6):
@@ -53,8 +53,8 @@ def test_both_heads_learn(tagger, classifier):
 
 
 def test_every_word_gets_its_label_however_long_or_empty(tagger):
-    inputs = [("da",) * 299 + ("Bilbon",), ("Ane", "xq" * 200, "Bilbon")]
-    inputs += [("Ane", nothing, "Bilbon") for nothing in ("\u200b", "\ufeff", "\u00a0", "")]
+    inputs = [("da",) * 299 + ("Donostian",), ("Artista", "xq" * 200, "Donostian")]
+    inputs += [("Artista", nothing, "Donostian") for nothing in ("\u200b", "\ufeff", "\u00a0", "")]
     predicted = tagger.predict(inputs)
     assert [len(labels) for labels in predicted] == [len(words) for words in inputs]
     assert predicted[0] == tagged(inputs[0]).labels
@@ -94,7 +94,7 @@ def test_the_seed_decides_the_result(trained):
 
 
 def test_fitted_heads_predict_the_same_in_pytorch(tagger, classifier, tmp_path):
-    words = ["eta", "Ane", "Bilbon", "da"]
+    words = ["eta", "Artista", "Donostian", "da"]
     for fitted, auto, name in (
         (tagger, transformers.AutoModelForTokenClassification, "tagger"),
         (classifier, transformers.AutoModelForSequenceClassification, "classifier"),

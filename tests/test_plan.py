@@ -22,7 +22,7 @@ def plan(project, tpu, *settings):
     (project.folder / "news.jsonl").unlink(missing_ok=True)
     model = "bert.model={hidden: 128, positions: 8192}"
     arguments = [COMMAND, "plan", project.config, "--tpu", tpu, "--json", "--set", model, *settings]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
     done = subprocess.run(arguments, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert all("plan: compiling" in line for line in done.stderr.splitlines()), done.stderr
@@ -32,8 +32,12 @@ def plan(project, tpu, *settings):
 
 @needs_libtpu
 def test_v3_and_a_loops_body_counts_each_time(project):
-    phases = "[{length: 127, steps: 10, batch_size: 64}, {length: 128, steps: 10, batch_size: 256, accumulate: 4}]"
-    once, four = plan(project, "v3-8", f"bert.phases={phases}")
+    once, four = plan(
+        project,
+        "v3-8",
+        "bert.phases.0={length: 127, steps: 10, batch_size: 64}",
+        "bert.phases.1={length: 128, steps: 10, batch_size: 256, accumulate: 4}",
+    )
     assert once["fits"] and 0 < once["peak_bytes"] < once["memory_bytes"] == int(15.48 * 2**30)
     for key in ("flops", "estimated_cycles", "bytes_accessed"):
         assert 2.5 < four[key] / once[key] < 4.5, key

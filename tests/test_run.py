@@ -136,7 +136,7 @@ def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
         "import sys; sys.modules['torch'] = None; from tasks.cli import main; sys.exit(main())"
     )
     arguments = [sys.executable, "-c", program, "quickstart", "--output", "my run"]
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "1", "HF_HUB_OFFLINE": "1"}
+    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "1", "HF_HUB_OFFLINE": "1", "XLA_FLAGS": ""}
     done = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "model-written and model-labelled" in done.stdout

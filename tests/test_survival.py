@@ -77,7 +77,7 @@ def test_a_failed_save_is_reported_and_the_last_checkpoint_resumes(trained, tmp_
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     _, err = process.communicate(timeout=240)
     assert process.returncode == 1 and "Traceback" not in err, err
-    assert "error: Saving a checkpoint" in err and "File too large" in err
+    assert "error: Saving a checkpoint" in err and "Failed to write" in err
     assert project.checkpoints() == [12, 18]
 
     project.succeed("run", "export")

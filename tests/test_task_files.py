@@ -74,7 +74,11 @@ def test_json_lines(tmp_path):
         {"Tokens": words, "Tags": tags} for words, tags in [EXPECTED[0], ([], []), EXPECTED[1]]
     ]
     assert read(tmp_path, "\n\n".join(map(json.dumps, records)), name="a.jsonl") == EXPECTED
-    lines = '{"text": "a\u2028b", "label": 1}\n{"text": "\\ud83d", "label": 1.0}\n{"text": "", "label": " x y "}'
+    lines = (
+        '{"text": "a\u2028b", "label": 1}\n'
+        '{"text": "\\ud83d", "label": 1.0}\n'
+        '{"text": "", "label": " x y "}'
+    )
     found = read(tmp_path, lines, "classification", "a.jsonl")
     assert found == [(("a\u2028b",), ("1",)), (("\ufffd",), ("1",)), (("",), ("x y",))]
 

@@ -24,11 +24,13 @@ _NOT_PLAIN_TEXT = {
 
 class Source(Settings):
     name: Name
+    """Letters, digits, `-`, `_` and `+`."""
     path: UserPath = unrecorded()
     """A file, a folder or a glob. Files may be compressed (.gz, .bz2, .xz)."""
     format: Literal["text", "jsonl"] | None = None
     """The default goes by each file's extension."""
     encoding: str = "utf-8"
+    """Any that Python knows, such as `cp1252` or `utf-16`."""
     documents: Literal["blank-line", "line", "file"] = "blank-line"
     """What ends a document in `text` files. The end of a file always does."""
     field: str = "text"

@@ -5,6 +5,7 @@ Weights are float32 whatever `Compute.dtype` is, and so are softmax, norm statis
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -25,7 +26,7 @@ Wanted = Int[Array, "batch wanted"]
 SEGMENTS = 2
 initial = nn.initializers.truncated_normal(0.02)
 Dense = functools.partial(nn.Dense, kernel_init=initial)
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_new": functools.partial(nn.gelu, approximate=True),
     "gelu": functools.partial(nn.gelu, approximate=False),
     "relu": nn.relu,

@@ -18,6 +18,7 @@ class ModelConfig(Settings):
     activation: Literal["gelu_new", "gelu", "relu"] = "gelu_new"
     """As transformers names them: `gelu_new` is the original's tanh form, `gelu` the erf form."""
     dropout: Share = 0.1
+    """On embeddings and on both sublayer outputs. Fine-tuning inherits it."""
     attention_dropout: Share | None = None
     """The default is `dropout`."""
     norm_epsilon: PositiveFloat = 1e-12

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -155,4 +156,7 @@ def _gist(error: BaseException) -> str:
     """The root cause, without TensorStore's bracketed details."""
     while error.__cause__:
         error = error.__cause__
-    return " ".join(str(error).partition(" [source locations")[0].split())[:400] or repr(error)
+    message = " ".join(
+        re.split(r" \[(?:source loc|tensorstore_spec|os_error)", str(error))[0].split()
+    )
+    return (message if len(message) < 160 else f"...{message[-160:]}") or repr(error)

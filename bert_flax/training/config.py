@@ -20,7 +20,9 @@ from bert_flax.settings import Settings, Share, refusal, unrecorded
 
 class PhaseConfig(Settings):
     length: int = Field(ge=8)
+    """In pieces, with [CLS] and [SEP]. By default there are two phases, of 128 and 512."""
     steps: PositiveInt
+    """Updates in this phase: by default 900,000 and 100,000."""
     batch_size: PositiveInt | None = None
     """The default is `bert.batch_size`."""
     accumulate: PositiveInt | None = unrecorded(None)
@@ -29,12 +31,16 @@ class PhaseConfig(Settings):
 
 class OptimizerConfig(Settings):
     learning_rate: PositiveFloat = 1e-4
+    """The peak. The rate falls linearly, to 0 at the end of the last phase."""
     warmup_steps: NonNegativeInt = 10_000
+    """The rate rises from 0 over these."""
     beta1: Share = 0.9
     beta2: Share = 0.999
     epsilon: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.01
+    """Decoupled, and not applied to biases or layer norms."""
     clip_norm: PositiveFloat = 1.0
+    """The gradient is scaled down to this norm before Adam sees it."""
     bias_correction: bool = False
     """The original BERT code's Adam has none."""
 
@@ -42,6 +48,7 @@ class OptimizerConfig(Settings):
 class CheckpointConfig(Settings):
     every_steps: PositiveInt = 1000
     every_minutes: PositiveFloat = 15
+    """A checkpoint is saved after this long or after `every_steps`, whichever is sooner."""
     keep: int = Field(3, ge=2)
     """How many of the newest to keep, beside the one at the end of each phase."""
 
@@ -57,6 +64,7 @@ class Phase:
     """A phase with its defaults filled in, and its place in the run."""
 
     index: int
+    """This host's number, from 0."""
     length: int
     batch_size: int
     accumulate: int
@@ -95,6 +103,7 @@ class BertConfig(Settings):
     checkpoint: CheckpointConfig = unrecorded(CheckpointConfig())
     held_out: HeldOutConfig = unrecorded(HeldOutConfig())
     log_every: PositiveInt = unrecorded(100)
+    """Steps between lines of metrics.jsonl."""
     profile_steps: tuple[NonNegativeInt, PositiveInt] | None = unrecorded(None)
     """Record a profiler trace from the first of these steps to the second."""
 

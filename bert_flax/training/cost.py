@@ -44,7 +44,7 @@ def compile_within(lowered: jax.stages.Lowered, limit: int) -> jax.stages.Compil
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        used = re.search(r"(?:Used|required for .*\() ?([\d.]+)G", str(error))
+        used = re.search(r"(?:Used |required for [^(]*\()([\d.]+)G", str(error))
         raise TooLarge(int(float(used[1]) * 2**30) if used else None) from None
     if peak_bytes(compiled) > limit:
         raise TooLarge(peak_bytes(compiled))

@@ -48,7 +48,7 @@ def pacify_libtpu(tpu_type: str) -> None:
 
 def _sees_tpu() -> bool:
     """On import, JAX puts the TPU first among its platforms if the machine has one."""
-    return "tpu" in (jax.config.jax_platforms or "")
+    return "tpu" in (jax.config.values["jax_platforms"] or "")
 
 
 def _join(hosts: HostsConfig | None) -> None:
@@ -65,7 +65,7 @@ def _join(hosts: HostsConfig | None) -> None:
             "process_id": hosts.index,
             "cluster_detection_method": "deactivate",
         }
-    jax.distributed.initialize(shutdown_timeout_seconds=20, **given)
+    jax.distributed.initialize(heartbeat_timeout_seconds=30, shutdown_timeout_seconds=20, **given)
 
 
 def is_alone() -> bool:

@@ -41,6 +41,7 @@ class Study(Settings):
     output: UserPath
     """The run folder: a local one, or gs://bucket/folder."""
     seed: int = Field(0, ge=0, lt=2**31 - 1000)
+    """Decides BERT's initial weights, pairs, masks and dropout. The splits do not depend on it."""
     platform: Literal["cpu", "gpu", "tpu"] | None = None
     """Refuse to run on anything else."""
     hosts: HostsConfig | None = None

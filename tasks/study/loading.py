@@ -2,7 +2,6 @@
 
 import io
 import re
-import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -128,12 +127,14 @@ def _explain(error: Any, tree: Any, path: Path) -> str:
         problem = "this key is required"
     else:
         wanted = _WORDING.get(error["type"]) or error["msg"].replace("Input should be", "expected")
-        problem = f"{wanted}, but found {reprlib.repr(_plain(error['input']))}"
+        problem = f"{wanted}, but found {_briefly(error['input'])}"
     return f"{place}: {'.'.join(steps)}: {problem}{'' if problem[-1] in '.?' else '.'}"
 
 
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Written) else value
+def _briefly(value: Any) -> str:
+    if isinstance(value, dict | list):  # never printed: aliases can make one of any size
+        return "keys and values" if isinstance(value, dict) else f"a list of {len(value)}"
+    return f"`{str(value)[:40]}`"
 
 
 _WORDING = {

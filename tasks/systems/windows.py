@@ -33,7 +33,7 @@ def _split(tokenizer: Tokenizer, words: Inputs, length: int) -> Iterator[Window]
     encoded = [ids[:room] for ids in tokenizer.encode_words(words)]
     total = sum(map(len, encoded))
     even = total / -(-total // room) if total else 0  # so that the last is not a lone word
-    ids, places = [cls], []
+    ids, places = [cls], list[int]()
     for pieces in encoded:
         if places and (len(ids) - 1 >= even or len(ids) - 1 + len(pieces) > room):
             yield Window([*ids, sep], places)
