@@ -34,6 +34,8 @@ def lines(
     wrong_encoding = f"this is not {encoding} text. {advice}"
     number = 0
     try:
+        if path.suffix.lower() in COMPRESSION and not path.stat().length:
+            raise EOFError  # gzip takes no bytes for no text
         with fsspec.filesystem("gs" if "://" in os.fspath(path) else "file").open(
             os.fspath(path),
             "rt",
@@ -45,8 +47,9 @@ def lines(
                 number += 1
                 if len(line) > MAX_CHARACTERS:
                     raise UserError(f"{path}:{number}: a line over {MAX_CHARACTERS:,} characters.")
-                if _NOT_TEXT.search(line):
-                    raise UserError(f"{path}:{number}: {wrong_encoding}")
+                if found := _NOT_TEXT.search(line):
+                    nul = "there is a NUL, so perhaps " if found[0] == "\0" else ""
+                    raise UserError(f"{path}:{number}: {nul}{wrong_encoding}")
                 line = line.removesuffix("\n")
                 yield number, line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeError:

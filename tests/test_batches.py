@@ -92,6 +92,12 @@ def test_the_longer_side_is_trimmed_at_either_end():
     assert {0, 76} <= set(pair.a_start[true] % 105)
 
 
+def test_a_short_documents_pair_is_no_longer_for_being_random():
+    pair = sample(made_up([[10] * 3] * 500 + [[10] * 500] * 3), 512, 5000)
+    lengths = (pair.a_length + pair.b_length)[pair.a_start < 500 * 30]
+    assert lengths.max() == 30
+
+
 def test_one_pair_in_ten_aims_shorter():
     pair = sample(made_up([[1] * 100_000] * 2), 128, 5000)
     assert (pair.a_length + pair.b_length < 125).mean() == pytest.approx(0.1, abs=0.015)

@@ -133,7 +133,14 @@ def test_every_shipped_config_loads_and_the_papers_is_the_default():
         assert load(path).systems
     paper = load(ROOT / "configs/basque/paper.yaml")
     assert paper.vocab == VocabConfig() and paper.seeds == 5
-    assert settings_of("bert", paper.bert) == {"bert.model.feed_forward": BertConfig().model.inner}
+    default = settings_of("bert", BertConfig())
+    assert settings_of("bert", paper.bert) == default | {"bert.model.feed_forward": 3072}
+
+
+def test_the_plans_advice_makes_nothing_stale():
+    paper = ROOT / "configs/basque/paper.yaml"
+    lighter = load(paper, "bert.phases.1.accumulate=2", "bert.remat=true")
+    assert settings_of("bert", lighter.bert) == settings_of("bert", load(paper).bert)
 
 
 def test_help_and_imports_start_neither_jax_nor_pytorch():

@@ -60,6 +60,7 @@ def test_every_way_of_saving_gives_the_same_documents(tmp_path, name, content, s
         ("a.txt", PLAIN.encode() + b"\xf1", "a.txt:120: this is not utf-8"),
         ("a.txt", "Kaixo\n".encode("utf-16-le"), "Set `encoding`"),
         ("a.txt.bz2", bz2.compress(PLAIN.encode())[:-9], "cut short"),
+        ("a.txt.gz", b"", "cut short"),
         ("a.txt.xz", PLAIN, "cannot be read"),
         ("a.jsonl", JSONL + '{"text": "Kai', "a.jsonl:41: not valid JSON"),
         ("a.jsonl", "[" * 100_000, "a.jsonl:1: not valid JSON"),
@@ -69,7 +70,7 @@ def test_every_way_of_saving_gives_the_same_documents(tmp_path, name, content, s
         ("a.csv", "id,text", "Set `format`"),
         ("a.txt", "Esaldi bat da hau.\n" * 200, "one document.*`documents: line`"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_sources_are_named(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):

@@ -14,10 +14,11 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop import names
 from bert_flax.interop.export import export_model
-from bert_flax.interop.load import check_pretrained, load_pretrained
+from bert_flax.interop.load import load_pretrained
 from bert_flax.model.bert import Compute, PreTraining
 from bert_flax.model.config import ModelConfig
 from bert_flax.training.step import cross_entropy
+from tasks.systems.bert import BertSystem
 
 MBERT = "google-bert/bert-base-multilingual-cased"
 TEXTS = ["Ane Bilbon bizi da.", "Kaixo"], ["Gero etxera joan zen, oinez.", "Bai"]
@@ -80,10 +81,11 @@ def test_logits_and_gradients_match_pytorch(tmp_path, tokenizer, activation):
 
 def test_imported_mbert_matches_pytorch():
     try:
-        check_pretrained(MBERT)
+        loaded = load_pretrained(MBERT)
     except UserError as error:
+        if "hub did not give it" not in str(error):
+            raise
         pytest.skip(str(error))
-    loaded = load_pretrained(MBERT)
     assert loaded.fresh == ()
     assert loaded.tokenizer.pieces(loaded.tokenizer.encode(["Medikuarenera"])[0])[1].startswith(
         "##"
@@ -144,8 +146,9 @@ def test_import_takes_other_forms_and_names_what_is_new(wordpiece, form, caplog)
         dtype = torch.bfloat16 if form == "bfloat16" else torch.float32
         safetensors.torch.save_file({key: w.to(dtype) for key, w in weights.items()}, stored)
 
+    BertSystem(type="bert", model=str(wordpiece)).check()
+    assert "has no mlm or nsp or pooler: newly initialised" in caplog.text
     loaded = load_pretrained(str(wordpiece))
-    assert loaded.fresh == ("mlm", "nsp", "pooler") and "newly initialised" in caplog.text
     kernel = loaded.params["encoder"]["layer_0"]["expand"]["kernel"]
     np.testing.assert_array_equal(kernel, weights["encoder.layer.0.intermediate.dense.weight"].T)
     assert loaded.tokenizer.encode(["Etxea"]) == [[6, 7]] and loaded.tokenizer.special.pad == 1

@@ -58,7 +58,7 @@ def test_pausing_changes_nothing(prepared, trained, tmp_path):
     assert project.losses() == trained.losses()
     assert project.rows("held_out") == trained.rows("held_out")
     assert project.weights() == trained.weights()
-    epochs = float(outcome.err.partition("seen ")[2].split()[0])
+    epochs = float(outcome.err.partition("to an epoch, ")[2].split()[0])
     assert 1 < epochs < 18 / 7  # so the first epoch ended between the two restarts
 
 

@@ -9,6 +9,7 @@ import pytest
 from toy import command
 
 from bert_flax import progress
+from tasks.study import pretraining
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,8 @@ def test_adding_a_seed_or_a_system_redoes_nothing(evaluated, tmp_path):
         ("other", 0),
     ]
     assert runs[0]["test"] == runs[2]["test"]
-    (tmp_path / "theirs/config.json").write_text("{}")
+    (tmp_path / "theirs/tokenizer.json").unlink()
+    assert "has no tokenizer" in project.refuse("run", "--force")
     assert "what systems.other.model names has changed" in project.refuse("run")
 
 
@@ -122,6 +124,37 @@ def test_the_users_own_files_are_never_built_over(project):
     (project.output / "corpus/mine.txt").write_text("Nirea")
     assert "no record of making" in project.refuse("run", "corpus")
     assert (project.output / "corpus/mine.txt").read_text() == "Nirea"
+
+
+@pytest.mark.parametrize("path", ["run/corpus/mine.jsonl", "run/old/corpus-1/mine.jsonl"])
+def test_the_run_never_reads_or_moves_text_in_its_own_folders(project, path):
+    (project.folder / path).parent.mkdir(parents=True)
+    shutil.copy(project.folder / "news.jsonl", project.folder / path)
+    source = f"corpus.sources.0.path={project.folder}/**/*.jsonl"
+    assert "this run writes to" in project.refuse("run", "corpus", "--force", "--set", source)
+    assert (project.folder / path).exists()
+
+
+def test_an_input_that_grows_during_the_build_leaves_it_stale(project, monkeypatch):
+    def while_downloading(corpus):
+        with open(project.folder / "news.jsonl", "a") as file:
+            file.write('{"text": "Berandu."}\n')
+
+    monkeypatch.setattr(pretraining, "check_documents", while_downloading)
+    project.succeed("run", "corpus")
+    assert project.states()["corpus"] == "stale"
+
+
+def test_deleting_checkpoints_after_the_export_starts_no_training(evaluated, tmp_path):
+    project = evaluated.copy(tmp_path)
+    shutil.rmtree(project.output / "bert/checkpoints")
+    before = project.snapshot()
+    assert "nothing more needs it" in project.succeed("run").err
+    assert project.snapshot() == before
+
+    shutil.rmtree(project.output / "bert")
+    assert "export is stale: it was made from bert, now missing" in project.refuse("run")
+    assert not (project.output / "bert").exists()
 
 
 def test_a_log_gets_plain_lines_with_the_time_left(monkeypatch, caplog):

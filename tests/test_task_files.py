@@ -92,7 +92,10 @@ def test_json_lines(tmp_path):
         ("a.tsv", "Ane\tPROPN\tB-PER\nda\tO\n", "entities", "a.tsv:2: 2 columns, but line 1 has 3"),
         ("a.tsv", "Ane\tO\n\nda\tO\nAne\tPER\n", "entities", "a.tsv:3: word 2 .*`PER`"),
         ("a.tsv", "da\tAUX\n\n" * 30, "tagging", "every sentence is one word"),
-        ("a.tsv", "1\tda\tAUX\n2\tbai\tX\n\n1\tez\tX\n", "tagging", "a.tsv:1: .*numbers"),
+        ("a.tsv", "1\tda\tAUX\n2\tbai\tX\n\n" * 2, "tagging", "a.tsv:1: .*numbers"),
+        ("a.tsv", "s1\tda\tO\n" * 4 + "\n" + "s2\tez\tO\n" * 4, "entities", "a.tsv:1: .*ids"),
+        ("a.tsv", "\tda\tO\n" * 4, "entities", "a.tsv:1: .*nothing"),
+        ("a.tsv", "da\tO\n" * 2000, "entities", "one long sentence"),
         ("a.tsv", "Iruñea\tB-LOC".encode("latin-1"), "entities", "a.tsv:1: .*UTF-8"),
         ("a.conllu", "1\tda\tAUX\n", "tagging", "a.conllu:1: .*ten columns"),
         ("a.conllu", conllu(("1", "da", "_")), "tagging", "no UPOS"),
@@ -103,7 +106,7 @@ def test_json_lines(tmp_path):
         ("a.jsonl", '{"text": "a", "label": ["x"]}', "classification", "a label must"),
         ("a.tsv", "a\tb", "classification", "is a .jsonl"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_bad_files_are_named(tmp_path, name, content, kind, message):
     with pytest.raises(UserError, match=message):

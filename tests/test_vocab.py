@@ -38,6 +38,15 @@ def test_case_and_accents_stay_and_forms_are_unified(tokenizer):
     assert composed == decomposed != plain
 
 
+def test_joiners_are_spelling_and_other_invisible_characters_are_not():
+    assert words("می\u200cخواهم\tet\u00adxe\u200b\x07a\u2028山川") == [
+        "می\u200cخواهم",
+        "etxea",
+        "山",
+        "川",
+    ]
+
+
 def test_special_pieces_in_text_stay_text(tokenizer):
     (ids,) = tokenizer.encode(["[CLS] bat [SEP] bi [MASK] [PAD]"])
     assert not {0, 2, 3, 4} & set(ids)

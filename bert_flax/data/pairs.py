@@ -93,7 +93,9 @@ class PairSampler:
         is_random = coin < 0.5
         other, limit = self._elsewhere(document, place, retry)
         b_first = np.where(is_random, other, middle)
-        b_end = np.where(is_random, self._reach(other, target - a_length, limit), end)
+        # No longer than the true one would be: near a document's end, length would tell them apart.
+        wanted = np.minimum(target - a_length, offset[end] - offset[middle])
+        b_end = np.where(is_random, self._reach(other, wanted, limit), end)
         b_length = offset[b_end] - offset[b_first]
 
         # The longer side gives way, at either end.

@@ -41,12 +41,12 @@ def is_folder(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
+def model_folder(name: str) -> Iterator[pathlib.Path]:
     if not is_folder(name):
-        folder = _download(name, _SMALL_FILES)
-        for form in _WEIGHTS if weights else ():
+        for form in _WEIGHTS:
             stem, suffix = os.path.splitext(form)
-            folder = _download(name, [form, f"{form}.index.json", f"{stem}-*-of-*{suffix}"])
+            shards = [f"{form}.index.json", f"{stem}-*-of-*{suffix}"]
+            folder = _download(name, [*_SMALL_FILES, form, *shards])
             if any(folder.glob(f"{form}*")):
                 break
         yield folder
@@ -54,7 +54,7 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
         raise UserError(f"{name} is not a transformers folder: it has no config.json.")
     elif files.is_remote(Path(name)):
         with tempfile.TemporaryDirectory() as local:
-            for path in files.matching(Path(name) / ("*" if weights else "*.json")):
+            for path in files.matching(Path(name) / "*"):
                 files.copy(path, Path(local) / path.name)
             yield pathlib.Path(local)
     else:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 import pathlib
 import pickle
@@ -20,8 +19,6 @@ from bert_flax.interop.hub import model_folder, weight_files
 from bert_flax.model.bert import Compute, Params, PreTraining
 from bert_flax.model.config import ModelConfig
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
-
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,16 +63,9 @@ def load_pretrained(name: str) -> Pretrained:
 
     params = unflatten_dict(found, sep="/")
     if fresh:
-        log.warning("%s has no %s: newly initialised.", name, " or ".join(sorted(fresh)))
         heads = jax.jit(lambda key: {k: v for k, v in initialise(key).items() if k in fresh})
         params |= jax.device_get(heads(jax.random.key(0)))
     return Pretrained(config, params, tokenizer, tuple(sorted(fresh)))
-
-
-def check_pretrained(name: str) -> None:
-    """Refuse a model that is absent or of another kind, without fetching its weights."""
-    with model_folder(name, weights=False) as folder:
-        _read_config(name, folder)
 
 
 def _read_config(name: str, folder: pathlib.Path) -> tuple[ModelConfig, int]:

@@ -64,7 +64,6 @@ class Phase:
     """A phase with its defaults filled in, and its place in the run."""
 
     index: int
-    """This host's number, from 0."""
     length: int
     batch_size: int
     accumulate: int
@@ -93,7 +92,7 @@ class BertConfig(Settings):
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
     """Of activations. `auto` is bfloat16 on TPUs and on GPUs that have it."""
     accumulate: PositiveInt = unrecorded(1)
-    """Work through each batch in this many passes, to save memory. The update is the same."""
+    """Work through each batch in this many passes, to save memory. It is still one update."""
     sharding: Literal["data", "full"] = unrecorded("full")
     """`data` keeps all weights and moments on every device; `full` gives each device a share."""
     remat: bool = unrecorded(False)
@@ -145,6 +144,7 @@ class HostsConfig(Settings):
     """ADDRESS:PORT of host 0, which listens there."""
     count: PositiveInt
     index: NonNegativeInt
+    """This host's number, from 0."""
 
     @model_validator(mode="after")
     def _index_exists(self) -> Self:

@@ -148,13 +148,15 @@ def _compile(steps: Steps, phase: Phase) -> jax.stages.Compiled:
         raise UserError(
             f"bert.phases.{phase.index}: {phase.batch_size} examples of length {phase.length} do "
             "not fit in the devices' memory. Raise this phase's `accumulate` or set "
-            "`bert.remat: true`; neither changes the result. `bert-flax plan` finds the setting."
+            "`bert.remat: true`; neither makes the run stale. `bert-flax plan` finds the setting."
         ) from None
 
 
 def _describe(config: BertConfig, phase: Phase, examples: Examples) -> None:
     epochs = (phase.end - phase.start) * phase.batch_size / examples.epoch_size
-    log.info("bert: %s pairs of that length, seen %.1f times", f"{examples.epoch_size:,}", epochs)
+    log.info(
+        "bert: %s pairs of that length to an epoch, %.1f epochs", f"{examples.epoch_size:,}", epochs
+    )
     sample = examples.batch(0, 256)
     spent = sample.scored.sum() / config.masking.budget(sample.present.sum(axis=1)).sum()
     if spent < 0.75:

@@ -70,8 +70,8 @@ class Monitor:
         if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
             raise UserError(
                 f"The loss or its gradient is not finite at step {done}, so training has stopped. "
-                "The checkpoints before it are kept. Lower bert.optimizer.learning_rate, or set "
-                "`bert.precision: float32` and resume."
+                "The checkpoints before it are kept. Resume with `bert.precision: float32`, or "
+                "start anew with a lower bert.optimizer.learning_rate."
             )
         self._speed.count(metrics.pop("tokens"))
         if done % self._config.log_every == 0 or done == self._phase.end:

@@ -30,7 +30,9 @@ SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 # Case and accents stay. Control characters go, and compatibility forms such as ﬁ are spelt out.
 _NORMALIZER = normalizers.Sequence(
     [
-        normalizers.BertNormalizer(lowercase=False, strip_accents=False),
+        # Not the zero-width joiners, which are spelling in Persian, Sinhala and others.
+        normalizers.Replace(tokenizers.Regex(r"[\p{Cc}\p{Cf}&&[^\s\x{200C}\x{200D}]]"), ""),
+        normalizers.BertNormalizer(clean_text=False, lowercase=False, strip_accents=False),
         normalizers.NFKC(),
         normalizers.Replace(WORD_START, " "),
     ]

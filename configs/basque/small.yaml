@@ -17,9 +17,9 @@ bert:
   model: {layers: 3, hidden: 128, heads: 2, feed_forward: 512}
   batch_size: 32
   phases:
-    - {length: 128, steps: 2700}
-    - {length: 512, steps: 300, batch_size: 8}
-  optimizer: {learning_rate: 1e-3, warmup_steps: 300, bias_correction: true}
+    - {length: 128, steps: 1800}
+    - {length: 512, steps: 200, batch_size: 8}
+  optimizer: {learning_rate: 1e-3, warmup_steps: 200, bias_correction: true}
   held_out: {every_steps: 500}
 
 tasks:

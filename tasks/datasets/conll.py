@@ -13,7 +13,7 @@ Row = tuple[int, list[str]]  # the line's number and its columns; none on a blan
 
 _CONLLU_COLUMNS = 10
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
-_SPACED_COMMENT = re.compile(r"# (\S+ ?=|newdoc|newpar)")
+_SPACED_COMMENT = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id)\b)")
 _WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADERS = {"tag", "tags", "label", "labels", "ner", "pos", "upos", "entity"}
 
@@ -49,12 +49,7 @@ def _rows(path: Path) -> list[Row]:
 
 def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:
     """The word is in the first column and the label in the last."""
-    filled = [(number, columns) for number, columns in rows if columns]
-    if len(filled) > 1 and all(len(c) > 2 and c[0].isdigit() for _, c in filled[1:]):
-        raise UserError(
-            f"{path}:{filled[0][0]}: the first column holds numbers, where the words should be. "
-            "Remove it, or use all ten columns of CoNLL-U."
-        )
+    _check_first_column(path, rows)
     width = first = None
     for number, columns in rows:
         if not columns:
@@ -74,6 +69,18 @@ def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:
                 f"{path}:{number}: {len(columns)} columns, but line {first} has {width}."
             )
         yield number, [columns[0], columns[-1]]
+
+
+def _check_first_column(path: Path, rows: list[Row]) -> None:
+    """Row numbers, sentence ids and empty cells would otherwise be learnt as the words."""
+    filled = [(number, columns) for number, columns in rows if len(columns) > 2]
+    firsts = [columns[0] for _, columns in filled[1:]]
+    not_words = sum(b.isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))
+    if not_words > len(firsts) / 2 and not_words > 1:
+        raise UserError(
+            f"{path}:{filled[0][0]}: the first column holds numbers, ids or nothing, where the "
+            "words should be. Remove it, or use all ten columns of CoNLL-U."
+        )
 
 
 def _conllu_words(path: Path, rows: list[Row]) -> Iterator[Row]:

@@ -30,6 +30,8 @@ def read_examples(path: Path, kind: Kind, *, need_inputs: bool = True) -> list[E
         and all(len(e.labels) == 1 for e in examples)
     ):
         raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
+    if len(examples) == 1 and len(examples[0].labels) > 1000:
+        raise UserError(f"{path} is one long sentence. Put a blank line after each sentence.")
     return examples
 
 

@@ -87,7 +87,7 @@ def _result(
     )
 
 
-def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any]:
+def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any] | None:
     """Gather the scores of the finished seeds into results.json."""
     runs = []
     for stage in finished:
@@ -96,6 +96,7 @@ def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any]:
         runs.append({**run, "note": note} if note else run)
     results = {"tasks": {name: {"kind": t.kind} for name, t in study.tasks.items()}, "runs": runs}
     path = study.output / "results.json"
-    if not path.exists() or files.read_json(path, version=VERSION) != results:
+    stored = files.read_json(path, version=VERSION) if path.exists() else None
+    if (runs or stored) and stored != results:
         files.write_json(path, results, version=VERSION)
-    return results
+    return results if runs else None

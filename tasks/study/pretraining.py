@@ -114,6 +114,7 @@ def _bert(
         needs=needs,
         check=check,
         progress=progress,
+        repeatable=False,
         uses_devices=True,
         on_every_host=True,
     )

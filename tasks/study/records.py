@@ -54,10 +54,10 @@ class Records:
         found: dict[Stage, Status] = {}
         for stage in stages:
             found[stage] = self.status(stage)
-            gone = [need for need in stage.needs if found[need].state in ("stale", "partial")]
-            if gone and found[stage].state not in ("missing", "stale"):
-                name, state = gone[0].name, found[gone[0]].state
-                found[stage] = Status("stale", f"it was made from {name}, which is now {state}")
+            for need in stage.needs if found[stage].state not in ("missing", "stale") else ():
+                state = found[need].state
+                if state in ("stale", "partial") or (state == "missing" and not need.repeatable):
+                    found[stage] = Status("stale", f"it was made from {need.name}, now {state}")
         return found
 
     def is_begun(self, stage: Stage) -> bool:
@@ -66,14 +66,21 @@ class Records:
         return record is not None and "outputs" not in record
 
     def begin(self, stage: Stage) -> None:
-        self._write(stage, {})
+        """Record the inputs as they are now, so that a change during the work shows as stale."""
+        made_from = {
+            "settings": stage.settings,
+            "inputs": self._inputs(stage),
+            "needs": self._needs(stage),
+        }
+        files.write_json(self._run / stage.name / RECORD, made_from, version=VERSION)
         files.write_json(self._index, {"files": self._checksums}, version=VERSION)
 
     def finish(self, stage: Stage, outputs: Sequence[Path] | None) -> None:
         folder = self._run / stage.name
         paths = outputs or [path for path in files.files_under(folder) if path != folder / RECORD]
         sizes = {files.relative(path, folder): path.stat().length for path in paths}
-        self._write(stage, {"outputs": sizes, "digest": _digest(map(files.checksum, paths))})
+        result = {"outputs": sizes, "digest": _digest(map(files.checksum, paths))}
+        files.write_json(folder / RECORD, (self._read(stage) or {}) | result, version=VERSION)
 
     def _difference(self, stage: Stage, record: dict[str, Any]) -> str | None:
         before, now = record["settings"], stage.settings
@@ -104,14 +111,6 @@ class Records:
     def _read(self, stage: Stage) -> dict[str, Any] | None:
         path = self._run / stage.name / RECORD
         return files.read_json(path, version=VERSION) if path.exists() else None
-
-    def _write(self, stage: Stage, result: dict[str, Any]) -> None:
-        made_from = {
-            "settings": stage.settings,
-            "inputs": self._inputs(stage),
-            "needs": self._needs(stage),
-        }
-        files.write_json(self._run / stage.name / RECORD, made_from | result, version=VERSION)
 
 
 def _digest(checksums: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """A stage is a folder of the run, and the record of what it was made from."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +27,8 @@ class Stage:
     check: Callable[[], object] = lambda: None
     # What an unfinished folder holds that is worth resuming from, if anything.
     progress: Callable[[Path], str | None] = lambda folder: None
+    # Whether building it again gives the same bytes, so that what was made from it stays valid.
+    repeatable: bool = True
     uses_devices: bool = False
     on_every_host: bool = False
 
@@ -37,17 +38,20 @@ def settings_of(key: str, config: Settings) -> dict[str, Any]:
 
     Leaving defaults out lets a later version add keys without making anything stale.
     """
-    return dict(_flatten(key, json.loads(config.model_dump_json(exclude_defaults=True))))
+    return dict(_chosen(key, config))
 
 
-def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _flatten(f"{key}.{name}", inner)
-    else:
-        yield key, value
+def _chosen(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
+    plain = config.model_dump(mode="json")  # without the unrecorded fields
+    for name, value in plain.items():
+        inner, default = getattr(config, name), type(config).model_fields[name].default
+        if isinstance(inner, Settings):
+            yield from _chosen(f"{key}.{name}", inner)
+        elif isinstance(inner, tuple) and all(isinstance(item, Settings) for item in inner):
+            for index, item in enumerate(inner):
+                yield from _chosen(f"{key}.{name}.{index}", item)
+        elif inner != default:
+            yield f"{key}.{name}", value
 
 
 def with_needs(wanted: Sequence[Stage]) -> list[Stage]:

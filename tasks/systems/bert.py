@@ -15,7 +15,7 @@ from bert_flax import files
 from bert_flax.files import Path
 from bert_flax.interop.export import export_model
 from bert_flax.interop.hub import ModelName, is_folder
-from bert_flax.interop.load import check_pretrained, load_pretrained
+from bert_flax.interop.load import load_pretrained
 from bert_flax.model.bert import Params, initial
 from bert_flax.training.hardware import choose_compute
 from bert_flax.vocab.tokenizer import Tokenizer
@@ -56,8 +56,8 @@ class BertSystem(System):
         return [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
 
     def check(self) -> None:
-        if self.model:
-            check_pretrained(self.model)
+        if self.model and (fresh := load_pretrained(self.model).fresh):
+            log.warning("%s has no %s: newly initialised.", self.model, " or ".join(fresh))
 
     def fit(self, task: Task, seed: int, run: Path) -> "FittedBert":
         source = load_pretrained(self.model or str(run / "export"))
