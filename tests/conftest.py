@@ -4,7 +4,8 @@ import tempfile
 
 # Before JAX is imported: eight devices, no call to a metadata server, and one compilation cache
 # for every test and every process that a test starts.
-CACHE = tempfile.mkdtemp(prefix="bert-flax-tests-")
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+CACHE = os.environ["JAX_COMPILATION_CACHE_DIR"] if IS_WORKER else tempfile.mkdtemp("-bert-flax")
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="8",
@@ -26,7 +27,8 @@ def pytest_addoption(parser):
 
 
 def pytest_unconfigure():
-    shutil.rmtree(CACHE, ignore_errors=True)
+    if not IS_WORKER:
+        shutil.rmtree(CACHE, ignore_errors=True)
 
 
 @pytest.fixture

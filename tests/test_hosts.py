@@ -48,12 +48,12 @@ def test_two_hosts_train_as_one_through_a_stop_and_a_death(project, trained, sta
     assert statuses[0] not in (0, 2), lead  # neither done nor the user's fault, so worth a restart
     assert stopped < project.checkpoints()[-1] < 20
 
-    statuses, errors = outcomes(start_hosts(project, "export"))
+    statuses, errors = outcomes(start_hosts(project))
     assert statuses == [0, 0], errors
     assert [row["step"] for row in project.rows()] == list(range(1, 21))
     losses = [[row["loss"] for row in run.rows()] for run in (project, trained)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
-    assert (project.output / "export/model.safetensors").exists()
+    assert (project.output / "results.json").exists()
 
 
 def test_the_leads_refusal_reaches_every_host(project, start_hosts):

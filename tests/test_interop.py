@@ -123,7 +123,7 @@ def wordpiece(tmp_path):
     """A headless, uncased BERT as PyTorch saves one, with nothing but vocab.txt for a tokenizer."""
     (tmp_path / "vocab.txt").write_text("a\n[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\netxe\n##a\n")
     model = transformers.BertModel(
-        transformers.BertConfig(8, 16, 1, 2, 32), add_pooling_layer=False
+        transformers.BertConfig(8, 16, 1, 2, 32, type_vocab_size=1), add_pooling_layer=False
     )
     model.save_pretrained(tmp_path)
     return tmp_path

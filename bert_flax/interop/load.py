@@ -16,7 +16,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from bert_flax.errors import UserError
 from bert_flax.interop import names
 from bert_flax.interop.hub import model_folder, weight_files
-from bert_flax.model.bert import Compute, Params, PreTraining
+from bert_flax.model.bert import SEGMENTS, Compute, Params, PreTraining
 from bert_flax.model.config import ModelConfig
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
@@ -54,6 +54,8 @@ def load_pretrained(name: str) -> Pretrained:
     for ours in shapes:
         if (theirs := keys[ours]) in stored:
             found[ours] = names.reorient(ours, stored.pop(theirs))
+            if ours.endswith("segments"):  # some models have one kind of segment, or many
+                found[ours] = np.resize(found[ours], (SEGMENTS, found[ours].shape[1]))
             if found[ours].shape != shapes[ours].shape:
                 raise UserError(f"{name}: {theirs} does not have the shape that config.json gives.")
         elif ours.startswith("encoder/"):

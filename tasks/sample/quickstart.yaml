@@ -10,16 +10,16 @@ corpus:
     - {name: encyclopedia, path: corpus/encyclopedia.txt}
   held_out: 0.1
 
-vocab: {size: 1000, character_coverage: 1.0}
+vocab: {size: 2000, character_coverage: 1.0}
 
 bert:
   model: {layers: 2, hidden: 64, heads: 2}
   batch_size: 16
   phases:
-    - {length: 64, steps: 900}
-    - {length: 128, steps: 100}
-  optimizer: {learning_rate: 2e-3, warmup_steps: 100}
-  held_out: {every_steps: 300}
+    - {length: 64, steps: 450}
+    - {length: 128, steps: 50}
+  optimizer: {learning_rate: 1e-3, warmup_steps: 50, bias_correction: true}
+  held_out: {every_steps: 150}
 
 tasks:
   topic:
@@ -38,6 +38,6 @@ tasks:
   ner: {kind: entities, train: ner/train.tsv, test: ner/test.tsv, note: *note}
 
 systems:
-  bert: {type: bert, learning_rate: 2e-3, epochs: 15, length: 32}
+  bert: {type: bert, learning_rate: 1e-3, epochs: 20, length: 32}
 
 seeds: 3
