@@ -81,13 +81,13 @@ def main():
         for name, step in lowered.items():
             compiled = step.compile()
             found = estimate(compiled.as_text())
-            baseline = baseline or found.cycles
+            baseline = baseline or found.estimated_cycles
             print(
-                f"  {name:15} {found.cycles / 1e6:6.1f}M cycles "
-                f"({baseline / found.cycles:.2f}× fewer), "
+                f"  {name:15} {found.estimated_cycles / 1e6:6.1f}M cycles "
+                f"({baseline / found.estimated_cycles:.2f}× fewer), "
                 f"peak {peak_bytes(compiled) / 2**30:.2f} GiB, "
                 f"{found.bytes_accessed / 1e9:.1f} GB accessed, "
-                f"{sum(found.collective_bytes.values()) / 1e9:.2f} GB from collectives; "
+                f"{sum(found.collective_bytes.values()) / 1e9:.2f} GB in collectives; "
                 f"no cycles for {found.left_out}",
                 flush=True,
             )

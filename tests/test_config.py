@@ -78,6 +78,7 @@ def test_a_default_phase_can_be_changed(project):
         ("language: eu", "", "language: this key is required"),
         ("language: eu", "language: Basque", "ISO 639"),
         ("vocab: {size: 400}", "", "bert: this needs a `vocab` section"),
+        ("vocab: {size: 400}", "vocab:", "vocab: expected keys and values ({} for the defaults)"),
         ("name: news", "name: ../news", "corpus.sources.0.name"),
         ("news.jsonl", "news.jsonl, encoding: klingon", "unknown encoding"),
         ("news.jsonl", "nwes.jsonl", "`news` finds no file"),
@@ -92,7 +93,7 @@ def test_a_default_phase_can_be_changed(project):
         ("seeds: 1", "extends: absent.yaml", "absent.yaml does not exist"),
         (CONFIG, "", "`key: value` lines"),
     ],
-    ids=range(28),
+    ids=range(29),
 )
 def test_mistakes_are_named_before_any_work(project, old, new, message):
     project.config.write_text(CONFIG.replace(old, new))

@@ -1,9 +1,10 @@
 """Adding up the TPU compiler's own estimates from the text of a compiled program."""
 
 import collections
-import dataclasses
 import math
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 _HEADER = re.compile(r"(ENTRY )?%(\S+) \(.*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][a-z0-9-]*)\(([^)]*)\)(.*)")
@@ -13,66 +14,59 @@ _COLLECTIVES = ("all-gather", "all-reduce", "reduce-scatter", "all-to-all", "col
 _SCALAR = 64  # bytes; work on less than this is the scalar unit's, and not worth listing
 
 
-@dataclasses.dataclass
-class Estimate:
+class Estimate(NamedTuple):
     """For one core and one step, with each loop's body counted as often as it runs."""
 
-    cycles: int = 0
-    bytes_accessed: int = 0  # every instruction's operands and results
-    collective_bytes: dict[str, int] = dataclasses.field(default_factory=dict)  # of their results
-    left_out: dict[str, int] = dataclasses.field(
-        default_factory=dict
-    )  # work without cycles, counted
+    estimated_cycles: int
+    bytes_accessed: int  # every instruction's operands and results
+    collective_bytes: dict[str, int]  # the whole arrays that they gather or reduce, by kind
+    left_out: dict[str, int]  # how many instructions of each kind have no cycles
 
 
-@dataclasses.dataclass(frozen=True)
-class _Instruction:
+class _Instruction(NamedTuple):
     size: int
     opcode: str
     operands: list[str]
     rest: str
 
 
+_Computations = dict[str, dict[str, _Instruction]]
+
+
 def estimate(program: str) -> Estimate:
-    computations, entry = _parse(program)
-    total = Estimate()
+    cycles = accessed = 0
     moved: collections.Counter[str] = collections.Counter()
-    unseen: collections.Counter[str] = collections.Counter()
-
-    def add(computation: str, times: int) -> None:
-        body = computations[computation]
-        for step in body.values():
-            if step.opcode == "while":
-                trips = _trips(step, computations)
-                unseen["repeats of a loop of unknown length"] += trips is None
-                add(_attribute("body", step), times * (1 if trips is None else trips))
-            elif step.opcode == "call":
-                add(_attribute("to_apply", step), times)
-            elif step.opcode not in _FREE:
-                # An asynchronous pair is counted where it ends, which has the result's true shape.
-                if step.opcode.endswith("-start"):
-                    continue
-                kind = _kind(step)
-                read = (
-                    step.size
-                    if step.opcode.endswith("-done")
-                    else sum(body[name].size for name in step.operands)
-                )
-                total.bytes_accessed += times * (step.size + read)
-                if kind in _COLLECTIVES:
-                    moved[kind] += times * step.size
-                if cycles := re.search(r'"estimated_cycles":"(\d+)"', step.rest):
-                    total.cycles += times * int(cycles[1])
-                elif step.size > _SCALAR:
-                    unseen[kind] += times
-
-    add(entry, 1)
-    total.collective_bytes, total.left_out = dict(moved), dict(+unseen)
-    return total
+    left_out: collections.Counter[str] = collections.Counter()
+    for step, read, times in _executed(*_parse(program)):
+        kind = _kind(step)
+        accessed += times * (read + step.size)
+        if kind in _COLLECTIVES:
+            moved[kind] += times * max(read, step.size)
+        if found := re.search(r'"estimated_cycles":"(\d+)"', step.rest):
+            cycles += times * int(found[1])
+        elif step.size > _SCALAR:
+            left_out[kind] += times
+    return Estimate(cycles, accessed, dict(moved), dict(left_out))
 
 
-def _parse(program: str) -> tuple[dict[str, dict[str, _Instruction]], str]:
-    computations: dict[str, dict[str, _Instruction]] = {}
+def _executed(
+    computations: _Computations, name: str, times: int = 1
+) -> Iterator[tuple[_Instruction, int, int]]:
+    """Each instruction that does work, the bytes that it reads, and how often it runs."""
+    body = computations[name]
+    for step in body.values():
+        if step.opcode == "while" and (trips := _trips(step, computations)) is not None:
+            yield from _executed(computations, _attribute("body", step), times * trips)
+        elif step.opcode == "call":
+            yield from _executed(computations, _attribute("to_apply", step), times)
+        elif step.opcode.endswith("-done"):  # an asynchronous pair counts once, where it ends
+            yield step, step.size, times
+        elif step.opcode not in _FREE and not step.opcode.endswith("-start"):
+            yield step, sum(body[operand].size for operand in step.operands), times
+
+
+def _parse(program: str) -> tuple[_Computations, str]:
+    computations: _Computations = {}
     current: dict[str, _Instruction] = {}
     entry = ""
     for line in program.splitlines():
@@ -82,7 +76,13 @@ def _parse(program: str) -> tuple[dict[str, dict[str, _Instruction]], str]:
         elif found := _INSTRUCTION.match(line):
             name, shape, opcode, operands, rest = found.groups()
             arguments = [operands] if opcode == "constant" else re.findall(r"%([^\s,]+)", operands)
-            current[name] = _Instruction(_bytes(shape), opcode, arguments, rest)
+            step = _Instruction(_bytes(shape), opcode, arguments, rest)
+            # From v5e on, each half of an overlapped collective hides in a fusion.
+            if half := re.match("async-collective(-start|-done)", name):
+                inner = (inner.opcode for inner in computations[_attribute("calls", step)].values())
+                kind = next((opcode for opcode in inner if opcode in _COLLECTIVES), "collective")
+                step = step._replace(opcode=kind + half[1])
+            current[name] = step
     return computations, entry
 
 
@@ -97,7 +97,7 @@ def _attribute(name: str, step: _Instruction) -> str:
     return re.findall(rf"\b{name}=%([^\s,]+)", step.rest)[0]
 
 
-def _trips(loop: _Instruction, computations: dict[str, dict[str, _Instruction]]) -> int | None:
+def _trips(loop: _Instruction, computations: _Computations) -> int | None:
     if known := re.search(r'"known_trip_count":\{"n":"(\d+)"', loop.rest):
         return int(known[1])
     # A scan counts up from 0 while below its condition's one constant.
@@ -111,7 +111,7 @@ def _kind(step: _Instruction) -> str:
     if "tpu_custom_call" in step.rest:
         return "Pallas kernel"
     if step.opcode == "fusion":
-        # Later TPUs wrap a collective in a fusion that is named after it.
-        called = _attribute("calls", step).replace("all-reduce-scatter", "reduce-scatter")
-        return next((name for name in _COLLECTIVES if name in called), "custom fusion")
+        return (
+            "reduce-scatter" if "reduce-scatter" in _attribute("calls", step) else "custom fusion"
+        )
     return step.opcode.removesuffix("-done")

@@ -106,8 +106,7 @@ def plan_phase(
             return PhasePlan(**known, fits=False, peak_bytes=failure.needed, remedy=settings)
         return PhasePlan(**known, fits=False, peak_bytes=failure.needed)
 
-    figures = dataclasses.asdict(estimate(compiled.as_text() or ""))
-    figures["estimated_cycles"] = figures.pop("cycles")
+    figures = estimate(compiled.as_text() or "")._asdict()
     return PhasePlan(**known, **figures, fits=True, peak_bytes=cost.peak_bytes(compiled))
 
 

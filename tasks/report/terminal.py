@@ -77,7 +77,7 @@ def plan_table(plan: dict[str, Any]) -> str:
         row("GFLOP", "flops", 1e9, 1),
         row("estimated cycles, millions", "estimated_cycles", 1e6, 1),
         row("GB read and written", "bytes_accessed", 1e9, 2),
-        row("GB from collectives", "collective_bytes", 1e9, 2),
+        row("GB in collectives", "collective_bytes", 1e9, 2),
         row(f"hours at {plan['utilisation']:.0%} of peak FLOP/s", "hours", 1, 1),
     ]
     headers = [f"{plan['tpu']}, per core and step", *(f"length {p['length']}" for p in phases)]

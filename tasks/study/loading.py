@@ -55,11 +55,16 @@ def _parse(source: str, name: str, folder: Path | None) -> Any:
         written.place = f"{name}:{node.start_mark.line + 1}" if folder else name
         return written
 
+    def null(constructor: SafeConstructor, node: Any) -> Written | None:
+        # A bare `bert:` may mean the defaults or no BERT, so only a written `null` removes.
+        return None if node.value else string(constructor, node)
+
     class Constructor(SafeConstructor):
         pass
 
     Constructor.add_constructor("tag:yaml.org,2002:str", string)
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", string)  # a folder named by date
+    Constructor.add_constructor("tag:yaml.org,2002:null", null)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor, yaml.max_depth = Constructor, MAX_DEPTH
     try:
@@ -134,11 +139,11 @@ def _explain(error: Any, tree: Any, path: Path) -> str:
 def _briefly(value: Any) -> str:
     if isinstance(value, dict | list):  # never printed: aliases can make one of any size
         return "keys and values" if isinstance(value, dict) else f"a list of {len(value)}"
-    return f"`{str(value)[:40]}`"
+    return "nothing" if value == "" else f"`{str(value)[:40]}`"
 
 
 _WORDING = {
-    "model_type": "expected keys and values",
+    "model_type": "expected keys and values ({} for the defaults)",
     "dict_type": "expected keys and values",
     "tuple_type": "expected a list",
     "too_short": "expected at least one entry",

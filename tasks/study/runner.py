@@ -29,14 +29,10 @@ class Runner:
         spared = []
         for stage, status in found.items():
             self._refuse_if_stale(stage, status)
-            is_used_up = all(found[s].state == "done" for s in stages if stage in s.needs)
+            users = (found[user].state for user in stages if stage in user.needs)
+            is_wanted = stage.name in named or any(state != "done" for state in users)
             # Deleting checkpoints after the export must not start the training again.
-            if (
-                status.state == "damaged"
-                and not stage.repeatable
-                and stage.name not in named
-                and is_used_up
-            ):
+            if status.state == "damaged" and not (stage.repeatable or is_wanted):
                 log.warning("%s: %s, but nothing more needs it.", stage.name, status.detail)
                 spared.append(stage.name)
             elif status.state != "done" or any(need in pending for need in stage.needs):
@@ -73,8 +69,8 @@ class Runner:
         if status.state == "stale" or (status.state == "damaged" and not stage.progress(folder)):
             self._old = files.set_aside(folder, self._study.output / "old" / stage.name)
             log.info("%s: moved to %s", stage.name, self._old)
-        elif status.state == "missing" and self._records.is_begun(stage):
-            folder.rmtree()  # the scraps of an attempt that has nothing to resume from
+        elif status.state == "missing" and stage.repeatable and self._records.is_begun(stage):
+            folder.rmtree()  # the scraps of an attempt; never where weights might lie
         self._records.begin(stage)
         return True
 

@@ -105,9 +105,8 @@ class FittedBert:
         for start in range(0, len(order), batch_size):
             numbers = order[start : start + batch_size]
             batch = self._padded([windows[number] for number in numbers], batch_size)
-            for number, row in zip(
-                numbers, training.predict(self.head, self.params, batch), strict=False
-            ):
+            rows = training.predict(self.head, self.params, batch)[: len(numbers)]
+            for number, row in zip(numbers, rows, strict=True):
                 found[number] = row[windows[number].places]
         stream = (self.labels[best] for number in range(len(windows)) for best in found[number])
         return [tuple(itertools.islice(stream, len(item))) for item in inputs]
