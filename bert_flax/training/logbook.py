@@ -5,7 +5,8 @@ import tempfile
 import time
 from typing import Any, Self
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
 
 from bert_flax import files
 from bert_flax.files import Path
@@ -34,20 +35,24 @@ class Logbook:
         for name in (TRAIN, HELD_OUT):
             kept = [row for row in read_rows(folder, name) if done and row["step"] <= done]
             files.write(self._local / f"{name}.jsonl", "".join(json.dumps(r) + "\n" for r in kept))
-        self._board = SummaryWriter(
-            str(self._local / "tensorboard"),
-            purge_step=done + 1 if done else 0,
-            filename_suffix=f".{time.time_ns()}",  # or a restart within a second overwrites it
-        )
+        # Not SummaryWriter, whose thread dies on a full disk and leaves the trainer waiting.
+        files.make_folder(board := self._local / "tensorboard")
+        self._board = EventsWriter(str(board / "events"), f".{time.time_ns()}")
+        self._post(done + 1 if done else 0, session_log={"status": "START"})  # hides later steps
 
     def write(self, name: str, step: int, values: dict[str, Any]) -> None:
         with open(self._local / f"{name}.jsonl", "a") as file:
             file.write(json.dumps({"step": step, **values, "version": VERSION}) + "\n")
-        for key, value in values.items():
-            if value is not None:
-                self._board.add_scalar(f"{'train' if name == TRAIN else name}/{key}", value, step)
+        group = "train" if name == TRAIN else name
+        known = [(key, value) for key, value in values.items() if value is not None]
+        scalars = [{"tag": f"{group}/{key}", "simple_value": value} for key, value in known]
+        self._post(step, summary={"value": scalars})
         if time.monotonic() - self._uploaded > _SECONDS_BETWEEN_UPLOADS:
             self.flush()
+
+    def _post(self, step: int, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def flush(self) -> None:
         self._uploaded = time.monotonic()
