@@ -82,7 +82,7 @@ class Tokenizer:
     def save(self, folder: Path) -> None:
         files.write(folder / "tokenizer.json", self.definition)
 
-    @property
+    @functools.cached_property  # the library copies its whole vocabulary to count it
     def size(self) -> int:
         return self._backend.get_vocab_size()
 
