@@ -47,15 +47,14 @@ def test_v3_and_a_loops_body_counts_each_time(project):
 
 
 @needs_libtpu
-def test_v2_and_a_phase_that_does_not_fit_gets_its_setting(project):
-    (phase,) = plan(
-        project,
-        "v2-8",
-        "vocab.size=100000",
-        "bert.phases=[{length: 512, steps: 1, batch_size: 2560}]",
-    )
+def test_v2_and_a_phase_that_does_not_fit_gets_a_setting_that_does(project):
+    large = ["vocab.size=100000", "bert.phases=[{length: 512, steps: 1, batch_size: 2560}]"]
+    (phase,) = plan(project, "v2-8", *large)
     assert not phase["fits"] and phase["peak_bytes"] > phase["memory_bytes"]
-    assert phase["remedy"] == ["bert.phases.0.accumulate=2"]
+    (setting,) = phase["remedy"]
+    assert setting.startswith("bert.phases.0.accumulate=")
+    (lighter,) = plan(project, "v2-8", *large, setting)
+    assert lighter["fits"] and lighter["peak_bytes"] < lighter["memory_bytes"]
 
 
 @needs_libtpu

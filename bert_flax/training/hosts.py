@@ -65,7 +65,7 @@ def _join(hosts: HostsConfig | None) -> None:
             "process_id": hosts.index,
             "cluster_detection_method": "deactivate",
         }
-    jax.distributed.initialize(heartbeat_timeout_seconds=30, shutdown_timeout_seconds=120, **given)
+    jax.distributed.initialize(heartbeat_timeout_seconds=30, shutdown_timeout_seconds=40, **given)
 
 
 def is_alone() -> bool:
