@@ -44,8 +44,7 @@ def main():
             examples.batch(900_000 * BATCH, BATCH)
             resumed = time.perf_counter()
             real = sum(
-                examples.batch(step * BATCH, BATCH).present.sum()
-                for step in range(900_001, 900_301)
+                examples.batch(step * BATCH, BATCH).groups.sum() for step in range(900_001, 900_301)
             )
             positions = 300 * BATCH * length
             print(

@@ -22,8 +22,8 @@ def random_batch(config, pieces):
     (phase,) = config.schedule()
     random = np.random.default_rng(0)
     batch = Batch.blank(phase.batch_size, phase.length, int(config.masking.budget(phase.length)))
-    batch.present[:] = batch.scored[:] = True
-    batch.present[0, -1] = False  # real batches have padding, so neither side may skip the mask
+    batch.groups[:] = batch.scored[:] = True
+    batch.groups[0, -1] = False  # real batches have padding, so neither side may skip the mask
     batch.ids[:] = random.integers(5, pieces, batch.ids.shape)
     batch.targets[:] = random.integers(5, pieces, batch.targets.shape)
     order = random.random(batch.ids.shape).argsort(axis=1)
@@ -80,7 +80,7 @@ def peer(config, pieces, gpu, repeats):
     arrays = {
         "input_ids": batch.ids,
         "token_type_ids": batch.segments,
-        "attention_mask": batch.present,
+        "attention_mask": batch.groups,
         "labels": labels,
         "next_sentence_label": batch.is_random,
     }

@@ -11,6 +11,6 @@ def fill_mask(
     `model` is a transformers folder, such as a run's export/, or a hub name.
     """
     from bert_flax.interop.fill import likeliest_pieces
-    from bert_flax.interop.hub import folder_or_hub_name
+    from bert_flax.settings import folder_or_hub_name
 
     return likeliest_pieces(folder_or_hub_name(model), text, top)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     ValidationError,
     WithJsonSchema,
@@ -91,6 +93,31 @@ def resolve(value: Any) -> Path:
     if "://" in text:
         raise ValueError("only local and gs:// paths are read; download this first")
     return Path(os.path.abspath(Path(getattr(value, "folder", ".")) / text))
+
+
+def folder_or_hub_name(value: Any) -> str:
+    path = resolve(value)
+    if path.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(value)):
+        return os.fspath(path)
+    return str(value)
+
+
+ModelName = Annotated[
+    str,
+    BeforeValidator(folder_or_hub_name),
+    # A folder is known by its files' checksums, so that moving it makes nothing stale.
+    PlainSerializer(lambda name: "a folder" if is_folder(name) else name),
+]
+
+
+def is_folder(name: str) -> bool:
+    """`ModelName` makes local paths absolute, so anything else is a hub name."""
+    return name.startswith("gs://") or os.path.isabs(name)
+
+
+def listed(given: Any) -> Any:
+    """For a key that takes one value or a list."""
+    return given if isinstance(given, list | tuple) else [given]
 
 
 def _plain_name(name: str) -> str:

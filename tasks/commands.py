@@ -56,16 +56,16 @@ def plan(arguments: Namespace) -> None:
     """Compile for a TPU that is not attached: fit, FLOPs, time."""
     from bert_flax.training.plan import absent_tpu, plan_phase
     from tasks.report.terminal import plan_table
+    from tasks.study.warm_start import planned_model
 
     study, share = _study(arguments), arguments.utilisation
-    if not (study.bert and study.vocab):
+    if not (config := study.bert):
         raise UserError(f"{arguments.config} has no `bert` section to plan for.")
     if not 0 < share <= 1:
         raise UserError("--utilisation: expected a share between 0 and 1, such as 0.4.")
+    config, pieces = planned_model(study, config)
     mesh = absent_tpu(arguments.tpu)
-    phases = [
-        plan_phase(study.bert, study.vocab.size, p, mesh, share) for p in study.bert.schedule()
-    ]
+    phases = [plan_phase(config, pieces, phase, mesh, share) for phase in config.schedule()]
     plan = {
         "tpu": arguments.tpu,
         "cores": mesh.size,
@@ -122,8 +122,8 @@ def fill_mask(arguments: Namespace) -> None:
 
 def tokenize(arguments: Namespace) -> None:
     """Show how a vocabulary cuts text, beside other models'."""
-    from bert_flax.interop.hub import folder_or_hub_name
     from bert_flax.interop.tokenizers import segment
+    from bert_flax.settings import folder_or_hub_name
     from tasks.report.terminal import pieces_table
 
     texts, cuts = list(_typed(arguments.text)), {}

@@ -35,7 +35,7 @@ def sample(store, length, count, weights=None):
 
 def restored(batch):
     """The ids before masking, and which were chosen."""
-    ids, chosen = batch.ids.copy(), np.zeros_like(batch.present)
+    ids, chosen = batch.ids.copy(), np.zeros_like(batch.groups)
     rows = np.nonzero(batch.scored)[0]
     ids[rows, batch.positions[batch.scored]] = batch.targets[batch.scored]
     chosen[rows, batch.positions[batch.scored]] = True
@@ -166,10 +166,10 @@ def test_words_are_masked_whole(tmp_path):
 def test_layout_and_rates(store, tokenizer, length, masks):
     batch = Examples(store, tokenizer, MaskingConfig(), length, 0).batch(0, 2000)
     ids, chosen = restored(batch)
-    sizes = batch.present.sum(axis=1)
+    sizes = batch.groups.sum(axis=1)
     assert batch.positions.shape[1] == masks
     assert (ids[:, 0] == 2).all() and (ids[np.arange(2000), sizes - 1] == 3).all()
-    assert ((ids == 0) == ~batch.present).all()
+    assert ((ids == 0) == ~batch.groups).all()
     after_first_sep = np.cumsum(ids == 3, axis=1) - (ids == 3) == 1
     assert (batch.segments == after_first_sep).all()
     assert batch.ids.min() >= 0 and batch.ids.max() < tokenizer.size

@@ -25,16 +25,20 @@ WORDS = ("Ane", "Goñi", "Iruñean", "bizi", "da", ".")
 PAIRS = [("Non bizi da Ane?", "Iruñean, " * 20), ("Bai " * 20, "Ez " * 20), ("Bat", "Bi")]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=[*MODELS, "modernbert"])
 def folder(request, tmp_path_factory):
     """The real config and tokenizer, on a small model with large random weights."""
     try:
-        with model_folder(request.param, weights=False) as real:
+        with model_folder(request.param.replace("modernbert", MODELS[0]), weights=False) as real:
             small = {"num_hidden_layers": 1, "hidden_size": 12, "intermediate_size": 8}
             config = transformers.AutoConfig.from_pretrained(real, **small, num_attention_heads=2)
             tokenizer = transformers.AutoTokenizer.from_pretrained(real)
     except bert_flax.UserError:
         pytest.skip("the Hugging Face hub cannot be reached")
+    if request.param == "modernbert":
+        small |= {"num_hidden_layers": 2, "local_attention": 6, "pad_token_id": 0}
+        config = transformers.ModernBertConfig(len(tokenizer), **small, num_attention_heads=2)
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
     torch.manual_seed(0)
     model, folder = (
         transformers.AutoModelForMaskedLM.from_config(config),

@@ -15,8 +15,9 @@ from bert_flax.files import Path
 from bert_flax.interop import names
 from bert_flax.interop.export import export_model
 from bert_flax.interop.load import load_pretrained
-from bert_flax.model.bert import Compute, PreTraining
+from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
+from bert_flax.model.pretraining import PreTraining
 from bert_flax.training.step import cross_entropy
 from tasks.systems.bert import BertSystem
 
@@ -58,10 +59,10 @@ def compare_with_pytorch(config, params, folder, *, gradients):
     np.testing.assert_allclose(nsp, theirs.seq_relationship_logits.detach(), atol=1e-4, rtol=0)
     if gradients:
         theirs.loss.backward()
-        weights, keys = dict(model.named_parameters()), names.weight_names(config)
-        for path, gradient in flatten_dict(first, sep="/").items():
-            ours = names.reorient(path, np.asarray(gradient))
-            np.testing.assert_allclose(ours, weights.pop(keys[path]).grad, atol=1e-4, rtol=0)
+        weights, ours = dict(model.named_parameters()), flatten_dict(first, sep="/")
+        for key, (path,) in names.weight_names(config, ours, names.BERT).items():
+            gradient = names.reorient(path, np.asarray(ours[path]))
+            np.testing.assert_allclose(gradient, weights.pop(key).grad, atol=1e-4, rtol=0)
         assert not weights
 
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pallas_tpu
 
-from bert_flax.model.attention import attend
-from bert_flax.model.bert import Compute, PreTraining
+from bert_flax.model.attention import Sight, attend
+from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import Dropout, dropout_key, survival, survivors
+from bert_flax.model.pretraining import PreTraining
 
 
 def heads(length, width=8):
@@ -36,18 +37,22 @@ def test_attention_and_its_gradient_match_the_textbook(rate):
         return jnp.einsum("bhqk,bkhw->bqhw", weights, value)
 
     ours = value_and_gradients(
-        lambda *x: attend(*x, present, "plain", rate, dropout), arrays, probe
+        lambda *x: attend(*x, Sight(present), "plain", rate, dropout), arrays, probe
     )
     expected = value_and_gradients(textbook, arrays, probe)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
 
 
-def test_the_pallas_kernel_gives_the_same_when_interpreted():
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_pallas_kernel_gives_the_same_when_interpreted(packed):
     arrays, present, probe = heads(128, 64)
-    plain = value_and_gradients(lambda *x: attend(*x, present, "plain", 0, None), arrays, probe)
+    present = present * (1 + np.arange(128) // 50) if packed else present
+    plain = value_and_gradients(
+        lambda *x: attend(*x, Sight(present), "plain", 0, None), arrays, probe
+    )
     with pallas_tpu.force_tpu_interpret_mode():
         fused = value_and_gradients(
-            lambda *x: attend(*x, present, "pallas", 0, None), arrays, probe
+            lambda *x: attend(*x, Sight(present), "pallas", 0, None), arrays, probe
         )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), fused, plain)
 

@@ -16,7 +16,7 @@ def uneven_batch():
     rng = np.random.default_rng(0)
     batch = Batch.blank(16, 60, 9)
     batch.ids[:] = rng.integers(5, 48, batch.ids.shape)
-    batch.present[:] = np.arange(60) < rng.integers(20, 61, (16, 1))
+    batch.groups[:] = np.arange(60) < rng.integers(20, 61, (16, 1))
     batch.positions[:] = np.arange(1, 10)
     batch.targets[:] = rng.integers(5, 48, batch.targets.shape)
     batch.scored[:] = np.arange(9) < np.where(np.arange(16) % 3, 1, 9)[:, None]
@@ -85,13 +85,17 @@ def test_with_zero_gradients_only_kernels_and_embeddings_shrink():
 
 
 def test_the_papers_schedule():
-    rate = learning_rate(OptimizerConfig(), 1_000_000)
+    rate = learning_rate(BertConfig())
     found = [rate(done) for done in (0, 5000, 10_000, 900_000, 1_000_000)]
     assert found == pytest.approx([0, 5e-5, 9.9e-5, 1e-5, 0])
 
 
 def test_the_update_is_the_original_adam():
-    optimizer = build_optimizer(OptimizerConfig(learning_rate=0.1, warmup_steps=0), 10)
+    optimizer = build_optimizer(
+        make_steps(1).config.model_copy(
+            update={"optimizer": OptimizerConfig(learning_rate=0.1, warmup_steps=0)}
+        )
+    )
     rng = np.random.default_rng(0)
     ours = expected = rng.normal(size=(3, 4))
     state, mean, square = optimizer.init(ours), 0, 0

@@ -3,37 +3,39 @@
 import collections
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Shaped
 
 from bert_flax.data import masking, pairs
 from bert_flax.data.masking import MaskingConfig
+from bert_flax.data.packing import PackedSampler
 from bert_flax.data.store import TokenStore
 from bert_flax.vocab.tokenizer import Tokenizer
 
 T = TypeVar("T")
+Layout = Literal["pairs", "packed"]
 
 
 class Batch(NamedTuple):
     ids: Int[Any, "batch length"]
     segments: Int[Any, "batch length"]
-    present: Bool[Any, "batch length"]  # false on padding
+    groups: Shaped[Any, "batch length"]  # false on padding or, if packed, each document's number
     positions: Int[Any, "batch masks"]
     targets: Int[Any, "batch masks"]
     scored: Bool[Any, "batch masks"]  # false on unused slots, which hold position 0 and id 0
     is_random: Int[Any, "batch"]
 
     @staticmethod
-    def blank(size: int, length: int, masks: int) -> "Batch":
+    def blank(size: int, length: int, masks: int, layout: Layout = "pairs") -> "Batch":
         def zeros(dtype: type, *shape: int) -> np.ndarray:
             return np.zeros((size, *shape), dtype)
 
         return Batch(
             ids=zeros(np.int32, length),
             segments=zeros(np.int32, length),
-            present=zeros(bool, length),
+            groups=zeros(bool if layout == "pairs" else np.int32, length),
             positions=zeros(np.int32, masks),
             targets=zeros(np.int32, masks),
             scored=zeros(bool, masks),
@@ -42,7 +44,7 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """An endless sequence of masked pairs of one length, which can be entered anywhere."""
+    """An endless sequence of masked examples of one length, which can be entered anywhere."""
 
     def __init__(
         self,
@@ -52,61 +54,41 @@ class Examples:
         length: int,
         seed: int,
         weights: Mapping[str, float] | None = None,
+        layout: Layout = "pairs",
     ) -> None:
-        self._store, self._tokenizer, self._config = store, tokenizer, config
-        self._length, self._seed = length, seed
+        self._tokenizer, self._config, self._length, self._seed = tokenizer, config, length, seed
         self._masks = int(config.budget(length))
-        self._pairs = pairs.PairSampler(store, length, seed, weights or {})
-        self.epoch_size = self._pairs.epoch_size
+        sampler = pairs.PairSampler if layout == "pairs" else PackedSampler
+        self._sampler = sampler(store, length, seed, weights or {})
+        self.layout, self.epoch_size = layout, self._sampler.epoch_size
 
-    def batch(self, first: int, count: int) -> Batch:
-        pair_draws, word_draws, action, pick = self._draws(first, count)
-        batch = Batch.blank(count, self._length, self._masks)
-        pair = self._pairs(np.arange(first, first + count), pair_draws)
-        is_text = self._lay_out(batch, pair)
+    def blank(self, count: int) -> Batch:
+        return Batch.blank(count, self._length, self._masks, self.layout)
+
+    def batch(self, first: int, count: int, progress: float = 0) -> Batch:
+        """`progress` is the share of the run that is done."""
+        row_draws, word_draws, action, pick = self._draws(first, count)
+        rows = self._sampler.rows(first + np.arange(count), row_draws, self._tokenizer.special)
+        ids, is_text = rows.ids, rows.is_text
 
         starts = is_text
         if self._config.whole_words:
-            starts = self._tokenizer.starts_word[batch.ids]
-            starts[:, 1:] |= ~is_text[:, :-1]  # trimming may have cut a segment's first word
-        budget = self._config.budget(batch.present.sum(axis=1))
+            starts = self._tokenizer.starts_word[ids]
+            starts[:, 1:] |= ~is_text[:, :-1]  # a segment's first word may have been cut
+        budget = self._config.budget(np.count_nonzero(rows.groups, axis=1), progress)
         chosen = masking.choose_words(starts, is_text, budget, word_draws)
 
-        scored = batch.scored
-        scored[:] = np.arange(self._masks) < chosen.sum(axis=1, keepdims=True)
-        batch.positions[scored] = np.nonzero(chosen)[1]
-        batch.targets[scored] = originals = batch.ids[chosen]
-        batch.ids[chosen] = masking.corrupt(
-            originals, action[scored], pick[scored], self._tokenizer
-        )
-        return batch
+        scored = np.arange(self._masks) < chosen.sum(axis=1, keepdims=True)
+        positions, targets = np.zeros((2, *scored.shape), np.int32)
+        positions[scored], targets[scored] = np.nonzero(chosen)[1], ids[chosen]
+        ids[chosen] = masking.corrupt(ids[chosen], action[scored], pick[scored], self._tokenizer)
+        return Batch(ids, rows.segments, rows.groups, positions, targets, scored, rows.is_random)
 
     def _draws(self, first: int, count: int) -> list[np.ndarray]:
         """Every example owns a stretch of one random stream, so slicing a batch changes nothing."""
         ends = np.cumsum([pairs.DRAWS, self._length, self._masks, self._masks])
         stream = np.random.PCG64([self._seed, self._length]).advance(first * int(ends[-1]))
         return np.split(np.random.Generator(stream).random((count, ends[-1])), ends[:-1], axis=1)
-
-    def _lay_out(self, batch: Batch, pair: pairs.Pairs) -> np.ndarray:
-        """Write [CLS] A [SEP] B [SEP], and return where the text is."""
-        special, place = self._tokenizer.special, np.arange(self._length)
-        first_sep = (1 + pair.a_length)[:, None]
-        last_sep = first_sep + 1 + pair.b_length[:, None]
-        in_b = place > first_sep
-        source = (
-            place - 1 + np.where(in_b, pair.b_start[:, None] - first_sep, pair.a_start[:, None])
-        )
-        is_sep = (place == first_sep) | (place == last_sep)
-
-        batch.present[:] = place <= last_sep
-        batch.segments[:] = in_b & batch.present
-        batch.is_random[:] = pair.is_random
-        batch.ids[:] = np.where(
-            batch.present, self._store.ids.take(source, mode="clip"), special.pad
-        )
-        batch.ids[is_sep] = special.sep
-        batch.ids[:, 0] = special.cls
-        return batch.present & ~is_sep & (place > 0)
 
 
 def prefetch(build: Callable[[int], T], steps: Iterable[int], ahead: int = 4) -> Generator[T]:

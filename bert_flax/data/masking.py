@@ -5,18 +5,20 @@ from jaxtyping import Bool, Float, Int
 from pydantic import Field
 
 from bert_flax.settings import Settings
-from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
+from bert_flax.vocab.tokenizer import Tokenizer
 
 
 class MaskingConfig(Settings):
     rate: float = Field(0.15, gt=0, le=0.8)
     """The share of each example's positions to predict."""
+    final_rate: float | None = Field(None, gt=0, le=0.8)
     whole_words: bool = True
     """Turn this off for a script written without spaces, where a word would be a whole clause."""
 
-    def budget(self, length: np.ndarray | int) -> np.ndarray:
+    def budget(self, length: np.ndarray | int, progress: float = 0) -> np.ndarray:
         """How many pieces to predict in an example of this length."""
-        return np.maximum(1, np.rint(self.rate * length)).astype(np.int32)
+        rate = self.rate + progress * ((self.final_rate or self.rate) - self.rate)
+        return np.maximum(1, np.rint(rate * length)).astype(np.int32)
 
 
 def choose_words(
@@ -54,6 +56,5 @@ def corrupt(
     tokenizer: Tokenizer,
 ) -> Int[np.ndarray, "n"]:
     """80% become [MASK], 10% a random piece, 10% stay. A random [SEP] would be a false boundary."""
-    ordinary = len(SPECIAL_PIECES)
-    random = ordinary + (pick * (tokenizer.size - ordinary)).astype(np.int32)
+    random = tokenizer.ordinary[(pick * len(tokenizer.ordinary)).astype(np.int32)]
     return np.select([action < 0.8, action < 0.9], [tokenizer.special.mask, random], originals)

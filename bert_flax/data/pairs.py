@@ -4,7 +4,6 @@ A document is cut into evenly spaced windows, one example each. An epoch visits 
 shuffled order. The label is a fair coin that knows nothing of A, so only B can give it away.
 """
 
-import functools
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_flax.corpus.stored import Corpus
+from bert_flax.data.epochs import Epochs
+from bert_flax.data.rows import Rows
 from bert_flax.data.store import TokenStore
 from bert_flax.errors import UserError
+from bert_flax.vocab.tokenizer import SpecialIds
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ def check_documents(corpus: Corpus) -> None:
     )
     advice = (
         "If blank lines or line ends part sentences in your files, and not documents, set "
-        "`documents: file` or `documents: blank-line` on the source to say what does."
+        "`documents: file` or `documents: blank-line` on the source to say what does. If the "
+        "sentences really are unrelated, set `bert.examples: packed`."
     )
     if share < 0.1:
         raise UserError(f"corpus.sources: {finding}, and BERT learns from pairs. {advice}")
@@ -54,30 +57,45 @@ def check_documents(corpus: Corpus) -> None:
         log.warning("corpus: %s. They serve only as random second segments. %s", finding, advice)
 
 
+def has_pairs(store: TokenStore) -> bool:
+    return (np.diff(store.documents) > 1).sum() >= 2
+
+
 class PairSampler:
     def __init__(
         self, store: TokenStore, length: int, seed: int, weights: Mapping[str, float]
     ) -> None:
         self._sentences, self._documents = store.sentences, store.documents
-        self._room, self._seed = length - 3, seed
-        self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
+        self._ids, self._length, self._room = store.ids, length, length - 3
 
         self._offsets = store.sentences[store.documents]
         connected = np.diff(store.documents) > 1
-        if connected.sum() < 2:
+        if not has_pairs(store):
             raise UserError("corpus.sources: too few documents have two sentences of real text.")
         windows = np.where(connected, -(-np.diff(self._offsets) // self._room), 0)
         self._first_window = np.concatenate([[0], np.cumsum(windows)])
         # Unrelated sentences may fill a random B together. Alone, their shortness would tell.
         self._run_starts = np.flatnonzero(np.r_[True, connected[1:] | connected[:-1], True])
 
-        bounds = np.cumsum([0, *store.sources.values()])
-        weight = np.array([weights.get(name, 1.0) for name in store.sources])
-        self._source_windows = self._first_window[bounds]
-        self._quota = np.ceil(weight * np.diff(self._source_windows)).astype(np.int64)
+        bounds, weight = np.cumsum([0, *store.sources.values()]), store.weights(weights)
         self._source_sentences = store.documents[bounds]
         self._source_mass = np.r_[0, np.cumsum(weight * np.diff(self._source_sentences))]
-        self.epoch_size = int(self._quota.sum())
+        self._epochs = Epochs(self._first_window[bounds], weight, [seed, self._room])
+        self.epoch_size = self._epochs.size
+
+    def rows(self, examples: np.ndarray, draws: np.ndarray, special: SpecialIds) -> Rows:
+        """[CLS] A [SEP] B [SEP], then padding."""
+        pair, place = self(examples, draws), np.arange(self._length)
+        first_sep = (1 + pair.a_length)[:, None]
+        last_sep = first_sep + 1 + pair.b_length[:, None]
+        in_b, present = place > first_sep, place <= last_sep
+        start = np.where(in_b, pair.b_start[:, None] - first_sep, pair.a_start[:, None])
+        is_sep = (place == first_sep) | (place == last_sep)
+
+        ids = self._ids.take(start + place - 1, mode="clip").astype(np.int32)
+        ids[~present], ids[is_sep], ids[:, 0] = special.pad, special.sep, special.cls
+        segments, is_text = (in_b & present).astype(np.int32), present & ~is_sep & (place > 0)
+        return Rows(ids, segments, present, is_text, pair.is_random.astype(np.int32))
 
     def __call__(self, examples: np.ndarray, draws: np.ndarray) -> Pairs:
         """The pairs with these numbers, given `DRAWS` uniform numbers for each."""
@@ -85,7 +103,7 @@ class PairSampler:
         offset = self._sentences
         target = np.where(short < SHORT_SHARE, _between(2, self._room + 1, size), self._room)
 
-        document, first = self._opening(self._windows(examples))
+        document, first = self._opening(self._epochs.windows(examples))
         end = self._reach(first, target, self._documents[document + 1]).clip(min=first + 2)
         middle = _between(first + 1, end, split)
         a_length = offset[middle] - offset[first]
@@ -104,26 +122,6 @@ class PairSampler:
         a_start = offset[first] + _between(0, a_length - a_kept + 1, trim_a)
         b_start = offset[b_first] + _between(0, b_length - b_kept + 1, trim_b)
         return Pairs(a_start, a_kept, b_start, b_kept, is_random)
-
-    def _windows(self, examples: np.ndarray) -> np.ndarray:
-        epochs, places = np.divmod(examples, self.epoch_size)
-        windows = np.empty_like(places)
-        for epoch in np.unique(epochs):
-            windows[epochs == epoch] = self._epoch(int(epoch))[places[epochs == epoch]]
-        return windows
-
-    def _shuffle(self, epoch: int) -> np.ndarray:
-        """Each source's windows as often as its weight says, a fraction being a fresh sample."""
-        random = np.random.default_rng([self._seed, self._room, epoch])
-        bounds = self._source_windows
-        order = np.concatenate(
-            [
-                np.resize(start + random.permutation(end - start), quota)
-                for start, end, quota in zip(bounds[:-1], bounds[1:], self._quota, strict=True)
-            ]
-        )
-        random.shuffle(order)
-        return order
 
     def _opening(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each window's document and first sentence, which always has a next one."""

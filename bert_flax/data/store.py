@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -46,6 +47,9 @@ class TokenStore:
             mapped("documents", _OFFSET),
             index["sources"][split],
         )
+
+    def weights(self, by_name: Mapping[str, float]) -> np.ndarray:
+        return np.array([by_name.get(name, 1.0) for name in self.sources])
 
 
 def build_store(corpus: Corpus, tokenizer: Tokenizer, folder: Path) -> None:

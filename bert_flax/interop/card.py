@@ -5,30 +5,31 @@ import re
 from typing import Any
 
 from bert_flax.model.config import ModelConfig
+from bert_flax.vocab.tokenizer import Tokenizer
 
 _CARD = """\
 ---
 language: "{language}"
 library_name: transformers
 pipeline_tag: fill-mask
-tags: [bert, bert-flax]
+tags: [{model.type}, bert-flax]
 ---
 
-# A BERT for `{language}`
+# A {kind} for `{language}`
 
-Pre-trained with bert-flax for {step:,} steps, on masked words and next sentences, by the method of
-Agerri et al. (2020), "Give your Text Representation Models some Love: the Case for Basque".
+Pre-trained for {step:,} steps{start} with bert-flax, which follows Agerri et al. (2020), "Give your
+Text Representation Models some Love: the Case for Basque".
 
 It has {model.layers} layers of width {model.hidden} with {model.heads} heads, reads up to \
-{model.positions} pieces, and has a cased unigram vocabulary of {pieces:,}.
+{model.positions} pieces, and has a vocabulary of {pieces:,}.
 
 ```python
 from transformers import pipeline
 
-pipeline("fill-mask", model="path/to/this/folder")("... [MASK] ...")
+pipeline("fill-mask", model="path/to/this/folder")("... {mask} ...")
 ```
 
-Load the tokenizer with `AutoTokenizer`: it is not WordPiece, so `BertTokenizer` does not fit.
+Load the tokenizer with `AutoTokenizer`: `BertTokenizer` would cut words in other places.
 The model repeats what its corpus says, errors and prejudice included.
 
 ## Corpus
@@ -50,13 +51,26 @@ _SCORES = re.compile(r"(<!-- scores:[^\n]*\n).*?(<!-- end of scores -->)", re.S)
 
 
 def model_card(
-    language: str, model: ModelConfig, pieces: int, step: int, corpus: str, settings: dict[str, Any]
+    language: str,
+    model: ModelConfig,
+    tokenizer: Tokenizer,
+    step: int,
+    corpus: str,
+    settings: dict[str, Any],
 ) -> str:
     """`corpus` is Markdown."""
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     shown = "{\n" + ",\n".join(lines) + "\n}"
     return _CARD.format(
-        language=language, model=model, pieces=pieces, step=step, corpus=corpus, settings=shown
+        language=language,
+        kind="ModernBERT" if model.is_modern else "BERT",
+        start=f" from {init['model']}" if (init := settings.get("init")) else "",
+        model=model,
+        pieces=tokenizer.size,
+        mask=tokenizer.pieces([tokenizer.special.mask])[0],
+        step=step,
+        corpus=corpus,
+        settings=shown,
     )
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from bert_flax.errors import UserError
 from bert_flax.interop.load import load_pretrained
-from bert_flax.model.bert import Compute, PreTraining
+from bert_flax.model.blocks import Compute
+from bert_flax.model.pretraining import PreTraining
 
 _MASK = re.compile(r"\[MASK\]|<mask>", re.I)
 

@@ -4,17 +4,13 @@ import contextlib
 import json
 import os
 import pathlib
-import re
 import tempfile
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, PlainSerializer
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.settings import resolve
+from bert_flax.settings import is_folder
 
 _SMALL_FILES = [
     "config.json",
@@ -25,26 +21,6 @@ _SMALL_FILES = [
     "*.model",
 ]
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
-
-
-def folder_or_hub_name(value: Any) -> str:
-    path = resolve(value)
-    if path.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(value)):
-        return os.fspath(path)
-    return str(value)
-
-
-ModelName = Annotated[
-    str,
-    BeforeValidator(folder_or_hub_name),
-    # A folder is known by its files' checksums, so that moving it makes nothing stale.
-    PlainSerializer(lambda name: "a folder" if is_folder(name) else name),
-]
-
-
-def is_folder(name: str) -> bool:
-    """`ModelName` makes local paths absolute, so anything else is a hub name."""
-    return name.startswith("gs://") or os.path.isabs(name)
 
 
 @contextlib.contextmanager
@@ -64,10 +40,17 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
     elif files.is_remote(Path(name)):
         with tempfile.TemporaryDirectory() as local:
             for path in files.matching(Path(name) / "*"):
-                files.copy(path, Path(local) / path.name)
+                if weights or path.suffix not in (".safetensors", ".bin"):
+                    files.copy(path, Path(local) / path.name)
             yield pathlib.Path(local)
     else:
         yield pathlib.Path(name)
+
+
+def model_files(name: str) -> list[Path]:
+    """Those of a folder that decide the model. A hub name has none."""
+    found = files.matching(Path(name) / "*") if is_folder(name) else []
+    return [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
 
 
 def _download(name: str, patterns: list[str]) -> pathlib.Path:

@@ -1,98 +1,119 @@
-"""What transformers calls each weight and setting. Import and export both read these tables."""
+"""What transformers calls each weight. Import and export both read these tables."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
 from bert_flax.model.config import ModelConfig
 
-SETTINGS = {
-    "layers": "num_hidden_layers",
-    "hidden": "hidden_size",
-    "heads": "num_attention_heads",
-    "feed_forward": "intermediate_size",
-    "positions": "max_position_embeddings",
-    "activation": "hidden_act",
-    "dropout": "hidden_dropout_prob",
-    "attention_dropout": "attention_probs_dropout_prob",
-    "norm_epsilon": "layer_norm_eps",
+_BERT_EMBEDDINGS = {
+    "embeddings/pieces": "embeddings.word_embeddings",
+    "embeddings/positions": "embeddings.position_embeddings",
+    "embeddings/segments": "embeddings.token_type_embeddings",
+    "embeddings/norm": "embeddings.LayerNorm",
 }
-
-_TABLES = {
-    "encoder/embeddings/pieces": "embeddings.word_embeddings.weight",
-    "encoder/embeddings/positions": "embeddings.position_embeddings.weight",
-    "encoder/embeddings/segments": "embeddings.token_type_embeddings.weight",
+_BERT_LAYER = {
+    "query": "encoder.layer.{}.attention.self.query",
+    "key": "encoder.layer.{}.attention.self.key",
+    "value": "encoder.layer.{}.attention.self.value",
+    "mix": "encoder.layer.{}.attention.output.dense",
+    "attention_norm": "encoder.layer.{}.attention.output.LayerNorm",
+    "expand": "encoder.layer.{}.intermediate.dense",
+    "contract": "encoder.layer.{}.output.dense",
+    "output_norm": "encoder.layer.{}.output.LayerNorm",
 }
-_LAYER_MODULES = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "mix": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "expand": "intermediate.dense",
-    "contract": "output.dense",
-    "output_norm": "output.LayerNorm",
+_MODERN_ENDS = {
+    "embeddings/pieces": "embeddings.tok_embeddings",
+    "embeddings/norm": "embeddings.norm",
+    "norm": "final_norm",
 }
-_BERT_HEADS = {
-    "pooler/dense": "bert.pooler.dense",
-    "mlm": "cls.predictions",
-    "mlm/dense": "cls.predictions.transform.dense",
-    "mlm/norm": "cls.predictions.transform.LayerNorm",
-    "nsp": "cls.seq_relationship",
+# Where several of ours have one name, theirs is all of them stacked, in this order.
+_MODERN_LAYER = {
+    "attention_norm": "layers.{}.attn_norm",
+    "query": "layers.{}.attn.Wqkv",
+    "key": "layers.{}.attn.Wqkv",
+    "value": "layers.{}.attn.Wqkv",
+    "mix": "layers.{}.attn.Wo",
+    "feed_forward_norm": "layers.{}.mlp_norm",
+    "expand": "layers.{}.mlp.Wi",
+    "gate": "layers.{}.mlp.Wi",
+    "contract": "layers.{}.mlp.Wo",
 }
-_ROBERTA_HEADS = {
-    "pooler/dense": "classifier.dense",  # it comes with the classifier, and is not pre-trained
-    "mlm": "lm_head",
-    "mlm/dense": "lm_head.dense",
-    "mlm/norm": "lm_head.layer_norm",
+_HEADS = {
+    "bert": {
+        "pooler/dense": "bert.pooler.dense",
+        "mlm": "cls.predictions",
+        "mlm/dense": "cls.predictions.transform.dense",
+        "mlm/norm": "cls.predictions.transform.LayerNorm",
+        "nsp": "cls.seq_relationship",
+    },
+    "roberta": {
+        "pooler/dense": "classifier.dense",  # it comes with the classifier, and is not pre-trained
+        "mlm": "lm_head",
+        "mlm/dense": "lm_head.dense",
+        "mlm/norm": "lm_head.layer_norm",
+    },
+    "model": {"mlm": "decoder", "mlm/dense": "head.dense", "mlm/norm": "head.norm"},
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """Models that are one encoder under different names.
+    """A model type of transformers.
 
-    A RoBERTa has one kind of segment, parts a pair with two separators, and numbers its positions
-    from the padding id + 1.
+    A RoBERTa is a BERT that has one kind of segment, parts a pair with two separators, and numbers
+    its positions from the padding id + 1.
     """
 
     model_type: str
     class_name: str
-    is_roberta: bool
+    prefix: str  # of the encoder's weights
 
     @property
-    def prefix(self) -> str:
-        return "roberta" if self.is_roberta else "bert"
+    def is_roberta(self) -> bool:
+        return self.prefix == "roberta"
 
     def first_position(self, pad: int) -> int:
         return pad + 1 if self.is_roberta else 0
 
 
-BERT = Family("bert", "Bert", False)
+BERT = Family("bert", "Bert", "bert")
 FAMILIES = {
     family.model_type: family
     for family in (
         BERT,
-        Family("roberta", "Roberta", True),
-        Family("xlm-roberta", "XLMRoberta", True),
-        Family("camembert", "Camembert", True),
+        Family("roberta", "Roberta", "roberta"),
+        Family("xlm-roberta", "XLMRoberta", "roberta"),
+        Family("camembert", "Camembert", "roberta"),
+        Family("modernbert", "ModernBert", "model"),
     )
 }
 
 
-def weight_names(config: ModelConfig, family: Family = BERT, pooled: bool = True) -> dict[str, str]:
-    """Our path of every weight that a model may have, and its key in transformers."""
-    modules = {"encoder/embeddings/norm": f"{family.prefix}.embeddings.LayerNorm"} | {
-        f"encoder/layer_{index}/{ours}": f"{family.prefix}.encoder.layer.{index}.{theirs}"
+def weight_names(
+    config: ModelConfig, paths: Iterable[str], family: Family, pooled: bool = True
+) -> dict[str, list[str]]:
+    """The key in transformers of each of our weights that has one, and the weights that make it."""
+    ends, layer = (_BERT_EMBEDDINGS, _BERT_LAYER)
+    if config.is_modern:
+        ends, layer = _MODERN_ENDS, _MODERN_LAYER
+    encoder = ends | {
+        f"layer_{index}/{ours}": theirs.format(index)
         for index in range(config.layers)
-        for ours, theirs in _LAYER_MODULES.items()
+        for ours, theirs in layer.items()
     }
-    modules |= _ROBERTA_HEADS if family.is_roberta else _BERT_HEADS
+    modules = {f"encoder/{ours}": f"{family.prefix}.{theirs}" for ours, theirs in encoder.items()}
+    modules |= _HEADS[family.prefix]
     modules["classifier"] = "classifier.out_proj" if family.is_roberta and pooled else "classifier"
-    names = {ours: f"{family.prefix}.{theirs}" for ours, theirs in _TABLES.items()}
+
+    names: dict[str, list[str]] = {}
+    present = set(paths)
     for ours, theirs in modules.items():
-        names[f"{ours}/{'scale' if ours.endswith('norm') else 'kernel'}"] = f"{theirs}.weight"
-        names[f"{ours}/bias"] = f"{theirs}.bias"
+        for leaf in ("", "/kernel", "/scale", "/bias"):
+            if ours + leaf in present:
+                key = f"{theirs}.{'bias' if leaf == '/bias' else 'weight'}"
+                names.setdefault(key, []).append(ours + leaf)
     return names
 
 
@@ -101,9 +122,9 @@ def reorient(ours: str, weight: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weight.T if ours.endswith("kernel") else weight, np.float32)
 
 
-def canonical(key: str, family: Family = BERT) -> str:
+def canonical(key: str, family: Family) -> str:
     """A stored key as transformers has it today, from older or headless models."""
     key = key.replace("LayerNorm.gamma", "LayerNorm.weight")
     key = key.replace("LayerNorm.beta", "LayerNorm.bias")
-    is_bare = key.startswith(("embeddings.", "encoder.", "pooler."))
+    is_bare = key.startswith(("embeddings.", "encoder.", "pooler.", "layers.", "final_norm."))
     return f"{family.prefix}.{key}" if is_bare else key

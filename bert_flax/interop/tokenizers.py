@@ -32,7 +32,8 @@ def segment(name: str, texts: list[str]) -> list[list[str]]:
 def _load(name: str, folder: pathlib.Path) -> tuple[Any, str]:
     if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json")):
         raise UserError(f"{name} has no tokenizer: neither tokenizer.json nor vocab.txt.")
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that PyTorch is absent
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of what does not concern us
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     from transformers import AutoTokenizer
 
     try:

@@ -2,40 +2,66 @@
 
 import functools
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_flax.model.dropout import survival, survivors
 
 Kernel = Literal["plain", "pallas", "cudnn"]
 Heads = Float[Array, "batch length heads width"]
 Queries = Float[Array, "batch queries heads width"]
+# Zero on padding. Where a row holds several documents, each has a number and sees only itself.
+Groups = Bool[Array, "batch length"] | Int[Array, "batch length"]
 
 _PALLAS_BLOCK = 128
+
+
+class Sight(NamedTuple):
+    """What each query may attend to."""
+
+    groups: Groups
+    wanted: Int[Array, "batch queries"] | None = None  # the queries' positions, unless all are
+    reach: int | None = None  # to either side
+
+    @property
+    def keys(self) -> Int[Array, "1 length"]:
+        return jnp.arange(self.groups.shape[1])[None]
+
+    @property
+    def queries(self) -> Int[Array, "#batch queries"]:
+        return self.keys if self.wanted is None else self.wanted
+
+    def table(self) -> Bool[Array, "batch length #queries"]:
+        sees = groups = self.groups[:, :, None]
+        if groups.dtype != bool:
+            sees = groups == jnp.take_along_axis(self.groups, self.queries, axis=1)[:, None]
+        if self.reach is not None:
+            sees &= abs(self.keys[:, :, None] - self.queries[:, None]) <= self.reach
+        return sees
 
 
 def attend(
     query: Queries,
     key: Heads,
     value: Heads,
-    present: Bool[Array, "batch length"],
+    sight: Sight,
     kernel: Kernel,
     rate: float,
     dropout_key: Array | None,
 ) -> Queries:
     # Neither kernel takes a key, so neither could repeat its dropout after a restart.
-    if dropout_key is None and query.shape == key.shape:
+    if dropout_key is None and sight.wanted is None and sight.reach is None:
         _, length, _, width = query.shape
         if kernel == "pallas" and length % _PALLAS_BLOCK == 0 and width <= 128:
-            return _pallas(query, key, value, present)
+            return _pallas(query, key, value, sight.groups)
         if kernel == "cudnn" and length % 2 == 0 and width % 8 == 0 and width <= 128:
-            return _cudnn(query, key, value, present)
+            return _cudnn(query, key, value, sight)
 
     # Finite, so that a row of nothing but padding has a softmax too.
-    bias = jnp.where(present, 0, -1e9)[:, None, :, None]
+    bias = jnp.where(sight.table(), 0, -1e9)[:, None]
     if dropout_key is None:
         return _plain(query, key, value, bias, True, 1.0)
     batch, queries, heads, _ = query.shape
@@ -83,10 +109,10 @@ def _backward(kept: float, saved: Any, d_output: Queries) -> tuple[Array | None,
 _plain.defvjp(_forward, _backward)
 
 
-def _pallas(query: Heads, key: Heads, value: Heads, present: Bool[Array, "batch length"]) -> Heads:
+def _pallas(query: Heads, key: Heads, value: Heads, groups: Groups) -> Heads:
     from jax.experimental.pallas.ops.tpu import flash_attention as flash
 
-    groups = present.astype(jnp.int32)  # text sees text, and padding sees padding
+    groups = groups.astype(jnp.int32)  # padding sees padding
     # Whole rows at a time: the kernel's default blocks of 128 leave the matrix units waiting.
     block = math.gcd(query.shape[1], 512)
     return flash.flash_attention(
@@ -97,8 +123,9 @@ def _pallas(query: Heads, key: Heads, value: Heads, present: Bool[Array, "batch 
     ).swapaxes(1, 2)
 
 
-def _cudnn(query: Heads, key: Heads, value: Heads, present: Bool[Array, "batch length"]) -> Heads:
-    lengths = present.sum(axis=1, dtype=jnp.int32).clip(min=1)
-    return jax.nn.dot_product_attention(
-        query, key, value, key_value_seq_lengths=lengths, implementation="cudnn"
-    )
+def _cudnn(query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:
+    fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+    if sight.groups.dtype != bool:
+        return fused(query, key, value, mask=sight.table()[:, None])
+    lengths = sight.groups.sum(axis=1, dtype=jnp.int32).clip(min=1)
+    return fused(query, key, value, key_value_seq_lengths=lengths)

@@ -15,10 +15,12 @@ from orbax.checkpoint import checkpoint_managers as policies
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.model.bert import Compute, Params, PreTraining
+from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.config import ModelConfig
+from bert_flax.model.pretraining import PreTraining
 from bert_flax.training import hosts
 from bert_flax.training.config import BertConfig
+from bert_flax.training.mesh import place_whole
 from bert_flax.training.step import State
 from bert_flax.vocab.tokenizer import Tokenizer
 
@@ -92,16 +94,12 @@ def restore(folder: Path, abstract: State) -> tuple[int, State] | None:
 
     if (step := hosts.on_lead(newest_whole)) is None:
         return None
-
-    def place(array: np.ndarray, like: jax.ShapeDtypeStruct) -> jax.Array:
-        return jax.make_array_from_callback(like.shape, like.sharding, lambda index: array[index])
-
-    return step, jax.tree.map(place, state or read(step), abstract)
+    return step, place_whole(state or read(step), abstract)
 
 
 def _read(path: Path, like: Any) -> Any:
     """Whole arrays in this host's memory, without waiting for any other host."""
-    me = jax.process_index()
+    me = 0 if hosts.is_alone() else jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)

@@ -1,7 +1,7 @@
 """The `bert` section. The defaults are the paper's."""
 
 import dataclasses
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,10 +12,11 @@ from pydantic import (
     model_validator,
 )
 
+from bert_flax.data.batches import Layout
 from bert_flax.data.masking import MaskingConfig
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
-from bert_flax.settings import Settings, Share, refusal, unrecorded
+from bert_flax.settings import ModelName, Settings, Share, refusal, unrecorded
 
 
 class PhaseConfig(Settings):
@@ -29,11 +30,44 @@ class PhaseConfig(Settings):
     """The default is `bert.accumulate`."""
 
 
+class InitConfig(Settings):
+    """Go on from a pre-trained model. `init: MODEL` is short for `init: {model: MODEL}`."""
+
+    model: ModelName
+    """A hub name, a transformers folder, or the folder of an earlier run. It gives the shape."""
+    vocabulary: Literal["new", "keep", "trim"] = "new"
+    """`new` moves the model to the vocabulary of the `vocab` section. Without that section, `keep`
+    takes the model's own, and `trim` those of its pieces that the corpus uses."""
+    new_pieces: Literal["split", "fasttext", "random"] = "split"
+    """A piece that the model lacks starts as the mean of the old pieces that spell it (`split`), or
+    of the shared pieces that are nearest by this run's `fasttext` vectors. `random` is a control,
+    in which the shared pieces too start as noise."""
+    embedding_steps: NonNegativeInt = 0
+    """Updates of the embeddings alone, before the phases and in the shape of the first."""
+    embedding_learning_rate: PositiveFloat = 1e-3
+    """It falls linearly to 0 over those."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str) and given else given
+
+    @model_validator(mode="after")
+    def _has_new_pieces(self) -> Self:
+        if self.vocabulary != "new" and self.new_pieces != "split":
+            raise refusal("new_pieces", f"with `vocabulary: {self.vocabulary}` there are none")
+        return self
+
+
 class OptimizerConfig(Settings):
+    type: Literal["adam", "muon"] = "adam"
+    """`muon` updates the layers' matrices by Muon, at Adam's scale, and the rest by Adam."""
     learning_rate: PositiveFloat = 1e-4
     """The peak. The rate falls linearly, to 0 at the end of the last phase."""
     warmup_steps: NonNegativeInt = 10_000
     """The rate rises from 0 over these."""
+    decay_steps: PositiveInt | None = None
+    """Hold the rate at its peak, and let it fall over only so many last steps."""
     beta1: Share = 0.9
     beta2: Share = 0.999
     epsilon: PositiveFloat = 1e-6
@@ -69,6 +103,8 @@ class Phase:
     accumulate: int
     start: int  # updates done when it begins
     end: int
+    only_embeddings: bool = False
+    first_example: int = 0
 
     def check_divides(self, devices: int) -> None:
         if self.batch_size % (devices * self.accumulate):
@@ -80,7 +116,12 @@ class Phase:
 
 
 class BertConfig(Settings):
+    init: InitConfig | None = None
     model: ModelConfig = ModelConfig()
+    examples: Layout | None = None
+    """`pairs` are the paper's, for masked words and next sentences. `packed` rows are filled with
+    documents that do not see each other, for masked words alone. They are the default, and
+    the only choice, for a `modernbert`."""
     batch_size: PositiveInt = 256
     """Examples in one update, over all devices."""
     phases: tuple[PhaseConfig, ...] = Field(
@@ -108,10 +149,12 @@ class BertConfig(Settings):
 
     @model_validator(mode="after")
     def _phases_are_possible(self) -> Self:
-        shortest = 0
-        for phase in self.schedule():
+        if self.model.is_modern and self.examples == "pairs":
+            raise refusal("examples", "a `modernbert` does not predict the next sentence")
+        shortest, is_known = 0, not self.init or "positions" in self.model.model_fields_set
+        for phase in self.schedule()[-len(self.phases) :]:
             key = f"phases.{phase.index}"
-            if phase.length > self.model.positions:
+            if is_known and phase.length > self.model.positions:
                 raise refusal(f"{key}.length", f"over bert.model.positions, {self.model.positions}")
             if phase.length <= shortest:
                 raise refusal(f"{key}.length", "each phase must be longer than the one before")
@@ -125,15 +168,28 @@ class BertConfig(Settings):
         return self
 
     @property
+    def layout(self) -> Layout:
+        return self.examples or ("packed" if self.model.is_modern else "pairs")
+
+    @property
+    def embedding_steps(self) -> int:
+        return self.init.embedding_steps if self.init else 0
+
+    @property
     def steps(self) -> int:
-        return sum(phase.steps for phase in self.phases)
+        return self.embedding_steps + sum(phase.steps for phase in self.phases)
 
     def schedule(self) -> list[Phase]:
-        phases, start = [], 0
+        phases, start = [], self.embedding_steps
         for index, own in enumerate(self.phases):
             size, passes = own.batch_size or self.batch_size, own.accumulate or self.accumulate
             phases.append(Phase(index, own.length, size, passes, start, start + own.steps))
             start += own.steps
+        if early := (first := phases[0]).start:
+            phases[:1] = (
+                dataclasses.replace(first, start=0, end=early, only_embeddings=True),
+                dataclasses.replace(first, first_example=early * first.batch_size),
+            )
         return phases
 
 

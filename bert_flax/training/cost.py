@@ -10,20 +10,26 @@ from typing import Any
 import jax
 
 from bert_flax.training.config import BertConfig, Phase
+from bert_flax.training.optimizer import MUON_ITERATIONS
 
 
 def step_flops(config: BertConfig, vocab_size: int, phase: Phase) -> int:
     """The matrix arithmetic that one update needs, over all devices. Recomputing is not counted."""
-    hidden, inner, length = config.model.hidden, config.model.inner, phase.length
+    model, hidden, length = config.model, config.model.hidden, phase.length
     masks = int(config.masking.budget(length))
+    keys_and_values = 2 * hidden**2
+    others = sum(rows * columns for rows, columns in model.kernels) - keys_and_values
 
-    def layer(queries: int) -> int:
-        keys_and_values = 2 * length * hidden
-        return hidden * (keys_and_values + 2 * queries * (hidden + length + inner))
-
-    heads = hidden * (masks * (hidden + vocab_size) + hidden + 2)
-    products = (config.model.layers - 1) * layer(length) + layer(masks + 1) + heads
-    return 6 * products * phase.batch_size  # a multiply and an add, forward and twice backward
+    queries = (model.layers - 1) * length + masks + 1  # the last layer skips most positions
+    kernels = model.layers * length * keys_and_values + queries * others + masks * hidden**2
+    kernels += hidden * (hidden + 2) * (config.layout == "pairs")
+    rest = queries * 2 * length * hidden + masks * hidden * vocab_size
+    # Forward, then backward to the inputs and to the weights. Each product is also an addition.
+    if phase.only_embeddings:
+        return 2 * (2 * kernels + 3 * rest) * phase.batch_size
+    muon = sum(min(shape) ** 2 * (2 * max(shape) + min(shape)) for shape in model.kernels)
+    muon *= model.layers * MUON_ITERATIONS * (config.optimizer.type == "muon")
+    return 2 * (3 * (kernels + rest) * phase.batch_size + muon)
 
 
 def peak_bytes(compiled: jax.stages.Compiled) -> int:

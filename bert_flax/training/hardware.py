@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from bert_flax.model.attention import Kernel
-from bert_flax.model.bert import Compute
+from bert_flax.model.blocks import Compute
 
 
 @dataclasses.dataclass(frozen=True)

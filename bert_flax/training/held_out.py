@@ -6,21 +6,27 @@ import functools
 import jax
 import numpy as np
 
-from bert_flax.data.batches import Batch, Examples
-from bert_flax.model.bert import Params
+from bert_flax.data.batches import Batch, Examples, Layout
+from bert_flax.data.masking import MaskingConfig
+from bert_flax.data.pairs import has_pairs
+from bert_flax.data.store import TokenStore
+from bert_flax.model.blocks import Params
 from bert_flax.training.config import Phase
 from bert_flax.training.mesh import place_batch
 from bert_flax.training.step import Steps
-
-SEED = 0  # the same pairs and masks for every run, so that their losses compare
+from bert_flax.vocab.tokenizer import Tokenizer
 
 
 class HeldOut:
-    def __init__(self, steps: Steps, phase: Phase, examples: Examples) -> None:
-        self._evaluate = steps.lower_evaluate(phase).compile()
-        self._examples, self._mesh = examples, steps.mesh
-        self._size = phase.batch_size // phase.accumulate
-        self._count = min(steps.config.held_out.examples, examples.epoch_size)
+    """The same pairs and masks for every seed and recipe, so that their losses compare."""
+
+    def __init__(self, steps: Steps, phase: Phase, store: TokenStore, tokenizer: Tokenizer) -> None:
+        masking = MaskingConfig(whole_words=steps.config.masking.whole_words)
+        layout: Layout = "pairs" if has_pairs(store) else steps.config.layout
+        self._examples = Examples(store, tokenizer, masking, phase.length, seed=0, layout=layout)
+        self._mesh, self._size = steps.mesh, phase.batch_size // phase.accumulate
+        self._count = min(steps.config.held_out.examples, self._examples.epoch_size)
+        self._evaluate = steps.lower_evaluate(self._examples.blank(self._size)).compile()
 
     def __call__(self, params: Params) -> dict[str, float]:
         sums: dict[str, float] = collections.defaultdict(float)
@@ -29,18 +35,19 @@ class HeldOut:
             for name, value in jax.device_get(self._evaluate(params, batch)).items():
                 sums[name] += float(value)
         masks, examples = max(sums["masks"], 1), sums["examples"]
-        mlm_loss, nsp_loss = sums["mlm_loss"] / masks, sums["nsp_loss"] / examples
-        return {
-            "loss": mlm_loss + nsp_loss,
-            "mlm_loss": mlm_loss,
-            "nsp_loss": nsp_loss,
+        scores = {
+            "loss": sums["mlm_loss"] / masks,
+            "mlm_loss": sums["mlm_loss"] / masks,
             "mlm_accuracy": 100 * sums["mlm_correct"] / masks,
-            "nsp_accuracy": 100 * sums["nsp_correct"] / examples,
-            "examples": int(examples),
         }
+        if "nsp_loss" in sums:
+            scores["nsp_loss"] = sums["nsp_loss"] / examples
+            scores["nsp_accuracy"] = 100 * sums["nsp_correct"] / examples
+            scores["loss"] += scores["nsp_loss"]
+        return scores | {"examples": int(examples)}
 
     def _rows(self, start: int, first: int, count: int) -> Batch:
         batch = self._examples.batch(start + first, count)
         beyond = start + first + np.arange(count) >= self._count
-        batch.present[beyond] = batch.scored[beyond] = False
+        batch.groups[beyond] = batch.scored[beyond] = False
         return batch

@@ -7,7 +7,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,9 +17,11 @@ from bert_flax.data.batches import Batch, Examples, prefetch
 from bert_flax.data.store import TokenStore
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
+from bert_flax.model.blocks import Params
 from bert_flax.progress import Progress
-from bert_flax.training import checkpoints, cost, held_out, hosts
+from bert_flax.training import checkpoints, cost, hosts
 from bert_flax.training.config import BertConfig, Phase
+from bert_flax.training.held_out import HeldOut
 from bert_flax.training.mesh import make_mesh, place_batch
 from bert_flax.training.monitor import Monitor
 from bert_flax.training.step import State, Steps
@@ -33,7 +35,7 @@ class _Compiled:
     phase: Phase
     update: jax.stages.Compiled
     examples: Examples
-    evaluate: held_out.HeldOut
+    evaluate: HeldOut
 
 
 def pretrain(
@@ -45,13 +47,18 @@ def pretrain(
     seed: int,
     weights: Mapping[str, float] | None = None,
     until: int | None = None,
+    initial: Callable[[], Params | None] = lambda: None,
 ) -> int:
-    """Train from the newest checkpoint in `folder` up to step `until`, and return the step."""
+    """Train up to step `until`, and return the step.
+
+    It starts from the newest checkpoint in `folder`, else from `initial`, else from random weights.
+    """
     until = config.steps if until is None else min(until, config.steps)
     train, valid = (TokenStore.open(tokens, split, tokenizer) for split in ("train", "valid"))
     hosts.on_lead(lambda: checkpoints.describe(folder, config.model, tokenizer))
     steps = Steps(config, tokenizer.size, seed, make_mesh(jax.devices()))
-    done, state = checkpoints.restore(folder, steps.abstract_state) or (0, steps.initial_state())
+    restored = checkpoints.restore(folder, steps.abstract_state)
+    done, state = restored or (0, steps.initial_state(initial()))
     if done >= until:
         return done
     size = sum(weight.size for weight in jax.tree.leaves(state.params))
@@ -63,10 +70,13 @@ def pretrain(
     for phase in config.schedule():
         if done < phase.end and phase.start < until:
             update = _compile(steps, phase)
-            examples = Examples(train, tokenizer, config.masking, phase.length, seed, weights)
-            fixed = Examples(valid, tokenizer, config.masking, phase.length, held_out.SEED)
+            examples = Examples(
+                train, tokenizer, config.masking, phase.length, seed, weights, config.layout
+            )
             _describe(config, phase, examples)
-            ahead.append(_Compiled(phase, update, examples, held_out.HeldOut(steps, phase, fixed)))
+            ahead.append(
+                _Compiled(phase, update, examples, HeldOut(steps, phase, valid, tokenizer))
+            )
 
     with (
         _deferred_signals() as signals,
@@ -123,9 +133,11 @@ class _Loop:
 
     def _batch(self, compiled: _Compiled, done: int) -> Batch:
         size = compiled.phase.batch_size
-        start = (done - compiled.phase.start) * size
+        start = compiled.phase.first_example + (done - compiled.phase.start) * size
         return place_batch(
-            lambda first, count: compiled.examples.batch(start + first, count),
+            lambda first, count: compiled.examples.batch(
+                start + first, count, done / self.steps.config.steps
+            ),
             size,
             self.steps.mesh,
         )
@@ -155,10 +167,12 @@ def _compile(steps: Steps, phase: Phase) -> jax.stages.Compiled:
 def _describe(config: BertConfig, phase: Phase, examples: Examples) -> None:
     epochs = (phase.end - phase.start) * phase.batch_size / examples.epoch_size
     log.info(
-        "bert: %s pairs of that length to an epoch, %.1f epochs", f"{examples.epoch_size:,}", epochs
+        "bert: %s examples of that length to an epoch, %.1f epochs",
+        f"{examples.epoch_size:,}",
+        epochs,
     )
     sample = examples.batch(0, 256)
-    spent = sample.scored.sum() / config.masking.budget(sample.present.sum(axis=1)).sum()
+    spent = sample.scored.sum() / config.masking.budget((sample.groups > 0).sum(axis=1)).sum()
     if spent < 0.75:
         log.warning(
             "Words are so long that only %.0f%% of the masks can be placed. For a script without "

@@ -28,6 +28,15 @@ def weight_spec(shape: tuple[int, ...], shares: int) -> PartitionSpec:
     return EVERYWHERE if axis is None else PartitionSpec(*[None] * axis, AXIS)
 
 
+def place_whole(arrays: Any, abstract: Any) -> Any:
+    """Arrays that every host has whole, laid out as `abstract` is."""
+
+    def place(array: np.ndarray, like: jax.ShapeDtypeStruct) -> jax.Array:
+        return jax.make_array_from_callback(like.shape, like.sharding, lambda index: array[index])
+
+    return jax.tree.map(place, arrays, abstract)
+
+
 def place_batch(build: Any, size: int, mesh: Mesh) -> Any:
     """A global batch, of which this host builds only the rows that its own devices hold.
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Monitor:
     def __init__(self, steps: Steps, folder: Path, done: int) -> None:
         self._steps, self._config = steps, steps.config
-        self._rate = learning_rate(steps.config.optimizer, steps.config.steps)
+        self._rate = learning_rate(steps.config)
         self._unread: tuple[int, Metrics] | None = None
         self._open, self._tracing = contextlib.ExitStack(), contextlib.ExitStack()
         self._traces = os.fspath(folder / "tensorboard")
@@ -50,11 +50,12 @@ class Monitor:
     def held_out(self, done: int, phase: Phase, scores: dict[str, float]) -> None:
         self._read()
         self._write(logbook.HELD_OUT, done, {"length": phase.length, **scores})
-        log.info(
-            "bert: step %d held out: MLM loss %.3f (%.1f%% right), NSP loss %.3f (%.1f%% right)",
-            done,
-            *(scores[key] for key in ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")),
+        losses = (
+            f"{task.upper()} loss {scores[f'{task}_loss']:.3f} ({right:.1f}% right)"
+            for task in ("mlm", "nsp")
+            if (right := scores.get(f"{task}_accuracy")) is not None
         )
+        log.info("bert: step %d held out: %s", done, ", ".join(losses))
 
     def settle(self) -> None:
         """Wait for the last step, check it, and put the log where a restart will find it."""

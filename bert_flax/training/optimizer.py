@@ -1,4 +1,4 @@
-"""BERT's optimiser: clipping, Adam, decoupled decay, and one schedule through all phases."""
+"""The optimiser: clipping, Adam or Muon, decoupled decay, and one schedule through all phases."""
 
 from typing import Any
 
@@ -6,19 +6,31 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bert_flax.training.config import OptimizerConfig
+from bert_flax.training.config import BertConfig
+
+MUON_ITERATIONS = 5
+_ADAM_SIZE = 0.2  # the root mean square of Adam's updates, which Muon's are given (Liu et al. 2025)
 
 
-def learning_rate(config: OptimizerConfig, steps: int) -> optax.Schedule:
+def learning_rate(config: BertConfig) -> optax.Schedule:
     """As in the original, the decay runs from step 0 and the warm-up only hides its start."""
+    own, early = config.optimizer, config.embedding_steps
+    steps = config.steps - early
 
-    def rate(done: Any) -> Any:
+    def choose(condition: Any, then: Any, otherwise: Any) -> Any:
         # Plain arithmetic, so that the log can ask with a Python number and wake no device.
-        warming = done < config.warmup_steps
-        rising, falling = done / max(config.warmup_steps, 1), (steps - done) / steps
-        return config.learning_rate * (warming * rising + (1 - warming) * falling)
+        return condition * then + (1 - condition) * otherwise
 
-    return rate
+    def main(done: Any) -> Any:
+        rising = done / max(own.warmup_steps, 1)
+        falling = (steps - done) / min(own.decay_steps or steps, steps)
+        shape = choose(done < own.warmup_steps, rising, choose(falling > 1, 1, falling))
+        return own.learning_rate * shape
+
+    if not (config.init and early):
+        return main
+    first = config.init.embedding_learning_rate
+    return lambda done: choose(done < early, first * (1 - done / early), main(done - early))
 
 
 def decays(params: Any) -> Any:
@@ -26,14 +38,36 @@ def decays(params: Any) -> Any:
     return jax.tree.map(lambda weight: weight.ndim > 1, params)
 
 
-def build_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
-    adam = optax.scale_by_adam if config.bias_correction else _uncorrected_adam
+def build_optimizer(config: BertConfig) -> optax.GradientTransformation:
+    own = config.optimizer
+    adam = optax.scale_by_adam if own.bias_correction else _uncorrected_adam
+    direction = adam(own.beta1, own.beta2, own.epsilon)
+    if own.type == "muon":
+        direction = optax.partition({"adam": direction, "muon": _muon()}, _methods)
     return optax.chain(
-        clip(config.clip_norm),
-        adam(config.beta1, config.beta2, config.epsilon),
-        optax.add_decayed_weights(config.weight_decay, mask=decays),
-        optax.scale_by_learning_rate(learning_rate(config, steps)),
+        clip(own.clip_norm),
+        direction,
+        optax.add_decayed_weights(own.weight_decay, mask=decays),
+        optax.scale_by_learning_rate(learning_rate(config)),
     )
+
+
+def _methods(params: Any) -> Any:
+    def method(path: Any, _: Any) -> str:
+        return "muon" if (path[0].key, path[-1].key) == ("encoder", "kernel") else "adam"
+
+    return jax.tree.map_with_path(method, params)
+
+
+def _muon() -> optax.GradientTransformation:
+    def resized(updates: Any, _: Any) -> Any:
+        return jax.tree.map(lambda matrix: _ADAM_SIZE * max(matrix.shape) ** 0.5 * matrix, updates)
+
+    def axes(updates: Any) -> Any:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), updates)
+
+    muon = optax.contrib.scale_by_muon(ns_steps=MUON_ITERATIONS, weight_dimension_numbers=axes)
+    return optax.chain(muon, optax.stateless(resized))
 
 
 def clip(limit: float) -> optax.GradientTransformation:

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import tokenizers
@@ -28,6 +28,15 @@ class SpecialIds:
 
 
 SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+
+
+class Spelling(NamedTuple):
+    """A piece, whichever way its vocabulary marks the start of a word."""
+
+    starts_word: bool
+    text: str
+
 
 # Case and accents stay. Control characters go, and compatibility forms such as ﬁ are spelt out.
 _NORMALIZER = normalizers.Sequence(
@@ -53,11 +62,12 @@ class Tokenizer:
 
     def __init__(self, definition: str, special: SpecialIds | None = None) -> None:
         self.definition = definition  # a tokenizer.json
-        self.special = special or SpecialIds()
         self._backend = tokenizers.Tokenizer.from_str(definition)
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
+        found = (self.numbers(names) for names in (SPECIAL_PIECES, _ROBERTA_PIECES))
+        self.special = special or SpecialIds(*next((ids for ids in found if None not in ids), ()))
 
     @classmethod
     def from_unigram(cls, pieces: Iterable[tuple[str, float]]) -> Self:
@@ -69,13 +79,8 @@ class Tokenizer:
         backend.pre_tokenizer = pre_tokenizers.Sequence(
             [_WORD_SPLITTER, pre_tokenizers.Metaspace(WORD_START)]
         )
-        backend.post_processor = processors.TemplateProcessing(
-            single="[CLS] $A [SEP]",
-            pair="[CLS] $A [SEP] $B:1 [SEP]:1",
-            special_tokens=[("[CLS]", special.cls), ("[SEP]", special.sep)],
-        )
         backend.decoder = decoders.Metaspace(WORD_START)
-        return cls(backend.to_str())
+        return cls(backend.to_str()).with_bert_pairs()
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -97,9 +102,45 @@ class Tokenizer:
         return hashlib.sha256(self.definition.encode()).hexdigest()
 
     @functools.cached_property
+    def kind(self) -> str:
+        return type(self._backend.model).__name__
+
+    @functools.cached_property
+    def ordinary(self) -> np.ndarray:
+        """The ids that are not special."""
+        return np.setdiff1d(np.arange(self.size), list(vars(self.special).values()))
+
+    @functools.cached_property
+    def spellings(self) -> list[Spelling]:
+        pieces = self.pieces(range(self.size))
+        if self.kind == "WordPiece":
+            return [Spelling(not own.startswith("##"), own.removeprefix("##")) for own in pieces]
+        if isinstance(self._backend.decoder, decoders.ByteLevel):
+            pieces = [
+                self._backend.decoder.decode([own]).replace(" ", WORD_START) for own in pieces
+            ]
+        return [
+            Spelling(own.startswith(WORD_START), own.removeprefix(WORD_START)) for own in pieces
+        ]
+
+    @functools.cached_property
     def starts_word(self) -> np.ndarray:
         """For each id, whether its piece opens a word."""
-        return np.array([piece.startswith(WORD_START) for piece in self.pieces(range(self.size))])
+        return np.array([spelling.starts_word for spelling in self.spellings])
+
+    def with_bert_pairs(self) -> Self:
+        """Telling transformers to lay a pair out as our pre-training does."""
+        ids, backend = (
+            [self.special.cls, self.special.sep],
+            tokenizers.Tokenizer.from_str(self.definition),
+        )
+        cls, sep = self.pieces(ids)
+        backend.post_processor = processors.TemplateProcessing(
+            single=f"{cls} $A {sep}",
+            pair=f"{cls} $A {sep} $B:1 {sep}:1",
+            special_tokens=list(zip((cls, sep), ids, strict=True)),
+        )
+        return type(self)(backend.to_str(), self.special)
 
     def for_words(self) -> Self:
         """A byte-level tokenizer must be told that each word follows a space. Others know."""
@@ -115,6 +156,9 @@ class Tokenizer:
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._backend.id_to_token(index) for index in ids]
+
+    def numbers(self, pieces: Iterable[str]) -> list[int]:
+        return [self._backend.token_to_id(piece) for piece in pieces]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without [CLS] and [SEP]."""

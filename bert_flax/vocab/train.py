@@ -17,11 +17,11 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import Settings
 from bert_flax.vocab.counts import count_words
+from bert_flax.vocab.measure import save_vocabulary
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, SpecialIds, Tokenizer
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
 MOST_WRITTEN_OUT = 80_000_000  # bytes
 _MOST_REPEATS = 1000
 _THREADS = 16  # fixed, since the order of its sums, and so the vocabulary, depends on the number
@@ -48,8 +48,7 @@ def train_vocabulary(config: VocabConfig, corpus: Corpus, folder: Path) -> Token
         (learnt.id_to_piece(index), learnt.get_score(index)) for index in range(len(learnt))
     )
     files.write(folder / "sentencepiece.model", model)
-    tokenizer.save(folder)
-    files.write_json(folder / "stats.json", _measure(tokenizer, corpus), version=VERSION)
+    save_vocabulary(tokenizer, corpus, folder)
     return tokenizer
 
 
@@ -131,19 +130,3 @@ def _sentencepiece(
                 ) from None
             raise
     return model.getvalue()
-
-
-def _measure(tokenizer: Tokenizer, corpus: Corpus) -> dict[str, float]:
-    pieces = unknown = 0
-    for document in corpus.documents("valid"):
-        for ids in tokenizer.encode(document):
-            pieces += len(ids)
-            unknown += ids.count(tokenizer.special.unk)
-    per_word = pieces / max(corpus.total("valid").words, 1)
-    unknown_rate = unknown / max(pieces, 1)
-    log.info(
-        "vocab: on held-out text, %.2f pieces per word, %.3f%% of them unknown",
-        per_word,
-        100 * unknown_rate,
-    )
-    return {"size": tokenizer.size, "pieces_per_word": per_word, "unknown_rate": unknown_rate}

@@ -25,7 +25,12 @@ def chunks(tags: Sequence[str]) -> list[Chunk]:
 
 
 def to_iob2(tags: Sequence[str]) -> tuple[str, ...]:
-    converted = ["O"] * len(tags)
-    for start, end, kind in chunks(tags):
+    return tags_of(chunks(tags), len(tags))
+
+
+def tags_of(found: Sequence[Chunk], length: int) -> tuple[str, ...]:
+    """In IOB2."""
+    converted = ["O"] * length
+    for start, end, kind in found:
         converted[start:end] = [f"B-{kind}"] + [f"I-{kind}"] * (end - start - 1)
     return tuple(converted)

@@ -8,13 +8,14 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.errors import suggestion
 from bert_flax.settings import Name, Settings, UserPath, by_type, refusal
-from bert_flax.training.config import BertConfig, HostsConfig
+from bert_flax.training.config import BertConfig, HostsConfig, InitConfig
 from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import FlairConfig
 from tasks.datasets.task import TaskConfig
 from tasks.systems.bert import BertSystem
 from tasks.systems.bpemb import BpembSystem
+from tasks.systems.ensemble import EnsembleSystem
 from tasks.systems.fasttext import FastTextSystem
 from tasks.systems.flair import FlairSystem
 from tasks.systems.linear import SvmSystem, TfidfSystem
@@ -33,13 +34,13 @@ SYSTEMS: dict[str, type[System]] = {
     "svm": SvmSystem,
     "perceptron": PerceptronSystem,
     "bpemb": BpembSystem,
+    "ensemble": EnsembleSystem,
 }
 
 # The section behind each stage that a system may read, where it is not the stage's namesake.
 _SECTIONS = {"export": "bert", "bpemb": "corpus"}
 _NEEDS = {
     "vocab": "corpus",
-    "bert": "vocab",
     "fasttext": "corpus",
     "flair": "corpus",
     "systems": "tasks",
@@ -84,8 +85,9 @@ class Study(Settings):
     def _sections_fit_together(self) -> Self:
         for section, needed in _NEEDS.items():
             if getattr(self, section) and not getattr(self, needed):
-                hint = " (`vocab: {}` takes the paper's settings)" if needed == "vocab" else ""
-                raise refusal(section, f"this needs a `{needed}` section too{hint}")
+                raise refusal(section, f"this needs a `{needed}` section too")
+        if self.bert:
+            self._check_vocabulary(self.bert.init)
         for index, source in enumerate(self.corpus.sources if self.corpus else ()):
             if source.path in (self.output, *self.output.parents):
                 raise refusal(f"corpus.sources.{index}.path", "`output` lies inside this folder")
@@ -97,7 +99,45 @@ class Study(Settings):
                 if not getattr(self, section := _SECTIONS.get(stage, stage)):
                     other = "give it a `model`, or " * ("model" in type(system).model_fields)
                     raise refusal(f"systems.{name}", f"{other}add a `{section}` section")
+        for name, system in self.systems.items():
+            if isinstance(system, EnsembleSystem):
+                self.systems[name] = self._with_members(f"systems.{name}", system)
         return self
+
+    def _check_vocabulary(self, init: InitConfig | None) -> None:
+        if not init or init.vocabulary == "new":
+            if not self.vocab:
+                other = ", or `init.vocabulary: keep` or `trim`" * bool(init)
+                hint = f"(`vocab: {{}}` takes the paper's settings){other}"
+                raise refusal("bert", f"this needs a `vocab` section too {hint}")
+        elif self.vocab:
+            raise refusal("vocab", "`bert.init` brings its own vocabulary: set `vocab: null`")
+        elif not self.corpus:
+            raise refusal("bert", "this needs a `corpus` section too")
+        if init and init.new_pieces == "fasttext" and not self.fasttext:
+            raise refusal("bert.init.new_pieces", "this needs a `fasttext` section too")
+
+    def _with_members(self, key: str, ensemble: EnsembleSystem) -> EnsembleSystem:
+        if ensemble.seeds:
+            raise refusal(f"{key}.seeds", "an ensemble is one run, over the seeds of its members")
+        others = {n: s for n, s in self.systems.items() if not isinstance(s, EnsembleSystem)}
+        for name in ensemble.of:
+            if name not in others:
+                raise refusal(f"{key}.of", f"`{name}` cannot vote. {suggestion(name, others)}")
+        common = [t for t in self.tasks if all(t in self.tasks_of(others[n]) for n in ensemble.of)]
+        if not (tasks := ensemble.tasks or tuple(common)) or not set(tasks) <= set(common):
+            raise refusal(f"{key}.of", "each of these must do all of the ensemble's tasks")
+        members = {name: (others[name], self.seeds_of(others[name])) for name in ensemble.of}
+        if sum(len(seeds) for _, seeds in members.values()) < 2:
+            raise refusal(f"{key}.of", "one seed is no ensemble")
+        return ensemble.model_copy(update={"tasks": tasks, "seeds": 1}).among(members)
+
+    def tasks_of(self, system: System) -> list[str]:
+        able = (name for name, task in self.tasks.items() if task.kind in system.kinds)
+        return [name for name in able if system.tasks is None or name in system.tasks]
+
+    def seeds_of(self, system: System) -> range:
+        return range(self.seed, self.seed + (system.seeds or self.seeds))
 
     def _check_exists(self, key: str, task: str) -> None:
         if task not in self.tasks:

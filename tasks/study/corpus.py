@@ -33,7 +33,8 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage])
         found = (_sentences(study, config, name) for name in config.remove_overlap)
         unwanted = [sentence for own in found for _, sentence in own]
         corpus = build_corpus(config, study.language, folder, unwanted)
-        if study.bert:  # while the corpus can still be redone without --force
+        # Now, while the corpus can still be redone without --force.
+        if study.bert and study.bert.layout == "pairs":
             check_documents(corpus)
         files.write(folder / "report.md", markdown(corpus_report(read_stats(folder))))
         log.info("corpus: read what was dropped, and why, in %s", folder / "report.md")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from typing import Any
 
@@ -14,6 +15,7 @@ from tasks.datasets.task import Task, TaskConfig
 from tasks.scoring.metrics import HEADLINES, has_collapsed, score
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
+from tasks.systems.ensemble import EnsembleSystem
 from tasks.systems.system import System, Workspace
 
 log = logging.getLogger(__name__)
@@ -26,14 +28,13 @@ def task_stages(study: Study) -> dict[str, Stage]:
 
 
 def result_stages(study: Study, earlier: dict[str, Stage]) -> list[Stage]:
-    workspace = Workspace(study.output)
-    return [
-        _result(workspace, name, system, task, seed, earlier)
-        for name, system in study.systems.items()
-        for task, config in study.tasks.items()
-        if config.kind in system.kinds and (system.tasks is None or task in system.tasks)
-        for seed in range(study.seed, study.seed + (system.seeds or study.seeds))
-    ]
+    workspace, known = Workspace(study.output), dict(earlier)
+    last = sorted(study.systems.items(), key=lambda item: isinstance(item[1], EnsembleSystem))
+    for name, system in last:
+        for task, seed in itertools.product(study.tasks_of(system), study.seeds_of(system)):
+            stage = _result(workspace, name, system, task, seed, known)
+            known[stage.name] = stage
+    return list(known.values())[len(earlier) :]
 
 
 def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
@@ -87,13 +88,15 @@ def _result(
             raise UserError(f"systems.{name}: there is no file {absent}.")
         return {f"systems.{name}.model": outside} if outside else {}
 
+    voters = system.voters(task_name) if isinstance(system, EnsembleSystem) else []
     return Stage(
         f"results/{name}/{task_name}/seed-{seed}",
         build,
-        settings_of(f"systems.{name}", system),
+        settings_of(f"systems.{name}", system) | ({"voters": voters} if voters else {}),
         inputs,
-        needs=tuple(earlier[need] for need in (*system.needs(), f"tasks/{task_name}")),
+        needs=tuple(earlier[need] for need in (*system.needs(), *voters, f"tasks/{task_name}")),
         check=system.check,
+        is_disposable=bool(voters),
         uses_devices=system.uses_devices,
     )
 

@@ -1,6 +1,7 @@
 """The stages from raw text to an exported BERT."""
 
 import logging
+import os
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus, read_stats
@@ -10,6 +11,8 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.card import model_card
 from bert_flax.interop.export import MODEL_FILES, export_model
+from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.warm_start import with_shape_of
 from bert_flax.training.config import BertConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
@@ -17,19 +20,26 @@ from tasks.report.corpus import sizes_table
 from tasks.report.markdown import markdown
 from tasks.study.config import Study
 from tasks.study.stage import Paused, Stage, settings_of
+from tasks.study.warm_start import inherited_vocab_stage, init_stage
 
 log = logging.getLogger(__name__)
 
 
-def pretraining_stages(study: Study, until: int | None, corpus: Stage) -> list[Stage]:
-    if not study.vocab:
+def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage]) -> list[Stage]:
+    corpus, config = earlier["corpus"], study.bert
+    if study.vocab:
+        vocab = _vocab(study.output, study.vocab, corpus)
+    elif config and config.init:
+        vocab = inherited_vocab_stage(study, config, config.init, corpus)
+    else:
         return []
-    vocab = _vocab(study.output, study.vocab, corpus)
-    if not study.bert:
+    if not config:
         return [vocab]
-    tokens = _tokens(study.output, corpus, vocab)
-    bert = _bert(study, study.bert, until, (vocab, tokens))
-    return [vocab, tokens, bert, _export(study, study.bert, bert)]
+    needs = [vocab, _tokens(study.output, config, corpus, vocab)]
+    if config.init:
+        needs.append(init_stage(study, config, config.init, earlier | {"vocab": vocab}))
+    bert = _bert(study, config, until, tuple(needs))
+    return [*needs, bert, _export(study, config, bert)]
 
 
 def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
@@ -39,10 +49,11 @@ def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
     return Stage("vocab", build, settings_of("vocab", config), needs=(corpus,))
 
 
-def _tokens(run: Path, corpus: Stage, vocab: Stage) -> Stage:
+def _tokens(run: Path, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
     def build(folder: Path) -> None:
         text = Corpus.open(run / "corpus")
-        check_documents(text)
+        if config.layout == "pairs":
+            check_documents(text)
         build_store(text, Tokenizer.open(run / "vocab"), folder)
 
     return Stage("tokens", build, needs=(corpus, vocab))
@@ -67,9 +78,16 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
     def build(folder: Path) -> list[Path]:
         from bert_flax.training.loop import pretrain
 
-        tokenizer = Tokenizer.open(run / "vocab")
+        start = os.fspath(run / "init")
         done = pretrain(
-            config, tokenizer, run / "tokens", folder, seed=study.seed, weights=weights, until=until
+            with_shape_of(start, config) if config.init else config,
+            Tokenizer.open(run / "vocab"),
+            run / "tokens",
+            folder,
+            seed=study.seed,
+            weights=weights,
+            until=until,
+            initial=lambda: load_pretrained(start).params if config.init else None,
         )
         if done < config.steps:
             raise Paused(f"bert: paused at step {done:,} of {config.steps:,}. Run again to go on.")
@@ -121,10 +139,13 @@ def _write_export(study: Study, step: int, folder: Path) -> None:
     from bert_flax.training.checkpoints import read_model
 
     config, params, tokenizer = read_model(study.output / "bert", step)
+    if study.bert and study.bert.layout == "packed":  # the other heads have learnt nothing
+        params = {part: params[part] for part in ("encoder", "mlm")}
     export_model(config, params, tokenizer, folder)
     corpus = "Not recorded.\n"
     if (study.output / "corpus" / "stats.json").exists():
         corpus = markdown([sizes_table(read_stats(study.output / "corpus"))])
     settings = study.shared() | (study.bert.model_dump(mode="json") if study.bert else {})
-    card = model_card(study.language, config, tokenizer.size, step, corpus, settings)
+    settings["model"] = config.model_dump(mode="json")  # a warm start's is not the config's
+    card = model_card(study.language, config, tokenizer, step, corpus, settings)
     files.write(folder / "README.md", card)

@@ -92,7 +92,8 @@ def _pretraining(folder: Path) -> Iterator[Part]:
         training, held_out = ([json.loads(line) for _, line in text.lines(path)] for path in paths)
         yield Heading("Pre-training")
         yield loss_plot("mlm_loss", "Masked words", training, held_out)
-        yield loss_plot("nsp_loss", "Next sentence", training, held_out)
+        if all("nsp_loss" in row for row in held_out):
+            yield loss_plot("nsp_loss", "Next sentence", training, held_out)
 
 
 def _add_scores_to_card(study: Study, results: Sequence[Stage]) -> None:

@@ -114,7 +114,9 @@ def all_stages(study: Study, until: int | None = None) -> list[Stage]:
     if study.corpus:
         corpus = corpus_stage(study, study.corpus, tasks)
         earlier += [corpus, *([overlap_stage(study, study.corpus, corpus, tasks)] if tasks else [])]
-        earlier += [*pretraining_stages(study, until, corpus), *embedding_stages(study, corpus)]
+        vectors = embedding_stages(study, corpus)
+        known = {stage.name: stage for stage in (corpus, *vectors)}
+        earlier = with_needs([*earlier, *pretraining_stages(study, until, known), *vectors])
     results = evaluation.result_stages(study, {stage.name: stage for stage in earlier})
     report = [report_stage(study, earlier, results)] if study.corpus or results else []
     return [*earlier, *results, *report]
@@ -124,7 +126,7 @@ def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list
     for name in names:
         if name not in STAGES:
             raise UserError(f"There is no stage `{name}`. {suggestion(name, STAGES)}")
-        if not getattr(study, STAGES[name]):
+        if not (getattr(study, STAGES[name]) or any(stage.name == name for stage in everything)):
             raise UserError(f"The stage `{name}` needs a `{STAGES[name]}` section in the config.")
     if not everything:
         raise UserError("There is nothing to run: the config has neither `corpus` nor `tasks`.")

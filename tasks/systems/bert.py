@@ -1,4 +1,4 @@
-"""A BERT, RoBERTa or XLM-R to fine-tune: this run's, or anyone's."""
+"""A BERT, RoBERTa, XLM-R or ModernBERT to fine-tune: this run's, or anyone's."""
 
 import dataclasses
 import logging
@@ -8,16 +8,19 @@ import jax
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from bert_flax import files
 from bert_flax.files import Path
-from bert_flax.interop.hub import ModelName, is_folder
+from bert_flax.interop.hub import model_files
 from bert_flax.interop.load import Pretrained, load_pretrained
-from bert_flax.model.bert import Compute, Params, PreTraining, initial
+from bert_flax.model.blocks import Compute, Params, initial
+from bert_flax.model.pretraining import PreTraining
+from bert_flax.settings import ModelName, Share
 from bert_flax.training.hardware import choose_compute
 from tasks.datasets.task import Task
+from tasks.systems.crf import fresh_transitions
 from tasks.systems.fine_tuned import FittedBert
 from tasks.systems.heads import BertHead
 from tasks.systems.recipes import FineTuning
+from tasks.systems.saving import load_fitted
 from tasks.systems.search import Rates, at_best_rate
 from tasks.systems.system import System, Workspace
 
@@ -44,15 +47,22 @@ class BertSystem(System):
     """The default is 16 for classification and 8 otherwise."""
     length: int = Field(128, ge=8)
     """In pieces. A longer text is cut; a longer sentence is labelled in several windows."""
+    warmup: Share | None = None
+    """The share of the steps over which the rate rises: 0.1 for classification and 0 otherwise."""
+    dropout: Share | None = None
+    """The default is the model's own."""
+    layer_decay: float = Field(1, gt=0, le=1)
+    """Each layer's rate is this share of the rate of the layer above."""
+    best_epoch: bool = False
+    """Keep the epoch that is best on dev, not the last."""
+    crf: bool = False
+    """For tagging and entities, choose a sentence's labels together."""
 
     def needs(self) -> tuple[str, ...]:
         return () if self.model else ("export",)
 
     def outside_files(self) -> list[Path]:
-        if not (self.model and is_folder(self.model)):
-            return []
-        found = files.matching(Path(self.model) / "*")
-        return [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
+        return model_files(self.model) if self.model else []
 
     def check(self) -> None:
         if self.model and (fresh := load_pretrained(self.model).fresh):
@@ -65,21 +75,27 @@ class BertSystem(System):
         name = self.model or str(run.folder / "export")
         source = run.once("model", name, lambda: load_pretrained(name))
         whole_text = task.kind == "classification"
-        given = self.model_dump(include={"epochs", "batch_size"}, exclude_none=True)
+        given = self.model_dump(
+            include={"epochs", "batch_size", "warmup", "layer_decay"}, exclude_none=True
+        )
         recipe = dataclasses.replace(FOR_TEXTS if whole_text else FOR_WORDS, **given)
 
         def fit(rate: float, seed: int) -> FittedBert:
             start = self._starting(source, len(task.labels), seed)
+            if self.crf and not whole_text:
+                start["crf"] = fresh_transitions(len(task.labels))
             untrained = self._fitted(source, start, task.labels, whole_text)
-            return untrained.trained(task, dataclasses.replace(recipe, learning_rate=rate), seed)
+            own = dataclasses.replace(recipe, learning_rate=rate)
+            return untrained.trained(task, own, seed, self.best_epoch)
 
         rates = self.learning_rate or (recipe.learning_rate,)
         return at_best_rate(self, rates, fit, task, seed, run)
 
     def load(self, folder: Path, run: Workspace) -> FittedBert:
         source = load_pretrained(str(folder))
-        whole_text = "pooler" not in source.fresh
-        return self._fitted(source, source.params, source.labels, whole_text)
+        if self.crf and not source.labels_texts:
+            source.params["crf"] = load_fitted(folder / "crf")[1]["transitions"]
+        return self._fitted(source, source.params, source.labels, source.labels_texts)
 
     def _starting(self, source: Pretrained, labels: int, seed: int) -> Params:
         """The seed draws every weight that was not pre-trained."""
@@ -99,11 +115,17 @@ class BertSystem(System):
     def _fitted(
         self, source: Pretrained, params: Params, labels: list[str], whole_text: bool
     ) -> FittedBert:
-        compute = choose_compute(jax.local_devices()[0])
-        head = BertHead(source.config, compute, source.vocab_size, len(labels), whole_text)
+        config, compute = source.config, choose_compute(jax.local_devices()[0])
+        if self.dropout is not None:
+            config = config.model_copy(update={"dropout": self.dropout, "attention_dropout": None})
+        head = BertHead(config, compute, source.vocab_size, len(labels), whole_text)
         used = {
-            part: params[part] for part in ("encoder", "classifier", "pooler")[: 2 + whole_text]
+            part: own for part, own in params.items() if part in ("encoder", "classifier", "crf")
         }
+        if config.is_modern:
+            used["mlm"] = {part: params["mlm"][part] for part in ("dense", "norm")}
+        elif whole_text:
+            used["pooler"] = params["pooler"]
         tokenizer = source.tokenizer if whole_text else source.tokenizer.for_words()
         length = min(self.length, source.config.positions)
         return FittedBert(head, used, tokenizer, labels, length, source.family)

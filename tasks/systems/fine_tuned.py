@@ -13,15 +13,17 @@ import numpy as np
 from bert_flax.files import Path
 from bert_flax.interop.export import export_model
 from bert_flax.interop.names import Family
-from bert_flax.model.bert import Params
+from bert_flax.model.blocks import Params
 from bert_flax.vocab.tokenizer import Tokenizer
 from classic_embeddings.words import words
 from tasks.datasets.example import Inputs, Labels
 from tasks.datasets.task import Task
+from tasks.scoring.metrics import headline
 from tasks.systems import training
 from tasks.systems.batching import Batching, Group
 from tasks.systems.heads import BertHead
 from tasks.systems.recipes import FineTuning
+from tasks.systems.saving import save_fitted
 from tasks.systems.training import Batch, Items
 from tasks.systems.windows import Window, text_windows, word_windows
 
@@ -36,36 +38,47 @@ class FittedBert:
     labels: list[str]
     length: int
     family: Family
-    rate: float | None = None
+    chosen: dict[str, float] = dataclasses.field(default_factory=dict)
 
-    def trained(self, task: Task, recipe: FineTuning, seed: int) -> "FittedBert":
+    def trained(
+        self, task: Task, recipe: FineTuning, seed: int, best_epoch: bool = False
+    ) -> "FittedBert":
         windows = self._windows([example.inputs for example in task.train])
         self._log_losses(task.name, windows)
         stream = task.numbered_labels()
         targets = [list(itertools.islice(stream, len(window.places))) for window in windows]
 
+        dev_inputs, gold = zip(*task.dev, strict=True)
+        dev = self._windows(dev_inputs) if best_epoch else []
+
         # Most of a multilingual model is embeddings that the task never reads. They stay behind.
         table = self.params["encoder"]["embeddings"]["pieces"]
-        used = np.unique(np.concatenate([window.ids for window in windows]))
-        windows = [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
-        items = self._items(windows, recipe.batch_size, 3 * recipe.epochs, targets)
+        used = np.unique(np.concatenate([window.ids for window in (*windows, *dev)]))
         head, small = self.head.clone(vocab_size=len(used)), _with_pieces(self.params, table[used])
-        small, _ = training.train(head, small, items, recipe, seed, task.name)
 
-        decay = np.prod(1 - recipe.weight_decay * recipe.schedule(len(items.batching)).rates)
-        table = table * np.float32(decay)  # all that AdamW does to a row without a gradient
-        table[used] = small["encoder"]["embeddings"]["pieces"]
-        return dataclasses.replace(
-            self, params=_with_pieces(small, table), rate=recipe.learning_rate
+        def renumbered(windows: list[Window]) -> list[Window]:
+            return [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
+
+        def judge(params: Params) -> float:
+            found = training.predict(head, params, self._items(renumbered(dev), 32))
+            return headline(task.kind, gold, self._named(found, dev_inputs))
+
+        items = self._items(renumbered(windows), recipe.batch_size, 3 * recipe.epochs, targets)
+        small, epoch = training.train(
+            head, small, items, recipe, seed, task.name, judge if best_epoch else None
         )
+
+        # All that AdamW does to a row without a gradient.
+        rates = recipe.schedule(len(items.batching)).rates[: epoch * len(items.batching)]
+        rates = rates * recipe.layer_decay ** (head.config.layers + 1)
+        table = table * np.float32(np.prod(1 - recipe.weight_decay * rates))
+        table[used] = small["encoder"]["embeddings"]["pieces"]
+        chosen = {"learning_rate": recipe.learning_rate} | ({"epoch": epoch} if best_epoch else {})
+        return dataclasses.replace(self, params=_with_pieces(small, table), chosen=chosen)
 
     def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
-        found = training.predict(
-            self.head, self.params, self._items(self._windows(inputs), batch_size)
-        )
-        stream = (self.labels[number] for numbers in found for number in numbers)
-        counts = (1 if self.head.whole_text else len(item) for item in inputs)
-        return [tuple(itertools.islice(stream, count)) for count in counts]
+        items = self._items(self._windows(inputs), batch_size)
+        return self._named(training.predict(self.head, self.params, items), inputs)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         running = [word for item in inputs for part in item for word in words(part)] or [""]
@@ -74,7 +87,7 @@ class FittedBert:
         long = collections.Counter(w for w in running if 11 <= len(w) <= 20 and w.isalpha())
         examples = (encoded[running.index(word)] for word, _ in long.most_common(3))
         return {
-            "learning_rate": self.rate,
+            **self.chosen,
             "coverage": {"pieces": 100 * known / len(running)},
             "pieces_per_word": sum(map(len, encoded)) / len(running),
             "example": " · ".join(" ".join(self.tokenizer.pieces(ids)) for ids in examples),
@@ -86,6 +99,13 @@ class FittedBert:
         export_model(
             config, self.params, self.tokenizer, folder, head, self.labels, self.family, self.length
         )
+        if "crf" in self.params:  # transformers has no place for it
+            save_fitted(folder / "crf", {}, {"transitions": self.params["crf"]})
+
+    def _named(self, found: list[np.ndarray], inputs: Sequence[Inputs]) -> list[Labels]:
+        stream = (self.labels[number] for numbers in found for number in numbers)
+        counts = (1 if self.head.whole_text else len(item) for item in inputs)
+        return [tuple(itertools.islice(stream, count)) for count in counts]
 
     def _windows(self, inputs: Sequence[Inputs]) -> list[Window]:
         if self.head.whole_text:
@@ -100,7 +120,7 @@ class FittedBert:
         targets: list[list[int]] | None = None,
     ) -> Items:
         config, lengths = self.head.config, [len(window.ids) for window in windows]
-        weights = config.layers * config.hidden * (4 * config.hidden + 2 * config.inner)
+        weights = config.layers * sum(rows * columns for rows, columns in config.kernels)
         batching = Batching(lengths, batch_size, limit=self.length, weights=weights, passes=passes)
         return Items(batching, functools.partial(map, lambda g: self._batch(windows, targets, g)))
 

@@ -5,8 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from bert_flax.files import Path
-from bert_flax.interop.hub import ModelName, is_folder
-from bert_flax.settings import refusal
+from bert_flax.settings import ModelName, is_folder, refusal
 from classic_embeddings import extra
 from classic_embeddings.flair.config import DIRECTIONS
 from tasks.systems.recurrent import RecurrentSystem

@@ -2,12 +2,14 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from bert_flax.model.bert import Block, Dense, Encoder, Ids, Pooler, Present
+from bert_flax.model.blocks import Block, Dense, Ids
 from bert_flax.model.dropout import Dropout
+from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
 from tasks.systems.lstm import BiLSTM, uniform
 
+Present = Bool[Array, "batch length"]
 Logits = Float[Array, "batch places labels"]
 Vectors = Float[Array, "batch length width"]
 
@@ -15,7 +17,7 @@ _xavier = nn.initializers.xavier_uniform()
 
 
 class BertHead(Block):
-    """Labels either a whole text, from the pooled [CLS], or every position."""
+    """Labels either a whole text or every position, as the classes of transformers do."""
 
     vocab_size: int
     labels: int
@@ -24,8 +26,14 @@ class BertHead(Block):
     @nn.compact
     def __call__(self, ids: Ids, segments: Ids, present: Present) -> Logits:
         config, compute = self.config, self.compute
-        encoder = Encoder(config, compute, self.vocab_size, name="encoder")
-        if self.whole_text:
+        encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
+        if config.is_modern:
+            states = encoder(ids, segments, present)
+            if self.whole_text:
+                shares = present / present.sum(axis=1, keepdims=True).clip(min=1)
+                states = (states * shares[..., None]).sum(axis=1, keepdims=True)
+            states = MaskedLanguageHead(config, compute, name="mlm")(states, None)
+        elif self.whole_text:
             states = encoder(ids, segments, present, wanted=jnp.zeros_like(ids[:, :1]))
             states = Pooler(config, compute, name="pooler")(states[:, 0])[:, None]
         else:

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import optax
 
 from bert_flax.training.optimizer import clip, decays
+
+_CRF_HASTE = 200  # its scores start at 0 and must move by units, where a weight moves by hundredths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +24,10 @@ class FineTuning:
     warmup: float
     weight_decay: float
     epsilon: float
+    layer_decay: float = 1
 
     def optimizer(self) -> optax.GradientTransformation:
-        return _adamw(self.epsilon, self.weight_decay)
+        return _adamw(self.epsilon, self.weight_decay, self.layer_decay)
 
     def schedule(self, steps_in_epoch: int) -> "Linear":
         steps = self.epochs * steps_in_epoch
@@ -87,6 +90,16 @@ _SGD = optax.chain(clip(5.0), optax.sgd(1.0))
 
 
 @functools.cache
-def _adamw(epsilon: float, weight_decay: float) -> optax.GradientTransformation:
+def _adamw(epsilon: float, weight_decay: float, layer_decay: float) -> optax.GradientTransformation:
+    def by_depth(updates: Any, _: Any) -> Any:
+        layers = sum(name.startswith("layer_") for name in updates["encoder"])
+        depths = {"embeddings": layers + 1} | {f"layer_{n}": layers - n for n in range(layers)}
+        encoder = {
+            name: optax.tree.scale(layer_decay ** depths.get(name, 0), own)
+            for name, own in updates["encoder"].items()
+        }
+        crf = {"crf": _CRF_HASTE * updates["crf"]} if "crf" in updates else {}
+        return updates | {"encoder": encoder} | crf
+
     adamw = optax.adamw(1.0, eps=epsilon, weight_decay=weight_decay, mask=decays)
-    return optax.chain(clip(1.0), adamw)
+    return optax.chain(clip(1.0), adamw, optax.stateless(by_depth))

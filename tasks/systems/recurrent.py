@@ -15,7 +15,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from bert_flax import files
 from bert_flax.files import Path
-from bert_flax.model.bert import Params
+from bert_flax.model.blocks import Params
 from classic_embeddings.embedder import Sentence
 from classic_embeddings.words import words
 from tasks.datasets.example import Inputs, Kind, Labels

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
+from bert_flax.settings import listed
 from tasks.datasets.task import Task
 from tasks.scoring.metrics import headline
 from tasks.systems.system import Fitted, System, Workspace
@@ -17,11 +18,7 @@ F = TypeVar("F", bound=Fitted)
 _SEED = 0  # the same for every seed's search, so that all of them agree on the rate
 
 
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
-
-
-Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_listed), Field(min_length=1)]
+Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 def at_best_rate(

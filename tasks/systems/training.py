@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array, Bool, Int
 
 from bert_flax.errors import UserError
-from bert_flax.model.bert import Params
+from bert_flax.model.blocks import Params
 from bert_flax.model.dropout import dropout_key
 from bert_flax.progress import Progress
 from bert_flax.training.mesh import BY_EXAMPLE, EVERYWHERE, make_mesh

@@ -1,0 +1,34 @@
+"""The order in which an endless run of examples visits the corpus's windows."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class Epochs:
+    def __init__(self, bounds: np.ndarray, weights: np.ndarray, seed: Sequence[int]) -> None:
+        """Each source has the windows from one of the `bounds` to the next, and a weight."""
+        self._bounds, self._seed = bounds, seed
+        self._quota = np.ceil(weights * np.diff(bounds)).astype(np.int64)
+        self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
+        self.size = int(self._quota.sum())
+
+    def windows(self, examples: np.ndarray) -> np.ndarray:
+        epochs, places = np.divmod(examples, self.size)
+        windows = np.empty_like(places)
+        for epoch in np.unique(epochs):
+            windows[epochs == epoch] = self._epoch(int(epoch))[places[epochs == epoch]]
+        return windows
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        """Each source's windows as often as its weight says, a fraction being a fresh sample."""
+        random, bounds = np.random.default_rng([*self._seed, epoch]), self._bounds
+        order = np.concatenate(
+            [
+                np.resize(start + random.permutation(end - start), quota)
+                for start, end, quota in zip(bounds[:-1], bounds[1:], self._quota, strict=True)
+            ]
+        )
+        random.shuffle(order)
+        return order

@@ -1,0 +1,108 @@
+"""Embeddings for a new vocabulary, each a mixture of a pre-trained model's."""
+
+import collections
+from collections.abc import Callable, Mapping
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Float
+from scipy import sparse
+
+from bert_flax.vocab.tokenizer import Spelling, Tokenizer, words
+
+Mixtures = dict[int, dict[int, float]]  # for each new id, the share of each old one
+WordVector = Callable[[str], np.ndarray]
+
+_MOST_WORDS = 500_000
+_MOST_NEIGHBOURS = 128  # sparsemax gives nothing to nearly all of them
+
+
+def shared_pieces(old: Tokenizer, new: Tokenizer) -> dict[int, int]:
+    """The old id of each new one that means the same, as `##aren` and `aren` do."""
+    known = _by_spelling(old)
+    shared = {n: known[own] for n, own in enumerate(new.spellings) if own in known}
+    # We cut a mark off as a word. XLM-R keeps it on the word before, and has learnt that form.
+    for number, (starts_word, text) in enumerate(new.spellings):
+        if starts_word and len(text) == 1 and words(f"a{text}") == ["a", text]:
+            last = old.encode([f"a{text}"])[0][-1]
+            shared |= {number: last} if old.spellings[last].text == text else {}
+    return shared | dict(zip(vars(new.special).values(), vars(old.special).values(), strict=True))
+
+
+def by_split(old: Tokenizer, new: Tokenizer, wanted: list[int]) -> Mixtures:
+    """The mean of the old pieces that spell each new one, the longest first."""
+    known, mixtures = _by_spelling(old), {}
+    for number in wanted:
+        (starts_word, text), parts = new.spellings[number], []
+        while text:
+            fits = (n for n in range(len(text), 0, -1) if (starts_word, text[:n]) in known)
+            if size := next(fits, 0):
+                parts.append(known[Spelling(starts_word, text[:size])])
+            if size or not starts_word:
+                text = text[size or 1 :]
+            starts_word = False
+        if parts:
+            mixtures[number] = {n: k / len(parts) for n, k in collections.Counter(parts).items()}
+    return mixtures
+
+
+def by_similarity(
+    new: Tokenizer,
+    shared: Mapping[int, int],
+    counts: collections.Counter[str],
+    vector: WordVector,
+) -> Mixtures:
+    """FOCUS (Dobler and de Melo 2023): sparsemax over a piece's cosines with the shared pieces."""
+    vectors = _piece_vectors(new, counts, vector)
+    occurs = np.flatnonzero(vectors.any(axis=1))
+    is_shared = np.isin(occurs, list(shared))
+    anchors, wanted = occurs[is_shared], occurs[~is_shared]
+    if not len(anchors):
+        return {}
+    vectors -= vectors[occurs].mean(axis=0)  # or what all words have in common would decide
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def nearest(own: jax.Array, others: jax.Array) -> tuple[jax.Array, jax.Array]:
+        cosines, places = jax.lax.top_k(others @ own, min(_MOST_NEIGHBOURS, len(anchors)))
+        return places, optax.projections.projection_simplex(cosines)
+
+    each = jax.jit(lambda x, others: jax.lax.map(lambda a: nearest(a, others), x, batch_size=256))
+    places, shares = jax.device_get(each(vectors[wanted], vectors[anchors]))
+    old_ids = np.array([shared[anchor] for anchor in anchors])
+    mixtures: Mixtures = {}
+    for number, ids, row in zip(wanted.tolist(), old_ids[places], shares, strict=True):
+        mixtures[number] = collections.defaultdict(float)
+        for old, share in zip(ids[row > 0].tolist(), row[row > 0].tolist(), strict=True):
+            mixtures[number][old] += share
+    return mixtures
+
+
+def mix(table: np.ndarray, mixtures: Mixtures, size: int) -> np.ndarray:
+    """A row for each new id. One that has no mixture gets the mean of all old rows."""
+    rows = np.tile(table.mean(axis=0, keepdims=True), (size, *[1] * (table.ndim - 1)))
+    for number, shares in mixtures.items():
+        rows[number] = np.array(list(shares.values())) @ table[list(shares)]
+    return rows
+
+
+def _by_spelling(tokenizer: Tokenizer) -> dict[Spelling, int]:
+    ordinary = reversed(tokenizer.ordinary.tolist())  # of two alike, the first counts
+    return {tokenizer.spellings[number]: number for number in ordinary}
+
+
+def _piece_vectors(
+    tokenizer: Tokenizer, counts: collections.Counter[str], vector: WordVector
+) -> Float[np.ndarray, "pieces width"]:
+    """For each piece, the mean vector of the words that it occurs in, or zeros."""
+    commonest, frequency = zip(*counts.most_common(_MOST_WORDS), strict=True)
+    encoded = tokenizer.encode_words(commonest)
+    owners = np.repeat(np.arange(len(encoded)), list(map(len, encoded)))
+    uses = sparse.csr_array(
+        (np.array(frequency, np.float32)[owners], (np.concatenate(encoded), owners)),
+        shape=(tokenizer.size, len(encoded)),
+    )
+    table = np.array([vector(word) for word in commonest], np.float32)
+    vectors = uses @ table / uses.sum(axis=1).clip(min=1)[:, None]
+    vectors[list(vars(tokenizer.special).values())] = 0
+    return vectors

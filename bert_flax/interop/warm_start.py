@@ -1,0 +1,96 @@
+"""`bert.init`: making someone's pre-trained model the first step of this run's."""
+
+import collections
+import logging
+
+import numpy as np
+import pydantic
+
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.interop import transplant
+from bert_flax.interop.hub import model_folder
+from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.shape import read_shape
+from bert_flax.interop.tokenizers import read_tokenizer
+from bert_flax.model.blocks import Params
+from bert_flax.model.config import ModelConfig
+from bert_flax.settings import is_folder
+from bert_flax.training.config import BertConfig, InitConfig
+from bert_flax.vocab.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+_FREE_TO_CHANGE = ("dropout", "attention_dropout")
+
+
+def source_of(init: InitConfig) -> str:
+    """A run's folder stands for its export."""
+    is_run = is_folder(init.model) and (Path(init.model) / "inputs.json").exists()
+    return f"{init.model}/export" if is_run else init.model
+
+
+def source_tokenizer(name: str) -> Tokenizer:
+    with model_folder(name, weights=False) as folder:
+        return read_tokenizer(name, folder)
+
+
+def with_shape_of(name: str, config: BertConfig) -> BertConfig:
+    """The config with that model's shape. A key of `bert.model` that contradicts it is refused."""
+    with model_folder(name, weights=False) as folder:
+        theirs = read_shape(name, folder).config
+    given = {key: getattr(config.model, key) for key in sorted(config.model.model_fields_set)}
+    for key, value in given.items():
+        own = getattr(theirs, key)
+        if not (key in _FREE_TO_CHANGE or value == own or (key == "positions" and value < own)):
+            raise UserError(
+                f"bert.model.{key} is {value}, but that of {name} is {own}. A warm start keeps "
+                "its model's shape: remove the key, or all of them with `model: null`."
+            )
+    if "dropout" in given:
+        given.setdefault("attention_dropout", None)  # so that it follows, as it does elsewhere
+    try:
+        return BertConfig(**dict(config) | {"model": ModelConfig(**dict(theirs) | given)})
+    except pydantic.ValidationError as error:
+        place, problem = error.errors()[0]["loc"], error.errors()[0]["ctx"]["error"]
+        raise UserError(f"bert.{'.'.join(map(str, place))}: {problem}, as {name} has it.") from None
+
+
+def starting_weights(
+    init: InitConfig,
+    shape: ModelConfig,
+    tokenizer: Tokenizer,
+    seed: int,
+    similar: tuple[collections.Counter[str], transplant.WordVector] | None = None,
+) -> Params:
+    """The source's weights, with a row for each piece of `tokenizer`."""
+    source = load_pretrained(source_of(init))
+    if source.fresh:
+        log.info("init: newly initialised, for want of one: %s", ", ".join(source.fresh))
+    old, params = source.tokenizer, source.params
+    if init.vocabulary == "new":
+        shared = transplant.shared_pieces(old, tokenizer)
+    else:
+        shared = dict(enumerate(old.numbers(tokenizer.pieces(range(tokenizer.size)))))
+    log.info("init: %s of %s pieces are the model's own", f"{len(shared):,}", f"{tokenizer.size:,}")
+
+    others = [number for number in range(tokenizer.size) if number not in shared]
+    mixtures = transplant.by_split(old, tokenizer, others)
+    if similar:
+        mixtures |= transplant.by_similarity(tokenizer, shared, *similar)
+    mixtures |= {number: {own: 1.0} for number, own in shared.items()}
+
+    embeddings, head = params["encoder"]["embeddings"], params["mlm"]
+    table, bias = (
+        transplant.mix(rows, mixtures, tokenizer.size)
+        for rows in (embeddings["pieces"], head["bias"])
+    )
+    if init.new_pieces == "random":
+        ordinary, own = tokenizer.ordinary, embeddings["pieces"]
+        noise = np.random.default_rng(seed).standard_normal(table[ordinary].shape)
+        table[ordinary], bias[ordinary] = own.mean(0) + own.std(0) * noise, head["bias"].mean()
+    embeddings["pieces"], head["bias"] = table, bias
+    if "positions" in embeddings:
+        embeddings["positions"] = embeddings["positions"][: shape.positions]
+    params.pop("classifier", None)
+    return params

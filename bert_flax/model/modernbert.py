@@ -1,0 +1,67 @@
+"""The ModernBERT encoder (Warner et al. 2024), which the fast recipe trains."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from bert_flax.model.attention import Groups, Heads, Sight
+from bert_flax.model.blocks import Block, Ids, States, Wanted, initial, select
+from bert_flax.model.dropout import Dropout
+
+
+class Embeddings(Block):
+    vocab_size: int
+
+    @nn.compact
+    def __call__(self, ids: Ids) -> States:
+        pieces = self.param("pieces", initial, (self.vocab_size, self.config.hidden))
+        return Dropout(self.config.dropout)(self.norm("norm", pieces[ids]))
+
+
+def rotate(x: Heads, positions: Int[Array, "#batch length"], base: float) -> Heads:
+    """Turn each pair of features by an angle that grows with the position (Su et al. 2021)."""
+    half = x.shape[-1] // 2
+    angles = positions[..., None, None] * base ** -(jnp.arange(half) / half)
+    cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
+    turned = first * cos - second * sin, second * cos + first * sin
+    return jnp.concat(turned, axis=-1).astype(x.dtype)
+
+
+class Layer(Block):
+    index: int
+
+    @nn.compact
+    def __call__(self, x: States, groups: Groups, wanted: Wanted | None) -> Array:
+        config, local = self.config, self.config.local_attention
+        base, reach = config.rotary_base, None
+        if local and self.index % local.global_every:
+            base, reach = local.rotary_base, local.window // 2
+        sight = Sight(groups, wanted, reach)
+
+        context = self.norm("attention_norm", x) if self.index else x  # the embeddings have one
+        query = rotate(self.heads("query", select(context, wanted)), sight.queries, base)
+        key = rotate(self.heads("key", context), sight.keys, base)
+        mixed = self.attention(query, key, self.heads("value", context), sight)
+        x = select(x, wanted) + Dropout(config.attention_rate)(mixed)
+
+        normed = self.norm("feed_forward_norm", x)
+        inner = self.activate(self.dense("expand", config.inner, normed))
+        inner *= self.dense("gate", config.inner, normed)
+        return x + self.dense("contract", config.hidden, Dropout(config.dropout)(inner))
+
+
+class ModernBert(Block):
+    vocab_size: int
+
+    @nn.compact
+    def __call__(
+        self, ids: Ids, segments: Ids, groups: Groups, wanted: Wanted | None = None
+    ) -> Float[Array, "batch wanted hidden"]:
+        """As `Bert`, except that it does not read `segments`."""
+        config, compute = self.config, self.compute
+        x = Embeddings(config, compute, self.vocab_size, name="embeddings")(ids)
+        layer = nn.remat(Layer) if compute.remat else Layer
+        for index in range(config.layers):
+            own = wanted if index == config.layers - 1 else None
+            x = layer(config, compute, index, name=f"layer_{index}")(x, groups, own)
+        return self.norm("norm", x)

@@ -1,0 +1,57 @@
+"""An encoder under the two pre-training heads."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from bert_flax.model.attention import Groups
+from bert_flax.model.bert import Bert
+from bert_flax.model.blocks import Block, Dense, Ids, Params
+from bert_flax.model.modernbert import ModernBert
+
+ENCODERS = {"bert": Bert, "modernbert": ModernBert}
+
+
+class Pooler(Block):
+    @nn.compact
+    def __call__(self, cls: Float[Array, "batch hidden"]) -> Float[Array, "batch hidden"]:
+        return jnp.tanh(self.dense("dense", self.config.hidden, cls))
+
+
+class MaskedLanguageHead(Block):
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch masks hidden"], pieces: Float[Array, "vocab hidden"] | None
+    ) -> Array:
+        """The logits of `pieces`. Without them, the states from which a ModernBERT reads labels."""
+        x = self.norm("norm", self.activate(self.dense("dense", self.config.hidden, x)))
+        if pieces is None:
+            return x
+        bias = self.param("bias", nn.initializers.zeros, pieces.shape[:1])
+        rows = x.reshape(-1, x.shape[-1])
+        logits = jnp.dot(rows, pieces.astype(x.dtype).T, preferred_element_type=jnp.float32)
+        return (logits + bias).reshape(*x.shape[:2], -1)
+
+
+class PreTraining(Block):
+    vocab_size: int
+
+    @nn.compact
+    def __call__(
+        self, ids: Ids, segments: Ids, groups: Groups, positions: Int[Array, "batch masks"]
+    ) -> tuple[Float[Array, "batch masks vocab"], Float[Array, "batch 2"] | None]:
+        """Logits for the pieces at `positions` and, from a BERT, for whether B is random."""
+        config, compute = self.config, self.compute
+        encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
+        states = encoder(ids, segments, groups, wanted=jnp.pad(positions, ((0, 0), (1, 0))))
+        pieces = encoder.variables["params"]["embeddings"]["pieces"]
+        mlm = MaskedLanguageHead(config, compute, name="mlm")(states[:, 1:], pieces)
+        if config.is_modern:
+            return mlm, None
+        pooled = Pooler(config, compute, name="pooler")(states[:, 0])
+        return mlm, Dense(2, dtype=jnp.float32, name="nsp")(pooled)
+
+    @nn.nowrap
+    def fresh(self, key: Array) -> Params:
+        ids = jnp.zeros((1, 1), jnp.int32)
+        return self.init(key, ids, ids, ids == 0, ids)["params"]

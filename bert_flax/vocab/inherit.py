@@ -1,0 +1,54 @@
+"""Taking over another model's vocabulary: all of it, or the pieces that a corpus uses."""
+
+import json
+from typing import Any
+
+from bert_flax.corpus.stored import SPLITS, Corpus, groups
+from bert_flax.errors import UserError
+from bert_flax.progress import track
+from bert_flax.vocab.counts import MOST_WORDS
+from bert_flax.vocab.tokenizer import Tokenizer
+
+
+def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
+    advice = "Use `vocabulary: new`."
+    if Tokenizer(tokenizer.definition).special != tokenizer.special:
+        raise UserError(f"{name} names its special pieces in an unusual way. {advice}")
+    if tokenizer.kind not in ("WordPiece", "Unigram"):
+        # It would spell a word in two ways, after a space and without, and the token store has one.
+        raise UserError(f"{name} has a {tokenizer.kind} vocabulary, which cannot be kept. {advice}")
+
+
+def inherit(source: Tokenizer, corpus: Corpus | None) -> Tokenizer:
+    """With a corpus, only its pieces and characters stay, and it is still cut in the same way."""
+    if corpus is None:
+        return source.with_bert_pairs()
+    kept = source.pieces(sorted(_used(source, corpus)))
+    number = {piece: index for index, piece in enumerate(kept)}
+
+    definition: dict[str, Any] = json.loads(source.definition)
+    model = definition["model"]
+    if source.kind == "Unigram":
+        scores = dict(model["vocab"])
+        model["vocab"] = [[piece, scores.get(piece, 0.0)] for piece in kept]
+        model["unk_id"] = number[source.pieces([source.special.unk])[0]]
+    else:
+        model["vocab"] = number
+    added = (piece for piece in definition["added_tokens"] if piece["content"] in number)
+    definition["added_tokens"] = [piece | {"id": number[piece["content"]]} for piece in added]
+    return Tokenizer(json.dumps(definition)).with_bert_pairs()
+
+
+def _used(source: Tokenizer, corpus: Corpus) -> set[int]:
+    used, seen, alphabet = set(vars(source.special).values()), set[str](), set[str]()
+    documents = (document for split in SPLITS for document in corpus.documents(split))
+    total = sum(corpus.total(split).documents for split in SPLITS)
+    for group in groups(track(documents, "vocab, trimming", total, "documents"), 4096):
+        new = {word for document in group for line in document for word in line.split(" ")} - seen
+        used.update(*source.encode(list(new)))
+        alphabet.update(*new)
+        seen = seen if len(seen) < MOST_WORDS else set()
+        seen |= new
+    # So that any word in the corpus's alphabet can be spelt.
+    letters = (n for n, (_, text) in enumerate(source.spellings) if text in alphabet or not text)
+    return used.union(letters)

@@ -1,0 +1,70 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+from toy import on_one_device
+
+import tasks
+from tasks.systems.ensemble import vote
+from tasks.systems.recipes import FineTuning
+
+
+def test_each_layer_learns_more_slowly_than_the_one_above():
+    one = np.ones(2, np.float32)
+    params = {"encoder": dict.fromkeys(["embeddings", "layer_0", "layer_1"], one), "head": one}
+    optimizer = FineTuning(1, 1, 1, 0, 0, 1e-8, layer_decay=0.5).optimizer()
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    found = [-own[0] for own in jax.tree.leaves(updates)]
+    assert found == pytest.approx([1 / 8, 1 / 4, 1 / 2, 1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "answers", "expected"),
+    [
+        ("tagging", ["a b", "c d", "c e"], "c b"),
+        ("entities", ["B-X I-X O", "O B-X I-X", "B-X I-X I-X"], "O O O"),
+        ("entities", ["B-X O B-Y", "B-X I-X B-Y", "B-X O O"], "B-X O B-Y"),
+        ("entities", ["B-X I-X O", "O B-X B-Y"], "B-X I-X O"),
+    ],
+)
+def test_votes(kind, answers, expected):
+    assert vote(kind, [tuple(own.split()) for own in answers]) == tuple(expected.split())
+
+
+def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
+    project = trained.copy(tmp_path)
+    settings = [
+        "systems.all={type: ensemble, of: bert}",
+        "systems.bert={crf: true, best_epoch: true, layer_decay: 0.9, epochs: 3, seeds: 2}",
+        "systems.bert.learning_rate=1e-2",
+    ]
+
+    def stored(system, seed):
+        path = project.output / f"results/{system}/ner/seed-{seed}/test.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()]
+
+    with on_one_device():
+        runs = tasks.run(project.config, "evaluate", settings=settings)
+        assert [run["system"] for run in runs] == ["bert", "bert", "all"]
+        assert runs[0]["details"]["epoch"] in (1, 2, 3) and runs[0]["test"]["f1"] > 0
+        label = tasks.predictor(project.config, "all", "ner", settings=settings)
+        again = label([row["tokens"] for row in stored("all", 0)])
+        assert [row["tags"] for row in again] == [row["tags"] for row in stored("bert", 0)]
+
+        runs = tasks.run(project.config, "evaluate", settings=[*settings, "systems.bert.seeds=3"])
+        assert runs[-1]["details"] == {"voters": 3}
+    for ours, *voters in zip(stored("all", 0), *(stored("bert", n) for n in range(3)), strict=True):
+        assert tuple(ours["tags"]) == vote("entities", [row["tags"] for row in voters])
+
+
+@pytest.mark.parametrize(
+    ("ensemble", "message"),
+    [
+        ("of: bret", "Did you mean `bert`"),
+        ("of: bert", "one seed"),
+        ("of: bert, seeds: 2", "one run"),
+    ],
+)
+def test_an_ensemble_that_cannot_vote_is_refused(project, ensemble, message):
+    assert message in project.refuse("run", "--set", f"systems.all={{type: ensemble, {ensemble}}}")

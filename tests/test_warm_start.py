@@ -1,0 +1,143 @@
+import collections
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from flax.traverse_util import flatten_dict
+
+import bert_flax
+from bert_flax.corpus.stored import Corpus
+from bert_flax.interop import transplant
+from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.warm_start import source_tokenizer
+from bert_flax.training import checkpoints
+from bert_flax.vocab.inherit import inherit
+from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
+
+MBERT, XLMR = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
+SHORT = ["bert.model=null", "bert.phases=[{length: 16, steps: 2}]", "bert.batch_size=8"]
+
+
+def public(name):
+    try:
+        return source_tokenizer(name)
+    except bert_flax.UserError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+
+
+def unigram(*pieces):
+    return Tokenizer.from_unigram((piece, -1.0) for piece in (*SPECIAL_PIECES, *pieces))
+
+
+@pytest.mark.parametrize(
+    ("name", "shared", "spelt"),
+    [
+        (MBERT, ["eta", "##aren", ","], ["eta", "##aren"]),
+        (XLMR, ["▁eta", "aren", ","], ["▁eta", "aren"]),
+        ("FacebookAI/roberta-base", [None, "aren", ","], None),
+    ],
+)
+def test_pieces_are_matched_across_conventions(name, shared, spelt):
+    old, new = public(name), unigram("▁eta", "aren", "▁,", "▁etaaren")
+    found = transplant.shared_pieces(old, new)
+    assert [old.pieces([found[n]])[0] if n in found else None for n in (5, 6, 7)] == shared
+    assert [found[n] for n in range(5)] == list(vars(old.special).values()) and 8 not in found
+    parts = transplant.by_split(old, new, [8])[8]
+    assert "".join(old.spellings[n].text for n in parts) == "etaaren"
+    assert sum(parts.values()) == pytest.approx(1) and spelt in (old.pieces(parts), None)
+
+
+def test_a_new_piece_takes_after_the_shared_ones_that_are_used_alike():
+    vectors = {"katu": [1, 0, 0], "txakur": [0.9, 0.1, 0], "bat": [0, 1, 0], "bi": [0, 0, 1]}
+    new = unigram(*(f"▁{word}" for word in vectors), "▁unused")
+    shared, counts = {5: 50, 7: 70, 8: 80}, collections.Counter(list(vectors))
+    assert transplant.by_similarity(new, shared, counts, vectors.get) == {6: {50: pytest.approx(1)}}
+
+
+@pytest.mark.parametrize("name", [MBERT, XLMR])
+def test_a_trimmed_vocabulary_cuts_the_corpus_as_before(prepared, name):
+    source, corpus = public(name), Corpus.open(prepared.output / "corpus")
+    trimmed, lines = inherit(source, corpus), [s for own in corpus.documents("train") for s in own]
+    assert trimmed.size < 5000
+    cuts = ([own.pieces(ids) for ids in own.encode(lines)] for own in (source, trimmed))
+    assert next(cuts) == next(cuts)
+    assert trimmed.special.unk not in trimmed.encode(["zkrtb aoaoa"])[0]
+    ids = trimmed.encode(["Medikuarenera joan"])[0]
+    assert trimmed.starts_word[ids].sum() == 2
+
+
+def test_xlmr_goes_on_as_a_bert_that_gives_the_same_logits(project, tmp_path):
+    public(XLMR)
+    small = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8}
+    config = transformers.AutoConfig.from_pretrained(XLMR, **small, num_attention_heads=2)
+    source = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    for weight in source.parameters():
+        torch.nn.init.normal_(weight, std=0.7)
+    source.save_pretrained(tmp_path / "xlmr")
+    (reader := transformers.AutoTokenizer.from_pretrained(XLMR)).save_pretrained(tmp_path / "xlmr")
+    init = f"bert.init={{model: {tmp_path / 'xlmr'}, vocabulary: trim}}"
+    assert "set `vocab: null`" in project.refuse("run", "--set", init)
+    project.succeed("run", "export", "--set", init, "vocab=null", *SHORT)
+
+    text = next(Corpus.open(project.output / "corpus").documents("train"))[0] + " <mask>"
+    own = transformers.AutoTokenizer.from_pretrained(project.output / "init")
+    moved = transformers.BertForMaskedLM.from_pretrained(project.output / "init")
+    kept = reader.convert_tokens_to_ids(own.convert_ids_to_tokens(range(len(own))))
+    expected = source(**reader(text, return_tensors="pt")).logits[..., kept]
+    torch.testing.assert_close(moved(**own(text, return_tensors="pt")).logits, expected)
+    assert len(bert_flax.fill_mask(project.output / "export", "Ane [MASK] da.")[0]) == 5
+
+
+def test_an_earlier_run_goes_on_from_its_loss_and_first_moves_its_embeddings(trained, project):
+    init = f"bert.init={{model: {trained.output}, vocabulary: keep, embedding_steps: 3}}"
+    project.succeed("run", "export", "--set", init, "vocab=null", *SHORT)
+    before = next(row for row in trained.rows("held_out") if row["step"] == 18)
+    assert project.rows("held_out")[0]["mlm_loss"] == pytest.approx(before["mlm_loss"], abs=0.05)
+    assert [rate for _, _, rate in project.losses()] == pytest.approx(
+        [1e-3, 2e-3 / 3, 1e-3 / 3, 0, 1e-2 / 4]
+    )
+    start = flatten_dict(load_pretrained(str(trained.output / "export")).params, sep="/")
+
+    def changed(step):
+        now = flatten_dict(checkpoints.read_model(project.output / "bert", step)[1], sep="/")
+        return {path for path in now if not np.array_equal(now[path], start[path])}
+
+    assert changed(3) == {"encoder/embeddings/pieces", "mlm/bias"}
+    assert "encoder/layer_0/expand/kernel" in changed(5)
+
+
+@pytest.mark.parametrize("method", ["split", "fasttext"])
+def test_a_model_moves_to_this_runs_vocabulary(trained, project, method):
+    settings = [f"bert.init={{model: {trained.output}, new_pieces: {method}}}", "vocab.size=600"]
+    vectors = ["fasttext={dim: 8, epochs: 1, buckets: 1000, position_weights: false, threads: 1}"]
+    project.succeed("run", "bert", "--set", *settings, *SHORT, *vectors * (method == "fasttext"))
+    old, new = (
+        load_pretrained(str(f)) for f in (trained.output / "export", project.output / "init")
+    )
+    before, after = (own.params["encoder"]["embeddings"]["pieces"] for own in (old, new))
+    rows = [own.tokenizer.numbers(["▁eta", "[MASK]"]) for own in (old, new)]
+    assert np.array_equal(before[rows[0]], after[rows[1]]) and len(after) == 600
+    assert (after >= before.min(0) - 1e-6).all() and (after <= before.max(0) + 1e-6).all()
+    assert len(np.unique(after, axis=0)) > 550
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "message"),
+    [
+        (["bert.model.hidden=32"], {}, "bert.model.hidden is 32, but that of"),
+        (["bert.model=null", "bert.phases.1.length=128"], {}, "bert.phases.1.length: over"),
+        (["bert.init.new_pieces=fasttext"], {}, "needs a `fasttext` section"),
+        (["vocab=null"], {}, "or `init.vocabulary: keep`"),
+        ([], {"model_type": "gpt2"}, "model_type `gpt2`"),
+    ],
+)
+def test_a_wrong_start_is_refused_before_any_work(
+    trained, project, tmp_path_factory, settings, change, message
+):
+    source = trained.copy(tmp_path_factory.mktemp("source")).output / "export"
+    config = source / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    assert message in project.refuse("run", "--set", f"bert.init.model={source}", *settings)
+    assert not (project.output / "corpus").exists()
