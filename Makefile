@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 # Modules are compiled as they are first used. Without that cache, every test's process is slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart install test lint format
+.PHONY: quickstart install test lint format reference check-install
 
 quickstart: $(VENV)/.classic
 	$(BIN)/bert-flax quickstart
@@ -26,6 +26,13 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+reference: $(VENV)/.core
+	$(BIN)/python scripts/config_reference.py > docs/config-keys.md
+	$(BIN)/python scripts/config_schema.py > docs/config.schema.json
+
+check-install: $(VENV)/.dev
+	scripts/check_install.sh $(BIN)/python
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bert-flax needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
@@ -39,5 +46,6 @@ $(VENV)/.classic: setup.cfg constraints.txt | $(BIN)/python
 	@touch $@ $(VENV)/.core
 
 $(VENV)/.dev: setup.cfg constraints.txt | $(BIN)/python
-	$(PIP) -e '.[classic,dev,tpu]'
+	$(PIP) -e '.[classic,dev]'
+	$(PIP) -e '.[tpu]' 2>/dev/null || echo "The TPU compiler could not be installed, so its tests will be skipped."
 	@touch $@ $(VENV)/.core $(VENV)/.classic

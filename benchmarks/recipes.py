@@ -27,6 +27,8 @@ from tasks.study.loading import load_study
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 CONFIG, WORK = ROOT / "configs/basque/laptop.yaml", ROOT / "runs/recipes"
 SHARED = ("corpus", "vocab", "tokens", "tasks")
+OTHERS = ("fasttext", "flair", "control", "majority", "tfidf", "svm", "bpemb", "perceptron")
+ONLY_BERT = [f"systems.{name}=null" for name in OTHERS]
 
 
 def train(name, settings, splits):
@@ -34,7 +36,7 @@ def train(name, settings, splits):
     for part in SHARED:
         if not (folder / part).exists():
             shutil.copytree(WORK / "base" / part, folder / part)
-    settings, start = [*settings, f"output={folder}"], time.perf_counter()
+    settings, start = [*ONLY_BERT, *settings, f"output={folder}"], time.perf_counter()
     runs = tasks.run(CONFIG, "evaluate" if splits else "bert", settings=settings)
     study = load_study(Path(CONFIG), settings)
     flops = (
@@ -47,6 +49,7 @@ def train(name, settings, splits):
         for split in splits:
             (score,) = (v for k, v in run[split].items() if k in ("accuracy", "f1", "micro_f1"))
             scores.setdefault(f"{run['system']} {run['task']} {split}", []).append(round(score, 2))
+        scores[f"{run['system']} {run['task']} rate"] = run["details"].get("learning_rate")
     seconds = round(time.perf_counter() - start)
     return {"name": name, "flops": f"{sum(flops):.3g}", "loss": curve, "seconds": seconds, **scores}
 

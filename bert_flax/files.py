@@ -169,7 +169,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
     """Read what `write_json` wrote, refusing a format newer than `version`."""
     try:
         content = json.loads(path.read_bytes())
-        stored = content.pop("version")
+        stored = int(content.pop("version"))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged, or was not written by bert-flax.") from None
     check_version(path, stored, version)

@@ -9,13 +9,14 @@ from pydantic_core import to_json
 
 from bert_flax.settings import Settings
 from tasks.study.config import SYSTEMS, Study
+from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import System
 
 INTRODUCTION = """\
 # Config keys
 
 Generated from the config classes by `scripts/config_reference.py`. The defaults are the paper's.
-[Running](running.md) explains files, paths and `--set`."""
+[Running](running.md#the-config) explains files, paths, `--set` and the schema for editors."""
 
 
 def inner_section(annotation):
@@ -35,29 +36,46 @@ def choices(annotation):
     return [choice for argument in typing.get_args(annotation) for choice in choices(argument)]
 
 
-def describe(section, prefix, title):
-    rows, inner = [], []
-    for name, field in section.model_fields.items():
+def table(fields):
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for name, field in fields.items():
         meaning = " ".join((field.description or "").split())
-        if found := inner_section(field.annotation):
-            inner.append((found[0], f"{prefix}{name}{found[1]}"))
-            continue
         if len(options := choices(field.annotation)) > 1 and f"`{options[-1]}`" not in meaning:
             meaning = f"One of {', '.join(f'`{option}`' for option in options)}. {meaning}"
         default = "required" if field.is_required() else to_json(field.default).decode().strip('"')
-        rows.append(f"| `{name}` | {default.replace('null', '')} | {meaning.strip()} |")
+        default = "" if inner_section(field.annotation) else default.replace("null", "")
+        rows.append(f"| `{name}` | {default} | {meaning.strip()} |")
+    return "\n".join(rows)
 
+
+def describe(section, prefix, title):
+    inner = {name: inner_section(field.annotation) for name, field in section.model_fields.items()}
     yield f"## {title}"
     if prefix and section.__doc__:
         yield section.__doc__
-    yield "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
-    for config, key in inner:
-        if config is System:
-            for kind, system in SYSTEMS.items():
-                yield from describe(system, f"{key}.", f"`{key}` with `type: {kind}`")
-        else:
-            yield from describe(config, f"{key}.", f"`{key}`")
+    yield table({name: field for name, field in section.model_fields.items() if not inner[name]})
+    for name, found in inner.items():
+        if found and found[0] is not System:
+            key = f"{prefix}{name}{found[1]}"
+            yield from describe(found[0], f"{key}.", f"`{key}`")
+
+
+def describe_systems():
+    def own(system, *bases):
+        inherited = {"type", *(name for base in bases for name in base.model_fields)}
+        return {name: field for name, field in system.model_fields.items() if name not in inherited}
+
+    def listing(kinds):
+        return ", ".join(f"`{kind}`" for kind in kinds)
+
+    recurrent = [kind for kind, system in SYSTEMS.items() if issubclass(system, RecurrentSystem)]
+    yield from ("## `systems.NAME`", f"`type` is one of {listing(SYSTEMS)}. Every system takes:")
+    yield table(own(System))
+    yield from (f"### {listing(recurrent)}", table(own(RecurrentSystem, System)))
+    for kind, system in SYSTEMS.items():
+        if fields := own(system, RecurrentSystem if kind in recurrent else System):
+            yield from (f"### `{kind}`", table(fields))
 
 
 if __name__ == "__main__":
-    print(INTRODUCTION, *describe(Study, "", "Top level"), sep="\n\n")
+    print(INTRODUCTION, *describe(Study, "", "Top level"), *describe_systems(), sep="\n\n")

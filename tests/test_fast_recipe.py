@@ -24,7 +24,7 @@ from bert_flax.model.pretraining import PreTraining
 from bert_flax.training.config import BertConfig
 from bert_flax.training.optimizer import build_optimizer, learning_rate
 from bert_flax.training.step import cross_entropy
-from bert_flax.vocab.tokenizer import SpecialIds
+from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
 FAST = [
     "bert.model={type: modernbert, dropout: 0}",
@@ -185,6 +185,10 @@ def test_unrelated_sentences_train_when_packed(project):
     assert "`bert.examples: packed`" in project.refuse("run", "export", "--set", *settings)
     project.succeed("run", "export", "--set", "bert.examples=packed", *settings)
     assert load_pretrained(str(project.output / "export")).fresh == ("nsp", "pooler")
+    valid = TokenStore.open(
+        project.output / "tokens", "valid", Tokenizer.open(project.output / "vocab")
+    )
+    assert project.rows("held_out")[0]["examples"] >= len(valid.ids) // 14  # all of it counts
 
 
 @pytest.mark.parametrize(

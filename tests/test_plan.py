@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import json
 import os
@@ -8,11 +9,18 @@ import jax.numpy as jnp
 import pytest
 from toy import COMMAND
 
+from bert_flax.data.batches import Batch
+from bert_flax.files import Path
+from bert_flax.model.blocks import Compute
+from bert_flax.training import plan as planning
+from bert_flax.training import step
 from bert_flax.training.config import BertConfig
 from bert_flax.training.cost import step_flops
 from bert_flax.training.estimate import estimate
+from bert_flax.training.hardware import CORES
 from bert_flax.training.mesh import make_mesh
 from bert_flax.training.step import Steps
+from tasks.study.loading import load_study
 
 needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="no TPU compiler")
 
@@ -66,6 +74,43 @@ def test_fused_attention_only_where_it_keeps_the_dropout(project, dropout, fused
     ]
     (phase,) = plan(project, "v4-8", *settings)
     assert ("Pallas kernel" in phase["left_out"]) == fused
+
+
+def test_the_fast_recipe_and_a_warm_start_are_planned_at_their_own_shape(
+    trained, project, monkeypatch
+):
+    """With CPUs in the TPU's place, so that it needs no TPU compiler."""
+    monkeypatch.setattr(planning, "absent_tpu", lambda _: make_mesh(jax.devices()[:2]))
+    monkeypatch.setattr(planning, "CORES", {"cpu": CORES["TPU v3"]})
+
+    def phases(*settings):
+        one = "bert.phases=[{length: 16, steps: 4}]"
+        outcome = project.succeed("plan", "--tpu", "v3-8", "--json", "--set", one, *settings)
+        return json.loads(outcome.out)["phases"]
+
+    init = f"bert.init={{model: {trained.output}, vocabulary: keep, embedding_steps: 3}}"
+    first, second = phases(init, "vocab=null", "bert.model=null")
+    assert (first["steps"], second["steps"]) == (3, 4) and first["flops"] < second["flops"]
+    toy = load_study(Path(project.config)).bert
+    assert second["flops"] == step_flops(toy, 400, toy.schedule()[0]) // 2
+    (fast,) = phases("bert.model.type=modernbert", "bert.optimizer.type=muon")
+    assert fast["fits"] and fast["flops"] != second["flops"]
+
+
+def test_the_fast_recipes_step_lowers_for_a_tpu_with_its_kernel(monkeypatch):
+    monkeypatch.setattr(step, "choose_compute", lambda *_, **__: Compute(jnp.bfloat16, "pallas"))
+    config = BertConfig(
+        model={"type": "modernbert", "layers": 2, "hidden": 128, "heads": 2, "dropout": 0},
+        optimizer={"type": "muon"},
+        batch_size=8,
+    )
+    steps, batch = (
+        Steps(config, 400, 0, make_mesh(jax.devices())),
+        Batch.blank(8, 128, 19, "packed"),
+    )
+    update = jax.jit(functools.partial(steps._update, config.schedule()[0]))
+    lowered = update.trace(steps.abstract_state, batch, 0).lower(lowering_platforms=("tpu",))
+    assert "tpu_custom_call" in lowered.as_text()
 
 
 def test_an_unknown_tpu(project):

@@ -20,6 +20,7 @@ def init(folder, *arguments):
 def test_the_config_that_it_prints_runs(tmp_path):
     study = init(tmp_path, SAMPLE / "corpus/news.jsonl", SAMPLE / "corpus/encyclopedia.txt")
     assert [source.name for source in study.corpus.sources] == ["news", "encyclopedia"]
+    assert study.bert.layout == "pairs"
     for phase in study.bert.schedule():
         phase.check_divides(8)
     outcome = command("run", tmp_path / "mine.yaml", "vocab", "fasttext")
@@ -43,10 +44,10 @@ def test_it_sees_how_the_text_is_laid_out(tmp_path, content, settings):
     assert study.corpus.sources[0].files() == [Path(path)]
 
 
-def test_loose_sentences_get_no_bert_and_bad_input_a_message(tmp_path):
+def test_loose_sentences_are_packed_and_bad_input_a_message(tmp_path):
     (path := tmp_path / "a.txt").write_bytes("Iruñean da hau.\n".encode("cp1252") * 200)
     assert "--encoding" in refusal(command("init", path, "--language", "eu"))
-    assert init(tmp_path, path, "--encoding", "cp1252").bert is None
+    assert init(tmp_path, path, "--encoding", "cp1252").bert.examples == "packed"
     assert "--language" in refusal(command("init", path, "--language", "Basque"))
     assert "no file" in refusal(command("init", tmp_path / "*.md", "--language", "eu"))
 

@@ -52,6 +52,9 @@ def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
         again = label([row["tokens"] for row in stored("all", 0)])
         assert [row["tags"] for row in again] == [row["tags"] for row in stored("bert", 0)]
 
+        changed = [*settings, "systems.bert.crf=false"]
+        assert "crf was true" in project.refuse("predict", "all", "ner", "Ane", "--set", *changed)
+
         runs = tasks.run(project.config, "evaluate", settings=[*settings, "systems.bert.seeds=3"])
         assert runs[-1]["details"] == {"voters": 3}
     for ours, *voters in zip(stored("all", 0), *(stored("bert", n) for n in range(3)), strict=True):

@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 import transformers
 from flax.traverse_util import flatten_dict
@@ -36,7 +37,7 @@ def unigram(*pieces):
     [
         (MBERT, ["eta", "##aren", ","], ["eta", "##aren"]),
         (XLMR, ["▁eta", "aren", ","], ["▁eta", "aren"]),
-        ("FacebookAI/roberta-base", [None, "aren", ","], None),
+        ("FacebookAI/roberta-base", [None, "aren", ","], ["Ġet", "aa", "ren"]),
     ],
 )
 def test_pieces_are_matched_across_conventions(name, shared, spelt):
@@ -46,7 +47,16 @@ def test_pieces_are_matched_across_conventions(name, shared, spelt):
     assert [found[n] for n in range(5)] == list(vars(old.special).values()) and 8 not in found
     parts = transplant.by_split(old, new, [8])[8]
     assert "".join(old.spellings[n].text for n in parts) == "etaaren"
-    assert sum(parts.values()) == pytest.approx(1) and spelt in (old.pieces(parts), None)
+    assert sum(parts.values()) == pytest.approx(1) and old.pieces(parts) == spelt
+
+
+def test_capitals_bytes_and_opening_marks():
+    new = unigram("▁Bilbo", "▁ሰላም", "▁(", "▁)")
+    for name, number in (("google-bert/bert-base-uncased", 5), ("FacebookAI/roberta-base", 6)):
+        old, text = public(name).for_words(), new.spellings[number].text
+        assert set(transplant.by_split(old, new, [number])[number]) == set(*old.encode([text]))
+    shared = transplant.shared_pieces(old := public(XLMR), new)
+    assert old.pieces([shared[7], shared[8]]) == ["▁(", ")"]
 
 
 def test_a_new_piece_takes_after_the_shared_ones_that_are_used_alike():
@@ -92,18 +102,21 @@ def test_xlmr_goes_on_as_a_bert_that_gives_the_same_logits(project, tmp_path):
 
 def test_an_earlier_run_goes_on_from_its_loss_and_first_moves_its_embeddings(trained, project):
     init = f"bert.init={{model: {trained.output}, vocabulary: keep, embedding_steps: 3}}"
-    project.succeed("run", "export", "--set", init, "vocab=null", *SHORT)
+    packed = ["bert.examples=packed", "bert.checkpoint.every_steps=1", "bert.checkpoint.keep=5"]
+    project.succeed("run", "export", "--set", init, "vocab=null", *SHORT, *packed)
+    assert load_pretrained(str(project.output / "export")).fresh == ("nsp",)
+    assert "5 steps from `run`" in (project.output / "export/README.md").read_text()
     before = next(row for row in trained.rows("held_out") if row["step"] == 18)
     assert project.rows("held_out")[0]["mlm_loss"] == pytest.approx(before["mlm_loss"], abs=0.05)
-    assert [rate for _, _, rate in project.losses()] == pytest.approx(
-        [1e-3, 2e-3 / 3, 1e-3 / 3, 0, 1e-2 / 4]
-    )
+    assert [rate for _, _, rate in project.losses()][3:] == pytest.approx([0, 1e-2 / 4])
     start = flatten_dict(load_pretrained(str(trained.output / "export")).params, sep="/")
 
     def changed(step):
         now = flatten_dict(checkpoints.read_model(project.output / "bert", step)[1], sep="/")
         return {path for path in now if not np.array_equal(now[path], start[path])}
 
+    moved = checkpoints.read_model(project.output / "bert", 1)[1]["mlm"]["bias"] - start["mlm/bias"]
+    assert abs(moved).max() == pytest.approx(1e-3, rel=0.01)  # Adam's first step is the rate
     assert changed(3) == {"encoder/embeddings/pieces", "mlm/bias"}
     assert "encoder/layer_0/expand/kernel" in changed(5)
 
@@ -140,4 +153,15 @@ def test_a_wrong_start_is_refused_before_any_work(
     config = source / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     assert message in project.refuse("run", "--set", f"bert.init.model={source}", *settings)
+    assert not (project.output / "corpus").exists()
+
+
+def test_wrong_weights_are_refused_before_any_work(trained, project, tmp_path_factory):
+    source = trained.copy(tmp_path_factory.mktemp("source")).output / "export"
+    run = ["run", "--set", f"bert.init={{model: {source}, embedding_steps: 5}}"]
+    weights = safetensors.numpy.load_file(path := source / "model.safetensors")
+    safetensors.numpy.save_file({k: v for k, v in weights.items() if "cls." not in k}, path)
+    assert "no head for masked words" in project.refuse(*run)
+    path.unlink()
+    assert "has no weights" in project.refuse(*run)
     assert not (project.output / "corpus").exists()

@@ -27,6 +27,7 @@ class CleanConfig(Settings):
     boilerplate: bool = True
     """Drop paragraphs that recur in `boilerplate_documents` different documents."""
     boilerplate_documents: int = Field(10, ge=2)
+    """See `boilerplate`."""
     duplicates: bool = True
     """Keep only the first of identical documents, across all sources."""
     near_duplicates: bool = True

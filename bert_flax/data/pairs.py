@@ -61,6 +61,12 @@ def has_pairs(store: TokenStore) -> bool:
     return (np.diff(store.documents) > 1).sum() >= 2
 
 
+def connected_share(store: TokenStore) -> float:
+    """Of the pieces, those in documents of several sentences."""
+    sizes = np.diff(store.sentences[store.documents])
+    return sizes[np.diff(store.documents) > 1].sum() / sizes.sum()
+
+
 class PairSampler:
     def __init__(
         self, store: TokenStore, length: int, seed: int, weights: Mapping[str, float]

@@ -64,7 +64,7 @@ def model_card(
     return _CARD.format(
         language=language,
         kind="ModernBERT" if model.is_modern else "BERT",
-        start=f" from {init['model']}" if (init := settings.get("init")) else "",
+        start=f" from `{init['model']}`" if (init := settings.get("init")) else "",
         model=model,
         pieces=tokenizer.size,
         mask=tokenizer.pieces([tokenizer.special.mask])[0],

@@ -1,6 +1,7 @@
 """Embeddings for a new vocabulary, each a mixture of a pre-trained model's."""
 
 import collections
+import unicodedata
 from collections.abc import Callable, Mapping
 
 import jax
@@ -24,24 +25,21 @@ def shared_pieces(old: Tokenizer, new: Tokenizer) -> dict[int, int]:
     shared = {n: known[own] for n, own in enumerate(new.spellings) if own in known}
     # We cut a mark off as a word. XLM-R keeps it on the word before, and has learnt that form.
     for number, (starts_word, text) in enumerate(new.spellings):
-        if starts_word and len(text) == 1 and words(f"a{text}") == ["a", text]:
+        if starts_word and _is_closing_mark(text):
             last = old.encode([f"a{text}"])[0][-1]
             shared |= {number: last} if old.spellings[last].text == text else {}
     return shared | dict(zip(vars(new.special).values(), vars(old.special).values(), strict=True))
 
 
 def by_split(old: Tokenizer, new: Tokenizer, wanted: list[int]) -> Mixtures:
-    """The mean of the old pieces that spell each new one, the longest first."""
-    known, mixtures = _by_spelling(old), {}
+    """The mean of the old pieces that spell each new one."""
+    known, after_space, mixtures = _by_spelling(old), old.for_words(), {}
     for number in wanted:
-        (starts_word, text), parts = new.spellings[number], []
-        while text:
-            fits = (n for n in range(len(text), 0, -1) if (starts_word, text[:n]) in known)
-            if size := next(fits, 0):
-                parts.append(known[Spelling(starts_word, text[:size])])
-            if size or not starts_word:
-                text = text[size or 1 :]
-            starts_word = False
+        spelling = new.spellings[number]
+        parts = _longest_first(known, spelling)
+        if not parts:  # the old model may know it in lower case, or as bytes
+            (ids,) = (after_space if spelling.starts_word else old).encode([spelling.text])
+            parts = [own for own in ids if own != old.special.unk]
         if parts:
             mixtures[number] = {n: k / len(parts) for n, k in collections.Counter(parts).items()}
     return mixtures
@@ -89,6 +87,23 @@ def mix(table: np.ndarray, mixtures: Mixtures, size: int) -> np.ndarray:
 def _by_spelling(tokenizer: Tokenizer) -> dict[Spelling, int]:
     ordinary = reversed(tokenizer.ordinary.tolist())  # of two alike, the first counts
     return {tokenizer.spellings[number]: number for number in ordinary}
+
+
+def _longest_first(known: Mapping[Spelling, int], spelling: Spelling) -> list[int]:
+    """Known pieces that spell it exactly, or none."""
+    (starts_word, text), parts = spelling, []
+    while text:
+        size = next((n for n in range(len(text), 0, -1) if (starts_word, text[:n]) in known), 0)
+        if not size:
+            return []
+        parts.append(known[Spelling(starts_word, text[:size])])
+        starts_word, text = False, text[size:]
+    return parts
+
+
+def _is_closing_mark(text: str) -> bool:
+    is_mark = len(text) == 1 and words(f"a{text}") == ["a", text]
+    return is_mark and unicodedata.category(text) not in ("Ps", "Pi") and text not in "¿¡"
 
 
 def _piece_vectors(

@@ -17,6 +17,7 @@ from bert_flax.model.blocks import Params
 from bert_flax.model.config import ModelConfig
 from bert_flax.settings import is_folder
 from bert_flax.training.config import BertConfig, InitConfig
+from bert_flax.vocab.inherit import check_inheritable
 from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,21 @@ def with_shape_of(name: str, config: BertConfig) -> BertConfig:
         raise UserError(f"bert.{'.'.join(map(str, place))}: {problem}, as {name} has it.") from None
 
 
+def check_source(config: BertConfig, init: InitConfig) -> None:
+    """Refuse now what would otherwise fail after the corpus is built."""
+    with_shape_of(name := source_of(init), config)
+    source = load_pretrained(name)
+    if None in source.tokenizer.pieces(range(source.tokenizer.size)):
+        raise UserError(f"{name}: the vocabulary has a gap. Does it list a piece twice?")
+    if init.vocabulary != "new":
+        check_inheritable(name, source.tokenizer)
+    if init.embedding_steps and "mlm" in source.fresh:
+        raise UserError(
+            f"bert.init.embedding_steps: {name} has no head for masked words, so the embeddings "
+            "alone can learn nothing. Remove the key."
+        )
+
+
 def starting_weights(
     init: InitConfig,
     shape: ModelConfig,
@@ -72,12 +88,13 @@ def starting_weights(
         shared = transplant.shared_pieces(old, tokenizer)
     else:
         shared = dict(enumerate(old.numbers(tokenizer.pieces(range(tokenizer.size)))))
-    log.info("init: %s of %s pieces are the model's own", f"{len(shared):,}", f"{tokenizer.size:,}")
 
     others = [number for number in range(tokenizer.size) if number not in shared]
     mixtures = transplant.by_split(old, tokenizer, others)
     if similar:
         mixtures |= transplant.by_similarity(tokenizer, shared, *similar)
+    counts = len(shared), len(mixtures), len(others) - len(mixtures)
+    log.info("init: %d pieces are the model's own, %d mixtures of those, %d their mean", *counts)
     mixtures |= {number: {own: 1.0} for number, own in shared.items()}
 
     embeddings, head = params["encoder"]["embeddings"], params["mlm"]

@@ -23,8 +23,11 @@ class ModelConfig(Settings):
     """`modernbert` has pre-layer-norm, rotary positions and a gated feed-forward layer, and neither
     biases nor segments."""
     layers: PositiveInt = Field(12, le=256)
+    """Transformer layers."""
     hidden: PositiveInt = Field(768, le=16_384)
+    """Their width."""
     heads: PositiveInt = 12
+    """Of attention. They must divide `hidden`."""
     feed_forward: PositiveInt | None = Field(None, le=65_536)
     """The default is four times `hidden`. With a gate it is two thirds of that, for equal size."""
     positions: PositiveInt = Field(512, le=32_768)
@@ -36,6 +39,7 @@ class ModelConfig(Settings):
     attention_dropout: Share | None = None
     """The default is `dropout`."""
     norm_epsilon: PositiveFloat = 1e-12
+    """Of the layer norms."""
     rotary_base: PositiveFloat = 10_000
     """For `modernbert`."""
     local_attention: LocalAttentionConfig | None = None

@@ -45,7 +45,7 @@ class InitConfig(Settings):
     embedding_steps: NonNegativeInt = 0
     """Updates of the embeddings alone, before the phases and in the shape of the first."""
     embedding_learning_rate: PositiveFloat = 1e-3
-    """It falls linearly to 0 over those."""
+    """It falls linearly to 0 over those, and always has Adam's bias correction."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,8 +69,11 @@ class OptimizerConfig(Settings):
     decay_steps: PositiveInt | None = None
     """Hold the rate at its peak, and let it fall over only so many last steps."""
     beta1: Share = 0.9
+    """Of Adam's mean."""
     beta2: Share = 0.999
+    """Of Adam's variance."""
     epsilon: PositiveFloat = 1e-6
+    """Adam's."""
     weight_decay: NonNegativeFloat = 0.01
     """Decoupled, and not applied to biases or layer norms."""
     clip_norm: PositiveFloat = 1.0
@@ -81,6 +84,7 @@ class OptimizerConfig(Settings):
 
 class CheckpointConfig(Settings):
     every_steps: PositiveInt = 1000
+    """Steps between checkpoints."""
     every_minutes: PositiveFloat = 15
     """A checkpoint is saved after this long or after `every_steps`, whichever is sooner."""
     keep: int = Field(3, ge=2)
@@ -89,6 +93,7 @@ class CheckpointConfig(Settings):
 
 class HeldOutConfig(Settings):
     every_steps: PositiveInt = 5000
+    """Steps between measurements. The end of each phase gets one too."""
     examples: PositiveInt = 4096
     """At most this many pairs, the same ones with the same masks each time."""
 
@@ -199,6 +204,7 @@ class HostsConfig(Settings):
     coordinator: str = Field(pattern=r"^.+:\d+$")
     """ADDRESS:PORT of host 0, which listens there."""
     count: PositiveInt
+    """How many hosts there are."""
     index: NonNegativeInt
     """This host's number, from 0."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_flax.data.batches import Batch, Examples, Layout
 from bert_flax.data.masking import MaskingConfig
-from bert_flax.data.pairs import has_pairs
+from bert_flax.data.pairs import connected_share, has_pairs
 from bert_flax.data.store import TokenStore
 from bert_flax.model.blocks import Params
 from bert_flax.training.config import Phase
@@ -22,7 +22,9 @@ class HeldOut:
 
     def __init__(self, steps: Steps, phase: Phase, store: TokenStore, tokenizer: Tokenizer) -> None:
         masking = MaskingConfig(whole_words=steps.config.masking.whole_words)
-        layout: Layout = "pairs" if has_pairs(store) else steps.config.layout
+        # Pairs come only from documents of several sentences, which must stand for the whole.
+        is_fair = has_pairs(store) and connected_share(store) >= 0.5
+        layout: Layout = "pairs" if is_fair else steps.config.layout
         self._examples = Examples(store, tokenizer, masking, phase.length, seed=0, layout=layout)
         self._mesh, self._size = steps.mesh, phase.batch_size // phase.accumulate
         self._count = min(steps.config.held_out.examples, self._examples.epoch_size)

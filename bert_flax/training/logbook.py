@@ -20,7 +20,9 @@ def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
     path = folder / f"{name}.jsonl"
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     # A kill can leave the last line unfinished, and a power cut can leave it full of NULs.
-    return [json.loads(line) for line in lines[:-1] if b"\0" not in line]
+    rows = [json.loads(line) for line in lines[:-1] if b"\0" not in line]
+    files.check_version(path, max((row["version"] for row in rows), default=0), VERSION)
+    return rows
 
 
 class Logbook:

@@ -29,8 +29,14 @@ def learning_rate(config: BertConfig) -> optax.Schedule:
 
     if not (config.init and early):
         return main
-    first = config.init.embedding_learning_rate
-    return lambda done: choose(done < early, first * (1 - done / early), main(done - early))
+    peak = config.init.embedding_learning_rate
+
+    def first(done: Any) -> Any:
+        # With no warm-up either, uncorrected steps are up to six times too long and undo the start.
+        correction = (1 - own.beta2 ** (done + 1)) ** 0.5 / (1 - own.beta1 ** (done + 1))
+        return peak * (1 - done / early) * (1 if own.bias_correction else correction)
+
+    return lambda done: choose(done < early, first(done), main(done - early))
 
 
 def decays(params: Any) -> Any:

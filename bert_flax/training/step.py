@@ -132,7 +132,9 @@ class Steps:
                 return mlm_loss, {"loss": mlm_loss, "mlm_loss": mlm_loss}
             nsp_loss = cross_entropy(nsp, part.is_random).sum() / examples
             total = mlm_loss + nsp_loss
-            return total, {"loss": total, "mlm_loss": mlm_loss, "nsp_loss": nsp_loss}
+            # The NSP head may be new, and the embeddings must not be bent to suit it.
+            aim = mlm_loss if phase.only_embeddings else total
+            return aim, {"loss": total, "mlm_loss": mlm_loss, "nsp_loss": nsp_loss}
 
         def one_pass(part: Batch, key: Array) -> tuple[Params, Metrics]:
             gradients, metrics = jax.grad(loss, has_aux=True)(params, part, key)

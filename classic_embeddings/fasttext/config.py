@@ -12,16 +12,21 @@ class FastTextConfig(Settings):
     position_weights: bool | None = None
     """The default is true for `cbow`. Without them, the fastText library does the training."""
     dim: PositiveInt = Field(300, le=4096)
+    """The size of a vector."""
     epochs: PositiveInt = Field(5, le=10_000)
+    """Passes through the corpus."""
     learning_rate: PositiveFloat = 0.05
     """It falls linearly to 0."""
     window: PositiveInt = Field(5, le=50)
     """The most words on either side. Each target draws its own number."""
     negatives: PositiveInt = Field(5, le=100)
+    """Wrong words drawn for each target."""
     min_count: PositiveInt = 5
     """A rarer word gets no row of its own. Source weights multiply the counts."""
     min_ngram: PositiveInt = 3
+    """The shortest character n-gram."""
     max_ngram: PositiveInt = Field(6, le=32)
+    """The longest."""
     buckets: int = Field(2_000_000, ge=0, le=100_000_000)
     """The rows that character n-grams are hashed into. 0 turns n-grams off."""
     subsampling: PositiveFloat = 1e-4

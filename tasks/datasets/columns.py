@@ -26,5 +26,6 @@ class Columns(Settings):
     text_pair: Column | None = None
     """The second text, to classify pairs."""
     label: Column | None = None
+    """The label, or the tag."""
     sentence: Column | None = None
     """With a word in each row and no blank rows: an id that changes with the sentence."""

@@ -31,8 +31,11 @@ class TaskConfig(Settings):
     kind: Kind
     """`classification` (micro and macro F1), `tagging` (accuracy) or `entities` (chunk F1)."""
     train: UserPath | None = unrecorded(None)
+    """A task file. It is required without `benchmark`, as is `test`."""
     dev: UserPath | None = unrecorded(None)
+    """What settings and epochs are chosen on."""
     test: UserPath | None = unrecorded(None)
+    """What is reported."""
     columns: Columns = Columns()
     labels: tuple[str, ...] = ()
     """The names of labels that the files give as numbers, from 0."""

@@ -33,7 +33,8 @@ _BERT = """\
 vocab: {{size: {size.pieces}}}
 
 # As a guess, {size.hours:.1f} hours here. The paper has 12 layers of 768, for 1,000,000 steps.
-bert:
+# This is its recipe. docs/less-compute.md has two that reach a better model sooner.
+bert:{examples}
   model: {{layers: {size.layers}, hidden: {size.hidden}, heads: {heads}}}
   batch_size: {size.batch_size}
   phases:
@@ -57,10 +58,10 @@ _TASKS = """\
 #   perceptron: {type: perceptron}
 # seeds: 3
 """
-_NO_DOCUMENTS = """\
-# BERT is left out: it learns whether one passage follows another, and this text has too few
-# documents of several sentences. Put a blank line between documents, and run `init` again.
-"""
+_NO_DOCUMENTS = """
+  # Too few of this text's documents have several sentences, so BERT cannot learn which follows
+  # which. If that is wrong, put a blank line between documents, and run `init` again.
+  examples: packed"""
 
 
 def starter_config(paths: Sequence[Path], language: str, encoding: str) -> str:
@@ -91,28 +92,26 @@ def _entry(source: Surveyed) -> str:
 
 
 def _bert(found: list[Surveyed], words: int, machine: Machine) -> str:
-    sample = [document for source in found for document in source.sample]
-    connected = [document for document in sample if len(document) > 1]
-    share = (
-        sum(
-            source.words
-            * sum(len(d) for d in source.sample if len(d) > 1)
-            / sum(map(len, source.sample))
-            for source in found
-        )
-        / words
-    )
-    is_all = words <= sum(sentence.count(" ") + 1 for document in sample for sentence in document)
-    if share < 0.2 or (is_all and len(connected) < 4):
-        return _NO_DOCUMENTS
-    size = bert_size(sample, words, machine)
+    size = bert_size([document for source in found for document in source.sample], words, machine)
     return _BERT.format(
         size=size,
+        examples="" if _has_pairs(found, words) else _NO_DOCUMENTS,
         heads=size.hidden // 64,
         long_steps=size.steps // 9,
         long_batch=size.batch_size // 4,
         warmup=min(10_000, size.steps // 10),
     )
+
+
+def _has_pairs(found: list[Surveyed], words: int) -> bool:
+    def connected_share(sample: list[list[str]]) -> float:
+        return sum(len(one) for one in sample if len(one) > 1) / sum(map(len, sample))
+
+    sample = [document for source in found for document in source.sample]
+    is_all = words <= sum(sentence.count(" ") + 1 for document in sample for sentence in document)
+    if is_all and sum(len(document) > 1 for document in sample) < 4:
+        return False
+    return sum(source.words * connected_share(source.sample) for source in found) >= 0.2 * words
 
 
 def _classic(words: int, machine: Machine) -> str:

@@ -21,6 +21,7 @@ from tasks.report.corpus import corpus_report
 from tasks.report.markdown import markdown
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
+from tasks.study.warm_start import shaped
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage])
         unwanted = [sentence for own in found for _, sentence in own]
         corpus = build_corpus(config, study.language, folder, unwanted)
         # Now, while the corpus can still be redone without --force.
-        if study.bert and study.bert.layout == "pairs":
+        if study.bert and shaped(study.bert).layout == "pairs":
             check_documents(corpus)
         files.write(folder / "report.md", markdown(corpus_report(read_stats(folder))))
         log.info("corpus: read what was dropped, and why, in %s", folder / "report.md")

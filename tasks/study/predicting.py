@@ -21,8 +21,9 @@ from tasks.datasets.task import Task, TaskConfig
 from tasks.scoring.metrics import HEADLINES
 from tasks.study.config import Study
 from tasks.study.evaluation import read_scores
-from tasks.study.records import Records
+from tasks.study.records import Records, Status
 from tasks.study.run import all_stages
+from tasks.study.stage import Stage
 from tasks.systems.system import Fitted, Workspace
 
 _AT_ONCE = 10_000  # items; also as far as a pooled memory reaches
@@ -98,12 +99,14 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     for what, name, known in (("system", system, study.systems), ("task", task, study.tasks)):
         if name not in known:
             raise UserError(f"The config has no {what} `{name}`. {suggestion(name, known)}")
-    records, prefix = Records(study.output), f"results/{system}/{task}/seed-"
-    states = {
-        stage.name: records.status(stage)
+    prefix = f"results/{system}/{task}/seed-"
+    wanted = [
+        stage
         for stage in all_stages(study)
         if stage.name.startswith(prefix) and seed in (None, int(stage.name.removeprefix(prefix)))
-    }
+    ]
+    records = Records(study.output)
+    states = {stage.name: _status(records, stage) for stage in wanted}
     done = [study.output / name for name, status in states.items() if status.state == "done"]
     if not (kept := [folder for folder in done if (folder / "model").exists()]):
         reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
@@ -121,3 +124,10 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
         SentenceSplitter(study.language, rules),
     )
     return Predictor(fitted, config, split, stored.has_pairs, stored.labels)
+
+
+def _status(records: Records, stage: Stage) -> Status:
+    """An ensemble loads its voters. The corpus and the checkpoints need no longer be there."""
+    voters = [need for need in stage.needs if need.name.startswith("results/")]
+    found = [records.status(own) for own in (*voters, stage)]
+    return next((status for status in found if status.state != "done"), found[-1])

@@ -13,6 +13,7 @@ from bert_flax.interop.card import model_card
 from bert_flax.interop.export import MODEL_FILES, export_model
 from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.warm_start import with_shape_of
+from bert_flax.settings import is_folder
 from bert_flax.training.config import BertConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
@@ -20,7 +21,7 @@ from tasks.report.corpus import sizes_table
 from tasks.report.markdown import markdown
 from tasks.study.config import Study
 from tasks.study.stage import Paused, Stage, settings_of
-from tasks.study.warm_start import inherited_vocab_stage, init_stage
+from tasks.study.warm_start import inherited_vocab_stage, init_stage, shaped
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
 def _tokens(run: Path, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
     def build(folder: Path) -> None:
         text = Corpus.open(run / "corpus")
-        if config.layout == "pairs":
+        if shaped(config).layout == "pairs":
             check_documents(text)
         build_store(text, Tokenizer.open(run / "vocab"), folder)
 
@@ -68,12 +69,10 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         for phase in config.schedule():
             if until is None or phase.start < until:
                 phase.check_divides(jax.device_count())
-        if config.optimizer.warmup_steps >= config.steps:
-            log.warning(
-                "bert.optimizer.warmup_steps is %d, so in %d steps the rate never peaks.",
-                config.optimizer.warmup_steps,
-                config.steps,
-            )
+        warmup, steps = config.optimizer.warmup_steps, config.steps - config.embedding_steps
+        if warmup >= steps:
+            message = "bert.optimizer.warmup_steps is %d, so in %d steps the rate never peaks."
+            log.warning(message, warmup, steps)
 
     def build(folder: Path) -> list[Path]:
         from bert_flax.training.loop import pretrain
@@ -116,7 +115,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
 
 def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
     def build(folder: Path) -> list[Path]:
-        _write_export(study, config.steps, folder)
+        _write_export(study, config, config.steps, folder)
         return [folder / name for name in MODEL_FILES]  # the model card is the user's to edit
 
     return Stage("export", build, needs=(bert,))
@@ -126,26 +125,31 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     """Export any kept checkpoint, by default the newest, even while training goes on."""
     from bert_flax.training.checkpoints import saved_steps
 
+    if not study.bert:
+        raise UserError("The config has no `bert` section.")
     if folder.exists() and (not folder.is_dir() or files.files_under(folder)):
         raise UserError(f"--output: {folder} is not empty.")
     if not (kept := saved_steps(study.output / "bert")):
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
     step = kept[-1] if step is None else step
-    _write_export(study, step, folder)
+    _write_export(study, study.bert, step, folder)
     return step
 
 
-def _write_export(study: Study, step: int, folder: Path) -> None:
+def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
     from bert_flax.training.checkpoints import read_model
 
-    config, params, tokenizer = read_model(study.output / "bert", step)
-    if study.bert and study.bert.layout == "packed":  # the other heads have learnt nothing
-        params = {part: params[part] for part in ("encoder", "mlm")}
-    export_model(config, params, tokenizer, folder)
+    model, params, tokenizer = read_model(study.output / "bert", step)
+    config = config.model_copy(update={"model": model})  # a warm start's is not in the config
+    if config.layout == "packed":  # these have learnt nothing here
+        for part in ("nsp",) if config.init else ("nsp", "pooler"):
+            params.pop(part, None)
+    export_model(model, params, tokenizer, folder)
     corpus = "Not recorded.\n"
     if (study.output / "corpus" / "stats.json").exists():
         corpus = markdown([sizes_table(read_stats(study.output / "corpus"))])
-    settings = study.shared() | (study.bert.model_dump(mode="json") if study.bert else {})
-    settings["model"] = config.model_dump(mode="json")  # a warm start's is not the config's
-    card = model_card(study.language, config, tokenizer, step, corpus, settings)
+    settings = study.shared() | config.model_dump(mode="json") | {"examples": config.layout}
+    if config.init and is_folder(config.init.model):
+        settings["init"]["model"] = Path(config.init.model).name  # a card is published: no paths
+    card = model_card(study.language, model, tokenizer, step, corpus, settings)
     files.write(folder / "README.md", card)

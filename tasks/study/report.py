@@ -1,10 +1,9 @@
 """The report stage: gathers what the run has made, and writes it in every form."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 
-from bert_flax import files, text
+from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.files import Path
 from bert_flax.interop.card import with_scores
@@ -85,11 +84,11 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
 
 
 def _pretraining(folder: Path) -> Iterator[Part]:
+    from bert_flax.training.logbook import HELD_OUT, TRAIN, read_rows
     from tasks.report.plots import loss_plot
 
-    paths = [folder / f"{name}.jsonl" for name in ("metrics", "held_out")]
-    if all(path.exists() for path in paths):
-        training, held_out = ([json.loads(line) for _, line in text.lines(path)] for path in paths)
+    training, held_out = read_rows(folder, TRAIN), read_rows(folder, HELD_OUT)
+    if training and held_out:
         yield Heading("Pre-training")
         yield loss_plot("mlm_loss", "Masked words", training, held_out)
         if all("nsp_loss" in row for row in held_out):

@@ -11,7 +11,7 @@ from bert_flax.interop.hub import model_files
 from bert_flax.settings import is_folder
 from bert_flax.training.config import BertConfig, InitConfig
 from bert_flax.vocab.counts import count_words
-from bert_flax.vocab.inherit import check_inheritable, inherit
+from bert_flax.vocab.inherit import inherit
 from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.study.config import Study
@@ -28,7 +28,8 @@ def inherited_vocab_stage(
 
     chosen = init.model_dump(mode="json", include={"model", "vocabulary"})
     settings = {f"bert.init.{key}": value for key, value in chosen.items()}
-    inputs, check = functools.partial(_inputs, init), functools.partial(_check, config, init)
+    check = functools.partial(warm_start.check_source, config, init)
+    inputs = functools.partial(_inputs, init)
     return Stage("vocab", build, settings, inputs, needs=(corpus,), check=check)
 
 
@@ -46,10 +47,7 @@ def init_stage(
         similar = None
         if by_vectors:
             similar = count_words(text)[0], load_vectors(run / "fasttext/vectors.bin").__getitem__
-        shape, tokenizer = (
-            warm_start.with_shape_of(name, config).model,
-            Tokenizer.open(run / "vocab"),
-        )
+        shape, tokenizer = shaped(config).model, Tokenizer.open(run / "vocab")
         params = warm_start.starting_weights(init, shape, tokenizer, study.seed, similar)
         export_model(shape, params, tokenizer, folder)
 
@@ -62,33 +60,31 @@ def init_stage(
         settings | {"seed": study.seed} | {f"bert.model.{key}": given[key] for key in given},
         functools.partial(_inputs, init),
         needs=tuple(earlier[name] for name in ("corpus", "vocab", *["fasttext"] * by_vectors)),
-        check=functools.partial(_check, config, init),
+        check=functools.partial(warm_start.check_source, config, init),
         uses_devices=True,
     )
+
+
+def shaped(config: BertConfig) -> BertConfig:
+    """With the shape of the model that it starts from, if any."""
+    init = config.init
+    return warm_start.with_shape_of(warm_start.source_of(init), config) if init else config
 
 
 def planned_model(study: Study, config: BertConfig) -> tuple[BertConfig, int]:
     """The config with its shape filled in, and its pieces. Before trimming, that is all of them."""
     pieces = study.vocab.size if study.vocab else 0
-    if not config.init:
-        return config, pieces
-    name, stored = warm_start.source_of(config.init), study.output / "vocab"
-    if not pieces and config.init.vocabulary == "trim" and (stored / "stats.json").exists():
-        pieces = Tokenizer.open(stored).size
-    return warm_start.with_shape_of(name, config), pieces or warm_start.source_tokenizer(name).size
+    if (init := config.init) and not pieces:
+        if init.vocabulary == "trim" and (study.output / "vocab" / "stats.json").exists():
+            pieces = Tokenizer.open(study.output / "vocab").size
+        else:
+            pieces = warm_start.source_tokenizer(warm_start.source_of(init)).size
+    return shaped(config), pieces
 
 
 def _inputs(init: InitConfig) -> dict[str, list[Path]]:
     if not is_folder(name := warm_start.source_of(init)):
         return {}
     if not (found := model_files(name)):
-        raise UserError(f"bert.init: there is no model in {name}.")
+        raise UserError(f"bert.init: there is no model in {name}. If it has moved, say where to.")
     return {"bert.init.model": found}
-
-
-def _check(config: BertConfig, init: InitConfig) -> None:
-    name = warm_start.source_of(init)
-    warm_start.with_shape_of(name, config)
-    tokenizer = warm_start.source_tokenizer(name)
-    if init.vocabulary != "new":
-        check_inheritable(name, tokenizer)

@@ -40,6 +40,7 @@ class BertSystem(System):
     pretrained: bool = True
     """False is a control: the same shape and vocabulary, with random weights."""
     epochs: PositiveInt = 3
+    """Passes through the training set."""
     learning_rate: Rates | None = None
     """One, or a list for dev to choose from. The default is 2e-5 for classification and 5e-5
     otherwise. A small model needs more."""

@@ -16,6 +16,7 @@ class BpembSystem(RecurrentSystem):
     pieces: int = Field(10_000, ge=100, le=1_000_000)
     """At most. A small corpus may have fewer."""
     dim: PositiveInt = Field(100, ge=2, le=4096)
+    """The size of a piece's vector."""
     threads: PositiveInt | None = unrecorded(None, le=1024)
     """As for `fasttext`."""
 

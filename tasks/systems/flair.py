@@ -21,6 +21,7 @@ class FlairPart(ModelUser):
     forward: ModelName | None = None
     """Instead of `model`: one model, as a file or by flair's name for it."""
     backward: ModelName | None = None
+    """As `forward`."""
     pooled: bool = True
     """For tagging and entities, join each vector to the minimum of the word's vectors so far."""
 

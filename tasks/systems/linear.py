@@ -82,6 +82,7 @@ class TfidfSystem(LinearSystem):
 class SvmSystem(LinearSystem):
     type: Literal["svm"]
     features: Features = "both"
+    """As for `tfidf`."""
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
     """The values of the linear SVM's C from which dev chooses."""
 

@@ -110,7 +110,7 @@ def cloud(tmp_path):
 def test_shellcheck_passes():
     if not shutil.which("shellcheck"):
         pytest.skip("shellcheck is not installed")
-    files = [*SCRIPTS.glob("*.sh"), *HERE.glob("*.sh"), *HERE.glob("stand_ins/*")]
+    files = [*SCRIPTS.parent.rglob("*.sh"), *HERE.glob("*.sh"), *HERE.glob("stand_ins/*")]
     subprocess.run(["shellcheck", "--external-sources", *files], check=True)
 
 
