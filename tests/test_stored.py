@@ -1,0 +1,89 @@
+"""Runs as each format version stored them. They must open whole in every later release."""
+
+import json
+import shutil
+
+import pytest
+from toy import ROOT, command, on_one_device, refusal
+
+import tasks
+
+VERSIONS = sorted(path.parent for path in (ROOT / "tests/stored").glob("*/finished.yaml"))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(request.param, tmp_path / "año 1"))
+    return folder
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def states(config):
+    return dict(row.split()[:2] for row in command("status", config).out.splitlines()[2:])
+
+
+def test_a_finished_run_opens_and_every_system_predicts_as_it_did(stored):
+    found, results = states("finished.yaml"), (stored / "finished/results.json").read_text()
+    assert {name for name, state in found.items() if state != "done"} <= {"overlap", "report"}
+    assert tasks.run("finished.yaml") == json.loads(results)["runs"]
+    assert (stored / "finished/report.html").exists() and not (stored / "finished/old").exists()
+
+    answers = sorted(stored.glob("finished/results/*/*/seed-0/test.jsonl"))
+    assert len(answers) == len(json.loads(results)["runs"]) == 9
+    for path in answers:
+        system, task = path.parts[-4:-2]
+        with on_one_device():
+            outcome = command("predict", "finished.yaml", system, task, "--file", path)
+        for before, now in zip(lines(path), map(json.loads, outcome.out.splitlines()), strict=True):
+            assert before.items() <= now.items(), (system, task)
+
+
+def test_a_paused_run_resumes_to_the_same_models(stored):
+    found = states("paused.yaml")
+    assert [found[stage] for stage in ("bert", "fasttext", "flair")] == ["partial"] * 3
+    outcome = command("run", "paused.yaml")
+    assert outcome.status == 0 and outcome.err.count("resuming") == 3, outcome.err
+    expected = json.loads((stored / "resumed.json").read_text())
+    losses = [row["loss"] for row in lines(stored / "paused/bert/metrics.jsonl")]
+    assert losses == pytest.approx(expected["losses"], rel=1e-4)
+    vector = (stored / "paused/fasttext/vectors.vec").read_text().splitlines()[1].split()[1:]
+    assert list(map(float, vector)) == pytest.approx(expected["vector"], rel=1e-3)
+    forward = json.loads((stored / "paused/flair/forward.json").read_text())
+    assert forward["perplexity"] == pytest.approx(expected["perplexity"], rel=1e-3)
+
+
+def test_the_papers_optimiser_resumes_too(stored):
+    before = lines(stored / "finished/bert/metrics.jsonl")
+    shutil.rmtree(stored / "finished/bert/checkpoints/6")
+    assert "resuming from step 3" in command("run", "finished.yaml", "bert").err
+    after = lines(stored / "finished/bert/metrics.jsonl")
+    assert [row["loss"] for row in after] == pytest.approx([r["loss"] for r in before], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "arguments"),
+    [
+        ("finished/inputs.json", "status finished.yaml"),
+        ("finished/fasttext/stage.json", "status finished.yaml"),
+        ("finished/corpus/stats.json", "run finished.yaml corpus"),
+        ("finished/tasks/ner/task.json", "predict finished.yaml majority ner Ane"),
+        ("finished/results/tfidf/topic/seed-0/scores.json", "run finished.yaml"),
+        (
+            "finished/results/tfidf/topic/seed-0/model/model.json",
+            "predict finished.yaml tfidf topic Kirola",
+        ),
+        ("finished/results/vote/ner/seed-0/model/model.json", "predict finished.yaml vote ner Ane"),
+        ("finished/results.json", "run finished.yaml evaluate"),
+        ("finished/bert/held_out.jsonl", "run finished.yaml"),
+        ("finished/bert/model.json", "export finished.yaml --output new"),
+        ("paused/tokens/index.json", "run paused.yaml bert"),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(stored, file, arguments):
+    newer = (stored / file).read_text().replace('"version": 1', '"version": 9')
+    (stored / file).write_text(newer)
+    assert f"{file} has format version 9" in refusal(command(*arguments.split()))
+    assert (stored / file).read_text() == newer
