@@ -2,11 +2,13 @@ import json
 import logging
 import random
 import textwrap
+import tracemalloc
 
 import numpy as np
 import pytest
 from toy import SAMPLE, SHARED, UNFILTERED
 
+from bert_flax import files
 from bert_flax.corpus import duplicates, shards
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
@@ -217,3 +219,20 @@ def test_a_book_among_articles_is_never_held_out(tmp_path, caplog):
         _, stats = build(tmp_path, NEWS[:4], [book], clean=UNFILTERED)
         assert (stats["a"]["valid"]["documents"], stats["b"]["valid"]["documents"]) == (2, 0)
     assert "`b` is one long document" in caplog.text
+
+
+def test_memory_holds_a_shard_and_not_the_corpus(tmp_path, monkeypatch):
+    def peak(copies):
+        texts = [f"{number}. atala. {text}" for number in range(copies) for text in NEWS]
+        (path := tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": t}) for t in texts))
+        config = CorpusConfig(sources=[{"name": "a", "path": path}], clean=UNFILTERED, workers=1)
+        tracemalloc.start()
+        build_corpus(config, "eu", Path(tmp_path / str(copies)))
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest, path.stat().st_size
+
+    monkeypatch.setattr(shards, "SHARD_SIZE", 50_000)
+    monkeypatch.setattr(files, "checksum", lambda _: "")  # its buffer would hide all else
+    _, (small, less), (large, more) = map(peak, (1, 8, 32))  # the first fills caches
+    assert large - small < (more - less) / 2

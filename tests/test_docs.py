@@ -1,48 +1,108 @@
+import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
-from toy import ROOT
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+from toy import CONFIG, ROOT, SAMPLE, command, on_one_device
 
 from bert_flax.files import Path
+from tasks import cli
 from tasks.study.loading import load_study
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "config.schema.json").read_text()))
+# What needs the hub, a TPU or its compiler, other hosts, or data that is not here.
+NOT_OFFLINE = re.compile(r"--against|--tpu|hosts\.|configs/|euwiki")
+SMALL = {
+    "extends": "written.yaml",
+    "vocab": {"size": 400},
+    "bert": YAML(typ="safe").load(CONFIG)["bert"],
+    "fasttext": {"dim": 8, "epochs": 1, "buckets": 100},
+    "flair": None,
+    "systems": {"bert": {"epochs": 1, "length": 32}},
+    "seeds": 1,
+}
 
 
-def first_block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+def blocks(language, *pages):
+    texts = (page.read_text() for page in pages or PAGES)
+    return [own for text in texts for own in re.findall(rf"```{language}\n(.*?)```", text, re.S)]
 
 
-def test_the_config_reference_is_current():
-    generated = subprocess.check_output([sys.executable, ROOT / "scripts/config_reference.py"])
-    assert generated == (ROOT / "docs/config-keys.md").read_bytes()
+def commands(*pages):
+    lines = "".join(blocks("sh", *pages)).replace("\\\n", " ").splitlines()
+    return [line for line in lines if line.startswith("bert-flax ")]
 
 
-def test_the_example_config_loads(tmp_path):
-    (tmp_path / "mine.yaml").write_text(first_block("running.md", "yaml"))
-    assert list(load_study(Path(tmp_path / "mine.yaml")).systems) == ["bert", "mbert"]
+def words(line):
+    return shlex.split(line.partition(" > ")[0], comments=True)[1:]
 
 
-def test_the_pytorch_example_runs(trained, capsys):
-    example = first_block("pytorch.md", "python")
-    exec(example.replace("runs/quickstart", str(trained.output)), {})
+@pytest.mark.parametrize(
+    ("script", "file"),
+    [("config_reference.py", "config-keys.md"), ("config_schema.py", "config.schema.json")],
+)
+def test_what_is_generated_is_current(script, file):
+    generated = subprocess.check_output([sys.executable, ROOT / "scripts" / script])
+    assert generated == (DOCS / file).read_bytes(), "run `make reference`"
+
+
+def test_the_schema_takes_every_config_and_example_and_finds_mistakes():
+    SCHEMA.check_schema(SCHEMA.schema)
+    shipped = [*ROOT.glob("configs/**/*.yaml"), *SAMPLE.glob("*.yaml")]
+    for text in [*(path.read_text() for path in shipped), *blocks("yaml")]:
+        SCHEMA.validate(YAML(typ="safe").load(text))
+    for wrong in ("bert: {layers: 2}", "seeds: 0", "systems: {a: {type: svm, epochs: 3}}"):
+        assert not SCHEMA.is_valid(YAML(typ="safe").load(wrong)), wrong
+
+
+def test_every_example_config_loads(tmp_path):
+    base = CONFIG.replace(", positions: 64", "").replace("seeds: 1", "fasttext: {}\nflair: {}")
+    (tmp_path / "base.yaml").write_text(base)
+    (tmp_path / "basque").symlink_to(ROOT / "configs/basque")
+    for text in blocks("yaml"):
+        (tmp_path / "a.yaml").write_text("extends: base.yaml\n" * ("extends" not in text) + text)
+        assert load_study(Path(tmp_path / "a.yaml")).language == "eu"
+
+
+def test_every_command_parses():
+    assert len(commands()) > 20
+    for line in commands():
+        assert cli._parse(words(line)).command
+
+
+def test_the_guide_runs_and_then_every_other_offline_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, copy in (("corpus", "my-text"), ("ner", "ner"), ("topic", "topic")):
+        shutil.copytree(SAMPLE / name, copy)
+    (tmp_path / "headlines.txt").write_text("Taldeak irabazi du\n")
+    guide = DOCS / "your-language.md"
+    init, *rest = commands(guide)
+    (tmp_path / "written.yaml").write_text(command(*words(init)).out + blocks("yaml", guide)[0])
+    (tmp_path / "mine.yaml").write_text(json.dumps(SMALL))
+
+    with on_one_device():
+        for line in dict.fromkeys([*rest, *commands()]):
+            if not NOT_OFFLINE.search(line):
+                outcome = command(*words(line))
+                assert outcome.status == 0 and outcome.out, (line, outcome.err)
+        for example in blocks("python"):
+            exec(example, {})
     assert "token_str" in capsys.readouterr().out
+    assert "| bert | ner | F1 |" in (tmp_path / "runs/eu/export/README.md").read_text()
+    assert "mlm-loss.svg" in (tmp_path / "runs/eu/report.md").read_text()
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / file if file else page).read_text()
+            text = (page.parent / file if file else page).read_text(errors="replace")
             headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
             anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
             assert not anchor or anchor in anchors, (page, file, anchor)
-
-
-def test_the_python_api_example_runs(trained, tmp_path, monkeypatch, capsys):
-    trained.copy(tmp_path).config.rename(tmp_path / "mine.yaml")
-    monkeypatch.chdir(tmp_path)
-    exec(first_block("comparison.md", "python"), {})
-    assert len(capsys.readouterr().out.splitlines()) == 2
-    assert "| bert | ner | F1 |" in (tmp_path / "run/export/README.md").read_text()
-    assert "mlm-loss.svg" in (tmp_path / "run/report.md").read_text()

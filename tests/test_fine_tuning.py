@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import jax
 import numpy as np
@@ -116,10 +117,15 @@ def test_fitted_heads_predict_the_same_in_pytorch(tagger, classifier, tmp_path):
         assert loaded.predict(inputs) == fitted.predict(inputs)
 
 
-def test_an_unseen_label_is_a_warning_and_an_error_in_the_score(trained, tmp_path):
+def test_unknown_pieces_and_unseen_labels_are_reported_and_count_as_errors(trained, tmp_path):
     project = trained.copy(tmp_path)
     (tmp_path / "test.tsv").write_text("Korrika\tB-EVENT\nda\tO\n")
+    with (tmp_path / "train.tsv").open("a") as train:
+        train.write("\n\nZoragarria\tO\n😀\tO\n" * 20)
     outcome = project.succeed("run")
+    assert (
+        float(re.search(r"ner: ([\d.]+)% of the training pieces are unknown", outcome.err)[1]) > 0.3
+    )
     assert outcome.err.index("count as errors: B-EVENT") < outcome.err.index("seed 0")
     (run,) = json.loads((project.output / "results.json").read_text())["runs"]
     assert (run["test"]["recall"], run["test"]["count"]) == (0, 2)
@@ -130,7 +136,8 @@ def test_dev_chooses_the_rate_and_the_control_has_none_of_the_pretraining(traine
     settings = {"type": "bert", "epochs": 6, "batch_size": 13, "length": 32}
     workspace = Workspace(trained.output)
     system = BertSystem(**settings, learning_rate=[1e-9, 2e-2, 1e30, 1e-8])
-    assert [system.fit(task, seed, workspace).rate for seed in (0, 1)] == [2e-2, 2e-2]
+    for seed in (0, 1):
+        assert system.fit(task, seed, workspace).chosen == {"learning_rate": 2e-2}
 
     start = load_pretrained(str(trained.output / "export")).params["encoder"]["embeddings"][
         "pieces"

@@ -163,6 +163,7 @@ def test_import_takes_other_forms_and_names_what_is_new(wordpiece, form, caplog)
         ({"hidden_act": "swish"}, "hidden_act"),
         ({"num_hidden_layers": 2}, "have no bert.encoder.layer.1"),
         ({"intermediate_size": 8}, "shape"),
+        ({"vocab_size": 6}, "pieces, the model 6"),
     ],
 )
 def test_models_that_would_run_wrongly_are_refused(wordpiece, change, message):

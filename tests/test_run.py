@@ -191,3 +191,8 @@ def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
         for run in runs
         if run["task"] == "pos" and run["system"] != "majority"
     )
+
+
+def test_an_output_that_cannot_be_written_fails_before_any_work(project):
+    (project.folder / "run").write_text("a file")
+    assert "cannot be written to" in project.refuse("run", "--set", f"output={project.output}/a")

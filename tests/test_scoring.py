@@ -81,3 +81,16 @@ def test_files_that_do_not_line_up_are_refused(tmp_path, content, message):
     gold.write_text("Ane B-PER\nda O\n\nBai O\n")
     predicted.write_text(content)
     assert message in refusal(command("score", gold, predicted, "--kind", "entities"))
+
+
+def test_the_same_entities_in_three_schemes_score_alike(tmp_path):
+    schemes = {
+        "iob1": "I-PER I-PER B-PER O I-LOC",
+        "iob2": "B-PER I-PER B-PER O B-LOC",
+        "bioes": "B-PER E-PER S-PER O S-LOC",
+    }
+    for name, tags in schemes.items():
+        (tmp_path / name).write_text("".join(f"w\t{tag}\n" for tag in tags.split()))
+    for name in schemes:
+        outcome = command("score", tmp_path / "iob2", tmp_path / name, "--kind=entities", "--json")
+        assert json.loads(outcome.out)["f1"] == 100

@@ -10,6 +10,7 @@ from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example
 from tasks.datasets.read import read_examples
+from tasks.datasets.task import Task, TaskConfig
 
 ROWS = [('"Bai" esan du, eta joan; kito', "a"), ("Iruñea\u2028ez\u0085da", "b b"), ("NA", "a")]
 TEXTS = [Example((text,), (label,)) for text, label in ROWS]
@@ -135,3 +136,41 @@ def test_another_column_of_conllu(tmp_path):
 def test_bad_tables_are_named(tmp_path, content, columns, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, "a.csv", content, **columns)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Token\tPOS\tNER\n# text = Ane da\nAne\tPROPN\tB-PER\nda\tAUX\tO\n",
+        "My words, 2026\n\ntag\tword\tcomment\nPROPN\tAne\tsure\nAUX\tda\t\n",
+        '"Ane"\t"PROPN"\n"da"\t"AUX"\n',
+        "word;pos\nAne;PROPN\nda;AUX\n",
+        "sentence\tword\ttag\n1\tAne\tPROPN\n\t\t\n1\tda\tAUX\n",
+    ],
+)
+def test_words_under_a_header_or_in_quotes(tmp_path, content):
+    (tmp_path / "a.tsv").write_text(content)
+    assert read_examples(Path(tmp_path / "a.tsv"), "tagging") == [(("Ane", "da"), ("PROPN", "AUX"))]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,kirola\nb,Kirola\nc,kultura\n", "`Kirola` and `kirola` would be different labels"),
+        ("a,kirola.\nb,kirola\nc,kultura\n", "`kirola` and `kirola.` would be different labels"),
+        (",kirola\n,kirola\nc,kultura\n", "tasks.t.train: most texts are empty"),
+    ],
+)
+def test_misspelt_labels_and_an_empty_column_are_named(tmp_path, rows, message):
+    for name in ("train", "test"):
+        (tmp_path / f"{name}.csv").write_text(f"text,label\n{rows}")
+    files = {"train": tmp_path / "train.csv", "test": tmp_path / "test.csv"}
+    with pytest.raises(UserError, match=message):
+        Task.read("t", TaskConfig(kind="classification", **files))
+
+
+def test_tags_before_their_words_are_noticed(tmp_path):
+    for name in ("train", "test"):
+        (tmp_path / name).write_text("NOUN\tetxea\nNOUN\tmendia\n\nNOUN\tibaia\n")
+    with pytest.raises(UserError, match="columns swapped"):
+        Task.read("t", TaskConfig(kind="tagging", train=tmp_path / "train", test=tmp_path / "test"))

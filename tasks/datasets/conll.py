@@ -15,6 +15,7 @@ _CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL
 _CONLLU_COLUMNS = len(_CONLLU_NAMES)
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _SPACED_COMMENT = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id)\b)")
+_QUOTED = re.compile(r'".+"')
 _WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADERS = {"tag", "tags", "label", "labels", "ner", "pos", "upos", "entity"}
 
@@ -45,6 +46,8 @@ def _rows(path: Path) -> list[Row]:
             rows.append((number, [column.strip(" ") for column in line.split("\t")]))
         elif not tabbed and not _SPACED_COMMENT.match(line):
             rows.append((number, [column for column in line.split(" ") if column]))
+    if all(_QUOTED.fullmatch(column) for _, columns in rows for column in columns):  # as R writes
+        return [(number, [c[1:-1].replace('""', '"') for c in columns]) for number, columns in rows]
     return rows
 
 

@@ -12,7 +12,7 @@ from tasks.datasets.columns import Columns
 from tasks.datasets.conll import read_conll
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import read_jsonl
-from tasks.datasets.table import read_table
+from tasks.datasets.table import has_header, read_table
 
 JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
@@ -38,7 +38,12 @@ def read_examples(
         if columns != Columns(label=columns.label):
             raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
         numbered = read_conll(path, columns.label)
-    elif kind == "classification" or suffix == ".csv" or columns != Columns():
+    elif (
+        kind == "classification"
+        or suffix == ".csv"
+        or columns != Columns()
+        or has_header(path, kind)
+    ):
         numbered = read_table(path, kind, columns)
     else:
         numbered = read_conll(path)

@@ -1,6 +1,7 @@
 """CSV and TSV, as spreadsheets and scripts save them: a text, or a word, in each row."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
@@ -19,22 +20,21 @@ Names = dict[str, tuple[str, ...]]  # what a header may call each role
 _SEPARATORS = "\t,;| "
 _LINES_ABOVE_HEADER = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
 _FOR_TEXTS: Names = {"text": ("text",), "text_pair": ("text_pair",)}
 _FOR_WORDS: Names = {
     "text": ("word", "token", "form", "words", "tokens", "text"),
     "sentence": ("sentence", "sentence_id", "sent_id", "sentence #"),
 }
-_LABELS: tuple[str, ...] = (
-    "label",
-    "tag",
-    "labels",
-    "tags",
-    "class",
-    "category",
-    "ner",
-    "upos",
-    "pos",
-)
+_LABELS = ("label", "tag", "labels", "tags", "class", "category", "ner", "entity", "upos", "pos")
+
+
+def has_header(path: Path, kind: Kind) -> bool:
+    """Whether a file of words names its columns. CoNLL-U has a reader of its own."""
+    with contextlib.closing(text.lines(path)) as lines:
+        start = list(itertools.islice(lines, 10 * _LINES_ABOVE_HEADER))
+    header = _find_header(path, start, _usual_names(kind), {})
+    return header is not None and not _CONLLU_HEADER.match(start[header[0]][1])
 
 
 def read_table(
@@ -42,10 +42,9 @@ def read_table(
 ) -> Iterator[tuple[int, Example]]:
     """If it is not `labelled`, every label is empty."""
     lines, chosen = list(text.lines(path)), columns.model_dump(exclude_none=True)
-    usual = (_FOR_TEXTS if kind == "classification" else _FOR_WORDS) | {"label": _LABELS}
-    if kind != "classification":  # a file may have both kinds of tag
-        other = ("upos", "pos") if kind == "entities" else ("ner",)
-        usual["label"] = tuple(name for name in _LABELS if name not in other)
+    usual = _usual_names(kind)
+    if kind != "classification" and text.suffix(path) != ".csv":  # comments, as in CoNLL
+        lines = [(number, line) for number, line in lines if "\t" in line or line[:2] != "# "]
     if not labelled:
         del usual["label"]
         chosen.pop("label", None)
@@ -61,10 +60,36 @@ def read_table(
     return _texts(cells) if kind == "classification" else _sentences(cells)
 
 
+def _usual_names(kind: Kind) -> Names:
+    if kind == "classification":
+        return _FOR_TEXTS | {"label": _LABELS}
+    other = ("upos", "pos") if kind == "entities" else ("ner", "entity")  # a file may have both
+    return _FOR_WORDS | {"label": tuple(name for name in _LABELS if name not in other)}
+
+
 def _under_header(
     path: Path, lines: Lines, usual: Names, chosen: dict[str, str | int]
 ) -> tuple[dict[str, int], list[Row]]:
+    if header := _find_header(path, lines, usual, chosen):
+        at, separator, places = header
+        is_quoted = '"' in lines[at][1]  # then every text is, as R writes them
+        rows = list(_rows(path, lines[at:], separator, is_quoted))
+        _check_widths(path, rows)
+        return places, rows[1:]
     needed = {role: role for role in ("text", "label") if role in usual} | chosen
+    wanted = " and ".join(f"`{name}`" for name in needed.values())
+    first = next((line for _, line in lines if line.strip()), "")
+    raise UserError(
+        f"{path}: no header with the columns {wanted}; the file starts with `{first[:60]}`. Name "
+        "them in the task's `columns`, or without a header number them: {text: 2, label: 1}."
+    )
+
+
+def _find_header(
+    path: Path, lines: Lines, usual: Names, chosen: dict[str, str | int]
+) -> tuple[int, str, dict[str, int]] | None:
+    """Its place among the lines, its separator, and each role's column."""
+    needed = (usual.keys() & {"text", "label"}) | chosen.keys()
     filled = (at for at, (_, line) in enumerate(lines) if line.strip())
     for at, separator in itertools.product(itertools.islice(filled, _LINES_ABOVE_HEADER), "\t,;|"):
         cells = next(
@@ -80,17 +105,9 @@ def _under_header(
                 if names.count(name) > 1:
                     raise UserError(f"{path}:{lines[at][0]}: two columns are called `{name}`.")
                 places[role] = names.index(name)
-        if needed.keys() <= places.keys() and max(places.values()) < len(names):
-            is_quoted = '"' in lines[at][1]  # then every text is, as R writes them
-            rows = list(_rows(path, lines[at:], separator, is_quoted))
-            _check_widths(path, rows)
-            return places, rows[1:]
-    wanted = " and ".join(f"`{name}`" for name in needed.values())
-    first = next((line for _, line in lines if line.strip()), "")
-    raise UserError(
-        f"{path}: no header with the columns {wanted}; the file starts with `{first[:60]}`. Name "
-        "them in the task's `columns`, or without a header number them: {text: 2, label: 1}."
-    )
+        if needed <= places.keys() and max(places.values()) < len(names):
+            return at, separator, places
+    return None
 
 
 def _without_header(path: Path, lines: Lines, places: dict[str, int], kind: Kind) -> list[Row]:
@@ -193,5 +210,5 @@ def _sentences(rows: Iterator[tuple[int, dict[str, str]]]) -> Iterator[tuple[int
             sentences[-1][1].append(own["text"])
             sentences[-1][2].append(own.get("label", ""))
             current = mark
-        is_open = bool(own)
+        is_open = bool(own or current)  # where there are ids, a blank row ends nothing
     return ((number, Example(tuple(words), tuple(tags))) for number, words, tags in sentences)

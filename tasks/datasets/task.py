@@ -14,6 +14,7 @@ from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.settings import Settings, UserPath, refusal, unrecorded
 from tasks.datasets.catalogue import BENCHMARKS
+from tasks.datasets.checks import check_splits, findings
 from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import write_jsonl
@@ -92,9 +93,7 @@ class Task:
                 split: read_examples(path, config.kind, config.columns, config.labels)
                 for split, path in config.paths().items()
             }
-        sizes = {len(example.inputs) for own in splits.values() for example in own}
-        if config.kind == "classification" and len(sizes) > 1:
-            raise UserError(f"tasks.{name}: some items are pairs of texts, and some are not.")
+        check_splits(name, config.kind, splits, declared=config.labels)
         if "dev" not in splits:
             splits["train"], splits["dev"] = _carve(name, splits["train"], config.dev_share)
         task = cls(name, config.kind, **splits)
@@ -131,21 +130,8 @@ class Task:
         """What a user should know before any system is fitted."""
         sizes = ", ".join(f"{len(getattr(self, split)):,} {split}" for split in SPLITS)
         log.info("tasks.%s: %s items; %d labels", self.name, sizes, len(self.labels))
-        for split in ("train", "dev"):
-            seen = {example.inputs for example in getattr(self, split)}
-            if repeated := sum(example.inputs in seen for example in self.test):
-                log.warning(
-                    "tasks.%s: %d test item(s) also occur in %s.", self.name, repeated, split
-                )
-        for split in ("dev", "test"):
-            used = {label for example in getattr(self, split) for label in example.labels}
-            if unseen := sorted(used - set(self.labels)):
-                log.warning(
-                    "tasks.%s: %s has labels that train lacks, which will count as errors: %s",
-                    self.name,
-                    split,
-                    ", ".join(unseen[:10]),
-                )
+        for finding in findings({split: getattr(self, split) for split in SPLITS}):
+            log.warning("tasks.%s: %s", self.name, finding)
 
 
 def _carve(name: str, examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:

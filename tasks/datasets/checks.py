@@ -1,0 +1,56 @@
+"""What only a task's splits together can show: misread files, misspelt labels, leaks."""
+
+import collections
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+
+from bert_flax.errors import UserError
+from tasks.datasets.example import Example, Kind
+
+Splits = Mapping[str, list[Example]]
+
+
+def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str]) -> None:
+    sizes = {len(example.inputs) for own in splits.values() for example in own}
+    if kind == "classification" and len(sizes) > 1:
+        raise UserError(f"tasks.{name}: some items are pairs of texts, and some are not.")
+    for split, examples in splits.items():
+        parts = [part for example in examples for part in example.inputs]
+        if 2 * sum(not part.strip() for part in parts) > len(parts):
+            raise UserError(f"tasks.{name}.{split}: most texts are empty. Is it the right column?")
+        if kind == "tagging" and len(_labels(examples)) > 2 * len(set(parts)):
+            raise UserError(f"tasks.{name}.{split}: more tags than words. Are the columns swapped?")
+    # Some sets of tags really do tell `A` from `a`, so for them it is only a warning.
+    if kind != "tagging" and not declared and (alike := _spelt_alike(splits)):
+        raise UserError(
+            f"tasks.{name}: {alike} would be different labels. Spell them in one way or, if they "
+            "do differ, list all labels in the task's `labels`."
+        )
+
+
+def findings(splits: Splits) -> Iterator[str]:
+    for split in ("train", "dev"):
+        seen = {example.inputs for example in splits[split]}
+        if repeated := sum(example.inputs in seen for example in splits["test"]):
+            yield f"{repeated} test item(s) also occur in {split}."
+    for split in ("dev", "test"):
+        if unseen := sorted(_labels(splits[split]) - _labels(splits["train"])):
+            shown = ", ".join(unseen[:10])
+            yield f"{split} has labels that train lacks, which will count as errors: {shown}"
+    for split, examples in splits.items():
+        if empty := sum(not "".join(example.inputs).strip() for example in examples):
+            yield f"{empty} {split} item(s) have no text."
+    if alike := _spelt_alike(splits):
+        yield f"{alike} count as different labels."
+
+
+def _labels(examples: list[Example]) -> set[str]:
+    return {label for example in examples for label in example.labels}
+
+
+def _spelt_alike(splits: Splits) -> str | None:
+    spellings = collections.defaultdict(list)
+    for label in sorted(set().union(*map(_labels, splits.values()))):
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        spellings[plain.removesuffix(".") if plain[-2:-1].isalpha() else plain].append(f"`{label}`")
+    return next((" and ".join(own) for own in spellings.values() if len(own) > 1), None)
