@@ -167,10 +167,13 @@ def _model(text: str, inside: str) -> "Path":
     if path.suffix.lower() in (".yaml", ".yml"):
         from tasks.study.loading import load_study
 
-        return load_study(path).output / inside
-    if (path / "inputs.json").exists():
-        return path / inside
-    return path / name if (path / (name := inside.rpartition("/")[2])).exists() else path
+        path = load_study(path).output
+    elif not (path / "inputs.json").exists():
+        return path / name if (path / (name := inside.rpartition("/")[2])).exists() else path
+    if not (path / inside).exists():
+        stage = inside.partition("/")[0]
+        raise UserError(f"{path} has no {inside} yet. The `{stage}` stage of `run` builds it.")
+    return path / inside
 
 
 def _build(study: "Study", stages: Sequence[str] = (), **options: Any) -> None:

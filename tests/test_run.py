@@ -196,3 +196,10 @@ def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
 def test_an_output_that_cannot_be_written_fails_before_any_work(project):
     (project.folder / "run").write_text("a file")
     assert "cannot be written to" in project.refuse("run", "--set", f"output={project.output}/a")
+
+
+def test_using_what_is_not_there_says_how_to_get_it(project):
+    assert "The `export` stage" in project.refuse("fill-mask", "[MASK]")
+    assert "The `fasttext` stage" in project.refuse("neighbours", "etxea")
+    tfidf = ["--set", "systems.tfidf.type=tfidf"]
+    assert "`tfidf` does not do `ner`" in project.refuse("predict", "tfidf", "ner", "Ane", *tfidf)

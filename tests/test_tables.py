@@ -174,3 +174,11 @@ def test_tags_before_their_words_are_noticed(tmp_path):
         (tmp_path / name).write_text("NOUN\tetxea\nNOUN\tmendia\n\nNOUN\tibaia\n")
     with pytest.raises(UserError, match="columns swapped"):
         Task.read("t", TaskConfig(kind="tagging", train=tmp_path / "train", test=tmp_path / "test"))
+
+
+@pytest.mark.parametrize("kind", ["tagging", "entities"])
+def test_a_header_in_the_users_language_is_not_taken_for_a_word(tmp_path, kind):
+    (path := Path(tmp_path / "a.tsv")).write_text("Hitza\tEtiketa\n" + "Ane\tB-PER\nda\tO\n\n" * 20)
+    with pytest.raises(UserError, match="text: Hitza, label: Etiketa"):
+        read_examples(path, kind)
+    assert len(read_examples(path, kind, Columns(text="Hitza", label="Etiketa"))) == 20

@@ -1,8 +1,9 @@
 """Reading a task file of any supported form."""
 
+import collections
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bert_flax import text
 from bert_flax.errors import UserError
@@ -13,6 +14,8 @@ from tasks.datasets.conll import read_conll
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import read_jsonl
 from tasks.datasets.table import has_header, read_table
+
+Numbered = list[tuple[int, Example]]  # each with its first line
 
 JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
@@ -32,6 +35,7 @@ def read_examples(
     suffix, columns = text.suffix(path), columns or Columns()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise UserError(f"{path}: save this table as CSV, TSV or JSON Lines.")
+    numbered: Iterable[tuple[int, Example]]
     if suffix in JSON_SUFFIXES:
         numbered = read_jsonl(path, kind, columns, need_inputs=need_inputs)
     elif suffix == ".conllu" and kind != "classification":
@@ -46,7 +50,7 @@ def read_examples(
     ):
         numbered = read_table(path, kind, columns)
     else:
-        numbered = read_conll(path)
+        numbered = _unless_headed(path, kind, list(read_conll(path)))
     examples = [_tidy(example, kind, names, f"{path}:{number}") for number, example in numbered]
     if not examples:
         raise UserError(f"{path} has no examples.")
@@ -59,6 +63,20 @@ def read_examples(
     if len(examples) == 1 and len(examples[0].labels) > 1000:
         raise UserError(f"{path} is one long sentence. Put a blank line after each sentence.")
     return examples
+
+
+def _unless_headed(path: Path, kind: Kind, numbered: Numbered) -> Numbered:
+    """A header in the user's own language looks like a word whose tag never comes again."""
+    uses = collections.Counter(tag for _, example in numbered for tag in example.labels)
+    for number, (words, tags) in numbered[:1]:
+        is_odd = uses.total() > 10 * len(uses) if kind == "tagging" else tags[0].isalpha()
+        if uses[tags[0]] == 1 and is_odd and tags[0] != "O":
+            raise UserError(
+                f"{path}:{number}: the tag `{tags[0][:40]}` occurs only here. If this is a header, "
+                f"give the task `columns: {{text: {words[0][:40]}, label: {tags[0][:40]}}}`; if "
+                "not, move the sentence down."
+            )
+    return numbered
 
 
 def _named(label: str, names: Sequence[str], where: str) -> str:

@@ -1,7 +1,6 @@
 """CSV and TSV, as spreadsheets and scripts save them: a text, or a word, in each row."""
 
 import collections
-import contextlib
 import csv
 import itertools
 import re
@@ -31,8 +30,7 @@ _LABELS = ("label", "tag", "labels", "tags", "class", "category", "ner", "entity
 
 def has_header(path: Path, kind: Kind) -> bool:
     """Whether a file of words names its columns. CoNLL-U has a reader of its own."""
-    with contextlib.closing(text.lines(path)) as lines:
-        start = list(itertools.islice(lines, 10 * _LINES_ABOVE_HEADER))
+    start = list(itertools.islice(text.lines(path), 10 * _LINES_ABOVE_HEADER))
     header = _find_header(path, start, _usual_names(kind), {})
     return header is not None and not _CONLLU_HEADER.match(start[header[0]][1])
 

@@ -11,9 +11,8 @@ import numpy as np
 from tasks.datasets.catalogue import PAPER, Benchmark
 from tasks.datasets.chunks import chunks
 from tasks.datasets.example import Example, Kind, Labels
-from tasks.report.parts import Heading, Paragraph, Part, Table
+from tasks.report.parts import Heading, Paragraph, Part, Table, metric_name, spread
 from tasks.report.plots import scores_plot
-from tasks.report.terminal import metric_name, spread
 from tasks.scoring import statistics as bootstrap
 from tasks.scoring.metrics import HEADLINES, f1_by_class
 

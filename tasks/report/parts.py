@@ -1,7 +1,9 @@
 """What a report is made of, in whatever form it is then written. Every string is plain text."""
 
 import dataclasses
+import statistics
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -42,3 +44,13 @@ def visible(text: str) -> str:
         return f"<U+{ord(character):04X}>" if is_hidden and not is_spelling else character
 
     return "".join(map(shown, " ".join(text.split())))
+
+
+def metric_name(key: str) -> str:
+    return key.replace("_", " ").replace("f1", "F1")
+
+
+def spread(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return f"{values[0]:.2f}" if values else ""
+    return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"

@@ -1,13 +1,12 @@
 """Tables for the terminal."""
 
 import itertools
-import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
-from tasks.report.parts import Table, visible
+from tasks.report.parts import Table, metric_name, spread, visible
 from tasks.scoring.metrics import HEADLINES
 
 _GIB = 2**30
@@ -39,16 +38,6 @@ def results_table(results: dict[str, Any]) -> str:
     if any(run.get("collapsed") for run in runs):
         footnotes.append("† A seed collapsed: it gave every test item the same label. It counts.")
     return "\n".join([table, "", "Test scores: mean ± standard deviation over seeds.", *footnotes])
-
-
-def metric_name(key: str) -> str:
-    return key.replace("_", " ").replace("f1", "F1")
-
-
-def spread(values: Sequence[float]) -> str:
-    if len(values) < 2:
-        return f"{values[0]:.2f}" if values else ""
-    return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
 
 
 def status_table(rows: Iterable[tuple[str, str, str]]) -> str:

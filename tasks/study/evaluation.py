@@ -38,7 +38,9 @@ def result_stages(study: Study, earlier: dict[str, Stage]) -> list[Stage]:
 
 
 def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
-    read = functools.cache(lambda: Task.read(name, config, data_dir))
+    read = functools.partial(Task.read, name, config, data_dir)
+    # The user's files are read afresh: they may have changed since the check.
+    task = functools.cache(read) if config.benchmark else read
 
     def inputs() -> dict[str, list[Path]]:
         paths = {f"tasks.{name}.{split}": path for split, path in config.paths().items()}
@@ -47,16 +49,12 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
                 raise UserError(f"{key}: there is no file {path}.")
         return {key: [path] for key, path in paths.items()}
 
-    def build(folder: Path) -> None:
-        # The user's files are read afresh: they may have changed since the check.
-        (read() if config.benchmark else Task.read(name, config)).save(folder)
-
     return Stage(
         f"tasks/{name}",
-        build,
+        lambda folder: task().save(folder),
         settings_of(f"tasks.{name}", config),
         inputs,
-        check=lambda: read().log_findings(),
+        check=lambda: task().log_findings(),
     )
 
 

@@ -99,6 +99,8 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     for what, name, known in (("system", system, study.systems), ("task", task, study.tasks)):
         if name not in known:
             raise UserError(f"The config has no {what} `{name}`. {suggestion(name, known)}")
+    if task not in (able := study.tasks_of(study.systems[system])):
+        raise UserError(f"`{system}` does not do `{task}`, only: {', '.join(able) or 'nothing'}.")
     prefix = f"results/{system}/{task}/seed-"
     wanted = [
         stage

@@ -148,7 +148,8 @@ def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> 
     corpus = "Not recorded.\n"
     if (study.output / "corpus" / "stats.json").exists():
         corpus = markdown([sizes_table(read_stats(study.output / "corpus"))])
-    settings = study.shared() | config.model_dump(mode="json") | {"examples": config.layout}
+    settings = study.shared() | config.model_dump(mode="json")
+    settings["examples"] = config.layout
     if config.init and is_folder(config.init.model):
         settings["init"]["model"] = Path(config.init.model).name  # a card is published: no paths
     card = model_card(study.language, model, tokenizer, step, corpus, settings)

@@ -11,8 +11,9 @@ from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.read import read_examples
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.markdown import markdown
-from tasks.report.parts import Figure, Heading, Paragraph, Part, Table
+from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, metric_name, spread
 from tasks.report.tables import latex, spreadsheet
+from tasks.scoring.metrics import HEADLINES
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
 from tasks.study.evaluation import read_scores
@@ -96,9 +97,6 @@ def _pretraining(folder: Path) -> Iterator[Part]:
 
 
 def _add_scores_to_card(study: Study, results: Sequence[Stage]) -> None:
-    from tasks.report.terminal import metric_name, spread
-    from tasks.scoring.metrics import HEADLINES
-
     ours = [name for name, system in study.systems.items() if system.scores_the_export()]
     if not (ours and (card := study.output / "export" / "README.md").exists()):
         return

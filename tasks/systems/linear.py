@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from classic_embeddings.words import words
 from tasks.datasets.example import Inputs, Kind, Labels
@@ -46,8 +45,6 @@ class LinearSystem(System):
         from sklearn.exceptions import ConvergenceWarning
 
         inputs, dev_inputs = ([example.inputs for example in s] for s in (task.train, task.dev))
-        if not any(text.strip() for texts in inputs for text in texts):
-            raise UserError(f"tasks.{task.name}.train: every text is empty.")
         units = ("words", "characters") if self.features == "both" else (self.features,)
         vectorizers = {unit: _vectorizer(unit).fit(map(" ".join, inputs)) for unit in units}
         train, dev = _features(vectorizers, inputs), _features(vectorizers, dev_inputs)
@@ -76,7 +73,9 @@ class TfidfSystem(LinearSystem):
     def estimator(self, strength: float) -> Any:
         from sklearn.linear_model import LogisticRegression
 
-        return LogisticRegression(C=strength, max_iter=300)
+        model = LogisticRegression(max_iter=300)
+        is_renamed = hasattr(model, "alpha")  # since scikit-learn 1.10
+        return model.set_params(**{"alpha": 1 / strength} if is_renamed else {"C": strength})
 
 
 class SvmSystem(LinearSystem):
