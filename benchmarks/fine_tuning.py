@@ -19,9 +19,11 @@ MODEL = "google-bert/bert-base-multilingual-cased"
 
 def ours(task, epochs):
     from bert_flax.interop.load import load_pretrained
+    from bert_flax.training import hosts
     from tasks.systems.bert import BertSystem
     from tasks.systems.system import Workspace
 
+    hosts.start("cpu", None)
     workspace = Workspace(basque.WORK)
     workspace.once("model", MODEL, lambda: load_pretrained(MODEL))
     start = time.perf_counter()

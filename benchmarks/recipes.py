@@ -1,16 +1,17 @@
-"""Variants of a pre-training config, side by side: held-out loss, FLOPs and task scores.
+"""Variants of a pre-training config, side by side: held-out loss, FLOPs, time and task scores.
 
     python benchmarks/recipes.py benchmarks/recipes/ablation.yaml [--jobs N]
 
-The file names each variant and lists its `--set` settings. `all` is applied first, and `grid` runs
-each variant with each of its entries. `scores` lists the splits to show task scores
-of. A variant that has finished is not run again.
+A plan lists `--set` settings: `all` for every variant, and then each of the `variants`' own. Those
+named under `fine_tune` are also fitted to the tasks, with its settings. Each job gets its own share
+of the cores, and a variant that has finished is not trained again.
 """
 
 import argparse
 import hashlib
 import json
 import multiprocessing
+import os
 import pathlib
 import shutil
 import time
@@ -27,53 +28,63 @@ from tasks.study.loading import load_study
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 CONFIG, WORK = ROOT / "configs/basque/laptop.yaml", ROOT / "runs/recipes"
 SHARED = ("corpus", "vocab", "tokens", "tasks")
-OTHERS = ("fasttext", "flair", "control", "majority", "tfidf", "svm", "bpemb", "perceptron")
-ONLY_BERT = [f"systems.{name}=null" for name in OTHERS]
+ONE_STEP = ["bert.phases=[{length: 8, steps: 1}]", "bert.held_out.examples=8"]
 
 
-def train(name, settings, splits):
+def pretrain(settings):
     folder = WORK / hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
-    for part in SHARED:
-        if not (folder / part).exists():
+    settings, stored = [*settings, f"output={folder}"], folder / "measured.json"
+    if not stored.exists():
+        shutil.rmtree(folder, ignore_errors=True)  # a resumed run would be timed in part
+        for part in SHARED:
             shutil.copytree(WORK / "base" / part, folder / part)
-    settings, start = [*ONLY_BERT, *settings, f"output={folder}"], time.perf_counter()
-    runs = tasks.run(CONFIG, "evaluate" if splits else "bert", settings=settings)
-    study = load_study(Path(CONFIG), settings)
-    flops = (
-        (phase.end - phase.start) * step_flops(study.bert, study.vocab.size, phase)
-        for phase in study.bert.schedule()
-    )
-    curve = {row["step"]: round(row["mlm_loss"], 3) for row in read_rows(folder / "bert", HELD_OUT)}
-    scores = {}
-    for run in runs:
-        for split in splits:
+        start = time.perf_counter()
+        tasks.run(CONFIG, "bert", settings=settings)
+        seconds, study = time.perf_counter() - start, load_study(Path(CONFIG), settings)
+        flops = sum(
+            (phase.end - phase.start) * step_flops(study.bert, study.vocab.size, phase)
+            for phase in study.bert.schedule()
+        )
+        losses = {
+            row["step"]: round(row["mlm_loss"], 3) for row in read_rows(folder / "bert", HELD_OUT)
+        }
+        measured = {"TFLOP": round(flops / 1e12, 2), "seconds": round(seconds), "loss": losses}
+        stored.write_text(json.dumps(measured))
+    return settings, json.loads(stored.read_text())
+
+
+def measure(settings, heads):
+    settings, measured = pretrain(settings)
+    others = [name for name in load_study(Path(CONFIG)).systems if name != "bert"]
+    only_bert = [f"systems.{name}=null" for name in others]
+    for run in (
+        tasks.run(CONFIG, "evaluate", settings=settings + only_bert + heads) if heads else ()
+    ):
+        task = measured.setdefault(run["task"], {"rate": run["details"]["learning_rate"]})
+        for split in ("dev", "test"):
             (score,) = (v for k, v in run[split].items() if k in ("accuracy", "f1", "micro_f1"))
-            scores.setdefault(f"{run['system']} {run['task']} {split}", []).append(round(score, 2))
-        scores[f"{run['system']} {run['task']} rate"] = run["details"].get("learning_rate")
-    seconds = round(time.perf_counter() - start)
-    return {"name": name, "flops": f"{sum(flops):.3g}", "loss": curve, "seconds": seconds, **scores}
+            task.setdefault(split, []).append(round(score, 2))
+    return measured
 
 
-def variants(plan):
-    for name, own in plan["variants"].items():
-        for extra in plan.get("grid", [[]]):
-            yield " ".join([name, *extra]), [*plan.get("all", []), *own, *extra]
+def take_cores(shares):
+    os.sched_setaffinity(0, shares.get())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("plans", nargs="+", type=pathlib.Path)
+    parser.add_argument("plan", type=pathlib.Path)
     parser.add_argument("--jobs", type=int, default=1)
-    arguments = parser.parse_args()
-    base = [f"output={WORK / 'base'}", "bert.phases=[{length: 8, steps: 1}]"]
+    arguments, context = parser.parse_args(), multiprocessing.get_context("spawn")
+    plan, shares = YAML(typ="safe").load(arguments.plan), context.Queue()
+    for job in range(arguments.jobs):
+        shares.put(sorted(os.sched_getaffinity(0))[job :: arguments.jobs])
     if not (WORK / "base" / "tokens").exists():
-        tasks.run(CONFIG, "corpus", "bert", settings=base)
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        tasks.run(CONFIG, "corpus", "bert", settings=[f"output={WORK / 'base'}", *ONE_STEP])
+    with ProcessPoolExecutor(arguments.jobs, context, take_cores, (shares,)) as pool:
         jobs = {
-            pool.submit(train, name, settings, plan.get("scores")): name
-            for plan in map(YAML(typ="safe").load, arguments.plans)
-            for name, settings in variants(plan)
+            pool.submit(measure, plan["all"] + own, plan.get("fine_tune", {}).get(name)): name
+            for name, own in plan["variants"].items()
         }
         for job in as_completed(jobs):
-            error = job.exception()
-            print(f"{jobs[job]}: {error!r}" if error else json.dumps(job.result()), flush=True)
+            print(f"{jobs[job]}: {job.exception() or json.dumps(job.result())}", flush=True)

@@ -65,8 +65,7 @@ class Examples:
     def blank(self, count: int) -> Batch:
         return Batch.blank(count, self._length, self._masks, self.layout)
 
-    def batch(self, first: int, count: int, progress: float = 0) -> Batch:
-        """`progress` is the share of the run that is done."""
+    def batch(self, first: int, count: int) -> Batch:
         row_draws, word_draws, action, pick = self._draws(first, count)
         rows = self._sampler.rows(first + np.arange(count), row_draws, self._tokenizer.special)
         ids, is_text = rows.ids, rows.is_text
@@ -75,7 +74,7 @@ class Examples:
         if self._config.whole_words:
             starts = self._tokenizer.starts_word[ids]
             starts[:, 1:] |= ~is_text[:, :-1]  # a segment's first word may have been cut
-        budget = self._config.budget(np.count_nonzero(rows.groups, axis=1), progress)
+        budget = self._config.budget(np.count_nonzero(rows.groups, axis=1))
         chosen = masking.choose_words(starts, is_text, budget, word_draws)
 
         scored = np.arange(self._masks) < chosen.sum(axis=1, keepdims=True)

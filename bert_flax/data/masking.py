@@ -11,14 +11,12 @@ from bert_flax.vocab.tokenizer import Tokenizer
 class MaskingConfig(Settings):
     rate: float = Field(0.15, gt=0, le=0.8)
     """The share of each example's positions to predict."""
-    final_rate: float | None = Field(None, gt=0, le=0.8)
     whole_words: bool = True
     """Turn this off for a script written without spaces, where a word would be a whole clause."""
 
-    def budget(self, length: np.ndarray | int, progress: float = 0) -> np.ndarray:
+    def budget(self, length: np.ndarray | int) -> np.ndarray:
         """How many pieces to predict in an example of this length."""
-        rate = self.rate + progress * ((self.final_rate or self.rate) - self.rate)
-        return np.maximum(1, np.rint(rate * length)).astype(np.int32)
+        return np.maximum(1, np.rint(self.rate * length)).astype(np.int32)
 
 
 def choose_words(

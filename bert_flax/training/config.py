@@ -143,8 +143,9 @@ class BertConfig(Settings):
     """`data` keeps all weights and moments on every device; `full` gives each device a share."""
     remat: bool = unrecorded(False)
     """Recompute each layer in the backward pass, to save memory."""
-    fused_attention: bool = unrecorded(True)
-    """Use the hardware's attention kernel, where it has one and attention dropout is 0."""
+    fused_attention: bool | None = unrecorded(None)
+    """Use the hardware's attention kernel, where it has one and attention dropout is 0. The default
+    is yes on TPUs and no on GPUs, where cuDNN's has failed to load."""
     checkpoint: CheckpointConfig = unrecorded(CheckpointConfig())
     held_out: HeldOutConfig = unrecorded(HeldOutConfig())
     log_every: PositiveInt = unrecorded(100)

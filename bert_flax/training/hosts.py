@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from bert_flax.errors import UserError
+from bert_flax.training.allocator import keep_freed_memory
 from bert_flax.training.config import HostsConfig
 from bert_flax.training.mesh import EVERYWHERE, place_batch
 
@@ -26,6 +27,7 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
         _join(hosts)
     if not _sees_tpu():
         pacify_libtpu("v3-8")
+        keep_freed_memory()  # it has no effect once JAX's threads have started
     devices = jax.devices()
     found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
     if platform and devices[0].platform != platform:

@@ -135,9 +135,7 @@ class _Loop:
         size = compiled.phase.batch_size
         start = compiled.phase.first_example + (done - compiled.phase.start) * size
         return place_batch(
-            lambda first, count: compiled.examples.batch(
-                start + first, count, done / self.steps.config.steps
-            ),
+            lambda first, count: compiled.examples.batch(start + first, count),
             size,
             self.steps.mesh,
         )

@@ -46,12 +46,10 @@ class Steps:
 
     def __init__(self, config: BertConfig, vocab_size: int, seed: int, mesh: Mesh) -> None:
         self.config, self.seed, self.mesh = config, seed, mesh
-        compute = choose_compute(
-            mesh.devices[0],
-            config.precision,
-            fused=config.fused_attention and not config.model.attention_rate,
-            remat=config.remat,
-        )
+        device, wanted = mesh.devices[0], config.fused_attention
+        fused = device.platform == "tpu" if wanted is None else wanted
+        fused &= not config.model.attention_rate
+        compute = choose_compute(device, config.precision, fused=fused, remat=config.remat)
         self.model = PreTraining(config.model, compute, vocab_size)
         self.optimizer = build_optimizer(config)
         self._shares = mesh.size if config.sharding == "full" else 1

@@ -1,6 +1,6 @@
 # bert-flax run configs/basque/laptop.yaml
-# The whole study in small, on 2.4M words of public text. docs/results.md has its running time and
-# scores, and says where the data comes from.
+# The whole study in small, on 2.4M words of public text. docs/results.md says where the data
+# comes from.
 extends: paper.yaml
 output: ../../runs/basque-laptop
 data_dir: ../../../shared/data/benchmarks
@@ -21,20 +21,24 @@ bert:
   phases:
     - {length: 128, steps: 2700}
     - {length: 512, steps: 300, batch_size: 8}
-  optimizer: {learning_rate: 1e-3, warmup_steps: 300, bias_correction: true}
+  optimizer: {learning_rate: 1e-3, warmup_steps: 1000}
   held_out: {every_steps: 500}
 
-fasttext: null
-flair: null
+fasttext: {dim: 100, epochs: 10, min_count: 3, buckets: 500000}
+flair: {hidden: 256, length: 100, batch_size: 50, epochs: 1}
 
 systems:
   mbert: null
   fasttext-wiki: null
   fasttext-crawl: null
-  fasttext: null
   flair-official: null
-  flair: null
-  bpemb: null
-  perceptron: null
+  fasttext: {hidden: 128, epochs: 20}
+  flair: {hidden: 128, epochs: 15}
+  bert: {learning_rate: [2e-4, 6e-4], batch_size: 16, warmup: 0.1}
+  control: {type: bert, pretrained: false, learning_rate: [2e-4, 6e-4], batch_size: 16, warmup: 0.1}
+  tfidf: {tasks: [topic, sentiment]}
+  svm: {tasks: [topic, sentiment]}
+  bpemb: {hidden: 128, epochs: 20}
+  perceptron: {tasks: [pos, ner]}
 
 seeds: 3
