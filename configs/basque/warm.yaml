@@ -16,4 +16,10 @@ bert:
   log_every: 15
 
 flair: null
-systems: null
+
+systems:
+  bert: {tasks: [ner], learning_rate: 5e-5, batch_size: 8, seeds: 1}
+  control: null
+  fasttext: null
+  flair: null
+  bpemb: null

@@ -48,7 +48,7 @@ class FittedBert:
         stream = task.numbered_labels()
         targets = [list(itertools.islice(stream, len(window.places))) for window in windows]
 
-        dev_inputs, gold = zip(*task.dev, strict=True)
+        dev_inputs, gold = [one.inputs for one in task.dev], [one.labels for one in task.dev]
         dev = self._windows(dev_inputs) if best_epoch else []
 
         # Most of a multilingual model is embeddings that the task never reads. They stay behind.
