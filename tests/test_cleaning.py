@@ -108,7 +108,7 @@ def test_minhash_follows_the_true_similarity():
     _, signed = duplicates.signatures([*first, *second])
     error = (signed[:300] == signed[300:]).mean(axis=1) - true
     assert abs(error.mean()) < 0.01 and error.std() < 0.06
-    originals, copies = np.split(duplicates.is_near_repeat(signed, 0.75), 2)
+    originals, copies = np.split(duplicates.is_near_repeat(signed), 2)
     assert not originals.any() and copies[true > 0.9].all() and not copies[true < 0.55].any()
 
 

@@ -131,13 +131,20 @@ def test_unknown_pieces_and_unseen_labels_are_reported_and_count_as_errors(train
     assert (run["test"]["recall"], run["test"]["count"]) == (0, 2)
 
 
+def test_a_seed_added_later_takes_the_rate_that_was_chosen(trained, tmp_path):
+    project, rates = trained.copy(tmp_path), "systems.bert.learning_rate=[1e30, 2e-2]"
+    assert "diverges" in project.succeed("run", "evaluate", "--set", rates).err
+    assert "diverges" not in project.succeed("run", "evaluate", "--set", rates, "seeds=2").err
+    first, second = json.loads((project.output / "results.json").read_text())["runs"]
+    assert first["details"]["learning_rate"] == second["details"]["learning_rate"] == 2e-2
+
+
 def test_dev_chooses_the_rate_and_the_control_has_none_of_the_pretraining(trained):
     task = Task("toy", "entities", *([*map(tagged, sentences(n, 0))] for n in (200, 20)), [])
     settings = {"type": "bert", "epochs": 6, "batch_size": 13, "length": 32}
     workspace = Workspace(trained.output)
     system = BertSystem(**settings, learning_rate=[1e-9, 2e-2, 1e30, 1e-8])
-    for seed in (0, 1):
-        assert system.fit(task, seed, workspace).chosen == {"learning_rate": 2e-2}
+    assert system.fit(task, 1, workspace).chosen == {"learning_rate": 2e-2}
 
     start = load_pretrained(str(trained.output / "export")).params["encoder"]["embeddings"][
         "pieces"

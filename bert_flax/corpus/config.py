@@ -25,15 +25,11 @@ class CleanConfig(Settings):
     holes: bool = True
     """Drop sentences in which a wiki template or a formula stood for words."""
     boilerplate: bool = True
-    """Drop paragraphs that recur in `boilerplate_documents` different documents."""
-    boilerplate_documents: int = Field(10, ge=2)
-    """See `boilerplate`."""
+    """Drop paragraphs that recur in ten different documents."""
     duplicates: bool = True
     """Keep only the first of identical documents, across all sources."""
     near_duplicates: bool = True
-    """Keep only the first of documents that are at least `similarity` alike."""
-    similarity: float = Field(0.75, ge=0.5, le=1)
-    """The share of five-word runs that they have in common (Jaccard's index, by MinHash)."""
+    """Keep only the first of documents that share three quarters of their five-word runs."""
 
 
 class CorpusConfig(Settings):

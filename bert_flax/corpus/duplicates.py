@@ -10,6 +10,7 @@ from jaxtyping import Bool, UInt16
 from bert_flax.corpus.shingles import RUN, bare_words, shingles
 
 SHORTEST = 20  # words; a shorter document is a duplicate only if it is identical
+_SIMILARITY = 0.75  # Jaccard's index of two documents' runs of words
 _HASHES = 64  # so an estimated similarity has a standard error of about 0.05
 _MULTIPLIERS = np.array(
     [
@@ -46,7 +47,7 @@ def signatures(texts: Sequence[str]) -> tuple[Bool[np.ndarray, "texts"], Signatu
     return is_long, (np.column_stack(least) >> np.uint64(16)).astype(np.uint16)
 
 
-def is_near_repeat(signed: Signatures, similarity: float) -> Bool[np.ndarray, "documents"]:
+def is_near_repeat(signed: Signatures) -> Bool[np.ndarray, "documents"]:
     """Those that agree with an earlier one in a band of four hashes, and in enough of the rest."""
     repeats = np.zeros(len(signed), bool)
     for band in signed.view(np.uint64).T:
@@ -54,5 +55,5 @@ def is_near_repeat(signed: Signatures, similarity: float) -> Bool[np.ndarray, "d
         suspects = np.flatnonzero((first[bucket] != np.arange(len(band))) & ~repeats)
         for some in np.array_split(suspects, len(suspects) // 100_000 + 1):
             agreement = (signed[some] == signed[first[bucket[some]]]).mean(axis=1)
-            repeats[some[agreement >= similarity]] = True
+            repeats[some[agreement >= _SIMILARITY]] = True
     return repeats

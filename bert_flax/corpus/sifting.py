@@ -20,6 +20,7 @@ from bert_flax.parallel import Workers
 from bert_flax.progress import track
 
 KEPT, EXACT, NEAR = range(3)
+_BOILERPLATE_DOCUMENTS = 10
 _SHORTEST_ARTICLE = 300  # characters
 
 
@@ -49,7 +50,7 @@ def sift(
     if config.near_duplicates:
         # With `duplicates` off, an identical copy stays or goes with its original.
         is_near = np.zeros(len(hashes), bool)
-        is_near[is_long] = duplicates.is_near_repeat(signed, config.similarity)
+        is_near[is_long] = duplicates.is_near_repeat(signed)
         verdicts[np.isin(hashes, hashes[is_near & ~duplicates.is_repeat(hashes)])] = NEAR
     if config.duplicates:  # those that became identical when their boilerplate went
         verdicts[duplicates.is_repeat(hashes)] = EXACT
@@ -69,7 +70,7 @@ def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> list[_Job]:
     counted = ~is_copy[owners]
     paragraphs = np.concatenate([shard.paragraphs for shard in shards])[counted]
     hashes, first, uses = np.unique(paragraphs, return_index=True, return_counts=True)
-    common = (uses >= config.boilerplate_documents) & config.boilerplate
+    common = (uses >= _BOILERPLATE_DOCUMENTS) & config.boilerplate
     first_seen = np.zeros(len(counts), bool)
     first_seen[owners[counted][first[common]]] = True
 

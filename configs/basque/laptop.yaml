@@ -34,8 +34,8 @@ systems:
   flair-official: null
   fasttext: {hidden: 128, epochs: 20}
   flair: {hidden: 128, epochs: 15}
-  bert: {learning_rate: [2e-4, 6e-4], batch_size: 16, warmup: 0.1}
-  control: {type: bert, pretrained: false, learning_rate: [2e-4, 6e-4], batch_size: 16, warmup: 0.1}
+  bert: {learning_rate: [3e-4, 1e-3], batch_size: 16, warmup: 0.1}
+  control: {type: bert, pretrained: false, learning_rate: [3e-4, 1e-3], batch_size: 16, warmup: 0.1}
   tfidf: {tasks: [topic, sentiment]}
   svm: {tasks: [topic, sentiment]}
   bpemb: {hidden: 128, epochs: 20}

@@ -6,6 +6,13 @@ from pydantic import PlainValidator, WithJsonSchema
 
 from bert_flax.settings import Settings
 
+# What a header may call these columns, the likeliest first.
+WORD_HEADERS = ("word", "token", "form", "words", "tokens", "text")
+LABEL_HEADERS = (
+    *("label", "tag", "labels", "tags", "class", "category"),
+    *("ner", "entity", "upos", "pos"),
+)
+
 
 def _name_or_number(value: Any) -> str | int:
     if (isinstance(value, str) and value.strip()) or (isinstance(value, int) and value > 0):

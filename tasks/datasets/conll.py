@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS
 from tasks.datasets.example import Example
 
 Row = tuple[int, list[str]]  # the line's number and its columns; none on a blank line
@@ -16,8 +17,6 @@ _CONLLU_COLUMNS = len(_CONLLU_NAMES)
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _SPACED_COMMENT = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id)\b)")
 _QUOTED = re.compile(r'".+"')
-_WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
-_LABEL_HEADERS = {"tag", "tags", "label", "labels", "ner", "pos", "upos", "entity"}
 
 
 def read_conll(path: Path, label: str | int | None = None) -> Iterator[tuple[int, Example]]:
@@ -66,7 +65,7 @@ def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:
             )
         if width is None:
             width, first = len(columns), number
-            if columns[0].lower() in _WORD_HEADERS and columns[-1].lower() in _LABEL_HEADERS:
+            if columns[0].lower() in WORD_HEADERS and columns[-1].lower() in LABEL_HEADERS:
                 continue
         if len(columns) != width:
             raise UserError(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
+from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS, Columns
 from tasks.datasets.example import Example, Kind
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
@@ -22,10 +22,9 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
 _FOR_TEXTS: Names = {"text": ("text",), "text_pair": ("text_pair",)}
 _FOR_WORDS: Names = {
-    "text": ("word", "token", "form", "words", "tokens", "text"),
+    "text": WORD_HEADERS,
     "sentence": ("sentence", "sentence_id", "sent_id", "sentence #"),
 }
-_LABELS = ("label", "tag", "labels", "tags", "class", "category", "ner", "entity", "upos", "pos")
 
 
 def has_header(path: Path, kind: Kind) -> bool:
@@ -60,9 +59,9 @@ def read_table(
 
 def _usual_names(kind: Kind) -> Names:
     if kind == "classification":
-        return _FOR_TEXTS | {"label": _LABELS}
+        return _FOR_TEXTS | {"label": LABEL_HEADERS}
     other = ("upos", "pos") if kind == "entities" else ("ner", "entity")  # a file may have both
-    return _FOR_WORDS | {"label": tuple(name for name in _LABELS if name not in other)}
+    return _FOR_WORDS | {"label": tuple(name for name in LABEL_HEADERS if name not in other)}
 
 
 def _under_header(
@@ -131,7 +130,7 @@ def _without_header(path: Path, lines: Lines, places: dict[str, int], kind: Kind
 def _drop_header(path: Path, rows: list[Row], label: int) -> list[Row]:
     filled = [(number, cells[label].strip()) for number, cells in rows if label < len(cells)]
     uses, (number, first) = collections.Counter(own for _, own in filled), filled[0]
-    if uses[first] == 1 and first.lower() in _LABELS:
+    if uses[first] == 1 and first.lower() in LABEL_HEADERS:
         return [row for row in rows if row[0] != number]
     if uses[first] == 1 and len(filled) > 10 * len(uses):
         raise UserError(

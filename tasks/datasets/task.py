@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from bert_flax import files
 from bert_flax.errors import UserError, suggestion
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 SPLITS = ("train", "dev", "test")
+_DEV_SHARE = 0.1
 
 
 class TaskConfig(Settings):
@@ -34,14 +35,12 @@ class TaskConfig(Settings):
     train: UserPath | None = unrecorded(None)
     """A task file. It is required without `benchmark`, as is `test`."""
     dev: UserPath | None = unrecorded(None)
-    """What settings and epochs are chosen on."""
+    """What settings and epochs are chosen on. Without it, a tenth of `train` is set aside."""
     test: UserPath | None = unrecorded(None)
     """What is reported."""
     columns: Columns = Columns()
     labels: tuple[str, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
-    dev_share: float = Field(0.1, gt=0, le=0.5)
-    """Without a `dev` file, this share of `train` takes its place."""
     note: str | None = unrecorded(None)
     """What a reader of this task's scores should know. It is shown wherever they are."""
 
@@ -95,7 +94,7 @@ class Task:
             }
         check_splits(name, config.kind, splits, declared=config.labels)
         if "dev" not in splits:
-            splits["train"], splits["dev"] = _carve(name, splits["train"], config.dev_share)
+            splits["train"], splits["dev"] = _carve(name, splits["train"])
         task = cls(name, config.kind, **splits)
         if len(task.labels) < 2:
             raise UserError(f"{config.train}: training has only one label, `{task.labels[0]}`.")
@@ -134,9 +133,9 @@ class Task:
             log.warning("tasks.%s: %s", self.name, finding)
 
 
-def _carve(name: str, examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
+def _carve(name: str, examples: list[Example]) -> tuple[list[Example], list[Example]]:
     if len(examples) < 2:
         raise UserError(f"tasks.{name}.train: one example is too few to set any aside for dev.")
     order = np.random.default_rng(0).permutation(len(examples))
-    dev = set(order[: max(1, round(share * len(examples)))].tolist())
+    dev = set(order[: max(1, round(_DEV_SHARE * len(examples)))].tolist())
     return [e for i, e in enumerate(examples) if i not in dev], [examples[i] for i in sorted(dev)]

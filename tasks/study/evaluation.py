@@ -61,9 +61,14 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
 def _result(
     run: Workspace, name: str, system: System, task_name: str, seed: int, earlier: dict[str, Stage]
 ) -> Stage:
+    # The runner does not go on to a seed unless the one before is done.
+    previous = earlier.get(f"results/{name}/{task_name}/seed-{seed - 1}")
+
     def build(folder: Path) -> list[Path]:
         task = Task.open(run.folder / "tasks" / task_name)
         run.turn_to(system)
+        chosen = read_scores(run.folder / previous.name)["details"] if previous else {}
+        run.chosen_rate = chosen.get("learning_rate")
         fitted = system.fit(dataclasses.replace(task, test=[]), seed, run)
         fitted.save(folder / "model")
         row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}

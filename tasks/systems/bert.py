@@ -90,7 +90,7 @@ class BertSystem(System):
             return untrained.trained(task, own, seed, self.best_epoch)
 
         rates = self.learning_rate or (recipe.learning_rate,)
-        return at_best_rate(self, rates, fit, task, seed, run)
+        return at_best_rate(rates, fit, task, seed, run)
 
     def load(self, folder: Path, run: Workspace) -> FittedBert:
         source = load_pretrained(str(folder))

@@ -17,13 +17,11 @@ from tasks.scoring.metrics import headline
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
-Features = Literal["words", "characters", "both"]
-
 
 class LinearSystem(System):
     kinds: ClassVar[tuple[Kind, ...]] = ("classification",)
+    units: ClassVar[tuple[str, ...]]
 
-    features: Features
     strengths: tuple[PositiveFloat, ...]
 
     @abc.abstractmethod
@@ -45,8 +43,7 @@ class LinearSystem(System):
         from sklearn.exceptions import ConvergenceWarning
 
         inputs, dev_inputs = ([example.inputs for example in s] for s in (task.train, task.dev))
-        units = ("words", "characters") if self.features == "both" else (self.features,)
-        vectorizers = {unit: _vectorizer(unit).fit(map(" ".join, inputs)) for unit in units}
+        vectorizers = {unit: _vectorizer(unit).fit(map(" ".join, inputs)) for unit in self.units}
         train, dev = _features(vectorizers, inputs), _features(vectorizers, dev_inputs)
 
         def fitted(strength: float) -> FittedLinear:
@@ -64,9 +61,9 @@ class LinearSystem(System):
 
 
 class TfidfSystem(LinearSystem):
+    units = ("words",)
+
     type: Literal["tfidf"]
-    features: Features = "words"
-    """`words`, the `characters` within words in n-grams of 2 to 5, or `both`; lower-cased."""
     strengths: tuple[PositiveFloat, ...] = Field((1, 3, 10, 30, 100), min_length=1)
     """The values of logistic regression's C from which dev chooses."""
 
@@ -79,9 +76,9 @@ class TfidfSystem(LinearSystem):
 
 
 class SvmSystem(LinearSystem):
+    units = ("words", "characters")
+
     type: Literal["svm"]
-    features: Features = "both"
-    """As for `tfidf`."""
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
     """The values of the linear SVM's C from which dev chooses."""
 

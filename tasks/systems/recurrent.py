@@ -53,7 +53,7 @@ class RecurrentSystem(System):
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedRecurrent":
         fit = functools.partial(self._fit, task, run)
-        return at_best_rate(self, self.learning_rate, fit, task, seed, run)
+        return at_best_rate(self.learning_rate, fit, task, seed, run)
 
     def _fit(self, task: Task, run: Workspace, rate: float, seed: int) -> "FittedRecurrent":
         reader = run.once("task", (self, task.name), lambda: self._reader(task.kind, run))

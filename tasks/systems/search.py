@@ -9,46 +9,37 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from bert_flax.settings import listed
 from tasks.datasets.task import Task
 from tasks.scoring.metrics import headline
-from tasks.systems.system import Fitted, System, Workspace
+from tasks.systems.system import Fitted, Workspace
 from tasks.systems.training import Diverged
 
 log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Fitted)
 
-_SEED = 0  # the same for every seed's search, so that all of them agree on the rate
+_SEED = 0  # the same for every search, so that the rate does not depend on which seed comes first
 
 
 Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 def at_best_rate(
-    system: System,
-    rates: tuple[float, ...],
-    fit: Callable[[float, int], F],
-    task: Task,
-    seed: int,
-    run: Workspace,
+    rates: tuple[float, ...], fit: Callable[[float, int], F], task: Task, seed: int, run: Workspace
 ) -> F:
     """`fit(rate, seed)` at the rate that does best on dev with seed 0."""
-
-    def search() -> tuple[float, F]:
-        inputs, gold = zip(*task.dev, strict=True)
-        best = None
-        for rate in rates:
-            try:
-                fitted = fit(rate, _SEED)
-            except Diverged:
-                log.info("%s: rate %g diverges", task.name, rate)
-                continue
-            score = headline(task.kind, gold, fitted.predict(inputs))
-            log.info("%s: rate %g scores %.2f on dev", task.name, rate, score)
-            if best is None or score > best[0]:
-                best = score, rate, fitted
-        if best is None:
-            raise Diverged(task.name)
-        return best[1:]
-
-    if len(rates) == 1:
-        return fit(rates[0], seed)
-    rate, fitted = run.once("search", (system, task.name), search)
+    if run.chosen_rate or len(rates) == 1:
+        return fit(run.chosen_rate or rates[0], seed)
+    inputs, gold = zip(*task.dev, strict=True)
+    best = None
+    for rate in rates:
+        try:
+            fitted = fit(rate, _SEED)
+        except Diverged:
+            log.info("%s: rate %g diverges", task.name, rate)
+            continue
+        score = headline(task.kind, gold, fitted.predict(inputs))
+        log.info("%s: rate %g scores %.2f on dev", task.name, rate, score)
+        if best is None or score > best[0]:
+            best = score, rate, fitted
+    if best is None:
+        raise Diverged(task.name)
+    _, rate, fitted = best
     return fitted if seed == _SEED else fit(rate, seed)

@@ -28,6 +28,7 @@ class Workspace:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.chosen_rate: float | None = None  # by an earlier seed of this system and task
         self._system: System | None = None
         self._kept: dict[str, tuple[object, Any]] = {}
 
