@@ -1,10 +1,9 @@
-"""Variants of a pre-training config, side by side: held-out loss, FLOPs, time and task scores.
+"""Variants of a pre-training config, side by side: held-out loss, FLOPs and time.
 
     python benchmarks/recipes.py benchmarks/recipes/ablation.yaml [--jobs N]
 
-A plan lists `--set` settings: `all` for every variant, and then each of the `variants`' own. Those
-named under `fine_tune` are also fitted to the tasks, with its settings. Each job gets its own share
-of the cores, and a variant that has finished is not trained again.
+A plan lists `--set` settings: `all` for every variant, and then each of the `variants`' own. Each
+job gets its own share of the cores, and a variant that has finished is not trained again.
 """
 
 import argparse
@@ -50,21 +49,7 @@ def pretrain(settings):
         }
         measured = {"TFLOP": round(flops / 1e12, 2), "seconds": round(seconds), "loss": losses}
         stored.write_text(json.dumps(measured))
-    return settings, json.loads(stored.read_text())
-
-
-def measure(settings, heads):
-    settings, measured = pretrain(settings)
-    others = [name for name in load_study(Path(CONFIG)).systems if name != "bert"]
-    only_bert = [f"systems.{name}=null" for name in others]
-    for run in (
-        tasks.run(CONFIG, "evaluate", settings=settings + only_bert + heads) if heads else ()
-    ):
-        task = measured.setdefault(run["task"], {"rate": run["details"]["learning_rate"]})
-        for split in ("dev", "test"):
-            (score,) = (v for k, v in run[split].items() if k in ("accuracy", "f1", "micro_f1"))
-            task.setdefault(split, []).append(round(score, 2))
-    return measured
+    return stored.read_text()
 
 
 def take_cores(shares):
@@ -83,8 +68,7 @@ if __name__ == "__main__":
         tasks.run(CONFIG, "corpus", "bert", settings=[f"output={WORK / 'base'}", *ONE_STEP])
     with ProcessPoolExecutor(arguments.jobs, context, take_cores, (shares,)) as pool:
         jobs = {
-            pool.submit(measure, plan["all"] + own, plan.get("fine_tune", {}).get(name)): name
-            for name, own in plan["variants"].items()
+            pool.submit(pretrain, plan["all"] + own): name for name, own in plan["variants"].items()
         }
         for job in as_completed(jobs):
-            print(f"{jobs[job]}: {job.exception() or json.dumps(job.result())}", flush=True)
+            print(f"{jobs[job]}: {job.exception() or job.result()}", flush=True)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 
 # Before JAX is imported: eight devices, no call to a metadata server, and one compilation cache
@@ -16,10 +17,14 @@ os.environ.update(
     TOKENIZERS_PARALLELISM="false",
 )
 
+import absl.logging  # noqa: E402
 import pytest  # noqa: E402
 from toy import Project  # noqa: E402
 
 from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
+
+# Importing flair closes every log handler, and absl's would take pytest's stream with it.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 def pytest_addoption(parser):
