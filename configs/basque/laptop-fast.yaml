@@ -23,7 +23,7 @@ flair: null
 
 systems:
   bert: {dropout: 0.1}
-  control: null
+  control: {dropout: 0.1}
   fasttext: null
   flair: null
   bpemb: null
