@@ -116,8 +116,8 @@ def test_predict_takes_text_and_files(reported, tmp_path):
     assert len(tasks.run(project.config)) == 10
 
     assert "Did you mean `svm`" in project.refuse("predict", "svn", "topic", "a")
-    assert "features was" in project.refuse(
-        "predict", "svm", "topic", "a", "--set", "systems.svm.features=words"
+    assert "strengths was" in project.refuse(
+        "predict", "svm", "topic", "a", "--set", "systems.svm.strengths=[2]"
     )
     shutil.rmtree(project.output / "results/svm")
     assert "There is no fitted `svm`" in project.refuse("predict", "svm", "topic", "a")
