@@ -23,13 +23,14 @@ MODELS = [
 ]
 WORDS = ("Ane", "Goñi", "Iruñean", "bizi", "da", ".")
 PAIRS = [("Non bizi da Ane?", "Iruñean, " * 20), ("Bai " * 20, "Ez " * 20), ("Bat", "Bi")]
+BORROWS = {"modernbert": MODELS[0], "camembert": MODELS[2]}  # whose tokenizer each family gets
 
 
-@pytest.fixture(scope="module", params=[*MODELS, "modernbert"])
+@pytest.fixture(scope="module", params=[*MODELS, *BORROWS])
 def folder(request, tmp_path_factory):
     """The real config and tokenizer, on a small model with large random weights."""
     try:
-        with model_folder(request.param.replace("modernbert", MODELS[0]), weights=False) as real:
+        with model_folder(BORROWS.get(request.param, request.param), weights=False) as real:
             small = {"num_hidden_layers": 1, "hidden_size": 12, "intermediate_size": 8}
             config = transformers.AutoConfig.from_pretrained(real, **small, num_attention_heads=2)
             tokenizer = transformers.AutoTokenizer.from_pretrained(real)
@@ -39,6 +40,8 @@ def folder(request, tmp_path_factory):
         small |= {"num_hidden_layers": 2, "local_attention": 6, "pad_token_id": 0}
         config = transformers.ModernBertConfig(len(tokenizer), **small, num_attention_heads=2)
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    elif request.param == "camembert":
+        config = transformers.CamembertConfig(**config.to_diff_dict() | {"model_type": "camembert"})
     torch.manual_seed(0)
     model, folder = (
         transformers.AutoModelForMaskedLM.from_config(config),

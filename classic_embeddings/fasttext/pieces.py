@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -18,6 +19,8 @@ from classic_embeddings.embedder import Sentence
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.vectors import load_vectors
 from classic_embeddings.words import words
+
+log = logging.getLogger(__name__)
 
 _SENTENCES_FOR_MERGES = 1_000_000
 _SHAPES = (str.istitle, str.isupper, str.islower, str.isdigit)
@@ -68,6 +71,7 @@ def train_piece_vectors(
             f"bpemb: the corpus's characters alone are over {pieces} `pieces`."
         ) from None
     files.write(folder / "bpe.model", model.getvalue())
+    log.info("bpemb: the pieces are chosen. fastText learns their vectors, as if they were words")
     cut = _Cutter(folder)
 
     def split(text: str) -> list[str]:
