@@ -30,7 +30,12 @@ def predictor(
 
 
 def _study(config: File, settings: Sequence[str]) -> "Study":
+    from bert_flax.errors import UserError
     from bert_flax.settings import resolve
     from tasks.study.loading import load_study
 
-    return load_study(resolve(config), settings)
+    try:
+        path = resolve(config)
+    except ValueError as error:
+        raise UserError(f"config: {error}.") from None
+    return load_study(path, [settings] if isinstance(settings, str) else settings)

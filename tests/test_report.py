@@ -7,7 +7,11 @@ import xml.etree.ElementTree
 import pytest
 from toy import Project
 
+import bert_flax
 import tasks
+from tasks.report.markdown import markdown
+from tasks.report.parts import Paragraph, Table
+from tasks.report.tables import latex, spreadsheet
 from tasks.systems.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"
@@ -58,13 +62,20 @@ def test_users_text_stays_text_in_every_form(reported):
     parser.feed((run / "report.html").read_text())
     assert NASTY in texts and "<b>Made up.</b>" in texts and not tags & {"script", "b", "link"}
     assert r"\<script\>\&amp;\|\$x_1\$ \\input{a} \[b\](c)" in (run / "report.md").read_text()
-    latex = (run / "report/topic-classes.tex").read_text()
-    assert r"\&amp;\textbar{}\$x\_1\$ \textbackslash{}input\{a\}" in latex
+    table = (run / "report/topic-classes.tex").read_text()
+    assert r"\&amp;\textbar{}\$x\_1\$ \textbackslash{}input\{a\}" in table
     with open(run / "report/topic-classes.csv", encoding="utf-8-sig") as file:
         assert [row[0] for row in csv.reader(file)] == ["Class", "politika", f"'{NASTY}"]
     with open(run / "report/summary.csv", encoding="utf-8-sig") as file:
         assert list(csv.reader(file))[1] == ["svm", "100.00", "0.00", "", ""]
     xml.etree.ElementTree.parse(run / "report/scores-topic.svg")
+
+
+def test_text_that_looks_like_a_number_a_dash_or_a_list_stays_as_it_is():
+    table = Table(["Class", "In test"], [["1,000", "1,000"], ["a--b !`", "2"]], range(1, 2))
+    assert spreadsheet(table).splitlines()[1] == '"1,000",1000'
+    assert r"a-{}-b !\textasciigrave{}" in latex(table)
+    assert markdown([Paragraph("1. draft"), Paragraph("1.5")]) == "1\\. draft\n\n1.5\n"
 
 
 def test_the_report_follows_the_config_without_force(reported, tmp_path):
@@ -114,7 +125,12 @@ def test_predict_takes_text_and_files(reported, tmp_path):
     one, two = tasks.predictor(project.config, "perceptron", "ner")("Ane etorri da. Ni, ez.")
     assert two["tokens"] == ["Ni", ",", "ez", "."] and len(one["tags"]) == 4
     assert len(tasks.run(project.config)) == 10
+    label = tasks.predictor(project.config, "svm", "topic", settings="seeds=1")
+    assert label([{"text": "legea"}]) == label({"Text": "legea"}) == label("legea")
+    with pytest.raises(bert_flax.UserError, match="Item 2: expected text, found NaN"):
+        label(["legea", float("nan")])
 
+    assert "its seeds are 0, 1" in project.refuse("predict", "svm", "topic", "a", "--seed", 7)
     assert "Did you mean `svm`" in project.refuse("predict", "svn", "topic", "a")
     assert "strengths was" in project.refuse(
         "predict", "svm", "topic", "a", "--set", "systems.svm.strengths=[2]"

@@ -83,6 +83,27 @@ def test_files_that_do_not_line_up_are_refused(tmp_path, content, message):
     assert message in refusal(command("score", gold, predicted, "--kind", "entities"))
 
 
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"label": "Kirola"}, "the label `Kirola`, and the gold file `kirola`"),
+        ({"label": 0}, "Give names in both, or numbers in both"),
+        ({"Text": "Legea", "label": "kirola"}, "text 1 has `Legea`"),
+    ],
+)
+def test_labels_that_are_written_in_another_way_are_refused(tmp_path, record, message):
+    (gold := tmp_path / "gold.csv").write_text("text,label\nGola,kirola\n")
+    (predicted := tmp_path / "predicted.jsonl").write_text(json.dumps(record))
+    assert message in refusal(command("score", gold, predicted, "--kind", "classification"))
+
+
+def test_a_rare_first_prediction_is_no_header(tmp_path):
+    (gold := tmp_path / "gold").write_text("Ane PROPN\nda AUX\n\n" * 50)
+    (predicted := tmp_path / "predicted").write_text(gold.read_text().replace("PROPN", "NOUN", 1))
+    outcome = command("score", gold, predicted, "--kind=tagging", "--json")
+    assert json.loads(outcome.out)["accuracy"] == 99
+
+
 def test_the_same_entities_in_three_schemes_score_alike(tmp_path):
     schemes = {
         "iob1": "I-PER I-PER B-PER O I-LOC",

@@ -48,6 +48,14 @@ def test_with_one_seed_the_interval_is_scipys():
     assert same.p == 1 and same.difference == (0, 0, 0)
 
 
+@pytest.mark.parametrize("differing", [1, 4, 5])
+def test_a_few_disagreements_prove_no_more_than_by_the_sign_test(differing):
+    right = np.ones((3, 9, 2))
+    wrong = right - (np.arange(9) < differing)[:, None] * [1, 0]
+    (found,) = compare({"a": right, "b": wrong})[1]
+    assert found.p >= scipy.stats.binomtest(differing, differing).pvalue > 0.05
+
+
 def test_holms_correction():
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 

@@ -22,6 +22,9 @@ def saved(rows, delimiter=",", **options):
     return file.getvalue()
 
 
+NUMBERED = saved((number, *row) for number, row in enumerate(ROWS))
+
+
 def read(folder, name, content, kind="classification", names=(), **columns):
     (folder / name).write_bytes(content.encode())
     return read_examples(Path(folder / name), kind, Columns(**columns), names)
@@ -48,8 +51,12 @@ def read(folder, name, content, kind="classification", names=(), **columns):
             "\n".join(json.dumps({"t": a, "g": b}) for a, b in ROWS),
             {"text": "t", "label": "g"},
         ),
+        ("a.csv", "".join("\ufeff" + saved([("text", "label"), row]) for row in ROWS), {}),
+        ("a.csv", saved([("Of id", " text", " label"), ("id", "text", "label")]) + NUMBERED, {}),
+        ("a.csv", saved([("", 0, 1)]) + NUMBERED, {"text": 2, "label": 3}),
+        ("a.csv", saved([("text", "label"), *((a, f"{b}\u00a0") for a, b in ROWS)]), {}),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_tables_of_texts_as_they_are_saved(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, **columns) == TEXTS
@@ -79,6 +86,19 @@ def test_pairs_and_numbered_labels(tmp_path):
         read(tmp_path, "a.jsonl", lines, "entities", ("O",), label="ner_tags")
 
 
+def test_labels_that_are_listed_as_numbers_stay_themselves(tmp_path):
+    content = "text,label\na,-1\nb,0\nc,1"
+    found = read(tmp_path, "a.csv", content, names=("-1", "0", "1"))
+    assert [example.labels[0] for example in found] == ["-1", "0", "1"]
+    with pytest.raises(UserError, match=r"a.csv:3: the label `0` .* none is counted from 0"):
+        read(tmp_path, "a.csv", content, names=("-1", "1"))
+
+
+def test_the_second_text_is_found_in_any_letter_case(tmp_path):
+    found = read(tmp_path, "a.jsonl", '{"Text": "Nor?", "Text_Pair": "Ane.", "Label": 1}')
+    assert found == [(("Nor?", "Ane."), ("1",))]
+
+
 def word_rows(row, gap=()):
     return [
         r
@@ -104,8 +124,19 @@ def word_rows(row, gap=()):
             "\n".join(map(" ".join, word_rows(lambda n, w, t: ("1", w, t, "x"), [()]))),
             {"text": 2, "label": 3},
         ),
+        (
+            "a.txt",
+            "\n".join(map(" ".join, word_rows(lambda n, w, t: (w, t, "x"), [()]))),
+            {"text": 1, "label": 2},
+        ),
+        (
+            "a.csv",
+            saved([("Sentence ID", "word", "tag"), *word_rows(lambda n, w, t: (n, w, t))]),
+            {},
+        ),
+        ("a.tsv", 'Ane\tB-PER\n","\tO\n""""\tO\n\n#\tO\nBilbon\tB-LOC\n', {}),  # from Excel
     ],
-    ids=range(3),
+    ids=range(6),
 )
 def test_tables_of_words(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, "entities", **columns) == WORDS
@@ -129,6 +160,7 @@ def test_another_column_of_conllu(tmp_path):
             {"text": 1, "label": 2},
             "If this row is a header",
         ),
+        ("a;Bat, bi\nb;Hiru, lau", {"text": 2, "label": 1}, "`,` and `;` each part all rows"),
         ("Bat,a", {"text": 1, "label": 3}, "no column 3"),
         ("", {"text": 1, "label": 2}, "no column 2"),
     ],
@@ -144,6 +176,7 @@ def test_bad_tables_are_named(tmp_path, content, columns, message):
         "Token\tPOS\tNER\n# text = Ane da\nAne\tPROPN\tB-PER\nda\tAUX\tO\n",
         "My words, 2026\n\ntag\tword\tcomment\nPROPN\tAne\tsure\nAUX\tda\t\n",
         '"Ane"\t"PROPN"\n"da"\t"AUX"\n',
+        "word pos ner\nAne PROPN B-PER\nda AUX O\n",
         "word;pos\nAne;PROPN\nda;AUX\n",
         "sentence\tword\ttag\n1\tAne\tPROPN\n\t\t\n1\tda\tAUX\n",
     ],
@@ -158,6 +191,7 @@ def test_words_under_a_header_or_in_quotes(tmp_path, content):
     [
         ("a,kirola\nb,Kirola\nc,kultura\n", "`Kirola` and `kirola` would be different labels"),
         ("a,kirola.\nb,kirola\nc,kultura\n", "`kirola` and `kirola.` would be different labels"),
+        ("a,kirola\u200b\nb,kirola\nc,kultura\n", r"`kirola` and `kirola\\u200b` would be"),
         (",kirola\n,kirola\nc,kultura\n", "tasks.t.train: most texts are empty"),
     ],
 )

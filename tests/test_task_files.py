@@ -105,8 +105,9 @@ def test_json_lines(tmp_path):
         ("a.jsonl", '{"text": "a", "label": null}', "classification", "a.jsonl:1: a label must"),
         ("a.jsonl", '{"text": "a", "label": ["x"]}', "classification", "a label must"),
         ("a.tsv", "a\tb", "classification", "no header"),
+        ("a.csv", "text,tags\nAne da,PROPN AUX\n", "tagging", "its rows are sentences"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_bad_files_are_named(tmp_path, name, content, kind, message):
     with pytest.raises(UserError, match=message):

@@ -14,6 +14,10 @@ _MASK = re.compile(r"\[MASK\]|<mask>", re.I)
 
 
 def likeliest_pieces(name: str, text: str, top: int) -> list[list[tuple[str, float]]]:
+    if top < 1:
+        raise UserError("top: expected 1 or more.")
+    if re.search("[\ud800-\udfff]", text):
+        raise UserError("The text is not UTF-8.")
     if len(parts := _MASK.split(text)) < 2:
         raise UserError("The text has no [MASK] to fill.")
     source = load_pretrained(name)

@@ -44,6 +44,13 @@ def findings(splits: Splits) -> Iterator[str]:
         yield f"{alike} count as different labels."
 
 
+def plain_spelling(label: str) -> str:
+    """What is left of a label without letter case, a final stop and unseen characters."""
+    plain = unicodedata.normalize("NFKC", label).casefold()
+    plain = "".join(c for c in plain if unicodedata.category(c) != "Cf").strip()
+    return plain.removesuffix(".") if plain[-2:-1].isalpha() else plain
+
+
 def _labels(examples: list[Example]) -> set[str]:
     return {label for example in examples for label in example.labels}
 
@@ -51,6 +58,5 @@ def _labels(examples: list[Example]) -> set[str]:
 def _spelt_alike(splits: Splits) -> str | None:
     spellings = collections.defaultdict(list)
     for label in sorted(set().union(*map(_labels, splits.values()))):
-        plain = unicodedata.normalize("NFKC", label).casefold()
-        spellings[plain.removesuffix(".") if plain[-2:-1].isalpha() else plain].append(f"`{label}`")
+        spellings[plain_spelling(label)].append(f"`{repr(label)[1:-1]}`")
     return next((" and ".join(own) for own in spellings.values() if len(own) > 1), None)

@@ -8,6 +8,10 @@ from bert_flax.settings import Settings
 
 # What a header may call these columns, the likeliest first.
 WORD_HEADERS = ("word", "token", "form", "words", "tokens", "text")
+SENTENCE_HEADERS = (
+    *("sentence", "sentence_id", "sentence id", "sentence_idx", "sentence #"),
+    *("sent_id", "sent_idx", "sent"),
+)
 LABEL_HEADERS = (
     *("label", "tag", "labels", "tags", "class", "category"),
     *("ner", "entity", "upos", "pos"),

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.datasets.cells import Row, has_tabs, rows_of, without_comments
 from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS
 from tasks.datasets.example import Example
-
-Row = tuple[int, list[str]]  # the line's number and its columns; none on a blank line
 
 _CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _CONLLU_COLUMNS = len(_CONLLU_NAMES)
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
-_SPACED_COMMENT = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id)\b)")
 _QUOTED = re.compile(r'".+"')
 
 
@@ -36,18 +34,11 @@ def read_conll(path: Path, label: str | int | None = None) -> Iterator[tuple[int
 def _rows(path: Path) -> list[Row]:
     """Tabs part the columns if there are any, so that `10 000` can be a word. `#` can be, too."""
     lines = [(number, line.rstrip(" \t")) for number, line in text.lines(path)]
-    tabbed = any("\t" in line for _, line in lines)
-    rows: list[Row] = []
-    for number, line in lines:
-        if not line or line.startswith("-DOCSTART-"):
-            rows.append((number, []))
-        elif tabbed and ("\t" in line or not line.startswith("# ")):
-            rows.append((number, [column.strip(" ") for column in line.split("\t")]))
-        elif not tabbed and not _SPACED_COMMENT.match(line):
-            rows.append((number, [column for column in line.split(" ") if column]))
-    if all(_QUOTED.fullmatch(column) for _, columns in rows for column in columns):  # as R writes
-        return [(number, [c[1:-1].replace('""', '"') for c in columns]) for number, columns in rows]
-    return rows
+    lines, separator = without_comments(lines), "\t" if has_tabs(lines) else " "
+    cells = (cell for _, line in lines for cell in line.split(separator) if cell)
+    is_quoted = all(_QUOTED.fullmatch(cell) for cell in cells)  # as R writes
+    rows = rows_of(path, lines, separator, is_quoted)
+    return [(number, [column.strip(" ") for column in columns]) for number, columns in rows]
 
 
 def _column_words(path: Path, rows: list[Row]) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """JSON Lines: `text` and `label`, or `tokens` and `tags`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import files, text
@@ -20,7 +20,7 @@ def read_jsonl(
     for number, record in records(path):
         where = f"{path}:{number}"
         labels = text.field(record, label_key, where, _ADVICE)
-        has_inputs = need_inputs or "text" in record or "tokens" in record
+        has_inputs = need_inputs or has_field(record, "text") or has_field(record, "tokens")
         inputs = inputs_of(record, kind, columns, where) if has_inputs else ()
         if kind == "classification":
             labels = [labels]
@@ -37,9 +37,13 @@ def records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     return ((number, text.json_object(line, f"{path}:{number}")) for number, line in filled)
 
 
+def has_field(record: Mapping[str, Any], name: str) -> bool:
+    return name.lower() in (key.strip().lower() for key in record)
+
+
 def inputs_of(record: dict[str, Any], kind: Kind, columns: Columns, where: str) -> tuple[str, ...]:
     if kind == "classification":
-        second = columns.text_pair or ("text_pair" if "text_pair" in record else None)
+        second = columns.text_pair or ("text_pair" if has_field(record, "text_pair") else None)
         keys = [columns.text or "text", second]
         values = [text.field(record, str(key), where, _ADVICE) for key in keys if key]
     else:

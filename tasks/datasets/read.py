@@ -27,10 +27,12 @@ def read_examples(
     names: Sequence[str] = (),
     *,
     need_inputs: bool = True,
+    is_predicted: bool = False,
 ) -> list[Example]:
     """Labels that are numbers get their `names`, and entities come back in IOB2.
 
-    Without `need_inputs`, JSON Lines may hold labels alone.
+    Without `need_inputs`, JSON Lines may hold labels alone. If the file `is_predicted`, a rare tag
+    on its first word is no sign of a header.
     """
     suffix, columns = text.suffix(path), columns or Columns()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
@@ -46,26 +48,35 @@ def read_examples(
         kind == "classification"
         or suffix == ".csv"
         or columns != Columns()
-        or has_header(path, kind)
+        or has_header(path, kind, columns)
     ):
         numbered = read_table(path, kind, columns)
     else:
-        numbered = _unless_headed(path, kind, list(read_conll(path)))
+        numbered = list(read_conll(path))
+        if not is_predicted:
+            _refuse_header(path, kind, numbered)
     examples = [_tidy(example, kind, names, f"{path}:{number}") for number, example in numbered]
     if not examples:
         raise UserError(f"{path} has no examples.")
-    if (
-        kind != "classification"
-        and len(examples) > 20
-        and all(len(e.labels) == 1 for e in examples)
-    ):
-        raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
-    if len(examples) == 1 and len(examples[0].labels) > 1000:
-        raise UserError(f"{path} is one long sentence. Put a blank line after each sentence.")
+    if kind != "classification":
+        _check_sentences(path, examples)
     return examples
 
 
-def _unless_headed(path: Path, kind: Kind, numbered: Numbered) -> Numbered:
+def _check_sentences(path: Path, examples: list[Example]) -> None:
+    pairs = [pair for example in examples for pair in zip(*example, strict=False)]
+    if 2 * sum(" " in word and " " in tag for word, tag in pairs) > len(pairs):
+        raise UserError(f"{path}: its rows are sentences. Give a word in each, or use JSON Lines.")
+    if len(examples) > 20 and all(len(example.labels) == 1 for example in examples):
+        raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
+    if len(examples) == 1 and len(examples[0].labels) > 1000:
+        raise UserError(
+            f"{path} is one long sentence. Put a blank line after each sentence, or name the "
+            "column of their ids in the task's `columns.sentence`."
+        )
+
+
+def _refuse_header(path: Path, kind: Kind, numbered: Numbered) -> None:
     """A header in the user's own language looks like a word whose tag never comes again."""
     uses = collections.Counter(tag for _, example in numbered for tag in example.labels)
     for number, (words, tags) in numbered[:1]:
@@ -76,18 +87,18 @@ def _unless_headed(path: Path, kind: Kind, numbered: Numbered) -> Numbered:
                 f"give the task `columns: {{text: {words[0][:40]}, label: {tags[0][:40]}}}`; if "
                 "not, move the sentence down."
             )
-    return numbered
 
 
 def _named(label: str, names: Sequence[str], where: str) -> str:
     label = re.sub(r"^(-?\d+)\.0$", r"\1", label)  # as pandas writes a column of integers
-    if not names or (label in names and not label.isdecimal()):
+    if not names or label in names:
         return label
+    unknown = f"{where}: the label `{label[:40]}` is not in the task's `labels`"
+    # Among the names 1, 2 and 3, a 0 cannot stand for the first while a 1 stands for itself.
+    if any(name.lstrip("-").isdecimal() and name != str(place) for place, name in enumerate(names)):
+        raise UserError(f"{unknown}. Since those are numbers, none is counted from 0.")
     if not (label.isdecimal() and len(label) < 9 and int(label) < len(names)):
-        raise UserError(
-            f"{where}: the label `{label[:40]}` is not in the task's `labels`, nor a number below "
-            f"{len(names)}."
-        )
+        raise UserError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
     return names[int(label)]
 
 

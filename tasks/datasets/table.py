@@ -9,28 +9,31 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS, Columns
+from tasks.datasets.cells import (
+    ONE_COLUMN,
+    Lines,
+    Row,
+    check_widths,
+    even_rows,
+    has_tabs,
+    rows_of,
+    without_comments,
+)
+from tasks.datasets.columns import LABEL_HEADERS, SENTENCE_HEADERS, WORD_HEADERS, Columns
 from tasks.datasets.example import Example, Kind
 
-Row = tuple[int, list[str]]  # the number of its first line, and its cells
-Lines = list[tuple[int, str]]
 Names = dict[str, tuple[str, ...]]  # what a header may call each role
+Chosen = dict[str, str | int]  # the task's `columns`
 
-_SEPARATORS = "\t,;| "
 _LINES_ABOVE_HEADER = 10
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
-_FOR_TEXTS: Names = {"text": ("text",), "text_pair": ("text_pair",)}
-_FOR_WORDS: Names = {
-    "text": WORD_HEADERS,
-    "sentence": ("sentence", "sentence_id", "sent_id", "sentence #"),
-}
 
 
-def has_header(path: Path, kind: Kind) -> bool:
-    """Whether a file of words names its columns. CoNLL-U has a reader of its own."""
-    start = list(itertools.islice(text.lines(path), 10 * _LINES_ABOVE_HEADER))
-    header = _find_header(path, start, _usual_names(kind), {})
+def has_header(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> bool:
+    """Whether a file names its columns. CoNLL-U has a reader of its own."""
+    start = _lines(path, kind, 10 * _LINES_ABOVE_HEADER)
+    named = {role: own for role, own in _chosen(columns, labelled).items() if isinstance(own, str)}
+    header = _find_header(path, start, _usual_names(kind, labelled), dict(named))
     return header is not None and not _CONLLU_HEADER.match(start[header[0]][1])
 
 
@@ -38,17 +41,14 @@ def read_table(
     path: Path, kind: Kind, columns: Columns, *, labelled: bool = True
 ) -> Iterator[tuple[int, Example]]:
     """If it is not `labelled`, every label is empty."""
-    lines, chosen = list(text.lines(path)), columns.model_dump(exclude_none=True)
-    usual = _usual_names(kind)
-    if kind != "classification" and text.suffix(path) != ".csv":  # comments, as in CoNLL
-        lines = [(number, line) for number, line in lines if "\t" in line or line[:2] != "# "]
-    if not labelled:
-        del usual["label"]
-        chosen.pop("label", None)
+    lines, usual = _lines(path, kind), _usual_names(kind, labelled)
+    chosen = _chosen(columns, labelled)
     needed = usual.keys() & {"text", "label"}
     if needed <= chosen.keys() and all(isinstance(column, int) for column in chosen.values()):
-        places = {role: number - 1 for role, number in chosen.items()}
-        rows = _without_header(path, lines, places, kind)
+        places = {role: int(number) - 1 for role, number in chosen.items()}
+        rows = even_rows(path, lines, max(places.values()) + 1, by_spaces="sentence" in usual)
+        label = {"label": columns.label - 1} if isinstance(columns.label, int) else {}
+        rows = _past_any_header(path, rows, places | label, labelled)
     else:
         places, rows = _under_header(path, lines, usual, chosen)
     if len(set(places.values())) < len(places):
@@ -57,22 +57,34 @@ def read_table(
     return _texts(cells) if kind == "classification" else _sentences(cells)
 
 
-def _usual_names(kind: Kind) -> Names:
+def _lines(path: Path, kind: Kind, most: int | None = None) -> Lines:
+    lines = list(itertools.islice(text.lines(path), most))
+    is_like_conll = kind != "classification" and text.suffix(path) != ".csv"
+    return without_comments(lines) if is_like_conll else lines
+
+
+def _chosen(columns: Columns, labelled: bool) -> Chosen:
+    return columns.model_dump(exclude_none=True, exclude=None if labelled else {"label"})
+
+
+def _usual_names(kind: Kind, labelled: bool) -> Names:
+    names: Names = {"text": WORD_HEADERS, "sentence": SENTENCE_HEADERS}
+    other: tuple[str, ...] = ("upos", "pos") if kind == "entities" else ("ner", "entity")
     if kind == "classification":
-        return _FOR_TEXTS | {"label": LABEL_HEADERS}
-    other = ("upos", "pos") if kind == "entities" else ("ner", "entity")  # a file may have both
-    return _FOR_WORDS | {"label": tuple(name for name in LABEL_HEADERS if name not in other)}
+        names, other = {"text": ("text",), "text_pair": ("text_pair",)}, ()
+    labels = tuple(name for name in LABEL_HEADERS if name not in other)  # a file may have both
+    return names | {"label": labels} if labelled else names
 
 
 def _under_header(
-    path: Path, lines: Lines, usual: Names, chosen: dict[str, str | int]
+    path: Path, lines: Lines, usual: Names, chosen: Chosen
 ) -> tuple[dict[str, int], list[Row]]:
     if header := _find_header(path, lines, usual, chosen):
         at, separator, places = header
         is_quoted = '"' in lines[at][1]  # then every text is, as R writes them
-        rows = list(_rows(path, lines[at:], separator, is_quoted))
-        _check_widths(path, rows)
-        return places, rows[1:]
+        rows = list(rows_of(path, lines[at:], separator, is_quoted))
+        check_widths(path, rows)
+        return places, _without(rows[0][1], rows, places)
     needed = {role: role for role in ("text", "label") if role in usual} | chosen
     wanted = " and ".join(f"`{name}`" for name in needed.values())
     first = next((line for _, line in lines if line.strip()), "")
@@ -83,12 +95,11 @@ def _under_header(
 
 
 def _find_header(
-    path: Path, lines: Lines, usual: Names, chosen: dict[str, str | int]
+    path: Path, lines: Lines, usual: Names, chosen: Chosen
 ) -> tuple[int, str, dict[str, int]] | None:
     """Its place among the lines, its separator, and each role's column."""
     needed = (usual.keys() & {"text", "label"}) | chosen.keys()
-    filled = (at for at, (_, line) in enumerate(lines) if line.strip())
-    for at, separator in itertools.product(itertools.islice(filled, _LINES_ABOVE_HEADER), "\t,;|"):
+    for at, separator in _candidates(lines, by_spaces="sentence" in usual):
         cells = next(
             csv.reader([lines[at][1][:100_000]], delimiter=separator, skipinitialspace=True)
         )
@@ -103,80 +114,54 @@ def _find_header(
                     raise UserError(f"{path}:{lines[at][0]}: two columns are called `{name}`.")
                 places[role] = names.index(name)
         if needed <= places.keys() and max(places.values()) < len(names):
-            return at, separator, places
+            is_alone = len(names) == 1 and text.suffix(path) == ".csv"
+            return at, ONE_COLUMN if is_alone else separator, places
     return None
 
 
-def _without_header(path: Path, lines: Lines, places: dict[str, int], kind: Kind) -> list[Row]:
-    problems = []
-    for separator in _SEPARATORS[: None if kind != "classification" else -1]:
-        try:
-            rows = list(_rows(path, lines, separator))
-            if len(next((cells for _, cells in rows if cells), [])) > max(places.values()):
-                _check_widths(path, rows)
-                return _drop_header(path, rows, places["label"]) if "label" in places else rows
-        except UserError as error:
-            if separator == "\t":  # tabs are never there by chance
-                raise
-            problems.append(error)
-    if problems:
-        raise problems[0]
-    raise UserError(
-        f"{path}: its first row has no column {max(places.values()) + 1}. Check the task's "
-        "`columns`, and remove any title."
-    )
+def _candidates(lines: Lines, *, by_spaces: bool) -> Iterator[tuple[int, str]]:
+    filled = (at for at, (_, line) in enumerate(lines) if line.strip())
+    first = list(itertools.islice(filled, _LINES_ABOVE_HEADER + 2))
+    yield from itertools.product(first[:_LINES_ABOVE_HEADER], "\t,;|")
+    if by_spaces and not has_tabs(lines):  # only above rows as wide: prose has spaces too
+        widths = [len(lines[at][1].split()) for at in first]
+        yield from ((at, " ") for n, at in enumerate(first[:-1]) if len({*widths[n : n + 3]}) == 1)
 
 
-def _drop_header(path: Path, rows: list[Row], label: int) -> list[Row]:
-    filled = [(number, cells[label].strip()) for number, cells in rows if label < len(cells)]
-    uses, (number, first) = collections.Counter(own for _, own in filled), filled[0]
-    if uses[first] == 1 and first.lower() in LABEL_HEADERS:
+def _past_any_header(
+    path: Path, rows: list[Row], places: dict[str, int], labelled: bool
+) -> list[Row]:
+    """Columns that are chosen by number may have a header all the same."""
+    number, first = next((row for row in rows if row[1]), (0, []))
+    names = [cell.strip().lower() for cell in first]
+    label = places.get("label", len(names))
+    uses = collections.Counter(cells[label].strip() for _, cells in rows if label < len(cells))
+    numbered = list(filter(None, names))  # as pandas heads columns that have no names
+    if len(numbered) > 1 and numbered == list(map(str, range(len(numbered)))):
         return [row for row in rows if row[0] != number]
-    if uses[first] == 1 and len(filled) > 10 * len(uses):
+    if label >= len(names):
+        return rows
+    others = sum(cells != first and first[label] in cells[label : label + 1] for _, cells in rows)
+    if names[label] in LABEL_HEADERS and not others:
+        return _without(first, rows, places)
+    if labelled and not others and uses.total() > 5 * len(uses) and uses[first[label].strip()] == 1:
         raise UserError(
-            f"{path}:{number}: the label `{first[:40]}` occurs only here. If this row is a header, "
-            "give the task's `columns` by name; if not, move the row down."
+            f"{path}:{number}: the label `{first[label][:40]}` occurs only here. If this row is a "
+            "header, give the task's `columns` by name; if not, move the row down."
         )
     return rows
 
 
-def _rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
-    """A blank row has no cells. Between tabs a quote never joins rows, and is mostly just text."""
-    if separator in "\t ":
-        for number, line in lines:
-            cells = line.split("\t") if separator == "\t" else [c for c in line.split(" ") if c]
-            is_blank = not line.strip(" \t") or line.startswith("-DOCSTART-")
-            yield number, [] if is_blank else [_unquoted(cell, is_quoted) for cell in cells]
-        return
-    csv.field_size_limit(text.MAX_CHARACTERS)
-    ended = (f"{line}\n" for _, line in lines)
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
-    while reader.line_num < len(lines):
-        number = lines[reader.line_num][0]
-        try:
-            cells = next(reader)
-        except csv.Error:
-            raise UserError(
-                f'{path}:{number}: a quote is not closed. Within quotes, write one as "".'
-            ) from None
-        yield number, cells if any(cell.strip(" ") for cell in cells) else []
+def _without(header: list[str], rows: list[Row], places: dict[str, int]) -> list[Row]:
+    """The header is made blank wherever it stands: files that were joined have it twice."""
 
+    def names(cells: list[str]) -> list[str]:
+        return [cells[at].strip('\ufeff" ').lower() for at in places.values() if at < len(cells)]
 
-def _unquoted(cell: str, is_quoted: bool) -> str:
-    """Only doubled quotes inside show that a spreadsheet added the outer ones."""
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell
-
-
-def _check_widths(path: Path, rows: list[Row]) -> None:
-    first, head = next(row for row in rows if row[1])
-    used = max(place for place, cell in enumerate(head) if cell.strip()) + 1
-    for number, cells in rows:
-        if cells and (len(cells) < used or any(cell.strip() for cell in cells[len(head) :])):
-            raise UserError(
-                f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}. Is "
-                "there a separator or a line break inside a text? In a CSV, quote such a text."
-            )
+    if len(places) == 1:  # `word` may be a word
+        return rows[1:]
+    wanted = names(header)
+    return [(number, [] if names(cells) == wanted else cells) for number, cells in rows]
 
 
 def _cells(
@@ -184,8 +169,10 @@ def _cells(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     for number, cells in rows:
         own = {role: cells[at].strip(" ") for role, at in places.items() if at < len(cells)}
-        if cells and "label" in places and not own.get("label", "").strip():
-            raise UserError(f"{path}:{number}: this row has no label.")
+        if cells and "label" in places:
+            own["label"] = own.get("label", "").strip()
+            if not own["label"]:
+                raise UserError(f"{path}:{number}: this row has no label.")
         yield number, own
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import textwrap
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -128,7 +129,8 @@ class Task:
     def log_findings(self) -> None:
         """What a user should know before any system is fitted."""
         sizes = ", ".join(f"{len(getattr(self, split)):,} {split}" for split in SPLITS)
-        log.info("tasks.%s: %s items; %d labels", self.name, sizes, len(self.labels))
+        labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
+        log.info("tasks.%s: %s items; %d labels: %s", self.name, sizes, len(self.labels), labels)
         for finding in findings({split: getattr(self, split) for split in SPLITS}):
             log.warning("tasks.%s: %s", self.name, finding)
 

@@ -126,17 +126,23 @@ def task_section(own: Outcome) -> Iterator[Part]:
     yield _classes(own)
     if comparisons := own.compared[1]:
         yield _differences(own, comparisons)
-        first, second, difference, p = comparisons[0]
-        verdict = "That is significant" if p < 0.05 else "That may be chance"
-        shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-        if min(len(own.runs[first]), len(own.runs[second])) == 1:
-            verdict += " for these test items, but one seed cannot show what others would do"
-        yield Heading(f"{first} and {second}", 3)
-        yield Paragraph(
-            f"{first} leads by {difference.mean:.2f}. {verdict} ({shown}, by a paired "
-            f"bootstrap, corrected for {len(comparisons)} pairs). Where their first seeds disagree:"
-        )
-        yield _disagreements(own, first, second)
+        yield from _two_best(own, comparisons)
+
+
+def _two_best(own: Outcome, comparisons: list[bootstrap.Comparison]) -> Iterator[Part]:
+    first, second, difference, p = comparisons[0]
+    verdict = "That is significant" if p < 0.05 else "That may be chance"
+    if min(len(own.runs[first]), len(own.runs[second])) == 1:
+        verdict += " for these test items, but one seed cannot show what others would do"
+    shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    corrected = f", corrected for {len(comparisons)} pairs" * (len(comparisons) > 1)
+    lead = f"{first} leads by {difference.mean:.2f}. {verdict} ({shown}, by a paired bootstrap"
+    lead = f"{lead}{corrected})." if difference.mean else "They score the same."
+    yield Heading(f"{first} and {second}", 3)
+    if (table := _disagreements(own, first, second)).rows:
+        yield from (Paragraph(f"{lead} Where their first seeds disagree:"), table)
+    else:
+        yield Paragraph(f"{lead} Their first seeds agree on every item.")
 
 
 def _scores(own: Outcome) -> Table:

@@ -7,6 +7,7 @@ from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, visible
 
 # Also what a renderer would make a link of: addresses with :// or @, and www.
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
 def markdown(parts: Iterable[Part], figures: str = ".") -> str:
@@ -31,4 +32,4 @@ def _table(table: Table) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", visible(text))
+    return _LIST_NUMBER.sub(r"\1\\", _SPECIAL.sub(r"\\\g<0>", visible(text)))

@@ -11,8 +11,9 @@ _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
     "[": "{[}", "]": "{]}", "*": "{*}",  # after a row's end they would be its options
-    "±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}",
+    "±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "`": r"\textasciigrave{}",
 }  # fmt: skip
+_LIGATURE = re.compile(r"([-,'])(?=\1)")  # TeX would join the two into a dash or a quote
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _GROUPED = re.compile(r"-?\d{1,3}(,\d{3})+")
 
@@ -21,7 +22,8 @@ def latex(table: Table) -> str:
     """It needs the booktabs package."""
 
     def row(cells: list[str]) -> str:
-        return " & ".join(visible(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+        joined = " & ".join(visible(cell).translate(str.maketrans(_LATEX)) for cell in cells)
+        return _LIGATURE.sub(r"\1{}", joined) + r" \\"
 
     def column(number: int) -> str:
         is_prose = any(len(cells[number]) > 60 for cells in table.rows)
@@ -43,7 +45,8 @@ def spreadsheet(table: Table) -> str:
         found = []
         for number, cell in enumerate(cells):
             if number not in spread:
-                found.append(cell)
+                is_grouped = number in table.numbers and not is_header and _GROUPED.fullmatch(cell)
+                found.append(cell.replace(",", "") if is_grouped else cell)
             else:
                 found += [cell, f"{cell} deviation"] if is_header else cell.partition(" ± ")[::2]
         return list(map(_inert, found))
@@ -55,5 +58,5 @@ def spreadsheet(table: Table) -> str:
 
 def _inert(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    cell = visible(cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell)
+    cell = visible(cell)
     return f"'{cell}" if cell.startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell) else cell

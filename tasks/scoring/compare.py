@@ -1,14 +1,20 @@
 """Scoring one file against another, once they are known to line up."""
 
+import logging
+
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.datasets.checks import plain_spelling
 from tasks.datasets.example import Kind
 from tasks.datasets.read import read_examples
 from tasks.scoring.metrics import Scores, score
 
+log = logging.getLogger(__name__)
+
 
 def score_files(gold: Path, predicted: Path, kind: Kind) -> Scores:
-    truths, guesses = (read_examples(path, kind, need_inputs=False) for path in (gold, predicted))
+    truths = read_examples(gold, kind, need_inputs=False)
+    guesses = read_examples(predicted, kind, need_inputs=False, is_predicted=True)
     unit = "text" if kind == "classification" else "sentence"
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):
         where = f"{predicted}: {unit} {number}"
@@ -21,4 +27,25 @@ def score_files(gold: Path, predicted: Path, kind: Kind) -> Scores:
                 raise UserError(f"{where} has `{ours[:60]}` where {gold} has `{theirs[:60]}`.")
     if len(truths) != len(guesses):
         raise UserError(f"{predicted} has {len(guesses)} {unit}s, but {gold} has {len(truths)}.")
-    return score(kind, [truth.labels for truth in truths], [guess.labels for guess in guesses])
+    if not truths[0].inputs:
+        log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
+    true, guessed = ([example.labels for example in own] for own in (truths, guesses))
+    _check_labels(predicted, kind, set().union(*true), set().union(*guessed))
+    return score(kind, true, guessed)
+
+
+def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]) -> None:
+    """Labels that the two files write in different ways would all count as errors."""
+    numbered = [all(label.isdecimal() for label in own) for own in (true, guessed)]
+    if any(numbered) and not all(numbered) and true.isdisjoint(guessed):
+        raise UserError(
+            f"{predicted} has labels such as `{min(guessed)[:40]}`, and the gold file such as "
+            f"`{min(true)[:40]}`. Give names in both, or numbers in both."
+        )
+    spellings = {plain_spelling(label): label for label in true}
+    for label in sorted(guessed - true):
+        if twin := spellings.get(plain_spelling(label)):
+            message = f"{predicted} has the label `{label}`, and the gold file `{twin}`."
+            if kind != "tagging":  # some sets of tags really do tell `A` from `a`
+                raise UserError(f"{message} Spell them in one way.")
+            log.warning("%s They count as different.", message)

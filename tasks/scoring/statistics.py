@@ -61,8 +61,9 @@ def compare(
     pairs = list(itertools.combinations(ranked, 2))
     gaps = [draws[better] - draws[worse] for better, worse in pairs]
     raw = [2 * (1 + min((gap <= 0).sum(), (gap >= 0).sum())) / (1 + resamples) for gap in gaps]
+    raw = [max(p, _least_p(systems[a], systems[b])) for p, (a, b) in zip(raw, pairs, strict=True)]
     comparisons = [
-        Comparison(better, worse, _estimate(means[better] - means[worse], gap), p)
+        Comparison(better, worse, _estimate(means[better] - means[worse], gap.clip(-100, 100)), p)
         for (better, worse), gap, p in zip(pairs, gaps, holm(raw), strict=True)
     ]
     return {name: _estimate(means[name], draws[name].clip(0, 100)) for name in systems}, comparisons
@@ -72,6 +73,12 @@ def holm(p: Sequence[float]) -> list[float]:
     order, corrected = np.argsort(p), np.empty(len(p))
     corrected[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(p), 0, -1))
     return corrected.clip(max=1).tolist()
+
+
+def _least_p(one: Parts, other: Parts) -> float:
+    """The chance that all the items on which two systems differ would favour the same one."""
+    differing = ~np.isclose(one.mean(axis=0), other.mean(axis=0)).all(axis=-1)
+    return 2 * 0.5 ** int(differing.sum())
 
 
 def _resampled(

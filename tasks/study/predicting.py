@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import text
@@ -14,10 +14,10 @@ from classic_embeddings.words import words
 from tasks.datasets import jsonl
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.chunks import chunks
+from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example, Inputs
-from tasks.datasets.read import JSON_SUFFIXES, read_examples
-from tasks.datasets.table import read_table
 from tasks.datasets.task import Task, TaskConfig
+from tasks.datasets.unlabelled import Item, item_of, read_items
 from tasks.scoring.metrics import HEADLINES
 from tasks.study.config import Study
 from tasks.study.evaluation import read_scores
@@ -25,6 +25,8 @@ from tasks.study.records import Records, Status
 from tasks.study.run import all_stages
 from tasks.study.stage import Stage
 from tasks.systems.system import Fitted, Workspace
+
+Given = str | Sequence[str] | Mapping[str, Any]
 
 _AT_ONCE = 10_000  # items; also as far as a pooled memory reaches
 
@@ -37,14 +39,14 @@ class Predictor:
     _takes_pairs: bool
     _labels: list[str]
 
-    def __call__(self, items: str | Iterable[str | Sequence[str]]) -> list[dict[str, Any]]:
+    def __call__(self, items: str | Iterable[Given]) -> list[dict[str, Any]]:
         """A record for each text or, if words are labelled, for each sentence.
 
-        An item is raw text, a pair of texts, or a sentence already cut into words.
+        An item is raw text, a pair of texts, a sentence already cut into words, or a record.
         """
-        return list(self.stream([items] if isinstance(items, str) else items))
+        return list(self.stream([items] if isinstance(items, str | Mapping) else items))
 
-    def stream(self, items: Iterable[str | Sequence[str]]) -> Iterator[dict[str, Any]]:
+    def stream(self, items: Iterable[Given]) -> Iterator[dict[str, Any]]:
         inputs = (own for number, item in enumerate(items, 1) for own in self._inputs(number, item))
         while some := list(itertools.islice(inputs, _AT_ONCE)):
             for example in map(Example, some, self._fitted.predict(some)):
@@ -56,33 +58,25 @@ class Predictor:
                     ]
                 yield record
 
-    def items_in(self, path: Path) -> Iterator[str | Sequence[str]]:
+    def items_in(self, path: Path) -> Iterator[Item]:
         """Any form of task file, with labels or without, or else a text on each line."""
-        kind, benchmark = self._task.kind, BENCHMARKS.get(self._task.benchmark or "")
-        columns = benchmark.columns if benchmark else self._task.columns
-        if text.suffix(path) in JSON_SUFFIXES:
-            for number, record in jsonl.records(path):
-                is_raw = kind != "classification" and isinstance(record.get("text"), str)
-                if is_raw and str(columns.text or "tokens") not in record:
-                    yield text.string(record["text"], f"{path}:{number}")
-                else:
-                    yield jsonl.inputs_of(record, kind, columns, f"{path}:{number}")
-        elif text.suffix(path) == ".csv" or (text.suffix(path), kind) == (".tsv", "classification"):
-            yield from (one.inputs for _, one in read_table(path, kind, columns, labelled=False))
-        elif kind != "classification" and self._has_a_word_a_line(path):
-            yield from (one.inputs for one in read_examples(path, "tagging", columns))
-        else:
-            yield from (line for _, line in text.lines(path) if line.strip())
+        numbers = map(str, range(len(self._task.labels)))
+        return read_items(path, self._task.kind, self._columns, {*self._labels, *numbers})
 
-    def _has_a_word_a_line(self, path: Path) -> bool:
-        filled = (line.split() for _, line in text.lines(path) if line.strip())
-        tagged = [len(row) > 1 and row[-1] in self._labels for row in itertools.islice(filled, 50)]
-        return text.suffix(path) in (".tsv", ".conll", ".conllu") or 2 * sum(tagged) > len(tagged)
+    @property
+    def _columns(self) -> Columns:
+        benchmark = BENCHMARKS.get(self._task.benchmark or "")
+        return benchmark.columns if benchmark else self._task.columns
 
-    def _inputs(self, number: int, item: str | Sequence[str]) -> list[Inputs]:
+    def _inputs(self, number: int, item: Given) -> list[Inputs]:
         def tidy(parts: Iterable[str]) -> Inputs:
-            return tuple(unicodedata.normalize("NFC", part) for part in parts)
+            return tuple(unicodedata.normalize("NFC", text.string(part, where)) for part in parts)
 
+        where = f"Item {number}"
+        if isinstance(item, Mapping):
+            item = item_of(item, self._task.kind, self._columns, where)
+        is_one = isinstance(item, str) or not isinstance(item, Iterable)
+        item = text.string(item, where) if is_one else tidy(item)
         if self._task.kind != "classification":
             sentences = map(words, self._split(item)) if isinstance(item, str) else [item]
             return [tidy(sentence) for sentence in sentences if sentence]
@@ -90,7 +84,7 @@ class Predictor:
             item = item.split("\t") if self._takes_pairs else [item]
         if len(item) != 1 + self._takes_pairs:
             wanted = "two texts, parted by a tab" if self._takes_pairs else "one text"
-            raise UserError(f"Item {number}: this task takes {wanted}.")
+            raise UserError(f"{where}: this task takes {wanted}.")
         return [tidy(item)]
 
 
@@ -114,6 +108,9 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
         reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
         if done:
             reason = f"its model/ is gone. Remove {done[0]}, and run again"
+        elif not wanted:
+            seeds = study.seeds_of(study.systems[system])
+            reason = f"its seeds are {', '.join(map(str, seeds))}"
         which = "" if seed is None else f" with seed {seed}"
         raise UserError(f"There is no fitted `{system}` for `{task}`{which}: {reason}.")
 

@@ -1,0 +1,70 @@
+"""What `predict --file` finds in a file."""
+
+import pytest
+
+from bert_flax.files import Path
+from tasks.datasets.columns import Columns
+from tasks.datasets.unlabelled import read_items
+
+TEXTS = ["Ona, ederra", "Txarra da"]
+WORDS = [("Ane", "da"), ("Jon", "dator")]
+BY_NUMBER = {"text": 1, "label": 2}
+
+
+def read(folder, name, content, kind, columns):
+    (folder / name).write_text(content)
+    return list(read_items(Path(folder / name), kind, Columns(**columns), {"0", "1", "N", "V"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns"),
+    [
+        ("a.txt", "Ona, ederra\n\nTxarra da\n", {}),
+        ("a.txt", "Ona, ederra\nTxarra da\n", BY_NUMBER),
+        ("a.txt", "text\tlabel\nOna, ederra\t0\nTxarra da\t1\n", {}),
+        ("a.txt", "Ona, ederra\t0\nTxarra da\t1\n", BY_NUMBER),
+        ("a.csv", 'text,label\n"Ona, ederra",0\nTxarra da,\n', {}),
+        ("a.csv", 'text,label\n"Ona, ederra",0\nTxarra da,1\n', BY_NUMBER),
+        ("a.csv", '"Ona, ederra";0\nTxarra da;1\n', BY_NUMBER),
+        ("a.csv", '"Ona, ederra"\nTxarra da\n', BY_NUMBER),
+        ("a.csv", 'id,text\n1,"Ona, ederra"\n2,Txarra da\n', BY_NUMBER),
+        ("a.csv", 'text\n"Ona, ederra"\nTxarra da\n', {}),
+        ("a.csv", "Text\nOna, ederra\nTxarra da\n", {}),
+        ("a.jsonl", '{"Text": "Ona, ederra"}\n{"text": "Txarra da", "label": 1}', {}),
+    ],
+    ids=range(12),
+)
+def test_texts_come_without_headers_or_labels(tmp_path, name, content, columns):
+    found = read(tmp_path, name, content, "classification", columns)
+    assert [item if isinstance(item, str) else " | ".join(item) for item in found] == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns"),
+    [
+        ("a.txt", "Ane N\nda V\n\nJon N\ndator V\n", {}),
+        ("a.txt", "Ane 1\nda 0\n\nJon 1\ndator 0\n", {}),
+        ("a.txt", "Ane N x\nda V x\n\nJon N x\ndator V x\n", BY_NUMBER),
+        ("a.txt", "word pos\nAne N\nda V\n\nJon N\ndator V\n", {}),
+        ("a.tsv", "word\nAne\nda\n\nJon\ndator\n", {}),
+        ("a.tsv", "word\tsentence\nAne\t1\nda\t1\nJon\t2\ndator\t2\n", {}),
+        ("a.conllu", "1\tAne{0}2\tda{0}\n1\tJon{0}2\tdator{0}".format("\t_" * 8 + "\n"), {}),
+    ],
+    ids=range(7),
+)
+def test_words_come_as_their_sentences(tmp_path, name, content, columns):
+    assert read(tmp_path, name, content, "tagging", columns) == WORDS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "Ona, ederra\nTxarra da\n"),
+        ("a.csv", 'id,text\n1,"Ona, ederra"\n2,Txarra da\n'),
+        ("a.tsv", "id\ttext\n1\tOna, ederra\n2\tTxarra da\n"),
+        ("a.jsonl", '{"Text": "Ona, ederra"}\n{"text": "Txarra da"}'),
+    ],
+    ids=range(4),
+)
+def test_whole_texts_are_not_taken_for_words(tmp_path, name, content):
+    assert read(tmp_path, name, content, "tagging", {}) == TEXTS
