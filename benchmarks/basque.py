@@ -35,9 +35,8 @@ def task(name):
     kind, pattern, splits = {
         "eiec": ("entities", "eiec/eu-{}.tsv", ("train", "test")),
         "ud": ("tagging", "ud-basque-1.2/eu-ud-{}.conllu", ("train", "dev", "test")),
-        "bhtc": ("classification", "basqueglue/bhtc/{}.jsonl", ("train", "val", "test")),
     }[name]
-    paths = {s.replace("val", "dev"): DATA / "benchmarks" / pattern.format(s) for s in splits}
+    paths = {split: DATA / "benchmarks" / pattern.format(split) for split in splits}
     return Task.read(name, TaskConfig(kind=kind, **paths))
 
 

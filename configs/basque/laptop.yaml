@@ -1,5 +1,5 @@
 # bert-flax run configs/basque/laptop.yaml
-# The whole study in small, on 2.4M words of public text. Its BERT takes 47 minutes on 2 cores.
+# The whole study in small, on 2.4M words of public text, sized for about four hours on 2 cores.
 # docs/results.md has its scores, and says where the data comes from.
 extends: paper.yaml
 output: ../../runs/basque-laptop

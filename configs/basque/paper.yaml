@@ -63,8 +63,8 @@ fasttext:
 flair: {hidden: 2048, length: 250, batch_size: 100, epochs: 5}  # 48 hours each way on a Titan V
 
 tasks:
-  topic: {benchmark: bhtc, note: BHTC version 2. The paper used version 1.}
-  sentiment: {benchmark: bec, note: BEC stands in for the paper's Behagune.}
+  topic: {benchmark: bhtc}  # version 2; the paper used version 1
+  sentiment: {benchmark: bec}  # in place of the paper's Behagune
   pos: {benchmark: ud-basque}
   ner: {benchmark: eiec}
 
