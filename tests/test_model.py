@@ -9,6 +9,7 @@ from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import Dropout, dropout_key, survival, survivors
 from bert_flax.model.pretraining import PreTraining
+from bert_flax.model.rounded import rounded_product
 
 
 def heads(length, width=8):
@@ -80,9 +81,23 @@ def test_bert_base_has_the_expected_size():
     assert sum(x.size for x in jax.tree.leaves(shapes)) == 125_085_010
 
 
-def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row():
+def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_numbers():
+    random = np.random.default_rng(0)
+    x, kernel, probe = (random.normal(size=shape) for shape in ((3, 5, 16), (16, 7), (3, 5, 7)))
+    rounded = [jnp.asarray(own, jnp.bfloat16).astype(jnp.float32) for own in (x, kernel, probe)]
+    result, pull = jax.vjp(rounded_product, jnp.asarray(x), jnp.asarray(kernel))
+    expected, plain_pull = jax.vjp(jnp.matmul, *rounded[:2])
+    pairs = zip(
+        (result, *pull(jnp.asarray(probe))), (expected, *plain_pull(rounded[2])), strict=True
+    )
+    for ours, plain in pairs:
+        np.testing.assert_allclose(ours, plain, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("compute", [Compute(jnp.bfloat16), Compute(rounded=True)])
+def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compute):
     config = ModelConfig(layers=2, hidden=32, heads=2, positions=8)
-    exact, rough = (PreTraining(config, Compute(t), 50) for t in (jnp.float32, jnp.bfloat16))
+    exact, rough = (PreTraining(config, own, 50) for own in (Compute(), compute))
     params = jax.jit(rough.fresh)(jax.random.key(0))
     assert {x.dtype for x in jax.tree.leaves(params)} == {np.dtype("float32")}
     table = params["encoder"]["embeddings"]["pieces"]
@@ -103,4 +118,4 @@ def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row():
         x.dtype == jnp.float32 and np.isfinite(x).all()
         for x in jax.tree.leaves((gradients, logits))
     )
-    np.testing.assert_allclose(logits[0], outputs(exact)[1][0], atol=0.02)
+    assert 0 < abs(logits[0] - outputs(exact)[1][0]).max() <= 0.02

@@ -37,7 +37,7 @@ def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
     settings = [
         "systems.all={type: ensemble, of: bert}",
         "systems.bert={crf: true, best_epoch: true, layer_decay: 0.9, epochs: 3, seeds: 2}",
-        "systems.bert.learning_rate=1e-2",
+        "systems.bert={learning_rate: 1e-2, precision: bfloat16}",
     ]
 
     def stored(system, seed):

@@ -23,3 +23,7 @@ variants:
   decay over 200: [*short, bert.optimizer.decay_steps=200]
   30% masked: [*short, bert.masking.rate=0.3]
   40% masked: [*short, bert.masking.rate=0.4]
+
+  BERT's layers: [*short, bert.masking.rate=0.3, bert.model.type=bert, bert.examples=packed]
+  BERT's layers, on pairs: [*short, bert.masking.rate=0.3, bert.model.type=bert]
+  dropout: [*short, bert.masking.rate=0.3, bert.model.dropout=0.1]

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from bert_flax.model.attention import Heads, Kernel, Queries, Sight, attend
 from bert_flax.model.config import ModelConfig
+from bert_flax.model.rounded import rounded_product
 
 Params = dict[str, Any]
 Ids = Int[Array, "batch length"]
@@ -37,6 +38,7 @@ class Compute:
     dtype: Any = jnp.float32
     kernel: Kernel = "plain"
     remat: bool = False
+    rounded: bool = False  # with float32 activations, the layers' products alone are in bfloat16
 
 
 class Block(nn.Module):
@@ -45,7 +47,9 @@ class Block(nn.Module):
 
     @nn.nowrap
     def dense(self, name: str, features: int, x: Array) -> Array:
-        return Dense(features, not self.config.is_modern, self.compute.dtype, name=name)(x)
+        has_bias, dtype = not self.config.is_modern, self.compute.dtype
+        product = rounded_product if self.compute.rounded else None
+        return Dense(features, has_bias, dtype, dot_general=product, name=name)(x)
 
     @nn.nowrap
     def norm(self, name: str, x: Array) -> Array:

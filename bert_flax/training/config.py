@@ -136,7 +136,8 @@ class BertConfig(Settings):
     masking: MaskingConfig = MaskingConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
-    """Of activations. `auto` is bfloat16 on TPUs and on GPUs that have it."""
+    """Of activations, or on a CPU of the layers' products alone. `auto` is bfloat16 on TPUs and on
+    GPUs that have it."""
     accumulate: PositiveInt = unrecorded(1)
     """Work through each batch in this many passes, to save memory. It is still one update."""
     sharding: Literal["data", "full"] = unrecorded("full")

@@ -13,7 +13,7 @@ from bert_flax.interop.hub import model_files
 from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params, initial
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.settings import ModelName, Share
+from bert_flax.settings import ModelName, Share, unrecorded
 from bert_flax.training.hardware import choose_compute
 from tasks.datasets.task import Task
 from tasks.systems.crf import fresh_transitions
@@ -58,6 +58,8 @@ class BertSystem(System):
     """Keep the epoch that is best on dev, not the last."""
     crf: bool = False
     """For tagging and entities, choose a sentence's labels together."""
+    precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
+    """As `bert.precision`."""
 
     def needs(self) -> tuple[str, ...]:
         return () if self.model else ("export",)
@@ -116,7 +118,7 @@ class BertSystem(System):
     def _fitted(
         self, source: Pretrained, params: Params, labels: list[str], whole_text: bool
     ) -> FittedBert:
-        config, compute = source.config, choose_compute(jax.local_devices()[0])
+        config, compute = source.config, choose_compute(jax.local_devices()[0], self.precision)
         if self.dropout is not None:
             config = config.model_copy(update={"dropout": self.dropout, "attention_dropout": None})
         head = BertHead(config, compute, source.vocab_size, len(labels), whole_text)

@@ -61,7 +61,9 @@ class FittedBert:
 
         def judge(params: Params) -> float:
             found = training.predict(head, params, self._items(renumbered(dev), 32))
-            return headline(task.kind, gold, self._named(found, dev_inputs))
+            score = headline(task.kind, gold, self._named(found, dev_inputs))
+            log.info("%s: this epoch scores %.2f on dev", task.name, score)
+            return score
 
         items = self._items(renumbered(windows), recipe.batch_size, 3 * recipe.epochs, targets)
         small, epoch = training.train(

@@ -1,0 +1,41 @@
+"""A dense layer's product with bfloat16 factors and a float32 result, forwards and backwards.
+
+XLA uses a CPU's bfloat16 instructions for no other mix of types. JAX's own gradient would
+multiply by a float32 factor, so the gradient is written out.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def rounded_product(
+    x: Float[Array, "*batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    *_: object,
+    **__: object,
+) -> Float[Array, "*batch outputs"]:
+    """For `nn.Dense`'s `dot_general`, whose other arguments always ask for this product."""
+    return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _product(x: Array, kernel: Array) -> Array:
+    return _forward(x, kernel)[0]
+
+
+def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    x, kernel = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+    return _dot(x, kernel), (x, kernel)
+
+
+def _backward(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (x, kernel), gradient = factors, gradient.astype(jnp.bfloat16)
+    return _dot(gradient, kernel.T), _dot(x.T, gradient)
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return jnp.dot(left, right, preferred_element_type=jnp.float32)
+
+
+_product.defvjp(_forward, _backward)
