@@ -11,7 +11,7 @@ systems:
   xlm-r-large:
     type: bert
     model: FacebookAI/xlm-roberta-large
-    epochs: 6
+    epochs: 5
     batch_size: 16
     learning_rate: 3e-5
     warmup: 0.1
