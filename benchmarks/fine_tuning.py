@@ -1,7 +1,7 @@
 """Fine-tuning mBERT on EIEC against the transformers Trainer, with the same settings, on a CPU.
 
     pip install accelerate
-    python benchmarks/fine_tuning.py [--sentences N] [--epochs 3]
+    python benchmarks/fine_tuning.py [--sentences N] [--epochs 3] [--precision bfloat16]
 
 Each time runs from the loaded model to the trained one, so ours includes compiling. The Trainer
 groups sentences by length and pads each batch to its longest, which is its fastest way.
@@ -17,7 +17,7 @@ import basque
 MODEL = "google-bert/bert-base-multilingual-cased"
 
 
-def ours(task, epochs):
+def ours(task, epochs, precision):
     from bert_flax.interop.load import load_pretrained
     from bert_flax.training import hosts
     from tasks.systems.bert import BertSystem
@@ -27,11 +27,11 @@ def ours(task, epochs):
     workspace = Workspace(basque.WORK)
     workspace.once("model", MODEL, lambda: load_pretrained(MODEL))
     start = time.perf_counter()
-    BertSystem(type="bert", model=MODEL, epochs=epochs).fit(task, 0, workspace)
+    BertSystem(type="bert", model=MODEL, epochs=epochs, precision=precision).fit(task, 0, workspace)
     return time.perf_counter() - start
 
 
-def peer(task, epochs):
+def peer(task, epochs, precision):
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
@@ -50,7 +50,13 @@ def peer(task, epochs):
         )
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
-            folder, num_train_epochs=epochs, group_by_length=True, save_strategy="no", report_to=[]
+            folder,
+            num_train_epochs=epochs,
+            group_by_length=True,
+            save_strategy="no",
+            report_to=[],
+            use_cpu=True,
+            bf16=precision == "bfloat16",
         )
         collator = transformers.DataCollatorForTokenClassification(tokenizer)
         transformers.Trainer(model, settings, collator, rows).train()
@@ -61,10 +67,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--sentences", type=int)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     arguments, task = parser.parse_args(), basque.task("eiec")
     task = dataclasses.replace(task, train=task.train[: arguments.sentences])
     (seconds, _, peak), (theirs, _, their_peak) = (
-        basque.alone(job, task, arguments.epochs) for job in (ours, peer)
+        basque.alone(job, task, arguments.epochs, arguments.precision) for job in (ours, peer)
     )
     print(
         f"{seconds:.0f} s in {peak:.1f} GB; Trainer {theirs:.0f} s in {their_peak:.1f} GB; "
