@@ -70,6 +70,12 @@ def test_any_text_survives_the_csv_module(tmp_path):
         assert found == [Example((text,), (label,)) for text, label in rows]
 
 
+@pytest.mark.parametrize("rule", ["|---|---|", "| :--- | ---: |", "|-|-|", "|:-:|:-:|"])
+def test_the_rule_of_a_markdown_table_is_no_item(tmp_path, rule):
+    found = read(tmp_path, "a.txt", f"| text | label |\n{rule}\n| Bat | a |\n| - | b |\n")
+    assert found == [Example(("Bat",), ("a",)), Example(("-",), ("b",))]
+
+
 def test_an_open_quote_joins_no_rows_of_a_tsv(tmp_path):
     found = read(tmp_path, "a.tsv", 'text\tlabel\n"Bat\ta\nBi\tb\nHiru"\ta\n"Lau"\tb')
     assert [example.inputs[0] for example in found] == ['"Bat', "Bi", 'Hiru"', '"Lau"']

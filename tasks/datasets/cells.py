@@ -14,6 +14,7 @@ Lines = list[tuple[int, str]]
 ONE_COLUMN = "\x1f"  # a separator that no text has, so that only a CSV's quotes are read
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _MARKED = re.compile('[,"]')
+_RULE = re.compile(r" *:?-+:? *")
 _SPACED_COMMENT = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id)\b)")
 
 
@@ -48,7 +49,10 @@ def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -
             raise UserError(
                 f'{path}:{number}: a quote is not closed. Within quotes, write one as "".'
             ) from None
-        yield number, cells if any(cell.strip() for cell in cells) else []
+        filled = [cell for cell in cells if cell.strip()]
+        # Markdown rules off its header. Further down, dashes are data.
+        is_rule = separator == "|" and reader.line_num == 2 and all(map(_RULE.fullmatch, filled))
+        yield number, cells if filled and not is_rule else []
 
 
 def _is_from_excel(lines: Lines) -> bool:
