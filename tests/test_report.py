@@ -53,6 +53,7 @@ def test_leaks_and_collapses_are_flagged(reported):
     assert "majority †" not in outcome.out
     report = (project.output / "report.md").read_text()
     assert "| flat † | 2 | 62.50 ± 0.00 |" in report and "svm leads by 37.50. That is sig" in report
+    assert "It still counts. That is flat on topic." in report
 
 
 def test_users_text_stays_text_in_every_form(reported):

@@ -71,8 +71,9 @@ def summary(outcomes: Sequence[Outcome]) -> Iterator[Part]:
     yield Heading("Summary")
     yield summary_table(outcomes)
     yield Paragraph(_METHOD)
-    if any(own.has_collapsed(system) for own in outcomes for system in own.runs):
-        yield Paragraph(_COLLAPSED)
+    collapsed = (f"{s} on {own.name}" for own in outcomes for s in own.runs if own.has_collapsed(s))
+    if where := ", ".join(collapsed):
+        yield Paragraph(f"{_COLLAPSED} That is {where}.")
     if any(own.published() for own in outcomes):
         yield Paragraph(
             f"Published rows are from {PAPER}, whose BMC models and BERTeus saw 225M words."
