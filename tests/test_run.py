@@ -119,6 +119,15 @@ def test_a_cut_output_is_not_done(prepared, tmp_path):
     assert path.read_text() == whole
 
 
+def test_an_export_that_is_built_again_gets_its_scores_back(evaluated, tmp_path):
+    project = evaluated.copy(tmp_path)
+    scored = (project.output / "export/README.md").read_text()
+    assert "Not evaluated" not in scored
+    (project.output / "export/config.json").unlink()
+    project.succeed("run")
+    assert (project.output / "export/README.md").read_text() == scored
+
+
 def test_the_users_own_files_are_never_built_over(project):
     (project.output / "corpus").mkdir(parents=True)
     (project.output / "corpus/mine.txt").write_text("Nirea")

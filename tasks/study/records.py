@@ -47,7 +47,7 @@ class Records:
         for name, size in record["outputs"].items():
             if not (folder / name).exists() or (folder / name).stat().length != size:
                 return Status("damaged", f"{name} is missing or has changed")
-        is_whole = all((self._run / name).exists() for name in stage.beside)
+        is_whole = all((self._run / name).exists() for name in stage.beside) and stage.is_whole()
         return Status("done" if is_whole else "missing")
 
     def survey(self, stages: Sequence[Stage]) -> dict[Stage, Status]:

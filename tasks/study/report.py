@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.files import Path
-from bert_flax.interop.card import with_scores
+from bert_flax.interop.card import awaits_scores, with_scores
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.read import read_examples
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 
 def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) -> Stage:
+    ours = [name for name, system in study.systems.items() if system.scores_the_export()]
+    card = study.output / "export" / "README.md"
+
     def build(folder: Path) -> None:
         from tasks.report.html import page
 
@@ -35,8 +38,13 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
                 files.write(folder / f"{part.name}.csv", spreadsheet(part))
         files.write(study.output / "report.md", markdown(parts, figures=folder.name))
         files.write(study.output / "report.html", page(parts))
-        _add_scores_to_card(study, results)
+        if ours and card.exists():
+            scores = markdown([_card_table(study, ours, results)])
+            files.write(card, with_scores(card.read_bytes().decode(), scores))
         log.info("report: %s", study.output / "report.html")
+
+    def is_whole() -> bool:  # an export that was built again has a new card
+        return not (ours and card.exists() and awaits_scores(card.read_bytes().decode()))
 
     needs = (
         *(stage for stage in earlier if stage.name in ("corpus", "overlap", "export")),
@@ -46,8 +54,15 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         "stages": [stage.name for stage in needs],
         "notes": [task.note for task in study.tasks.values()],
     }
-    beside = ("report.html", "report.md")
-    return Stage("report", build, settings, needs=needs, is_disposable=True, beside=beside)
+    return Stage(
+        "report",
+        build,
+        settings,
+        needs=needs,
+        is_disposable=True,
+        beside=("report.html", "report.md"),
+        is_whole=is_whole,
+    )
 
 
 def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
@@ -96,10 +111,7 @@ def _pretraining(folder: Path) -> Iterator[Part]:
             yield loss_plot("nsp_loss", "Next sentence", training, held_out)
 
 
-def _add_scores_to_card(study: Study, results: Sequence[Stage]) -> None:
-    ours = [name for name, system in study.systems.items() if system.scores_the_export()]
-    if not (ours and (card := study.output / "export" / "README.md").exists()):
-        return
+def _card_table(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> Table:
     runs, rows = [read_scores(study.output / stage.name) for stage in results], []
     for system in ours:
         for name, task in study.tasks.items():
@@ -108,5 +120,4 @@ def _add_scores_to_card(study: Study, results: Sequence[Stage]) -> None:
             if own:
                 title, note = task.benchmark or name, task.note or ""
                 rows.append([system, title, metric_name(metric), spread(own), str(len(own)), note])
-    table = Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)
-    files.write(card, with_scores(card.read_bytes().decode(), markdown([table])))
+    return Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)

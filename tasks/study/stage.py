@@ -38,6 +38,8 @@ class Stage:
     is_read: Callable[[Path], bool] = lambda path: True
     # Files that it also writes at the top of the run folder.
     beside: tuple[str, ...] = ()
+    # Whether what it wrote into other stages' files is still there.
+    is_whole: Callable[[], bool] = lambda: True
     uses_devices: bool = False
     on_every_host: bool = False
 
