@@ -69,9 +69,16 @@ def lines(
                     nul = "there is a NUL, so perhaps " if found[0] == "\0" else ""
                     raise UserError(f"{path}:{number}: {nul}{wrong_encoding}")
                 line = line.removesuffix("\n")
-                yield number, line.removeprefix("\ufeff") if number == 1 else line
+                # Files that were joined have a BOM each, but one that fills a cell is a word.
+                is_marked = line[:1] == "\ufeff" and (number == 1 or line[1:2] not in [*"\t ,;|"])
+                yield number, line[1:] if is_marked else line
     except UnicodeError:
         raise UserError(f"{path}:{number + 1}: {wrong_encoding}") from None
+
+
+def first_line(path: Path) -> str:
+    """The first that is not blank."""
+    return next((line for _, line in lines(path) if line.strip()), "")
 
 
 def json_object(line: str, where: str) -> dict[str, Any]:

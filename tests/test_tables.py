@@ -148,6 +148,37 @@ def test_tables_of_words(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, "entities", **columns) == WORDS
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", "Word\tPOS tag\tLemma\nAne\tN\tAne\nda\tV\tizan\n", "If this is a header"),
+        ("a.csv", "sentence,word,tag\n1,Ane,N\n1,da,V\n\n1,Bai,X\n\n2,Ez,X\n", "a.csv:5: blank"),
+        ("a.csv", "esaldia,word,tag\n" + "1,Bai,X\n1,.,P\n" * 3, "one long sentence"),
+    ],
+    ids=range(3),
+)
+def test_words_that_would_be_misread_are_refused(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, name, content, "tagging")
+
+
+@pytest.mark.parametrize(
+    ("name", "one"),
+    [("a.tsv", "Ane\tN\n\n"), ("a.txt", '{"tokens": ["Ane"], "tags": ["N"]}\n')],
+)
+def test_files_that_were_joined_keep_no_bom(tmp_path, name, one):
+    assert read(tmp_path, name, f"\ufeff{one}" * 2, "tagging") == [(("Ane",), ("N",))] * 2
+
+
+def test_a_header_matches_however_its_accents_are_encoded(tmp_path):
+    found = read(tmp_path, "a.csv", "text,categori\u0301a\nBat,a\n", label="categor\u00eda")
+    assert found == [(("Bat",), ("a",))]
+
+
+def test_listed_labels_may_be_bare_numbers():
+    assert TaskConfig(kind="tagging", train="a", test="b", labels=[1, 2]).labels == ("1", "2")
+
+
 def test_another_column_of_conllu(tmp_path):
     content = "1\tAne\tAne\tPROPN\t_\tCase=Abs\t0\troot\t_\t_\n"
     assert read(tmp_path, "a.conllu", content, "tagging", label="feats")[0].labels == ("Case=Abs",)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.unlabelled import read_items
@@ -31,8 +32,10 @@ def read(folder, name, content, kind, columns):
         ("a.csv", 'text\n"Ona, ederra"\nTxarra da\n', {}),
         ("a.csv", "Text\nOna, ederra\nTxarra da\n", {}),
         ("a.jsonl", '{"Text": "Ona, ederra"}\n{"text": "Txarra da", "label": 1}', {}),
+        ("a.txt", '{"text": "Ona, ederra"}\n{"text": "Txarra da"}', {}),
+        ("a.txt", "id\ttext\n1\tOna, ederra\n2\tTxarra da\n", {}),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_texts_come_without_headers_or_labels(tmp_path, name, content, columns):
     found = read(tmp_path, name, content, "classification", columns)
@@ -49,8 +52,10 @@ def test_texts_come_without_headers_or_labels(tmp_path, name, content, columns):
         ("a.tsv", "word\nAne\nda\n\nJon\ndator\n", {}),
         ("a.tsv", "word\tsentence\nAne\t1\nda\t1\nJon\t2\ndator\t2\n", {}),
         ("a.conllu", "1\tAne{0}2\tda{0}\n1\tJon{0}2\tdator{0}".format("\t_" * 8 + "\n"), {}),
+        ("a.txt", "word\nAne\nda\n\nJon\ndator\n", {}),
+        ("a.tsv", "Ane\tN\nda\tV\n\nJon\tN\ndator\tV\n", {}),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_words_come_as_their_sentences(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, "tagging", columns) == WORDS
@@ -68,3 +73,14 @@ def test_words_come_as_their_sentences(tmp_path, name, content, columns):
 )
 def test_whole_texts_are_not_taken_for_words(tmp_path, name, content):
     assert read(tmp_path, name, content, "tagging", {}) == TEXTS
+
+
+def test_short_texts_are_not_joined_into_a_sentence(tmp_path):
+    found = read(tmp_path, "a.csv", "id,text\n1,Ane\n2,Jon Goñi\n3,Miren\n", "tagging", {})
+    assert found == ["Ane", "Jon Goñi", "Miren"]
+
+
+@pytest.mark.parametrize("content", ["1\tAne da.\n2\tJon dator.\n", "Ane da\nJon dator\n"])
+def test_columns_with_no_header_and_no_labels_are_not_guessed(tmp_path, content):
+    with pytest.raises(UserError, match="neither a header nor the task's labels"):
+        read(tmp_path, "a.tsv", content, "tagging", {})

@@ -5,12 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import files, text
+from bert_flax.corpus.formats.plain import apparent_format
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example, Kind
 
 _ADVICE = "Name the fields in the task's `columns`."
+
+
+def is_jsonl(path: Path) -> bool:
+    """By its name or its start: `predict > labelled.txt` makes one too."""
+    if text.suffix(path) in (".jsonl", ".json", ".ndjson"):
+        return True
+    return apparent_format(text.first_line(path)) == "jsonl"
 
 
 def read_jsonl(

@@ -9,15 +9,13 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.chunks import is_entity_tag, to_iob2
-from tasks.datasets.columns import Columns
+from tasks.datasets.columns import WORD_HEADERS, Columns
 from tasks.datasets.conll import read_conll
 from tasks.datasets.example import Example, Kind
-from tasks.datasets.jsonl import read_jsonl
+from tasks.datasets.jsonl import is_jsonl, read_jsonl
 from tasks.datasets.table import has_header, read_table
 
 Numbered = list[tuple[int, Example]]  # each with its first line
-
-JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
 
 def read_examples(
@@ -38,7 +36,7 @@ def read_examples(
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise UserError(f"{path}: save this table as CSV, TSV or JSON Lines.")
     numbered: Iterable[tuple[int, Example]]
-    if suffix in JSON_SUFFIXES:
+    if is_json := is_jsonl(path):
         numbered = read_jsonl(path, kind, columns, need_inputs=need_inputs)
     elif suffix == ".conllu" and kind != "classification":
         if columns != Columns(label=columns.label):
@@ -58,7 +56,7 @@ def read_examples(
     examples = [_tidy(example, kind, names, f"{path}:{number}") for number, example in numbered]
     if not examples:
         raise UserError(f"{path} has no examples.")
-    if kind != "classification":
+    if kind != "classification" and not is_json:
         _check_sentences(path, examples)
     return examples
 
@@ -69,7 +67,8 @@ def _check_sentences(path: Path, examples: list[Example]) -> None:
         raise UserError(f"{path}: its rows are sentences. Give a word in each, or use JSON Lines.")
     if len(examples) > 20 and all(len(example.labels) == 1 for example in examples):
         raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
-    if len(examples) == 1 and len(examples[0].labels) > 1000:
+    stops = sum(word in (".", "!", "?") for word, _ in pairs)
+    if len(examples) == 1 and (len(pairs) > 1000 or stops > 2):
         raise UserError(
             f"{path} is one long sentence. Put a blank line after each sentence, or name the "
             "column of their ids in the task's `columns.sentence`."
@@ -81,11 +80,11 @@ def _refuse_header(path: Path, kind: Kind, numbered: Numbered) -> None:
     uses = collections.Counter(tag for _, example in numbered for tag in example.labels)
     for number, (words, tags) in numbered[:1]:
         is_odd = uses.total() > 10 * len(uses) if kind == "tagging" else tags[0].isalpha()
-        if uses[tags[0]] == 1 and is_odd and tags[0] != "O":
+        if uses[tags[0]] == 1 and (is_odd or words[0].lower() in WORD_HEADERS) and tags[0] != "O":
             raise UserError(
                 f"{path}:{number}: the tag `{tags[0][:40]}` occurs only here. If this is a header, "
-                f"give the task `columns: {{text: {words[0][:40]}, label: {tags[0][:40]}}}`; if "
-                "not, move the sentence down."
+                f"name the two to read, as in `columns: {{text: {words[0][:40]}, label: "
+                f"{tags[0][:40]}}}`; if not, move the sentence down."
             )
 
 

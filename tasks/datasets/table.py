@@ -4,6 +4,7 @@ import collections
 import csv
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from bert_flax import text
@@ -54,7 +55,7 @@ def read_table(
     if len(set(places.values())) < len(places):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
     cells = _cells(path, rows, places)
-    return _texts(cells) if kind == "classification" else _sentences(cells)
+    return _texts(cells) if kind == "classification" else _sentences(path, cells)
 
 
 def _lines(path: Path, kind: Kind, most: int | None = None) -> Lines:
@@ -103,10 +104,10 @@ def _find_header(
         cells = next(
             csv.reader([lines[at][1][:100_000]], delimiter=separator, skipinitialspace=True)
         )
-        names, places = [cell.strip().lower() for cell in cells], {}
+        names, places = list(map(_heading, cells)), {}
         for role in {**usual, **chosen}:
             wanted = chosen.get(role)
-            options = [wanted.strip().lower()] if isinstance(wanted, str) else usual.get(role, ())
+            options = [_heading(wanted)] if isinstance(wanted, str) else usual.get(role, ())
             if isinstance(wanted, int):
                 places[role] = wanted - 1
             elif name := next((option for option in options if option in names), None):
@@ -117,6 +118,10 @@ def _find_header(
             is_alone = len(names) == 1 and text.suffix(path) == ".csv"
             return at, ONE_COLUMN if is_alone else separator, places
     return None
+
+
+def _heading(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip().lower()
 
 
 def _candidates(lines: Lines, *, by_spaces: bool) -> Iterator[tuple[int, str]]:
@@ -156,7 +161,7 @@ def _without(header: list[str], rows: list[Row], places: dict[str, int]) -> list
     """The header is made blank wherever it stands: files that were joined have it twice."""
 
     def names(cells: list[str]) -> list[str]:
-        return [cells[at].strip('\ufeff" ').lower() for at in places.values() if at < len(cells)]
+        return [cells[at].strip('" ').lower() for at in places.values() if at < len(cells)]
 
     if len(places) == 1:  # `word` may be a word
         return rows[1:]
@@ -183,16 +188,30 @@ def _texts(rows: Iterator[tuple[int, dict[str, str]]]) -> Iterator[tuple[int, Ex
             yield number, Example(inputs, (own.get("label", ""),))
 
 
-def _sentences(rows: Iterator[tuple[int, dict[str, str]]]) -> Iterator[tuple[int, Example]]:
+def _sentences(
+    path: Path, rows: Iterator[tuple[int, dict[str, str]]]
+) -> Iterator[tuple[int, Example]]:
+    """Where there are ids, a blank row ends nothing."""
     sentences: list[tuple[int, list[str], list[str]]] = []
-    is_open, current = False, ""
+    is_after_blank, current = True, ""
+    gaps: list[int] = []  # the lines that follow a blank row within one id
+    ends_are_blank = True
     for number, own in rows:
         if own:
             mark = own.get("sentence") or current  # some files give it on the first word only
-            if not is_open or mark != current:
+            if mark != current or (is_after_blank and not mark):
                 sentences.append((number, [], []))
+                ends_are_blank &= is_after_blank
+            elif is_after_blank:
+                gaps.append(number)
             sentences[-1][1].append(own["text"])
             sentences[-1][2].append(own.get("label", ""))
             current = mark
-        is_open = bool(own or current)  # where there are ids, a blank row ends nothing
+        is_after_blank = not own
+    # A gap after every row is only double spacing.
+    if ends_are_blank and 0 < len(gaps) < sum(len(words) - 1 for _, words, _ in sentences):
+        raise UserError(
+            f"{path}:{gaps[0]}: blank rows end this file's sentences, yet the sentence id goes on "
+            "after this one. Remove the row, or give each sentence an id of its own."
+        )
     return ((number, Example(tuple(words), tuple(tags))) for number, words, tags in sentences)

@@ -5,10 +5,10 @@ import functools
 import logging
 import textwrap
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from bert_flax import files
 from bert_flax.errors import UserError, suggestion
@@ -27,6 +27,10 @@ VERSION = 1
 SPLITS = ("train", "dev", "test")
 _DEV_SHARE = 0.1
 
+LabelName = Annotated[
+    str, Field(coerce_numbers_to_str=True), WithJsonSchema({"type": ["string", "integer"]})
+]
+
 
 class TaskConfig(Settings):
     benchmark: str | None = None
@@ -40,7 +44,7 @@ class TaskConfig(Settings):
     test: UserPath | None = unrecorded(None)
     """What is reported."""
     columns: Columns = Columns()
-    labels: tuple[str, ...] = ()
+    labels: tuple[LabelName, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
     note: str | None = unrecorded(None)
     """What a reader of this task's scores should know. It is shown wherever they are."""

@@ -13,8 +13,16 @@ log = logging.getLogger(__name__)
 
 
 def score_files(gold: Path, predicted: Path, kind: Kind) -> Scores:
-    truths = read_examples(gold, kind, need_inputs=False)
-    guesses = read_examples(predicted, kind, need_inputs=False, is_predicted=True)
+    try:
+        truths = read_examples(gold, kind, need_inputs=False)
+        guesses = read_examples(predicted, kind, need_inputs=False, is_predicted=True)
+    except UserError as error:
+        if "`columns" not in str(error):
+            raise
+        raise UserError(
+            f"{error} `score` reads no config: use the usual names, or a run's copy of the split, "
+            "such as tasks/TASK/test.jsonl."
+        ) from None
     unit = "text" if kind == "classification" else "sentence"
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):
         where = f"{predicted}: {unit} {number}"
