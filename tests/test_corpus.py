@@ -70,7 +70,7 @@ def test_every_way_of_saving_gives_the_same_documents(tmp_path, name, content, s
         ("a.jsonl", '{"body": "Kaixo"}', "a.jsonl:1: no field `text`; the record has body"),
         ("a.jsonl", '{"text": null}', "a.jsonl:1: expected text"),
         ("a.txt", JSONL, "Set `format: jsonl`"),
-        ("a.csv", "id,text", "Set `format`"),
+        ("a.csv", "id,text", "plain text or JSON Lines"),
         ("a.txt", "Esaldi bat da hau.\n" * 200, "one document.*`documents: line`"),
     ],
     ids=range(16),

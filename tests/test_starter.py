@@ -33,9 +33,14 @@ def test_the_config_that_it_prints_runs(tmp_path):
         ("\n".join(text.replace("\n", " ") for text in NEWS), {"documents": "line"}),
         ("\n\n".join(textwrap.fill(text, 60) for text in NEWS), {"unwrap": True}),
         ("\n".join(json.dumps({"id": "1", "edukia": t}) for t in NEWS), {"field": "edukia"}),
+        (
+            "\n".join(json.dumps({"izena": "A", "edukia": t}) for t in ["", *NEWS]),
+            {"field": "edukia"},
+        ),
+        ("\n".join(json.dumps({"Text": t, "url": "a" * 9999}) for t in NEWS), {"field": "text"}),
         ("\n".join(json.dumps({"text": t}) for t in [*NEWS, None]), {"skip_malformed": True}),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_it_sees_how_the_text_is_laid_out(tmp_path, content, settings):
     (path := tmp_path / 'año "1": #a.txt').write_text(content)

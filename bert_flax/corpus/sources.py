@@ -18,7 +18,10 @@ _BY_SUFFIX: dict[str, Format] = {
     ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc", ".wet": "warc",
 }  # fmt: skip
 _ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zip", ".zst"}
-_UNREADABLE = {".csv", ".doc", ".docx", ".epub", ".json", ".odt", ".pdf", ".rtf", ".tsv", ".xlsx"}
+_UNREADABLE = {
+    ".csv", ".tsv", ".xlsx", ".json", ".doc", ".docx", ".epub", ".odt", ".pdf", ".rtf",
+    ".db", ".gif", ".jpeg", ".jpg", ".png",
+}  # fmt: skip
 
 
 class Source(Settings):
@@ -87,9 +90,10 @@ class Source(Settings):
         if suffix in _ARCHIVES:
             raise UserError(f"{path}: unpack this first. Only .gz, .bz2 and .xz are read packed.")
         if not self.format and suffix in _UNREADABLE:
+            lined = f" If it has a record on each line, set {self.setting('format: jsonl')}."
             raise UserError(
-                f"{path}: the name of a {suffix} file does not say how to read it. "
-                f"Set `format` on source `{self.name}`, or narrow its `path`."
+                f"{path}: a {suffix} file is not read. Save its text as plain text or JSON Lines, "
+                f"or leave it out of the path.{lined * (suffix == '.json')}"
             )
         return self.format or _BY_SUFFIX.get(suffix, "text")
 

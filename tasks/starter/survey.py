@@ -22,7 +22,7 @@ from bert_flax.settings import resolve
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_WORDS, _SAMPLE_LINES = 200_000, 2000
+_SAMPLE_WORDS, _SAMPLE_LINES, _SAMPLE_RECORDS = 200_000, 2000, 200
 _ARTICLE = 30_000  # bytes; a larger file more likely holds many documents
 _EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2}  # what is usual for text
 
@@ -60,8 +60,8 @@ def _how_to_read(source: Source, language: str, split: SentenceSplitter) -> dict
     formats = {"jsonl" if suffixes == {".json"} else source.format_of(path) for path in paths}
     if formats == {"parquet"}:
         with text.opened(paths[0]) as file, contextlib.suppress(pyarrow.ArrowException):
-            rows = pyarrow.parquet.ParquetFile(file).iter_batches(1)
-            return next((_field(batch.to_pylist()[0]) for batch in rows), {})
+            rows = pyarrow.parquet.ParquetFile(file).iter_batches(_SAMPLE_RECORDS)
+            return next((_field(batch.to_pylist()) for batch in rows), {})
     if formats not in ({"text"}, {"jsonl"}):
         return {}
     advice = "Name the one that it was saved in with --encoding."
@@ -71,17 +71,22 @@ def _how_to_read(source: Source, language: str, split: SentenceSplitter) -> dict
     lines = [line.strip() for _, line in start]
     first = next(filter(None, lines), "")
     if (apparent := apparent_format(first)) == "jsonl":
-        where = f"{paths[0]}:{lines.index(first) + 1}"
-        return {"format": "jsonl"} | _field(text.json_object(first, where))
+        objects = []
+        for line in lines[:_SAMPLE_RECORDS]:
+            with contextlib.suppress(UserError):  # `_sample` reports it
+                objects.append(text.json_object(line, ""))
+        return {"format": "jsonl"} | _field(objects)
     are_articles = len(paths) >= 4 and statistics.median(p.stat().length for p in paths) < _ARTICLE
     return {"format": apparent} if apparent else _layout(lines, len(paths) * are_articles, split)
 
 
-def _field(record: dict[str, Any]) -> dict[str, Any]:
-    lengths = {key: len(value) for key, value in record.items() if isinstance(value, str)}
-    return (
-        {} if "text" in record or not lengths else {"field": max(lengths, key=lengths.__getitem__)}
-    )
+def _field(sample: list[dict[str, Any]]) -> dict[str, Any]:
+    """`text`, or else the one with the most words."""
+    words: collections.Counter[str] = collections.Counter()
+    for record in sample:
+        words.update({k: len(v.split()) for k, v in record.items() if isinstance(v, str)})
+    has_text = any(key.strip().lower() == "text" for record in sample for key in record)
+    return {} if has_text or not words else {"field": words.most_common(1)[0][0]}
 
 
 def _layout(lines: list[str], small_files: int, split: SentenceSplitter) -> dict[str, Any]:

@@ -33,7 +33,8 @@ _BERT = """\
 vocab: {{size: {size.pieces}}}
 
 # As a guess, {size.hours:.1f} hours here. The paper has 12 layers of 768, for 1,000,000 steps.
-# This is its recipe. docs/less-compute.md has two that reach a better model sooner.
+# This is its recipe, with Adam's bias correction added.
+# docs/less-compute.md has two that reach a better model far sooner.
 bert:{examples}
   model: {{layers: {size.layers}, hidden: {size.hidden}, heads: {heads}}}
   batch_size: {size.batch_size}
