@@ -20,6 +20,7 @@ from bert_flax.vocab.train import VocabConfig, train_vocabulary
 from tasks.report.corpus import sizes_table
 from tasks.report.markdown import markdown
 from tasks.study.config import Study
+from tasks.study.records import Records
 from tasks.study.stage import Paused, Stage, settings_of
 from tasks.study.warm_start import inherited_vocab_stage, init_stage, shaped
 
@@ -131,6 +132,9 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
         raise UserError(f"--output: {folder} is not empty.")
     if not (kept := saved_steps(study.output / "bert")):
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
+    state, detail = Records(study.output).status(_bert(study, study.bert, None, ()))
+    if state == "stale":  # the card and the choice of heads go by the config
+        raise UserError(f"{study.output / 'bert'} is not of this config: {detail}.")
     step = kept[-1] if step is None else step
     _write_export(study, study.bert, step, folder)
     return step
