@@ -55,7 +55,7 @@ def overlap_stage(
 ) -> Stage:
     """A stage of its own, so that a new task is searched for and nothing trained goes stale."""
 
-    def build(folder: Path) -> None:
+    def build(folder: Path) -> list[Path]:
         report = _search(study, config)
         files.write_json(folder / "overlap.json", {"tasks": report}, version=VERSION)
         for name, splits in report.items():
@@ -68,6 +68,7 @@ def overlap_stage(
                     "`corpus.remove_overlap` takes them out.",
                     *(name, " and ".join(counts), folder / "overlap.json"),
                 )
+        return [folder / "overlap.json"]
 
     needs = (corpus, *tasks.values())
     return Stage("overlap", build, {"tasks": list(tasks)}, needs=needs, is_disposable=True)

@@ -32,6 +32,8 @@ class Records:
         if record is None:
             if folder.exists() and files.files_under(folder):
                 return Status("stale", "it holds files that bert-flax has no record of making")
+            if name := next((own for own in stage.beside if (self._run / own).exists()), None):
+                return Status("stale", f"bert-flax has no record of making {name}")
             return Status("missing")
         finished = "outputs" in record
         progress = None if finished else stage.progress(folder)
@@ -66,6 +68,11 @@ class Records:
         """Whether work on it has started and not finished."""
         record = self._read(stage)
         return record is not None and "outputs" not in record
+
+    def outputs(self, stage: Stage) -> list[Path]:
+        return [
+            self._run / stage.name / name for name in (self._read(stage) or {}).get("outputs", ())
+        ]
 
     def begin(self, stage: Stage) -> None:
         """Record the inputs as they are now, so that a change during the work shows as stale."""

@@ -26,22 +26,25 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
     ours = [name for name, system in study.systems.items() if system.scores_the_export()]
     card = study.output / "export" / "README.md"
 
-    def build(folder: Path) -> None:
+    def build(folder: Path) -> list[Path]:
         from tasks.report.html import page
 
-        parts = list(_parts(study, results))
+        parts, contents = list(_parts(study, results)), {}
         for part in parts:
             if isinstance(part, Figure):
-                files.write(folder / f"{part.name}.svg", part.svg)
+                contents[folder / f"{part.name}.svg"] = part.svg
             elif isinstance(part, Table) and part.name:
-                files.write(folder / f"{part.name}.tex", latex(part))
-                files.write(folder / f"{part.name}.csv", spreadsheet(part))
+                contents[folder / f"{part.name}.tex"] = latex(part)
+                contents[folder / f"{part.name}.csv"] = spreadsheet(part)
+        for path, content in contents.items():
+            files.write(path, content)
         files.write(study.output / "report.md", markdown(parts, figures=folder.name))
         files.write(study.output / "report.html", page(parts))
         if ours and card.exists():
             scores = markdown([_card_table(study, ours, results)])
             files.write(card, with_scores(card.read_bytes().decode(), scores))
         log.info("report: %s", study.output / "report.html")
+        return list(contents)
 
     def is_whole() -> bool:  # an export that was built again has a new card
         return not (ours and card.exists() and awaits_scores(card.read_bytes().decode()))

@@ -73,12 +73,17 @@ class Runner:
             log.warning("%s: %s, so it is built again.", folder, status.detail)
         can_mend = status.state == "damaged" and stage.mends and stage.progress(folder)
         if status.state in ("stale", "damaged") and not can_mend:
+            files.make_folder(folder)
+            for name in stage.beside:
+                if (path := self._study.output / name).exists():
+                    files.move(path, folder / name)
             self._old = files.set_aside(folder, self._study.output / "old" / stage.name)
             log.info("%s: moved to %s", stage.name, self._old)
+        elif stage.is_disposable:
+            for path in self._records.outputs(stage):  # the user's own files stay
+                path.unlink(missing_ok=True)
         elif status.state == "missing" and stage.repeatable and self._records.is_begun(stage):
             folder.rmtree()  # the scraps of an attempt; never where weights might lie
-        elif stage.is_disposable and folder.exists():
-            folder.rmtree()
         self._records.begin(stage)
         return True
 
