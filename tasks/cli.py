@@ -1,6 +1,7 @@
 """The `bert-flax` command: its arguments and its exit status."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # `| head` has read enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 128 + signal.SIGPIPE
     except OSError as error:  # a full disk, say: no mistake of the user's, and none of ours
         print(f"error: {error}", file=sys.stderr)
         return 1

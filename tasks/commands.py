@@ -147,7 +147,8 @@ def neighbours(arguments: Namespace) -> None:
 
 def _typed(texts: list[str]) -> Iterator[str]:
     """The texts on the command line, or else the lines of standard input."""
-    lines = texts or (line.decode(errors="surrogateescape") for line in sys.stdin.buffer)
+    piped = (line for chunk in sys.stdin.buffer for line in chunk.splitlines()) if not texts else ()
+    lines = texts or (line.decode(errors="surrogateescape") for line in piped)
     for number, line in enumerate(lines, 1):
         if re.search("[\ud800-\udfff]", line):
             raise UserError(f"Text {number} is not UTF-8.")

@@ -1,7 +1,9 @@
 import csv
 import html.parser
+import io
 import json
 import shutil
+import types
 import xml.etree.ElementTree
 
 import pytest
@@ -87,6 +89,34 @@ def test_the_report_follows_the_config_without_force(reported, tmp_path):
     assert "flat" not in (project.output / "report.html").read_text().split("</style>")[1][:1500]
 
 
+def test_the_report_spares_the_users_own_files(reported, tmp_path):
+    project = reported[0].copy(tmp_path)
+    (project.output / "report/mine.tex").write_text("Nirea")
+    for seeds in (1, 2):
+        project.succeed("run", "--set", f"seeds={seeds}", "systems.perceptron=null")
+    assert (project.output / "report/mine.tex").read_text() == "Nirea"
+    assert not (project.output / "report/ner-pairs.tex").exists()
+
+    shutil.rmtree(project.output / "report")
+    (project.output / "report.md").write_text("Nirea")
+    assert "no record of making report.html" in project.refuse("run")
+    project.succeed("run", "--force")
+    assert (project.output / "old/report-1/report.md").read_text() == "Nirea"
+
+
+def test_a_prediction_says_which_item_it_is_of(reported):
+    label = tasks.predictor(reported[0].config, "perceptron", "ner")
+    assert [one["index"] for one in label(["Ane etorri da. Ni, ez.", "", "Bai."])] == [0, 0, 2]
+    with pytest.raises(bert_flax.UserError, match="column of texts"):
+        label(types.SimpleNamespace(columns=["id", "text"]))
+
+
+def test_any_line_end_parts_standard_input(reported, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a\rb\r\nc\n")))
+    found = reported[0].succeed("predict", "svm", "topic").out.splitlines()
+    assert [json.loads(line)["text"] for line in found] == ["a", "b", "c"]
+
+
 def test_one_systems_failure_loses_no_other(tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left")
@@ -105,7 +135,8 @@ def test_predict_takes_text_and_files(reported, tmp_path):
     def predicted(*arguments):
         return list(map(json.loads, project.succeed("predict", *arguments).out.splitlines()))
 
-    assert predicted("svm", "topic", "legea") == [{"text": "legea", "label": "politika"}]
+    found = predicted("svm", "topic", "legea")
+    assert found == [{"index": 0, "text": "legea", "label": "politika"}]
     (tmp_path / "new.txt").write_text("\ufefflegea\r\n\r\ngola <script>\r\n")
     found = predicted("svm", "topic", "--file", tmp_path / "new.txt")
     assert [record["label"] for record in found] == ["politika", NASTY]

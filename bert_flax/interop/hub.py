@@ -35,8 +35,11 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
             if any(folder.glob(f"{form}*")):
                 break
         yield folder
+    elif os.path.isfile(name):
+        raise UserError(f"{name} is a file. Name the model's folder.")
     elif weights and not (Path(name) / "config.json").exists():
-        raise UserError(f"{name} is not a transformers folder: it has no config.json.")
+        advice = " Name its export/." * (Path(name) / "export").exists()
+        raise UserError(f"{name} is not a transformers folder: it has no config.json.{advice}")
     elif files.is_remote(Path(name)):
         with tempfile.TemporaryDirectory() as local:
             for path in files.matching(Path(name) / "*"):

@@ -44,13 +44,17 @@ class Predictor:
 
         An item is raw text, a pair of texts, a sentence already cut into words, or a record.
         """
+        if hasattr(items, "columns"):  # a data frame, which would give its columns' names
+            raise UserError("Pass a table's column of texts, or its rows as records.")
         return list(self.stream([items] if isinstance(items, str | Mapping) else items))
 
     def stream(self, items: Iterable[Given]) -> Iterator[dict[str, Any]]:
-        inputs = (own for number, item in enumerate(items, 1) for own in self._inputs(number, item))
+        inputs = ((n, own) for n, item in enumerate(items) for own in self._inputs(n + 1, item))
         while some := list(itertools.islice(inputs, _AT_ONCE)):
-            for example in map(Example, some, self._fitted.predict(some)):
-                record = jsonl.as_record(self._task.kind, example)
+            answers = self._fitted.predict([own for _, own in some])
+            for (index, own), labels in zip(some, answers, strict=True):
+                example = Example(own, labels)
+                record = {"index": index, **jsonl.as_record(self._task.kind, example)}
                 if self._task.kind == "entities":
                     record["entities"] = [
                         {"text": " ".join(example.inputs[a:b]), "type": kind, "start": a, "end": b}
