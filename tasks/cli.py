@@ -1,36 +1,17 @@
-"""The `bert-flax` command: its arguments and its exit status."""
+"""The `bert-flax` command: its arguments."""
 
 import argparse
-import os
-import signal
-import sys
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, get_args
 
-from bert_flax.errors import UserError
-from tasks import commands, console
+from tasks import commands, failures
 from tasks.datasets.example import Kind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
-    try:
-        with console.showing_progress(), console.stopping_on_sigterm():
-            arguments.command(arguments)
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except BrokenPipeError:  # `| head` has read enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
-        return 128 + signal.SIGPIPE
-    except OSError as error:  # a full disk, say: no mistake of the user's, and none of ours
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt as stop:
-        print("Stopped. Run the same command to go on.", file=sys.stderr)
-        return 128 + getattr(stop, "signal", signal.SIGINT)
-    return 0
+    return failures.exit_status(lambda: arguments.command(arguments))
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
