@@ -20,6 +20,7 @@ from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.read import read_examples
+from tasks.datasets.stored import read_stored
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class Task:
     def open(cls, folder: Path) -> Self:
         """From what `save` wrote."""
         kind = files.read_json(folder / "task.json", version=VERSION)["kind"]
-        return cls(folder.name, kind, *(read_examples(folder / f"{s}.jsonl", kind) for s in SPLITS))
+        return cls(folder.name, kind, *(read_stored(folder / f"{s}.jsonl", kind) for s in SPLITS))
 
     def save(self, folder: Path) -> None:
         for split in SPLITS:
