@@ -1,5 +1,6 @@
 """A linear-chain conditional random field. Places that are not `scored` are stepped over."""
 
+import functools
 from typing import Any
 
 import jax
@@ -23,6 +24,8 @@ def fresh_transitions(labels: int) -> np.ndarray:
 def negative_log_likelihood(
     transitions: Transitions, emissions: Emissions, scored: Scored, tags: Tags
 ) -> Float[Array, "batch"]:
+    # Or the gradient would keep a table of batch by labels by labels for every place.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(totals: Array, place: Any) -> tuple[Array, None]:
         emitted, counts = place
         onward = jax.nn.logsumexp(totals[:, :, None] + transitions, axis=1) + emitted

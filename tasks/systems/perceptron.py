@@ -18,7 +18,10 @@ from tasks.datasets.task import Task
 from tasks.scoring.metrics import headline
 from tasks.systems.features import Clusters, features
 from tasks.systems.saving import load_fitted, save_fitted
+from tasks.systems.sparse import SparseRows
 from tasks.systems.system import System, Workspace
+
+VERSION = 2  # in 1, the weights and the transitions were one dense table
 
 
 class PerceptronSystem(System):
@@ -53,24 +56,32 @@ class PerceptronSystem(System):
         def one_more(epoch: int) -> FittedPerceptron:
             for number in random.permutation(len(train)):
                 learner.learn(train[number], tags[number])
-            return FittedPerceptron(index, clusters, learner.mean(), task.labels, epoch)
+            return FittedPerceptron(index, clusters, *learner.mean(), task.labels, epoch)
 
         epochs = track(range(1, self.epochs + 1), task.name, self.epochs, "epochs")
         return max(map(one_more, epochs), key=lambda f: headline(task.kind, gold, f.best(dev)))
 
     def load(self, folder: Path, run: Workspace) -> "FittedPerceptron":
-        about, arrays = load_fitted(folder)
-        weights, centres = arrays.pop("weights"), [arrays[name] for name in sorted(arrays)]
+        about, arrays = load_fitted(folder, VERSION)
+        labels, weights = about["labels"], arrays["weights"]
+        if "transitions" in arrays:
+            transitions = arrays["transitions"]
+            rows = SparseRows(arrays["counts"], arrays["tags"], weights, len(labels))
+        else:
+            dense, transitions = np.split(weights, [-len(labels) - 1])
+            rows = SparseRows.from_dense(dense)
+        centres = [arrays[name] for name in sorted(arrays) if name.startswith("centres")]
         clusters = Clusters(_vectors(run), centres) if centres else None
         index = {feature: number for number, feature in enumerate(about["features"], 1)}
-        return FittedPerceptron(index, clusters, weights, about["labels"], about["epoch"])
+        return FittedPerceptron(index, clusters, rows, transitions, labels, about["epoch"])
 
 
 @dataclasses.dataclass(frozen=True)
 class FittedPerceptron:
     index: dict[str, int]  # 0 is for the features that training never saw
     clusters: Clusters | None
-    weights: np.ndarray  # a row for each feature, then for each tag before, then for none before
+    weights: SparseRows  # a row for each feature, a column for each tag
+    transitions: np.ndarray  # a row for each tag before, then one for the sentence's start
     labels: list[str]
     epoch: int
 
@@ -78,42 +89,61 @@ class FittedPerceptron:
         return self.best([_numbers(self.index, words, self.clusters) for words in inputs])
 
     def best(self, sentences: list[np.ndarray]) -> list[Labels]:
-        return [tuple(self.labels[tag] for tag in _viterbi(self.weights, s)) for s in sentences]
+        emissions = (self.weights.sums(sentence, self.weights.values) for sentence in sentences)
+        paths = (_viterbi(scores, self.transitions) for scores in emissions)
+        return [tuple(self.labels[tag] for tag in path) for path in paths]
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         return {"epoch": self.epoch}
 
     def save(self, folder: Path) -> None:
         centres = enumerate(self.clusters.centres if self.clusters else ())
-        arrays = {"weights": self.weights, **{f"centres{n}": own for n, own in centres}}
+        arrays = {
+            "counts": self.weights.counts,
+            "tags": self.weights.columns,
+            "weights": self.weights.values,
+            "transitions": self.transitions,
+            **{f"centres{number}": points for number, points in centres},
+        }
         about = {"labels": self.labels, "epoch": self.epoch, "features": list(self.index)}
-        save_fitted(folder, about, arrays)
+        save_fitted(folder, about, arrays, VERSION)
 
 
 class _Learner:
+    """Each weight is a pair: its value, and the sum of its changes times their steps."""
+
     def __init__(self, features: int, labels: int) -> None:
-        self._weights = np.zeros((features + labels + 1, labels), np.float32)
-        self._dated = np.zeros(self._weights.shape)  # each change times its step, for the mean
+        counts, columns = np.zeros(features, np.int64), np.zeros(0, np.int32)
+        self._weights = SparseRows(counts, columns, np.zeros((0, 2)), labels)
+        self._transitions = np.zeros((labels + 1, labels), np.float32)
+        self._dated_transitions = np.zeros(self._transitions.shape)
         self._step = 1
 
     def learn(self, sentence: np.ndarray, gold: np.ndarray) -> None:
-        guess = _viterbi(self._weights, sentence)
-        if (guess != gold).any():
-            labels = self._weights.shape[1]
+        emissions = self._weights.sums(sentence, self._weights.values[:, 0])
+        guess = _viterbi(emissions, self._transitions)
+        if (wrong := guess != gold).any():
+            rows = sentence[wrong].ravel()
+            columns = np.r_[gold[wrong], guess[wrong]].repeat(sentence.shape[1])
+            changes = np.outer([1.0, -1.0], [1, self._step]).repeat(len(rows), axis=0)
+            self._weights.add(np.tile(rows, 2), columns, changes)
             for tags, sign in ((gold, 1), (guess, -1)):
-                before = np.r_[labels, tags[:-1]] - labels - 1
-                cells = np.column_stack([sentence, before]), tags[:, None]
-                np.add.at(self._weights, cells, np.float32(sign))
-                np.add.at(self._dated, cells, float(sign * self._step))
+                cells = np.r_[-1, tags[:-1]], tags
+                np.add.at(self._transitions, cells, np.float32(sign))
+                np.add.at(self._dated_transitions, cells, float(sign * self._step))
         self._step += 1
 
-    def mean(self) -> np.ndarray:
-        return (self._weights - self._dated / self._step).astype(np.float32)
+    def mean(self) -> tuple[SparseRows, np.ndarray]:
+        """The weights and the transitions, averaged over all steps."""
+        rows = self._weights
+        rows.compact()
+        values = (rows.values[:, 0] - rows.values[:, 1] / self._step).astype(np.float32)
+        transitions = (self._transitions - self._dated_transitions / self._step).astype(np.float32)
+        return SparseRows(rows.counts.copy(), rows.columns.copy(), values, rows.width), transitions
 
 
-def _viterbi(weights: np.ndarray, sentence: np.ndarray) -> np.ndarray:
-    emissions, moves = weights[sentence].sum(axis=1), weights[-weights.shape[1] - 1 : -1]
-    best = [emissions[0] + weights[-1]]
+def _viterbi(emissions: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+    moves, best = transitions[:-1], [emissions[0] + transitions[-1]]
     for emitted in emissions[1:]:
         best.append((best[-1][:, None] + moves).max(axis=0) + emitted)
     tags = [best.pop().argmax()]

@@ -9,17 +9,21 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 
-VERSION = 1
+VERSION = 1  # a system whose format has changed since gives its own
 
 
-def save_fitted(folder: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def save_fitted(
+    folder: Path, about: dict[str, Any], arrays: dict[str, np.ndarray], version: int = VERSION
+) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     files.write(folder / "weights.safetensors", safetensors.numpy.save(contiguous))
-    files.write_json(folder / "model.json", about, version=VERSION)
+    files.write_json(folder / "model.json", about, version=version)
 
 
-def load_fitted(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    about = files.read_json(folder / "model.json", version=VERSION)
+def load_fitted(
+    folder: Path, version: int = VERSION
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    about = files.read_json(folder / "model.json", version=version)
     try:
         return about, safetensors.numpy.load((folder / "weights.safetensors").read_bytes())
     except safetensors.SafetensorError as error:
