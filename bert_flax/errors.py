@@ -1,11 +1,40 @@
-"""The one error that users see."""
+"""The errors that users see as a line of text, and what helps to word them."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 
 
 class UserError(Exception):
     """Something that the user can mend. The message names the file and line, or the config key."""
+
+
+class HubUnreachable(UserError):
+    """A hub did not answer, or is out of order. Asking again later may work."""
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, then each one that led to it, even where `from None` hides it."""
+    found = [error]
+    while (earlier := found[-1].__cause__ or found[-1].__context__) and earlier not in found:
+        found.append(earlier)
+    return found
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may be empty or run to pages."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+@contextlib.contextmanager
+def working_on(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name a file or folder for a failure that names none, as a full disk and a lack of memory."""
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("working_on", os.fspath(path))
+        raise
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import bert_flax
+from bert_flax.errors import HubUnreachable
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
 from tasks.datasets.example import Example
@@ -34,7 +35,7 @@ def folder(request, tmp_path_factory):
             small = {"num_hidden_layers": 1, "hidden_size": 12, "intermediate_size": 8}
             config = transformers.AutoConfig.from_pretrained(real, **small, num_attention_heads=2)
             tokenizer = transformers.AutoTokenizer.from_pretrained(real)
-    except bert_flax.UserError:
+    except HubUnreachable:
         pytest.skip("the Hugging Face hub cannot be reached")
     if request.param == "modernbert":
         small |= {"num_hidden_layers": 2, "local_attention": 6, "pad_token_id": 0}

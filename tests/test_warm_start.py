@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict
 
 import bert_flax
 from bert_flax.corpus.stored import Corpus
+from bert_flax.errors import HubUnreachable
 from bert_flax.interop import transplant
 from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.warm_start import source_tokenizer
@@ -24,7 +25,7 @@ SHORT = ["bert.model=null", "bert.phases=[{length: 16, steps: 2}]", "bert.batch_
 def public(name):
     try:
         return source_tokenizer(name)
-    except bert_flax.UserError:
+    except HubUnreachable:
         pytest.skip("the Hugging Face hub cannot be reached")
 
 

@@ -38,7 +38,7 @@ def export_model(
         "model_type": family.model_type,
         "vocab_size": len(ours["encoder/embeddings/pieces"]),
         "pad_token_id": special.pad,
-        **their_settings(config),
+        **their_settings(config, family),
     }
     if config.is_modern:  # their defaults lie outside a small vocabulary
         model |= {"bos_token_id": special.cls, "cls_token_id": special.cls}
@@ -46,9 +46,14 @@ def export_model(
     else:
         positions, segments = "encoder/embeddings/positions", "encoder/embeddings/segments"
         ours[positions] = np.pad(ours[positions], ((family.first_position(special.pad), 0), (0, 0)))
-        ours[segments] = ours[segments][: 1 if family.is_roberta else None]
         model["max_position_embeddings"] = len(ours[positions])
-        model["type_vocab_size"] = len(ours[segments])
+        if family.segments:
+            ours[segments], model["type_vocab_size"] = (
+                ours[segments][: family.segments],
+                family.segments,
+            )
+        else:  # fine-tuning has added the first segment's row at every position
+            ours[positions] += ours[segments][0]
     if labels:
         model["id2label"] = dict(enumerate(labels))
         model["label2id"] = {label: index for index, label in enumerate(labels)}
@@ -65,7 +70,7 @@ def export_model(
 
 
 def _tokenizer_settings(length: int, tokenizer: Tokenizer, family: names.Family) -> dict[str, Any]:
-    roles, segments = vars(tokenizer.special), ["token_type_ids"] * (family == names.BERT)
+    roles, segments = vars(tokenizer.special), ["token_type_ids"] if family.segments == 2 else []
     pieces = tokenizer.pieces(roles.values())
     return {
         # Under any other class name, a BERT's tokenizer is silently rebuilt as WordPiece.

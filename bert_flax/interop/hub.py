@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 
 from bert_flax import files
-from bert_flax.errors import UserError
+from bert_flax.errors import HubUnreachable, UserError, causes, first_line, working_on
 from bert_flax.files import Path
 from bert_flax.settings import is_folder
 
@@ -21,20 +21,13 @@ _SMALL_FILES = [
     "*.model",
 ]
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+_SECONDS_TO_ANSWER = 10
 
 
 @contextlib.contextmanager
 def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
-    if not (is_folder(name) or weights):
-        yield _download(name, _SMALL_FILES)
-    elif not is_folder(name):
-        for form in _WEIGHTS:
-            stem, suffix = os.path.splitext(form)
-            shards = [f"{form}.index.json", f"{stem}-*-of-*{suffix}"]
-            folder = _download(name, [*_SMALL_FILES, form, *shards])
-            if any(folder.glob(f"{form}*")):
-                break
-        yield folder
+    if not is_folder(name):
+        yield _from_hub(name, weights)
     elif os.path.isfile(name):
         raise UserError(f"{name} is a file. Name the model's folder.")
     elif weights and not (Path(name) / "config.json").exists():
@@ -53,19 +46,80 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
 def model_files(name: str) -> list[Path]:
     """Those of a folder that decide the model. A hub name has none."""
     found = files.matching(Path(name) / "*") if is_folder(name) else []
-    return [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
+    chosen = [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
+    return sorted({*chosen, *vocabulary_files(Path(name))}) if found else []
 
 
-def _download(name: str, patterns: list[str]) -> pathlib.Path:
-    from huggingface_hub import snapshot_download
+def vocabulary_files(folder: Path) -> list[Path]:
+    """SentencePiece's own file counts only where there is no other."""
+    listed = (folder / name for name in ("tokenizer.json", "vocab.txt", "vocab.json"))
+    return [path for path in listed if path.exists()] or files.matching(folder / "*.model")
+
+
+def _from_hub(name: str, weights: bool) -> pathlib.Path:
+    from huggingface_hub import constants, model_info, snapshot_download
 
     try:
-        return pathlib.Path(snapshot_download(name, allow_patterns=patterns))
+        with working_on(constants.HF_HUB_CACHE):
+            # A download sets no time limit on its own first request.
+            listed = model_info(name, revision="main", timeout=_SECONDS_TO_ANSWER).siblings
+            present = {file.rfilename for file in listed or ()}
+            patterns = _weight_patterns(present) if weights else []
+            return pathlib.Path(snapshot_download(name, allow_patterns=_SMALL_FILES + patterns))
+    except (AttributeError, TypeError, ImportError):
+        raise  # a bug must not pass for a hub that is down
     except Exception as error:  # which HTTP library's errors depends on the hub's version
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"`{name}` is not a folder, and the Hugging Face hub did not give it: {reason}"
-        ) from None
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise  # the cache's disk
+        if folder := _cached(name, weights):
+            return folder
+        raise _refusal(name, error) from None
+
+
+def _weight_patterns(present: set[str]) -> list[str]:
+    for form in _WEIGHTS:
+        stem, suffix = os.path.splitext(form)
+        if present & {form, f"{form}.index.json"}:
+            return [form, f"{form}.index.json", f"{stem}-*-of-*{suffix}"]
+    return []
+
+
+def _cached(name: str, weights: bool) -> pathlib.Path | None:
+    """What an earlier download left, if that is all that is wanted."""
+    from huggingface_hub import snapshot_download
+
+    with contextlib.suppress(OSError, ValueError, UserError):
+        folder = pathlib.Path(snapshot_download(name, local_files_only=True))
+        needed = weight_files(folder) if weights else []
+        if vocabulary_files(Path(folder)) and all(path.exists() for path in needed):
+            return folder
+    return None
+
+
+def _refusal(name: str, error: Exception) -> UserError:
+    from huggingface_hub import constants, errors
+
+    start, reason = f"`{name}` is not a folder, and", first_line(error)
+    responses = (getattr(cause, "response", None) for cause in causes(error))
+    status = next((response.status_code for response in responses if response is not None), None)
+    if isinstance(error, errors.HFValidationError):
+        return UserError(f"{start} no name of a model on the Hugging Face hub: {reason}")
+    if isinstance(error, errors.GatedRepoError):
+        return UserError(
+            f"`{name}` is gated. Accept its terms at {constants.ENDPOINT}/{name}, and then run "
+            "`hf auth login`."
+        )
+    if status in (401, 403, 404):
+        return UserError(
+            f"{start} the Hugging Face hub shows no such model ({status}). Check the spelling. "
+            "If it is private or gated, or your token has expired, run `hf auth login`."
+        )
+    if status and status < 500 and status != 429:
+        return UserError(f"{start} the Hugging Face hub did not give it: {reason}")
+    return HubUnreachable(
+        f"{start} the Hugging Face hub cannot be reached at {constants.ENDPOINT} "
+        f"({first_line(causes(error)[-1])}). Try again later, or name the model's folder."
+    )
 
 
 def weight_files(folder: pathlib.Path) -> list[pathlib.Path]:

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, first_line, working_on
 from bert_flax.interop import names
 from bert_flax.interop.hub import model_folder, weight_files
 from bert_flax.interop.shape import Shape, read_shape
@@ -18,6 +18,8 @@ from bert_flax.model.bert import SEGMENTS
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.vocab.tokenizer import Tokenizer
+
+_SEGMENTS = "encoder/embeddings/segments"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Pretrained(Shape):
 
 
 def load_pretrained(name: str) -> Pretrained:
-    with model_folder(name) as folder:
+    with working_on(name), model_folder(name) as folder:
         shape, tokenizer = read_shape(name, folder), read_tokenizer(name, folder)
         stored = {
             names.canonical(key, shape.family): weight
@@ -46,6 +48,8 @@ def load_pretrained(name: str) -> Pretrained:
 
     expected = jax.eval_shape(initialise, jax.random.key(0))
     found = _renamed(name, stored, shape, expected)
+    if not shape.family.segments and _SEGMENTS in expected:
+        found[_SEGMENTS] = np.zeros(expected[_SEGMENTS].shape, np.float32)
     if absent := [path for path in expected if path not in found]:
         drawn = jax.jit(lambda key: {p: w for p, w in initialise(key).items() if p in absent})
         found |= jax.device_get(drawn(jax.random.key(0)))
@@ -75,6 +79,8 @@ def _renamed(name: str, stored: dict[str, np.ndarray], shape: Shape, expected: P
 
 
 def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
+    if path.exists():
+        path.open("rb").close()  # safetensors says "no such file" of one that it may not read
     try:
         if path.suffix == ".safetensors":
             with safetensors.safe_open(path, framework="numpy") as file:
@@ -85,5 +91,11 @@ def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
         return {key: tensor.float().numpy() for key, tensor in loaded.items()}
     except ImportError:
         raise UserError(f"{path} can only be read with PyTorch: `pip install torch`.") from None
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, OSError) as error:
-        raise UserError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        OSError,
+        EOFError,
+    ) as error:
+        raise UserError(f"{path} is damaged: {first_line(error)}") from None

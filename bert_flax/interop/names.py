@@ -12,6 +12,7 @@ _BERT_EMBEDDINGS = {
     "embeddings/positions": "embeddings.position_embeddings",
     "embeddings/segments": "embeddings.token_type_embeddings",
     "embeddings/norm": "embeddings.LayerNorm",
+    "embeddings/projection": "embeddings_project",
 }
 _BERT_LAYER = {
     "query": "encoder.layer.{}.attention.self.query",
@@ -22,6 +23,19 @@ _BERT_LAYER = {
     "expand": "encoder.layer.{}.intermediate.dense",
     "contract": "encoder.layer.{}.output.dense",
     "output_norm": "encoder.layer.{}.output.LayerNorm",
+}
+_DISTILBERT_ENDS = {
+    ours: theirs for ours, theirs in _BERT_EMBEDDINGS.items() if ours != "embeddings/segments"
+}
+_DISTILBERT_LAYER = {
+    "query": "transformer.layer.{}.attention.q_lin",
+    "key": "transformer.layer.{}.attention.k_lin",
+    "value": "transformer.layer.{}.attention.v_lin",
+    "mix": "transformer.layer.{}.attention.out_lin",
+    "attention_norm": "transformer.layer.{}.sa_layer_norm",
+    "expand": "transformer.layer.{}.ffn.lin1",
+    "contract": "transformer.layer.{}.ffn.lin2",
+    "output_norm": "transformer.layer.{}.output_layer_norm",
 }
 _MODERN_ENDS = {
     "embeddings/pieces": "embeddings.tok_embeddings",
@@ -40,6 +54,11 @@ _MODERN_LAYER = {
     "gate": "layers.{}.mlp.Wi",
     "contract": "layers.{}.mlp.Wo",
 }
+_ENCODERS = {
+    **dict.fromkeys(("bert", "roberta", "electra"), (_BERT_EMBEDDINGS, _BERT_LAYER)),
+    "distilbert": (_DISTILBERT_ENDS, _DISTILBERT_LAYER),
+    "model": (_MODERN_ENDS, _MODERN_LAYER),
+}
 _HEADS = {
     "bert": {
         "pooler/dense": "bert.pooler.dense",
@@ -53,6 +72,18 @@ _HEADS = {
         "mlm": "lm_head",
         "mlm/dense": "lm_head.dense",
         "mlm/norm": "lm_head.layer_norm",
+    },
+    "distilbert": {
+        "pooler/dense": "pre_classifier",
+        "mlm": "vocab_projector",
+        "mlm/dense": "vocab_transform",
+        "mlm/norm": "vocab_layer_norm",
+    },
+    "electra": {  # only a generator has a head for masked words
+        "pooler/dense": "classifier.dense",
+        "mlm": "generator_lm_head",
+        "mlm/dense": "generator_predictions.dense",
+        "mlm/norm": "generator_predictions.LayerNorm",
     },
     "model": {"mlm": "decoder", "mlm/dense": "head.dense", "mlm/norm": "head.norm"},
 }
@@ -69,6 +100,8 @@ class Family:
     model_type: str
     class_name: str
     prefix: str  # of the encoder's weights
+    segments: int = 2  # how many kinds it has embeddings for
+    pooler_activation: str = "tanh"
 
     @property
     def is_roberta(self) -> bool:
@@ -83,10 +116,12 @@ FAMILIES = {
     family.model_type: family
     for family in (
         BERT,
-        Family("roberta", "Roberta", "roberta"),
-        Family("xlm-roberta", "XLMRoberta", "roberta"),
-        Family("camembert", "Camembert", "roberta"),
-        Family("modernbert", "ModernBert", "model"),
+        Family("roberta", "Roberta", "roberta", segments=1),
+        Family("xlm-roberta", "XLMRoberta", "roberta", segments=1),
+        Family("camembert", "Camembert", "roberta", segments=1),
+        Family("modernbert", "ModernBert", "model", segments=0),
+        Family("distilbert", "DistilBert", "distilbert", segments=0, pooler_activation="relu"),
+        Family("electra", "Electra", "electra", pooler_activation="gelu"),
     )
 }
 
@@ -95,9 +130,7 @@ def weight_names(
     config: ModelConfig, paths: Iterable[str], family: Family, pooled: bool = True
 ) -> dict[str, list[str]]:
     """The key in transformers of each of our weights that has one, and the weights that make it."""
-    ends, layer = (_BERT_EMBEDDINGS, _BERT_LAYER)
-    if config.is_modern:
-        ends, layer = _MODERN_ENDS, _MODERN_LAYER
+    ends, layer = _ENCODERS[family.prefix]
     encoder = ends | {
         f"layer_{index}/{ours}": theirs.format(index)
         for index in range(config.layers)
@@ -105,7 +138,8 @@ def weight_names(
     }
     modules = {f"encoder/{ours}": f"{family.prefix}.{theirs}" for ours, theirs in encoder.items()}
     modules |= _HEADS[family.prefix]
-    modules["classifier"] = "classifier.out_proj" if family.is_roberta and pooled else "classifier"
+    is_nested = pooled and modules.get("pooler/dense") == "classifier.dense"
+    modules["classifier"] = "classifier.out_proj" if is_nested else "classifier"
 
     names: dict[str, list[str]] = {}
     present = set(paths)
@@ -126,5 +160,7 @@ def canonical(key: str, family: Family) -> str:
     """A stored key as transformers has it today, from older or headless models."""
     key = key.replace("LayerNorm.gamma", "LayerNorm.weight")
     key = key.replace("LayerNorm.beta", "LayerNorm.bias")
-    is_bare = key.startswith(("embeddings.", "encoder.", "pooler.", "layers.", "final_norm."))
+    is_bare = key.startswith(
+        ("embeddings", "encoder.", "transformer.", "pooler.", "layers.", "final_norm.")
+    )
     return f"{family.prefix}.{key}" if is_bare else key

@@ -9,7 +9,7 @@ import pydantic
 
 from bert_flax.errors import UserError
 from bert_flax.interop.names import FAMILIES, Family
-from bert_flax.model.config import LocalAttentionConfig, ModelConfig
+from bert_flax.model.config import LocalAttentionConfig, ModelConfig, ProjectedConfig
 
 _COMMON = {
     "layers": "num_hidden_layers",
@@ -18,13 +18,24 @@ _COMMON = {
     "feed_forward": "intermediate_size",
     "positions": "max_position_embeddings",
 }
+_BERT = _COMMON | {
+    "activation": "hidden_act",
+    "dropout": "hidden_dropout_prob",
+    "attention_dropout": "attention_probs_dropout_prob",
+    "norm_epsilon": "layer_norm_eps",
+}
 _KEYS = {
-    "bert": _COMMON
-    | {
-        "activation": "hidden_act",
-        "dropout": "hidden_dropout_prob",
-        "attention_dropout": "attention_probs_dropout_prob",
-        "norm_epsilon": "layer_norm_eps",
+    "bert": _BERT,
+    "electra": _BERT | {"embedding_size": "embedding_size"},
+    "distilbert": {
+        "layers": "n_layers",
+        "hidden": "dim",
+        "heads": "n_heads",
+        "feed_forward": "hidden_dim",
+        "positions": "max_position_embeddings",
+        "activation": "activation",
+        "dropout": "dropout",
+        "attention_dropout": "attention_dropout",
     },
     "modernbert": _COMMON
     | {
@@ -45,6 +56,15 @@ _SUPPORTED: dict[str, list[Any]] = {
 }
 _ASSUMED: dict[str, dict[str, Any]] = {
     "bert": {"hidden_act": "gelu", "intermediate_size": 3072, "vocab_size": 30522},
+    "electra": {
+        "vocab_size": 30522,
+        "embedding_size": 128,
+        "hidden_size": 256,
+        "num_attention_heads": 4,
+        "intermediate_size": 1024,
+        "hidden_act": "gelu",
+    },
+    "distilbert": {"activation": "gelu", "n_layers": 6, "hidden_dim": 3072, "vocab_size": 30522},
     "modernbert": {
         "vocab_size": 50368,
         "num_hidden_layers": 22,
@@ -79,21 +99,26 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"{name} is not a transformers model: config.json: {error}") from None
     family = FAMILIES[_supported(name, given, "model_type", list(FAMILIES))]
-    kind = "modernbert" if family.model_type == "modernbert" else "bert"
+    kind = _kind(family)
     if kind == "modernbert":
         given.pop("position_embedding_type", None)  # published ones have it, and nothing reads it
     for key, values in _SUPPORTED.items():
         _supported(name, given, key, values)
 
     theirs = _ASSUMED[kind] | given
-    ours = {"type": kind}
+    ours: dict[str, Any] = {"type": kind if kind == "modernbert" else "bert"}
     if kind == "modernbert":
         _supported(name, theirs, "classifier_activation", [theirs["hidden_activation"]])
+        _check_rotation(name, theirs)
         theirs |= _as_in_version_4(name, theirs)
         ours |= _local_attention(theirs)
     ours |= {own: theirs[key] for own, key in _KEYS[kind].items() if key in theirs}
+    if kind == "electra":
+        _supported(name, theirs, "hidden_act", ["gelu"])  # its heads have no other
+        if ours["embedding_size"] == ours["hidden"]:
+            del ours["embedding_size"]
     try:
-        config = ModelConfig.model_validate(ours)
+        config = (ProjectedConfig if "embedding_size" in ours else ModelConfig).model_validate(ours)
     except pydantic.ValidationError as error:
         own, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
         key = _KEYS[kind].get(own, own)
@@ -111,11 +136,12 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
     )
 
 
-def their_settings(config: ModelConfig) -> dict[str, Any]:
+def their_settings(config: ModelConfig, family: Family) -> dict[str, Any]:
     """Under the names of transformers 4, which version 5 reads too."""
     ours = config.model_dump()
     ours |= {"feed_forward": config.inner, "attention_dropout": config.attention_rate}
-    theirs = {key: ours[own] for own, key in _KEYS[config.type].items()}
+    ours["embedding_size"] = config.embedding_width
+    theirs = {key: ours[field] for field, key in _KEYS[_kind(family)].items()}
     if not config.is_modern:
         return theirs
     local = config.local_attention or LocalAttentionConfig(global_every=1)
@@ -130,6 +156,22 @@ def their_settings(config: ModelConfig) -> dict[str, Any]:
     }
 
 
+def _kind(family: Family) -> str:
+    """The model type whose keys its config.json has."""
+    return "bert" if family.is_roberta else family.model_type
+
+
+def _check_rotation(name: str, theirs: dict[str, Any]) -> None:
+    """Scaling has had two names, and may be given once or for each kind of layer."""
+    for key in ("rope_scaling", "rope_parameters"):
+        given = theirs.get(key) or {}
+        for rotary in (given, *(value for value in given.values() if isinstance(value, dict))):
+            if (scaling := rotary.get("rope_type", rotary.get("type", "default"))) != "default":
+                raise UserError(
+                    f"{name} has {key} of type `{scaling}`; only unscaled positions are supported."
+                )
+
+
 def _supported(name: str, theirs: dict[str, Any], key: str, values: list[Any]) -> Any:
     if (value := theirs.get(key, values[0])) not in values:
         supported = " or ".join(f"`{own}`" for own in values)
@@ -142,7 +184,6 @@ def _as_in_version_4(name: str, theirs: dict[str, Any]) -> dict[str, Any]:
     older = {}
     for kind, key in (("full", "global_rope_theta"), ("sliding", "local_rope_theta")):
         if rotary := (theirs.get("rope_parameters") or {}).get(f"{kind}_attention"):
-            _supported(name, rotary, "rope_type", ["default"])
             older[key] = rotary["rope_theta"]
     if kinds := theirs.get("layer_types"):
         every = [*kinds, "full_attention"].index("full_attention", 1)

@@ -1,12 +1,14 @@
 """Reading anyone's tokenizer."""
 
+import json
 import os
 import pathlib
 from typing import Any
 
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, first_line
 from bert_flax.files import Path
-from bert_flax.interop.hub import model_folder
+from bert_flax.interop.hub import model_folder, vocabulary_files
+from bert_flax.interop.shape import read_shape
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
 
@@ -16,7 +18,27 @@ def read_tokenizer(name: str, folder: pathlib.Path) -> Tokenizer:
     special = {role: getattr(loaded, f"{role}_token_id") for role in vars(SpecialIds())}
     if absent := [role for role, index in special.items() if index is None]:
         raise UserError(f"{name}: the tokenizer has no {absent[0]}_token.")
+    if (folder / "config.json").exists():
+        rows = read_shape(name, folder).vocab_size
+        definition = _without_spare_pieces(definition, rows, list(special.values()))
     return Tokenizer(definition, SpecialIds(**special))
+
+
+def _without_spare_pieces(definition: str, rows: int, needed: list[int]) -> str:
+    """Drop the added special pieces that have no embedding, such as CamemBERT's `<unk>NOTUSED`.
+
+    No text is ever encoded as one of them.
+    """
+    parsed = json.loads(definition)
+    added = parsed["added_tokens"]
+    kept = [
+        piece
+        for piece in added
+        if piece["id"] < rows or piece["id"] in needed or not piece["special"]
+    ]
+    if kept == added:
+        return definition
+    return json.dumps(parsed | {"added_tokens": kept}, ensure_ascii=False)
 
 
 def segment(name: str, texts: list[str]) -> list[list[str]]:
@@ -30,8 +52,10 @@ def segment(name: str, texts: list[str]) -> list[list[str]]:
 
 
 def _load(name: str, folder: pathlib.Path) -> tuple[Any, str]:
-    if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json")):
-        raise UserError(f"{name} has no tokenizer: neither tokenizer.json nor vocab.txt.")
+    if not vocabulary_files(Path(folder)):
+        raise UserError(
+            f"{name} has no tokenizer: no tokenizer.json, vocab.txt or SentencePiece .model."
+        )
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of what does not concern us
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     from transformers import AutoTokenizer
@@ -40,4 +64,4 @@ def _load(name: str, folder: pathlib.Path) -> tuple[Any, str]:
         loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return loaded, loaded.backend_tokenizer.to_str()
     except Exception as error:  # the Rust library raises a bare Exception
-        raise UserError(f"{name}: the tokenizer cannot be loaded: {error}") from None
+        raise UserError(f"{name}: the tokenizer cannot be loaded: {first_line(error)}") from None

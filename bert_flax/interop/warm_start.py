@@ -40,6 +40,11 @@ def with_shape_of(name: str, config: BertConfig) -> BertConfig:
     """The config with that model's shape. A key of `bert.model` that contradicts it is refused."""
     with model_folder(name, weights=False) as folder:
         theirs = read_shape(name, folder).config
+    if theirs.embedding_width != theirs.hidden:
+        raise UserError(
+            f"bert.init: the embeddings of {name} are {theirs.embedding_width} wide and its layers "
+            f"{theirs.hidden}, so it cannot become a BERT. Fine-tune it as it is, under `systems`."
+        )
     given = {key: getattr(config.model, key) for key in sorted(config.model.model_fields_set)}
     for key, value in given.items():
         own = getattr(theirs, key)

@@ -16,13 +16,14 @@ class Embeddings(Block):
 
     @nn.compact
     def __call__(self, ids: Ids, segments: Ids) -> States:
-        hidden = self.config.hidden
-        pieces = self.param("pieces", initial, (self.vocab_size, hidden))
-        positions = self.param("positions", initial, (self.config.positions, hidden))
-        first, second = self.param("segments", initial, (SEGMENTS, hidden))
+        width = self.config.embedding_width
+        pieces = self.param("pieces", initial, (self.vocab_size, width))
+        positions = self.param("positions", initial, (self.config.positions, width))
+        first, second = self.param("segments", initial, (SEGMENTS, width))
         # A slice and a choice, since the gradient of a look-up is a slow scatter.
         x = pieces[ids] + positions[: ids.shape[1]] + jnp.where(segments[..., None], second, first)
-        return Dropout(self.config.dropout)(self.norm("norm", x))
+        x = Dropout(self.config.dropout)(self.norm("norm", x))
+        return x if width == self.config.hidden else self.dense("projection", self.config.hidden, x)
 
 
 class Layer(Block):

@@ -60,6 +60,10 @@ class ModelConfig(Settings):
         return self.type == "modernbert"
 
     @property
+    def embedding_width(self) -> int:
+        return self.hidden
+
+    @property
     def inner(self) -> int:
         gated = max(32, self.hidden // 12 * 32)
         return self.feed_forward or (gated if self.is_modern else 4 * self.hidden)
@@ -73,3 +77,13 @@ class ModelConfig(Settings):
     @property
     def attention_rate(self) -> float:
         return self.dropout if self.attention_dropout is None else self.attention_dropout
+
+
+class ProjectedConfig(ModelConfig):
+    """A BERT whose embeddings have a width of their own and are projected, as in ELECTRA."""
+
+    embedding_size: PositiveInt = Field(le=16_384)
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size

@@ -6,16 +6,18 @@ from jaxtyping import Array, Float, Int
 
 from bert_flax.model.attention import Groups
 from bert_flax.model.bert import Bert
-from bert_flax.model.blocks import Block, Dense, Ids, Params
+from bert_flax.model.blocks import ACTIVATIONS, Block, Dense, Ids, Params
 from bert_flax.model.modernbert import ModernBert
 
 ENCODERS = {"bert": Bert, "modernbert": ModernBert}
 
 
 class Pooler(Block):
+    activation: str = "tanh"
+
     @nn.compact
     def __call__(self, cls: Float[Array, "batch hidden"]) -> Float[Array, "batch hidden"]:
-        return jnp.tanh(self.dense("dense", self.config.hidden, cls))
+        return ACTIVATIONS[self.activation](self.dense("dense", self.config.hidden, cls))
 
 
 class MaskedLanguageHead(Block):
@@ -24,7 +26,7 @@ class MaskedLanguageHead(Block):
         self, x: Float[Array, "batch masks hidden"], pieces: Float[Array, "vocab hidden"] | None
     ) -> Array:
         """The logits of `pieces`. Without them, the states from which a ModernBERT reads labels."""
-        x = self.norm("norm", self.activate(self.dense("dense", self.config.hidden, x)))
+        x = self.norm("norm", self.activate(self.dense("dense", self.config.embedding_width, x)))
         if pieces is None:
             return x
         bias = self.param("bias", nn.initializers.zeros, pieces.shape[:1])

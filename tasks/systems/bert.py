@@ -1,4 +1,4 @@
-"""A BERT, RoBERTa, XLM-R or ModernBERT to fine-tune: this run's, or anyone's."""
+"""A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
 import dataclasses
 import logging
@@ -121,7 +121,8 @@ class BertSystem(System):
         config, compute = source.config, choose_compute(jax.local_devices()[0], self.precision)
         if self.dropout is not None:
             config = config.model_copy(update={"dropout": self.dropout, "attention_dropout": None})
-        head = BertHead(config, compute, source.vocab_size, len(labels), whole_text)
+        activation = source.family.pooler_activation
+        head = BertHead(config, compute, source.vocab_size, len(labels), whole_text, activation)
         used = {
             part: own for part, own in params.items() if part in ("encoder", "classifier", "crf")
         }

@@ -22,6 +22,7 @@ class BertHead(Block):
     vocab_size: int
     labels: int
     whole_text: bool
+    pooler_activation: str = "tanh"
 
     @nn.compact
     def __call__(self, ids: Ids, segments: Ids, present: Present) -> Logits:
@@ -35,7 +36,8 @@ class BertHead(Block):
             states = MaskedLanguageHead(config, compute, name="mlm")(states, None)
         elif self.whole_text:
             states = encoder(ids, segments, present, wanted=jnp.zeros_like(ids[:, :1]))
-            states = Pooler(config, compute, name="pooler")(states[:, 0])[:, None]
+            pooler = Pooler(config, compute, self.pooler_activation, name="pooler")
+            states = pooler(states[:, 0])[:, None]
         else:
             states = encoder(ids, segments, present)
         states = Dropout(config.dropout)(states)

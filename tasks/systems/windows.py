@@ -29,7 +29,7 @@ def text_windows(
         room = length - 2 - len(between)
         one = one[: max(room - len(other), (room + (len(one) > len(other))) // 2)]
         ids = [cls, *one, *between, *other[: room - len(one)], sep]
-        windows.append(Window(ids, [0], len(ids) if family.is_roberta else len(one) + 2))
+        windows.append(Window(ids, [0], len(one) + 2 if family.segments == 2 else len(ids)))
     return windows
 
 
