@@ -52,6 +52,19 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     init.add_argument("text", metavar="TEXT", nargs="+", help="a file, a folder or a quoted glob")
     init.add_argument("--language", metavar="CODE", required=True, help="ISO 639, such as eu")
     init.add_argument("--encoding", default="utf-8", help="of the text (default: %(default)s)")
+    init.add_argument(
+        "--format", metavar="NAME", help="such as text, csv or jsonl (default: each file's own)"
+    )
+    init.add_argument(
+        "--field",
+        metavar="NAME",
+        action="append",
+        help="the field or column with the text, by name or number from 1; may be repeated",
+    )
+    init.add_argument(
+        "--documents", choices=("blank-line", "line", "file"), help="what ends one in plain text"
+    )
+    init.add_argument("--split", metavar="NAME", help="of a TensorFlow Datasets set")
 
     command(commands.status, config=True)
 
@@ -74,12 +87,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     score.add_argument("gold", metavar="GOLD")
     score.add_argument("predicted", metavar="PREDICTED")
     score.add_argument("--kind", choices=get_args(Kind), required=True)
+    score.add_argument(
+        "--by-position", action="store_true", help="score even where the words or texts differ"
+    )
     score.add_argument("--json", action="store_true", help="print JSON")
 
     predict = command(commands.predict, config=True)
     predict.add_argument("system", metavar="SYSTEM")
     predict.add_argument("task", metavar="TASK")
-    predict.add_argument("text", metavar="TEXT", nargs="*", help="default: standard input")
+    predict.add_argument(
+        "text", metavar="TEXT", nargs="*", help="default: standard input, as lines or JSON Lines"
+    )
     predict.add_argument("--file", help="a text on each line, JSON Lines, or a task file")
     predict.add_argument("--seed", metavar="N", type=int, help="default: the best on dev")
 

@@ -41,7 +41,16 @@ def init(arguments: Namespace) -> None:
     from tasks.starter.write import starter_config
 
     paths = [_path(text) for text in arguments.text]
-    print(starter_config(paths, arguments.language, arguments.encoding), end="")
+    fields = [int(field) if field.isdecimal() else field for field in arguments.field or ()]
+    flags = {
+        "format": arguments.format and arguments.format.lower(),
+        "encoding": arguments.encoding if arguments.encoding != "utf-8" else None,
+        "field": fields[0] if len(fields) == 1 else fields or None,
+        "documents": arguments.documents,
+        "split": arguments.split,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    print(starter_config(paths, arguments.language, given), end="")
 
 
 def status(arguments: Namespace) -> None:
@@ -92,7 +101,8 @@ def score(arguments: Namespace) -> None:
     from tasks.report.terminal import scores_table
     from tasks.scoring.compare import score_files
 
-    scores = score_files(_path(arguments.gold), _path(arguments.predicted), arguments.kind)
+    gold, predicted = _path(arguments.gold), _path(arguments.predicted)
+    scores = score_files(gold, predicted, arguments.kind, by_position=arguments.by_position)
     print(json.dumps(scores) if arguments.json else scores_table(scores))
 
 
@@ -103,7 +113,7 @@ def predict(arguments: Namespace) -> None:
     if arguments.text and arguments.file:
         raise UserError("Give TEXT or --file, not both.")
     predictor = open_predictor(_study(arguments), arguments.system, arguments.task, arguments.seed)
-    typed = _typed(arguments.text)
+    typed = _typed(arguments.text) if arguments.text else _piped_items()
     items = predictor.items_in(_path(arguments.file)) if arguments.file else typed
     for record in predictor.stream(items):
         print(json.dumps(record, ensure_ascii=False))
@@ -147,13 +157,30 @@ def neighbours(arguments: Namespace) -> None:
 
 def _typed(texts: list[str]) -> Iterator[str]:
     """The texts on the command line, or else the lines of standard input."""
+    return (line for _, line in _numbered(texts))
+
+
+def _piped_items() -> Iterator[str | dict[str, Any]]:
+    """The lines of standard input or, if it is JSON Lines, its records."""
+    from bert_flax.corpus.formats.detect import apparent_format
+    from bert_flax.text import json_object
+
+    form = None
+    for number, line in _numbered([]):
+        form = form or apparent_format(line) or "text"
+        if form == "json":
+            raise UserError("Standard input is a JSON array. Give one object per line.")
+        yield json_object(line, f"Standard input, line {number}") if form == "jsonl" else line
+
+
+def _numbered(texts: list[str]) -> Iterator[tuple[int, str]]:
     piped = (line for chunk in sys.stdin.buffer for line in chunk.splitlines()) if not texts else ()
     lines = texts or (line.decode(errors="surrogateescape") for line in piped)
     for number, line in enumerate(lines, 1):
         if re.search("[\ud800-\udfff]", line):
             raise UserError(f"Text {number} is not UTF-8.")
-        if line.strip():
-            yield line.rstrip("\r\n").removeprefix("\ufeff")
+        if (line := line.rstrip("\r\n").removeprefix("\ufeff")).strip():
+            yield number, line
 
 
 def _named(text: str, inside: str) -> str:

@@ -95,7 +95,7 @@ def extracted(form):
     [
         ("a.parquet", parquet(), {}),
         ("a.pq", parquet("Body"), {"format": "parquet", "field": "body"}),
-        ("wiki_00", extracted("doc").replace("\n", "\r\n"), {"format": "wikiextractor"}),
+        ("wiki_00", extracted("doc").replace("\n", "\r\n"), {}),
         ("wiki_00.bz2", bz2.compress(extracted("json").encode()), {"format": "wikiextractor"}),
         ("a.xml-p1p9.bz2", bz2.compress(DUMP.format("".join(map(page, TEXTS))).encode()), {}),
         ("a.XML", "\ufeff" + DUMP.format("".join(map(page, TEXTS))).replace("\n", "\r\n"), {}),
@@ -198,9 +198,9 @@ LAUGHS = '<!DOCTYPE m [<!ENTITY a "ha"><!ENTITY b "&a;&a;">]><mediawiki>&b;</med
         ("a.warc", "Kaixo, mundua.", "not WARC"),
         ("a.html.gz", gzip.compress(b" " * 200_000), "over 100,000 characters"),
         ("a.parquet", parquet()[:-50], "cut short"),
-        ("a.parquet", parquet("body"), "no field `text`; the record has body"),
+        ("a.parquet", parquet("url", ["a.test"]), "no field `text`; the record has url"),
         ("a.parquet", parquet(values=["Bat.", None]), "row 2: expected text.*skip_malformed"),
-        ("wiki_00", extracted("doc"), "Set `format: wikiextractor`"),
+        ("a.xlsx", "Kaixo, mundua.", "not a spreadsheet"),
     ],
     ids=range(17),
 )

@@ -115,3 +115,16 @@ def test_the_same_entities_in_three_schemes_score_alike(tmp_path):
     for name in schemes:
         outcome = command("score", tmp_path / "iob2", tmp_path / name, "--kind=entities", "--json")
         assert json.loads(outcome.out)["f1"] == 100
+
+
+def test_differing_words_are_counted_and_can_be_scored_by_position(tmp_path):
+    (gold := tmp_path / "gold.txt").write_text("Ane B-PER\nda O\n\nIruñea B-LOC\n\n" * 31)
+    content = gold.read_text().replace("Ane", "ane").replace("Iruñea B-LOC", "[UNK] O")
+    (predicted := tmp_path / "predicted.txt").write_text(content)
+    arguments = ("score", gold, predicted, "--kind", "entities", "--json")
+    message = refusal(command(*arguments))
+    assert all(part in message for part in ("1 has `ane`", "62 of 93 words", "--by-position"))
+    outcome = command(*arguments, "--by-position")
+    assert json.loads(outcome.out)["recall"] == 50 and "62 of 93 words" in outcome.err
+    predicted.write_text(content.replace("da O\n", "", 1))
+    assert "sentence 1 has 1 words" in refusal(command(*arguments, "--by-position"))

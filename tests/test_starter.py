@@ -5,6 +5,7 @@ import pytest
 from toy import SAMPLE, command, refusal
 
 from bert_flax.files import Path
+from tasks.starter import survey
 from tasks.study.loading import load_study
 
 NEWS = [json.loads(line)["text"] for line in (SAMPLE / "corpus/news.jsonl").open()]
@@ -63,3 +64,33 @@ def test_tokenize_shows_ours_beside_another_models(trained, tokenizer, tmp_path)
     shown = trained.succeed("tokenize", "medikuarenera", "--against", tmp_path).out
     assert " ".join(tokenizer.pieces(*tokenizer.encode(["medikuarenera"]))) in shown
     assert "2  mediku ##arenera" in shown
+
+
+@pytest.mark.parametrize(
+    ("language", "sentence", "words"),
+    [("th", "ฉันชอบกินข้าวกับปลา ", 6), ("zh", "我们今天去学校学习。", 5), ("bo", "ང་བོད་ནས་ཡིན། ", 4)],
+)
+@pytest.mark.parametrize("lines", [100, 2000])
+def test_words_are_counted_without_spaces(tmp_path, monkeypatch, language, sentence, words, lines):
+    monkeypatch.setattr(survey, "_SAMPLE_WORDS", 5000)
+    (path := tmp_path / "a.txt").write_text(f"{sentence * 3}\n" * lines)
+    (found,) = survey.survey([Path(path)], language, {})
+    assert found.words == pytest.approx(3 * words * lines, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("language", "sentence"),
+    [
+        ("hi", "आज मौसम बहुत अच्छा है और हम बाहर जा रहे हैं। "),
+        ("ka", "დღეს ამინდი ძალიან კარგია და გარეთ მივდივართ. "),
+        ("zh", "我们今天一起去学校学习中文和历史。"),
+        ("th", "วันนี้อากาศดีมาก เราจะออกไปข้างนอก "),
+    ],
+)
+def test_wrapping_is_seen_without_case(tmp_path, language, sentence):
+    def settings(paragraphs):
+        (path := tmp_path / "a.txt").write_text("\n\n".join(paragraphs))
+        return survey.survey([Path(path)], language, {})[0].settings
+
+    assert settings(textwrap.fill(sentence * n, 60) for n in range(8, 16)).get("unwrap")
+    assert "unwrap" not in settings(sentence * (1 + n % 4) for n in range(20))

@@ -7,19 +7,15 @@ from typing import Any, Literal
 from pydantic import field_validator, model_validator
 
 from bert_flax import files, text
+from bert_flax.corpus.formats.detect import Format, detect
+from bert_flax.corpus.formats.fields import Field
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.settings import Name, Settings, UserPath, resolve, unrecorded
+from bert_flax.settings import Name, Settings, UserPath, listed, resolve, unrecorded
 
-Format = Literal["text", "jsonl", "parquet", "mediawiki", "wikiextractor", "html", "warc", "tfds"]
-
-_BY_SUFFIX: dict[str, Format] = {
-    ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".xml": "mediawiki",
-    ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc", ".wet": "warc",
-}  # fmt: skip
 _ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zip", ".zst"}
 _UNREADABLE = {
-    ".csv", ".tsv", ".xlsx", ".json", ".doc", ".docx", ".epub", ".odt", ".pdf", ".rtf",
+    ".doc", ".docx", ".epub", ".odt", ".pdf", ".rtf",
     ".db", ".gif", ".jpeg", ".jpg", ".png",
 }  # fmt: skip
 
@@ -30,15 +26,16 @@ class Source(Settings):
     path: UserPath = unrecorded()
     """A file, a folder or a glob. Files may be compressed (.gz, .bz2, .xz)."""
     format: Format | None = None
-    """The default goes by each file's extension."""
+    """The default goes by each file's name and opening."""
     encoding: str | None = None
     """Any that Python knows, such as `cp1252`. The default is UTF-8, or what a page declares."""
     documents: Literal["blank-line", "line", "file"] = "blank-line"
-    """What ends a document in `text` files. The end of a file always does."""
+    """What ends a document in `text` and `numbered` files. The end of a file always does."""
     unwrap: bool = False
     """Rejoin lines that were broken to fit a width."""
-    field: str = "text"
-    """Where the text is in a `jsonl`, `parquet` or `tfds` record."""
+    field: str | int | tuple[str | int, ...] = "text"
+    """The field or column with the text: a name, a number from 1, or a list to try in each file.
+    By default, a file with no `text` gives the one that clearly has its text."""
     split: str = "train"
     """Which split of a `tfds` set to read."""
     skip_malformed: bool = False
@@ -68,6 +65,18 @@ class Source(Settings):
             raise ValueError("unknown encoding; examples are utf-8, utf-16 and cp1252") from None
         return codecs.lookup(name).name
 
+    @field_validator("field", mode="before")
+    @classmethod
+    def _names_or_numbers(cls, given: Any) -> Any:
+        fields = listed(given)
+        if not fields or not all(isinstance(f, str) or (type(f) is int and f > 0) for f in fields):
+            raise ValueError("expected a name, a column's number counted from 1, or a list of them")
+        return fields[0] if len(fields) == 1 else given
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(listed(self.field))
+
     def files(self) -> list[Path]:
         if self.format == "tfds":
             folder = self.tfds_folder()
@@ -86,16 +95,16 @@ class Source(Settings):
         return found[0].parent
 
     def format_of(self, path: Path) -> Format:
+        """The form in which one of its files is read."""
         suffix = text.suffix(path).partition("-")[0]  # a part of a dump ends in .xml-p1p9999
         if suffix in _ARCHIVES:
             raise UserError(f"{path}: unpack this first. Only .gz, .bz2 and .xz are read packed.")
         if not self.format and suffix in _UNREADABLE:
-            lined = f" If it has a record on each line, set {self.setting('format: jsonl')}."
             raise UserError(
                 f"{path}: a {suffix} file is not read. Save its text as plain text or JSON Lines, "
-                f"or leave it out of the path.{lined * (suffix == '.json')}"
+                "or leave it out of the path."
             )
-        return self.format or _BY_SUFFIX.get(suffix, "text")
+        return self.format or detect(path, suffix, self.encoding or "utf-8", self.fields)
 
     def setting(self, key: str) -> str:
         return f"`{key}` on source `{self.name}`"

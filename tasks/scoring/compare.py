@@ -12,7 +12,8 @@ from tasks.scoring.metrics import Scores, score
 log = logging.getLogger(__name__)
 
 
-def score_files(gold: Path, predicted: Path, kind: Kind) -> Scores:
+def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = False) -> Scores:
+    """If the words or texts of the two differ, they are scored only `by_position`."""
     try:
         truths = read_examples(gold, kind, need_inputs=False)
         guesses = read_examples(predicted, kind, need_inputs=False, is_predicted=True)
@@ -24,27 +25,38 @@ def score_files(gold: Path, predicted: Path, kind: Kind) -> Scores:
             "such as tasks/TASK/test.jsonl."
         ) from None
     unit = "text" if kind == "classification" else "sentence"
+    differences = []
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):
         where = f"{predicted}: {unit} {number}"
         if len(truth.labels) != len(guess.labels):
             raise UserError(
                 f"{where} has {len(guess.labels)} words, but {len(truth.labels)} in {gold}."
             )
-        for theirs, ours in zip(truth.inputs, guess.inputs, strict=False):
-            if theirs.split() != ours.split():
-                raise UserError(f"{where} has `{ours[:60]}` where {gold} has `{theirs[:60]}`.")
+        differences += [
+            f"{where} has `{ours[:60]}` where {gold} has `{theirs[:60]}`."
+            for theirs, ours in zip(truth.inputs, guess.inputs, strict=False)
+            if theirs.split() != ours.split()
+        ]
     if len(truths) != len(guesses):
-        raise UserError(f"{predicted} has {len(guesses)} {unit}s, but {gold} has {len(truths)}.")
+        counts = f"{predicted} has {len(guesses)} {unit}s, but {gold} has {len(truths)}."
+        raise UserError(" ".join([counts, *differences[:1]]))
+    if differences:
+        parts = "texts" if kind == "classification" else "words"
+        total = sum(len(truth.inputs) for truth in truths)
+        message = f"{differences[0]} The files differ in {len(differences):,} of {total:,} {parts}."
+        if not by_position:
+            raise UserError(f"{message} If they are in the same order, pass --by-position.")
+        log.warning("%s They are scored by position.", message)
     if not truths[0].inputs:
         log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
-    true, guessed = ([example.labels for example in own] for own in (truths, guesses))
+    true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
     _check_labels(predicted, kind, set().union(*true), set().union(*guessed))
     return score(kind, true, guessed)
 
 
 def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]) -> None:
     """Labels that the two files write in different ways would all count as errors."""
-    numbered = [all(label.isdecimal() for label in own) for own in (true, guessed)]
+    numbered = [all(label.isdecimal() for label in labels) for labels in (true, guessed)]
     if any(numbered) and not all(numbered) and true.isdisjoint(guessed):
         raise UserError(
             f"{predicted} has labels such as `{min(guessed)[:40]}`, and the gold file such as "

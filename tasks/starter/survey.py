@@ -6,120 +6,168 @@ import itertools
 import logging
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow.parquet
-
 from bert_flax import files, text
-from bert_flax.corpus.formats.plain import apparent_format
+from bert_flax.corpus.formats.fields import plain_name
 from bert_flax.corpus.formats.read import records
+from bert_flax.corpus.formats.record import lines
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.language import Language
 from bert_flax.settings import resolve
+from tasks.starter.layout import layout
+from tasks.starter.sample import Sample, take_sample
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_WORDS, _SAMPLE_LINES, _SAMPLE_RECORDS = 200_000, 2000, 200
+_SAMPLE_WORDS, _SAMPLE_LINES, _SAMPLE_FILES = 200_000, 2000, 100
+_LANGUAGE_CHARACTERS = 50_000
+_MOST_SOURCES = 20  # that one folder is split into
 _ARTICLE = 30_000  # bytes; a larger file more likely holds many documents
-_EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2}  # what is usual for text
+_EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2, ".xlsx": 3}  # what is usual for text
+
+Settings = dict[str, Any]  # an entry of `corpus.sources`
 
 
 class Surveyed(NamedTuple):
-    settings: dict[str, Any]  # an entry of `corpus.sources`
+    settings: Settings
     words: int  # estimated, if the sample is not all of it
-    sample: list[list[str]]  # documents, as sentences
+    sample: list[list[str]]  # documents, as sentences with a space between words
 
 
-def survey(paths: Sequence[Path], language: str, encoding: str) -> list[Surveyed]:
-    split = SentenceSplitter(language, SentenceConfig())
+class _FlaggedSource(Source):
+    """A source whose messages name the flags of `init`, since there is no config yet."""
+
+    def setting(self, key: str) -> str:
+        return f"`--{key.replace(': ', ' ')}`"
+
+
+def survey(paths: Sequence[Path], code: str, flags: Mapping[str, Any]) -> list[Surveyed]:
+    """`flags` are settings that the user gave, for every source."""
     names: collections.Counter[str] = collections.Counter()
     found = []
     for path in paths:
         if path in (here := resolve("."), *here.parents):
             raise UserError(f"{path} would hold the config and the run too. Run this outside it.")
-        stem = path.parent.name if re.search(r"[*?]", path.name) else path.name.partition(".")[0]
-        name = "-".join(re.findall(r"[^\W_]+", stem.lower()))[:40] or "text"
-        names[name] += 1
-        settings = {"name": name + f"_{names[name]}" * (names[name] > 1), "path": str(path)}
-        settings |= {"encoding": encoding} if encoding != "utf-8" else {}
-        found.append(_sample(settings | _how_to_read(Source(**settings), language, split), split))
+        given = {"name": _name(path), "path": str(path), **_tfds_settings(path, code), **flags}
+        language = _language(_FlaggedSource(**given), code)
+        for settings in _with_layouts(given, language):
+            names[name := settings["name"]] += 1
+            if names[name] > 1:
+                settings["name"] = f"{name}_{names[name]}"
+            found.append(_surveyed(settings, language))
     return found
 
 
-def _how_to_read(source: Source, language: str, split: SentenceSplitter) -> dict[str, Any]:
-    paths = files.matching(source.path)
-    if not paths:
-        raise UserError(f"There is no file at {source.path}.")
-    if any(path.name == "dataset_info.json" for path in paths):
-        is_by_language = any(f"-{language}." in path.name for path in paths)
-        return {"format": "tfds"} | ({"split": language} if is_by_language else {})
-    suffixes = {text.suffix(path) for path in paths}
-    formats = {"jsonl" if suffixes == {".json"} else source.format_of(path) for path in paths}
-    if formats == {"parquet"}:
-        with text.opened(paths[0]) as file, contextlib.suppress(pyarrow.ArrowException):
-            rows = pyarrow.parquet.ParquetFile(file).iter_batches(_SAMPLE_RECORDS)
-            return next((_field(batch.to_pylist()) for batch in rows), {})
-    if formats not in ({"text"}, {"jsonl"}):
+def _name(path: Path) -> str:
+    stem = path.parent.name if re.search(r"[*?]", path.name) else path.name.partition(".")[0]
+    return "-".join(re.findall(r"[^\W_]+", stem.lower()))[:40] or "text"
+
+
+def _tfds_settings(path: Path, code: str) -> Settings:
+    if not (paths := files.matching(path)):
+        raise UserError(f"There is no file at {path}.")
+    if not any(found.name == "dataset_info.json" for found in paths):
         return {}
-    advice = "Name the one that it was saved in with --encoding."
-    start = itertools.islice(
-        text.lines(paths[0], source.encoding or "utf-8", advice=advice), _SAMPLE_LINES
-    )
-    lines = [line.strip() for _, line in start]
-    first = next(filter(None, lines), "")
-    if (apparent := apparent_format(first)) == "jsonl":
-        objects = []
-        for line in lines[:_SAMPLE_RECORDS]:
-            with contextlib.suppress(UserError):  # `_sample` reports it
-                objects.append(text.json_object(line, ""))
-        return {"format": "jsonl"} | _field(objects)
-    are_articles = len(paths) >= 4 and statistics.median(p.stat().length for p in paths) < _ARTICLE
-    return {"format": apparent} if apparent else _layout(lines, len(paths) * are_articles, split)
+    is_by_language = any(f"-{code}." in found.name for found in paths)
+    return {"format": "tfds"} | ({"split": code} if is_by_language else {})
 
 
-def _field(sample: list[dict[str, Any]]) -> dict[str, Any]:
-    """`text`, or else the one with the most words."""
-    words: collections.Counter[str] = collections.Counter()
-    for record in sample:
-        words.update({k: len(v.split()) for k, v in record.items() if isinstance(v, str)})
-    has_text = any(key.strip().lower() == "text" for record in sample for key in record)
-    return {} if has_text or not words else {"field": words.most_common(1)[0][0]}
+def _language(source: Source, code: str) -> Language:
+    """The language as this source writes it."""
+    paragraphs, size = [], 0
+    by_line = source.model_copy(update={"documents": "line"})
+    with contextlib.closing(records(by_line, quiet=True)) as stream:
+        for record in itertools.islice(stream, _SAMPLE_LINES):
+            with contextlib.suppress(UserError):  # the sample reports it
+                paragraphs += (document := record.document())
+                if (size := size + sum(map(len, document))) > _LANGUAGE_CHARACTERS:
+                    break
+    return Language.of(code, "\n".join(paragraphs))
 
 
-def _layout(lines: list[str], small_files: int, split: SentenceSplitter) -> dict[str, Any]:
-    filled = [line for line in lines if line] or [""]
-    gaps = sum(bool(line) and not after for line, after in itertools.pairwise(lines[:-1]))
-    runs_on = sum(b[:1].islower() and a[-1:] not in ".!?" for a, b in itertools.pairwise(filled))
-    if runs_on > len(filled) / 3 and max(map(len, filled)) < 200:
-        return {"unwrap": True, "documents": "file" if small_files >= 20 else "blank-line"}
-    sentences = statistics.mean(len(split(line)) for line in filled)
-    if small_files >= 20 or (
-        small_files >= 4 and sentences < 2 and not 3 <= gaps < len(filled) / 2
-    ):
-        return {"documents": "file"}
-    return {"documents": "blank-line" if gaps >= 3 else "line"}
+def _some(paths: list[Path]) -> list[Path]:
+    """Files from all over a large folder, and one with each extension."""
+    spread = paths[:: -(-len(paths) // _SAMPLE_FILES)]
+    by_suffix = {re.sub(r"\d", "", text.suffix(path)): path for path in reversed(paths)}
+    return sorted({*spread, *itertools.islice(by_suffix.values(), _SAMPLE_FILES)})
 
 
-def _sample(settings: dict[str, Any], split: SentenceSplitter) -> Surveyed:
-    source, sample, words, size = Source(**settings), [], 0, 0
-    with contextlib.closing(records(source)) as stream:
-        for record in stream:
-            try:
-                paragraphs = record.document()
-            except UserError as error:
-                if "skip_malformed" not in settings:
-                    log.warning("%s The config passes over such records.", error)
-                settings, paragraphs = settings | {"skip_malformed": True}, []
-            if sentences := [sentence for line in paragraphs for sentence in split(line)]:
-                sample.append(sentences)
-            words += sum(sentence.count(" ") + 1 for sentence in sentences)
-            size += record.size
-            if words > _SAMPLE_WORDS:
-                total = sum(p.stat().length * _EXPANSION.get(p.suffix, 1) for p in source.files())
-                return Surveyed(settings, max(words, words * total // size), sample)
-    if not words:
-        raise UserError(f"No text can be read from {source.path}.")
-    return Surveyed(settings, words, sample)
+def _with_layouts(given: Settings, language: Language) -> list[Settings]:
+    """One source or, if a few files cannot share a layout, one for each file."""
+    source, split = _FlaggedSource(**given), SentenceSplitter(language.code, SentenceConfig())
+    if source.format == "tfds":
+        return [given]
+    paths = _some(everything := source.files())
+    if not (plain := [path for path in paths if source.format_of(path) in ("text", "numbered")]):
+        return [given]
+    count = len(plain) * len(everything) // len(paths)
+    are_articles = count >= 4 and statistics.median(p.stat().length for p in plain) < _ARTICLE
+    layouts = {
+        path: layout(_start(source, path, len(plain)), count * are_articles, split)
+        for path in plain
+    }
+    usual = max(layouts.values(), key=list(layouts.values()).count)
+    # `unwrap` would join the lines of the other formats too.
+    fits_all = len(plain) == len(paths) or "unwrap" not in usual
+    is_shared = fits_all and (are_articles or all(one == usual for one in layouts.values()))
+    if not is_shared and len(everything) <= _MOST_SOURCES:
+        placed = ({**given, "name": _name(path), "path": str(path)} for path in paths)
+        return [one | layouts.get(path, {}) | one for path, one in zip(paths, placed, strict=True)]
+    if not is_shared:
+        log.warning(
+            "The files of %s are laid out in different ways, and are all read in the commonest. "
+            "To read each in its own, give them as separate folders or globs.",
+            source.path,
+        )
+    return [given | (usual if fits_all else {"documents": usual["documents"]}) | given]
+
+
+def _start(source: Source, path: Path, among: int) -> list[str]:
+    start = itertools.islice(lines(source, path), max(200, _SAMPLE_LINES // among))
+    return [line.strip() for _, line in start]
+
+
+def _surveyed(settings: Settings, language: Language) -> Surveyed:
+    source = _FlaggedSource(**settings)
+    samples = list(_samples(source, language))
+    errors = [error for sample, _ in samples for error in sample.errors]
+    if not (words := sum(sample.words_in(size) for sample, size in samples)):
+        raise errors[0] if errors else UserError(f"No text can be read from {source.path}.")
+    if errors:
+        message = "%s The config passes over such records, of which the sample has %d."
+        log.warning(message, errors[0], len(errors))
+        settings = settings | {"skip_malformed": True}
+    # A field that one file lacks would be an error there, so each is then left to find its own.
+    fields = {sample.field for sample, _ in samples} - {None}
+    is_all = len(samples) == len(source.files())
+    if is_all and len(fields) == 1 and plain_name(str(field := fields.pop())) != "text":
+        settings = settings | {"field": settings.get("field", field)}
+    words = words * sum(map(_size, source.files())) // (sum(size for _, size in samples) or 1)
+    return Surveyed(settings, words, [one for sample, _ in samples for one in sample.documents])
+
+
+def _samples(source: Source, language: Language) -> Iterator[tuple[Sample, int]]:
+    """Of some of its files, each with the bytes that it stands for."""
+    split, said = SentenceSplitter(language.code, SentenceConfig()), set[str]()
+    groups = [source.files()] if source.format == "tfds" else [[p] for p in _some(source.files())]
+    total = sum(_size(path) for group in groups for path in group) or 1
+    for paths in groups:
+        size = sum(map(_size, paths))
+        words = max(_SAMPLE_WORDS // len(groups), _SAMPLE_WORDS * size // total)
+        with contextlib.closing(records(source, paths, said=said)) as stream:
+            sample = take_sample(stream, words, language, split)
+        # Not a stray record, but the wrong field or a broken table.
+        is_table = source.format_of(paths[0]) in ("csv", "tsv")
+        most = len(sample.documents) / 4 if is_table else 100 * len(sample.documents)
+        if sample.field and len(sample.errors) > most:
+            raise UserError(f"{sample.errors[0]} Or leave the file out of the path.")
+        yield sample, size
+
+
+def _size(path: Path) -> int:
+    return path.stat().length * _EXPANSION.get(path.suffix.lower(), 1)

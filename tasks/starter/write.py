@@ -2,7 +2,8 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import pydantic
@@ -65,12 +66,15 @@ _NO_DOCUMENTS = """
   examples: packed"""
 
 
-def starter_config(paths: Sequence[Path], language: str, encoding: str) -> str:
+def starter_config(paths: Sequence[Path], language: str, flags: Mapping[str, Any]) -> str:
+    """`flags` are settings for every source."""
     try:
         language = language_code(language)
-        found = survey(paths, language, encoding)
+        found = survey(paths, language, flags)
     except pydantic.ValidationError as error:
-        raise UserError(f"--encoding: {error.errors()[0]['ctx']['error']}.") from None
+        first = error.errors()[0]
+        reason = first.get("ctx", {}).get("error", first["msg"])
+        raise UserError(f"--{first['loc'][0]}: {reason}.") from None
     except ValueError as error:
         raise UserError(f"--language: {error}.") from None
     device, words = jax.devices()[0], sum(source.words for source in found)

@@ -55,7 +55,9 @@ class _Dump:
                 problem = "it is cut short"
             elif "invalid token" in problem:
                 problem += ". XML states its own `encoding`, in its first line"
-            raise UserError(f"{self._where}: not a whole XML file: {problem}.") from None
+            advice = f" If it is no dump, set {self._source.setting('format')}."
+            message = f"{self._where}: not a whole XML file: {problem}."
+            raise UserError(message if self._depth else message + advice) from None
         self._unfinished += len(block)
         check_size(self._unfinished - (1 << 20), self._where)
 
@@ -70,7 +72,7 @@ class _Dump:
         if self._depth == 0 and name != "mediawiki":
             raise UserError(
                 f"{self._where}: <{name[:40]}> opens no MediaWiki dump, the only XML that is read. "
-                f"Set {self._source.setting('format')}, or narrow its `path`."
+                f"Set {self._source.setting('format')}, or leave the file out of the path."
             )
         self._depth += 1
         if self._depth > _DEEPEST:

@@ -1,38 +1,59 @@
-"""Plain text: a paragraph a line."""
+"""Plain text: a paragraph a line, with or without a number before it."""
 
-import re
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
-from bert_flax.corpus.formats.record import Record, check_size, lines, paragraphs
-from bert_flax.corpus.sources import Format, Source
-from bert_flax.errors import UserError
+from bert_flax.corpus.formats import numbering
+from bert_flax.corpus.formats.detect import OPENING_LINES
+from bert_flax.corpus.formats.detect import apparent_format as apparent_format
+from bert_flax.corpus.formats.record import Record, check_size, lines, paragraphs, with_warning
+from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
 
-_OPENINGS: dict[Format, str] = {
-    "jsonl": r'\{\s*"[^"]*"\s*:',
-    "wikiextractor": "<doc id=",
-    "mediawiki": r"<mediawiki\b",
-    "html": r"<!doctype html|<html\b",
-    "warc": r"WARC/\d",
-}
+Lines = Iterable[tuple[int, str]]
 
-
-def apparent_format(first_line: str) -> Format | None:
-    opening = first_line.lstrip()
-    return next((name for name, mark in _OPENINGS.items() if re.match(mark, opening, re.I)), None)
+_FEWEST_TO_WARN = 10  # lines; fewer may be a list in an article
 
 
 def read_text(source: Source, path: Path) -> Iterator[Record]:
+    opening, everything = _with_opening(source, path)
+    return with_warning(_documents(source, path, everything), _doubt(source, opening))
+
+
+def read_numbered(source: Source, path: Path) -> Iterator[Record]:
+    opening, everything = _with_opening(source, path)
+    return _documents(source, path, numbering.without_numbers(everything, opening))
+
+
+def _with_opening(source: Source, path: Path) -> tuple[list[str], Lines]:
+    stream = lines(source, path)
+    start = list(itertools.islice(stream, OPENING_LINES))
+    return [line for _, line in start if line.strip()], itertools.chain(start, stream)
+
+
+def _doubt(source: Source, opening: list[str]) -> str:
+    """A warning, if the lines may hold more than text."""
+    if len(opening) < _FEWEST_TO_WARN:
+        return ""
+    if numbering.has_id_cells(opening) or (not source.format and numbering.counts_up(opening)):
+        return (
+            "the numbers that open its lines are kept as text. If they only count the lines, "
+            f"set {source.setting('format: numbered')}."
+        )
+    if not source.format and all("\t" in line.strip() for line in opening):
+        return (
+            "its lines have tabs, and are read whole. To read one column, set "
+            f"{source.setting('field')}."
+        )
+    return ""
+
+
+def _documents(source: Source, path: Path, numbered: Lines) -> Iterator[Record]:
     advice = f"Put a blank line between documents, or set {source.setting('documents: line')}."
     name_of_file, document = str(path), list[str]()
-    size, start, unchecked = 0, 1, source.format is None
-    for number, line in lines(source, path):
+    size, start = 0, 1
+    for number, line in numbered:
         blank = not line.strip()
-        if unchecked and not blank:
-            unchecked = False
-            if name := apparent_format(line):
-                setting = source.setting(f"format: {name}")
-                raise UserError(f"{path}:{number}: this looks like no plain text. Set {setting}.")
         ends = source.documents == "line" or (blank and source.documents == "blank-line")
         if not blank or (document and not ends):
             start, size = start if document else number, size + len(line) + 1

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from bert_flax import text
+from bert_flax.corpus.formats.fields import Field
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -12,6 +13,7 @@ from bert_flax.files import Path
 Document = list[str]  # its paragraphs
 
 HOLE = "\ufffc"  # stands for words that could not be recovered: its sentence is dropped
+MAX_WHOLE_BYTES = 200_000_000  # of a file that cannot be read as a stream
 
 _LINE_END = re.compile("\r\n?|\n")
 
@@ -22,6 +24,8 @@ class Record(NamedTuple):
     where: str
     content: Any
     parse: Callable[[Any, str], Document]  # a UserError from it means a malformed record
+    field: Field | None = None  # the field or column that it was taken from
+    warning: str = ""  # about the file, with the first of its records
 
     def document(self) -> Document:
         return self.parse(self.content, self.where)
@@ -41,6 +45,12 @@ def paragraphs(value: Any, where: str) -> Document:
     return _LINE_END.split(content)
 
 
+def with_warning(records: Iterator[Record], warning: str) -> Iterator[Record]:
+    for first in records:
+        yield first._replace(warning=warning)
+        yield from records
+
+
 def malformed(problem: str, where: str) -> Document:
     """The `parse` of a record that its reader already knows to be bad."""
     raise UserError(f"{where}: {problem}.")
@@ -49,6 +59,14 @@ def malformed(problem: str, where: str) -> Document:
 def lines(source: Source, path: Path) -> Iterator[tuple[int, str]]:
     advice = f"Set {source.setting('encoding')} to the one that it was saved in."
     return text.lines(path, source.encoding or "utf-8", advice=advice)
+
+
+def whole_file(path: Path, advice: str) -> bytes:
+    with text.opened(path) as file:
+        content = file.read(MAX_WHOLE_BYTES + 1)
+    if len(content) > MAX_WHOLE_BYTES:
+        raise UserError(f"{path} is read whole, and has over {MAX_WHOLE_BYTES:,} bytes. {advice}")
+    return content
 
 
 def check_size(size: int, where: str, advice: str = "") -> None:

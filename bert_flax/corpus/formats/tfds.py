@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow_datasets as tfds
 
 from bert_flax import text
+from bert_flax.corpus.formats.fields import text_field
 from bert_flax.corpus.formats.record import Record, check_size, paragraphs
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError, suggestion
@@ -17,15 +18,17 @@ _FRAME = struct.Struct("<Q4x")  # a TFRecord's length, and that length's checksu
 
 
 def read_tfds(source: Source) -> Iterator[Record]:
-    folder = source.tfds_folder()
+    folder, field = source.tfds_folder(), ""
     try:
         builder = tfds.builder_from_directory(folder)
         if source.split not in (splits := builder.info.splits):
             hint = suggestion(source.split, map(str, splits))
-            raise UserError(f"{folder} has no split `{source.split}`. {hint}")
+            advice = f"Set {source.setting('split')}."
+            raise UserError(f"{folder} has no split `{source.split}`. {hint} {advice}")
         for number, example in enumerate(_examples(builder, source.split), 1):
             where = f"{folder}, example {number}"
-            value = text.field(example, source.field, where, f"Set {source.setting('field')}.")
+            field = field or text_field([example], source.fields)
+            value = text.field(example, field, where, f"Set {source.setting('field')}.")
             yield Record(where, value, paragraphs)
     except UserError:
         raise

@@ -1,0 +1,161 @@
+"""CSV and TSV: from lines to rows of cells, as a stream."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from bert_flax import text
+from bert_flax.corpus.formats.fields import SAMPLE_RECORDS
+from bert_flax.corpus.formats.record import Record, lines
+from bert_flax.corpus.formats.table import (
+    ROWS_ABOVE_HEADER,
+    Row,
+    is_heading,
+    table_records,
+    usual_width,
+)
+from bert_flax.corpus.sources import Source
+from bert_flax.files import Path
+
+Line = tuple[int, str]
+
+_ONE_COLUMN = "\x1f"  # a separator that no text has
+_DECLARED = re.compile(r'"?sep=([,;|\t])"?[,;]*')  # a first line that Excel understands
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_QUOTED_CELL = re.compile(
+    r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)'
+)  # a sample may cut one
+_SAMPLE_LINES = 1000
+
+
+def read_csv(source: Source, path: Path) -> Iterator[Record]:
+    return _read(source, path, _ONE_COLUMN)
+
+
+def read_tsv(source: Source, path: Path) -> Iterator[Record]:
+    return _read(source, path, "\t")
+
+
+def _read(source: Source, path: Path, default_separator: str) -> Iterator[Record]:
+    csv.field_size_limit(text.MAX_CHARACTERS)
+    stream = lines(source, path)
+    start = list(itertools.islice(stream, _SAMPLE_LINES))
+    if start and (declared := _DECLARED.fullmatch(start[0][1])):
+        separator, start = declared[1], start[1:]
+    else:
+        separator = _separator(source, start, default_separator)
+    everything = itertools.chain(start, stream)
+    if separator == "\t":
+        width = usual_width([row.cells for row in _rows(start, "\t")])
+        rows = _tabbed_rows(everything, width, _is_quoted([line for _, line in start]))
+    else:
+        rows = _rows(everything, separator)
+    return table_records(source, str(path), ":", rows)
+
+
+def _separator(source: Source, start: list[Line], default: str) -> str:
+    """The one that gives a header, or else that parts the most rows evenly."""
+    tables = {
+        separator: [row.cells for row in itertools.islice(_rows(start, separator), SAMPLE_RECORDS)]
+        for separator in "\t,;|"
+    }
+    for place, separator in itertools.product(range(ROWS_ABOVE_HEADER), tables):
+        rows = tables[separator]
+        if place < len(rows) and len(rows[place]) > 1 and is_heading(source, rows[place]):
+            return separator
+    if any(is_heading(source, cells) for cells in tables["\t"][:ROWS_ABOVE_HEADER]):
+        return default
+    if _evenness(tables["\t"]) > 0.5:
+        return "\t"
+    likely = [separator for separator in ";|," if _parts_columns(separator, start)]
+    return max(likely, key=lambda separator: _evenness(tables[separator]), default=default)
+
+
+def _evenness(rows: list[list[str]]) -> float:
+    width = usual_width(rows)
+    return sum(len(cells) == width for cells in rows) / len(rows) if width > 1 else 0
+
+
+def _parts_columns(separator: str, start: list[Line]) -> bool:
+    """In prose, a space follows a comma. Between columns none does, or an id comes before it."""
+    mark = re.escape(separator)
+    between = re.compile(rf'{mark}(?! )(?!(?<=\d.)\d+ )|^\S*\d{mark}|{mark} "')
+    unquoted = _QUOTED.sub('""', "\n".join(line for _, line in start))
+    bare = [line for line in unquoted.split("\n") if line.strip()]
+    return 2 * sum(bool(between.search(line)) for line in bare) > len(bare)
+
+
+class _Lines:
+    """Lines that can be looked at ahead, and are read again if a quote joins none of them."""
+
+    def __init__(self, stream: Iterable[Line]) -> None:
+        self._stream, self._ahead = iter(stream), collections.deque[Line]()
+
+    def __iter__(self) -> Iterator[Line]:
+        while line := self._ahead.popleft() if self._ahead else next(self._stream, None):
+            yield line
+
+    def following(self) -> Iterator[str]:
+        yield from (line for _, line in self._ahead)
+        for line in self._stream:
+            self._ahead.append(line)
+            yield line[1]
+
+    def quoted_row(self, first: str, separator: str, width: int = 0) -> list[str] | None:
+        """The row that starts with `first`, if its quotes close and it has any `width` asked."""
+        ended = (f"{line}\n" for line in itertools.chain([first], self.following()))
+        reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return None
+        if width and len(cells) != width:
+            return None
+        for _ in range(reader.line_num - 1):
+            self._ahead.popleft()
+        return cells
+
+
+def _rows(stream: Iterable[Line], separator: str) -> Iterator[Row]:
+    for number, line in (pending := _Lines(stream)):
+        cells = pending.quoted_row(line, separator) if '"' in line else line.split(separator)
+        if cells is None and separator in ("\t", _ONE_COLUMN):
+            cells = line.split(separator)
+        if cells is None:
+            yield Row(number, [line], 'a quote is not closed. Within quotes, write one as ""')
+        elif any(cell.strip() for cell in cells):
+            yield Row(number, cells)
+
+
+def _tabbed_rows(stream: Iterable[Line], width: int, is_quoted: bool) -> Iterator[Row]:
+    """Between tabs a quote is mostly just text. It joins lines only if they are not whole rows."""
+    for number, line in (pending := _Lines(stream)):
+        cells, joined = line.split("\t"), None
+        if any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for cell in cells):
+            after = next((line for line in pending.following() if line.strip()), "")
+            if is_quoted or not len(cells) == after.count("\t") + 1 == width:
+                joined = pending.quoted_row(line, "\t", width)
+        if any(cell.strip() for cell in cells):
+            yield Row(number, joined or [_unquoted(cell, is_quoted) for cell in cells])
+
+
+def _is_quoted(start: list[str]) -> bool:
+    """Whether a program put the quotes around cells, so that they are no part of the text."""
+    content = "\n".join(line for line in start if line.strip())
+    quoted, bare = _QUOTED_CELL.findall(content), _QUOTED_CELL.sub("", content)
+    if not quoted or '"' in bare:
+        return False
+    if any('""' in cell for cell in quoted):
+        return True
+    if any("\n" in cell or "\t" in cell for cell in quoted):  # unless the lines are whole rows
+        return len({line.count("\t") for line in content.split("\n")}) > 1
+    # R quotes every text, and Excel those with a comma.
+    is_from_excel = "," not in bare and all("," in cell for cell in quoted)
+    return is_from_excel or len(quoted) > max(1, bare.count("\n"))
+
+
+def _unquoted(cell: str, is_quoted: bool) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell

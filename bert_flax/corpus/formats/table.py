@@ -1,0 +1,124 @@
+"""From the rows of a table to its documents: the header, and the column of text."""
+
+import collections
+import itertools
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
+from bert_flax.corpus.formats.record import Record, malformed, paragraphs
+from bert_flax.corpus.sources import Source
+from bert_flax.errors import UserError
+
+ROWS_ABOVE_HEADER = 10
+
+_USUAL_NAMES = {"text", "texts", "sentence", "sentences", "content", "body"}
+_NAME = re.compile(r"(?!\s*[\d.:-]+\s*$)[^.!?。።।]{,30}|\S{,30}\.\w+|\w{,5}\.")
+_DIGIT = re.compile(r"\d")
+
+
+class Row(NamedTuple):
+    number: int
+    cells: list[str]
+    problem: str = ""
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    widths = collections.Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def is_heading(source: Source, cells: Sequence[str]) -> bool:
+    """Whether a row has the name of the source's `field`, or a usual name for text."""
+    names = _USUAL_NAMES | {plain_name(field) for field in source.fields if isinstance(field, str)}
+    return any(plain_name(cell) in names for cell in cells)
+
+
+def table_records(source: Source, name: str, joint: str, rows: Iterator[Row]) -> Iterator[Record]:
+    """A document a row, whose place is `name`, `joint` and its number.
+
+    A table without a column to read is refused at once, and not when its rows are asked for.
+    """
+    header, sample = _header_and_rows(source, list(itertools.islice(rows, SAMPLE_RECORDS)))
+    if not sample:
+        return iter(())
+    cells = [row.cells for row in sample if not row.problem]
+    names = header or [""] * usual_width(cells)
+    column = _column(source, name, names, cells)
+    return _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
+
+
+def _records(prefix: str, names: list[str], column: int, rows: Iterable[Row]) -> Iterator[Record]:
+    is_named = names.count(names[column]) == 1 and re.search(r"[^\d\s]", names[column])
+    field = names[column].strip() if is_named else column + 1
+    named = [place for place, name in enumerate(names, 1) if name.strip()]
+    fewest = max(column + 1, *named[-1:] or [len(names)])
+    for number, cells, problem in rows:
+        if not problem and (len(cells) < fewest or any(map(str.strip, cells[len(names) :]))):
+            problem = (
+                f"{len(cells)} column(s) where the table has {len(names)}. If a text has the "
+                "separator or a line break in it, put it in quotes"
+            )
+        if problem:
+            yield Record(f"{prefix}{number}", problem, malformed, field)
+        elif cells != names and cells[column].strip():  # joined files repeat their header
+            yield Record(f"{prefix}{number}", cells[column], paragraphs, field)
+
+
+def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list[Row]]:
+    """The header if there is one, and the rows without it or any title above it."""
+    for place, row in enumerate(sample[:ROWS_ABOVE_HEADER]):
+        if is_heading(source, row.cells):
+            others = (other.cells for other in sample if other.cells != row.cells)
+            # `text` may also be a value, in a column of types.
+            if sum(is_heading(source, cells) for cells in others) < max(2, len(sample) / 10):
+                return row.cells, sample[place + 1 :]
+    filled = [list(filter(str.strip, row.cells)) for row in sample]
+    if usual_width(filled) > 1:
+        titles = itertools.takewhile(lambda cells: len(cells) == 1, filled[:ROWS_ABOVE_HEADER])
+        sample = sample[len(list(titles)) :]
+    if len(sample) > 1 and _stands_out(sample[0].cells, [row.cells for row in sample[1:]]):
+        return sample[0].cells, sample[1:]
+    return [], sample
+
+
+def _stands_out(first: list[str], below: list[list[str]]) -> bool:
+    """A header in any language is short names, above numbers or above much longer cells."""
+    names = list(filter(None, map(str.strip, first)))
+    if names == list(map(str, range(len(names)))):  # as pandas heads columns without names
+        return True
+    if not all(map(_NAME.fullmatch, names)):
+        return False
+    stands_out = False
+    for place, name in enumerate(first):
+        column = [cells[place] for cells in below if place < len(cells) and cells != first] or [""]
+        are_ids = all(len(cell) < 30 and _DIGIT.search(cell) for cell in column)
+        if (name.strip() and name in column) or (are_ids and _DIGIT.search(name)):
+            return False
+        is_short = len(name.split()) <= 2 and statistics.median(map(len, column)) > 3 * len(name)
+        stands_out |= are_ids or is_short
+    return stands_out
+
+
+def _column(source: Source, name: str, names: list[str], rows: list[list[str]]) -> int:
+    column = named_column(names, source.fields)
+    if column is not None:
+        heading = plain_name(names[column])
+        if column + 1 in source.fields or list(map(plain_name, names)).count(heading) == 1:
+            return column
+        problem = f"two columns are called `{heading}`"
+    elif source.fields != ("text",):
+        problem = f"there is no column {' or '.join(f'`{field}`' for field in source.fields)}"
+    elif (column := 0 if len(names) == 1 else clear_column(rows)) is not None:
+        return column
+    else:
+        problem = "it is not clear which column has the text"
+    examples = names if any(names) else next(iter(rows), [])
+    listed = ", ".join(
+        f"{place} `{' '.join(cell.split())[:30]}`" for place, cell in enumerate(examples[:20], 1)
+    )
+    raise UserError(
+        f"{name}: {problem}. Set {source.setting('field')} to the name or number of one: {listed}."
+    )
