@@ -1,16 +1,16 @@
 """Labelling new text with a system that a run has fitted."""
 
 import dataclasses
+import functools
 import itertools
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import text
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from classic_embeddings.words import words
 from tasks.datasets import jsonl
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.chunks import chunks
@@ -19,6 +19,8 @@ from tasks.datasets.example import Example, Inputs
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import Item, item_of, read_items
 from tasks.scoring.metrics import HEADLINES
+from tasks.segmentation.segmenter import Segmenter
+from tasks.segmentation.stored import learn_segmenter, load_segmenter
 from tasks.study.config import Study
 from tasks.study.evaluation import read_scores
 from tasks.study.records import Records, Status
@@ -36,6 +38,7 @@ class Predictor:
     _fitted: Fitted
     _task: TaskConfig
     _split: SentenceSplitter
+    _segmenter: Callable[[], Segmenter]  # it may have to be learnt, and only raw text needs it
     _takes_pairs: bool
     _labels: list[str]
 
@@ -82,8 +85,10 @@ class Predictor:
         is_one = isinstance(item, str) or not isinstance(item, Iterable)
         item = text.string(item, where) if is_one else tidy(item)
         if self._task.kind != "classification":
-            sentences = map(words, self._split(item)) if isinstance(item, str) else [item]
-            return [tidy(sentence) for sentence in sentences if sentence]
+            if not isinstance(item, str):
+                return [item] if item else []
+            sentences = self._segmenter().sentences(item, self._split)
+            return [tuple(word.form for word in sentence) for sentence in sentences]
         if isinstance(item, str):
             item = item.split("\t") if self._takes_pairs else [item]
         if len(item) != 1 + self._takes_pairs:
@@ -122,11 +127,14 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     best = max(kept, key=lambda folder: read_scores(folder)["dev"][HEADLINES[config.kind][0]])
     fitted = study.systems[system].load(best / "model", Workspace(study.output))
     rules = study.corpus.sentences if study.corpus else SentenceConfig()
-    stored, split = (
-        Task.open(study.output / "tasks" / task),
-        SentenceSplitter(study.language, rules),
-    )
-    return Predictor(fitted, config, split, stored.has_pairs, stored.labels)
+    stored = Task.open(study.output / "tasks" / task)
+
+    @functools.cache
+    def segmenter() -> Segmenter:
+        return load_segmenter(best / "model") or learn_segmenter(study.language, config, stored)
+
+    split = SentenceSplitter(study.language, rules)
+    return Predictor(fitted, config, split, segmenter, stored.has_pairs, stored.labels)
 
 
 def _status(records: Records, stage: Stage) -> Status:

@@ -1,0 +1,252 @@
+"""Which hyphens, apostrophes, stops and other marks belong to the words beside them.
+
+A decision list. Each mark has contexts, from the general (a hyphen between letters) to the
+particular (the one between `e` and `mail`), and the most particular that has a rule decides.
+Where none has, the language's default stands.
+"""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Self
+
+from tasks.datasets.example import Inputs
+from tasks.segmentation.atoms import Atom, atoms_of, closed_up, fold
+
+# Where the mark is written: `a-b`, `a- b`, `a -b`, or against another mark.
+Position = Literal["inner", "trailing", "leading", "pair"]
+Side = Literal["both", "left", "right", "neither"]  # what the mark is joined to
+
+_SIDES: dict[tuple[bool, bool], Side] = {
+    (True, True): "both",
+    (True, False): "left",
+    (False, True): "right",
+    (False, False): "neither",
+}
+_NOTHING = Atom(0, 0, "", "mark")  # beyond the ends of the text
+_LEAST_TYPES = 3  # different words that make a rule for their whole shape
+_RARE = 2  # uses of a word
+_LONGEST_CLITIC = 3
+# Initials, ordinals and `U.S.` keep their stop where other words do not.
+_SPECIAL_SHAPES = ("A", "number", "year", "dotted")
+# A training set's `a - b` may have had those spaces in the raw text, and then it says nothing.
+_FREE_WEIGHT = 0.5
+
+
+class _Context(NamedTuple):
+    name: str
+    least_support: float
+    names: Side | None = None  # which of the words beside the mark it names, if any
+
+
+class _Use(NamedTuple):
+    """A mark in the training set, with the atoms beside it."""
+
+    position: Position
+    left: str
+    mark: str
+    right: str
+    side: Side
+
+
+@dataclasses.dataclass(frozen=True)
+class MarkRules:
+    rules: dict[str, Side]
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Inputs]) -> Self:
+        uses = collections.Counter(_uses(sentences))
+        words = collections.Counter(fold(word) for sentence in sentences for word in sentence)
+        contexts = {use: _contexts(*use[:-1]) for use in uses}
+        rules: dict[str, Side] = {}
+        decided: dict[_Use, Side] = {}
+        for level in range(max(map(len, contexts.values()), default=0)):
+            groups = collections.defaultdict(list)
+            for use, its_contexts in contexts.items():
+                if level < len(its_contexts) and (context := its_contexts[level]):
+                    groups[context].append(use)
+            for context, group in groups.items():
+                side = _vote(context, {use: uses[use] for use in group}, words)
+                # A rule for a shape serves unseen words too, so it is kept even if it adds nothing.
+                if side and not (context.names and all(decided.get(u) == side for u in group)):
+                    rules[context.name] = side
+                    decided.update(dict.fromkeys(group, side))
+        return cls(rules)
+
+    def apply(self, atoms: list[Atom], joins: list[bool]) -> None:
+        for index, atom in enumerate(atoms):
+            if atom.category != "mark":
+                continue
+            left = atoms[index - 1] if index else _NOTHING
+            right = atoms[index + 1] if index + 1 < len(atoms) else _NOTHING
+            touches_left = closed_up(atoms, index) and _is_word(left.text)
+            touches_right = closed_up(atoms, index + 1) and _is_word(right.text)
+            if touches_left or touches_right:
+                position: Position = "trailing" if touches_left else "leading"
+                if touches_left and touches_right:
+                    position = "inner"
+                is_inside = position == "trailing" and joins[index - 1]
+                host = _last_part(atoms[index - 2].text, left.text) if is_inside else left.text
+                side = self._side(position, host, atom.text, right.text)
+                if side and touches_left:
+                    joins[index] = side in ("both", "left")
+                if side and touches_right:
+                    joins[index + 1] = side in ("both", "right")
+            if closed_up(atoms, index) and left.category == "mark":
+                side = self._side("pair", left.text, atom.text, "")
+                joins[index] = side == "left" if side else joins[index]
+
+    def _side(self, position: Position, left: str, mark: str, right: str) -> Side | None:
+        keys = (context.name for context in _contexts(position, left, mark, right)[::-1] if context)
+        return next((self.rules[key] for key in keys if key in self.rules), None)
+
+
+def _uses(sentences: Sequence[Inputs]) -> Iterator[_Use]:
+    """A training set hides the spaces, so a mark counts in every position it may have had."""
+    texts = functools.cache(lambda word: [atom.text for atom in atoms_of(word)])
+    rows = [
+        [(text, place > 0) for word in sentence for place, text in enumerate(texts(word))]
+        for sentence in sentences
+    ]
+    for row, next_row in itertools.zip_longest(rows, rows[1:]):
+        padded = [("", False), ("", False), *row, ("", False)]
+        for index, (mark, joins_left) in enumerate(row):
+            if _shape(mark) != "mark":
+                continue
+            (earlier, _), (left, is_inside), _, (right, joins_right) = padded[index : index + 4]
+            side = _SIDES[joins_left, joins_right]
+            # `Dr. Ali` had a space, and says nothing of `ali.com`.
+            if _is_word(left) and _is_word(right) and (mark, side) != (".", "left"):
+                yield _Use("inner", left, mark, right, side)
+            if _is_word(left) and not (joins_right and _is_word(right)):
+                host = _last_part(earlier, left) if is_inside else left
+                yield _Use("trailing", host, mark, right, _SIDES[joins_left, False])
+                if not right and next_row:  # in running text, the next sentence follows
+                    yield _Use("trailing", host, mark, next_row[0][0], _SIDES[joins_left, False])
+            if _is_word(right) and not (joins_left and _is_word(left)):
+                yield _Use("leading", "", mark, right, _SIDES[False, joins_right])
+            if _shape(left) == "mark":
+                yield _Use("pair", left, mark, "", _SIDES[joins_left, False])
+
+
+def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Context | None]:
+    """From the general to the particular. A number is never taken by its value."""
+
+    def context(
+        before: str, after: str, least_support: float, names: Side | None = None
+    ) -> _Context:
+        return _Context(f"{position} {before} {fold(mark)} {after}", least_support, names)
+
+    if position == "pair":
+        return [_Context(f"pair {left} {mark}", 0)]
+    left_shape, right_shape = _shape(left), _shape(right)
+    left_kind, right_kind = _kind(left), _kind(right)
+    left_word = f"={fold(left)}" if left_kind == "word" else ""
+    right_word = f"={fold(right)}" if right_kind == "word" else ""
+    if position == "leading":
+        return [
+            context("*", right_kind, 0),
+            context("*", right_word, 0, "right") if right_word else None,
+        ]
+    if position == "trailing":
+        is_special = left_shape in _SPECIAL_SHAPES
+        return [
+            context(left_shape if is_special and mark == "." else left_kind, "*", 0),
+            None if is_special and mark == "." else context(left_shape, "*", _LEAST_TYPES),
+            context(left_shape, right_shape, 0 if is_special else _LEAST_TYPES),
+            context(left_word, "*", 0, "left") if left_word else None,
+            context(left_word, right_shape, 0, "left") if left_word else None,
+        ]
+    # A list or a date puts a free comma between numbers, whatever becomes of `3,500`.
+    is_list = mark == "," and left_kind == right_kind == "digits"
+    return [
+        context(left_kind, right_kind, _LEAST_TYPES if is_list else 0)
+        if not (is_list and right_shape == "year")
+        else None,
+        context(left_shape, right_shape, _LEAST_TYPES),
+        context(left_kind, right_word, 2, "right") if right_word else None,
+        context(left_word, right_kind, 2, "left") if left_word else None,
+        context(left_word, right_word, 0, "both") if left_word and right_word else None,
+    ]
+
+
+def _vote(context: _Context, uses: dict[_Use, int], words: collections.Counter[str]) -> Side | None:
+    """The side that most different words take, or None if too few speak for it."""
+    votes: dict[Side, float] = collections.defaultdict(float)
+    is_edge = next(iter(uses)).position != "inner"
+    if is_edge and not context.names:
+        types = {(use.side, _host(use)): use for use in uses}.values()
+        joined = [use for use in types if use.side != "neither" and _is_productive(use, words)]
+        if len(joined) < _LEAST_TYPES:
+            joined = [use for use in joined if not _may_be_closed_class(use)]
+        for use in (*joined, *(use for use in types if use.side == "neither")):
+            votes[use.side] += 1
+    else:
+        is_one_word = context.names and not context.least_support
+        for use, count in uses.items():
+            weight = _FREE_WEIGHT if use.side == "neither" and not is_edge else 1
+            votes[use.side] += weight * (count if is_one_word else 1)
+    side = max(sorted(votes), key=votes.__getitem__, default=None)
+    # One use shows that `'s` or `l'` is a word.
+    is_clitic = side == context.names and all(map(_is_clitic, uses))
+    return side if side and (votes[side] >= context.least_support or is_clitic) else None
+
+
+def _is_clitic(use: _Use) -> bool:
+    host = {"left": use.left, "right": use.right}.get(use.side, "")
+    return host.islower() and len(fold(host)) <= _LONGEST_CLITIC
+
+
+def _last_part(mark: str, text: str) -> str:
+    """The ends of `U.S` and `DON'T` keep the mark in front, so as not to pass for initials."""
+    return fold(mark) + text if fold(mark) in (".", "'") and _kind(text) == "word" else text
+
+
+def _host(use: _Use) -> str:
+    return fold(use.right if use.position == "leading" else use.left)
+
+
+def _may_be_closed_class(use: _Use) -> bool:
+    """Abbreviations (`Dr.`) and clitics (`l'`, `'s`) are a list of words, and no pattern."""
+    host = use.right if use.position == "leading" else use.left
+    if use.mark == ".":
+        return _kind(host) == "word" and _shape(host) not in _SPECIAL_SHAPES
+    return fold(use.mark) in "'-" and _kind(host) == "word"
+
+
+def _is_productive(use: _Use, words: collections.Counter[str]) -> bool:
+    """Only rare words tell what becomes of a word that training has not seen."""
+    word = use.mark + use.right if use.position == "leading" else use.left + use.mark
+    return not _may_be_closed_class(use) or words[fold(word)] <= _RARE
+
+
+def _is_word(text: str) -> bool:
+    return _kind(text) in ("word", "digits")
+
+
+def _kind(text: str) -> str:
+    shape = _shape(text)
+    if shape in ("number", "year", "suffixed"):
+        return "digits"
+    return shape if shape in ("nothing", "mark", "unspaced") else "word"
+
+
+@functools.lru_cache(1 << 16)
+def _shape(text: str) -> str:
+    """That of an atom's text."""
+    if not text:
+        return "nothing"
+    if text[0] in ".'" and text[1:2].isalpha():
+        return "dotted" if text[0] == "." else "aa"
+    category = atoms_of(text)[0].category
+    if category == "digits":
+        return ("year" if len(text) > 3 else "number") if text.isdigit() else "suffixed"
+    if category != "letters":
+        return category
+    if len(fold(text)) == 1:
+        return "A" if text.isupper() else "a"
+    if text.isupper():
+        return "AA"
+    return "Aa" if text[0].isupper() else "aa"

@@ -1,0 +1,114 @@
+"""Tokens that stand for several words: `del` for de el, `hacerlo`, `בבית`, `don't`."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import regex
+
+from tasks.segmentation.atoms import Atom, closed_up, fold
+
+_LONGEST_AFFIX = 8
+_SHORTEST_HOST = 2
+_LEAST_HOSTS = 2
+_NEGATION = regex.compile(r"\p{Ll}'(\p{Ll}{1,2})")  # the shape of English n't
+
+
+class Token(NamedTuple):
+    """What is written, and the words that the training set has for it."""
+
+    text: str
+    words: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiwordTokens:
+    tokens: dict[str, list[str]]
+    """Those that training has seen."""
+    affixes: dict[str, list[str]]
+    """For the others: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
+    words: list[str]
+    clitics: list[str]
+    """Endings that are words after any word, although no mark shows where they begin."""
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Sequence[Token]]) -> Self:
+        readings: dict[str, collections.Counter[tuple[str, ...]]]
+        readings = collections.defaultdict(collections.Counter)
+        for token in itertools.chain.from_iterable(sentences):
+            readings[fold(token.text)][tuple(map(fold, token.words))] += 1
+        usual = {text: counts.most_common(1)[0][0] for text, counts in readings.items()}
+        several = {text: list(words) for text, words in usual.items() if len(words) > 1}
+        words = {word for reading in usual.values() for word in reading} - set(several)
+        affixes = _affixes(usual, words) if several else {}
+        clitics = _clitics(sentences, set(usual))
+        return cls(several, affixes, sorted(words) if affixes else [], clitics)
+
+    def keep_clitics(self, atoms: list[Atom], joins: list[bool]) -> None:
+        """Leave `mustn't` whole for `expand`, even where `John's` is cut at the apostrophe."""
+        for index in range(1, len(atoms) - 1) if self.clitics else ():
+            left, mark, right = (atom.text for atom in atoms[index - 1 : index + 2])
+            is_closed_up = closed_up(atoms, index) and closed_up(atoms, index + 1)
+            if is_closed_up and fold(left[-1] + mark + right) in self.clitics:
+                joins[index] = joins[index + 1] = True
+
+    def expand(self, token: str) -> list[str]:
+        """The token's words, folded. It is one word if the list is empty."""
+        text = fold(token)
+        if text in self.tokens:
+            return self.tokens[text]
+        if text in self._words:
+            return []
+        for pattern, host in _analyses(text) if self.affixes else ():
+            if pattern in self.affixes and host in self._words:
+                return [host if word == "*" else word for word in self.affixes[pattern]]
+        for clitic in self.clitics if "'" in text else ():
+            if text.endswith(clitic) and text[: -len(clitic)].isalpha():
+                return [text.removesuffix(clitic), clitic]
+        return []
+
+    @functools.cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(self.words)
+
+
+def _analyses(text: str) -> Iterator[tuple[str, str]]:
+    """Each way to take a prefix, a suffix or both from a token, the longest host first."""
+    for size in range(1, min(_LONGEST_AFFIX, len(text) - _SHORTEST_HOST) + 1):
+        for start in range(size + 1):
+            end = len(text) - size + start
+            yield f"{text[:start]} * {text[end:]}".strip(), text[start:end]
+
+
+def _affixes(usual: dict[str, tuple[str, ...]], words: set[str]) -> dict[str, list[str]]:
+    """The patterns that are right for most of the different tokens that they fit."""
+    fits: collections.Counter[str] = collections.Counter()
+    right: dict[str, collections.Counter[tuple[str, ...]]]
+    right = collections.defaultdict(collections.Counter)
+    for text, reading in usual.items():
+        for pattern, host in _analyses(text):
+            if host in words:
+                fits[pattern] += 1
+                if host == max(reading, key=len):
+                    right[pattern][tuple("*" if word == host else word for word in reading)] += 1
+    best = {pattern: counts.most_common(1)[0] for pattern, counts in sorted(right.items())}
+    return {
+        pattern: list(reading)
+        for pattern, (reading, hosts) in best.items()
+        if hosts >= _LEAST_HOSTS and 2 * hosts > fits[pattern]
+    }
+
+
+def _clitics(sentences: Sequence[Sequence[Token]], tokens: set[str]) -> list[str]:
+    """`n't` always follows a word, and `t` is none. That is not so of `c'est` or `n'ụlọ`."""
+    leaning: set[str] = set()
+    free: set[str] = set()
+    for sentence in sentences:
+        words = [fold(word) for token in sentence for word in token.words]
+        for before, word in itertools.pairwise(["", *words]):
+            if "'" in word and _NEGATION.fullmatch(word):
+                (leaning if before[-1:].isalpha() else free).add(word)
+    return sorted(word for word in leaning - free if word.partition("'")[2] not in tokens)

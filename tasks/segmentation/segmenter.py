@@ -1,0 +1,165 @@
+"""From raw text to sentences of words, each with its place in the text."""
+
+import dataclasses
+import functools
+import itertools
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import regex
+
+from bert_flax.language import Language
+from bert_flax.language.characters import matching
+from tasks.datasets.example import Inputs
+from tasks.segmentation import phrases
+from tasks.segmentation.atoms import Atom, atoms_of, default_joins, fold
+from tasks.segmentation.marks import MarkRules
+from tasks.segmentation.multiword import MultiwordTokens, Token
+from tasks.segmentation.phrases import Phrases, Span
+from tasks.segmentation.stops import InnerStops
+from tasks.segmentation.unspaced import UnspacedWords
+
+_ADDRESS = regex.compile(
+    r"(?<![\w.+-])(?:(?:(?:https?|ftp)://|www\.)[!#-;=?-~]*[A-Za-z\d/]"
+    r"|[\w.+-]{1,64}@[A-Za-z\d-]++(?:\.[A-Za-z\d-]++)+)",
+    regex.IGNORECASE | regex.ASCII,
+)
+# The ՞ of `Ինչպե՞ս` and the ״ of `צה״ל` cut no word, in whatever language it is quoted.
+_SPELLING_MARKS = matching("[[[:WB=ALetter:][:WB=MidLetter:]]&[:P:]-[:sc=Zyyy:]]")
+_CUT_ADDRESS = regex.compile(r"\bhttps? :|\bwww \.|\w \. (?:com|org)\b", regex.IGNORECASE)
+
+
+class Word(NamedTuple):
+    """`text[start:end]` is the word as written. Both words of `del` span the whole token."""
+
+    form: str  # as the training set would spell it
+    start: int
+    end: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Segmenter:
+    language: str
+    """A code with its script, such as `uz_Latn`."""
+    keeps_addresses: bool
+    uses_underscores: bool
+    marks: MarkRules
+    unspaced: UnspacedWords
+    phrases: Phrases
+    multiword: MultiwordTokens
+    stops: InnerStops
+
+    @classmethod
+    def learn(
+        cls, code: str, sentences: Sequence[Inputs], tokens: Sequence[Sequence[Token]] = ()
+    ) -> Self:
+        """From a training set's words, or from its `tokens` if it tells how they were written."""
+        tokens = tokens or [[Token(word, (word,)) for word in s] for s in sentences]
+        tokens = [[part for token in s for part in _cut_at_marks(token)] for s in tokens]
+        written = [tuple(token.text for token in sentence) for sentence in tokens]
+        if uses_underscores := phrases.uses_underscores(written):
+            written = [tuple(map(phrases.with_spaces, sentence)) for sentence in written]
+        text = "\n".join(map(" ".join, written))
+        language = Language.of(code, text)
+        whole = sum(bool(_ADDRESS.fullmatch(word)) for sentence in written for word in sentence)
+        return cls(
+            f"{language.code}_{language.script}",
+            whole >= len(_CUT_ADDRESS.findall(text)),
+            uses_underscores,
+            MarkRules.learn(written),
+            UnspacedWords.learn(written, language),
+            Phrases.learn(written),
+            MultiwordTokens.learn(tokens),
+            InnerStops.learn(written),
+        )
+
+    def words(self, text: str) -> list[Word]:
+        spans = self.phrases.join(text, self._spans(text))
+        return [word for start, end in spans for word in self._words_of(text, start, end)]
+
+    def sentences(self, text: str, split: Callable[[str], list[str]]) -> list[list[Word]]:
+        """`split` proposes sentences. None ends inside a word, or at a stop that is a word's."""
+        visible = [place for place, character in enumerate(text, 1) if not character.isspace()]
+        sizes = (len("".join(sentence.split())) for sentence in split(text))
+        proposed = [visible[size - 1] for size in itertools.accumulate(sizes) if size]
+        words = self.words(text)
+        sentences, upcoming = [words[:1]] if words else [], proposed[::-1]
+        for word, following in itertools.pairwise(words):
+            while upcoming and upcoming[-1] < word.end:
+                upcoming.pop()
+            before = sentences[-1][-2].form if len(sentences[-1]) > 1 else ""
+            is_proposed = bool(upcoming) and upcoming[-1] <= following.start
+            if is_proposed and not self.stops.goes_on(before, word.form):
+                sentences.append([])
+            sentences[-1].append(following)
+        return sentences
+
+    @functools.cached_property
+    def _language(self) -> Language:
+        language = Language.of(self.language)
+        return dataclasses.replace(language, inner_marks=language.inner_marks + _SPELLING_MARKS)
+
+    def _spans(self, text: str) -> list[Span]:
+        atoms = atoms_of(text)
+        default = default_joins(self._language, text, atoms)
+        joins = default.copy()
+        self.marks.apply(atoms, joins)
+        self.multiword.keep_clitics(atoms, joins)
+        self.unspaced.apply(atoms, default, joins)
+        if self.keeps_addresses:
+            _join_addresses(text, atoms, joins)
+        spans: list[Span] = []
+        for atom, is_joined in zip(atoms, joins, strict=True):
+            if atom.category in self.unspaced.by_character and not is_joined:
+                characters = regex.finditer(r"\X", text, pos=atom.start, endpos=atom.end)
+                spans += (character.span() for character in characters)
+            else:
+                spans.append((spans.pop()[0] if is_joined and spans else atom.start, atom.end))
+        return spans
+
+    def _words_of(self, text: str, start: int, end: int) -> Iterator[Word]:
+        token = text[start:end]
+        parts = self.multiword.expand(token)
+        if parts and "".join(parts) != fold(token):
+            for number, part in enumerate(parts):
+                yield Word(_in_case_of(token, part, is_first=not number), start, end)
+            return
+        for first, last in itertools.pairwise(_edges(token, parts)):
+            form = regex.sub(r" {2,}", " ", unicodedata.normalize("NFC", token[first:last]))
+            form = phrases.with_underscores(form) if self.uses_underscores else form
+            yield Word(form, start + first, start + last)
+
+
+def _cut_at_marks(token: Token) -> list[Token]:
+    """`John's` and `dis-moi` are examples for the rules of marks, which serve unseen words too."""
+    joints = (a[-1:] + b[:1] for a, b in itertools.pairwise(token.words))
+    if "".join(token.words) == token.text and not any(map(str.isalnum, joints)):
+        return [Token(word, (word,)) for word in token.words]
+    return [token]
+
+
+def _join_addresses(text: str, atoms: list[Atom], joins: list[bool]) -> None:
+    """A URL or an e-mail address is one word, and no mark beside it is part of it."""
+    inside = {
+        place: match.start() < place < match.end()
+        for match in _ADDRESS.finditer(text)
+        for place in range(match.start(), match.end() + 1)
+    }
+    for index, atom in enumerate(atoms) if inside else ():
+        joins[index] = inside.get(atom.start, joins[index])
+
+
+def _edges(token: str, parts: list[str]) -> list[int]:
+    """Where the folded parts start and end in the token, whose accents may be typed apart."""
+    if not parts:
+        return [0, len(token)]
+    places = {len(fold(token[:place])): place for place in range(len(token) + 1)}
+    sizes = itertools.accumulate(map(len, parts))
+    return sorted({0, len(token), *(places.get(size, 0) for size in sizes)})
+
+
+def _in_case_of(token: str, word: str, *, is_first: bool) -> str:
+    if token.isupper() and len(token) > 1:
+        return word.upper()
+    return word.capitalize() if is_first and token[0].isupper() else word

@@ -1,0 +1,43 @@
+"""The segmenter that is kept with a fitted system, as one JSON file."""
+
+import dataclasses
+import functools
+
+import pydantic
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.task import Task, TaskConfig
+from tasks.segmentation.conllu import read_tokens
+from tasks.segmentation.segmenter import Segmenter
+
+VERSION = 1
+FILE = "segmenter.json"
+
+_learn = functools.lru_cache(1)(Segmenter.learn)  # every seed of a task asks for the same
+
+
+def learn_segmenter(language: str, config: TaskConfig, task: Task) -> Segmenter:
+    """The stored splits hold only words, so multiword tokens come from the user's file."""
+    tokens = read_tokens(config.train) if config.train else []
+    sentences = tuple(example.inputs for example in task.train)
+    return _learn(language, sentences, tuple(map(tuple, tokens)))
+
+
+def save_segmenter(language: str, config: TaskConfig, task: Task, folder: Path) -> None:
+    """Into a fitted system's folder, if the task labels words."""
+    if task.kind != "classification":
+        content = dataclasses.asdict(learn_segmenter(language, config, task))
+        files.write_json(folder / FILE, content, version=VERSION)
+
+
+def load_segmenter(folder: Path) -> Segmenter | None:
+    """None if the folder has no segmenter."""
+    if not (folder / FILE).exists():
+        return None
+    content = files.read_json(folder / FILE, version=VERSION)
+    try:
+        return pydantic.TypeAdapter(Segmenter).validate_python(content)
+    except pydantic.ValidationError:
+        raise UserError(f"{folder / FILE} is damaged. Remove it, and it is learnt again.") from None

@@ -1,0 +1,192 @@
+"""Words in scripts without spaces.
+
+The first guess is the cheapest path through the training set's words and the language's default
+ones. An averaged perceptron over the characters beside each gap then corrects it, where the
+training set's idea of a word differs.
+"""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
+
+from bert_flax.language import Language
+from bert_flax.language.characters import is_unspaced, script_of
+from tasks.datasets.example import Inputs
+from tasks.segmentation.atoms import Atom, atoms_of, closed_up, default_joins, fold, joins_within
+
+_LONGEST_WORD = 16  # atoms
+_KNOWN_COST, _DEFAULT_COST, _FRAGMENT_COST = 1, 1.5, 3
+_GUESS_WEIGHT = 4
+_EPOCHS = 4
+_MOST_GAPS = 300_000  # that the perceptron learns from
+_BY_CHARACTER = 0.98  # the share of words with one character
+
+
+@dataclasses.dataclass(frozen=True)
+class UnspacedWords:
+    by_character: list[str]
+    """The categories of atoms in which each character is a word."""
+    words: list[str]
+    weights: dict[str, float]
+    """A positive sum joins two atoms."""
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Inputs], language: Language) -> Self:
+        sentences = [s for s in dict.fromkeys(sentences) if any(map(is_unspaced, s))]
+        if by_character := _cut_by_character(sentences):
+            return cls(by_character, [], {})
+        uses = collections.Counter(word for s in sentences for word in _unspaced_words(s))
+        random.Random(0).shuffle(sentences)
+        gaps = (gap for sentence in sentences for gap in _examples(sentence, uses, language))
+        return cls([], sorted(uses), _perceptron(itertools.islice(gaps, _MOST_GAPS)))
+
+    def apply(self, atoms: list[Atom], default: list[bool], joins: list[bool]) -> None:
+        if self.by_character:
+            for index in _gaps(atoms):
+                joins[index] = False
+        elif self.words:
+            for index, guess, features in _features(atoms, default, self._words.__contains__):
+                joins[index] = _prior(guess) + sum(self.weights.get(f, 0) for f in features) > 0
+
+    @functools.cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(self.words)
+
+
+def _cut_by_character(sentences: Sequence[Inputs]) -> list[str]:
+    """Such a set may cut `1998` and Latin words in the same way."""
+    is_single: dict[str, list[bool]] = collections.defaultdict(list)
+    for word in itertools.chain.from_iterable(sentences):
+        if atoms := atoms_of(word):
+            size = len(atoms) if atoms[0].category == "unspaced" else len(word)
+            is_single[atoms[0].category].append(size == 1)
+    found = sorted(c for c, flags in is_single.items() if sum(flags) >= _BY_CHARACTER * len(flags))
+    return found if "unspaced" in found else []
+
+
+def _unspaced_words(sentence: Inputs) -> set[str]:
+    return {fold(word) for word in sentence if is_unspaced(word)}
+
+
+def _examples(
+    sentence: Inputs, uses: collections.Counter[str], language: Language
+) -> Iterator[tuple[list[str], bool, bool]]:
+    """Each gap's features, the first guess, and whether it lies inside a word."""
+    text, spans = "", []
+    for word in sentence:
+        joint = text[-1:] + word[:1]
+        text += " " if joint.isalnum() and not is_unspaced(joint) else ""
+        spans.append((len(text), len(text) + len(word)))
+        text += word
+    atoms, present = atoms_of(text), _unspaced_words(sentence)
+    gold = joins_within(atoms, spans)
+    # A word of this sentence alone counts as unseen, or nothing would be learnt about such words.
+    found = _features(
+        atoms, default_joins(language, text, atoms), lambda word: uses[word] > (word in present)
+    )
+    return ((features, guess, gold[index]) for index, guess, features in found)
+
+
+def _gaps(atoms: list[Atom]) -> Iterator[int]:
+    """The atoms that touch the one before, where either is of an unspaced script."""
+    for index, pair in enumerate(itertools.pairwise(atoms), 1):
+        if closed_up(atoms, index) and any(atom.category == "unspaced" for atom in pair):
+            yield index
+
+
+def _features(
+    atoms: list[Atom], default: list[bool], is_known: Callable[[str], bool]
+) -> Iterator[tuple[int, bool, list[str]]]:
+    """For each gap: its index, the first guess, and its features."""
+    known = _known_ends(atoms, is_known)
+    guesses = _first_guess(known, default)
+    ending, starting, across = ([0] * (len(atoms) + 1) for _ in range(3))
+    for start, ends in enumerate(known):
+        for end in ends:
+            size = min(end - start, 4)
+            starting[start], ending[end] = size, max(ending[end], size)
+            across[start + 1 : end] = [max(size, other) for other in across[start + 1 : end]]
+    padded = ["", *(fold(a.text) if a.category != "digits" else "0" for a in atoms), ""]
+    for index in _gaps(atoms):
+        a, b, c, d = padded[index - 1 : index + 3]
+        votes = f"{guesses[index]:d}{default[index]:d}"
+        features = [
+            f"votes {votes} {script_of(b[0])} {script_of(c[0])}",
+            f"words {votes} {ending[index]} {across[index]} {starting[index]}",
+            f"across {across[index]}",
+            f"{a} _|",
+            f"{b}|",
+            f"|{c}",
+            f"|_ {d}",
+            f"{b}| {votes}",
+            f"|{c} {votes}",
+            f"{a} {b}|",
+            f"{b}|{c}",
+            f"|{c} {d}",
+            f"{a} {b}|{c}",
+            f"{b}|{c} {d}",
+        ]
+        yield index, guesses[index], features
+
+
+def _known_ends(atoms: list[Atom], is_known: Callable[[str], bool]) -> list[list[int]]:
+    """For each atom, the ends of the known words that start with it."""
+    texts = [fold(atom.text) for atom in atoms]
+    touches = [closed_up(atoms, index) for index in range(len(atoms) + 1)]
+    known: list[list[int]] = [[] for _ in atoms]
+    for start, ends in enumerate(known):
+        word = ""
+        for index in range(start, start + _LONGEST_WORD):
+            word += texts[index]
+            if is_known(word):
+                ends.append(index + 1)
+            if not touches[index + 1]:
+                break
+    return known
+
+
+def _first_guess(known: list[list[int]], default: list[bool]) -> list[bool]:
+    is_edge = [*(not joins for joins in default), True]
+    best = [(0.0, 0), *[(math.inf, 0)] * len(known)]  # a path's cost, and its last word's start
+    for start, ends in enumerate(known):
+        steps: list[tuple[int, float]] = [(end, _KNOWN_COST) for end in ends]
+        for end in range(start + 1, start + _LONGEST_WORD + 1):
+            steps.append(
+                (end, _DEFAULT_COST if is_edge[start] and is_edge[end] else _FRAGMENT_COST)
+            )
+            if is_edge[end]:
+                break
+        for end, cost in steps:
+            best[end] = min(best[end], (best[start][0] + cost, start))
+    joins, end = [True] * len(known), len(known)
+    while end:
+        end = best[end][1]
+        joins[end] = False
+    return joins
+
+
+def _prior(guess: bool) -> int:
+    return _GUESS_WEIGHT if guess else -_GUESS_WEIGHT
+
+
+def _perceptron(gaps: Iterator[tuple[list[str], bool, bool]]) -> dict[str, float]:
+    index: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    examples = [([index[f] for f in features], guess, gold) for features, guess, gold in gaps]
+    weights, dated = [0] * len(index), [0] * len(index)  # each change times its step, for the mean
+    step, shuffle = 1, random.Random(0).shuffle
+    for _ in range(_EPOCHS):
+        shuffle(examples)
+        for features, guess, gold in examples:
+            sign = 1 if gold else -1
+            if sign * (_prior(guess) + sum(map(weights.__getitem__, features))) < _GUESS_WEIGHT:
+                for feature in features:
+                    weights[feature] += sign
+                    dated[feature] += sign * step
+            step += 1
+    means = {name: round(weights[n] - dated[n] / step, 1) for name, n in index.items()}
+    return {name: mean for name, mean in sorted(means.items()) if mean}
