@@ -42,6 +42,14 @@ def findings(splits: Splits) -> Iterator[str]:
             yield f"{empty} {split} item(s) have no text."
     if alike := _spelt_alike(splits):
         yield f"{alike} count as different labels."
+    if len(only := _labels(splits["test"])) == 1 and len(splits["test"]) > 1:
+        yield (
+            f"every test label is `{min(only)}`. If that is a placeholder, empty the column, "
+            "and dev is reported instead."
+        )
+    labels = _labels(splits["train"])
+    if joined := [one for one in labels if "#" in one and {*one.split("#")} <= labels]:
+        yield f"`{min(joined)}` counts as one label, though doccano writes several in this way."
 
 
 def plain_spelling(label: str) -> str:

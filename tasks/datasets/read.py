@@ -1,21 +1,24 @@
-"""Reading a task file of any supported form."""
+"""From a task file of any supported form to its examples."""
 
-import collections
-import re
+import logging
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.chunks import is_entity_tag, to_iob2
-from tasks.datasets.columns import WORD_HEADERS, Columns
-from tasks.datasets.conll import read_conll
-from tasks.datasets.example import Example, Kind
-from tasks.datasets.jsonl import is_jsonl, read_jsonl
-from tasks.datasets.table import has_header, read_table
+from tasks.datasets.columns import Columns
+from tasks.datasets.example import Example, Inputs, Kind, Labels
+from tasks.datasets.forms.dispatch import read_labelled
+from tasks.datasets.forms.fields import are_spans
+from tasks.datasets.forms.sentences import have_language_prefixes, without_language_prefix
+from tasks.datasets.labels import is_missing, label_of, named
+from tasks.datasets.records import NoLabels, Record, Tally
+from tasks.datasets.spans import tagged
 
-Numbered = list[tuple[int, Example]]  # each with its first line
+log = logging.getLogger(__name__)
 
 
 def read_examples(
@@ -29,88 +32,111 @@ def read_examples(
 ) -> list[Example]:
     """Labels that are numbers get their `names`, and entities come back in IOB2.
 
-    Without `need_inputs`, JSON Lines may hold labels alone. If the file `is_predicted`, a rare tag
-    on its first word is no sign of a header.
+    Without `need_inputs`, JSON may hold labels alone. If the file `is_predicted`, a rare tag on
+    its first word is no sign of a header.
     """
-    suffix, columns = text.suffix(path), columns or Columns()
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
-        raise UserError(f"{path}: save this table as CSV, TSV or JSON Lines.")
-    numbered: Iterable[tuple[int, Example]]
-    if is_json := is_jsonl(path):
-        numbered = read_jsonl(path, kind, columns, need_inputs=need_inputs)
-    elif suffix == ".conllu" and kind != "classification":
-        if columns != Columns(label=columns.label):
-            raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
-        numbered = read_conll(path, columns.label)
-    elif (
-        kind == "classification"
-        or suffix == ".csv"
-        or columns != Columns()
-        or has_header(path, kind, columns)
-    ):
-        numbered = read_table(path, kind, columns)
-    else:
-        numbered = list(read_conll(path))
-        if not is_predicted:
-            _refuse_header(path, kind, numbered)
-    examples = [_tidy(example, kind, names, f"{path}:{number}") for number, example in numbered]
-    if not examples:
-        raise UserError(f"{path} has no examples.")
-    if kind != "classification" and not is_json:
-        _check_sentences(path, examples)
+    tally = Tally()
+    records = read_labelled(
+        path, kind, columns or Columns(), tally, need_inputs=need_inputs, is_predicted=is_predicted
+    )
+    examples = examples_of(path, records, kind, names, tally)
+    for warning in tally.warnings():
+        log.warning("%s", warning)
     return examples
 
 
-def _check_sentences(path: Path, examples: list[Example]) -> None:
-    pairs = [pair for example in examples for pair in zip(*example, strict=False)]
-    if 2 * sum(" " in word and " " in tag for word, tag in pairs) > len(pairs):
-        raise UserError(f"{path}: its rows are sentences. Give a word in each, or use JSON Lines.")
-    if len(examples) > 20 and all(len(example.labels) == 1 for example in examples):
-        raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
-    stops = sum(word in (".", "!", "?") for word, _ in pairs)
-    if len(examples) == 1 and (len(pairs) > 1000 or stops > 2):
+def examples_of(
+    path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: Tally
+) -> list[Example]:
+    if records and all(is_missing(fields["label"]) for _, fields in records):
+        raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
+    if kind == "classification":
+        examples = list(_texts(records, names, tally))
+    elif any(are_spans(fields["label"]) for _, fields in records):
+        examples = list(tagged(_with_raw_text(records), kind, names, tally))
+    else:
+        examples = list(_sentences(records, kind, names))
+        if have_language_prefixes([words for words, _ in examples]):
+            examples = [Example(without_language_prefix(words), tags) for words, tags in examples]
+    if not examples:
+        raise UserError(f"{path} has no examples.")
+    return [Example(_composed(inputs), labels) for inputs, labels in examples]
+
+
+def inputs_of(record: Record, kind: Kind) -> Inputs:
+    """The one or two texts to classify, or a sentence's words. Labels alone have none."""
+    where, fields = record
+    values = [fields[role] for role in ("text", "text_pair") if role in fields]
+    if kind != "classification" and not isinstance(values := fields.get("text", []), list):
         raise UserError(
-            f"{path} is one long sentence. Put a blank line after each sentence, or name the "
-            "column of their ids in the task's `columns.sentence`."
+            f"{where}: the words must be a list. With a whole text, the labels must be spans of "
+            'its characters, such as [[0, 3, "PER"]].'
         )
+    return tuple(text.string(value, where) for value in values)
 
 
-def _refuse_header(path: Path, kind: Kind, numbered: Numbered) -> None:
-    """A header in the user's own language looks like a word whose tag never comes again."""
-    uses = collections.Counter(tag for _, example in numbered for tag in example.labels)
-    for number, (words, tags) in numbered[:1]:
-        is_odd = uses.total() > 10 * len(uses) if kind == "tagging" else tags[0].isalpha()
-        if uses[tags[0]] == 1 and (is_odd or words[0].lower() in WORD_HEADERS) and tags[0] != "O":
+def _texts(records: list[Record], names: Sequence[str], tally: Tally) -> Iterator[Example]:
+    for record in records:
+        where, label = record.where, record.fields["label"]
+        if isinstance(label, list):
+            if not (labels := _listed_labels(label, where)):  # as doccano exports what is not done
+                tally.add("item(s) have no label, and are left out", where)
+                continue
+            label = labels[0]
+        name = named(label_of(label, where), names, where)
+        yield Example(inputs_of(record, "classification"), (name,))
+
+
+def _listed_labels(values: list[Any], where: str) -> list[str]:
+    """At most one. doccano's first exports wrap it, and repeat it for each annotator."""
+    if any(isinstance(v, list) or (isinstance(v, dict) and "start_offset" in v) for v in values):
+        raise UserError(f"{where}: these labels are spans of the text. Use `kind: entities`.")
+    labels = sorted(
+        {label_of(v.get("label", v) if isinstance(v, dict) else v, where) for v in values}
+    )
+    if len(labels) > 1:
+        raise UserError(
+            f"{where}: this item has the labels `{labels[0][:40]}` and `{labels[1][:40]}`, and "
+            "`classification` takes one. Keep one of them."
+        )
+    return labels
+
+
+def _with_raw_text(records: list[Record]) -> list[Record]:
+    for where, fields in records:
+        if not isinstance(fields.get("text"), str):
             raise UserError(
-                f"{path}:{number}: the tag `{tags[0][:40]}` occurs only here. If this is a header, "
-                f"name the two to read, as in `columns: {{text: {words[0][:40]}, label: "
-                f"{tags[0][:40]}}}`; if not, move the sentence down."
+                f"{where}: spans count the characters of a text, and this item has no `text`. "
+                "Name it in the task's `columns`, or give a tag for each word."
             )
+        if not isinstance(fields["label"], list | None):
+            raise UserError(f"{where}: the spans must be a list.")
+    return records
 
 
-def _named(label: str, names: Sequence[str], where: str) -> str:
-    label = re.sub(r"^(-?\d+)\.0$", r"\1", label)  # as pandas writes a column of integers
-    if not names or label in names:
-        return label
-    unknown = f"{where}: the label `{label[:40]}` is not in the task's `labels`"
-    # Among the names 1, 2 and 3, a 0 cannot stand for the first while a 1 stands for itself.
-    if any(name.lstrip("-").isdecimal() and name != str(place) for place, name in enumerate(names)):
-        raise UserError(f"{unknown}. Since those are numbers, none is counted from 0.")
-    if not (label.isdecimal() and len(label) < 9 and int(label) < len(names)):
-        raise UserError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
-    return names[int(label)]
+def _sentences(records: list[Record], kind: Kind, names: Sequence[str]) -> Iterator[Example]:
+    for record in records:
+        where, values = record.where, record.fields["label"]
+        words = inputs_of(record, kind)
+        if not isinstance(values, list):
+            raise UserError(f"{where}: the tags must be a list, with one for each word.")
+        if "text" in record.fields and len(words) != len(values):
+            raise UserError(f"{where}: {len(words)} tokens but {len(values)} tags.")
+        tags = tuple(named(label_of(value, where), names, where) for value in values)
+        if tags:
+            yield Example(words, _entity_tags(tags, where) if kind == "entities" else tags)
 
 
-def _tidy(example: Example, kind: Kind, names: Sequence[str], where: str) -> Example:
-    inputs, labels = (tuple(unicodedata.normalize("NFC", s) for s in part) for part in example)
-    labels = tuple(_named(label, names, where) for label in labels)
-    if kind != "entities":
-        return Example(inputs, labels)
-    for index, tag in enumerate(labels):
+def _entity_tags(tags: Labels, where: str) -> Labels:
+    for index, tag in enumerate(tags):
         if not is_entity_tag(tag):
             raise UserError(
                 f"{where}: word {index + 1} of this sentence has the tag `{tag[:40]}`. Entity "
                 "tags are O, or B-, I-, E- or S- and a type. Name numbered tags in the task's "
                 "`labels`. For other labels use `kind: tagging`."
             )
-    return Example(inputs, to_iob2(labels))
+    return to_iob2(tags)
+
+
+def _composed(parts: Iterable[str]) -> Inputs:
+    return tuple(unicodedata.normalize("NFC", part) for part in parts)

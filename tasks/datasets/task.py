@@ -14,12 +14,15 @@ from bert_flax import files
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.settings import Settings, UserPath, refusal, unrecorded
+from tasks.datasets import hidden
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.checks import check_splits, findings
 from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example, Kind
+from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.jsonl import write_jsonl
-from tasks.datasets.read import read_examples
+from tasks.datasets.read import examples_of
+from tasks.datasets.records import Tally
 from tasks.datasets.stored import read_stored
 
 log = logging.getLogger(__name__)
@@ -43,7 +46,7 @@ class TaskConfig(Settings):
     dev: UserPath | None = unrecorded(None)
     """What settings and epochs are chosen on. Without it, a tenth of `train` is set aside."""
     test: UserPath | None = unrecorded(None)
-    """What is reported."""
+    """What is reported. If its labels are hidden, `dev` is reported in its place."""
     columns: Columns = Columns()
     labels: tuple[LabelName, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
@@ -85,23 +88,25 @@ class Task:
     train: list[Example]
     dev: list[Example]
     test: list[Example]
+    note: str | None = None  # what a reader of the scores must know of these splits
+    # What was left out of the user's files, or adjusted. It is not stored.
+    warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
         """From the user's files, or from a named benchmark's."""
+        warnings: list[str] = []
+        note = None
         if config.benchmark:
             from tasks.datasets.builders import read_benchmark
 
             splits = read_benchmark(config.benchmark, data_dir)
         else:
-            splits = {
-                split: read_examples(path, config.kind, config.columns, config.labels)
-                for split, path in config.paths().items()
-            }
+            splits, warnings, note = _read_files(name, config)
         check_splits(name, config.kind, splits, declared=config.labels)
         if "dev" not in splits:
             splits["train"], splits["dev"] = _carve(name, splits["train"])
-        task = cls(name, config.kind, **splits)
+        task = cls(name, config.kind, **splits, note=note, warnings=tuple(warnings))
         if len(task.labels) < 2:
             raise UserError(f"{config.train}: training has only one label, `{task.labels[0]}`.")
         return task
@@ -109,13 +114,15 @@ class Task:
     @classmethod
     def open(cls, folder: Path) -> Self:
         """From what `save` wrote."""
-        kind = files.read_json(folder / "task.json", version=VERSION)["kind"]
-        return cls(folder.name, kind, *(read_stored(folder / f"{s}.jsonl", kind) for s in SPLITS))
+        stored = files.read_json(folder / "task.json", version=VERSION)
+        train, dev, test = (read_stored(folder / f"{s}.jsonl", stored["kind"]) for s in SPLITS)
+        return cls(folder.name, stored["kind"], train, dev, test, stored.get("note"))
 
     def save(self, folder: Path) -> None:
         for split in SPLITS:
             write_jsonl(folder / f"{split}.jsonl", self.kind, getattr(self, split))
-        files.write_json(folder / "task.json", {"kind": self.kind}, version=VERSION)
+        note = {"note": self.note} if self.note else {}
+        files.write_json(folder / "task.json", {"kind": self.kind, **note}, version=VERSION)
 
     @functools.cached_property
     def labels(self) -> list[str]:
@@ -136,8 +143,48 @@ class Task:
         sizes = ", ".join(f"{len(getattr(self, split)):,} {split}" for split in SPLITS)
         labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
         log.info("tasks.%s: %s items; %d labels: %s", self.name, sizes, len(self.labels), labels)
-        for finding in findings({split: getattr(self, split) for split in SPLITS}):
+        splits = {split: getattr(self, split) for split in SPLITS}
+        for finding in (*self.warnings, *findings(splits)):
             log.warning("tasks.%s: %s", self.name, finding)
+
+
+def _read_files(
+    name: str, config: TaskConfig
+) -> tuple[dict[str, list[Example]], list[str], str | None]:
+    """The splits, the warnings and the note. As in GLUE, dev stands in for a hidden test set."""
+    paths, kind, tally = config.paths(), config.kind, Tally()
+    records = read_labelled(train := paths.pop("train"), kind, config.columns, tally)
+    splits = {"train": examples_of(train, records, kind, config.labels, tally)}
+    known = {label for example in splits["train"] for label in example.labels}
+    warnings = tally.warnings()
+    for split, path in paths.items():
+        tally = Tally()
+        found = hidden.read_held_out(path, kind, config.columns, config.labels, known, tally)
+        if not isinstance(found, str):
+            splits[split] = found
+            warnings += tally.warnings()
+            continue
+        problem = f"{path} cannot be scored: {found}."
+        if split == "dev":
+            raise UserError(
+                f"tasks.{name}.dev: {problem} Remove `dev`, and a tenth of train takes its place."
+            )
+        labelling = (
+            f"`bert-flax predict CONFIG SYSTEM {name} --file {path}` labels it after the run."
+        )
+        if "dev" not in splits:
+            raise UserError(
+                f"tasks.{name}.test: {problem} Name the published dev set as `dev`, and that is "
+                "reported. If there is none, move a part of the training file to a file of its "
+                f"own, and name that as `test`. Either way, {labelling}"
+            )
+        splits["test"] = splits.pop("dev")
+        warnings.append(
+            f"{problem} The scores called test will be those on {config.dev}, and a tenth of train "
+            f"serves as dev. {labelling}"
+        )
+        return splits, warnings, hidden.NOTE
+    return splits, warnings, None
 
 
 def _carve(name: str, examples: list[Example]) -> tuple[list[Example], list[Example]]:

@@ -2,77 +2,119 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets import jsonl
-from tasks.datasets.columns import WORD_HEADERS, Columns
-from tasks.datasets.conll import read_conll
+from tasks.datasets.columns import OTHER_TEXT_HEADERS, WORD_HEADERS, Columns
 from tasks.datasets.example import Inputs, Kind
-from tasks.datasets.table import has_header, read_table
+from tasks.datasets.forms.cells import Row
+from tasks.datasets.forms.comments import is_comment
+from tasks.datasets.forms.conll import conll_rows, numbers_its_words
+from tasks.datasets.forms.dispatch import form_of, read_unlabelled
+from tasks.datasets.forms.fields import input_fields
+from tasks.datasets.forms.sentences import have_language_prefixes, without_language_prefix
+from tasks.datasets.forms.table import has_header
+from tasks.datasets.labels import is_placeholder
+from tasks.datasets.read import inputs_of
+from tasks.datasets.records import Record
 
 Item = str | Inputs  # raw text, or else a pair of texts or a sentence's words
 
 _LINES_LOOKED_AT = 50
+_CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 
 
 def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> Iterator[Item]:
     """`labels` are the task's, as its files spell them. They tell such a file from raw text."""
-    suffix, of_words = text.suffix(path), kind != "classification"
-    if jsonl.is_jsonl(path):
-        records = jsonl.records(path)
-        return (item_of(record, kind, columns, f"{path}:{number}") for number, record in records)
-    if suffix == ".conllu" and of_words:
-        return (example.inputs for _, example in read_conll(path, "FORM"))
-    is_table = suffix in (".csv", ".tsv") or (of_words and suffix == ".conll")
-    is_table = is_table or _heads_a_column(text.first_line(path), kind, columns)
-    has_labels = _has_labels(path, kind, columns, labels)
-    if not (is_table or has_labels or has_header(path, kind, columns)):
-        return (line for _, line in text.lines(path) if line.strip())
-
-    is_headed = has_header(path, kind, columns, labelled=False)
-    if of_words and suffix != ".csv" and not is_headed and columns == Columns():
-        if not (has_labels or suffix == ".conll"):
-            raise UserError(
-                f"{path} has neither a header nor the task's labels, so its columns are not known. "
-                "Head the one to label `text`, or `word` if each row has one word."
-            )
-        return (example.inputs for _, example in read_conll(path))
-    if is_headed and isinstance(columns.text, int) and not has_header(path, kind, columns):
-        columns = Columns()  # it is laid out otherwise than the task's files, and says how
-    items = [example.inputs for _, example in read_table(path, kind, columns, labelled=False)]
-    cells = [cell for item in items for cell in item]
-    spaced = sum(" " in cell for cell in cells)
-    are_texts = of_words and (2 * spaced > len(cells) or (spaced and len(items) == 1))
-    return iter(cells if are_texts else items)
+    form = form_of(path, kind, columns, labelled=False)
+    if form in ("table", "conll"):
+        if _is_raw_text(path, kind, columns, labels):
+            return (line for _, line in text.lines(path) if line.strip())
+        is_headed = has_header(path, kind, columns, labelled=False)
+        if is_headed and isinstance(columns.text, int) and not has_header(path, kind, columns):
+            columns = Columns()  # it is laid out otherwise than the task's files, and says how
+        elif kind != "classification" and _has_words_alone(path) and not is_headed:
+            form, columns = "conll", Columns()
+    items = (_item(record, kind) for record in read_unlabelled(path, form, kind, columns))
+    first = list(itertools.islice(items, _LINES_LOOKED_AT))
+    items_again = itertools.chain(first, items)
+    if kind != "classification" and have_language_prefixes(first):
+        return (i if isinstance(i, str) else without_language_prefix(i) for i in items_again)
+    return items_again
 
 
 def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str) -> Item:
     """Where words are labelled, a record may have raw `text` in their place."""
-    is_raw = kind != "classification" and jsonl.has_field(record, "text")
-    if is_raw and not jsonl.has_field(record, str(columns.text or "tokens")):
-        return text.string(text.field(dict(record), "text", where), where)
-    return jsonl.inputs_of(dict(record), kind, columns, where)
+    return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _heads_a_column(line: str, kind: Kind, columns: Columns) -> bool:
+def _item(record: Record, kind: Kind) -> Item:
+    if kind != "classification" and isinstance(raw := record.fields["text"], str):
+        return text.string(raw, record.where)
+    return inputs_of(record, kind)
+
+
+def _is_raw_text(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
+    suffix, of_words = text.suffix(path), kind != "classification"
+    if suffix == ".csv" or (of_words and suffix in _CONLL_SUFFIXES):
+        return False
+    if _heads_a_column(path, kind, columns) or has_header(path, kind, columns):
+        return False
+    if _has_labels(path, kind, columns, labels):
+        return False
+    if of_words and (_has_words_alone(path) or numbers_its_words(_first_rows(path))):
+        return False
+    is_headed = has_header(path, kind, columns, labelled=False)
+    if suffix == ".tsv" and of_words and not is_headed and columns == Columns():
+        raise UserError(
+            f"{path} has neither a header nor the task's labels, so its columns are not known. "
+            "Head the one to label `text`, or `word` if each row has one word."
+        )
+    return suffix != ".tsv"
+
+
+def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
     """Between tabs only: prose may have such a word between commas or spaces."""
-    names = ("text",) if kind == "classification" else WORD_HEADERS
+    first = next(
+        (line for _, line in text.lines(path) if line.strip() and not is_comment(line)), ""
+    )
+    names: tuple[str, ...] = WORD_HEADERS
+    if kind == "classification":
+        names = ("text", *OTHER_TEXT_HEADERS) if "\t" in first else ("text",)
     wanted = (columns.text.lower(),) if isinstance(columns.text, str) else names
-    return any(cell.strip('" ').lower() in wanted for cell in line.split("\t"))
+    return any(cell.strip('" ').lower() in wanted for cell in first.split("\t"))
 
 
 def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
+    """Or placeholders where they would be."""
     if kind == "classification" and not isinstance(columns.label, int):
         return False
     place = columns.label - 1 if isinstance(columns.label, int) else -1
     separator = r"[\t,;|]" if kind == "classification" else r"[\t ]+"
-    filled = (line.strip() for _, line in text.lines(path) if line.strip())
+    filled = (line.strip() for _, line in text.lines(path) if line.strip() and not is_comment(line))
     rows = [re.split(separator, line) for line in itertools.islice(filled, _LINES_LOOKED_AT)]
+    cells = [{row[place], row[-1]} for row in rows if len(row) > max(place, 1)]
+    # Questions may end in ` ?` too, but they are not all as wide.
+    is_even = len(set(map(len, rows))) == 1 and len(rows) > 2
     found = sum(
-        len(row) > max(place, 1) and bool({row[place], row[-1]} & {*labels}) for row in rows
+        any(cell in labels or (is_even and is_placeholder(cell)) for cell in row) for row in cells
     )
     return 2 * found > len(rows)
+
+
+def _first_rows(path: Path) -> list[Row]:
+    return conll_rows(path, 10 * _LINES_LOOKED_AT)
+
+
+def _has_words_alone(path: Path) -> bool:
+    """A word a line, in sentences. Lines of a script without spaces are longer than words."""
+    rows = [cells for _, cells in _first_rows(path)]
+    sizes = [len(list(group)) for is_filled, group in itertools.groupby(rows, bool) if is_filled]
+    if text.suffix(path) == ".csv" or any(len(cells) > 1 for cells in rows) or len(sizes) < 2:
+        return False
+    is_short = statistics.median(len(cells[0]) for cells in rows if cells) <= 12
+    return is_short and statistics.mean(sizes) >= 2

@@ -1,0 +1,160 @@
+"""From the lines of a table to its cells: separators and quotes."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.columns import LABEL_HEADERS
+from tasks.datasets.forms.comments import Lines, is_comment
+from tasks.datasets.records import NoLabels
+
+Row = tuple[int, list[str]]  # the number of its first line, and its cells; none if it is blank
+
+ONE_COLUMN = "\x1f"  # a separator that no text has, so that only a CSV's quotes are read
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_MARKED = re.compile('[,"]')
+_RULE = re.compile(r" *:?-+:? *")
+
+
+def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
+    """Between tabs a quote joins no rows, and is mostly just text."""
+    if separator not in "\t ":
+        yield from _csv_rows(path, lines, separator)
+        return
+    is_quoted = is_quoted or (separator == "\t" and _is_from_excel(lines))
+    for number, line in lines:
+        cells = line.split("\t") if separator == "\t" else [c for c in line.split(" ") if c]
+        is_blank = not line.strip(" \t") or line.startswith("-DOCSTART-")
+        yield number, [] if is_blank else [_unquoted(cell, is_quoted) for cell in cells]
+
+
+def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> list[Row]:
+    """Rows that are all as wide as the first, without comments that are not.
+
+    Between tabs, quotes join lines only if the rows come out even in that way and no other.
+    """
+    rows = list(rows_of(path, lines, separator, is_quoted))
+    if separator == "\t":
+        width = _width(lines, separator)
+        rows = [row for row in rows if not _is_stray_comment(row[1], width)]
+    if problem := _uneven(path, rows):
+        try:
+            rows = list(_csv_rows(path, lines, separator)) if separator == "\t" else rows
+        except UserError:
+            raise problem from None
+        if _uneven(path, rows):
+            raise problem
+    return rows
+
+
+def _csv_rows(path: Path, lines: Lines, separator: str) -> Iterator[Row]:
+    csv.field_size_limit(text.MAX_CHARACTERS)
+    width, remaining = _width(lines, separator), iter(lines)
+    for number, line in remaining:
+        if is_comment(line) and _is_stray_comment(loose_cells(line, separator), width):
+            continue
+        # A quoted cell takes as many of the remaining lines as it needs.
+        ended = (f"{one}\n" for _, one in itertools.chain([(number, line)], remaining))
+        reader = csv.reader(
+            ended, delimiter=separator, skipinitialspace=separator != "\t", strict=True
+        )
+        try:
+            cells = next(reader)
+        except csv.Error:
+            raise UserError(
+                f'{path}:{number}: a quote is not closed. Within quotes, write one as "".'
+            ) from None
+        filled = [cell for cell in cells if cell.strip()]
+        # Markdown rules off its header. Further down, dashes are data.
+        is_second = len(lines) > 1 and number == lines[1][0]
+        is_rule = separator == "|" and is_second and all(map(_RULE.fullmatch, filled))
+        yield number, cells if filled and not is_rule else []
+
+
+def _width(lines: Lines, separator: str) -> int:
+    first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
+    return len(loose_cells(first, separator))
+
+
+def loose_cells(line: str, separator: str) -> list[str]:
+    """Of one line alone, whose quotes need not be closed."""
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+
+
+def _is_stray_comment(cells: list[str], width: int) -> bool:
+    """In a single column, nothing tells a comment from a text."""
+    return width > 1 and len(cells) != width and bool(cells) and is_comment(cells[0])
+
+
+def _is_from_excel(lines: Lines) -> bool:
+    """Between tabs too, it quotes just those cells that have a comma or a quote."""
+    marked = (cell for _, line in lines for cell in line.split("\t") if _MARKED.search(cell))
+    return all(_QUOTED.fullmatch(cell) and _MARKED.search(cell[1:-1]) for cell in marked)
+
+
+def _unquoted(cell: str, is_quoted: bool) -> str:
+    """Only doubled quotes inside show that a spreadsheet added the outer ones."""
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell
+
+
+def _uneven(path: Path, rows: list[Row]) -> UserError | None:
+    filled = [row for row in rows if row[1]]
+    first, head = filled[0] if filled else (0, [""])
+    used = max((place for place, cell in enumerate(head) if cell.strip()), default=0) + 1
+    # A test set may keep the header of the labels that were cut from it.
+    if head[used - 1].strip().lower() in LABEL_HEADERS:
+        used -= all(len(cells) == used - 1 for _, cells in filled[1:])
+    for number, cells in filled:
+        if len(cells) < used or any(cell.strip() for cell in cells[len(head) :]):
+            advice = "Is there a separator or a line break inside a text? Quote such a text."
+            if cells[0].startswith("#"):
+                advice += " If this is a comment, put a space after the `#`."
+            return UserError(
+                f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}. {advice}"
+            )
+    return None
+
+
+def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[Row]:
+    """With no header to show the separator: by the one that gives each row `width` or more."""
+    fitting: dict[str, list[Row]] = {}
+    problems = []
+    for separator in "\t,;|" + " " * by_spaces:
+        if "\t" in fitting or (fitting and separator == " "):
+            break
+        try:
+            rows = (cells for _, cells in rows_of(path, lines, separator) if cells)
+            first = next(
+                (cells for cells in rows if len(cells) > 1 or not is_comment(cells[0])), []
+            )
+            if len(first) >= max(width, 2):
+                fitting[separator] = table_rows(path, lines, separator)
+        except UserError as error:
+            if separator == "\t":  # tabs are never there by chance
+                raise
+            problems.append(error)
+    if len(fitting) > 1:
+        both = " and ".join(f"`{separator}`" for separator in fitting)
+        raise UserError(f"{path}: {both} each part all rows evenly. Add a header row to tell.")
+    if fitting:
+        return next(iter(fitting.values()))
+    if problems:
+        raise problems[0]
+    if width == 1:
+        return list(rows_of(path, lines, ONE_COLUMN if text.suffix(path) == ".csv" else "\t"))
+    raise NoLabels(
+        f"{path}: its first row has no column {width}. Check the task's `columns`, and remove any "
+        "title.",
+        sample_cells(lines),
+    )
+
+
+def sample_cells(lines: Lines) -> list[list[str]]:
+    """Of the first lines, by any separator."""
+    filled = itertools.islice((line for _, line in lines if line.strip()), 50)
+    return [[cell.strip('" ') for cell in re.split("[\t,;|]", line)] for line in filled]

@@ -1,0 +1,201 @@
+"""A word a line, a blank line after each sentence: CoNLL columns and CoNLL-U."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterator
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.chunks import is_entity_tag
+from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS, Columns
+from tasks.datasets.example import Kind
+from tasks.datasets.forms.cells import Row, rows_of
+from tasks.datasets.forms.comments import has_tabs, without_comments
+from tasks.datasets.labels import is_placeholder
+from tasks.datasets.records import NoLabels, Record
+
+_CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_CONLLU_COLUMNS = len(_CONLLU_NAMES)
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_QUOTED = re.compile(r'".+"')
+
+
+def read_conll(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> list[Record]:
+    """A record for each word, and one without fields for each blank line."""
+    rows = conll_rows(path)
+    if is_conllu(path, rows):
+        if columns.sentence or _conllu_name(columns.text or "FORM") != "FORM":
+            raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
+        words = _conllu_words(path, rows, (columns.label or "UPOS") if labelled else "FORM")
+    else:
+        words = _column_words(path, rows, kind, columns, labelled)
+    return [
+        Record(f"{path}:{number}", dict(zip(("text", "label"), cells, strict=False)))
+        for number, cells in words
+    ]
+
+
+def conll_rows(path: Path, most: int | None = None) -> list[Row]:
+    """Tabs part the columns if there are any, so that `10 000` can be a word. `#` can be, too."""
+    lines = [(n, line.rstrip(" \t")) for n, line in itertools.islice(text.lines(path), most)]
+    lines = without_comments(lines)
+    separator = "\t" if has_tabs(lines) else " "
+    cells = (cell for _, line in lines for cell in line.split(separator) if cell)
+    is_quoted = all(_QUOTED.fullmatch(cell) for cell in cells)  # as R writes
+    rows = []
+    for number, row in rows_of(path, lines, separator, is_quoted):
+        if row[1:3] == ["-X-", "_"]:  # Label Studio's, whose labels may have spaces
+            row[3:] = [" ".join(row[3:])]
+        rows.append((number, [cell.strip(" ") for cell in row]))
+    return rows
+
+
+def is_conllu(path: Path, rows: list[Row]) -> bool:
+    first = next((cells for _, cells in rows if cells and cells[0][:1] != "#"), [])
+    return text.suffix(path) == ".conllu" or (
+        len(first) == _CONLLU_COLUMNS and bool(_CONLLU_ID.fullmatch(first[0]))
+    )
+
+
+def numbers_its_words(rows: list[Row]) -> bool:
+    """Whether the first column counts each sentence's words, as in Universal NER and GermEval."""
+    groups = itertools.groupby((cells for _, cells in rows), key=bool)
+    sentences = [list(group) for is_filled, group in groups if is_filled]
+    words = [cells for sentence in sentences for cells in sentence]
+    widths = set(map(len, words))
+    if len(widths) != 1 or len(words) == len(sentences) or min(widths) < 2 + (len(sentences) == 1):
+        return False
+    are_texts = 2 * sum(" " in cells[1] for cells in words) > len(words)
+    return not are_texts and all(
+        cells[0] == str(count)
+        for sentence in sentences
+        for count, cells in enumerate(sentence, int(sentence[0][0] != "0"))
+    )
+
+
+def refuse_header(kind: Kind, words: list[Record]) -> None:
+    """A header in the user's own language looks like a word whose tag never comes again."""
+    filled = [record for record in words if record.fields]
+    uses = collections.Counter(fields["label"] for _, fields in filled)
+    for where, fields in filled[:1]:
+        word, tag = fields["text"], fields["label"]
+        is_odd = uses.total() > 10 * len(uses) if kind == "tagging" else tag.isalpha()
+        if uses[tag] == 1 and (is_odd or word.lower() in WORD_HEADERS) and tag != "O":
+            raise UserError(
+                f"{where}: the tag `{tag[:40]}` occurs only here. If this is a header, name the "
+                f"two to read, as in `columns: {{text: {word[:40]}, label: {tag[:40]}}}`; if not, "
+                "move the sentence down."
+            )
+
+
+def _column_words(
+    path: Path, rows: list[Row], kind: Kind, columns: Columns, labelled: bool
+) -> Iterator[Row]:
+    """The word comes first, or after its number, and the label last."""
+    filled = [row for row in rows if row[1]]
+    if not filled:
+        return
+    first, head = filled[0]
+    is_numbered = numbers_its_words(rows)
+    if not is_numbered and not columns.text:
+        _check_first_column(path, filled)
+    _check_widths(path, filled, labelled)
+    places = [columns.text - 1 if isinstance(columns.text, int) else int(is_numbered)]
+    if labelled and isinstance(columns.label, int):
+        places.append(columns.label - 1)
+    elif labelled:
+        places.append(_column_of_tags(path, filled, kind) if is_numbered else len(head) - 1)
+    if max(places) >= len(head) or len(set(places)) < len(places):
+        raise NoLabels(f"{path}:{first}: there is no column of labels. Check the task's `columns`.")
+    is_header = head[0].lower() in WORD_HEADERS and head[-1].lower() in LABEL_HEADERS
+    for number, cells in rows:
+        if not (is_header and number == first):
+            yield number, [cells[at] for at in places if cells]
+
+
+def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:
+    first, head = filled[0]
+    for number, cells in filled:
+        if len(cells) == 1 and labelled:
+            problem = (
+                f"{path}:{number}: expected a word and its label, parted by a tab or a space, "
+                f"but found only `{cells[0][:40]}`."
+            )
+            are_words = all(len(cells) == 1 for _, cells in filled)
+            raise NoLabels(problem) if are_words else UserError(problem)
+        if len(cells) != len(head):
+            raise UserError(
+                f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}."
+            )
+
+
+def _column_of_tags(path: Path, filled: list[Row], kind: Kind) -> int:
+    """Among those after a word's number and the word. Others may hold notes, or nothing."""
+    first, head = filled[0]
+    values = {at: {cells[at] for _, cells in filled} for at in range(2, len(head))}
+    used = [at for at in values if not all(map(is_placeholder, values[at]))]
+    if not used:
+        raise NoLabels(f"{path}:{first}: no column after the words holds labels.")
+    tags = [at for at in used if kind == "entities" and all(map(is_entity_tag, values[at]))]
+    tags = [at for at in tags if values[at] != {"O"}] or tags[:1] or used
+    if len(tags) > 1:
+        raise UserError(
+            f"{path}:{first}: columns {tags[0] + 1} and {tags[1] + 1} could both be the labels. "
+            f"Choose one, as in `columns: {{text: 2, label: {tags[0] + 1}}}`."
+        )
+    return tags[0]
+
+
+def _check_first_column(path: Path, filled: list[Row]) -> None:
+    """Row numbers, sentence ids and empty cells would otherwise be learnt as the words."""
+    wide = [(number, cells) for number, cells in filled if len(cells) > 2]
+    firsts = [cells[0] for _, cells in wide[1:]]
+    not_words = sum(b.isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))
+    if not_words > len(firsts) / 2 and not_words > 1:
+        number, cells = wide[0]
+        raise UserError(
+            f"{path}:{number}: the first column holds numbers, ids or nothing, where the words "
+            f"should be. Number the columns, as in `columns: {{text: 2, label: {len(cells)}}}`, "
+            "and add `sentence: 1` if it holds the sentences' ids."
+        )
+
+
+def _conllu_name(column: str | int) -> str | None:
+    if isinstance(column, int):
+        return dict(enumerate(_CONLLU_NAMES, 1)).get(column)
+    return column.upper()
+
+
+def _conllu_words(path: Path, rows: list[Row], label: str | int) -> Iterator[Row]:
+    """FORM and label of each syntactic word: not of ranges such as 1-2, nor of empty nodes."""
+    name = _conllu_name(label)
+    if name not in _CONLLU_NAMES:
+        raise UserError(
+            f"{path}: CoNLL-U has no column `{label}`, only {', '.join(_CONLLU_NAMES)}."
+        )
+    at = _CONLLU_NAMES.index(name)
+    previous = 0
+    for number, columns in rows:
+        if not columns:
+            previous = 0
+            yield number, []
+        elif columns[0].startswith("#") or (previous == 0 and columns[0].upper() == "ID"):
+            continue
+        elif len(columns) != _CONLLU_COLUMNS or not _CONLLU_ID.fullmatch(columns[0]):
+            raise UserError(
+                f"{path}:{number}: CoNLL-U has ten columns parted by tabs, an ID first."
+            )
+        elif columns[0].isdigit():
+            if int(columns[0]) != previous + 1:
+                raise UserError(
+                    f"{path}:{number}: word {columns[0]} where word {previous + 1} was due. "
+                    "A blank line goes after each sentence, and nowhere else."
+                )
+            if not columns[at] or (columns[at] == "_" and name == "UPOS"):
+                problem = f"{path}:{number}: the word has no {name} tag in column {at + 1}."
+                tags = {row[at] for _, row in rows if len(row) == _CONLLU_COLUMNS}
+                raise NoLabels(problem) if tags <= {"", "_", name} else UserError(problem)
+            previous += 1
+            yield number, [columns[1], columns[at]]

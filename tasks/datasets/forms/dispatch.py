@@ -1,0 +1,134 @@
+"""Telling a task file's form, and reading it into records whose fields are named by role."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.columns import Columns
+from tasks.datasets.example import Kind
+from tasks.datasets.forms import label_studio, sheets
+from tasks.datasets.forms.conll import conll_rows, is_conllu, read_conll, refuse_header
+from tasks.datasets.forms.fasttext import is_fasttext, read_fasttext
+from tasks.datasets.forms.fields import input_fields, labelled_records
+from tasks.datasets.forms.json_files import is_json, read_json
+from tasks.datasets.forms.sentences import check_sentences, joined
+from tasks.datasets.forms.table import has_header, read_table
+from tasks.datasets.records import Record, Tally
+
+Form = Literal["json", "parquet", "workbook", "fasttext", "conll", "table"]
+
+
+def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> Form:
+    suffix = text.suffix(path)
+    if suffix in (".zip", ".tar", ".tgz"):
+        raise UserError(f"{path} is an archive. Unpack it, and name the file that is inside.")
+    if suffix in (".parquet", ".arrow"):
+        return "parquet"
+    if suffix in sheets.SUFFIXES:
+        return "workbook"
+    if is_json(path):
+        return "json"
+    if kind == "classification":
+        return "fasttext" if not columns.label and is_fasttext(path) else "table"
+    if suffix == ".conllu":
+        return "conll"
+    if suffix == ".csv" or has_header(path, kind, columns, labelled=labelled):
+        return "table"
+    chosen = [column for _, column in columns if column]
+    if any(isinstance(column, str) for column in chosen):
+        return "conll" if is_conllu(path, conll_rows(path, 100)) else "table"
+    return "table" if columns.sentence or len(chosen) > 1 else "conll"
+
+
+def read_labelled(
+    path: Path,
+    kind: Kind,
+    columns: Columns,
+    tally: Tally,
+    *,
+    need_inputs: bool = True,
+    is_predicted: bool = False,
+) -> list[Record]:
+    """A record for each text or sentence, with its `label`."""
+    form = form_of(path, kind, columns)
+    records = list(_read(path, form, kind, columns, tally, labelled=True))
+    if records and label_studio.is_export(records[0].fields):
+        return list(label_studio.labelled_tasks(records, kind, columns, tally))
+    if form in ("json", "parquet"):
+        records = list(
+            labelled_records(_accepted(records, tally), kind, columns, need_inputs=need_inputs)
+        )
+        return joined(records) if records and "sentence" in records[0].fields else records
+    if form == "conll" and not is_predicted and columns == Columns():
+        refuse_header(kind, records)
+    if not _are_words(records, kind):
+        return [record for record in records if record.fields]
+    if any(fields.get("label") for _, fields in records):
+        for where, fields in records:
+            if fields and not fields["label"].strip():
+                raise UserError(f"{where}: this row has no label. Give it one, or remove it.")
+    check_sentences(path, sentences := joined(records))
+    return sentences
+
+
+def read_unlabelled(path: Path, form: Form, kind: Kind, columns: Columns) -> Iterator[Record]:
+    """A record for each text or sentence. JSON Lines and Parquet are streamed."""
+    first, records = _peek(_read(path, form, kind, columns, Tally(), labelled=False))
+    if label_studio.is_export(first):
+        return label_studio.unlabelled_tasks(records, kind, columns)
+    if form in ("json", "parquet"):
+        inputs = (Record(at, input_fields(fields, kind, columns, at)) for at, fields in records)
+        first, records = _peek(inputs)
+        return iter(joined(records)) if "sentence" in first else records
+    rows = list(records)
+    filled = [record for record in rows if record.fields]
+    if _are_words(rows, kind):
+        sentences = joined(rows)
+        spaced = sum(" " in fields["text"] for _, fields in filled)
+        are_texts = 2 * spaced > len(filled) or (spaced and len(sentences) == 1)
+        if form == "conll" or not are_texts:
+            return iter(sentences)
+    return iter(filled)
+
+
+def _read(
+    path: Path, form: Form, kind: Kind, columns: Columns, tally: Tally, *, labelled: bool
+) -> Iterable[Record]:
+    match form:
+        case "json":
+            return read_json(path, kind)
+        case "parquet":
+            from tasks.datasets.forms.parquet import read_parquet  # pyarrow is slow to import
+
+            return read_parquet(path)
+        case "fasttext":
+            return read_fasttext(path, labelled=labelled)
+        case "conll":
+            return read_conll(path, kind, columns, labelled=labelled)
+        case "table" | "workbook":
+            return read_table(path, kind, columns, tally, labelled=labelled)
+
+
+def _accepted(records: list[Record], tally: Tally) -> Iterator[Record]:
+    """Prodigy exports what its annotators turned down, too."""
+    for record in records:
+        if "_task_hash" in record.fields and record.fields.get("answer") in ("reject", "ignore"):
+            tally.add("item(s) were rejected or ignored, and are left out", record.where)
+        else:
+            yield record
+
+
+def _are_words(rows: list[Record], kind: Kind) -> bool:
+    """Whether each row is one word. It is not where cells hold lists of words, tags or spans."""
+    values = (value for _, fields in rows for value in fields.values())
+    return kind != "classification" and all(isinstance(value, str) for value in values)
+
+
+def _peek(records: Iterable[Record]) -> tuple[dict[str, Any], Iterator[Record]]:
+    """The first record's fields, and all the records."""
+    rest = iter(records)
+    first = list(itertools.islice(rest, 1))
+    return first[0].fields if first else {}, itertools.chain(first, rest)

@@ -1,0 +1,99 @@
+"""Which fields of a JSON or Parquet record hold the text and the label."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from bert_flax import text
+from tasks.datasets.columns import SENTENCE_HEADERS, Columns, usual_names
+from tasks.datasets.example import Kind
+from tasks.datasets.records import NoLabels, Record
+
+_ADVICE = "Name the fields in the task's `columns`."
+_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
+_RAW_FIELDS = ("text", "data", "tweet")
+
+
+def labelled_records(
+    records: Iterable[Record], kind: Kind, columns: Columns, *, need_inputs: bool = True
+) -> Iterator[Record]:
+    """One field holds the labels of the whole file. A record that lacks it has none."""
+    records = list(records)
+    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
+    found = label_fields(names, kind, columns)
+    if records and not found:
+        wanted = columns.label or ("label" if kind == "classification" else "tags")
+        where, first = records[0]
+        raise NoLabels(
+            f"{where}: no field `{wanted}`; the record has {', '.join(first) or 'no fields'}. "
+            f"{_ADVICE}",
+            (list(record.fields.values()) for record in records[:50]),
+        )
+    for where, fields in records:
+        has_label = found[0] in by_name(fields)
+        label = text.field(fields, str(columns.label or found[0]), where) if has_label else None
+        has_inputs = need_inputs or by_name(fields).keys() & {"text", "tokens"}
+        inputs = input_fields(fields, kind, columns, where, label) if has_inputs else {}
+        yield Record(where, {**inputs, "label": label})
+
+
+def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[str]:
+    """Those of `names` that may hold the labels, the likeliest first."""
+    usual = usual_names(kind, names, columns)["label"]
+    if columns.label:
+        usual = (str(columns.label).lower(),)
+    elif kind != "classification":  # beside them, `label` is the class of the whole sentence
+        usual = tuple(sorted(usual, key=lambda name: not name.endswith(("tags", "entities"))))
+    return [name for name in usual if name in names]
+
+
+def input_fields(
+    fields: Mapping[str, Any], kind: Kind, columns: Columns, where: str, label: Any = None
+) -> dict[str, Any]:
+    """The `text`, with any `text_pair` or, if the record is one word, its `sentence`."""
+    present = by_name(fields)
+    names: dict[str, Any]
+    if kind == "classification":
+        usual = usual_names(kind, present, columns)
+        names = {
+            "text": columns.text or _first_of(usual["text"], present) or "text",
+            "text_pair": columns.text_pair or _first_of(usual["text_pair"], present),
+        }
+    else:
+        names = _word_fields(present, columns, label)
+    record = dict(fields)
+    return {
+        role: text.field(record, str(name), where, _ADVICE) for role, name in names.items() if name
+    }
+
+
+def by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.strip().lower(): value for name, value in fields.items()}
+
+
+def are_spans(label: Any) -> bool:
+    return isinstance(label, list) and any(isinstance(one, list | dict) for one in label)
+
+
+def _word_fields(present: dict[str, Any], columns: Columns, label: Any) -> dict[str, Any]:
+    """Words are preferred to raw text, unless the labels are spans of that text."""
+    chosen = str(columns.text).lower() if columns.text else None
+    lists = [name for name in ("tokens", "words", "text") if _is_word_list(present.get(name))]
+    if lists and not chosen and not are_spans(label):
+        return {"text": lists[0]}
+    sentence = columns.sentence or _first_of(SENTENCE_HEADERS, present)
+    word = chosen or _first_of(_WORD_FIELDS, present)
+    is_word = bool(columns.sentence) or word in _WORD_FIELDS or isinstance(label, str)
+    if sentence and is_word and isinstance(present.get(word or "text"), str):
+        return {"text": word or "text", "sentence": sentence}
+    if chosen in present:
+        return {"text": columns.text}
+    raw = [name for name in (*_RAW_FIELDS, "sentence") if isinstance(present.get(name), str)]
+    return {"text": raw[0] if raw else columns.text or "tokens"}
+
+
+def _is_word_list(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(word, dict) for word in value)
+
+
+def _first_of(names: Iterable[str], present: Collection[str]) -> str | None:
+    return next((name for name in names if name in present), None)

@@ -1,0 +1,217 @@
+"""CSV, TSV and workbooks, as spreadsheets and scripts save them: a text, or a word, in each row."""
+
+import collections
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.columns import LABEL_HEADERS, Columns
+from tasks.datasets.example import Kind
+from tasks.datasets.forms import sheets
+from tasks.datasets.forms.cells import ONE_COLUMN, Row, even_rows, sample_cells, table_rows
+from tasks.datasets.forms.comments import Lines, is_comment, without_comments
+from tasks.datasets.forms.header import (
+    Header,
+    Places,
+    chosen_columns,
+    header_of_lines,
+    header_of_rows,
+)
+from tasks.datasets.forms.list_cells import are_lists, list_in
+from tasks.datasets.records import NoLabels, Record, Tally
+
+_LINES_LOOKED_AT = 100
+_CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
+
+
+class _Table(NamedTuple):
+    header: Header | None
+    rows: list[Row]  # from the header on
+
+
+def has_header(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> bool:
+    """Whether a file of text names its columns. CoNLL-U has a reader of its own."""
+    start = _lines(path, kind, _LINES_LOOKED_AT)
+    named = {role: name for role, name in columns if isinstance(name, str)}
+    header = header_of_lines(path, start, kind, Columns(**named), labelled=labelled)
+    return header is not None and not _CONLLU_HEADER.match(header.separator.join(header.cells))
+
+
+def read_table(
+    path: Path, kind: Kind, columns: Columns, tally: Tally, *, labelled: bool = True
+) -> list[Record]:
+    """A record for each row, by role, and one without fields for each blank row.
+
+    The records of Label Studio's export keep all their columns, under the header's names.
+    """
+    is_workbook = text.suffix(path) in sheets.SUFFIXES
+    header, rows = (_from_workbook if is_workbook else _from_text)(path, kind, columns, labelled)
+    if header and not header.places:
+        return list(_annotations(path, header, rows[1:]))
+    if header:
+        places, rows = header.places, _without(rows[0][1], rows, header.places)
+    else:
+        places = _numbered(columns, labelled)
+        label = {"label": columns.label - 1} if isinstance(columns.label, int) else {}
+        rows = _past_any_header(path, rows, places | label, labelled)
+    needed = [at for role, at in places.items() if labelled or role != "label"]
+    if len(set(needed)) < len(needed):
+        raise UserError(f"{path}: the task's `columns` give one column two roles.")
+    rows = _without_comment_rows(path, rows, places, tally)
+    return list(_records(path, rows, places, kind))
+
+
+def _from_text(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
+    lines = _lines(path, kind)
+    if places := _numbered(columns, labelled):
+        width = max(places.values()) + 1
+        return _Table(None, even_rows(path, lines, width, by_spaces=kind != "classification"))
+    if not (header := header_of_lines(path, lines, kind, columns, labelled=labelled)):
+        raise _no_header(path, columns, labelled, lines)
+    lines = [(number, line) for number, line in lines if number >= header.number]
+    is_alone = len(header.cells) == 1 and text.suffix(path) == ".csv"
+    is_quoted = '"' in lines[0][1]  # then every text is, as R writes them
+    separator = ONE_COLUMN if is_alone else header.separator
+    return _Table(header, table_rows(path, lines, separator, is_quoted))
+
+
+def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
+    """The one sheet that has the columns. Others may hold notes, or the list of labels."""
+    book, tables = sheets.read_sheets(path), {}
+    for name, rows in book.items():
+        if places := _numbered(columns, labelled):
+            if max(len(cells) for _, cells in rows) > max(places.values()):
+                tables[name] = _Table(None, rows)
+        elif header := header_of_rows(path, rows, kind, columns, labelled=labelled):
+            tables[name] = _Table(header, rows[header.number - 1 :])
+    if len(tables) > 1:
+        first, second, *_ = tables
+        raise UserError(
+            f"{path}: the sheets `{first}` and `{second}` both have the columns. Save each split "
+            "as a file of its own, or hide the sheets that are not to be read."
+        )
+    if not tables:
+        rows = next(iter(book.values()), [])
+        raise _no_header(path, columns, labelled, [(n, ", ".join(cells)) for n, cells in rows])
+    return next(iter(tables.values()))
+
+
+def _lines(path: Path, kind: Kind, most: int | None = None) -> Lines:
+    lines = list(itertools.islice(text.lines(path), most))
+    is_like_conll = kind != "classification" and text.suffix(path) != ".csv"
+    return without_comments(lines) if is_like_conll else lines
+
+
+def _numbered(columns: Columns, labelled: bool) -> Places:
+    """The columns, if all that are needed are chosen by number. Then no header is."""
+    chosen = chosen_columns(columns, labelled=labelled)
+    places = {role: column - 1 for role, column in chosen.items() if isinstance(column, int)}
+    needed = {"text", "label"} if labelled else {"text"}
+    return places if needed | chosen.keys() <= places.keys() else {}
+
+
+def _no_header(path: Path, columns: Columns, labelled: bool, lines: Lines) -> NoLabels:
+    needed: dict[str, Any] = {"text": "text", "label": "label"} if labelled else {"text": "text"}
+    needed |= chosen_columns(columns, labelled=labelled)
+    wanted = " and ".join(f"`{name}`" for name in needed.values())
+    first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
+    return NoLabels(
+        f"{path}: no header with the columns {wanted}; the file starts with `{first[:60]}`. Name "
+        "them in the task's `columns`, or without a header number them: {text: 2, label: 1}.",
+        sample_cells(lines),
+    )
+
+
+def _past_any_header(path: Path, rows: list[Row], places: Places, labelled: bool) -> list[Row]:
+    """Columns that are chosen by number may have a header all the same."""
+    number, first = next((row for row in rows if row[1]), (0, []))
+    names = [cell.strip().lower() for cell in first]
+    label = places.get("label", len(names))
+    uses = collections.Counter(cells[label].strip() for _, cells in rows if label < len(cells))
+    numbered = list(filter(None, names))  # as pandas heads columns that have no names
+    if len(numbered) > 1 and numbered == list(map(str, range(len(numbered)))):
+        return [row for row in rows if row[0] != number]
+    if label >= len(names):
+        return rows
+    others = sum(cells != first and first[label] in cells[label : label + 1] for _, cells in rows)
+    if names[label] in LABEL_HEADERS and not others:
+        return _without(first, rows, places)
+    if labelled and not others and uses.total() > 5 * len(uses) and uses[first[label].strip()] == 1:
+        raise UserError(
+            f"{path}:{number}: the label `{first[label][:40]}` occurs only here. If this row is a "
+            "header, give the task's `columns` by name; if not, move the row down."
+        )
+    return rows
+
+
+def _without(header: list[str], rows: list[Row], places: Places) -> list[Row]:
+    """The header is made blank wherever it stands: files that were joined have it twice."""
+
+    def names(cells: list[str]) -> list[str]:
+        return [cells[at].strip('" ').lower() for at in places.values() if at < len(cells)]
+
+    if len(places) == 1:  # `word` may be a word
+        return rows[1:]
+    wanted = names(header)
+    return [(number, [] if names(cells) == wanted else cells) for number, cells in rows]
+
+
+def _without_comment_rows(path: Path, rows: list[Row], places: Places, tally: Tally) -> list[Row]:
+    """A comment that is as wide as the table is known by what stands where the label should."""
+
+    def cell(cells: list[str], role: str) -> str:
+        return cells[places[role]].strip() if places.get(role, len(cells)) < len(cells) else ""
+
+    def is_marked(cells: list[str]) -> bool:  # `#` alone is a word
+        return bool(cells) and is_comment(cells[0]) and bool(cells[0].strip("# "))
+
+    labels = {cell(cells, "label") for _, cells in rows if cells and not is_marked(cells)}
+    kept = []
+    for number, cells in rows:
+        label = cell(cells, "label")
+        is_item = cell(cells, "text") and (label in labels or list_in(label) is not None)
+        if is_item or not is_marked(cells):
+            kept.append((number, cells))
+        elif any(other.strip() for other in cells[1:]):
+            what = "row(s) start with `# ` and have no other row's label, so they count as comments"
+            tally.add(what, f"{path}:{number}")
+    return kept
+
+
+def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterator[Record]:
+    def column(role: str) -> Iterator[str]:
+        return (cells[at] for _, cells in rows if (at := places.get(role, len(cells))) < len(cells))
+
+    of_words = kind != "classification"
+    lists = {"text"} if of_words and are_lists(column("text")) else set()
+    if are_lists(column("label")):
+        sizes = {len(list_in(cell) or ()) for cell in column("label")}
+        lists |= {"label"} if of_words or sizes <= {0, 1} else set()
+    for number, cells in rows:
+        fields: dict[str, Any] = {}
+        for role, at in places.items() if cells else ():
+            cell = cells[at] if at < len(cells) else ""
+            if role in lists:
+                fields[role] = list_in(cell) or []
+            else:  # spans count a text's first spaces too
+                fields[role] = cell if of_words and "label" in lists else cell.strip(" ")
+        yield Record(f"{path}:{number}", fields)
+
+
+def _annotations(path: Path, header: Header, rows: list[Row]) -> Iterator[Record]:
+    """Label Studio writes spans, and several choices, as JSON."""
+    names = [cell.strip() for cell in header.cells]
+    for number, cells in rows:
+        fields: dict[str, Any] = dict(zip(names, cells, strict=False))
+        for name, cell in fields.items():
+            if re.match(r'\[?\{"', cell):
+                with contextlib.suppress(ValueError, RecursionError):
+                    fields[name] = json.loads(cell)
+        if cells and cells != header.cells:
+            yield Record(f"{path}:{number}", fields)

@@ -1,0 +1,93 @@
+"""Test sets whose labels the publisher has hidden. Nothing is ever scored against placeholders."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.datasets.columns import Columns
+from tasks.datasets.example import Example, Kind
+from tasks.datasets.forms.dispatch import read_labelled
+from tasks.datasets.labels import is_missing, is_placeholder
+from tasks.datasets.read import examples_of
+from tasks.datasets.records import NoLabels, Record, Tally
+from tasks.datasets.unlabelled import read_items
+
+NOTE = (
+    "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
+    "epochs were chosen on a tenth of train."
+)
+
+
+def read_held_out(
+    path: Path,
+    kind: Kind,
+    columns: Columns,
+    names: Sequence[str],
+    known: Collection[str],
+    tally: Tally,
+) -> list[Example] | str:
+    """The examples of a dev or test set, or else how it shows that its labels are hidden.
+
+    `known` are the labels of the training set.
+    """
+    try:
+        records = read_labelled(path, kind, columns, tally)
+        if placeholder := _only_placeholder(records):
+            return f"every label is `{placeholder}`"
+        records = _without_placeholders(records, {*known, *names}, tally)
+        examples = examples_of(path, records, kind, names, tally)
+    except NoLabels as error:
+        spellings = {*known, *map(str, range(len(names)))}
+        if _has_labels_elsewhere(error.rows, spellings):
+            raise
+        try:
+            items = list(read_items(path, kind, columns, spellings))
+        except UserError:
+            raise error from None
+        if not items:
+            raise UserError(f"{path} has no examples.") from None
+        return "it has no labels"
+    label, *others = {label for example in examples for label in example.labels}
+    is_filler = label == "O" and kind != "classification"
+    if not others and (is_filler or (label not in known and len(examples) > 1)):
+        return f"every label is `{label[:40]}`"
+    return examples
+
+
+def _labels_in(record: Record) -> list[str]:
+    if is_missing(label := record.fields["label"]):
+        return []
+    return [str(one).strip() for one in (label if isinstance(label, list) else [label])]
+
+
+def _only_placeholder(records: list[Record]) -> str | None:
+    labels = {label for record in records for label in _labels_in(record)}
+    return min(labels) if labels and all(map(is_placeholder, labels)) else None
+
+
+def _without_placeholders(
+    records: list[Record], known: Collection[str], tally: Tally
+) -> list[Record]:
+    """Some sets hide single items, such as those on which the annotators did not agree."""
+    kept, known = [], {label.removesuffix(".0") for label in known}
+    for record in records:
+        labels = [label.removesuffix(".0") for label in _labels_in(record)]
+        if labels and all(is_placeholder(label) and label not in known for label in labels):
+            tally.add(f"item(s) have `{labels[0]}` for a label, and are left out", record.where)
+        else:
+            kept.append(record)
+    return kept
+
+
+def _has_labels_elsewhere(rows: list[Sequence[Any]], labels: Collection[str]) -> bool:
+    """Then the file names its columns in another way than the training set, and hides nothing."""
+
+    for column in itertools.zip_longest(*rows):
+        values = (str(cell[0] if isinstance(cell, list) and cell else cell) for cell in column)
+        found = [value for value in values if value in labels]
+        is_index = len(set(found)) == len(found) > 1 and all(map(str.isdecimal, found))
+        if 2 * len(found) > len(rows) and not is_index:
+            return True
+    return False

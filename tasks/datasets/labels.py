@@ -1,0 +1,60 @@
+"""From a label as a file writes it to its name."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from bert_flax import text
+from bert_flax.errors import UserError
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_PLACEHOLDERS = ("_", "-", "?", "-1", "-1.0", "-100", "null", "nan", "n/a", "<na>")
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(one == [] or (not isinstance(one, list) and is_missing(one)) for one in value)
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def is_placeholder(label: str) -> bool:
+    """Whether publishers write this in place of a label. It may be a real label too."""
+    return label.lower() in _PLACEHOLDERS
+
+
+def label_of(value: Any, where: str) -> str:
+    if is_missing(value):
+        raise UserError(f"{where}: this row has no label. Give it one, or remove it.")
+    if isinstance(value, float) and value.is_integer():  # as pandas writes a column of integers
+        value = int(value)
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        found = json.dumps(value, default=str)[:40]
+        raise UserError(f"{where}: a label must be a name or a number, not {found}.")
+    return unicodedata.normalize("NFC", text.string(value, where)).strip()
+
+
+def named(label: str, names: Sequence[str], where: str) -> str:
+    """A label that `names` lists is itself, however a number is written. Others count from 0."""
+    if label in names:
+        return label
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", label)  # as pandas writes a column of integers
+    if not names:
+        return label
+    numbers = {Decimal(name): place for place, name in enumerate(names) if _NUMBER.fullmatch(name)}
+    if _NUMBER.fullmatch(label) and Decimal(label) in numbers:
+        return names[numbers[Decimal(label)]]
+    unknown = f"{where}: the label `{label[:40]}` is not in the task's `labels`"
+    # Among the names 1, 2 and 3, a 0 cannot stand for the first while a 1 stands for itself.
+    if any(number != place for number, place in numbers.items()):
+        raise UserError(f"{unknown}. Since those are numbers, none is counted from 0.")
+    if not (label.isdecimal() and len(label) < 9 and int(label) < len(names)):
+        raise UserError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
+    return names[int(label)]

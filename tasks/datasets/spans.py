@@ -1,0 +1,177 @@
+"""From a text with labelled spans of characters to words with tags."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.language import Language
+from tasks.datasets.chunks import Chunk, tags_of
+from tasks.datasets.example import Example, Kind
+from tasks.datasets.labels import label_of, named
+from tasks.datasets.records import Record, Tally
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    label: str
+    quoted: str | None  # its text, which some tools write beside the offsets
+
+
+class _Document(NamedTuple):
+    where: str
+    text: str
+    words: list[tuple[int, int]]
+    spans: list[Span]
+
+
+class _Counting(NamedTuple):
+    """A way to count offsets: what a character beyond U+FFFF, CRLF and LF each count as."""
+
+    emoji: int = 1
+    crlf: int = 2
+    lf: int = 1
+
+
+_CODE_POINTS, _UTF_16 = _Counting(), _Counting(emoji=2)
+# A browser shows CRLF as one character, and a CSV's CRLF has been read as LF.
+_COUNTINGS = [_Counting(e, crlf, lf) for crlf, lf in ((2, 1), (1, 1), (2, 2)) for e in (1, 2)]
+_COUNTED = re.compile("\r\n|\n|[\U00010000-\U0010ffff]")
+
+
+def tagged(
+    records: Sequence[Record], kind: Kind, names: Sequence[str], tally: Tally
+) -> Iterator[Example]:
+    """An example for each text that has words. It is also cut wherever a span starts or ends."""
+    texts = [text.string(fields["text"], where) for where, fields in records]
+    language = Language.of("und", "\n".join(texts))
+    documents = [
+        _Document(where, content, language.word_spans(content), _spans(fields, names, where))
+        for (where, fields), content in zip(records, texts, strict=True)
+    ]
+    # JavaScript counts an emoji as two. Without quoted text, only the fit to words shows that.
+    usual = min((_CODE_POINTS, _UTF_16), key=lambda way: sum(_misfits(d, way) for d in documents))
+    for document in documents:
+        spans = [_located(document, span, usual, tally) for span in document.spans]
+        words, chunks = _cut(document, _without_overlaps(document, spans, tally), tally)
+        tags = tags_of(chunks, len(words))
+        if kind == "tagging":
+            tags = tuple(tag[2:] or tag for tag in tags)
+        if words:
+            yield Example(words, tags)
+
+
+def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Span]:
+    """doccano's [start, end, label] and its objects, and Label Studio's objects."""
+    spans = []
+    for given in fields["label"] or []:
+        start = end = labels = quoted = None
+        if isinstance(given, list) and len(given) == 3:
+            start, end, labels = given
+        elif isinstance(given, dict):
+            start, end = (given.get(key, given.get(f"{key}_offset")) for key in ("start", "end"))
+            labels = next((given[key] for key in ("label", "labels", "type") if key in given), None)
+            quoted = given.get("text") if isinstance(given.get("text"), str) else None
+        if not (isinstance(start, int) and isinstance(end, int) and 0 <= start <= end):
+            raise UserError(
+                f'{where}: `{str(given)[:60]}` is not a span of characters, such as [0, 3, "PER"].'
+            )
+        for value in labels if isinstance(labels, list) else [labels]:
+            label = label_of(value, where)
+            label = named(label, names, where) if label.isdecimal() else label
+            spans.append(Span(start, end, label, quoted))
+    return spans
+
+
+def _moved(content: str, span: Span, counting: _Counting) -> Span:
+    """With offsets that count code points."""
+
+    def index(offset: int) -> int:
+        for found in _COUNTED.finditer(content):
+            if found.start() >= offset:
+                break
+            width = {"\r\n": counting.crlf, "\n": counting.lf}.get(found[0], counting.emoji)
+            offset -= width - len(found[0])
+        return offset
+
+    if counting == _CODE_POINTS:
+        return span
+    return span._replace(start=index(span.start), end=index(span.end))
+
+
+def _misfits(document: _Document, counting: _Counting) -> int:
+    starts, ends = ({word[side] for word in document.words} for side in (0, 1))
+    spans = (_moved(document.text, span, counting) for span in document.spans if not span.quoted)
+    return sum((span.start not in starts) + (span.end not in ends) for span in spans)
+
+
+def _located(document: _Document, span: Span, usual: _Counting, tally: Tally) -> Span:
+    where, content = document.where, document.text
+    if span.quoted is None:
+        moved = _moved(content, span, usual)
+        if moved.end > len(content):
+            raise UserError(
+                f"{where}: the span {span.start} to {span.end} ends past the text, which has "
+                f"{len(content)} characters. Correct the span, or remove it."
+            )
+        if moved != span:
+            tally.add("span(s) are read with an emoji counting as two, which fits the words", where)
+        return moved
+    candidates = [_moved(content, span, counting) for counting in _COUNTINGS]
+    # Label Studio writes a line break in the quoted text as a backslash and an n.
+    wanted = (span.quoted, span.quoted.replace("\\n", "\n"))
+    for tidy in (str, str.split):
+        for moved in candidates:
+            if tidy(content[moved.start : moved.end]) in map(tidy, wanted):
+                return moved
+    raise UserError(
+        f"{where}: the span {span.start} to {span.end} should be `{span.quoted[:40]}`, but the "
+        f"text has `{content[span.start : span.end][:40]}` there. Correct the span, or remove it."
+    )
+
+
+def _without_overlaps(document: _Document, spans: list[Span], tally: Tally) -> list[Span]:
+    """A word has one tag, so the longer of two spans stays. Spaces at their edges do not count."""
+    trimmed = []
+    for span in spans:
+        inside = document.text[span.start : span.end]
+        start = span.end - len(inside.lstrip())
+        trimmed.append(Span(start, start + len(inside.strip()), span.label, None))
+    kept, taken = [], bytearray(len(document.text))
+    for span in sorted(dict.fromkeys(trimmed), key=lambda span: span.start - span.end):
+        if any(taken[span.start : span.end]):
+            tally.add(
+                "span(s) overlap one that is at least as long, and are left out", document.where
+            )
+        else:
+            taken[span.start : span.end] = b"\1" * (span.end - span.start)
+            kept.append(span)
+    return kept
+
+
+def _cut(
+    document: _Document, spans: list[Span], tally: Tally
+) -> tuple[tuple[str, ...], list[Chunk]]:
+    edges = sorted({edge for span in spans if span.start < span.end for edge in span[:2]})
+    pieces: list[tuple[int, int]] = []
+    cut_words: dict[int, str] = {}  # by the edge that cuts them
+    for start, end in document.words:
+        inner = edges[bisect.bisect_right(edges, start) : bisect.bisect_left(edges, end)]
+        pieces += itertools.pairwise([start, *inner, end])
+        cut_words |= dict.fromkeys(inner, document.text[start:end])
+    starts, chunks = [start for start, _ in pieces], []
+    for span in spans:
+        first, last = (bisect.bisect_left(starts, edge) for edge in (span.start, span.end))
+        if first == last:
+            tally.add("span(s) hold no word, and are left out", document.where)
+            continue
+        chunks.append((first, last, span.label))
+        if word := cut_words.get(span.start) or cut_words.get(span.end):
+            tally.add(
+                "span(s) cut a word, which is split there", f"{document.where} (`{word[:40]}`)"
+            )
+    return tuple(document.text[start:end] for start, end in pieces), chunks
