@@ -96,6 +96,8 @@ def said(caplog, monkeypatch):
             table(["es", "eu"], row=lambda n, t: [SPANISH[n - 1], t]),
             {"field": ["x", "eu"]},
         ),
+        ("a.txt", table(None, delimiter=";"), {}),
+        ("a.txt", table(None, delimiter="\t", quoting=csv.QUOTE_NONNUMERIC), {}),
         ("a.dat", table(None), {"format": "csv"}),
         ("a.json", json.dumps(VERSES), {}),
         ("a.json", json.dumps([{"id": 1, "body": text} for text in VERSES], indent=1), {}),
@@ -104,7 +106,7 @@ def said(caplog, monkeypatch):
         ("a.xlsx", workbook(a=[["Bertsoak"], [], ["id", "text"], *enumerate(VERSES)]), {}),
         ("a.xlsx", workbook(a=[[1, VERSES[0]]], b=list(enumerate(VERSES[1:], 2))), {}),
     ],
-    ids=range(30),
+    ids=range(32),
 )
 def test_a_table_gives_its_column_of_text(tmp_path, name, content, settings):
     assert read(tmp_path / name, content, **settings) == VERSES
@@ -229,6 +231,11 @@ def test_an_unnumbered_line_among_them_stays_whole(tmp_path, pattern, other):
 def test_numbers_that_may_be_text_are_kept(tmp_path, said, content, settings, is_doubtful):
     assert read(tmp_path / "a.txt", content, **settings) == [content.strip()]
     assert ("`format: numbered`" in said.text) == is_doubtful
+
+
+def test_georgian_has_no_capitals_to_go_by(tmp_path):
+    texts = ["დღეს ამინდი კარგია.", "ხვალ წვიმა იქნება.", "სახლში ვართ."]
+    assert read(tmp_path / "a.txt", joined("{} {}", texts), documents="line") == texts
 
 
 def test_a_count_that_starts_anywhere_can_be_named(tmp_path):

@@ -36,7 +36,8 @@ _OPENINGS: dict[Format, str] = {
 _PROLOG = re.compile(r"(?:\s|<\?xml.*?\?>|<!--.*?-->)*+", re.S)
 _EXTRACTED_JSON = re.compile(r'\s*\{"id": "\d+", (?:"revid": "\d*", )?"url": "[^"]*\?curid=')
 _WRAPPER = re.compile(r'[^\[]{,200}":\s*\[\s*[{"]')
-_CSV_HEADER = re.compile(r'(?:"?[\w.-]*"?[,;])+"?[\w.-]*"?')
+_CSV_HEADER = re.compile(r'(?:["\w.-]*+[,;])++["\w.-]*')
+_CSV_ROW = re.compile(r'"?\d+"?[,;][^\d\s]|"\d+"\t"')  # an id, and then text
 
 
 def detect(path: Path, suffix: str, encoding: str, fields: Sequence[Field]) -> Format:
@@ -78,6 +79,8 @@ def _form_of_lines(lines: list[str], fields: Sequence[Field]) -> Format:
         names = re.split("[,;]", filled[0].replace('"', ""))
         if named_column(names, fields) is not None:
             return "csv"
+    if sum(map(bool, map(_CSV_ROW.match, filled))) > max(2, 0.7 * len(filled)):
+        return "csv"
     rows = [line.split("\t") for line in filled if "\t" in line.strip()]
     is_tabbed = len(rows) > max(1, 0.9 * len(filled))
     names = [field for field in fields if isinstance(field, str)]
@@ -85,7 +88,10 @@ def _form_of_lines(lines: list[str], fields: Sequence[Field]) -> Format:
         return "tsv"
     if is_numbered(filled):
         has_header = is_tabbed and "\t" in filled[0] and not is_numbered(filled[:1])
-        return "tsv" if has_header else "numbered"
+        is_quoted = all(row[-1].startswith('"') for row in rows) or any(
+            row[-1].startswith('"') and '""' in row[-1] for row in rows
+        )
+        return "tsv" if has_header or (is_tabbed and is_quoted) else "numbered"
     # Blank lines would end documents, which a table does not have.
     is_table = is_tabbed and len(lines) - len(filled) < 2
     is_chosen = list(fields) != ["text"]

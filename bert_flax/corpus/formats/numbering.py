@@ -25,6 +25,11 @@ class _Number(NamedTuple):
     style: tuple[bool, str]  # whether a chapter comes before it, and the mark after it
     rest: str
 
+    @property
+    def runs_on(self) -> bool:
+        """Whether a word follows that would have a capital if it opened a sentence."""
+        return self.rest[:1].title() != self.rest[:1]
+
     def follows(self, before: "_Number | None", step: int = 1) -> bool:
         return before is not None and 0 < self.value - before.value <= step
 
@@ -50,7 +55,7 @@ def is_numbered(lines: Sequence[str]) -> bool:
     if not counts_up(lines):
         return False
     numbers = list(filter(None, map(_number, lines)))
-    run_on = sum(number.rest[:1].islower() for number in numbers)
+    run_on = sum(number.runs_on for number in numbers)
     return any(number.value == 1 for number in numbers) and 2 * run_on < len(numbers)
 
 
@@ -82,7 +87,7 @@ def _fits(last: _Number | None, number: _Number, following: _Number | None) -> b
         return True
     if following and following.follows(last):  # the count goes on without this line
         return False
-    if number.rest[:1].islower() and not number.style[0]:
+    if number.runs_on and not number.style[0]:
         return number.follows(last)
     return number.value == 1 or number.follows(last, _LONGEST_STEP)
 
