@@ -327,3 +327,11 @@ def test_init_refuses_a_format_that_there_is_not(tmp_path):
     (path := tmp_path / "a.txt").write_text(VERSES[0])
     message = refusal(command("init", path, "--language", "eu", "--format", "cvs"))
     assert "--format" in message and "csv" in message
+
+
+def test_a_file_that_is_gone_goes_by_its_name(tmp_path):
+    source = Source(name="a", path=tmp_path)
+    assert [source.format_of(Path(tmp_path / n)) for n in ("a.txt", "a.xml")] == [
+        "text",
+        "mediawiki",
+    ]

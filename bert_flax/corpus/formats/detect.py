@@ -7,6 +7,7 @@ from typing import Literal
 from bert_flax import text
 from bert_flax.corpus.formats.fields import Field, clear_column, named_column
 from bert_flax.corpus.formats.numbering import is_numbered
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 
 Format = Literal[
@@ -20,11 +21,9 @@ _OPENING_BYTES = 1 << 15
 _BY_NAME_ALONE: dict[str, Format] = {
     ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx", ".xls": "xlsx", ".ods": "xlsx",
     ".parquet": "parquet", ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc",
-    ".wet": "warc",
+    ".wet": "warc", ".jsonl": "jsonl", ".ndjson": "jsonl",
 }  # fmt: skip
-_UNLESS_IT_OPENS_OTHERWISE: dict[str, Format] = {
-    ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".xml": "mediawiki",
-}  # fmt: skip
+_UNLESS_IT_OPENS_OTHERWISE: dict[str, Format] = {".json": "json", ".xml": "mediawiki"}
 _OPENINGS: dict[Format, str] = {
     "jsonl": r'\{[ \t]*"[^"]*"\s*:',
     "json": r'\[\s*\{\s*"|\[\s*\n\s*"|\{\s*\n\s*"',
@@ -43,14 +42,13 @@ _CSV_ROW = re.compile(r'"?\d+"?[,;][^\d\s]|"\d+"\t"')  # an id, and then text
 def detect(path: Path, suffix: str, encoding: str, fields: Sequence[Field]) -> Format:
     if suffix in _BY_NAME_ALONE:
         return _BY_NAME_ALONE[suffix]
-    with text.opened(path) as file:
-        start = file.read(_OPENING_BYTES)
+    start = _first_bytes(path)
     if start.startswith(b"PAR1") and b"\0" in start:
         return "parquet"
     # A wrong encoding is for the reader to report, with its line.
     opening = re.sub("\r\n?", "\n", start.decode(encoding, "replace")).removeprefix("\ufeff")
     apparent, by_name = apparent_format(opening), _UNLESS_IT_OPENS_OTHERWISE.get(suffix)
-    if by_name != "jsonl" and _EXTRACTED_JSON.match(opening):
+    if _EXTRACTED_JSON.match(opening):
         return "wikiextractor"
     if suffix == ".json" and apparent == "jsonl":
         return "json" if _is_one_value(opening) else "jsonl"
@@ -65,6 +63,17 @@ def apparent_format(opening: str) -> Format | None:
     """The format that announces itself at the start of a file, if one does."""
     start = _PROLOG.sub("", opening, count=1)
     return next((name for name, mark in _OPENINGS.items() if re.match(mark, start, re.I)), None)
+
+
+def _first_bytes(path: Path) -> bytes:
+    """Empty if the file is gone, so that a name which it once had still tells a format."""
+    try:
+        with text.opened(path) as file:
+            return file.read(_OPENING_BYTES)
+    except UserError:
+        if path.exists():
+            raise
+        return b""
 
 
 def _is_one_value(opening: str) -> bool:
