@@ -128,3 +128,10 @@ def test_differing_words_are_counted_and_can_be_scored_by_position(tmp_path):
     assert json.loads(outcome.out)["recall"] == 50 and "62 of 93 words" in outcome.err
     predicted.write_text(content.replace("da O\n", "", 1))
     assert "sentence 1 has 1 words" in refusal(command(*arguments, "--by-position"))
+
+
+def test_a_remedy_in_the_config_comes_with_one_that_needs_none(tmp_path):
+    (gold := tmp_path / "gold.jsonl").write_text('{"text": "Gola", "gaia": "kirola"}')
+    assert "reads no config" in refusal(command("score", gold, gold, "--kind=classification"))
+    missing = refusal(command("score", tmp_path / "a", gold, "--kind=classification"))
+    assert missing.endswith("does not exist.")

@@ -5,7 +5,7 @@ import logging
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
-from tasks.datasets.example import Kind
+from tasks.datasets.example import Example, Kind
 from tasks.datasets.read import read_examples
 from tasks.scoring.metrics import Scores, score
 
@@ -14,16 +14,10 @@ log = logging.getLogger(__name__)
 
 def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = False) -> Scores:
     """If the words or texts of the two differ, they are scored only `by_position`."""
-    try:
-        truths = read_examples(gold, kind, need_inputs=False)
-        guesses = read_examples(predicted, kind, need_inputs=False, is_predicted=True)
-    except UserError as error:
-        if "`columns" not in str(error):
-            raise
-        raise UserError(
-            f"{error} `score` reads no config: use the usual names, or a run's copy of the split, "
-            "such as tasks/TASK/test.jsonl."
-        ) from None
+    truths, guesses = (
+        _read(gold, kind, is_predicted=False),
+        _read(predicted, kind, is_predicted=True),
+    )
     unit = "text" if kind == "classification" else "sentence"
     differences = []
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):
@@ -52,6 +46,18 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
     _check_labels(predicted, kind, set().union(*true), set().union(*guessed))
     return score(kind, true, guessed)
+
+
+def _read(path: Path, kind: Kind, *, is_predicted: bool) -> list[Example]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    try:
+        return read_examples(path, kind, need_inputs=False, is_predicted=is_predicted)
+    except UserError as error:  # its remedy may be a key of the task's config
+        raise UserError(
+            f"{error} `score` reads no config: it takes the usual names of columns, or a run's "
+            "copy of a split, such as tasks/TASK/test.jsonl."
+        ) from None
 
 
 def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]) -> None:
