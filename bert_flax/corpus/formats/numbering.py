@@ -8,9 +8,8 @@ from typing import NamedTuple
 import regex
 
 # Cells of their own, as in `12<TAB>`, `GEN 1:1<TAB>` and `2|255|`, are never part of a sentence.
-_ID_CELLS = regex.compile(
-    r" *(?:(?=[^\t]{0,30}\d)[^\s]{1,30}(?: [^\s]{1,15}){0,2} *\t+)+|(?:\d+\|)+"
-)
+_ID_CELL = r"(?=[^\t]{0,30}\d)\S{1,30}(?: \S{1,15}){0,2} *\t+"
+_ID_CELLS = regex.compile(rf" *{_ID_CELL}(?:{_ID_CELL}(?=\S))*|(?:\d+\|)+")
 # Before a space, as in `12 `, `12. `, `[12] `, `3:16 ` and `1 John 3:16 `, a number may be.
 _NUMBER = regex.compile(
     r"\s*(?:(?P<chapter>(?:(?:\d ?)?[\p{L}\p{M}]+\.? )?\d{1,3}:|\d{1,3}\.)|[\[(])?"
