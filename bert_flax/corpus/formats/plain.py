@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from bert_flax.corpus.formats import numbering
 from bert_flax.corpus.formats.detect import OPENING_LINES
-from bert_flax.corpus.formats.detect import apparent_format as apparent_format
 from bert_flax.corpus.formats.record import Record, check_size, lines, paragraphs, with_warning
 from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
