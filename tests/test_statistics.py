@@ -6,7 +6,7 @@ import scipy.stats
 import sklearn.metrics
 
 from tasks.scoring.metrics import f1_by_class, has_collapsed, headline
-from tasks.scoring.statistics import compare, holm, parts
+from tasks.scoring.statistics import _tail, compare, holm, parts
 
 ITEMS = 300
 
@@ -54,6 +54,22 @@ def test_a_few_disagreements_prove_no_more_than_by_the_sign_test(differing):
     wrong = right - (np.arange(9) < differing)[:, None] * [1, 0]
     (found,) = compare({"a": right, "b": wrong})[1]
     assert found.p >= scipy.stats.binomtest(differing, differing).pvalue > 0.05
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_a_clear_lead_is_significant_among_many_systems(seeds):
+    random = np.random.default_rng(0)
+    halves = random.integers(2, size=(22, seeds, ITEMS))
+    systems = {str(n): np.stack([h, np.ones_like(h)], axis=-1) for n, h in enumerate(halves)}
+    comparisons = compare(systems | {"best": np.ones((seeds, ITEMS, 2))})[1]
+    assert all(c.p < 0.05 for c in comparisons if c.better == "best")
+
+
+@pytest.mark.parametrize(("error", "freedom"), [(0, 0), (0.3, 1), (0.5, 4)])
+def test_the_tail_beyond_the_resamples_is_what_more_of_them_would_give(error, freedom):
+    random, size = np.random.default_rng(0), 1_000_000
+    noise = random.normal(size=size) + error * random.standard_t(freedom or 1, size)
+    assert _tail(3, 1, error, freedom) == pytest.approx(np.mean(noise > 3), rel=0.1)
 
 
 def test_holms_correction():

@@ -51,20 +51,28 @@ def compare(
     random = np.random.default_rng(seed)
     scores = {name: _score(own.sum(axis=1)) for name, own in systems.items()}
     draws = _resampled(systems, resamples, random)
-    for name, own in scores.items():
-        if len(own) > 1:
-            error = own.std(ddof=1) / np.sqrt(len(own))
-            draws[name] += error * random.standard_t(len(own) - 1, resamples)
+    item_draws = {name: values.copy() for name, values in draws.items()}
+    errors = {name: s.std(ddof=1) / np.sqrt(len(s)) for name, s in scores.items() if len(s) > 1}
+    for name, error in errors.items():
+        draws[name] += error * random.standard_t(len(scores[name]) - 1, resamples)
 
     means = {name: float(own.mean()) for name, own in scores.items()}
     ranked = sorted(systems, key=lambda name: -means[name])
     pairs = list(itertools.combinations(ranked, 2))
-    gaps = [draws[better] - draws[worse] for better, worse in pairs]
-    raw = [2 * (1 + min((gap <= 0).sum(), (gap >= 0).sum())) / (1 + resamples) for gap in gaps]
-    raw = [max(p, _least_p(systems[a], systems[b])) for p, (a, b) in zip(raw, pairs, strict=True)]
+    differences, raw = [], []
+    for better, worse in pairs:
+        lead, gap = means[better] - means[worse], draws[better] - draws[worse]
+        reversals = min((gap <= 0).sum(), (gap >= 0).sum())
+        p = 2 * (1 + reversals) / (1 + resamples)
+        if not reversals:  # counting gives no smaller p, and Holm multiplies it by all the pairs
+            spread = (item_draws[better] - item_draws[worse]).std()
+            noises = [(errors.get(name, 0), len(scores[name]) - 1) for name in (better, worse)]
+            p = min(p, 2 * sum(_tail(lead, spread, *noise) for noise in noises))
+        raw.append(max(p, _least_p(systems[better], systems[worse])))
+        differences.append(_estimate(lead, gap.clip(-100, 100)))
     comparisons = [
-        Comparison(better, worse, _estimate(means[better] - means[worse], gap.clip(-100, 100)), p)
-        for (better, worse), gap, p in zip(pairs, gaps, holm(raw), strict=True)
+        Comparison(*pair, difference, p)
+        for pair, difference, p in zip(pairs, differences, holm(raw), strict=True)
     ]
     return {name: _estimate(means[name], draws[name].clip(0, 100)) for name in systems}, comparisons
 
@@ -73,6 +81,20 @@ def holm(p: Sequence[float]) -> list[float]:
     order, corrected = np.argsort(p), np.empty(len(p))
     corrected[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(p), 0, -1))
     return corrected.clip(max=1).tolist()
+
+
+def _tail(lead: float, spread: float, error: float, freedom: int) -> float:
+    """The chance of losing a lead to the items' noise, taken as normal, and one system's seeds'.
+
+    So far out, the chances for the two systems' seeds add up.
+    """
+    from scipy.special import ndtr, stdtr
+
+    if not error:
+        return float(ndtr(-lead / spread)) if spread else 0.0
+    normal = np.linspace(-10, 10, 401)
+    chances = stdtr(freedom, (spread * normal - lead) / error)
+    return float(np.average(chances, weights=np.exp(-(normal**2) / 2)))
 
 
 def _least_p(one: Parts, other: Parts) -> float:
