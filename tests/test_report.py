@@ -11,9 +11,10 @@ from toy import Project
 
 import bert_flax
 import tasks
+from tasks.report.latex import latex
 from tasks.report.markdown import markdown
 from tasks.report.parts import Paragraph, Table
-from tasks.report.tables import latex, spreadsheet
+from tasks.report.tables import spreadsheet
 from tasks.systems.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"

@@ -188,7 +188,7 @@ def _classes(own: Outcome) -> Table:
 
 def _differences(own: Outcome, comparisons: list[bootstrap.Comparison]) -> Table:
     rows = [
-        [better, worse, *(f"{value:.2f}" for value in difference), f"{p:.4f}"]
+        [better, worse, *(f"{value:.2f}" for value in difference), f"{max(p, 0.0001):.4f}"]
         for better, worse, difference, p in comparisons
     ]
     headers = ["System", "Against", "Lead", "95% from", "95% to", "Corrected p"]
@@ -206,9 +206,13 @@ def _disagreements(own: Outcome, first: str, second: str) -> Table:
         text = (" | " if own.kind == "classification" else " ").join(inputs)
         places = [place for place in range(len(gold)) if one[place] != other[place]]
         cells = (_shown(own.kind, inputs, labels, places) for labels in (gold, one, other))
-        rows.append([text[:_LONGEST_EXAMPLE] + "…" * (len(text) > _LONGEST_EXAMPLE), *cells])
+        rows.append([_shortened(cell) for cell in (text, *cells)])
     headers = ["Text", "Gold", first, second]
     return Table(headers, rows[:_DISAGREEMENTS], name=f"{own.name}-disagreements")
+
+
+def _shortened(text: str) -> str:
+    return f"{text[:_LONGEST_EXAMPLE]}…" if len(text) > _LONGEST_EXAMPLE else text
 
 
 def _shown(kind: Kind, words: Sequence[str], labels: Labels, places: list[int]) -> str:
