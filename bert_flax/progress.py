@@ -1,6 +1,8 @@
 """Progress on standard error: a bar on a terminal, a plain line now and then in a log."""
 
+import collections
 import logging
+import statistics
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +14,38 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 30
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}{postfix}]"
+
+
+class RecentRate:
+    """How fast work has gone lately, leaving out the start and long stalls such as compiling."""
+
+    _SPANS, _SHORTEST_SPAN, _STALL = 100, 1.0, 5  # a count, seconds, and times slower than usual
+
+    def __init__(self) -> None:
+        self._spans: collections.deque[tuple[float, float]] = collections.deque(maxlen=self._SPANS)
+        self._since: float | None = None
+        self._amount = 0.0
+
+    def add(self, amount: float) -> bool:
+        """Count work that has just ended, and say whether the estimate has changed."""
+        now = time.monotonic()
+        if self._since is None:
+            self._since = now
+            return True
+        self._amount += amount
+        if now - self._since < self._SHORTEST_SPAN or not self._amount:
+            return False
+        self._spans.append((self._amount, now - self._since))
+        self._since, self._amount = now, 0
+        return True
+
+    def seconds_for(self, amount: float) -> float | None:
+        if not self._spans:
+            return None
+        slowest = statistics.median_high(work / took for work, took in self._spans) / self._STALL
+        usual = [(work, took) for work, took in self._spans if work / took >= slowest]
+        return amount * sum(took for _, took in usual) / sum(work for work, _ in usual)
 
 
 class Progress:
@@ -19,11 +53,13 @@ class Progress:
         self._title, self._total, self._unit = title, total, unit
         self._first = self._done = done
         self._started = self._reported = time.monotonic()
+        self._rate = RecentRate()
         self._bar = tqdm(
             desc=title,
             total=total,
             initial=done,
             unit=f" {unit}",
+            bar_format=_BAR if total else None,
             leave=False,
             dynamic_ncols=True,
             disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
@@ -31,17 +67,24 @@ class Progress:
 
     def advance(self, amount: int = 1) -> None:
         self._done += amount
+        if self._rate.add(amount) and not self._bar.disable:
+            self._bar.set_postfix_str(self._time_left(), refresh=False)
         self._bar.update(amount)
         now = time.monotonic()
         if self._bar.disable and now - self._reported > SECONDS_BETWEEN_LINES:
             self._reported = now
-            log.info("%s: %s", self._title, self._describe(now - self._started))
+            count = f"{self._done:,} of {self._total:,}" if self._total else f"{self._done:,}"
+            parts = f"{count} {self._unit}", self._time_left()
+            log.info("%s: %s", self._title, ", ".join(filter(None, parts)))
 
-    def _describe(self, seconds: float) -> str:
-        if not self._total or self._done == self._first:
-            return f"{self._done:,} {self._unit}"
-        left = seconds * (self._total - self._done) / (self._done - self._first)
-        return f"{self._done:,} of {self._total:,} {self._unit}, {tqdm.format_interval(left)} left"
+    def _time_left(self) -> str:
+        if not self._total:
+            return ""
+        left, done = max(0, self._total - self._done), self._done - self._first
+        seconds = self._rate.seconds_for(left)
+        if seconds is None and 10 * done > left:  # a few long units, such as epochs
+            seconds = (time.monotonic() - self._started) * left / done
+        return "" if seconds is None else f"{tqdm.format_interval(seconds)} left"
 
     def __enter__(self) -> Self:
         return self

@@ -7,9 +7,11 @@ import os
 from typing import Any, Self
 
 import jax
+from tqdm import tqdm
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.progress import RecentRate
 from bert_flax.training import cost, hosts, logbook
 from bert_flax.training.config import Phase
 from bert_flax.training.hardware import peak_flops
@@ -32,7 +34,8 @@ class Monitor:
     def begin(self, phase: Phase) -> cost.Speedometer:
         mesh = self._steps.mesh
         peak = peak_flops(mesh.devices[0])
-        flops = cost.step_flops(self._config, self._steps.model.vocab_size, phase)
+        flops = self._step_flops(phase)
+        self._recent = RecentRate()  # of steps, and so for one phase
         self._phase, self._speed = phase, cost.Speedometer(flops, peak and peak * mesh.size)
         return self._speed
 
@@ -75,6 +78,7 @@ class Monitor:
                 "start anew with a lower bert.optimizer.learning_rate."
             )
         self._speed.count(metrics.pop("tokens"))
+        self._recent.add(1)
         if done % self._config.log_every == 0 or done == self._phase.end:
             row = {
                 "length": self._phase.length,
@@ -84,7 +88,19 @@ class Monitor:
             }
             self._write(logbook.TRAIN, done, row)
             speed = f"{row['tokens_per_second']:,.0f}"
-            log.info("bert: step %d, loss %.3f, %s tokens/s", done, row["loss"], speed)
+            message = "bert: step %d, loss %.3f, %s tokens/s%s"
+            log.info(message, done, row["loss"], speed, self._time_left(done))
+
+    def _time_left(self, done: int) -> str:
+        """Of the whole schedule. A step of a later phase counts by its arithmetic."""
+        phases = self._config.schedule()
+        flops = sum(max(0, p.end - max(done, p.start)) * self._step_flops(p) for p in phases)
+        if seconds := self._recent.seconds_for(flops / self._step_flops(self._phase)):
+            return f", {tqdm.format_interval(seconds)} to the end of all phases"
+        return ""
+
+    def _step_flops(self, phase: Phase) -> int:
+        return cost.step_flops(self._config, self._steps.model.vocab_size, phase)
 
     def _write(self, name: str, done: int, row: dict[str, Any]) -> None:
         if self._book:

@@ -1,0 +1,52 @@
+import logging
+import types
+
+import pytest
+
+from bert_flax import progress
+from bert_flax.files import Path
+from bert_flax.training import cost, monitor
+from bert_flax.training.config import BertConfig
+
+
+@pytest.fixture
+def clock(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "bert_flax")
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(progress, "time", clock)
+    return clock
+
+
+def test_compiling_does_not_count_towards_the_time_left(clock, caplog):
+    with progress.Progress("fit", 1000, "steps") as shown:
+        for step in range(1, 101):
+            clock.now += 120 if step in (1, 12, 100) else 0.5
+            shown.advance()
+    assert caplog.messages[0] == "fit: 1 of 1,000 steps"
+    assert caplog.messages[-1] == "fit: 100 of 1,000 steps, 07:30 left"
+
+
+def test_the_rate_follows_a_lasting_change(clock):
+    rate = progress.RecentRate()
+    for seconds in [1] * 5000 + [10] * 100:
+        clock.now += seconds
+        rate.add(1)
+    assert rate.seconds_for(6) == 60
+
+
+def test_pretraining_counts_a_longer_phase_by_its_arithmetic(clock, caplog, tmp_path):
+    config = BertConfig(
+        phases=[{"length": 128, "steps": 20}, {"length": 512, "steps": 10}],
+        optimizer={"warmup_steps": 1},
+        log_every=10,
+    )
+    mesh = types.SimpleNamespace(devices=monitor.jax.devices(), size=1)
+    model, one = types.SimpleNamespace(vocab_size=100), monitor.jax.numpy.ones(())
+    steps = types.SimpleNamespace(config=config, mesh=mesh, model=model)
+    with monitor.Monitor(steps, Path(tmp_path), 0) as watcher:
+        watcher.begin(config.schedule()[0])
+        for done in range(1, 12):
+            clock.now += 600 if done == 1 else 2
+            watcher.after_step(done, dict.fromkeys(("loss", "gradient_norm", "tokens"), one))
+    short, long = (cost.step_flops(config, 100, phase) for phase in config.schedule())
+    assert f", {progress.tqdm.format_interval(20 + 20 * long / short)} to the end" in caplog.text
