@@ -3,6 +3,7 @@
 import abc
 import functools
 import pathlib
+import shutil
 import tempfile
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bert_flax import files, text
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from classic_embeddings import extra
 from classic_embeddings.embedder import Sentence
@@ -80,7 +81,7 @@ class _Listed(WordVectors):
 
 
 class _Composed(WordVectors):
-    """Any word has a vector, from its n-grams."""
+    """Any word has a vector, from its n-grams. A lower-cased model is asked in lower case."""
 
     def __init__(self, local: pathlib.Path, name: Path) -> None:
         import fasttext
@@ -92,9 +93,18 @@ class _Composed(WordVectors):
             raise UserError(f"{name} cannot be loaded: {error}") from None
         words = self._model.get_words(on_unicode_error="replace")
         super().__init__(words, self._model.get_dimension())
+        # Lower-casing scripts tend to miss a few letters.
+        with_capitals = sum(word != word.lower() for word in words)
+        self._is_lower = with_capitals < 0.01 * sum(word.islower() for word in words if word != END)
 
     def __getitem__(self, word: str) -> np.ndarray:
-        return word_vector(self._model, word)
+        return word_vector(self._model, self._spelling(word))
+
+    def knows(self, word: str) -> bool:
+        return self._spelling(word) in self._index
+
+    def _spelling(self, word: str) -> str:
+        return word.lower() if self._is_lower and word not in self._index else word
 
     def _direction(self, word: str) -> np.ndarray:
         return self._model.get_word_vector(word)
@@ -107,6 +117,11 @@ def word_vector(model: Any, word: str) -> np.ndarray:
 
 
 def load_vectors(path: Path) -> WordVectors:
+    with working_on(path):
+        return _load(path)
+
+
+def _load(path: Path) -> WordVectors:
     if not path.exists() or path.is_dir():
         raise UserError(f"There is no file {path}. Word vectors are a .bin or a .vec.")
     if text.suffix(path) == ".zip":
@@ -118,7 +133,6 @@ def load_vectors(path: Path) -> WordVectors:
         return _Composed(files.on_disk(path), path)
     files.make_folder(files.cache())  # on a disk, where /tmp may be memory
     with tempfile.NamedTemporaryFile(dir=files.cache()) as unpacked, text.opened(path) as packed:
-        while block := packed.read(1 << 22):
-            unpacked.write(block)
-        unpacked.flush()
+        with working_on(files.cache()), open(unpacked.name, "wb") as file:
+            shutil.copyfileobj(packed, file)
         return _Composed(pathlib.Path(unpacked.name), path)
