@@ -1,14 +1,18 @@
-"""What a command sets up in its process: where logs go, and what SIGTERM does."""
+"""What a command sets up in its process: where logs go, and what Ctrl-C and SIGTERM do."""
 
 import contextlib
 import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 from bert_flax.errors import Interrupted
+
+STOPPED = "Stopped. Run the same command to go on."
+SECONDS_TO_STOP = 5
 
 
 class _AboveTheBar(logging.Handler):
@@ -19,8 +23,9 @@ class _AboveTheBar(logging.Handler):
         tqdm.write(f"{self.format(record)} {warning}{record.getMessage()}", file=sys.stderr)
 
 
-def _unless_left_by_a_failed_save(unraisable: Any) -> None:
-    if str(unraisable.exc_value) != "Event loop is closed":
+def _unless_reported(unraisable: Any) -> None:
+    is_from_failed_save = str(unraisable.exc_value) == "Event loop is closed"
+    if not (is_from_failed_save or isinstance(unraisable.exc_value, KeyboardInterrupt)):
         sys.__unraisablehook__(unraisable)
 
 
@@ -36,7 +41,7 @@ def showing_progress() -> Iterator[None]:
     # When a save fails, Orbax leaves a traceback for every array. We report the cause in a line.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.unraisablehook = _unless_left_by_a_failed_save
+    sys.unraisablehook = _unless_reported
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     try:
         yield
@@ -47,12 +52,33 @@ def showing_progress() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stopping_on_sigterm() -> Iterator[None]:
+def stopping_promptly() -> Iterator[None]:
+    """Ctrl-C and SIGTERM raise an exception, and end the process if that takes too long.
+
+    Python handles no signal while it is inside a compiler, a solver or a download's threads. A run
+    survives being ended at any point. Pre-training has its own handlers, and all the time to save.
+    """
+    finished = threading.Event()
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+
     def stop(number: int, _: Any) -> None:
         raise Interrupted(number)
 
-    before = signal.signal(signal.SIGTERM, stop)
+    def watch() -> None:
+        with open(reader, "rb", buffering=0) as signals:
+            while received := signals.read(1):
+                is_ours = signal.getsignal(received[0]) in (stop, signal.default_int_handler)
+                if is_ours and not finished.wait(SECONDS_TO_STOP):
+                    os.write(2, f"{STOPPED}\n".encode())
+                    os._exit(128 + received[0])
+
+    threading.Thread(target=watch, daemon=True).start()
+    handler, wakeup = signal.signal(signal.SIGTERM, stop), signal.set_wakeup_fd(writer)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        finished.set()
+        signal.signal(signal.SIGTERM, handler)
+        signal.set_wakeup_fd(wakeup)
+        os.close(writer)

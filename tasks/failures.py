@@ -1,28 +1,93 @@
 """The one place where a command's failure becomes a line of text and an exit status."""
 
+import errno
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
 
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, causes, first_line
 from tasks import console
+
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Libraries in C++ and Rust give the cause only in a message, under whatever type of exception.
+_NO_MEMORY = re.compile(
+    r"[Oo]ut of memory"  # XLA, CUDA
+    r"|RESOURCE_EXHAUSTED.*(?:[Aa]llocat|memory)"  # XLA; alone, it may be a quota
+    r"|can't allocate memory|not enough memory"  # PyTorch
+    r"|Cannot allocate memory|std::bad_alloc"
+    r"|can't start new thread|failed to map segment from shared object"  # under `ulimit -v`
+)
+_ERROR_NUMBER = re.compile(
+    r"\(os error (\d+)\)"  # safetensors, tokenizers
+    r"|os_error_code='(\d+)'|OS error (\d+)"  # TensorStore
+)
+_QUOTED_PATH = re.compile(r"""["'](/[^"']+)["']""")
 
 
 def exit_status(command: Callable[[], None]) -> int:
+    """2 for a user's mistake and 1 for a failure of the machine. A bug keeps its traceback."""
     try:
-        with console.showing_progress(), console.stopping_on_sigterm():
+        with console.showing_progress(), console.stopping_promptly():
             command()
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
     except BrokenPipeError:  # `| head` has read enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 128 + signal.SIGPIPE
-    except OSError as error:  # a full disk, say: no mistake of the user's, and none of ours
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt as stop:
-        print("Stopped. Run the same command to go on.", file=sys.stderr)
-        return 128 + getattr(stop, "signal", signal.SIGINT)
+    except BaseException as error:  # a panic in Rust is no Exception
+        if stop := next((c for c in causes(error) if isinstance(c, KeyboardInterrupt)), None):
+            print(console.STOPPED, file=sys.stderr)
+            return 128 + getattr(stop, "signal", signal.SIGINT)
+        if not (message := explain(error)):
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) and message == str(error) else 1
     return 0
+
+
+def explain(error: BaseException) -> str | None:
+    """What went wrong and where, or None for a bug.
+
+    A lack of memory or disk outranks what was made of it on the way up, such as "is damaged".
+    """
+    chain = causes(error)
+    # Our own messages quote users' text, so they are never searched for a cause.
+    foreign = [cause for cause in reversed(chain) if not isinstance(cause, UserError)]
+    is_worded = isinstance(error, UserError) or (type(error) is OSError and not error.errno)
+    for cause in foreign:
+        if (number := _error_number(cause)) in _FULL_DISK:
+            if is_worded and os.strerror(number) in str(error):
+                return str(error)
+            return f"{_place(chain)}{os.strerror(number)}. Make room, and run again to go on."
+        if _lacks_memory(cause):
+            if isinstance(error, UserError) and "fit in" in str(error):  # it names the setting
+                return str(error)
+            return (
+                f"{_place(chain)}Out of memory ({first_line(cause)}). Free some, or choose a "
+                "smaller batch or model, and run again to go on."
+            )
+    if is_worded:
+        return str(error)
+    if number := _error_number(error):
+        return f"{_place(chain)}{os.strerror(number)}."
+    return f"{_place(chain)}{first_line(error)}" if isinstance(error, OSError) else None
+
+
+def _error_number(error: BaseException) -> int | None:
+    if isinstance(error, OSError) and error.errno in errno.errorcode:
+        return error.errno
+    if found := _ERROR_NUMBER.search(str(error)):
+        return int("".join(found.groups("")))
+    return next((number for number in _FULL_DISK if os.strerror(number) in str(error)), None)
+
+
+def _lacks_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def _place(chain: list[BaseException]) -> str:
+    """The start of a message: the file that failed, or else what was being worked on."""
+    files = [cause.filename for cause in chain if isinstance(cause, OSError)]
+    quoted = [path for cause in chain for path in _QUOTED_PATH.findall(str(cause))]
+    named = [vars(cause).get("working_on") for cause in reversed(chain)]
+    return next((f"{path}: " for path in (*files, *quoted, *named) if path), "")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from flair.data import Sentence
 from flair.embeddings import FlairEmbeddings, PooledFlairEmbeddings
+from test_failures import no_room_beyond
 
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
@@ -15,6 +16,7 @@ from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from classic_embeddings.flair.train import Trainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
+from tasks.failures import exit_status
 from tasks.systems.flair import FlairSystem
 from tasks.systems.tables import Memory, Part, Table
 
@@ -121,3 +123,15 @@ def test_an_official_model_goes_by_its_name(models, monkeypatch):
     assert [(part.name, part.embedder.width) for part in parts] == [(d, 24) for d in DIRECTIONS]
     with pytest.raises(UserError, match="`klingon-forward` is no file, and flair did not give it"):
         FlairSystem(type="flair", model="klingon").check()
+
+
+@pytest.mark.parametrize(("minutes", "file"), [(5, "forward.pt"), (1e-9, "forward.checkpoint")])
+def test_a_full_disk_is_one_line_that_names_the_file(corpus, tmp_path, capsys, minutes, file):
+    config = CONFIG.model_copy(update={"epochs": 1, "checkpoint_minutes": minutes})
+
+    def command():
+        with no_room_beyond(12_000):
+            train_language_models(config, corpus, Path(tmp_path), seed=0, weights={})
+
+    assert exit_status(command) == 1
+    assert f"error: {tmp_path / file}: File too large." in capsys.readouterr().err

@@ -28,6 +28,8 @@ FILES, COMMIT = {"config.json": b"{}", "vocab.txt": b"a", "model.safetensors": b
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         listing = {"id": "a/b", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
+        if "/tree/" in self.path:  # newer clients ask for this too
+            listing = [{"type": "file", "path": n, "size": len(FILES[n]), "oid": n} for n in FILES]
         body = FILES.get(name := self.path.split("/")[-1], json.dumps(listing).encode())
         status, code = self.server.answer
         if status is None:

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import pathlib
 import pickle
 import time
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from flair.models import LanguageModel
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.progress import track
 from classic_embeddings.flair.characters import Characters
@@ -35,7 +36,8 @@ def train_language_models(
     log.info("flair: %d characters, training on %s", len(characters.alphabet), flair.device)
     for direction in DIRECTIONS:
         if not all((folder / f"{direction}.{kind}").exists() for kind in ("pt", "json")):
-            Trainer(config, characters, direction, folder, seed).run()
+            with working_on(folder):
+                Trainer(config, characters, direction, folder, seed).run()
 
 
 def held_out_loss(model: LanguageModel, ids: np.ndarray, config: FlairConfig) -> float:
@@ -124,7 +126,7 @@ class Trainer:
     def _save(self) -> None:
         saved = {name: part.state_dict() for name, part in self._parts().items()}
         saved |= {"version": VERSION, "place": (self._losses, self._best, self._step, self._state)}
-        with files.writing(self._checkpoint) as file:
+        with working_on(self._checkpoint), files.writing(self._checkpoint) as file:
             torch.save(saved, file)
         self._saved_at = time.monotonic()
 
@@ -144,12 +146,23 @@ class Trainer:
         self._model.load_state_dict(self._best)
         self._model.cpu()  # so that the file loads anywhere; flair's returns nothing
         with files.scratch(self._stem.parent) as scratch:
-            self._model.save(scratch / "model.pt")
+            with working_on(self._stem.with_suffix(".pt")):
+                _save_model(self._model, scratch / "model.pt")
             files.copy(Path(scratch / "model.pt"), self._stem.with_suffix(".pt"))
         curve = [math.exp(loss) for loss in self._losses]
         stats = {"perplexity": min(curve), "perplexity_by_split": curve}
         files.write_json(self._stem.with_suffix(".json"), stats, version=VERSION)
         self._checkpoint.unlink(missing_ok=True)
+
+
+def _save_model(model: LanguageModel, path: pathlib.Path) -> None:
+    try:
+        model.save(path)
+    except RuntimeError:
+        # PyTorch does not say why a write failed. Writing on raises the system's own error.
+        with path.open("ab") as file:
+            file.write(bytes(1 << 20))
+        raise
 
 
 def _batches(model: LanguageModel, ids: np.ndarray, rows: int, length: int) -> list[torch.Tensor]:

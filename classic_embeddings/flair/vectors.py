@@ -12,7 +12,7 @@ from flair.embeddings import FlairEmbeddings
 
 from bert_flax import files
 from bert_flax.corpus.stored import groups
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, first_line, working_on
 from bert_flax.files import Path
 from classic_embeddings.embedder import Sentence
 
@@ -68,10 +68,12 @@ def _load(model: Path | str) -> FlairEmbeddings:
     if not (isinstance(model, str) or model.exists()):
         raise UserError(f"There is no file {model}.")
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with working_on(model), contextlib.redirect_stdout(sys.stderr):
             return FlairEmbeddings(model if isinstance(model, str) else files.on_disk(model))
+    except PermissionError:
+        raise
     except Exception as error:  # a pickle or a download can raise anything
-        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        reason = first_line(error)
         if isinstance(model, str):
             raise UserError(f"`{model}` is no file, and flair did not give it: {reason}") from None
         raise UserError(f"{model} is cut short or not a Flair language model: {reason}") from None

@@ -6,7 +6,7 @@ import numpy as np
 import safetensors.numpy
 
 from bert_flax import files
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 
 VERSION = 1  # a system whose format has changed since gives its own
@@ -16,7 +16,8 @@ def save_fitted(
     folder: Path, about: dict[str, Any], arrays: dict[str, np.ndarray], version: int = VERSION
 ) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    files.write(folder / "weights.safetensors", safetensors.numpy.save(contiguous))
+    with working_on(path := folder / "weights.safetensors"):
+        files.write(path, safetensors.numpy.save(contiguous))
     files.write_json(folder / "model.json", about, version=version)
 
 

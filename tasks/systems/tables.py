@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_flax.errors import working_on
 from bert_flax.progress import track
 from classic_embeddings.embedder import Embedder, Sentence
 
@@ -71,7 +72,8 @@ class Table:
         if 4 * math.prod(shape) <= LARGEST_IN_MEMORY:
             return np.empty(shape, np.float32)
         self._disk.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=self._disk) as file:  # it lasts as long as the mapping
+        # The file lasts as long as the mapping.
+        with working_on(self._disk), tempfile.TemporaryFile(dir=self._disk) as file:
             if hasattr(os, "posix_fallocate"):  # a full disk is an error now, and a crash later
                 os.posix_fallocate(file.fileno(), 0, 4 * math.prod(shape))
             return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
