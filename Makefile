@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 # Modules are compiled as they are first used. Without that cache, every test's process is slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart install test lint format reference check-install
+.PHONY: quickstart install test damage lint format reference check-install
 
 quickstart: $(VENV)/.classic
 	$(BIN)/bert-flax quickstart
@@ -15,6 +15,9 @@ install: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+damage: $(VENV)/.dev
+	$(BIN)/pytest tests/test_damage.py --all-damage
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

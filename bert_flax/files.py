@@ -21,6 +21,10 @@ from bert_flax.errors import UserError
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
 
 
+class Damaged(UserError):
+    """A file that bert-flax wrote cannot be read."""
+
+
 def is_remote(path: Path) -> bool:
     return os.fspath(path).startswith("gs://")
 
@@ -115,20 +119,40 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def set_aside(path: Path, stem: Path) -> Path:
-    """Move a folder to the first free name among STEM-1, STEM-2, ..."""
+def remove_partial_files(folder: Path, *, recursive: bool = True) -> None:
+    """Clear what `writing` left when its process was killed. No other may be writing there."""
+    search = pathlib.Path(folder).rglob if recursive else pathlib.Path(folder).glob
+    for path in () if is_remote(folder) else list(search(".*.[0-9]*.partial")):
+        path.unlink()
+
+
+def remove_empty_folders(folder: Path) -> None:
+    """In and below a folder, itself included, but not inside hidden ones such as .git."""
+    if is_remote(folder):
+        return
+    for name in ["", *glob.glob("**/", root_dir=folder, recursive=True)][::-1]:
+        with contextlib.suppress(OSError):  # it is not empty
+            os.rmdir(folder / name)
+
+
+def free_name(stem: Path) -> Path:
+    """The first of STEM-1, STEM-2, ... that does not exist."""
     names = (stem.parent / f"{stem.name}-{number}" for number in itertools.count(1))
-    target = next(name for name in names if not name.exists())
-    move(path, target)
+    return next(name for name in names if not name.exists())
+
+
+def set_aside(path: Path, stem: Path) -> Path:
+    move(path, target := free_name(stem))
     return target
 
 
-def move(folder: Path, target: Path) -> None:
-    if is_remote(folder):
-        fsspec.filesystem("gs").mv(os.fspath(folder), os.fspath(target), recursive=True)
+def move(path: Path, target: Path) -> None:
+    """A file or a folder."""
+    if is_remote(path):
+        fsspec.filesystem("gs").mv(os.fspath(path), os.fspath(target), recursive=path.is_dir())
     else:
         make_folder(target.parent)
-        folder.rename(target)
+        path.rename(target)
 
 
 def cache() -> Path:
@@ -171,7 +195,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         stored = int(content.pop("version"))
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged, or was not written by bert-flax.") from None
+        raise Damaged(f"{path} is damaged, or was not written by bert-flax.") from None
     check_version(path, stored, version)
     return content
 

@@ -29,6 +29,7 @@ absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills")
+    parser.addoption("--all-damage", action="store_true", help="every case of the damage test")
 
 
 def pytest_unconfigure():

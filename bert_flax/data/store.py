@@ -52,6 +52,11 @@ class TokenStore:
         return np.array([by_name.get(name, 1.0) for name in self.sources])
 
 
+def tokenizer_checksum(folder: Path) -> str:
+    """Of the vocabulary whose ids the store holds."""
+    return files.read_json(folder / "index.json", version=VERSION)["tokenizer"]
+
+
 def build_store(corpus: Corpus, tokenizer: Tokenizer, folder: Path) -> None:
     dtype = "<u2" if tokenizer.size <= 2**16 else "<u4"
     encode = _Encoder(tokenizer, dtype)

@@ -1,6 +1,7 @@
 """Orbax checkpoints: written in the background, read on any number of devices."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import re
@@ -40,13 +41,17 @@ def saved_steps(folder: Path) -> list[int]:
 def describe(folder: Path, model: ModelConfig, tokenizer: Tokenizer) -> None:
     """Keep beside the weights all that is needed to use them, and never mix two vocabularies."""
     if saved_steps(folder):
-        files.read_json(folder / "model.json", version=VERSION)
-        if Tokenizer.open(folder).checksum != tokenizer.checksum:
+        # Either file may be lost: the stage's record has vouched for the config and the tokens.
+        with contextlib.suppress(FileNotFoundError, files.Damaged):
+            files.read_json(folder / "model.json", version=VERSION)  # refuses a newer format
+        theirs = tokenizer
+        with contextlib.suppress(FileNotFoundError, UserError):
+            theirs = Tokenizer.open(folder)
+        if theirs.checksum != tokenizer.checksum:
             raise UserError(
                 f"The checkpoints in {folder} were trained with another vocabulary than the run "
                 f"has now. Theirs is {folder / 'tokenizer.json'}."
             )
-        return
     tokenizer.save(folder)
     files.write_json(folder / "model.json", {"model": model.model_dump()}, version=VERSION)
 
@@ -54,10 +59,27 @@ def describe(folder: Path, model: ModelConfig, tokenizer: Tokenizer) -> None:
 def read_model(folder: Path, step: int) -> tuple[ModelConfig, Params, Tokenizer]:
     if step not in (kept := saved_steps(folder)):
         raise UserError(f"{folder} has no checkpoint of step {step}. Kept: {kept or 'none'}.")
-    config = ModelConfig(**files.read_json(folder / "model.json", version=VERSION)["model"])
-    tokenizer = Tokenizer.open(folder)
+    remedy = "`bert-flax run CONFIG bert` writes it again."
+    try:
+        config = ModelConfig(**files.read_json(folder / "model.json", version=VERSION)["model"])
+    except (FileNotFoundError, files.Damaged):
+        raise UserError(f"{folder / 'model.json'} is missing or damaged. {remedy}") from None
+    try:
+        tokenizer = Tokenizer.open(folder)
+    except (FileNotFoundError, UserError):
+        raise UserError(f"{folder / 'tokenizer.json'} is missing or damaged. {remedy}") from None
     shapes = jax.eval_shape(PreTraining(config, Compute(), tokenizer.size).fresh, jax.random.key(0))
     return config, _read(folder / "checkpoints" / str(step) / "params", shapes), tokenizer
+
+
+def model_checksum(folder: Path, step: int) -> str:
+    """Of the model itself. Orbax names its files at random, so their checksums never repeat."""
+    config, params, tokenizer = read_model(folder, step)
+    checksum = hashlib.sha256(config.model_dump_json(exclude_defaults=True).encode())
+    checksum.update(tokenizer.checksum.encode())
+    for weight in jax.tree.leaves(params):
+        checksum.update(weight.tobytes())
+    return checksum.hexdigest()
 
 
 def restore(folder: Path, abstract: State) -> tuple[int, State] | None:

@@ -1,5 +1,6 @@
 """The record of a run: metrics.jsonl, held_out.jsonl and TensorBoard."""
 
+import contextlib
 import json
 import tempfile
 import time
@@ -19,8 +20,10 @@ _SECONDS_BETWEEN_UPLOADS = 60
 def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
     path = folder / f"{name}.jsonl"
     lines = path.read_bytes().split(b"\n") if path.exists() else []
-    # A kill can leave the last line unfinished, and a power cut can leave it full of NULs.
-    rows = [json.loads(line) for line in lines[:-1] if b"\0" not in line]
+    rows = []
+    for line in lines[:-1]:  # a kill can leave the last unfinished
+        with contextlib.suppress(ValueError):  # a power cut can leave any full of NULs
+            rows.append(json.loads(line))
     files.check_version(path, max((row["version"] for row in rows), default=0), VERSION)
     return rows
 

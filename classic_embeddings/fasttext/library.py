@@ -27,10 +27,28 @@ def train_with_library(
     seed: int,
     threads: int,
 ) -> None:
+    if (folder / "vectors.bin").exists() and not (folder / "stats.json").exists():
+        model = fasttext.load_model(str(files.on_disk(folder / "vectors.bin")))  # it was stopped
+    else:
+        model = _train(config, blocks, split, scratch, seed, threads)
+        model.save_model(str(scratch / "vectors.bin"))
+        files.copy(Path(scratch / "vectors.bin"), folder / "vectors.bin")
+    vectors = (word_vector(model, word) for word in model.words)
+    write_vec(folder / "vectors.vec", model.words, vectors, config.dim)
+
+
+def _train(
+    config: FastTextConfig,
+    blocks: Blocks,
+    split: Splitter,
+    scratch: pathlib.Path,
+    seed: int,
+    threads: int,
+) -> Any:
     with open(scratch / "text", "w", encoding="utf-8") as file:
         for block in blocks.epoch(seed, 0):
             file.writelines(" ".join(split(sentence)) + "\n" for sentence in blocks.read(block))
-    model = _interruptibly(
+    return _interruptibly(
         input=file.name,
         model=config.method,
         dim=config.dim,
@@ -47,10 +65,6 @@ def train_with_library(
         thread=threads,
         verbose=0,
     )
-    model.save_model(str(scratch / "vectors.bin"))
-    files.copy(Path(scratch / "vectors.bin"), folder / "vectors.bin")
-    vectors = (word_vector(model, word) for word in model.words)
-    write_vec(folder / "vectors.vec", model.words, vectors, config.dim)
 
 
 def _interruptibly(**arguments: Any) -> Any:

@@ -50,15 +50,13 @@ def train_positional(
         if not (loss < 1.1 * untrained and np.isfinite(weights.positions).all()):
             raise UserError("fasttext.learning_rate: the training has diverged. Lower the rate.")
         log.info("fasttext: epoch %d of %d, loss %.3f", epoch + 1, config.epochs, loss)
-        if epoch + 1 < config.epochs:
-            checkpoint.save(folder, epoch + 1, weights._asdict())
+        checkpoint.save(folder, epoch + 1, weights._asdict())  # the last too: writing takes long
 
     write_bin(folder / "vectors.bin", config, vocabulary, rows.places, *weights[:2])
     means = (weights.inputs[own].mean(axis=0) for own in np.split(rows.rows, rows.starts[1:-1]))
     write_vec(folder / "vectors.vec", vocabulary.words, means, config.dim)
     with files.writing(folder / "positions.npy") as file:  # a .bin has no place for them
         np.save(file, np.delete(weights.positions, config.window, axis=0))
-    checkpoint.remove(folder)
 
 
 def _fresh(config: FastTextConfig, rows: int, words: int, seed: int) -> Weights:

@@ -8,6 +8,7 @@ from bert_flax.corpus.blocks import Blocks
 from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
 from bert_flax.parallel import cores
+from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.library import train_with_library
 from classic_embeddings.fasttext.positional import train_positional
@@ -39,4 +40,5 @@ def train_vectors(
             )
         else:
             train_with_library(config, blocks, split, folder, scratch, seed=seed, threads=threads)
-    files.write_json(folder / "stats.json", stats, version=VERSION)
+    files.write_json(folder / "stats.json", stats, version=VERSION)  # last: it marks the end
+    checkpoint.remove(folder)

@@ -3,7 +3,7 @@
 import collections
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import files
@@ -19,6 +19,7 @@ from bert_flax.progress import track
 from tasks.datasets.task import Task
 from tasks.report.corpus import corpus_report
 from tasks.report.markdown import markdown
+from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
 from tasks.study.warm_start import shaped
@@ -30,23 +31,35 @@ _SENTENCES_AT_ONCE = 50_000
 
 
 def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage]) -> Stage:
-    def build(folder: Path) -> None:
-        found = (_sentences(study, config, name) for name in config.remove_overlap)
-        unwanted = [sentence for own in found for _, sentence in own]
-        corpus = build_corpus(config, study.language, folder, unwanted)
-        # Now, while the corpus can still be redone without --force.
-        if study.bert and shaped(study.bert).layout == "pairs":
-            check_documents(corpus)
+    sources = {f"corpus.sources.{n}.path": source for n, source in enumerate(config.sources)}
+
+    def build(folder: Path) -> list[Path]:
+        if not (folder / "stats.json").exists():  # else only the report was lost
+            found = (_sentences(study, config, name) for name in config.remove_overlap)
+            unwanted = [sentence for sentences in found for _, sentence in sentences]
+            corpus = build_corpus(config, study.language, folder, unwanted)
+            # Now, while the corpus can still be redone without --force.
+            if study.bert and shaped(study.bert).layout == "pairs":
+                check_documents(corpus)
         files.write(folder / "report.md", markdown(corpus_report(read_stats(folder))))
         log.info("corpus: read what was dropped, and why, in %s", folder / "report.md")
+        corpus = Corpus.open(folder)
+        texts = (corpus.path(split, source) for split in SPLITS for source in corpus.sources)
+        return sorted([folder / "report.md", folder / "stats.json", *texts])
+
+    def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
+        return "stats.json" if list(damaged) == ["report.md"] else None
 
     return Stage(
         "corpus",
         build,
         {"language": study.language, **settings_of("corpus", config)},
-        lambda: {f"corpus.sources.{i}.path": s.files() for i, s in enumerate(config.sources)},
+        implied=functools.partial(implied.of_corpus, config),
+        inputs=lambda: {key: source.files() for key, source in sources.items()},
+        format_of=lambda key, path: sources[key].format_of(path),
         needs=tuple(tasks[name] for name in config.remove_overlap),
-        is_read=lambda path: path.suffix == ".txt",
+        is_read=lambda name: name.endswith(".txt"),
+        mends_from=mends_from,
     )
 
 

@@ -1,5 +1,10 @@
 """The stages that train fastText vectors, Flair models and the vectors of `bpemb` systems."""
 
+import dataclasses
+import functools
+import zipfile
+from collections.abc import Callable
+
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
@@ -7,9 +12,12 @@ from classic_embeddings import extra
 from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
+from tasks.study import implied
 from tasks.study.config import Study
-from tasks.study.stage import Build, Stage, settings_of
+from tasks.study.stage import Stage, settings_of
 from tasks.systems.bpemb import BpembSystem
+
+_VECTOR_FILES = ("positions.npy", "stats.json", "vectors.bin", "vectors.vec")
 
 
 def embedding_stages(study: Study, corpus: Stage) -> list[Stage]:
@@ -22,40 +30,58 @@ def embedding_stages(study: Study, corpus: Stage) -> list[Stage]:
 
 
 def _fasttext(study: Study, config: FastTextConfig, corpus: Stage) -> Stage:
-    def build(folder: Path) -> list[Path]:
+    def train(text: Corpus, folder: Path) -> None:
         from classic_embeddings.fasttext.train import train_vectors
 
-        text = Corpus.open(study.output / "corpus")
         train_vectors(config, text, folder, seed=study.seed, weights=study.weights)
-        return [folder / "vectors.bin"]  # the others are the user's to move
 
-    return _vector_stage(
-        "fasttext", build, study.shared() | settings_of("fasttext", config), corpus
+    return dataclasses.replace(
+        _vector_stage(study, "fasttext", train, ("vectors.bin",), corpus),
+        settings=study.shared() | settings_of("fasttext", config),
+        implied=functools.partial(implied.of_fasttext, config),
     )
 
 
 def _bpemb(study: Study, name: str, system: BpembSystem, corpus: Stage) -> Stage:
-    def build(folder: Path) -> None:
+    def train(text: Corpus, folder: Path) -> None:
         from classic_embeddings.fasttext.pieces import piece_settings, train_piece_vectors
 
-        text = Corpus.open(study.output / "corpus")
         config = piece_settings(text, system.dim, system.threads)
         train_piece_vectors(
             system.pieces, config, text, folder, seed=study.seed, weights=study.weights
         )
 
-    return _vector_stage(name, build, study.shared(), corpus)
+    return _vector_stage(study, name, train, ("bpe.model", "vectors.vec"), corpus)
 
 
-def _vector_stage(name: str, build: Build, settings: dict[str, object], corpus: Stage) -> Stage:
+def _vector_stage(
+    study: Study,
+    name: str,
+    train: Callable[[Corpus, Path], None],
+    outputs: tuple[str, ...],
+    corpus: Stage,
+) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        if not (folder / "stats.json").exists():  # the last file that training writes
+            train(Corpus.open(study.output / "corpus"), folder)
+        checkpoint.remove(folder)
+        return [folder / output for output in outputs]
+
+    def progress(folder: Path) -> str | None:
+        if (folder / "vectors.bin").exists():
+            return "all epochs"
+        return "some epochs" if _holds_archive(folder / checkpoint.NAME) else None
+
     return Stage(
         name,
         build,
-        settings,
+        study.shared(),
         needs=(corpus,),
+        extras=tuple(file for file in _VECTOR_FILES if file not in outputs),
+        unchecked=(checkpoint.NAME, *outputs),
         check=lambda: extra.require("fasttext", "numba"),
-        progress=lambda folder: "some epochs" if (folder / checkpoint.NAME).exists() else None,
-        repeatable=False,
+        progress=progress,
+        is_trained=True,
     )
 
 
@@ -68,8 +94,12 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
         return [folder / f"{direction}.pt" for direction in DIRECTIONS]
 
     def progress(folder: Path) -> str | None:
-        kept = [path.name for path in files.files_under(folder)]
-        begun = [one for one in DIRECTIONS if {f"{one}.checkpoint", f"{one}.pt"}.intersection(kept)]
+        begun = [
+            direction
+            for direction in DIRECTIONS
+            for kind in ("checkpoint", "pt")
+            if _holds_archive(folder / f"{direction}.{kind}")
+        ]
         return f"as far as the {begun[-1]} model" if begun else None
 
     return Stage(
@@ -77,7 +107,19 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
         build,
         study.shared() | settings_of("flair", config),
         needs=(corpus,),
+        extras=tuple(f"{direction}.json" for direction in DIRECTIONS),
+        unchecked=tuple(f"{one}.{kind}" for one in DIRECTIONS for kind in ("checkpoint", "pt")),
         check=lambda: extra.require("flair", "torch"),
         progress=progress,
-        repeatable=False,
+        is_trained=True,
     )
+
+
+def _holds_archive(path: Path) -> bool:
+    """NumPy and PyTorch save ZIP archives, whose index comes last. So a cut one is noticed."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise files.Damaged(f"{path.name} is cut short")
+    return True

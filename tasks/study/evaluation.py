@@ -1,21 +1,25 @@
 """The stages of the comparison: each task's splits, then each system, task and seed."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import logging
 from typing import Any
 
-from bert_flax import files
+from bert_flax import files, text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.task import Task, TaskConfig
 from tasks.scoring.metrics import HEADLINES, has_collapsed, score
+from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
 from tasks.systems.ensemble import EnsembleSystem
+from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import System, Workspace
 
 log = logging.getLogger(__name__)
@@ -32,9 +36,24 @@ def result_stages(study: Study, earlier: dict[str, Stage]) -> list[Stage]:
     last = sorted(study.systems.items(), key=lambda item: isinstance(item[1], EnsembleSystem))
     for name, system in last:
         for task, seed in itertools.product(study.tasks_of(system), study.seeds_of(system)):
-            stage = _result(workspace, name, system, task, seed, known)
+            stage = _result(study, workspace, name, system, task, seed, known)
             known[stage.name] = stage
     return list(known.values())[len(earlier) :]
+
+
+def is_at_hand(study: Study, name: str) -> bool:
+    """Whether the task can be read without a download."""
+    config = study.tasks[name]
+    if not config.benchmark:
+        return all(path.exists() and not path.is_dir() for path in config.paths().values())
+    if (study.output / "tasks" / name / "task.json").exists():
+        return True
+    if study.data_dir:
+        benchmark = BENCHMARKS[config.benchmark]
+        folder = study.data_dir / benchmark.folder
+        return all((folder / file).exists() for file, _ in benchmark.files.values())
+    prepared = files.cache() / "tfds" / "*" / config.benchmark / "*.*.*" / "dataset_info.json"
+    return bool(files.matching(prepared))
 
 
 def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
@@ -49,17 +68,31 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
                 raise UserError(f"{key}: there is no file {path}.")
         return {key: [path] for key, path in paths.items()}
 
+    def is_unaffected(folder: Path) -> bool:
+        """A column may have been named that was found anyway, or a file saved in another form."""
+        with contextlib.suppress(UserError):
+            return not config.benchmark and task() == Task.open(folder)
+        return False
+
     return Stage(
         f"tasks/{name}",
         lambda folder: task().save(folder),
         settings_of(f"tasks.{name}", config),
-        inputs,
+        inputs=inputs,
+        format_of=lambda key, path: text.suffix(path),
+        is_unaffected=is_unaffected,
         check=lambda: task().log_findings(),
     )
 
 
 def _result(
-    run: Workspace, name: str, system: System, task_name: str, seed: int, earlier: dict[str, Stage]
+    study: Study,
+    run: Workspace,
+    name: str,
+    system: System,
+    task_name: str,
+    seed: int,
+    earlier: dict[str, Stage],
 ) -> Stage:
     # The runner does not go on to a seed unless the one before is done.
     previous = earlier.get(f"results/{name}/{task_name}/seed-{seed - 1}")
@@ -82,8 +115,8 @@ def _result(
         row["details"] = fitted.describe([example.inputs for example in task.test])
         files.write_json(folder / "scores.json", row, version=VERSION)
         log.info("%s on %s, seed %d: %s", name, task_name, seed, _summary(task.kind, row))
-        # Not the model: it is large, and the scores stand without it.
-        return [folder / file for file in ("scores.json", "test.jsonl", "dev.jsonl")]
+        answers = [folder / file for file in ("scores.json", "test.jsonl", "dev.jsonl")]
+        return [*answers, *files.files_under(folder / "model")]
 
     def inputs() -> dict[str, list[Path]]:
         outside = system.outside_files()
@@ -92,12 +125,18 @@ def _result(
         return {f"systems.{name}.model": outside} if outside else {}
 
     voters = system.voters(task_name) if isinstance(system, EnsembleSystem) else []
+    vectors = system.needs() if isinstance(system, RecurrentSystem) else ()
     return Stage(
         f"results/{name}/{task_name}/seed-{seed}",
         build,
         settings_of(f"systems.{name}", system) | ({"voters": voters} if voters else {}),
-        inputs,
+        implied=functools.partial(implied.of_system, name, system, study.tasks[task_name].kind),
+        inputs=inputs,
         needs=tuple(earlier[need] for need in (*system.needs(), *voters, f"tasks/{task_name}")),
+        is_read=lambda name: not name.startswith("model/"),
+        removable="model",  # it is large, and the scores stand without it
+        unchecked=("model/*",),  # in records of format 1
+        loads=tuple(earlier[need] for need in (*vectors, f"tasks/{task_name}")),
         check=system.check,
         is_disposable=bool(voters),
         uses_devices=system.uses_devices,
@@ -123,7 +162,9 @@ def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any] | Non
         runs.append({**run, "note": note} if note else run)
     results = {"tasks": {name: {"kind": t.kind} for name, t in study.tasks.items()}, "runs": runs}
     path = study.output / "results.json"
-    stored = files.read_json(path, version=VERSION) if path.exists() else None
-    if (runs or stored) and stored != results:
+    stored = None
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        stored = files.read_json(path, version=VERSION)
+    if (runs or path.exists()) and stored != results:
         files.write_json(path, results, version=VERSION)
     return results if runs else None

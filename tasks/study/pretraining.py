@@ -1,7 +1,10 @@
 """The stages from raw text to an exported BERT."""
 
+import contextlib
+import functools
 import logging
 import os
+from collections.abc import Sequence
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus, read_stats
@@ -19,10 +22,11 @@ from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
 from tasks.report.corpus import sizes_table
 from tasks.report.markdown import markdown
+from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.records import Records
 from tasks.study.stage import Paused, Stage, settings_of
-from tasks.study.warm_start import inherited_vocab_stage, init_stage, shaped
+from tasks.study.warm_start import inherited_vocab_stage, init_stage, is_tokenizer, shaped
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +52,9 @@ def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
     def build(folder: Path) -> None:
         train_vocabulary(config, Corpus.open(run / "corpus"), folder)
 
-    return Stage("vocab", build, settings_of("vocab", config), needs=(corpus,))
+    return Stage(
+        "vocab", build, settings_of("vocab", config), needs=(corpus,), is_read=is_tokenizer
+    )
 
 
 def _tokens(run: Path, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
@@ -100,26 +106,46 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         steps = saved_steps(folder)
         return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
 
+    def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
+        from bert_flax.training.checkpoints import saved_steps
+
+        whole = [step for step in saved_steps(folder) if not _touches(damaged, step)]
+        return f"step {whole[-1]:,}" if whole else None
+
+    def digest(folder: Path) -> str:
+        from bert_flax.training.checkpoints import model_checksum
+
+        return model_checksum(folder, config.steps)
+
     return Stage(
         "bert",
         build,
         study.shared() | settings_of("bert", config),
+        implied=functools.partial(implied.of_bert, config),
         needs=needs,
+        digest=digest,
+        extras=("metrics.jsonl", "held_out.jsonl"),
+        unchecked=("checkpoints/*", "damaged/*", "tensorboard/*", "model.json", "tokenizer.json"),
         check=check,
         progress=progress,
-        mends=True,
-        repeatable=False,
+        mends_from=mends_from,
+        is_trained=True,
         uses_devices=True,
         on_every_host=True,
     )
 
 
+def _touches(damaged: Sequence[str], step: int) -> bool:
+    return any(name.startswith(f"checkpoints/{step}/") for name in damaged)
+
+
 def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
     def build(folder: Path) -> list[Path]:
         _write_export(study, config, config.steps, folder)
-        return [folder / name for name in MODEL_FILES]  # the model card is the user's to edit
+        return [folder / name for name in MODEL_FILES]
 
-    return Stage("export", build, needs=(bert,))
+    # The model card is the user's to edit.
+    return Stage("export", build, needs=(bert,), unchecked=("README.md",))
 
 
 def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
@@ -132,10 +158,12 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
         raise UserError(f"--output: {folder} is not empty.")
     if not (kept := saved_steps(study.output / "bert")):
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
-    state, detail = Records(study.output).status(_bert(study, study.bert, None, ()))
+    step = kept[-1] if step is None else step
+    state, detail, damaged = Records(study.output).status(_bert(study, study.bert, None, ()))
     if state == "stale":  # the card and the choice of heads go by the config
         raise UserError(f"{study.output / 'bert'} is not of this config: {detail}.")
-    step = kept[-1] if step is None else step
+    if _touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
+        raise UserError(f"{detail}.")
     _write_export(study, study.bert, step, folder)
     return step
 
@@ -148,13 +176,14 @@ def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> 
     if config.layout == "packed":  # these have learnt nothing here
         for part in ("nsp",) if config.init else ("nsp", "pooler"):
             params.pop(part, None)
-    export_model(model, params, tokenizer, folder)
     corpus = "Not recorded.\n"
-    if (study.output / "corpus" / "stats.json").exists():
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
         corpus = markdown([sizes_table(read_stats(study.output / "corpus"))])
+    export_model(model, params, tokenizer, folder)
     settings = study.shared() | config.model_dump(mode="json")
     settings["examples"] = config.layout
     if config.init and is_folder(config.init.model):
         settings["init"]["model"] = Path(config.init.model).name  # a card is published: no paths
     card = model_card(study.language, model, tokenizer, step, corpus, settings)
-    files.write(folder / "README.md", card)
+    if not (folder / "README.md").exists():
+        files.write(folder / "README.md", card)

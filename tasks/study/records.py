@@ -1,131 +1,256 @@
-"""Fingerprints: what each stage was made from, and so whether it is done, stale or missing."""
+"""Comparing each stage's record with the config and the files: is it done, stale or damaged?"""
 
-import hashlib
+import contextlib
+import dataclasses
+import functools
 import json
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.study.stage import RECORD, Stage
-
-VERSION = 1
+from tasks.study import first_format
+from tasks.study.checksums import Checksums, digest
+from tasks.study.stage import Stage
+from tasks.study.stage_file import NAME, Record, read_record, write_record
 
 
 class Status(NamedTuple):
     state: Literal["done", "partial", "damaged", "stale", "missing"]
     detail: str = ""
+    damaged: tuple[str, ...] = ()  # the outputs that have gone or changed
 
 
 class Records:
     def __init__(self, run: Path) -> None:
         self._run = run
-        # Inputs can be many gigabytes, so each is read again only when its size or time changes.
-        self._index = run / "inputs.json"
-        known = files.read_json(self._index, version=VERSION) if self._index.exists() else {}
-        self._checksums: dict[str, dict[str, Any]] = known.get("files", {})
+        self.checksums = Checksums(run)
 
     def status(self, stage: Stage) -> Status:
-        folder, record = self._run / stage.name, self._read(stage)
-        if record is None:
-            if folder.exists() and files.files_under(folder):
-                return Status("stale", "it holds files that bert-flax has no record of making")
-            if name := next((own for own in stage.beside if (self._run / own).exists()), None):
-                return Status("stale", f"bert-flax has no record of making {name}")
-            return Status("missing")
-        finished = "outputs" in record
-        progress = None if finished else stage.progress(folder)
-        if not (finished or progress):
-            return Status("missing")
+        """For a command that is about to use the stage. Any damage comes with its remedy."""
+        for part in (stage, *stage.loads):
+            status = self.folder_status(part)
+            if status.state == "damaged" or (part is not stage and status.state == "missing"):
+                return status._replace(state="damaged", detail=self._with_remedy(part, status))
+            if part is stage and status.state != "done":
+                return status
+        return Status("done")
+
+    def folder_status(self, stage: Stage) -> Status:
+        """Of this folder alone, whatever the state of those that it was made from."""
         try:
-            if difference := self._difference(stage, record):
-                return Status("missing" if stage.is_disposable else "stale", difference)
-        except UserError as error:  # an input has gone
-            return Status("stale", str(error))
-        if progress:
-            return Status("partial", progress)
-        for name, size in record["outputs"].items():
-            if not (folder / name).exists() or (folder / name).stat().length != size:
-                return Status("damaged", f"{name} is missing or has changed")
-        is_whole = all((self._run / name).exists() for name in stage.beside) and stage.is_whole()
-        return Status("done" if is_whole else "missing")
+            record = self._read(stage)
+            return self._recorded(stage, record) if record else self._unrecorded(stage)
+        except files.Damaged as error:
+            return Status("damaged", str(error))
 
     def survey(self, stages: Sequence[Stage]) -> dict[Stage, Status]:
         """The status of each, where whatever was made from a stale stage is stale too."""
         found: dict[Stage, Status] = {}
         for stage in stages:
-            found[stage] = self.status(stage)
+            found[stage] = self.folder_status(stage)
             for need in stage.needs if found[stage].state not in ("missing", "stale") else ():
-                state = found[need].state
-                if state in ("stale", "partial") or (state == "missing" and not need.repeatable):
-                    reason = f"it was made from {need.name}, now {state}"
+                if self._will_differ(need, found[need]):
+                    reason = f"it was made from {need.name}, now {found[need].state}"
                     found[stage] = Status("missing" if stage.is_disposable else "stale", reason)
         return found
 
+    def record(self, stage: Stage) -> Record | None:
+        """None also where it cannot be read."""
+        with contextlib.suppress(files.Damaged):
+            return self._read(stage)
+        return None
+
     def is_begun(self, stage: Stage) -> bool:
         """Whether work on it has started and not finished."""
-        record = self._read(stage)
-        return record is not None and "outputs" not in record
+        record = self.record(stage)
+        return record is not None and record.outputs is None
 
-    def outputs(self, stage: Stage) -> list[Path]:
-        return [
-            self._run / stage.name / name for name in (self._read(stage) or {}).get("outputs", ())
-        ]
+    def path(self, stage: Stage, name: str) -> Path:
+        if name.startswith("../"):
+            return self._run / name.removeprefix("../")
+        return self._run / stage.name / name
+
+    def present(self, stage: Stage) -> list[str]:
+        """The files in its folder and beside it, whoever wrote them."""
+        folder = self._run / stage.name
+        inside = [files.relative(path, folder) for path in files.files_under(folder)]
+        beside = [f"../{name}" for name in stage.beside if (self._run / name).exists()]
+        return [name for name in (*inside, *beside) if name != NAME]
+
+    def damaged(self, stage: Stage, record: Record) -> tuple[str, ...]:
+        """The outputs that have gone or changed."""
+        outputs, folder = record.outputs or {}, self._run / stage.name
+        if stage.removable and not files.files_under(folder / stage.removable):
+            prefix = f"{stage.removable}/"
+            outputs = {name: size for name, size in outputs.items() if not name.startswith(prefix)}
+        names = tuple(name for name in outputs if not self._is_intact(stage, record, name))
+        if names or record.checksums:
+            return names
+        is_whole = first_format.matches_digest(stage, record, folder, self.checksums)
+        return () if is_whole else tuple(outputs)
 
     def begin(self, stage: Stage) -> None:
         """Record the inputs as they are now, so that a change during the work shows as stale."""
-        made_from = {
-            "settings": stage.settings,
-            "inputs": self._inputs(stage),
-            "needs": self._needs(stage),
-        }
-        files.write_json(self._run / stage.name / RECORD, made_from, version=VERSION)
-        files.write_json(self._index, {"files": self._checksums}, version=VERSION)
+        folder, earlier = self._run / stage.name, self.record(stage)
+        is_resumed = earlier is not None and earlier.outputs is None
+        record = Record(
+            dict(stage.settings),
+            self._inputs(stage),
+            self._needs(stage),
+            self._formats(stage),
+            found=earlier.found if earlier and is_resumed else self.present(stage),
+            progress=stage.progress(folder),
+        )
+        write_record(folder, record)
+        self.checksums.save()
+
+    def pause(self, stage: Stage, progress: str) -> None:
+        """Record how far it has got, so that a lost checkpoint is not taken for a fresh start."""
+        if (record := self.record(stage)) and record.outputs is None:
+            write_record(self._run / stage.name, dataclasses.replace(record, progress=progress))
 
     def finish(self, stage: Stage, outputs: Sequence[Path] | None) -> None:
-        folder = self._run / stage.name
-        paths = outputs or [path for path in files.files_under(folder) if path != folder / RECORD]
-        sizes = {files.relative(path, folder): path.stat().length for path in paths}
-        read = filter(stage.is_read, paths)
-        digest = _digest(files.relative(path, folder) + files.checksum(path) for path in read)
-        result = {"outputs": sizes, "digest": digest}
-        files.write_json(folder / RECORD, (self._read(stage) or {}) | result, version=VERSION)
+        folder, record = self._run / stage.name, self.record(stage)
+        assert record, "`begin` comes first"
+        if outputs is None:
+            names = [name for name in self.present(stage) if name not in record.found]
+        else:
+            names = [files.relative(path, folder) for path in outputs]
+            names += [f"../{name}" for name in stage.beside]
+        paths = {name: self.path(stage, name) for name in (*names, *stage.extras)}
+        checksums = {name: self.checksums.of(path) for name, path in paths.items() if path.exists()}
+        read = (name + checksums[name] for name in names if stage.is_read(name))
+        finished = Record(
+            record.settings,
+            record.inputs,
+            record.needs,
+            record.formats,
+            outputs={name: paths[name].stat().length for name in names},
+            checksums=checksums,
+            digest=stage.digest(folder) if stage.digest else digest(read),
+        )
+        write_record(folder, finished)
+        self.checksums.save()
 
-    def _difference(self, stage: Stage, record: dict[str, Any]) -> str | None:
-        before, now = record["settings"], stage.settings
+    def _unrecorded(self, stage: Stage) -> Status:
+        if not (names := self.present(stage)):
+            return Status("missing")
+        if names[0].startswith("../"):
+            return Status("stale", f"bert-flax has no record of making {names[0][3:]}")
+        return Status("stale", "it holds files that bert-flax has no record of making")
+
+    def _recorded(self, stage: Stage, record: Record) -> Status:
+        folder = self._run / stage.name
+        progress = stage.progress(folder) if record.outputs is None else None
+        if not (record.outputs or progress):
+            if record.progress and stage.is_trained:
+                return Status("damaged", f"its checkpoint ({record.progress}) is gone")
+            return Status("missing")
+        damaged = self.damaged(stage, record) if record.outputs else ()
+        for name in damaged:  # a later bert-flax may have changed it, and it must stay as it is
+            if name.endswith(".json") and (folder / name).exists():
+                with contextlib.suppress(files.Damaged):
+                    files.read_json(folder / name, version=record.version)
+        try:
+            change = self._change(stage, record)
+            if change and not damaged and stage.is_unaffected(folder):
+                change = None
+        except UserError as error:  # an input has gone, or can no longer be read
+            return Status("stale", str(error))
+        if change := change or self._changed_need(stage, record):
+            return Status("missing" if stage.is_disposable else "stale", change)
+        if progress:
+            return Status("partial", progress)
+        if damaged:
+            return Status("damaged", _describe(damaged), damaged)
+        if fault := stage.fault_elsewhere():
+            return Status("missing", fault)
+        extras = (name for name in stage.extras if name in record.checksums)
+        kept = (name for name in extras if (folder / name).exists())
+        changed = [name for name in kept if not self._is_intact(stage, record, name)]
+        return Status("done", f"{changed[0]} has changed since it was written" if changed else "")
+
+    def _is_intact(self, stage: Stage, record: Record, name: str) -> bool:
+        path, size = self.path(stage, name), (record.outputs or {}).get(name)
+        if not path.exists() or size not in (None, path.stat().length):
+            return False
+        return name not in record.checksums or record.checksums[name] == self.checksums.of(path)
+
+    def _change(self, stage: Stage, record: Record) -> str | None:
+        """How its settings or its inputs differ from those recorded."""
+        before, now, implied = record.settings, stage.settings, functools.cache(stage.implied)
         for key in {**now, **before}:
-            if before.get(key) != now.get(key):
+            if before.get(key) == now.get(key):
+                continue
+            if before.get(key, implied().get(key)) != now.get(key, implied().get(key)):
                 return f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
-        before, now = record["inputs"], self._inputs(stage)
-        for key in {**now, **before}:
-            if before.get(key) != now.get(key):
+        inputs = self._inputs(stage)
+        for key in {**inputs, **record.inputs}:
+            if record.inputs.get(key) != inputs.get(key):
                 return f"what {key} names has changed"
-        for name, digest in self._needs(stage).items():
-            if digest not in (record["needs"].get(name), None):
-                return f"it was made from another {name}"
+        if record.formats:
+            formats = self._formats(stage).items()
+            renamed = next((key for key, now in formats if record.formats.get(key) != now), None)
+        else:
+            renamed = first_format.renamed_source(stage, self._run / stage.name)
+        return renamed and f"what {renamed} names is now read in another format"
+
+    def _changed_need(self, stage: Stage, record: Record) -> str | None:
+        for need in stage.needs:
+            current, recorded = self.record(need), record.needs.get(need.name)
+            if not (current and current.digest and recorded) or current.digest == recorded:
+                continue
+            if record.version < current.version:
+                return (
+                    f"it was made from another {need.name}, by an earlier version of bert-flax. "
+                    f"This version has built {need.name} again, and may do so differently even "
+                    "from the same settings and files"
+                )
+            return f"it was made from another {need.name} than has been built since"
         return None
 
+    def _will_differ(self, need: Stage, status: Status) -> bool:
+        """Training does not repeat exactly. Any other stage that is merely lost may well."""
+        if status.state == "stale":
+            return need.is_trained or self.record(need) is not None
+        return status.state == "partial" or (status.state == "missing" and need.is_trained)
+
+    def _with_remedy(self, stage: Stage, status: Status) -> str:
+        folder = self._run / stage.name
+        fault = f"{folder} is damaged: {status.detail}" if status.detail else f"{folder} is missing"
+        if not stage.is_trained:
+            return f"{fault}. `bert-flax run` builds it again"
+        if start := status.damaged and stage.mends_from(folder, status.damaged):
+            return f"{fault}. `bert-flax run CONFIG {stage.name}` mends it, from {start}"
+        return f"{fault}. Put it back, or train it anew: remove that folder and `run --force`"
+
     def _inputs(self, stage: Stage) -> dict[str, str]:
-        return {key: _digest(map(self._checksum, paths)) for key, paths in stage.inputs().items()}
+        return {key: digest(map(self.checksums.of, paths)) for key, paths in stage.inputs().items()}
+
+    def _formats(self, stage: Stage) -> dict[str, str]:
+        if not (format_of := stage.format_of):
+            return {}
+        inputs = stage.inputs().items()
+        return {key: digest(f"{format_of(key, path)} " for path in paths) for key, paths in inputs}
 
     def _needs(self, stage: Stage) -> dict[str, str | None]:
-        return {need.name: (self._read(need) or {}).get("digest") for need in stage.needs}
+        records = {need.name: self.record(need) for need in stage.needs}
+        return {name: record.digest if record else None for name, record in records.items()}
 
-    def _checksum(self, path: Path) -> str:
-        stamp = files.stamp(path)
-        if self._checksums.get(os.fspath(path), {}).get("stamp") != stamp:
-            self._checksums[os.fspath(path)] = {"sha256": files.checksum(path), "stamp": stamp}
-        return self._checksums[os.fspath(path)]["sha256"]
-
-    def _read(self, stage: Stage) -> dict[str, Any] | None:
-        path = self._run / stage.name / RECORD
-        return files.read_json(path, version=VERSION) if path.exists() else None
+    def _read(self, stage: Stage) -> Record | None:
+        record = read_record(self._run / stage.name)
+        if record and record.version == 1:
+            return first_format.upgraded(stage, record, self._run, self.checksums)
+        return record
 
 
-def _digest(checksums: Iterable[str]) -> str:
-    return hashlib.sha256("".join(checksums).encode()).hexdigest()
+def _describe(damaged: Sequence[str]) -> str:
+    first = damaged[0].removeprefix("../")
+    if len(damaged) > 1:
+        return f"{first} or another of its files is missing or has changed"
+    return f"{first} is missing or has changed"
 
 
 def _shown(value: Any) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from bert_flax import files
 from bert_flax.corpus.stored import read_stats
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.card import awaits_scores, with_scores
 from tasks.datasets.catalogue import BENCHMARKS
-from tasks.datasets.read import read_examples
+from tasks.datasets.stored import read_stored
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.markdown import markdown
 from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, metric_name, spread
@@ -20,6 +21,8 @@ from tasks.study.evaluation import read_scores
 from tasks.study.stage import Stage
 
 log = logging.getLogger(__name__)
+
+_NO_SCORES = "Not evaluated."
 
 
 def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) -> Stage:
@@ -36,24 +39,43 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
             elif isinstance(part, Table) and part.name:
                 contents[folder / f"{part.name}.tex"] = latex(part)
                 contents[folder / f"{part.name}.csv"] = spreadsheet(part)
-        for path, content in contents.items():
+        pages = {
+            study.output / "report.md": markdown(parts, figures=folder.name),
+            study.output / "report.html": page(parts),
+        }
+        if taken := next((path for path in contents | pages if path.exists()), None):
+            raise UserError(f"bert-flax has no record of making {taken}. Move or rename it.")
+        for path, content in (contents | pages).items():
             files.write(path, content)
-        files.write(study.output / "report.md", markdown(parts, figures=folder.name))
-        files.write(study.output / "report.html", page(parts))
         if ours and card.exists():
-            scores = markdown([_card_table(study, ours, results)])
-            files.write(card, with_scores(card.read_bytes().decode(), scores))
+            _write_scores(card, markdown([_card_table(study, ours, results)]))
+        else:
+            withdraw()
         log.info("report: %s", study.output / "report.html")
         return list(contents)
 
-    def is_whole() -> bool:  # an export that was built again has a new card
-        return not (ours and card.exists() and awaits_scores(card.read_bytes().decode()))
+    def fault_elsewhere() -> str | None:
+        if not (ours and card.exists()):
+            return None
+        if not _is_utf8(card):
+            return f"{card} is not UTF-8"
+        # An export that was built again has a new card.
+        return "the model card has no scores" if awaits_scores(card.read_text("utf-8")) else None
+
+    def check() -> None:
+        if ours and card.exists() and not _is_utf8(card):
+            raise UserError(f"{card} is not UTF-8, so it cannot take the scores. Save it as UTF-8.")
+
+    def withdraw() -> None:
+        if card.exists():
+            _write_scores(card, _NO_SCORES)
 
     needs = (
         *(stage for stage in earlier if stage.name in ("corpus", "overlap", "export")),
         *results,
     )
     settings = {
+        "language": study.language,
         "stages": [stage.name for stage in needs],
         "notes": [task.note for task in study.tasks.values()],
     }
@@ -61,11 +83,29 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         "report",
         build,
         settings,
+        implied=lambda: {"language": study.language},  # for records of format 1
         needs=needs,
-        is_disposable=True,
         beside=("report.html", "report.md"),
-        is_whole=is_whole,
+        fault_elsewhere=fault_elsewhere,
+        withdraw=withdraw,
+        check=check,
+        is_disposable=True,
     )
+
+
+def _is_utf8(path: Path) -> bool:
+    try:
+        path.read_bytes().decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _write_scores(card: Path, scores: str) -> None:
+    """Every other byte of the card stays, whatever its encoding."""
+    before = card.read_bytes().decode(errors="surrogateescape")
+    if scores != _NO_SCORES or not awaits_scores(before):
+        files.write(card, with_scores(before, scores).encode(errors="surrogateescape"))
 
 
 def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
@@ -76,10 +116,10 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
         row = read_scores(folder)
         name, task = row["task"], study.tasks[row["task"]]
         if name not in outcomes:
-            test = read_examples(study.output / "tasks" / name / "test.jsonl", task.kind)
+            test = read_stored(study.output / "tasks" / name / "test.jsonl", task.kind)
             benchmark = BENCHMARKS.get(task.benchmark or "")
             outcomes[name] = comparison.Outcome(name, task.kind, task.note, benchmark, test, {})
-        predicted = [one.labels for one in read_examples(folder / "test.jsonl", task.kind)]
+        predicted = [one.labels for one in read_stored(folder / "test.jsonl", task.kind)]
         outcomes[name].runs.setdefault(row["system"], []).append(comparison.Run(row, predicted))
 
     ordered = [outcomes[name] for name in study.tasks if name in outcomes]

@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import os
 import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from bert_flax import files
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.training import hosts
@@ -18,7 +20,7 @@ from tasks.study.pretraining import pretraining_stages
 from tasks.study.records import Records
 from tasks.study.report import report_stage
 from tasks.study.runner import Runner
-from tasks.study.stage import RECORD, Paused, Stage, with_needs
+from tasks.study.stage import Paused, Stage, with_needs
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +49,27 @@ def run_study(
     if any(stage.uses_devices for stage in stages):
         hosts.start(study.platform, study.hosts)
 
-    runner, lock = Runner(study, force), contextlib.ExitStack()
+    runner, lock = Runner(study.output, stages, names, force), contextlib.ExitStack()
+    evaluates = any(map(_is_result, stages))
+    if evaluates:
+        _warn_if_unevaluated(study)
+
+    def start() -> None:
+        runner.check()
+        lock.enter_context(locked(study.output))
+        files.remove_partial_files(study.output, recursive=False)
 
     def conclude() -> dict[str, Any] | None:
         with lock:
-            return _results(study, stages, everything[-1]) if any(map(_is_result, stages)) else None
+            results = None
+            if evaluates or runner.has_replaced:
+                results = _update_summaries(study, runner, everything)
+            runner.records.checksums.save()
+            return results if evaluates else None
 
-    spared = hosts.on_lead(lambda: runner.check(stages, names))
-    hosts.on_lead(lambda: lock.enter_context(locked(study.output)))
+    hosts.on_lead(start)
     try:
-        _run_all(runner, [stage for stage in stages if stage.name not in spared])
+        _run_all(runner, stages)
     except Paused as pause:
         log.info("%s", pause)
     except BaseException:
@@ -92,20 +105,35 @@ def study_status(study: Study) -> list[tuple[str, str, str]]:
     records, running = Records(study.output), is_locked(study.output)
     return [
         (stage.name, "running" if running and records.is_begun(stage) else state, detail)
-        for stage, (state, detail) in records.survey(all_stages(study)).items()
+        for stage, (state, detail, _) in records.survey(all_stages(study)).items()
     ]
 
 
-def _results(study: Study, stages: list[Stage], report: Stage) -> dict[str, Any] | None:
-    records = Records(study.output)
-    found = records.survey(stages)
-    is_current = all(found[stage].state == "done" for stage in stages if _is_result(stage))
-    is_current = is_current and records.status(report).state == "done"
-    if (study.output / report.name / RECORD).exists() and not is_current:
-        for name in report.beside:  # it would show other results than results.json
-            (study.output / name).unlink(missing_ok=True)
-    finished = [stage for stage in stages if _is_result(stage) and found[stage].state == "done"]
+def _update_summaries(
+    study: Study, runner: Runner, everything: list[Stage]
+) -> dict[str, Any] | None:
+    """Leave no score or figure of an earlier result anywhere, and return results.json."""
+    found = runner.records.survey(everything)
+    finished = [stage for stage in everything if _is_result(stage) and found[stage].state == "done"]
+    is_complete = len(finished) == sum(map(_is_result, everything))
+    for stage, status in found.items():
+        if stage.is_disposable and (
+            status.state == "missing" or (stage.name == "report" and not is_complete)
+        ):
+            runner.withdraw(stage)
     return evaluation.collect_results(study, finished)
+
+
+def _warn_if_unevaluated(study: Study) -> None:
+    export = os.fspath(study.output / "export")
+    if study.bert and not any(
+        system.scores_the_export() or getattr(system, "model", None) == export
+        for system in study.systems.values()
+    ):
+        log.warning(
+            "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
+            "Add one under `systems`, as in `bert: {type: bert}`."
+        )
 
 
 def all_stages(study: Study, until: int | None = None) -> list[Stage]:
@@ -130,17 +158,18 @@ def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list
             raise UserError(f"The stage `{name}` needs a `{STAGES[name]}` section in the config.")
     if not everything:
         raise UserError("There is nothing to run: the config has neither `corpus` nor `tasks`.")
-    wanted = [stage for stage in everything if not names or _is_named(stage, names)]
+    wanted = [stage for stage in everything if not names or _is_named(study, stage, names)]
     needed = set(with_needs(wanted))
     return [stage for stage in everything if stage in needed]
 
 
-def _is_named(stage: Stage, names: Sequence[str]) -> bool:
-    if stage.name == "overlap":  # it comes with the corpus, on a machine that has the tasks
-        try:
-            return "corpus" in names and all(need.inputs() is not None for need in stage.needs)
-        except UserError:
-            return False
+def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
+    if stage.name == "overlap" and "corpus" in names:  # on a machine that has the tasks
+        absent = [name for name in study.tasks if not evaluation.is_at_hand(study, name)]
+        if absent and "report" not in names:
+            message = "The overlap check waits for a full run: the data of %s is not at hand."
+            log.info(message, ", ".join(absent))
+        return not absent
     return ("evaluate" if _is_result(stage) else stage.name) in names
 
 

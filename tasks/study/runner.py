@@ -1,99 +1,150 @@
 """Taking one stage from whatever state it is in to done, without losing earlier work."""
 
+import contextlib
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.training import hosts
-from tasks.study.config import Study
+from tasks.study.clearing import Clearer, Moves
 from tasks.study.records import Records, Status
-from tasks.study.stage import Stage
+from tasks.study.stage import Stage, with_needs
+from tasks.study.stage_file import restore_record
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, study: Study, force: bool) -> None:
-        self._study, self._force = study, force
-        self._records = Records(study.output)
-        self._old: Path | None = None  # where the stage in hand has just been moved
+    def __init__(self, run: Path, stages: list[Stage], named: Sequence[str], force: bool) -> None:
+        self._run, self._stages, self._named, self._force = run, stages, named, force
+        self.records = Records(run)
+        self._clearer = Clearer(run, self.records)
+        self._known_stale: set[Stage] = set()
+        self._moves: Moves = []  # of the stage in hand
         self.skipped = 0
+        self.has_replaced = False  # whether a stale stage has been moved to old/
 
-    def check(self, stages: list[Stage], named: Sequence[str]) -> list[str]:
-        """Find every fault that can be found beforehand, and name the stages to leave unbuilt."""
-        found = self._records.survey(stages)
+    def check(self) -> None:
+        """Find every fault that can be found before any work."""
+        found = self.records.survey(self._stages)
+        self._known_stale = {stage for stage, status in found.items() if status.state == "stale"}
         pending: list[Stage] = []
-        spared = []
         for stage, status in found.items():
-            self._refuse_if_stale(stage, status)
-            users = (found[user].state for user in stages if stage in user.needs)
-            is_wanted = stage.name in named or any(state != "done" for state in users)
-            # Deleting checkpoints after the export must not start the training again.
-            if status.state == "damaged" and not (stage.repeatable or is_wanted):
-                log.warning("%s: %s, but nothing more needs it.", stage.name, status.detail)
-                spared.append(stage.name)
-            elif status.state == "damaged" and not (stage.repeatable or stage.mends or self._force):
-                raise UserError(
-                    f"{self._study.output / stage.name} is damaged: {status.detail}. Put it back, "
-                    "or pass --force to train it anew, and to redo what was made from it."
-                )
-            elif status.state != "done" or any(need in pending for need in stage.needs):
+            is_due = self._is_due(stage, status, found.__getitem__)
+            if is_due or (status.state == "done" and any(need in pending for need in stage.needs)):
                 pending.append(stage)
         for check in dict.fromkeys(stage.check for stage in pending):
             check()
-        return spared
 
     def run(self, stage: Stage) -> None:
         if not hosts.on_lead(functools.partial(self._prepare, stage)):
             self.skipped += 1
         elif stage.on_every_host:
             outputs = self._build(stage)
-            hosts.on_lead(lambda: self._records.finish(stage, outputs))
+            hosts.on_lead(lambda: self.records.finish(stage, outputs))
         else:
-            hosts.on_lead(lambda: self._records.finish(stage, self._build(stage)))
+            hosts.on_lead(lambda: self.records.finish(stage, self._build(stage)))
 
-    def _refuse_if_stale(self, stage: Stage, status: Status) -> None:
-        if status.state == "stale" and not self._force:
+    def withdraw(self, stage: Stage) -> None:
+        """Clear away a summary that is out of date, so that none of its figures stays."""
+        if (record := self.records.record(stage)) and record.outputs:
+            stage.withdraw()
+            self._clearer.clear(stage)
+
+    def _is_due(self, stage: Stage, status: Status, status_of: Callable[[Stage], Status]) -> bool:
+        """Whether it is to be built. Refuses what would lose or repeat work unasked."""
+        if status.state == "stale":
+            self._check_replaceable(stage, status)
+        if status.state != "damaged" or not stage.is_trained:
+            return status.state != "done"
+        users = [user for user in self._stages if stage in user.needs]
+        waiting = [user for user in users if status_of(user).state != "done"]
+        if users and not waiting and stage.name not in self._named:
+            return False  # deleting checkpoints after the export must not start training again
+        start = self._mends_from(stage, status)
+        is_named = any(one.name in self._named for one in (stage, *waiting))
+        if self._force or (start and is_named):
+            return True
+        problem = f"{self._run / stage.name} is damaged: {status.detail}."
+        if waiting:
+            user, why = waiting[0], status_of(waiting[0])
+            problem += f" It is needed to build {user.name} ({why.detail or why.state})."
+        remedy = f"go on from {start}" if start else "train it anew"
+        raise UserError(
+            f"{problem} Put back what is lost, or pass --force to {remedy} and to redo what was "
+            "made from it."
+        )
+
+    def _check_replaceable(self, stage: Stage, status: Status) -> None:
+        """--force reaches trained weights only through what `status` would have shown as stale."""
+        is_news = stage not in self._known_stale
+        trained = [
+            later.name
+            for later in self._stages
+            if later.is_trained and stage in with_needs([later]) and self._holds_work(later)
+        ]
+        if self._force and not (is_news and trained):
+            return
+        problem = f"{self._run / stage.name} is stale: {status.detail}."
+        if trained and (is_news or "made from another" in status.detail):
             raise UserError(
-                f"{self._study.output / stage.name} is stale: {status.detail}. Undo the change, "
-                "choose another `output`, or pass --force to move it to old/ and build it anew."
+                f"{problem} What is trained ({', '.join(trained)}) is untouched. To keep it, put "
+                "the earlier folder back, or give it as a system's `model` in a config with "
+                "another `output`. To move it to old/ and train anew, run again and pass --force."
             )
+        raise UserError(
+            f"{problem} Undo the change, choose another `output`, or pass --force to move it to "
+            "old/ and build it anew."
+        )
+
+    def _holds_work(self, stage: Stage) -> bool:
+        return self.records.folder_status(stage).state != "missing"
+
+    def _mends_from(self, stage: Stage, status: Status) -> str | None:
+        return stage.mends_from(self._run / stage.name, status.damaged) if status.damaged else None
 
     def _prepare(self, stage: Stage) -> bool:
         """Ready the folder, and say whether there is anything to build."""
-        folder, status = self._study.output / stage.name, self._records.status(stage)
-        self._refuse_if_stale(stage, status)
-        self._old = None
-        if status.state == "done":
+        folder, status = self._run / stage.name, self.records.folder_status(stage)
+        is_due, self._moves = self._is_due(stage, status, self.records.folder_status), []
+        files.remove_partial_files(folder)
+        restore_record(folder)
+        if not is_due:
+            if status.detail:
+                log.warning("%s: %s, but nothing more needs it.", stage.name, status.detail)
             return False
+        if start := self._mends_from(stage, status):
+            log.warning("%s: %s, so it is mended from %s.", folder, status.detail, start)
+            self._clearer.set_aside(stage, status.damaged)
+            return True  # under its finished record, so that what was made from it stays done
         if status.state == "damaged":
             log.warning("%s: %s, so it is built again.", folder, status.detail)
-        can_mend = status.state == "damaged" and stage.mends and stage.progress(folder)
-        if status.state in ("stale", "damaged") and not can_mend:
-            files.make_folder(folder)
-            for name in stage.beside:
-                if (path := self._study.output / name).exists():
-                    files.move(path, folder / name)
-            self._old = files.set_aside(folder, self._study.output / "old" / stage.name)
-            log.info("%s: moved to %s", stage.name, self._old)
-        elif stage.is_disposable:
-            for path in self._records.outputs(stage):  # the user's own files stay
-                path.unlink(missing_ok=True)
-        elif status.state == "missing" and stage.repeatable and self._records.is_begun(stage):
-            folder.rmtree()  # the scraps of an attempt; never where weights might lie
-        self._records.begin(stage)
+        # A stage that is only made again keeps what it does not check, such as an edited card.
+        keep = stage.unchecked if status.damaged and not stage.is_trained else ()
+        if status.state != "partial" and not (stage.is_trained and status.state == "missing"):
+            moves = self._clearer.clear(stage, keep)
+            if status.state != "missing" and not stage.is_disposable:
+                self._moves = moves
+        self.has_replaced |= status.state == "stale"
+        self.records.begin(stage)
         return True
 
     def _build(self, stage: Stage) -> Sequence[Path] | None:
-        folder = self._study.output / stage.name
         try:
-            return stage.build(folder)
-        except UserError:
-            if self._old and not stage.progress(folder):
-                folder.rmtree()
-                files.move(self._old, folder)
-                log.info("%s: the earlier output is back in its place", stage.name)
+            return stage.build(self._run / stage.name)
+        except BaseException as error:
+            if hosts.is_lead():
+                with contextlib.suppress(OSError, files.Damaged):  # the first failure is the news
+                    self._stop(stage, is_refused=isinstance(error, UserError))
             raise
+
+    def _stop(self, stage: Stage, is_refused: bool) -> None:
+        if progress := stage.progress(self._run / stage.name):
+            self.records.pause(stage, progress)
+        elif is_refused and self._moves:
+            self._clearer.undo(stage, self._moves)
+        elif not stage.is_trained:  # never where weights might lie
+            self._clearer.undo(stage, [])

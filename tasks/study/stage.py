@@ -1,4 +1,4 @@
-"""A stage is a folder of the run, and the record of what it was made from."""
+"""A stage is a folder of the run, a function that fills it, and what it is made from."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,8 +7,7 @@ from typing import Any
 from bert_flax.files import Path
 from bert_flax.settings import Settings
 
-RECORD = "stage.json"
-# Fills a folder. It may return the files that count, if others can change or go.
+# Fills a folder and returns its outputs. None stands for every file that it wrote.
 Build = Callable[[Path], Sequence[Path] | None]
 
 
@@ -20,26 +19,50 @@ class Paused(Exception):
 class Stage:
     name: str  # also its folder
     build: Build
+
+    # What it is made from.
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # The value in use for a key that `settings` leaves out. Writing it out changes nothing.
+    implied: Callable[[], Mapping[str, Any]] = dict
     # The files from outside the run that it reads, by the config key that names them.
     inputs: Callable[[], Mapping[str, Sequence[Path]]] = dict
+    # The format in which a file of that key is read.
+    format_of: Callable[[str, Path], str] | None = None
     needs: tuple["Stage", ...] = ()
+    # For a quick stage whose settings or inputs have changed: whether the folder is still right.
+    is_unaffected: Callable[[Path], bool] = lambda folder: False
+
+    # What it holds. Files go by their names inside the folder.
+    # Whether later stages read this output, and so go stale if it changes.
+    is_read: Callable[[str], bool] = lambda name: True
+    # The checksum of what later stages read, where equal content can lie in different files.
+    digest: Callable[[Path], str] | None = None
+    # A subfolder of outputs that the user may delete whole.
+    removable: str | None = None
+    # Files that it writes for the user alone. They may go, and a change is only reported.
+    extras: tuple[str, ...] = ()
+    # Patterns for the other files that it writes, which are not checked.
+    unchecked: tuple[str, ...] = ()
+    # Outputs at the top of the run folder.
+    beside: tuple[str, ...] = ()
+    # What is wrong with what it wrote into other stages' files, if anything.
+    fault_elsewhere: Callable[[], str | None] = lambda: None
+    # Takes that back, once it is out of date.
+    withdraw: Callable[[], None] = lambda: None
+    # The needs that are read again whenever its outputs are used.
+    loads: tuple["Stage", ...] = ()
+
+    # How it is built.
     # Called before any stage starts, if this one is going to be built.
     check: Callable[[], object] = lambda: None
-    # What an unfinished folder holds that is worth resuming from, if anything.
+    # What an unfinished folder holds that is worth resuming from. It may raise `files.Damaged`.
     progress: Callable[[Path], str | None] = lambda folder: None
-    # Whether `build` can mend a finished folder that is damaged, given `progress` in it.
-    mends: bool = False
-    # Whether building it again gives the same bytes, so that what was made from it stays valid.
-    repeatable: bool = True
+    # Given the damaged outputs: what `build` can make them again from, without starting anew.
+    mends_from: Callable[[Path, Sequence[str]], str | None] = lambda folder, damaged: None
+    # Whether it holds weights that took long to train, and so starts anew only with --force.
+    is_trained: bool = False
     # Whether it holds nothing but a quick summary of others, and so is rebuilt without --force.
     is_disposable: bool = False
-    # Whether later stages depend on this output, and so go stale if it changes.
-    is_read: Callable[[Path], bool] = lambda path: True
-    # Files that it also writes at the top of the run folder.
-    beside: tuple[str, ...] = ()
-    # Whether what it wrote into other stages' files is still there.
-    is_whole: Callable[[], bool] = lambda: True
     uses_devices: bool = False
     on_every_host: bool = False
 
@@ -57,7 +80,10 @@ def _chosen(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
     for name, value in plain.items():
         inner, default = getattr(config, name), type(config).model_fields[name].default
         if isinstance(inner, Settings):
-            yield from _chosen(f"{key}.{name}", inner)
+            section = settings_of(f"{key}.{name}", inner)
+            yield from section.items()
+            if default is None and not section:  # `local_attention: {}` switches something on
+                yield f"{key}.{name}", {}
         elif isinstance(inner, tuple) and inner and isinstance(inner[0], Settings):
             for index, item in enumerate(inner):
                 yield from _chosen(f"{key}.{name}.{index}", item)

@@ -14,8 +14,14 @@ from bert_flax.vocab.counts import count_words
 from bert_flax.vocab.inherit import inherit
 from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
+from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
+
+
+def is_tokenizer(name: str) -> bool:
+    """Of a vocabulary's files, later stages read only this."""
+    return name == "tokenizer.json"
 
 
 def inherited_vocab_stage(
@@ -30,7 +36,9 @@ def inherited_vocab_stage(
     settings = {f"bert.init.{key}": value for key, value in chosen.items()}
     check = functools.partial(warm_start.check_source, config, init)
     inputs = functools.partial(_inputs, init)
-    return Stage("vocab", build, settings, inputs, needs=(corpus,), check=check)
+    return Stage(
+        "vocab", build, settings, inputs=inputs, needs=(corpus,), is_read=is_tokenizer, check=check
+    )
 
 
 def init_stage(
@@ -58,7 +66,8 @@ def init_stage(
         "init",
         build,
         settings | {"seed": study.seed} | {f"bert.model.{key}": given[key] for key in given},
-        functools.partial(_inputs, init),
+        implied=functools.partial(implied.of_bert, config),
+        inputs=functools.partial(_inputs, init),
         needs=tuple(earlier[name] for name in ("corpus", "vocab", *["fasttext"] * by_vectors)),
         check=functools.partial(warm_start.check_source, config, init),
         uses_devices=True,

@@ -1,0 +1,40 @@
+"""Checksums of inputs and outputs. A file is read again only when its stamp changes."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable
+
+from bert_flax import files
+from bert_flax.files import Path
+
+VERSION = 1
+_WORTH_SAVING = 1 << 26  # bytes read
+
+
+class Checksums:
+    def __init__(self, run: Path) -> None:
+        self._path = run / "inputs.json"
+        self._known: dict[str, dict[str, str]] = {}
+        self._bytes_read, self._is_lost = 0, True
+        if self._path.exists():
+            with contextlib.suppress(files.Damaged):  # it only saves time
+                self._known = files.read_json(self._path, version=VERSION).get("files", {})
+                self._is_lost = False
+
+    def of(self, path: Path) -> str:
+        key, stamp = os.fspath(path), files.stamp(path)
+        if self._known.get(key, {}).get("stamp") != stamp:
+            self._known[key] = {"sha256": files.checksum(path), "stamp": stamp}
+            self._bytes_read += path.stat().length
+        return self._known[key]["sha256"]
+
+    def save(self) -> None:
+        """An idle run writes nothing, unless that would spare the next one much reading."""
+        if self._is_lost or self._bytes_read > _WORTH_SAVING:
+            files.write_json(self._path, {"files": self._known}, version=VERSION)
+            self._bytes_read, self._is_lost = 0, False
+
+
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("".join(parts).encode()).hexdigest()

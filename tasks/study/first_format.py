@@ -1,0 +1,90 @@
+"""Records of format 1, read as today's. They are never rewritten.
+
+They have each output's size and one digest, but no checksums and no formats. The vocabulary's
+digest covers sentencepiece.model, which held a temporary name and so cannot be made again.
+"""
+
+import contextlib
+import dataclasses
+
+from bert_flax import files, text
+from bert_flax.corpus.stored import read_stats
+from bert_flax.data.store import tokenizer_checksum
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.study.checksums import Checksums, digest
+from tasks.study.stage import Stage
+from tasks.study.stage_file import Record
+
+_TOKENIZER = "tokenizer.json"
+
+
+def upgraded(stage: Stage, record: Record, run: Path, checksums: Checksums) -> Record:
+    folder = run / stage.name
+    # A section with nothing but defaults left no trace.
+    sections = {
+        key: value
+        for key, value in stage.settings.items()
+        if value == {} and not any(old.startswith(f"{key}.") for old in record.settings)
+    }
+    record = dataclasses.replace(record, settings=record.settings | sections)
+    if stage.name == "vocab" and record.outputs:
+        is_whole = matches_digest(stage, record, folder, checksums)
+        return _with_checksums(record, folder, checksums) if is_whole else _without_digest(record)
+    if "vocab" in record.needs:
+        needs = record.needs | {"vocab": _vocabulary_of(stage, record, folder, checksums)}
+        return dataclasses.replace(record, needs=needs)
+    if stage.beside and record.outputs:
+        paths = {f"../{name}": run / name for name in stage.beside}
+        sizes = {name: path.stat().length if path.exists() else -1 for name, path in paths.items()}
+        return dataclasses.replace(record, outputs=record.outputs | sizes)
+    return record
+
+
+def matches_digest(stage: Stage, record: Record, folder: Path, checksums: Checksums) -> bool:
+    names = [name for name in record.outputs or () if _is_in_digest(stage, name)]
+    if not all((folder / name).exists() for name in names):
+        return False
+    return record.digest == digest(name + checksums.of(folder / name) for name in names)
+
+
+def renamed_source(stage: Stage, folder: Path) -> str | None:
+    """The key of a source with a file that is now read in another format than stats.json shows."""
+    if stage.name != "corpus" or not stage.format_of:
+        return None
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        sources = zip(stage.inputs().items(), read_stats(folder).values(), strict=False)
+        for (key, paths), source in sources:
+            for now, about in zip(paths, source["files"], strict=False):
+                before = Path(about["path"])
+                with contextlib.suppress(UserError, FileNotFoundError):
+                    if text.suffix(before) != text.suffix(now) and (
+                        stage.format_of(key, before) != stage.format_of(key, now)
+                    ):
+                        return key
+    return None
+
+
+def _is_in_digest(stage: Stage, name: str) -> bool:
+    return name.endswith(".txt") if stage.name == "corpus" else not name.startswith("../")
+
+
+def _with_checksums(record: Record, folder: Path, checksums: Checksums) -> Record:
+    found = {name: checksums.of(folder / name) for name in record.outputs or ()}
+    return dataclasses.replace(
+        record, checksums=found, digest=digest([_TOKENIZER, found[_TOKENIZER]])
+    )
+
+
+def _without_digest(record: Record) -> Record:
+    return dataclasses.replace(record, digest=None)
+
+
+def _vocabulary_of(stage: Stage, record: Record, folder: Path, checksums: Checksums) -> str | None:
+    """Today's digest of the vocabulary that the stage was made with, from what it holds of it."""
+    # BERT also needs `tokens`, whose digest covers the vocabulary.
+    if stage.name == "bert" or not matches_digest(stage, record, folder, checksums):
+        return None
+    if stage.name == "tokens":
+        return digest([_TOKENIZER, tokenizer_checksum(folder)])
+    return digest([_TOKENIZER, checksums.of(folder / _TOKENIZER)])

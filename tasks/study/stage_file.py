@@ -1,0 +1,65 @@
+"""stage.json: what a stage was made from, and what it holds."""
+
+import dataclasses
+import json
+from typing import Any
+
+from bert_flax import files
+from bert_flax.files import Path
+
+VERSION = 2
+NAME = "stage.json"
+# Days of training must not hang on one small file.
+COPY = ".stage.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # by config key, a digest of the files' content
+    needs: dict[str, str | None]  # each one's `digest`
+    formats: dict[str, str] = dataclasses.field(default_factory=dict)  # as `inputs`
+    # While it is unfinished: the files that were there before, and how far it is known to have got.
+    found: list[str] = dataclasses.field(default_factory=list)
+    progress: str | None = None
+    # Once it is finished: each output's size, the checksums of outputs and extras, and a digest
+    # of what later stages read. A stage whose outputs were cleared away has `outputs` of {}.
+    outputs: dict[str, int] | None = None
+    checksums: dict[str, str] = dataclasses.field(default_factory=dict)
+    digest: str | None = None
+    version: int = VERSION
+
+
+def read_record(folder: Path) -> Record | None:
+    """Raises `files.Damaged` if there is a record, and neither it nor its copy can be read."""
+    paths = [path for path in (folder / NAME, folder / COPY) if path.exists()]
+    for path in paths:
+        if record := _read(path):
+            return record
+    if paths:
+        raise files.Damaged(f"{NAME} cannot be read")
+    return None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    content = dataclasses.asdict(record)
+    for name in (COPY, NAME):
+        files.write_json(folder / name, content, version=record.version)
+
+
+def restore_record(folder: Path) -> None:
+    """If one of the two files is lost, write it again from the other."""
+    whole = [name for name in (NAME, COPY) if _read(folder / name)]
+    if whole == [COPY]:
+        files.copy(folder / COPY, folder / NAME)
+    elif whole == [NAME] and (record := _read(folder / NAME)) and record.version > 1:
+        files.copy(folder / NAME, folder / COPY)
+
+
+def _read(path: Path) -> Record | None:
+    try:
+        content = json.loads(path.read_bytes())
+        files.check_version(path, content["version"], VERSION)
+        return Record(**content)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
