@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import pathlib
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -198,6 +199,15 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
         raise Damaged(f"{path} is damaged, or was not written by bert-flax.") from None
     check_version(path, stored, version)
     return content
+
+
+def version_of(path: Path) -> int:
+    """The format version that `write_json` put first in the file, or else 1."""
+    if path.suffix != ".json" or not path.exists():
+        return 1
+    with path.open("rb") as file:
+        found = re.match(rb'\{\s*"version": (\d+),', file.read(32))
+    return int(found[1]) if found else 1
 
 
 def check_version(path: Path, stored: int, newest: int) -> None:

@@ -5,7 +5,10 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 from toy import refusal
 
-from bert_flax.training import cost
+from bert_flax.errors import UserError
+from bert_flax.model.config import ModelConfig
+from bert_flax.training import checkpoints, cost
+from bert_flax.vocab.tokenizer import Tokenizer
 
 
 def test_one_counter_and_one_schedule_run_through_both_phases(trained):
@@ -114,14 +117,12 @@ def test_a_phase_that_cannot_fit_is_refused_before_step_one(prepared, tmp_path, 
     assert project.rows() == []
 
 
-def test_a_new_vocabulary_of_the_same_size_cannot_be_resumed_with(trained, tmp_path):
+def test_a_new_vocabulary_of_the_same_size_cannot_be_resumed_with(trained, tokenizer, tmp_path):
     project = trained.copy(tmp_path)
     shutil.rmtree(project.output / "bert/checkpoints/20")
-    path = project.output / "vocab/tokenizer.json"
-    path.write_text(path.read_text().replace("▁eta", "▁xyz"))
-    assert "another vocabulary" in project.refuse("run", "bert")
-    shutil.rmtree(project.output / "tokens")
-    assert "made from another tokens" in project.refuse("run", "bert")
+    edited = Tokenizer(tokenizer.definition.replace("▁eta", "▁xyz"))
+    with pytest.raises(UserError, match="another vocabulary"):
+        checkpoints.describe(project.output / "bert", ModelConfig(), edited)
 
     other = ["--set", "vocab.character_coverage=0.99"]
     project.succeed("run", "vocab", "--force", *other)

@@ -37,4 +37,4 @@ class Checksums:
 
 
 def digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
+    return hashlib.sha256("".join(parts).encode(errors="surrogateescape")).hexdigest()

@@ -10,13 +10,17 @@ import dataclasses
 from bert_flax import files, text
 from bert_flax.corpus.stored import read_stats
 from bert_flax.data.store import tokenizer_checksum
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.study.checksums import Checksums, digest
 from tasks.study.stage import Stage
 from tasks.study.stage_file import Record
 
 _TOKENIZER = "tokenizer.json"
+# A source's format went by these extensions alone. Anything else was `text`.
+_FORMATS = {
+    ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".xml": "mediawiki",
+    ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc", ".wet": "warc",
+}  # fmt: skip
 
 
 def upgraded(stage: Stage, record: Record, run: Path, checksums: Checksums) -> Record:
@@ -48,20 +52,20 @@ def matches_digest(stage: Stage, record: Record, folder: Path, checksums: Checks
     return record.digest == digest(name + checksums.of(folder / name) for name in names)
 
 
-def renamed_source(stage: Stage, folder: Path) -> str | None:
+def renamed_source(stage: Stage, record: Record, folder: Path) -> str | None:
     """The key of a source with a file that is now read in another format than stats.json shows."""
     if stage.name != "corpus" or not stage.format_of:
         return None
     with contextlib.suppress(FileNotFoundError, files.Damaged):
         sources = zip(stage.inputs().items(), read_stats(folder).values(), strict=False)
         for (key, paths), source in sources:
-            for now, about in zip(paths, source["files"], strict=False):
-                before = Path(about["path"])
-                with contextlib.suppress(UserError, FileNotFoundError):
-                    if text.suffix(before) != text.suffix(now) and (
-                        stage.format_of(key, before) != stage.format_of(key, now)
-                    ):
-                        return key
+            if f"{key.removesuffix('.path')}.format" in record.settings:
+                continue
+            for path, about in zip(paths, source["files"], strict=False):
+                suffix = text.suffix(Path(about["path"]))
+                before = _FORMATS.get(suffix.partition("-")[0], "text")
+                if suffix != text.suffix(path) and before != stage.format_of(key, path):
+                    return key
     return None
 
 

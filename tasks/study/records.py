@@ -13,7 +13,7 @@ from bert_flax.files import Path
 from tasks.study import first_format
 from tasks.study.checksums import Checksums, digest
 from tasks.study.stage import Stage
-from tasks.study.stage_file import NAME, Record, read_record, write_record
+from tasks.study.stage_file import NAME, VERSION, Record, read_record, write_record
 
 
 class Status(NamedTuple):
@@ -99,7 +99,8 @@ class Records:
             dict(stage.settings),
             self._inputs(stage),
             self._needs(stage),
-            self._formats(stage),
+            {key: _names(paths) for key, paths in stage.inputs().items()},
+            {key: _formats(stage, key) for key in stage.inputs() if stage.format_of},
             found=earlier.found if earlier and is_resumed else self.present(stage),
             progress=stage.progress(folder),
         )
@@ -122,11 +123,13 @@ class Records:
         paths = {name: self.path(stage, name) for name in (*names, *stage.extras)}
         checksums = {name: self.checksums.of(path) for name, path in paths.items() if path.exists()}
         read = (name + checksums[name] for name in names if stage.is_read(name))
-        finished = Record(
-            record.settings,
-            record.inputs,
-            record.needs,
-            record.formats,
+        versions = {name: files.version_of(paths[name]) for name in names}
+        finished = dataclasses.replace(
+            record,
+            found=[],
+            progress=None,
+            version=VERSION,
+            versions={name: version for name, version in versions.items() if version > 1},
             outputs={name: paths[name].stat().length for name in names},
             checksums=checksums,
             digest=stage.digest(folder) if stage.digest else digest(read),
@@ -149,10 +152,9 @@ class Records:
                 return Status("damaged", f"its checkpoint ({record.progress}) is gone")
             return Status("missing")
         damaged = self.damaged(stage, record) if record.outputs else ()
-        for name in damaged:  # a later bert-flax may have changed it, and it must stay as it is
-            if name.endswith(".json") and (folder / name).exists():
-                with contextlib.suppress(files.Damaged):
-                    files.read_json(folder / name, version=record.version)
+        for name in damaged:  # a later bert-flax may have changed it, and then it must stay
+            path = self.path(stage, name)
+            files.check_version(path, files.version_of(path), record.versions.get(name, 1))
         try:
             change = self._change(stage, record)
             if change and not damaged and stage.is_unaffected(folder):
@@ -190,11 +192,15 @@ class Records:
         for key in {**inputs, **record.inputs}:
             if record.inputs.get(key) != inputs.get(key):
                 return f"what {key} names has changed"
-        if record.formats:
-            formats = self._formats(stage).items()
-            renamed = next((key for key, now in formats if record.formats.get(key) != now), None)
+        if record.formats:  # telling a format may take reading, so it waits for a new name
+            keys = (
+                key for key, paths in stage.inputs().items() if _names(paths) != record.names[key]
+            )
+            renamed = next(
+                (key for key in keys if _formats(stage, key) != record.formats[key]), None
+            )
         else:
-            renamed = first_format.renamed_source(stage, self._run / stage.name)
+            renamed = first_format.renamed_source(stage, record, self._run / stage.name)
         return renamed and f"what {renamed} names is now read in another format"
 
     def _changed_need(self, stage: Stage, record: Record) -> str | None:
@@ -229,12 +235,6 @@ class Records:
     def _inputs(self, stage: Stage) -> dict[str, str]:
         return {key: digest(map(self.checksums.of, paths)) for key, paths in stage.inputs().items()}
 
-    def _formats(self, stage: Stage) -> dict[str, str]:
-        if not (format_of := stage.format_of):
-            return {}
-        inputs = stage.inputs().items()
-        return {key: digest(f"{format_of(key, path)} " for path in paths) for key, paths in inputs}
-
     def _needs(self, stage: Stage) -> dict[str, str | None]:
         records = {need.name: self.record(need) for need in stage.needs}
         return {name: record.digest if record else None for name, record in records.items()}
@@ -244,6 +244,15 @@ class Records:
         if record and record.version == 1:
             return first_format.upgraded(stage, record, self._run, self.checksums)
         return record
+
+
+def _names(paths: Sequence[Path]) -> str:
+    return digest(f"{path.name}/" for path in paths)
+
+
+def _formats(stage: Stage, key: str) -> str:
+    assert stage.format_of
+    return digest(f"{stage.format_of(key, path)} " for path in stage.inputs()[key])
 
 
 def _describe(damaged: Sequence[str]) -> str:

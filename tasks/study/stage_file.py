@@ -18,7 +18,9 @@ class Record:
     settings: dict[str, Any]
     inputs: dict[str, str]  # by config key, a digest of the files' content
     needs: dict[str, str | None]  # each one's `digest`
-    formats: dict[str, str] = dataclasses.field(default_factory=dict)  # as `inputs`
+    # By config key, digests of the files' names and of the formats in which they were read.
+    names: dict[str, str] = dataclasses.field(default_factory=dict)
+    formats: dict[str, str] = dataclasses.field(default_factory=dict)
     # While it is unfinished: the files that were there before, and how far it is known to have got.
     found: list[str] = dataclasses.field(default_factory=list)
     progress: str | None = None
@@ -27,6 +29,7 @@ class Record:
     outputs: dict[str, int] | None = None
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
     digest: str | None = None
+    versions: dict[str, int] = dataclasses.field(default_factory=dict)  # of JSON outputs, if over 1
     version: int = VERSION
 
 
