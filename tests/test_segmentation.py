@@ -28,6 +28,10 @@ TRAINING = {
         They 're at a first - class hotel , are n't they ?
         He wrote to Dr. Lee and J. Adams about C++ .
         A long - term plan for the students ' rooms came from Paris .""",
+    "titles": """Mr. Smith met Mrs. Jones .
+        Prof. Lee is in St. Louis .
+        She saw No. 5 , etc. .""",
+    "korean": """서 울 에 갔 다 .""",
     "french": """L' eau de l' Isère est froide aujourd'hui .
         Il dit qu' il vient d' Arles , peut-être .
         Quelqu'un a payé 10~000 euros à M. Dupont .
@@ -137,6 +141,8 @@ def predictor_of(folder):
         ("en", "treebank", "He said 'hello' (twice)...", "He said ' hello ' ( twice ) ..."),
         ("en", "treebank", "See https://a.org/x-y?z=1.", "See https://a.org/x-y?z=1 ."),
         ("en", "treebank", "(ada.obi@mail-box.ng)", "( ada.obi@mail-box.ng )"),
+        ("en", "titles", "Mr. Ito is in Rome. Ada left.", "Mr. Ito is in Rome . Ada left ."),
+        ("ko", "korean", "부산에 왔다.", "부 산 에 왔 다 ."),
         ("fr", "french", "L’homme n'aime qu'Anne.", "L’ homme n' aime qu' Anne ."),
         ("fr", "french", "Aujourd’hui, quelqu'un", "Aujourd’hui , quelqu'un"),
         ("fr", "french", "Ira-t-il à Saint-Malo ?", "Ira -t-il à Saint-Malo ?"),

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple, Self
 
 from tasks.datasets.example import Inputs
@@ -49,6 +49,7 @@ class _Use(NamedTuple):
     mark: str
     right: str
     side: Side
+    is_final: bool = False  # in its sentence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,7 @@ class MarkRules:
     def learn(cls, sentences: Sequence[Inputs]) -> Self:
         uses = collections.Counter(_uses(sentences))
         words = collections.Counter(fold(word) for sentence in sentences for word in sentence)
-        contexts = {use: _contexts(*use[:-1]) for use in uses}
+        contexts = {use: _contexts(use.position, use.left, use.mark, use.right) for use in uses}
         rules: dict[str, Side] = {}
         decided: dict[_Use, Side] = {}
         for level in range(max(map(len, contexts.values()), default=0)):
@@ -122,9 +123,10 @@ def _uses(sentences: Sequence[Inputs]) -> Iterator[_Use]:
                 yield _Use("inner", left, mark, right, side)
             if _is_word(left) and not (joins_right and _is_word(right)):
                 host = _last_part(earlier, left) if is_inside else left
-                yield _Use("trailing", host, mark, right, _SIDES[joins_left, False])
+                use = _Use("trailing", host, mark, right, _SIDES[joins_left, False], not right)
+                yield use
                 if not right and next_row:  # in running text, the next sentence follows
-                    yield _Use("trailing", host, mark, next_row[0][0], _SIDES[joins_left, False])
+                    yield use._replace(right=next_row[0][0])
             if _is_word(right) and not (joins_left and _is_word(left)):
                 yield _Use("leading", "", mark, right, _SIDES[False, joins_right])
             if _shape(left) == "mark":
@@ -175,23 +177,35 @@ def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Con
 def _vote(context: _Context, uses: dict[_Use, int], words: collections.Counter[str]) -> Side | None:
     """The side that most different words take, or None if too few speak for it."""
     votes: dict[Side, float] = collections.defaultdict(float)
-    is_edge = next(iter(uses)).position != "inner"
-    if is_edge and not context.names:
-        types = {(use.side, _host(use)): use for use in uses}.values()
-        joined = [use for use in types if use.side != "neither" and _is_productive(use, words)]
-        if len(joined) < _LEAST_TYPES:
-            joined = [use for use in joined if not _may_be_closed_class(use)]
-        for use in (*joined, *(use for use in types if use.side == "neither")):
-            votes[use.side] += 1
-    else:
-        is_one_word = context.names and not context.least_support
-        for use, count in uses.items():
-            weight = _FREE_WEIGHT if use.side == "neither" and not is_edge else 1
-            votes[use.side] += weight * (count if is_one_word else 1)
+    is_inner = next(iter(uses)).position == "inner"
+    is_one_word = context.names and not context.least_support
+    for use in uses if is_inner or context.names else _examples_of_a_pattern(uses, words):
+        weight = _FREE_WEIGHT if is_inner and use.side == "neither" else 1
+        votes[use.side] += weight * (uses[use] if is_one_word else 1)
     side = max(sorted(votes), key=votes.__getitem__, default=None)
     # One use shows that `'s` or `l'` is a word.
     is_clitic = side == context.names and all(map(_is_clitic, uses))
     return side if side and (votes[side] >= context.least_support or is_clitic) else None
+
+
+def _examples_of_a_pattern(uses: Collection[_Use], words: collections.Counter[str]) -> list[_Use]:
+    """A use of each word that tells what becomes of a mark at the edge of an unseen word.
+
+    Abbreviations (`Dr.`) and clitics (`l'`, `'s`) are a list, and no pattern. So a mark that stays
+    on a plain word counts only if several words do that: rare ones, or the last of a sentence.
+    """
+    is_before_lower_case = all(_shape(use.right) == "aa" for use in uses)
+    sure, doubtful = {}, {}
+    for use in uses:
+        host = use.right if use.position == "leading" else use.left
+        word = fold(use.mark + host if use.position == "leading" else host + use.mark)
+        is_plain = _kind(host) == "word" and fold(use.mark) in (".", "'", "-")
+        is_initial = use.mark == "." and _shape(host) in _SPECIAL_SHAPES
+        if use.side == "neither" or is_initial or not is_plain:
+            sure[use.side, word] = use
+        elif (use.is_final or is_before_lower_case) if use.mark == "." else words[word] <= _RARE:
+            doubtful[word] = use
+    return [*sure.values(), *(doubtful.values() if len(doubtful) >= _LEAST_TYPES else ())]
 
 
 def _is_clitic(use: _Use) -> bool:
@@ -202,24 +216,6 @@ def _is_clitic(use: _Use) -> bool:
 def _last_part(mark: str, text: str) -> str:
     """The ends of `U.S` and `DON'T` keep the mark in front, so as not to pass for initials."""
     return fold(mark) + text if fold(mark) in (".", "'") and _kind(text) == "word" else text
-
-
-def _host(use: _Use) -> str:
-    return fold(use.right if use.position == "leading" else use.left)
-
-
-def _may_be_closed_class(use: _Use) -> bool:
-    """Abbreviations (`Dr.`) and clitics (`l'`, `'s`) are a list of words, and no pattern."""
-    host = use.right if use.position == "leading" else use.left
-    if use.mark == ".":
-        return _kind(host) == "word" and _shape(host) not in _SPECIAL_SHAPES
-    return fold(use.mark) in "'-" and _kind(host) == "word"
-
-
-def _is_productive(use: _Use, words: collections.Counter[str]) -> bool:
-    """Only rare words tell what becomes of a word that training has not seen."""
-    word = use.mark + use.right if use.position == "leading" else use.left + use.mark
-    return not _may_be_closed_class(use) or words[fold(word)] <= _RARE
 
 
 def _is_word(text: str) -> bool:

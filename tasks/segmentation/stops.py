@@ -34,11 +34,12 @@ class InnerStops:
         abbreviations = [
             f"{word}."
             for word, count in sorted(inner.items())
-            if word.isalpha() and len(word) <= _LONGEST_ABBREVIATION
+            if word[:1].isalpha() and len(word) <= _LONGEST_ABBREVIATION
             if count >= max(_LEAST_USES, _LEAST_SHARE * uses[word]) and f"{word}." not in final
         ]
         last_words = [sentence[-1] for sentence in sentences if sentence]
-        return cls(abbreviations, sum(map(_has_stop, last_words)) > last_words.count("."))
+        kept = sum(map(_has_stop, last_words))
+        return cls(abbreviations, kept > max(_LEAST_USES, last_words.count(".")))
 
     def goes_on(self, before: str, word: str) -> bool:
         """Whether the sentence goes on after `word`."""

@@ -37,9 +37,9 @@ class UnspacedWords:
 
     @classmethod
     def learn(cls, sentences: Sequence[Inputs], language: Language) -> Self:
-        sentences = [s for s in dict.fromkeys(sentences) if any(map(is_unspaced, s))]
         if by_character := _cut_by_character(sentences):
             return cls(by_character, [], {})
+        sentences = [s for s in dict.fromkeys(sentences) if any(map(is_unspaced, s))]
         uses = collections.Counter(word for s in sentences for word in _unspaced_words(s))
         random.Random(0).shuffle(sentences)
         gaps = (gap for sentence in sentences for gap in _examples(sentence, uses, language))
@@ -59,14 +59,15 @@ class UnspacedWords:
 
 
 def _cut_by_character(sentences: Sequence[Inputs]) -> list[str]:
-    """Such a set may cut `1998` and Latin words in the same way."""
+    """Chinese and Korean sets often are, and may cut `1998` and Latin words in the same way."""
     is_single: dict[str, list[bool]] = collections.defaultdict(list)
-    for word in itertools.chain.from_iterable(sentences):
+    for word, count in collections.Counter(itertools.chain.from_iterable(sentences)).items():
         if atoms := atoms_of(word):
             size = len(atoms) if atoms[0].category == "unspaced" else len(word)
-            is_single[atoms[0].category].append(size == 1)
+            is_single[atoms[0].category] += [size == 1] * count
     found = sorted(c for c, flags in is_single.items() if sum(flags) >= _BY_CHARACTER * len(flags))
-    return found if "unspaced" in found else []
+    script = max(("letters", "unspaced"), key=lambda category: len(is_single[category]))
+    return found if script in found else []
 
 
 def _unspaced_words(sentence: Inputs) -> set[str]:
