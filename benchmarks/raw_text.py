@@ -4,7 +4,7 @@
 
 Each sentence is written out as people write it, and a perceptron labels it. An entity or a tag is
 right if its characters are the gold ones, so the three columns compare: the gold words, the cutting
-that is learnt from the training set, and one fixed rule for every task (that of the first release).
+that is learnt from the training set, and one fixed rule for every task.
 """
 
 import argparse

@@ -279,12 +279,31 @@ def test_thai_is_cut_into_words(tmp_path):
 
 
 def test_a_set_that_is_cut_at_hyphens_finds_such_entities_in_raw_text(tmp_path):
-    shutil.copy(CASES / "thai-predict" / "c.yaml", tmp_path)
+    config = (CASES / "thai-predict" / "c.yaml").read_text()
+    (tmp_path / "c.yaml").write_text(config.replace("language: th", "language: wo"))
     sentence = "Mu\tO\n{}\tO\nsowu\tB-LOC\n-\tI-LOC\njant\tI-LOC\n.\tO\n\n"
     (tmp_path / "train.tsv").write_text("".join(map(sentence.format, ["dem", "dëkk", "jóge"] * 4)))
     (tmp_path / "test.tsv").write_text(sentence.format("ñëw"))
-    tasks.run(tmp_path / "c.yaml", settings=["language=wo"])
-    predict = tasks.predictor(tmp_path / "c.yaml", "s", "t", settings=["language=wo"])
+    predict = predictor_of(tmp_path)
     (record,) = predict("Mu dem sowu-jant.")
     assert record["tags"] == ["O", "O", "B-LOC", "I-LOC", "I-LOC", "O"]
     assert predict([["sowu-jant"]])[0]["tokens"] == ["sowu-jant"]
+
+
+def test_a_fitted_system_keeps_its_segmenter_or_else_learns_it(tmp_path):
+    config, task = treebank(tmp_path, SPANISH)
+    (tmp_path / "c.yaml").write_text(
+        "language: es\noutput: run\nseeds: 1\nsystems: {s: {type: majority}}\n"
+        "tasks: {t: {kind: tagging, train: train.conllu, dev: dev.conllu, test: test.conllu}}"
+    )
+    tasks.run(tmp_path / "c.yaml")
+    model = Path(tmp_path / "run/results/s/t/seed-0/model")
+
+    def words():
+        return tasks.predictor(tmp_path / "c.yaml", "s", "t")("Vengo del mar")[0]["tokens"]
+
+    (model / FILE).unlink(missing_ok=True)
+    assert words() == ["Vengo", "de", "el", "mar"]
+    save_segmenter("es", config, task, model)
+    (tmp_path / "train.conllu").unlink()
+    assert words() == ["Vengo", "de", "el", "mar"]
