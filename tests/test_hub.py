@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from hashlib import sha1
 
 import pytest
 
@@ -29,7 +30,15 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         listing = {"id": "a/b", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
         if "/tree/" in self.path:  # newer clients ask for this too
-            listing = [{"type": "file", "path": n, "size": len(FILES[n]), "oid": n} for n in FILES]
+            listing = [
+                {
+                    "type": "file",
+                    "path": n,
+                    "size": len(FILES[n]),
+                    "oid": sha1(FILES[n]).hexdigest(),
+                }
+                for n in FILES
+            ]
         body = FILES.get(name := self.path.split("/")[-1], json.dumps(listing).encode())
         status, code = self.server.answer
         if status is None:
@@ -38,7 +47,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if code == "GatedRepo" and name not in FILES:  # anyone may list a gated model
             status, code = 200, ""
         self.send_response(status)
-        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": f'"{name}"'}
+        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": sha1(body).hexdigest()}
         for key, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(key, value)
         self.end_headers()

@@ -89,7 +89,9 @@ def _cached(name: str, weights: bool) -> pathlib.Path | None:
     from huggingface_hub import snapshot_download
 
     with contextlib.suppress(OSError, ValueError, UserError):
-        folder = pathlib.Path(snapshot_download(name, local_files_only=True))
+        folder = pathlib.Path(
+            snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=True)
+        )
         needed = weight_files(folder) if weights else []
         if vocabulary_files(Path(folder)) and all(path.exists() for path in needed):
             return folder
