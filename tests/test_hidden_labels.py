@@ -6,6 +6,7 @@ import pytest
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.datasets.columns import Columns
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import read_items
@@ -136,6 +137,14 @@ def test_minus_one_is_a_label_where_training_has_it(tmp_path):
 def test_a_misread_test_set_is_not_taken_for_a_hidden_one(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         Task.read("t", config_of(tmp_path, "classification", name, content))
+
+
+def test_tags_after_another_separator_are_not_hidden(tmp_path):
+    config = config_of(tmp_path, "entities", "a.txt", by_word("{1};B-PER"))
+    with pytest.raises(UserError, match=r"give `columns: \{text: 1, label: 2\}`"):
+        Task.read("t", config)
+    config = config.model_copy(update={"columns": Columns(text=1, label=2)})
+    assert [example.inputs for example in Task.read("t", config).test] == WORDS
 
 
 def test_without_a_labelled_dev_set_the_remedy_is_named(tmp_path):

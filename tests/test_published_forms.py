@@ -166,6 +166,11 @@ def test_a_text_may_start_as_a_comment_does(tmp_path):
     check(path, "classification", [(("# 1 da",), ("a",)), (("Bat\n# Bi\nHiru",), ("a",))])
 
 
+def test_between_tabs_a_row_with_a_label_is_no_comment(tmp_path):
+    path = written(tmp_path, "a.tsv", "text\tlabel\n# 1 da\ta\n# checked\t\nBi\tb\n")
+    check(path, "classification", [(("# 1 da",), ("a",)), (("Bi",), ("b",))])
+
+
 def test_any_text_survives_the_csv_module_between_tabs(tmp_path):
     rng = random.Random(0)
     for _ in range(100):
@@ -225,6 +230,12 @@ def by_sentence(write):
 )
 def test_sentences_as_corpora_publish_them(tmp_path, content):
     check(written(tmp_path, "a.txt", content), "entities", WORDS)
+
+
+@pytest.mark.parametrize("line", ["{n}\t{word}\t{tag}", "{n}\t{word}\t_\t{tag}" + "\t_" * 6])
+def test_a_rare_tag_on_a_numbered_first_word_is_no_header(tmp_path, line):
+    content = line.format(n=1, word="Kaixo", tag="INTJ") + ("\n\n" + by_word(line)) * 20
+    assert len(read_examples(written(tmp_path, "a.txt", content), "tagging")) == 41
 
 
 def test_words_with_a_colon_keep_it_unless_all_have_a_language(tmp_path):
@@ -326,6 +337,11 @@ def test_a_workbook_of_words_or_without_a_header(tmp_path):
     with pytest.raises(UserError, match="without a header number them"):
         read_examples(path := workbook(tmp_path / "a.xlsx", a=rows), "entities")
     check(path, "entities", WORDS, text=1, label=2)
+
+
+@pytest.mark.parametrize("name", ["topics.xls", "topics.ods"])
+def test_workbooks_of_old_excel_and_of_libreoffice(name):
+    check(CASES / "workbooks" / name, "classification", [(("Bat ñ",), ("1",)), (("Bi",), ("0.5",))])
 
 
 def test_of_two_sheets_that_fit_neither_is_guessed(tmp_path):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -144,3 +145,20 @@ def test_the_real_benchmarks_have_their_published_sizes():
         sum(len(e.inputs) for e in test_set("ud-basque-1.2/eu-ud-test.conllu", "tagging")) == 24_374
     )
     assert len(test_set("basqueglue/bhtc/test.jsonl", "classification")) == 1854
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the public benchmarks are not beside the checkout")
+@pytest.mark.parametrize(
+    ("name", "kind", "digest"),
+    [
+        ("igbo/ner/train.txt", "entities", "eddcb081f671"),
+        ("igbo/pos/train.txt", "tagging", "5b25e4e053a7"),
+        ("igbo/topic/train.tsv", "classification", "5ac53d80f615"),
+        ("benchmarks/eiec/eu-train.tsv", "entities", "a4cf3f5d7a1c"),
+        ("benchmarks/basqueglue/bec/val.jsonl", "classification", "4d4b7ac0d350"),
+        ("benchmarks/basqueglue/nerc_id/val.jsonl", "entities", "8d3f8c6b29f9"),
+    ],
+)
+def test_real_files_give_the_examples_that_the_first_release_read(name, kind, digest):
+    examples = read_examples(Path(SHARED / name), kind)
+    assert hashlib.sha256(json.dumps(examples).encode()).hexdigest().startswith(digest)

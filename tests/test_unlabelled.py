@@ -54,8 +54,10 @@ def test_texts_come_without_headers_or_labels(tmp_path, name, content, columns):
         ("a.conllu", "1\tAne{0}2\tda{0}\n1\tJon{0}2\tdator{0}".format("\t_" * 8 + "\n"), {}),
         ("a.txt", "word\nAne\nda\n\nJon\ndator\n", {}),
         ("a.tsv", "Ane\tN\nda\tV\n\nJon\tN\ndator\tV\n", {}),
+        ("a.txt", "Ane N\nda V\n\nJon N\ndator V\n", {"label": "pos_tags"}),
+        ("a.txt", "Ane\nda\n\nJon\ndator\n", BY_NUMBER),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_words_come_as_their_sentences(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, "tagging", columns) == WORDS
@@ -73,6 +75,19 @@ def test_words_come_as_their_sentences(tmp_path, name, content, columns):
 )
 def test_whole_texts_are_not_taken_for_words(tmp_path, name, content):
     assert read(tmp_path, name, content, "tagging", {}) == TEXTS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 Ane da.\n2 Jon dator orain.\n",
+        "Nor da ?\nNon dago Ane ?\nZer ?\n",
+        "สมชายไปกรุงเทพเมื่อวาน\nสมหญิงไปเชียงใหม่วันนี้\n\n" * 2,
+    ],
+    ids=range(3),
+)
+def test_raw_lines_that_resemble_columns_stay_raw(tmp_path, content):
+    assert read(tmp_path, "a.txt", content, "tagging", {}) == [*filter(None, content.split("\n"))]
 
 
 def test_short_texts_are_not_joined_into_a_sentence(tmp_path):

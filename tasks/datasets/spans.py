@@ -1,6 +1,7 @@
 """From a text with labelled spans of characters to words with tags."""
 
 import bisect
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -89,18 +90,22 @@ def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Spa
 
 def _moved(content: str, span: Span, counting: _Counting) -> Span:
     """With offsets that count code points."""
+    offsets, surplus = _shifts(content, counting)
+    start, end = (
+        edge - surplus[bisect.bisect_left(offsets, edge)] for edge in (span.start, span.end)
+    )
+    return span._replace(start=start, end=end)
 
-    def index(offset: int) -> int:
-        for found in _COUNTED.finditer(content):
-            if found.start() >= offset:
-                break
-            width = {"\r\n": counting.crlf, "\n": counting.lf}.get(found[0], counting.emoji)
-            offset -= width - len(found[0])
-        return offset
 
-    if counting == _CODE_POINTS:
-        return span
-    return span._replace(start=index(span.start), end=index(span.end))
+@functools.lru_cache(maxsize=len(_COUNTINGS))
+def _shifts(content: str, counting: _Counting) -> tuple[list[int], list[int]]:
+    """The offset of each character that may count otherwise, and the surplus before each."""
+    offsets, surplus = [], [0]
+    for found in _COUNTED.finditer(content):
+        offsets.append(found.start() + surplus[-1])
+        width = {"\r\n": counting.crlf, "\n": counting.lf}.get(found[0], counting.emoji)
+        surplus.append(surplus[-1] + width - len(found[0]))
+    return offsets, surplus
 
 
 def _misfits(document: _Document, counting: _Counting) -> int:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import statistics
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from tasks.datasets.columns import OTHER_TEXT_HEADERS, WORD_HEADERS, Columns
 from tasks.datasets.example import Inputs, Kind
 from tasks.datasets.forms.cells import Row
 from tasks.datasets.forms.comments import is_comment
-from tasks.datasets.forms.conll import conll_rows, numbers_its_words
+from tasks.datasets.forms.conll import conll_rows, has_words_alone, numbers_its_words
 from tasks.datasets.forms.dispatch import form_of, read_unlabelled
 from tasks.datasets.forms.fields import input_fields
 from tasks.datasets.forms.sentences import have_language_prefixes, without_language_prefix
@@ -35,9 +34,10 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
         if _is_raw_text(path, kind, columns, labels):
             return (line for _, line in text.lines(path) if line.strip())
         is_headed = has_header(path, kind, columns, labelled=False)
+        may_be_conll = kind != "classification" and text.suffix(path) != ".csv"
         if is_headed and isinstance(columns.text, int) and not has_header(path, kind, columns):
             columns = Columns()  # it is laid out otherwise than the task's files, and says how
-        elif kind != "classification" and _has_words_alone(path) and not is_headed:
+        elif may_be_conll and not is_headed and has_words_alone(_first_rows(path)):
             form, columns = "conll", Columns()
     items = (_item(record, kind) for record in read_unlabelled(path, form, kind, columns))
     first = list(itertools.islice(items, _LINES_LOOKED_AT))
@@ -66,7 +66,7 @@ def _is_raw_text(path: Path, kind: Kind, columns: Columns, labels: Collection[st
         return False
     if _has_labels(path, kind, columns, labels):
         return False
-    if of_words and (_has_words_alone(path) or numbers_its_words(_first_rows(path))):
+    if of_words and (has_words_alone(rows := _first_rows(path)) or numbers_its_words(rows)):
         return False
     is_headed = has_header(path, kind, columns, labelled=False)
     if suffix == ".tsv" and of_words and not is_headed and columns == Columns():
@@ -108,13 +108,3 @@ def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str
 
 def _first_rows(path: Path) -> list[Row]:
     return conll_rows(path, 10 * _LINES_LOOKED_AT)
-
-
-def _has_words_alone(path: Path) -> bool:
-    """A word a line, in sentences. Lines of a script without spaces are longer than words."""
-    rows = [cells for _, cells in _first_rows(path)]
-    sizes = [len(list(group)) for is_filled, group in itertools.groupby(rows, bool) if is_filled]
-    if text.suffix(path) == ".csv" or any(len(cells) > 1 for cells in rows) or len(sizes) < 2:
-        return False
-    is_short = statistics.median(len(cells[0]) for cells in rows if cells) <= 12
-    return is_short and statistics.mean(sizes) >= 2

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import re
+import statistics
 from collections.abc import Iterator
 
 from bert_flax import text
@@ -11,7 +12,7 @@ from bert_flax.files import Path
 from tasks.datasets.chunks import is_entity_tag
 from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS, Columns
 from tasks.datasets.example import Kind
-from tasks.datasets.forms.cells import Row, rows_of
+from tasks.datasets.forms.cells import Row, rows_of, sample_cells
 from tasks.datasets.forms.comments import has_tabs, without_comments
 from tasks.datasets.labels import is_placeholder
 from tasks.datasets.records import NoLabels, Record
@@ -19,6 +20,7 @@ from tasks.datasets.records import NoLabels, Record
 _CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _CONLLU_COLUMNS = len(_CONLLU_NAMES)
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_SEPARATED = re.compile(r".[,;|]\w")
 _QUOTED = re.compile(r'".+"')
 
 
@@ -26,7 +28,7 @@ def read_conll(path: Path, kind: Kind, columns: Columns, *, labelled: bool = Tru
     """A record for each word, and one without fields for each blank line."""
     rows = conll_rows(path)
     if is_conllu(path, rows):
-        if columns.sentence or _conllu_name(columns.text or "FORM") != "FORM":
+        if labelled and (columns.sentence or _conllu_name(columns.text or "FORM") != "FORM"):
             raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
         words = _conllu_words(path, rows, (columns.label or "UPOS") if labelled else "FORM")
     else:
@@ -75,8 +77,22 @@ def numbers_its_words(rows: list[Row]) -> bool:
     )
 
 
-def refuse_header(kind: Kind, words: list[Record]) -> None:
+def has_words_alone(rows: list[Row]) -> bool:
+    """A word a line, in sentences. Lines of a script without spaces are longer than words."""
+    groups = itertools.groupby((cells for _, cells in rows), key=bool)
+    sentences = sum(is_filled for is_filled, _ in groups)
+    words = [cells[0] for _, cells in rows if cells]
+    if any(len(cells) > 1 for _, cells in rows) or not 2 <= sentences <= len(words) / 2:
+        return False
+    are_tables = 2 * sum(bool(_SEPARATED.search(word)) for word in words) > len(words)
+    return not are_tables and statistics.median(map(len, words)) <= 12
+
+
+def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
     """A header in the user's own language looks like a word whose tag never comes again."""
+    rows = conll_rows(path, 100)
+    if is_conllu(path, rows) or numbers_its_words(rows):
+        return
     filled = [record for record in words if record.fields]
     uses = collections.Counter(fields["label"] for _, fields in filled)
     for where, fields in filled[:1]:
@@ -98,10 +114,10 @@ def _column_words(
     if not filled:
         return
     first, head = filled[0]
+    _check_widths(path, filled, labelled)
     is_numbered = numbers_its_words(rows)
     if not is_numbered and not columns.text:
         _check_first_column(path, filled)
-    _check_widths(path, filled, labelled)
     places = [columns.text - 1 if isinstance(columns.text, int) else int(is_numbered)]
     if labelled and isinstance(columns.label, int):
         places.append(columns.label - 1)
@@ -123,8 +139,11 @@ def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:
                 f"{path}:{number}: expected a word and its label, parted by a tab or a space, "
                 f"but found only `{cells[0][:40]}`."
             )
-            are_words = all(len(cells) == 1 for _, cells in filled)
-            raise NoLabels(problem) if are_words else UserError(problem)
+            if any(len(cells) > 1 for _, cells in filled):
+                raise UserError(problem)
+            if _SEPARATED.search(cells[0]):
+                problem += " For another separator, give `columns: {text: 1, label: 2}`."
+            raise NoLabels(problem, sample_cells([(n, cells[0]) for n, cells in filled]))
         if len(cells) != len(head):
             raise UserError(
                 f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}."
@@ -152,7 +171,7 @@ def _check_first_column(path: Path, filled: list[Row]) -> None:
     """Row numbers, sentence ids and empty cells would otherwise be learnt as the words."""
     wide = [(number, cells) for number, cells in filled if len(cells) > 2]
     firsts = [cells[0] for _, cells in wide[1:]]
-    not_words = sum(b.isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))
+    not_words = sum(b[:1].isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))
     if not_words > len(firsts) / 2 and not_words > 1:
         number, cells = wide[0]
         raise UserError(

@@ -32,11 +32,14 @@ def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) 
     if is_json(path):
         return "json"
     if kind == "classification":
-        return "fasttext" if not columns.label and is_fasttext(path) else "table"
+        is_numbered = isinstance(columns.label, int)
+        return "fasttext" if not is_numbered and is_fasttext(path) else "table"
     if suffix == ".conllu":
         return "conll"
     if suffix == ".csv" or has_header(path, kind, columns, labelled=labelled):
         return "table"
+    if not labelled and isinstance(columns.label, str):
+        columns = columns.model_copy(update={"label": None})
     chosen = [column for _, column in columns if column]
     if any(isinstance(column, str) for column in chosen):
         return "conll" if is_conllu(path, conll_rows(path, 100)) else "table"
@@ -63,7 +66,7 @@ def read_labelled(
         )
         return joined(records) if records and "sentence" in records[0].fields else records
     if form == "conll" and not is_predicted and columns == Columns():
-        refuse_header(kind, records)
+        refuse_header(path, kind, records)
     if not _are_words(records, kind):
         return [record for record in records if record.fields]
     if any(fields.get("label") for _, fields in records):

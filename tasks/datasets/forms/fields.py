@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import text
-from tasks.datasets.columns import SENTENCE_HEADERS, Columns, usual_names
+from tasks.datasets.columns import OTHER_TEXT_HEADERS, SENTENCE_HEADERS, Columns, usual_names
 from tasks.datasets.example import Kind
 from tasks.datasets.records import NoLabels, Record
 
 _ADVICE = "Name the fields in the task's `columns`."
 _WORD_FIELDS = ("word", "token", "form", "words", "tokens")
-_RAW_FIELDS = ("text", "data", "tweet")
 
 
 def labelled_records(
@@ -87,8 +86,8 @@ def _word_fields(present: dict[str, Any], columns: Columns, label: Any) -> dict[
         return {"text": word or "text", "sentence": sentence}
     if chosen in present:
         return {"text": columns.text}
-    raw = [name for name in (*_RAW_FIELDS, "sentence") if isinstance(present.get(name), str)]
-    return {"text": raw[0] if raw else columns.text or "tokens"}
+    raw = _first_of(("text", *OTHER_TEXT_HEADERS), present)
+    return {"text": raw or columns.text or ("text" if are_spans(label) else "tokens")}
 
 
 def _is_word_list(value: Any) -> bool:

@@ -53,7 +53,7 @@ def read_table(
     is_workbook = text.suffix(path) in sheets.SUFFIXES
     header, rows = (_from_workbook if is_workbook else _from_text)(path, kind, columns, labelled)
     if header and not header.places:
-        return list(_annotations(path, header, rows[1:]))
+        return list(_annotations(path, header, rows[1:], kind))
     if header:
         places, rows = header.places, _without(rows[0][1], rows, header.places)
     else:
@@ -175,7 +175,9 @@ def _without_comment_rows(path: Path, rows: list[Row], places: Places, tally: Ta
     kept = []
     for number, cells in rows:
         label = cell(cells, "label")
-        is_item = cell(cells, "text") and (label in labels or list_in(label) is not None)
+        # Only in a CSV can a comment's own words spill into the label's column.
+        is_label = label and (text.suffix(path) != ".csv" or list_in(label) is not None)
+        is_item = cell(cells, "text") and (is_label or label in labels or not labels)
         if is_item or not is_marked(cells):
             kept.append((number, cells))
         elif any(other.strip() for other in cells[1:]):
@@ -204,12 +206,13 @@ def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterato
         yield Record(f"{path}:{number}", fields)
 
 
-def _annotations(path: Path, header: Header, rows: list[Row]) -> Iterator[Record]:
+def _annotations(path: Path, header: Header, rows: list[Row], kind: Kind) -> Iterator[Record]:
     """Label Studio writes spans, and several choices, as JSON."""
-    names = [cell.strip() for cell in header.cells]
+    names = [cell.strip().lower() for cell in header.cells]
     for number, cells in rows:
         fields: dict[str, Any] = dict(zip(names, cells, strict=False))
         for name, cell in fields.items():
+            fields[name] = cell.strip(" ") if kind == "classification" else cell
             if re.match(r'\[?\{"', cell):
                 with contextlib.suppress(ValueError, RecursionError):
                     fields[name] = json.loads(cell)
