@@ -1,10 +1,12 @@
 import json
 import re
+import subprocess
+import sys
 import unicodedata
 
 import pytest
 import sentencepiece
-from toy import SAMPLE, UNFILTERED
+from toy import ROOT, SAMPLE, UNFILTERED
 
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
@@ -12,8 +14,10 @@ from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.vocab import counts
-from bert_flax.vocab.tokenizer import words
+from bert_flax.vocab.cutting import WordCutter
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
+
+words = WordCutter.bert()
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +105,41 @@ def test_an_impossible_size_gets_one_that_works(corpus, tmp_path, size, pattern)
     assert train_vocabulary(VocabConfig(size=offered), corpus, Path(tmp_path)).size == offered
 
 
-def test_the_same_corpus_gives_the_same_bytes(corpus, tokenizer, tmp_path):
-    again = train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path))
-    assert again.definition == tokenizer.definition
+def test_the_same_corpus_gives_the_same_bytes(prepared, corpus, tmp_path):
+    train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path))
+    for name in ("tokenizer.json", "sentencepiece.model"):
+        assert (tmp_path / name).read_bytes() == (prepared.output / "vocab" / name).read_bytes()
+
+
+def test_a_released_config_keeps_its_vocabulary_and_is_told_what_it_loses(tmp_path, caplog):
+    stored = Path(ROOT / "tests/stored/1/finished")
+    again = train_vocabulary(
+        VocabConfig(size=200), Corpus.open(stored / "corpus"), Path(tmp_path), "eu"
+    )
+    assert again.definition == (stored / "vocab/tokenizer.json").read_text()
+    assert re.search(r"become \[UNK\]: .*Ñ.* @ .*€.*`vocab.lossless: true`", caplog.text)
+
+
+def test_ctrl_c_stops_sentencepiece_within_seconds(tmp_path):
+    script = """
+import os, random, signal, sys, threading
+import sentencepiece
+from bert_flax.vocab import train
+
+def learn(learn=sentencepiece.SentencePieceTrainer.train, **settings):
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    learn(**settings)
+    print("ran to the end")
+
+sentencepiece.SentencePieceTrainer.train = learn
+counts = {"".join(random.choices("abcdefghij", k=12)): 4 for _ in range(200_000)}
+try:
+    train._sentencepiece(train.VocabConfig(), train._Text(counts, 1, "", False))
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
 
 
 def test_past_the_limit_rare_words_are_sampled_and_the_counts_keep_their_sum(prepared, monkeypatch):

@@ -57,7 +57,7 @@ class Examples:
         layout: Layout = "pairs",
     ) -> None:
         self._tokenizer, self._config, self._length, self._seed = tokenizer, config, length, seed
-        self._masks = int(config.budget(length))
+        self._masks, self._word_starts = int(config.budget(length)), masking.word_starts(tokenizer)
         sampler = pairs.PairSampler if layout == "pairs" else PackedSampler
         self._sampler = sampler(store, length, seed, weights or {})
         self.layout, self.epoch_size = layout, self._sampler.epoch_size
@@ -72,7 +72,7 @@ class Examples:
 
         starts = is_text
         if self._config.whole_words:
-            starts = self._tokenizer.starts_word[ids]
+            starts = self._word_starts[ids]
             starts[:, 1:] |= ~is_text[:, :-1]  # a segment's first word may have been cut
         budget = self._config.budget(np.count_nonzero(rows.groups, axis=1))
         chosen = masking.choose_words(starts, is_text, budget, word_draws)

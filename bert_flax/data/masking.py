@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import Field
 
+from bert_flax.language.characters import is_unspaced
 from bert_flax.settings import Settings
 from bert_flax.vocab.tokenizer import Tokenizer
 
@@ -12,11 +13,22 @@ class MaskingConfig(Settings):
     rate: float = Field(0.15, gt=0, le=0.8)
     """The share of each example's positions to predict."""
     whole_words: bool = True
-    """Turn this off for a script written without spaces, where a word would be a whole clause."""
+    """Mask all of a word's pieces together. In a script without spaces each piece is on its own."""
 
     def budget(self, length: np.ndarray | int) -> np.ndarray:
         """How many pieces to predict in an example of this length."""
         return np.maximum(1, np.rint(self.rate * length)).astype(np.int32)
+
+
+def word_starts(tokenizer: Tokenizer) -> Bool[np.ndarray, "pieces"]:
+    """For each id, whether its piece opens something to be masked as a whole.
+
+    Without spaces a word would be a clause, too long ever to be masked. There every piece opens
+    one, as does the first byte of a character that may be of such a script.
+    """
+    starts = tokenizer.starts_word | [is_unspaced(text) for _, text in tokenizer.spellings]
+    starts[[number for number, byte in tokenizer.byte_pieces.items() if byte >= 0xE0]] = True
+    return starts
 
 
 def choose_words(

@@ -10,7 +10,8 @@ import optax
 from jaxtyping import Float
 from scipy import sparse
 
-from bert_flax.vocab.tokenizer import Spelling, Tokenizer, words
+from bert_flax.vocab.cutting import WordCutter
+from bert_flax.vocab.tokenizer import Spelling, Tokenizer
 
 Mixtures = dict[int, dict[int, float]]  # for each new id, the share of each old one
 WordVector = Callable[[str], np.ndarray]
@@ -36,6 +37,10 @@ def by_split(old: Tokenizer, new: Tokenizer, wanted: list[int]) -> Mixtures:
     known, after_space, mixtures = _by_spelling(old), old.for_words(), {}
     for number in wanted:
         spelling = new.spellings[number]
+        if (byte := new.byte_pieces.get(number)) is not None:
+            if byte >= 0x80:  # part of a character, which the old model has never seen alone
+                continue
+            spelling = Spelling(False, chr(byte))
         parts = _longest_first(known, spelling)
         if not parts:  # the old model may know it in lower case, or as bytes
             (ids,) = (after_space if spelling.starts_word else old).encode([spelling.text])
@@ -102,7 +107,7 @@ def _longest_first(known: Mapping[Spelling, int], spelling: Spelling) -> list[in
 
 
 def _is_closing_mark(text: str) -> bool:
-    is_mark = len(text) == 1 and words(f"a{text}") == ["a", text]
+    is_mark = len(text) == 1 and WordCutter.bert()(f"a{text}") == ["a", text]
     return is_mark and unicodedata.category(text) not in ("Ps", "Pi") and text not in "¿¡"
 
 

@@ -173,8 +173,8 @@ def _describe(config: BertConfig, phase: Phase, examples: Examples) -> None:
     spent = sample.scored.sum() / config.masking.budget((sample.groups > 0).sum(axis=1)).sum()
     if spent < 0.75:
         log.warning(
-            "Words are so long that only %.0f%% of the masks can be placed. For a script without "
-            "spaces, set `bert.masking.whole_words: false`.",
+            "Words are so long that only %.0f%% of the masks can be placed. Use a larger "
+            "vocabulary or longer phases, or set `bert.masking.whole_words: false`.",
             100 * spent,
         )
 

@@ -6,32 +6,37 @@ import numpy as np
 
 from bert_flax.corpus.stored import Corpus
 from bert_flax.progress import track
-from bert_flax.vocab.tokenizer import words
+from bert_flax.vocab.cutting import WordCutter
 
 MOST_WORDS = 1_000_000  # distinct ones
 _LONGEST_WORD = 256  # characters; a longer one is learnt in parts
 
 
-def count_words(corpus: Corpus) -> tuple[collections.Counter[str], int]:
+def count_words(
+    corpus: Corpus, cutter: WordCutter | None = None
+) -> tuple[collections.Counter[str], int]:
     """The counts, and the least of them: above 1 if the rarest words had to be sampled."""
+    cutter = cutter or WordCutter.bert()
     spaced: collections.Counter[str] = collections.Counter()
     counts: collections.Counter[str] = collections.Counter()
     random, total = np.random.default_rng(0), corpus.total("train").documents
     for document in track(corpus.documents("train"), "vocab, counting", total, "documents"):
         spaced.update(" ".join(document).split(" "))
         if len(spaced) > 2 * MOST_WORDS:
-            _pour(spaced, counts)
+            _pour(spaced, counts, cutter)
             counts = _thinned(counts, 4 * MOST_WORDS, random)
-    _pour(spaced, counts)
+    _pour(spaced, counts, cutter)
     counts = _thinned(counts, MOST_WORDS, random)
     return counts, min(counts.values(), default=1)
 
 
-def _pour(spaced: collections.Counter[str], counts: collections.Counter[str]) -> None:
+def _pour(
+    spaced: collections.Counter[str], counts: collections.Counter[str], cutter: WordCutter
+) -> None:
     """Normalising is slow, so it is done once for each distinct string, not for each use."""
     while spaced:
         text, count = spaced.popitem()
-        for word in words(text):
+        for word in cutter(text):
             for start in range(0, len(word), _LONGEST_WORD):
                 counts[word[start : start + _LONGEST_WORD]] += count
 

@@ -1,13 +1,19 @@
 """Taking over another model's vocabulary: all of it, or the pieces that a corpus uses."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
+
+import regex
 
 from bert_flax.corpus.stored import SPLITS, Corpus, groups
 from bert_flax.errors import UserError
 from bert_flax.progress import track
 from bert_flax.vocab.counts import MOST_WORDS
 from bert_flax.vocab.tokenizer import Tokenizer
+
+# ASCII, and the signs, digits, emoji and accents that belong to no one script.
+_TYPED_ANYWHERE = regex.compile(r"[[!-~][[\p{Common}\p{Inherited}]--\p{L}]]", regex.V1)
 
 
 def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
@@ -19,11 +25,14 @@ def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
         raise UserError(f"{name} has a {tokenizer.kind} vocabulary, which cannot be kept. {advice}")
 
 
-def inherit(source: Tokenizer, corpus: Corpus | None) -> Tokenizer:
-    """With a corpus, only its pieces and characters stay, and it is still cut in the same way."""
+def inherit(source: Tokenizer, corpus: Corpus | None, alphabet: Iterable[str] = ()) -> Tokenizer:
+    """With a corpus, only its pieces stay, with the alphabet and the signs that people type.
+
+    The corpus is still cut in the same way.
+    """
     if corpus is None:
         return source.with_bert_pairs()
-    kept = source.pieces(sorted(_used(source, corpus)))
+    kept = source.pieces(sorted(_used(source, corpus, set(alphabet))))
     number = {piece: index for index, piece in enumerate(kept)}
 
     definition: dict[str, Any] = json.loads(source.definition)
@@ -39,8 +48,8 @@ def inherit(source: Tokenizer, corpus: Corpus | None) -> Tokenizer:
     return Tokenizer(json.dumps(definition)).with_bert_pairs()
 
 
-def _used(source: Tokenizer, corpus: Corpus) -> set[int]:
-    used, seen, alphabet = set(vars(source.special).values()), set[str](), set[str]()
+def _used(source: Tokenizer, corpus: Corpus, alphabet: set[str]) -> set[int]:
+    used, seen = {*vars(source.special).values(), *source.byte_pieces}, set[str]()
     documents = (document for split in SPLITS for document in corpus.documents(split))
     total = sum(corpus.total(split).documents for split in SPLITS)
     for group in groups(track(documents, "vocab, trimming", total, "documents"), 4096):
@@ -49,6 +58,11 @@ def _used(source: Tokenizer, corpus: Corpus) -> set[int]:
         alphabet.update(*new)
         seen = seen if len(seen) < MOST_WORDS else set()
         seen |= new
-    # So that any word in the corpus's alphabet can be spelt.
-    letters = (n for n, (_, text) in enumerate(source.spellings) if text in alphabet or not text)
-    return used.union(letters)
+    # So that any word in the alphabet can be spelt, as the source normalises it.
+    used.update(*source.encode(sorted(alphabet)))
+    alphabet.update(*(source.spellings[number].text for number in used))
+    return used.union(
+        number
+        for number, (_, text) in enumerate(source.spellings)
+        if not text or text in alphabet or _TYPED_ANYWHERE.fullmatch(text)
+    )

@@ -9,13 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import decoders, models, pre_tokenizers, processors
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-
-WORD_START = "▁"
+from bert_flax.vocab.cutting import WORD_START, WordCutter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +27,7 @@ class SpecialIds:
 
 
 SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 
 
@@ -36,25 +36,6 @@ class Spelling(NamedTuple):
 
     starts_word: bool
     text: str
-
-
-# Case and accents stay. Control characters go, and compatibility forms such as ﬁ are spelt out.
-_NORMALIZER = normalizers.Sequence(
-    [
-        # Not the zero-width joiners, which are spelling in Persian, Sinhala and others.
-        normalizers.Replace(tokenizers.Regex(r"[\p{Cc}\p{Cf}&&[^\s\x{200C}\x{200D}]]"), ""),
-        normalizers.BertNormalizer(clean_text=False, lowercase=False, strip_accents=False),
-        normalizers.NFKC(),
-        normalizers.Replace(WORD_START, " "),
-    ]
-)
-# Punctuation is a word of its own, so "etxea," and the pre-split "etxea", "," get the same ids.
-_WORD_SPLITTER = pre_tokenizers.BertPreTokenizer()
-
-
-def words(text: str) -> list[str]:
-    """The units that the vocabulary is learnt from, and that no piece crosses."""
-    return [word for word, _ in _WORD_SPLITTER.pre_tokenize_str(_NORMALIZER.normalize_str(text))]
 
 
 class Tokenizer:
@@ -70,16 +51,25 @@ class Tokenizer:
         self.special = special or SpecialIds(*next((ids for ids in found if None not in ids), ()))
 
     @classmethod
-    def from_unigram(cls, pieces: Iterable[tuple[str, float]]) -> Self:
+    def from_unigram(
+        cls,
+        pieces: Iterable[tuple[str, float]],
+        cutter: WordCutter | None = None,
+        byte_fallback: bool = False,
+    ) -> Self:
         """From SentencePiece's pieces and their scores, the special ones first."""
-        special = SpecialIds()
-        backend = tokenizers.Tokenizer(models.Unigram(list(pieces), special.unk))
+        special, cutter = SpecialIds(), cutter or WordCutter.bert()
+        backend = tokenizers.Tokenizer(models.Unigram(list(pieces), special.unk, byte_fallback))
         backend.add_special_tokens(list(SPECIAL_PIECES))
-        backend.normalizer = _NORMALIZER
+        backend.normalizer = cutter.normalizer
         backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [_WORD_SPLITTER, pre_tokenizers.Metaspace(WORD_START)]
+            [cutter.pre_tokenizer, pre_tokenizers.Metaspace(WORD_START)]
         )
         backend.decoder = decoders.Metaspace(WORD_START)
+        if byte_fallback:
+            backend.decoder = decoders.Sequence(
+                [decoders.ByteFallback(), decoders.Metaspace(WORD_START)]
+            )
         return cls(backend.to_str()).with_bert_pairs()
 
     @classmethod
@@ -127,6 +117,12 @@ class Tokenizer:
     def starts_word(self) -> np.ndarray:
         """For each id, whether its piece opens a word."""
         return np.array([spelling.starts_word for spelling in self.spellings])
+
+    @functools.cached_property
+    def byte_pieces(self) -> dict[int, int]:
+        """The byte that each fallback piece stands for, by id. Most vocabularies have none."""
+        ids = self.numbers(BYTE_PIECES)
+        return {} if None in ids else {number: byte for byte, number in enumerate(ids)}
 
     def with_bert_pairs(self) -> Self:
         """Telling transformers to lay a pair out as our pre-training does."""

@@ -1,12 +1,17 @@
 """Learning a cased unigram vocabulary from the whole corpus."""
 
+import collections
+import dataclasses
 import functools
+import importlib
 import io
 import logging
 import math
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 
 import sentencepiece
 from pydantic import Field
@@ -15,10 +20,13 @@ from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.language import Language
 from bert_flax.settings import Settings
+from bert_flax.vocab.alphabet import language_of, warn_of_lost
 from bert_flax.vocab.counts import count_words
+from bert_flax.vocab.cutting import WORD_START, WordCutter
 from bert_flax.vocab.measure import save_vocabulary
-from bert_flax.vocab.tokenizer import SPECIAL_PIECES, SpecialIds, Tokenizer
+from bert_flax.vocab.tokenizer import BYTE_PIECES, SPECIAL_PIECES, SpecialIds, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -29,51 +37,84 @@ _THREADS = 16  # fixed, since the order of its sums, and so the vocabulary, depe
 
 class VocabConfig(Settings):
     size: int = Field(50_000, gt=len(SPECIAL_PIECES), le=1_000_000)
-    """The number of pieces, the five special ones included."""
+    """The number of pieces, the five special ones included. With `lossless`, the most."""
     character_coverage: float = Field(0.9995, ge=0.98, le=1)
-    """The share of the text's characters that get a piece. The rarest become [UNK]."""
+    """The share of the text's characters that get a piece. The rarest become [UNK], or bytes."""
+    lossless: bool = False
+    """Give every letter of the alphabet a piece, and spell any other character in bytes."""
 
 
-def train_vocabulary(config: VocabConfig, corpus: Corpus, folder: Path) -> Tokenizer:
-    counts, unit = count_words(corpus)
+@dataclasses.dataclass(frozen=True)
+class _Text:
+    """What SentencePiece learns from."""
+
+    counts: Mapping[str, int]
+    unit: int  # the least count
+    required: str  # the characters that must get a piece
+    joins_scripts: bool
+    separators: int = 0  # a size that fits all other characters is stretched for these
+
+
+def train_vocabulary(
+    config: VocabConfig, corpus: Corpus, folder: Path, language: str = "und"
+) -> Tokenizer:
+    written = language_of(corpus, language)
+    cutter = WordCutter.of(written, config.lossless)
+    counts, unit = count_words(corpus, cutter)
     log.info("vocab: learning from %s distinct words", f"{len(counts):,}")
-    model = _sentencepiece(config, counts, unit, _candidates(config, counts))
+    required = _required(written) if config.lossless else ""
+    text = _Text(counts, unit, required, cutter.joins_scripts, len(written.separators))
+    model = _sentencepiece(config, text, _candidates(config, text))
     learnt = sentencepiece.SentencePieceProcessor(model_proto=model)
-    if len(learnt) < config.size:
+    if len(learnt) < config.size and config.lossless:
+        log.info("vocab: the text gives only %s pieces", f"{len(learnt):,}")
+    elif len(learnt) < config.size:
         raise UserError(
             f"vocab.size: this corpus has too little text for {config.size} pieces. "
             f"Set it to {len(learnt)} or less."
         )
-    tokenizer = Tokenizer.from_unigram(
-        (learnt.id_to_piece(index), learnt.get_score(index)) for index in range(len(learnt))
-    )
+    pieces = ((learnt.id_to_piece(index), learnt.get_score(index)) for index in range(len(learnt)))
+    tokenizer = Tokenizer.from_unigram(pieces, cutter, byte_fallback=config.lossless)
     files.write(folder / "sentencepiece.model", model)
     save_vocabulary(tokenizer, corpus, folder)
+    warn_of_lost(tokenizer, written, "`vocab.lossless: true` keeps them.")
     return tokenizer
 
 
-def reachable_size(counts: Mapping[str, int]) -> int:
-    """The most pieces that these words can give."""
-    model = _sentencepiece(VocabConfig(size=200_000), counts, 1)
-    return len(sentencepiece.SentencePieceProcessor(model_proto=model))
+def lossless_sizes(sentences: Iterable[str], language: Language) -> tuple[int, int]:
+    """The fewest pieces that a lossless vocabulary of this text needs, and the most it can have."""
+    cutter = WordCutter.of(language, lossless=True)
+    counts = collections.Counter(word for sentence in sentences for word in cutter(sentence))
+    text = _Text(counts, 1, _required(language), cutter.joins_scripts)
+    model = _sentencepiece(VocabConfig(size=200_000, lossless=True), text)
+    characters = {WORD_START, *text.required, *"".join(counts)}
+    fewest = len(SPECIAL_PIECES) + len(BYTE_PIECES) + len(characters)
+    most = len(sentencepiece.SentencePieceProcessor(model_proto=model))
+    return min(fewest, most), most
 
 
-def _candidates(config: VocabConfig, counts: Mapping[str, int]) -> list[str]:
+def _required(language: Language) -> str:
+    return "".join(sorted(language.alphabet | set(language.separators)))
+
+
+def _candidates(config: VocabConfig, text: _Text) -> list[str]:
     """For a large corpus, rows of the pieces to choose among. For a small one, none.
 
     To find them SentencePiece writes out each word as often as it is counted, at 13 bytes of
     memory a byte. So they come from counts scaled down, and the true counts then choose.
     """
-    size = sum((len(word.encode()) + 3) * count for word, count in counts.items())
+    size = sum((len(word.encode()) + 3) * count for word, count in text.counts.items())
     if size <= MOST_WRITTEN_OUT:
         return []
-    scaled = {word: -(-count * MOST_WRITTEN_OUT // size) for word, count in counts.items()}
+    scaled = {word: -(-count * MOST_WRITTEN_OUT // size) for word, count in text.counts.items()}
     ample = config.model_copy(update={"size": 4 * config.size, "character_coverage": 1})
-    found = sentencepiece.SentencePieceProcessor(model_proto=_sentencepiece(ample, scaled, 1))
+    model = _sentencepiece(ample, dataclasses.replace(text, counts=scaled, unit=1))
+    found = sentencepiece.SentencePieceProcessor(model_proto=model)
     return [
         f"{found.id_to_piece(index)}\t{math.ceil(size * math.exp(found.get_score(index)))}\n"
         for index in range(len(SPECIAL_PIECES), len(found))
-        if len(found.id_to_piece(index)) > 1  # it adds the characters itself
+        # It adds the characters and the bytes itself.
+        if len(found.id_to_piece(index)) > 1 and not found.is_byte(index)
     ]
 
 
@@ -90,43 +131,76 @@ def _rows(word: str, count: int, unit: int) -> Iterator[str]:
         yield f"{word}\t{rest}\n"
 
 
-def _sentencepiece(
-    config: VocabConfig, counts: Mapping[str, int], unit: int, candidates: Sequence[str] = ()
-) -> bytes:
+def _sentencepiece(config: VocabConfig, text: _Text, candidates: Sequence[str] = ()) -> bytes:
     model, special = io.BytesIO(), SpecialIds()
     temporary = functools.partial(tempfile.NamedTemporaryFile, "w", encoding="utf-8")
     with temporary() as table, temporary() as seeds:
         seeds.writelines(candidates)
         seeds.flush()
-        table.writelines(row for word in sorted(counts) for row in _rows(word, counts[word], unit))
+        for word in sorted(text.counts):
+            table.writelines(_rows(word, text.counts[word], text.unit))
         table.flush()
+        train = functools.partial(
+            sentencepiece.SentencePieceTrainer.train,
+            input=table.name,
+            input_format="tsv",
+            seed_sentencepieces_file=seeds.name if candidates else "",
+            model_writer=model,
+            model_type="unigram",
+            vocab_size=config.size,
+            hard_vocab_limit=False,
+            max_sentence_length=2**30,  # bytes; it skips longer rows in silence
+            character_coverage=config.character_coverage,
+            required_chars=text.required,
+            byte_fallback=config.lossless,
+            split_by_unicode_script=not text.joins_scripts,
+            normalization_rule_name="identity",  # the cutter has normalised the words
+            pad_id=special.pad,
+            pad_piece=SPECIAL_PIECES[special.pad],
+            unk_id=special.unk,
+            unk_piece=SPECIAL_PIECES[special.unk],
+            bos_id=-1,
+            eos_id=-1,
+            control_symbols=list(SPECIAL_PIECES[special.cls :]),
+            num_threads=_THREADS,
+            minloglevel=2,
+        )
         try:
-            sentencepiece.SentencePieceTrainer.train(
-                input=table.name,
-                input_format="tsv",
-                seed_sentencepieces_file=seeds.name if candidates else "",
-                model_writer=model,
-                model_type="unigram",
-                vocab_size=config.size,
-                hard_vocab_limit=False,
-                max_sentence_length=2**30,  # bytes; it skips longer rows in silence
-                character_coverage=config.character_coverage,
-                normalization_rule_name="identity",  # `words` has normalised them
-                pad_id=special.pad,
-                pad_piece=SPECIAL_PIECES[special.pad],
-                unk_id=special.unk,
-                unk_piece=SPECIAL_PIECES[special.unk],
-                bos_id=-1,
-                eos_id=-1,
-                control_symbols=list(SPECIAL_PIECES[special.cls :]),
-                num_threads=_THREADS,
-                minloglevel=2,
-            )
+            _interruptibly(train)
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+                if config.size < int(needed[1]) <= config.size + text.separators:
+                    larger = config.model_copy(update={"size": int(needed[1])})
+                    return _sentencepiece(larger, text, candidates)
+                what = "the alphabet, the bytes and " if config.lossless else ""
                 raise UserError(
-                    f"vocab.size: the corpus's characters alone need {needed[1]} pieces. "
+                    f"vocab.size: {what}the corpus's characters alone need {needed[1]} pieces. "
                     "Raise it, or lower vocab.character_coverage."
                 ) from None
             raise
-    return model.getvalue()
+    return _without_paths(model.getvalue())
+
+
+def _interruptibly(call: Callable[[], object]) -> None:
+    """Python sees no Ctrl-C inside a C++ call, so the call gets a thread that nobody waits for."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([outcome], timeout=0.2).done:  # a signal may reach one of the other threads
+        pass
+    outcome.result()
+
+
+def _without_paths(model: bytes) -> bytes:
+    """The names of the temporary files would make every build's bytes different."""
+    parsed = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto()
+    parsed.ParseFromString(model)
+    parsed.trainer_spec.ClearField("input")
+    parsed.trainer_spec.ClearField("seed_sentencepieces_file")
+    return parsed.SerializeToString()

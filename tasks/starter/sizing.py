@@ -1,11 +1,10 @@
 """Model sizes that suit so much text and so much machine. These are rules of thumb."""
 
-import collections
 import dataclasses
 from typing import NamedTuple
 
-from bert_flax.vocab.tokenizer import words
-from bert_flax.vocab.train import reachable_size
+from bert_flax.language import Language
+from bert_flax.vocab.train import lossless_sizes
 
 
 class Machine(NamedTuple):
@@ -43,16 +42,19 @@ _SHAPES = ((12, 768, 50_000, 1e8), (6, 512, 32_000, 2e7), (4, 256, 16_000, 2e6),
 _PIECES_PER_WORD, _MOST_EPOCHS = 1.6, 40
 
 
-def vocabulary_size(sample: list[list[str]], total_words: int, wanted: int) -> int:
+def vocabulary_size(sample: list[list[str]], total_words: int, wanted: int, code: str) -> int:
     """No more than the text can give, with room for what cleaning will take."""
-    sentences = {sentence for document in sample for sentence in document}
-    counts = collections.Counter(word for sentence in sentences for word in words(sentence))
-    growth = max(1, total_words / sum(len(s.split()) for one in sample for s in one)) ** 0.4
-    characters = len(set("".join(counts))) + 10
-    return max(characters, min(wanted, int(0.6 * growth * reachable_size(counts))))
+    sentences = [sentence for document in sample for sentence in document]
+    language = Language.of(code, "\n".join(sentences))
+    words = str.split if language.is_spaced else language.word_spans
+    growth = max(1, total_words / sum(len(words(sentence)) for sentence in sentences)) ** 0.4
+    fewest, most = lossless_sizes(set(sentences), language)
+    return max(fewest, min(wanted, fewest + int(0.6 * (growth * most - fewest))))
 
 
-def bert_size(sample: list[list[str]], total_words: int, machine: Machine) -> BertSize:
+def bert_size(
+    sample: list[list[str]], total_words: int, machine: Machine, language: str
+) -> BertSize:
     budget, text = machine.flops * machine.hours * 3600, total_words * _PIECES_PER_WORD
 
     def cost(layers: int, hidden: int, pieces: int) -> float:  # FLOP a position
@@ -60,7 +62,7 @@ def bert_size(sample: list[list[str]], total_words: int, machine: Machine) -> Be
 
     fitting = (s for s in _SHAPES if total_words >= s[3] and cost(*s[:3]) * 10 * text <= budget)
     layers, hidden, pieces, _ = next(fitting, _SHAPES[-1])
-    pieces = vocabulary_size(sample, total_words, pieces)
+    pieces = vocabulary_size(sample, total_words, pieces, language)
     positions = min(_MOST_EPOCHS * text, budget / cost(layers, hidden, pieces))
     # The long phase takes a quarter of the batch, which must divide among the devices too.
     unit = 4 * machine.devices

@@ -99,7 +99,7 @@ def _some(paths: list[Path]) -> list[Path]:
 
 def _with_layouts(given: Settings, language: Language) -> list[Settings]:
     """One source or, if a few files cannot share a layout, one for each file."""
-    source, split = _FlaggedSource(**given), SentenceSplitter(language.code, SentenceConfig())
+    source, split = _FlaggedSource(**given), SentenceSplitter(language, SentenceConfig())
     if source.format == "tfds":
         return [given]
     paths = _some(everything := source.files())
@@ -153,7 +153,7 @@ def _surveyed(settings: Settings, language: Language) -> Surveyed:
 
 def _samples(source: Source, language: Language) -> Iterator[tuple[Sample, int]]:
     """Of some of its files, each with the bytes that it stands for."""
-    split, said = SentenceSplitter(language.code, SentenceConfig()), set[str]()
+    split, said = SentenceSplitter(language, SentenceConfig()), set[str]()
     groups = [source.files()] if source.format == "tfds" else [[p] for p in _some(source.files())]
     total = sum(_size(path) for group in groups for path in group) or 1
     for paths in groups:

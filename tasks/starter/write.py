@@ -31,7 +31,7 @@ corpus:
   # sentences: {{abbreviations: [prof, dr], ordinals: true}}  # full stops that end no sentence
 """
 _BERT = """\
-vocab: {{size: {size.pieces}}}
+vocab: {{size: {size.pieces}, lossless: true}}  # the whole alphabet, and bytes for anything else
 
 # As a guess, {size.hours:.1f} hours here. The paper has 12 layers of 768, for 1,000,000 steps.
 # This is its recipe, with Adam's bias correction added.
@@ -88,7 +88,9 @@ def starter_config(paths: Sequence[Path], language: str, flags: Mapping[str, Any
         sources="\n".join(f"    - {_entry(source)}" for source in found),
         held_out=float(f"{min(0.1, max(0.002, 30_000 / words)):.1g}"),
     )
-    return "\n".join([head, _bert(found, words, machine), _classic(words, machine), _TASKS])
+    return "\n".join(
+        [head, _bert(found, words, machine, language), _classic(words, machine), _TASKS]
+    )
 
 
 def _entry(source: Surveyed) -> str:
@@ -96,8 +98,9 @@ def _entry(source: Surveyed) -> str:
     return f"{{{', '.join(pairs)}}}"
 
 
-def _bert(found: list[Surveyed], words: int, machine: Machine) -> str:
-    size = bert_size([document for source in found for document in source.sample], words, machine)
+def _bert(found: list[Surveyed], words: int, machine: Machine, language: str) -> str:
+    sample = [document for source in found for document in source.sample]
+    size = bert_size(sample, words, machine, language)
     return _BERT.format(
         size=size,
         examples="" if _has_pairs(found, words) else _NO_DOCUMENTS,
