@@ -9,9 +9,10 @@ import pytest
 from toy import SAMPLE, SHARED, UNFILTERED
 
 from bert_flax import files
-from bert_flax.corpus import duplicates, shards
+from bert_flax.corpus import duplicates, shards, sifting
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
+from bert_flax.corpus.overlap import Probes
 from bert_flax.corpus.stored import read_stats
 from bert_flax.corpus.unwrap import unwrap
 from bert_flax.errors import UserError
@@ -49,6 +50,7 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "soil"),
     [
+        ("mojibake", lambda text: text.encode().decode("latin-1")),
         ("unicode", lambda text: text.replace("ñ", "n\u0303")),
         ("control", lambda text: text.replace("ta", "t\u00ada").replace("e ", "e\x07\u200b ")),
         ("markup", lambda text: text.replace(" eta ", " <b class=x>[[Eta|eta]]</b>&nbsp;")),
@@ -58,7 +60,7 @@ def clean(tmp_path_factory):
         ("language", lambda text: f"{SPANISH}\n{text}\n{FRENCH}"),
         ("boilerplate", lambda text: f"Hasiera\n{text}\n{FOOTER}"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_each_filter_undoes_its_dirt_counts_it_and_can_be_turned_off(tmp_path, clean, name, soil):
     documents, stats = build(tmp_path, map(soil, NEWS))
@@ -73,6 +75,55 @@ def test_what_only_looks_like_dirt_stays(tmp_path):
     kept += ["ភាសា\u200bខ្មែរ", "见www.a.test这里有很多中文内容可以看"]
     documents, _ = build(tmp_path, [*NEWS, "\n".join(kept)], clean={"language": False})
     assert kept in documents
+
+
+def test_prose_with_doubled_brackets_stays_and_examples_show_each_cause(tmp_path):
+    kept = [
+        'Alkateak "bihar etorriko naiz}} esan zuen.',
+        "Esan zuen {{bihar ez naiz hona etorriko}}.",
+    ]
+    long = " ".join(NEWS[0].split())[:400].replace(".", ",")
+    dirty = [
+        f"{long} {{{{aipu | egilea = X}}}}",
+        f"{long} " + "\ufffd" * 9,
+        f"{long} {{{{nor}}}} da.",
+    ]
+    documents, stats = build(tmp_path, [*NEWS, "\n".join(kept), *dirty])
+    examples = {name: " ".join(f["examples"]) for name, f in stats["a"]["filters"].items()}
+    assert kept in documents and len(documents) == len(NEWS) + 1
+    assert "{{aipu | egilea" in examples["markup"] and "{{…}} da." in examples["holes"]
+    assert "(broken characters)" in examples["junk"] and "\ufffd" in examples["junk"]
+
+
+@pytest.mark.parametrize("damage", [b"", b"half", None])
+def test_a_lost_or_cut_shard_is_cleaned_again(tmp_path, clean, monkeypatch, damage):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shards, "SHARD_SIZE", 3000)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sifting, "sift", stop)
+        build(tmp_path, NEWS)
+    for path in sorted(tmp_path.rglob("*.shard"))[::-3]:
+        if damage is None:
+            path.unlink()
+        else:
+            path.write_bytes(path.read_bytes()[: 250 * len(damage)])
+    assert build(tmp_path, NEWS)[0] == clean
+
+
+def test_a_tiny_corpus_is_split_or_is_told_the_true_cause(tmp_path):
+    assert len(build(tmp_path, ["Kaixo. Zer moduz?", "Agur denoi."])[0]) == 2
+    with pytest.raises(UserError, match="of 2 documents the filters leave only one"):
+        build(tmp_path, [NEWS[0], NEWS[0]])
+
+
+def test_overlap_is_found_in_a_script_without_spaces():
+    probes = Probes(["สมชาย ไป กรุงเทพ เมื่อวาน", "ไป ตลาด", "今天 早上 市場 裡 的 人 很多 啊 呀"])
+    found = probes.find(
+        [["ฝนตก", "เขาว่าสมชายไปกรุงเทพเมื่อวานนี้ไปตลาด"], ["今天早上市場裡的人很多啊呀。"]]
+    )
+    assert list(found) == [(0, 0, range(1, 2)), (2, 1, range(1))]
 
 
 def test_the_language_filter_is_never_silent(tmp_path, clean, caplog):
@@ -119,6 +170,13 @@ def test_hard_wrapped_lines_are_rejoined(tmp_path, clean):
         )
 
     assert build(tmp_path, map(wrapped, NEWS), source={"unwrap": True})[0] == clean
+    chinese = [
+        "今天早上市場裡的人很多，",
+        "大家都在挑選新鮮的蔬菜和",
+        "水果。",
+        "學校圖書館下個月延長時間。",
+    ]
+    assert unwrap(chinese) == ["".join(chinese[:3]), chinese[3]]
     lines = ["Izenburua", "Gure euskara eta haien eus-", "kara ez dira bat-batean bat-", "bera."]
     assert unwrap(lines) == [
         "Izenburua",

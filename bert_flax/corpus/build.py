@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from bert_flax import files
-from bert_flax.corpus import language as identifier
 from bert_flax.corpus import sifting
 from bert_flax.corpus.checks import check_source, check_split
 from bert_flax.corpus.cleaning import Cleaner
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.corpus.overlap import Probes
-from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.corpus.shards import clean_source
 from bert_flax.corpus.stored import SPLITS, Corpus, Counts, Split
 from bert_flax.corpus.tally import Tally
@@ -26,7 +24,7 @@ from bert_flax.parallel import Workers, cores
 log = logging.getLogger(__name__)
 
 _WORTH_WORKERS = 1 << 20  # bytes of input
-_SHARDS_VERSION = 1  # raise it when cleaning changes, so that no build resumes from older shards
+_SHARDS_VERSION = 2  # raise it when cleaning changes, so that no build resumes from older shards
 
 
 def build_corpus(
@@ -38,14 +36,13 @@ def build_corpus(
     for source in config.sources:  # a stray file is found before hours of work
         for path in source.files():
             source.format_of(path)
-    split, code = SentenceSplitter(language, config.sentences), _code(config, language)
     size = sum(file["bytes"] for own in inputs.values() for file in own)
     with Workers(workers_for(config, size)) as workers:
         shards = []
         for source in config.sources:
             made_from = (language, config.clean, config.sentences, source.model_dump())
-            own = _shard_folder(work / source.name, (made_from, inputs[source.name]))
-            shards.append(clean_source(Cleaner(config.clean, source, split, code), own, workers))
+            waiting = _shard_folder(work / source.name, (made_from, inputs[source.name]))
+            shards.append(clean_source(Cleaner.of(config, source, language), waiting, workers))
         if not any(shards):
             check_source(config.sources[0], Tally(), [])
         everything = [path for own in shards for path in own]
@@ -53,13 +50,14 @@ def build_corpus(
 
     corpus = Corpus(folder, {s.name: {part: Counts() for part in SPLITS} for s in config.sources})
     fates = zip(sifted.verdicts, _hold_out(sifted, config.held_out), strict=True)
-    histories = {}
+    histories, read = {}, 0
     for source, paths in zip(config.sources, shards, strict=True):
         tally = _deal(corpus, source.name, paths, fates)
         check_source(source, tally, list(corpus.sources[source.name].values()))
+        read += tally.documents
         histories[source.name] = tally.plain() | {"files": inputs[source.name]}
     train, valid = corpus.total("train"), corpus.total("valid")
-    check_split(train, valid, config.held_out)
+    check_split(train, valid, config.held_out, read)
     corpus.save_stats(histories)
     shutil.rmtree(work)
     log.info(
@@ -88,18 +86,6 @@ def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
     return folder
 
 
-def _code(config: CorpusConfig, language: str) -> str | None:
-    if not config.clean.language:
-        return None
-    if not (code := identifier.known_as(language)):
-        log.warning(
-            "The language identifier does not know `%s`, so the language filter stays off.%s",
-            language,
-            " If the language has a two-letter code, use that." * (len(language) == 3),
-        )
-    return code
-
-
 def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
     """Which documents are held out. Going by content keeps any copies on the same side."""
 
@@ -115,6 +101,8 @@ def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
         return np.unique(sifted.hashes[among & kept & is_modest])[:wanted]
 
     chosen = np.concatenate([lowest(sifted.is_connected), lowest(~sifted.is_connected)])
+    if not len(chosen):  # one document of each sort: the one without a next sentence
+        chosen = sifted.hashes[kept & ~sifted.is_connected & sifted.is_connected[kept].any()][:1]
     return np.isin(sifted.hashes, chosen)
 
 

@@ -22,6 +22,14 @@ def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
         log.warning("%s", message)
     if not tally.words:
         raise UserError(f"{key} is empty: no text in {source.path}.")
+    if tally.doubtful.total() > 0.02 * tally.words:
+        log.warning(
+            "%s has %.0f%% of its words in paragraphs that may be in %s. They are kept, since the "
+            "language identifier cannot be sure of them.",
+            key,
+            100 * tally.doubtful.total() / tally.words,
+            " or ".join(f"`{code}`" for code, _ in tally.doubtful.most_common(2)),
+        )
     if 2 * kept >= tally.words:
         return
     name = max(tally.filters, key=lambda name: tally.filters[name].words)
@@ -36,7 +44,18 @@ def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
     log.warning("%s", message)
 
 
-def check_split(train: Counts, valid: Counts, wanted: float) -> None:
+def check_split(train: Counts, valid: Counts, wanted: float, read: int) -> None:
+    """`read` is the number of documents before cleaning."""
+    if not valid.documents and train.documents > 1:
+        raise UserError(
+            f"corpus.sources: the {train.documents:,} documents are too few, or too much alike, "
+            "to hold any out. Add text, or split it into more documents."
+        )
+    if not valid.documents and read > 1:
+        raise UserError(
+            f"corpus.sources: of {read:,} documents the filters leave only one, so none can be "
+            "held out. The others are duplicates or were dropped: see `corpus.clean`."
+        )
     if not (train.documents and valid.documents):
         raise UserError(
             "corpus.sources: all the text is one document, so none can be held out, and no "

@@ -1,16 +1,24 @@
 """From a record to clean sentences: all that can be decided from one document alone."""
 
+import contextlib
 import dataclasses
+from typing import Self
 
-from bert_flax.corpus import language
-from bert_flax.corpus.config import CleanConfig
-from bert_flax.corpus.filters import FILTERS
+from bert_flax.corpus.config import CleanConfig, CorpusConfig
+from bert_flax.corpus.filters import FILTERS, Dropped, mojibake
+from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.formats.record import HOLE, Document, Record
+from bert_flax.corpus.identifier import Identifier, identifier_for
 from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.corpus.sources import Source
-from bert_flax.corpus.tally import Tally
+from bert_flax.corpus.tally import Tally, excerpt
 from bert_flax.corpus.unwrap import unwrap
 from bert_flax.errors import UserError
+from bert_flax.language import Language
+from bert_flax.language.characters import single_spaced, split_at_spaces
+from bert_flax.language.profile import SAMPLE_SIZE
+
+_MOST_SAMPLED = 20 * SAMPLE_SIZE  # characters of input, most of which may be markup
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +26,17 @@ class Cleaner:
     config: CleanConfig
     source: Source
     split: SentenceSplitter
-    language: str | None  # the identifier's code, if that filter is on
+    identifier: Identifier | None  # if the language filter is on
+
+    @classmethod
+    def of(cls, config: CorpusConfig, source: Source, code: str) -> Self:
+        """Suited to the language as the start of this source writes it."""
+        sample = _sample(source, config.clean)
+        language = Language.of(code, "\n".join(sample))
+        identifier = (
+            identifier_for(language, sample, source.name) if config.clean.language else None
+        )
+        return cls(config.clean, source, SentenceSplitter(language, config.sentences), identifier)
 
     def __call__(self, record: Record, tally: Tally) -> Document:
         """Paragraphs, each with a line break between its sentences."""
@@ -30,39 +48,36 @@ class Cleaner:
                 raise UserError(f"{error} {advice}") from None
             tally.drop("malformed", "", str(error))
             return []
-        spaced = (
-            " ".join(line.split()) for line in (unwrap(lines) if self.source.unwrap else lines)
-        )
-        if not (paragraphs := [line for line in spaced if line]):
+        lines = unwrap(lines) if self.source.unwrap else lines
+        if not (filled := [(line, spaced) for line in lines if (spaced := single_spaced(line))]):
             tally.drop("empty", "", record.where.rpartition("/")[2])
             return []
         tally.documents += 1
-        tally.words += sum(paragraph.count(" ") + 1 for paragraph in paragraphs)
+        tally.words += sum(spaced.count(" ") + 1 for _, spaced in filled)
 
-        paragraphs = [kept for paragraph in paragraphs if (kept := self._filter(paragraph, tally))]
-        if self.language:
-            paragraphs = self._native(paragraphs, self.language, tally)
+        paragraphs = [
+            kept for line, spaced in filled if (kept := self._filter(line, spaced, tally))
+        ]
+        if self.identifier:
+            paragraphs = _native(paragraphs, self.identifier, tally)
         return [kept for paragraph in paragraphs if (kept := self._sentences(paragraph, tally))]
 
-    def _filter(self, paragraph: str, tally: Tally) -> str:
+    def _filter(self, line: str, paragraph: str, tally: Tally) -> str:
+        # From the line as it was read, since some of its white space may be halves of letters.
+        if self.config.mojibake and (mended := mojibake(line)) != line:
+            tally.change("mojibake", paragraph, paragraph := single_spaced(mended))
         for mend in FILTERS:
             if getattr(self.config, mend.__name__) and (after := mend(paragraph)) != paragraph:
-                if not (after := " ".join(after.split())):
+                if isinstance(after, Dropped):
+                    example = f"({after.cause}) {excerpt(paragraph, after.place)}"
+                    tally.drop(mend.__name__, paragraph, example)
+                    return ""
+                if not (after := single_spaced(after)):
                     tally.drop(mend.__name__, paragraph)
                     return ""
                 tally.change(mend.__name__, paragraph, after)
                 paragraph = after
         return paragraph
-
-    def _native(self, paragraphs: list[str], code: str, tally: Tally) -> list[str]:
-        kept = []
-        for paragraph, other in zip(paragraphs, language.foreign(paragraphs, code), strict=True):
-            if other:
-                tally.drop("language", paragraph, f"({other}) {paragraph}")
-                tally.languages[other] += paragraph.count(" ") + 1
-            else:
-                kept.append(paragraph)
-        return kept
 
     def _sentences(self, paragraph: str, tally: Tally) -> str:
         if HOLE in paragraph and not self.config.holes:
@@ -70,5 +85,36 @@ class Cleaner:
         sentences = self.split(paragraph)
         for sentence in sentences if HOLE in paragraph else ():
             if HOLE in sentence:
-                tally.drop("holes", sentence, sentence.replace(HOLE, "{{…}}"))
+                example = excerpt(sentence, sentence.index(HOLE)).replace(HOLE, "{{…}}")
+                tally.drop("holes", sentence, example)
         return "\n".join(sentence for sentence in sentences if HOLE not in sentence)
+
+
+def _native(paragraphs: list[str], identifier: Identifier, tally: Tally) -> list[str]:
+    kept = []
+    for paragraph, verdict in zip(paragraphs, identifier.foreign(paragraphs), strict=True):
+        if verdict:
+            words = tally.languages if verdict.is_sure else tally.doubtful
+            words[verdict.language] += len(split_at_spaces(paragraph))
+        if verdict and verdict.is_sure:
+            tally.drop("language", paragraph, f"({verdict.language}) {paragraph}")
+        else:
+            kept.append(paragraph)
+    return kept
+
+
+def _sample(source: Source, config: CleanConfig) -> list[str]:
+    """The source's first paragraphs."""
+    sample, size, read = list[str](), 0, 0
+    with contextlib.closing(records(source, quiet=True)) as stream:
+        for record in stream:
+            with contextlib.suppress(UserError):  # the cleaning itself reports it
+                lines = record.document()
+                for line in unwrap(lines) if source.unwrap else lines:
+                    start = line[:SAMPLE_SIZE]
+                    sample.append(single_spaced(mojibake(start) if config.mojibake else start))
+                    if (size := size + len(start) + 1) >= SAMPLE_SIZE:
+                        return sample
+            if (read := read + record.size + 100) >= _MOST_SAMPLED:
+                break
+    return sample

@@ -12,6 +12,8 @@ from bert_flax.settings import Settings, refusal, unrecorded
 class CleanConfig(Settings):
     """The filters, in the order in which they run. [The corpus](corpus.md) has their rules."""
 
+    mojibake: bool = True
+    """Mend text that was encoded twice, as `Ã±` for `ñ`."""
     unicode: bool = True
     """Put the text in NFC."""
     control: bool = True

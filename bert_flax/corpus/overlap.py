@@ -6,8 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from bert_flax.corpus.shingles import RUN, bare_words, shingles
+from bert_flax.language.characters import UNSPACED, is_unspaced
+
+_UNIT = regex.compile(rf"{UNSPACED}|[\w--{UNSPACED}]+", regex.V1)
+_FEWEST_LETTERS = 12  # in a script without spaces, about five words
 
 
 class Match(NamedTuple):
@@ -16,12 +21,23 @@ class Match(NamedTuple):
     sentences: range  # of that document
 
 
+def _units(sentence: str) -> list[str]:
+    """Its words. In a script without spaces its letters, since task files cut it into words."""
+    words = bare_words(sentence)
+    return _UNIT.findall(" ".join(words)) if is_unspaced(sentence) else words
+
+
+def _is_distinctive(units: list[str]) -> bool:
+    letters = sum(map(is_unspaced, units))
+    return (len(units) - letters) / RUN + letters / _FEWEST_LETTERS >= 1
+
+
 class Probes:
     """A sentence of five words or more is found wherever its words stand in a row."""
 
     def __init__(self, sentences: Iterable[str]) -> None:
-        self._words = [bare_words(sentence) for sentence in sentences]
-        self.searched = [n for n, words in enumerate(self._words) if len(words) >= RUN]
+        self._words = [_units(sentence) for sentence in sentences]
+        self.searched = [n for n, words in enumerate(self._words) if _is_distinctive(words)]
         openings = shingles(word for n in self.searched for word in self._words[n][:RUN])[::RUN]
         self._by_opening = collections.defaultdict(list)
         for opening, number in zip(openings.tolist(), self.searched, strict=True):
@@ -31,7 +47,7 @@ class Probes:
     def find(self, documents: Sequence[Sequence[str]]) -> Iterator[Match]:
         if not self.searched:
             return
-        sentences = [bare_words(sentence) for document in documents for sentence in document]
+        sentences = [_units(sentence) for document in documents for sentence in document]
         words = list(itertools.chain.from_iterable(sentences))
         word_ends = np.cumsum([len(sentence) for sentence in sentences])
         starts = np.cumsum([0, *map(len, documents)])

@@ -5,57 +5,86 @@ from importlib import resources
 import regex
 from ruamel.yaml import YAML
 
+from bert_flax.language import Language
+from bert_flax.language.characters import single_spaced
+from bert_flax.language.stops import TERMINALS
 from bert_flax.settings import Settings
 
-# A stop, any closing quotes, and a space before something that could start a sentence. The stops
-# of some Asian scripts and of Ethiopic need no space. Georgian has only lower-case letters.
-_BOUNDARY = regex.compile(
-    r"""[\p{STerm}…།](?<![\p{STerm}…།].)[\p{STerm}…།]*+(?:[\p{Pe}\p{Pf}"'“‘]| [»›])*+"""
-    r"""(?: (?![\p{Pi}\p{Ps}"']?(?!\p{Georgian})\p{Ll}|[,;:\p{STerm}།])"""
-    r"""|(?<=[。！？።။។।][\p{Pe}\p{Pf}]*))"""
-)
+_CLOSERS = r"""(?:[\p{Pe}\p{Pf}"'“‘\u200b]| [»›])*+"""
+# What cannot open a sentence. Georgian has only lower-case letters, and Afrikaans opens with 'n.
+_GOES_ON = r"""(?!['‘’]\p{Ll} )[\p{Pi}\p{Ps}"']?(?!\p{Georgian})\p{Ll}|[,;:]"""
+# These stops also stand inside words, numbers and addresses, so a space must follow them.
+_NEEDS_SPACE = r"[\0-\u036f\u037e․…．﹒‼‽⁇⁈⁉]"
+
 _OPENERS = "([{\"'«‹“‘„¿¡"
-_INITIALS = regex.compile(r"(?:\p{Lu}\.-?)*\p{Lu}|\p{Georgian}")
+_INITIALS = regex.compile(r"(?:\p{Lu}\p{M}*\.-?)*\p{Lu}\p{M}*|(?:\X{1,2}\.)+\X(?<!\d)")
+_TITLE = regex.compile(r"[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,2}")  # Dr, Mrs, St: no vowel
+_CASELESS = regex.compile(r"(?:(?=[\p{Lo}\p{Georgian}])(?!\p{Hangul})\X){1,2}")
 _ORDINAL = regex.compile(r"(?:\d{1,3}\.?[-–])?\d{1,3}|(?:[IVX]+\.?[-–])?[IVX]+")
 _LONGEST_ABBREVIATION = 40
 
 
 class SentenceConfig(Settings):
     abbreviations: tuple[str, ...] = ()
-    """Words whose full stop ends no sentence, beside those built in for the language."""
+    """Words whose full stop ends no sentence, beside those that are known or found in the text."""
     ordinals: bool | None = None
-    """Whether `3.` and `XX.` are ordinals. The default is the language's rule, or else no."""
+    """Whether `3.` and `XX.` are ordinals. The default is the language's rule, or the text's."""
 
 
 class SentenceSplitter:
-    def __init__(self, language: str, config: SentenceConfig) -> None:
-        rules = (
-            resources.files(__package__) / "languages" / f"{regex.split('[-_]', language)[0]}.yaml"
-        )
-        built_in = (
-            SentenceConfig(**YAML(typ="safe").load(rules.read_bytes()))
-            if rules.is_file()
-            else config
-        )
+    def __init__(self, language: Language | str, config: SentenceConfig) -> None:
+        """A code alone does for a language, but one made with a sample of text knows more."""
+        language = Language.of(language) if isinstance(language, str) else language
+        self._stops, built_in = language.stops, _built_in(language.code)
         words = built_in.abbreviations + config.abbreviations
         self._abbreviations = {word.lower().removesuffix(".") for word in words}
-        self._ordinals = built_in.ordinals if config.ordinals is None else config.ordinals
+        choices = (config.ordinals, built_in.ordinals, self._stops.ordinals)
+        self._ordinals = next(choice for choice in choices if choice is not None)
+
+        terminals = TERMINALS if self._stops.has_full_stop else f"[{TERMINALS}--[.․]]"
+        stop = "|".join(filter(None, [terminals, self._stops.look_alikes]))
+        self._boundary = regex.compile(
+            rf"(?:{stop})(?:{terminals})*+"
+            rf"(?:(?<!{_NEEDS_SPACE}){_CLOSERS}(?! ?(?:{stop})|[,;:]) ?"
+            rf"|{_CLOSERS} (?!{_GOES_ON}|{stop})|(*SKIP)(*FAIL))",
+            regex.V1,
+        )
+        self._ends_without_dot = regex.compile(
+            rf"(?:{stop})(?<![.!?…]){_CLOSERS}$", regex.V1 | regex.R
+        )
 
     def __call__(self, paragraph: str) -> list[str]:
         """The sentences, with every run of white space made one space."""
-        text = " ".join(paragraph.split())
+        text = single_spaced(paragraph)
         sentences, start = [], 0
-        for match in _BOUNDARY.finditer(text):
-            before = text[max(start, match.start() - _LONGEST_ABBREVIATION) : match.start()]
-            if match.group() != ". " or not self._owns_its_stop(before.rpartition(" ")[2]):
+        for match in self._boundary.finditer(text):
+            if match[0] != ". " or not self._is_part_of_word(text, start, match.start()):
                 sentences.append(text[start : match.end()].strip())
                 start = match.end()
         return [*sentences, text[start:].lstrip()] if text[start:] else sentences
 
-    def _owns_its_stop(self, word: str) -> bool:
+    def _is_part_of_word(self, text: str, start: int, dot: int) -> bool:
+        """Whether this full stop belongs to an abbreviation, an initial or a number."""
+        before, _, word = text[max(start, dot - _LONGEST_ABBREVIATION) : dot].rpartition(" ")
         word = word.lstrip(_OPENERS)
+        if word.lower() in self._abbreviations or word in self._stops.abbreviations:
+            return True
+        if _INITIALS.fullmatch(word) or _TITLE.fullmatch(word):
+            return True
+        if _ORDINAL.fullmatch(word):
+            return self._ordinals or dot - len(word) == start  # or the number of a list's item
+        if not _CASELESS.fullmatch(word) or word in self._stops.final_words:
+            return False
+        # A script without capitals spells an initial as a short word: आर. के. शर्मा
+        following = text[dot + 2 : dot + _LONGEST_ABBREVIATION].partition(" ")[0]
         return bool(
-            word.lower() in self._abbreviations
-            or _INITIALS.fullmatch(word)
-            or (self._ordinals and _ORDINAL.fullmatch(word))
+            len(word) == 1
+            or before.endswith(".")
+            or (following.endswith(".") and _CASELESS.fullmatch(following[:-1]))
+            or self._ends_without_dot.match(text)
         )
+
+
+def _built_in(code: str) -> SentenceConfig:
+    rules = resources.files(__package__) / "languages" / f"{code}.yaml"
+    return SentenceConfig(**YAML(typ="safe").load(rules.read_bytes()) if rules.is_file() else {})

@@ -1,10 +1,11 @@
-"""Cleaned text waiting on disk. A shard that exists is whole, so a build resumes from them."""
+"""Cleaned text waiting on disk. Each shard carries its checksum, so a build resumes from them."""
 
 import dataclasses
 import functools
 import itertools
 import pathlib
 import pickle
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Self
 
@@ -21,6 +22,7 @@ from bert_flax.parallel import Workers
 from bert_flax.progress import Progress
 
 SHARD_SIZE = 1 << 20  # characters of input
+_CHECKSUM_SIZE = 4
 _OVERHEAD = 50  # for each record, so that empty ones fill a shard too
 
 
@@ -41,20 +43,34 @@ class Shard:
 
     @classmethod
     def load(cls, path: pathlib.Path) -> Self:
-        return pickle.loads(path.read_bytes())
+        return pickle.loads(path.read_bytes()[_CHECKSUM_SIZE:])
+
+    def save(self, path: pathlib.Path) -> None:
+        content = pickle.dumps(self)
+        files.write(Path(path), _checksum(content) + content)
 
 
 def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> list[pathlib.Path]:
     """Where one shard ends depends on the input alone, never on the workers."""
-    if not (finished := folder / "finished").exists():
+    for path in folder.glob("*.shard"):
+        content = path.read_bytes()
+        if content[:_CHECKSUM_SIZE] != _checksum(content[_CHECKSUM_SIZE:]):
+            path.unlink()
+    # The marker's name says how many shards the whole source has.
+    if not (folder / f"finished-{len(list(folder.glob('*.shard')))}").exists():
         batches = enumerate(_batches(records(cleaner.source)))
         jobs = ((folder / f"{number:08}.shard", batch) for number, batch in batches)
         undone = (job for job in jobs if not job[0].exists())
         with Progress(f"corpus, {cleaner.source.name}", None, "words") as progress:
             for words in workers.map(functools.partial(_clean, cleaner), undone):
                 progress.advance(words)
-        files.write(Path(finished), "")
-    return sorted(folder.glob("*.shard"))
+    paths = sorted(folder.glob("*.shard"))
+    files.write(Path(folder / f"finished-{len(paths)}"), "")
+    return paths
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)
 
 
 def _batches(stream: Iterable[Record]) -> Iterator[list[Record]]:
@@ -73,5 +89,5 @@ def _clean(cleaner: Cleaner, job: tuple[pathlib.Path, list[Record]]) -> int:
     path, batch = job
     tally = Tally()
     documents = [document for record in batch if (document := cleaner(record, tally))]
-    files.write(Path(path), pickle.dumps(Shard.of(documents, tally)))
+    Shard.of(documents, tally).save(path)
     return tally.words

@@ -4,8 +4,15 @@ import collections
 import dataclasses
 from typing import Any, Self
 
+from bert_flax.language.characters import split_at_spaces
+
 EXAMPLES = 5
 _EXAMPLE_LENGTH = 160
+
+
+def excerpt(text: str, place: int) -> str:
+    """From a little before `place`, so that an example shows what stands there."""
+    return f"…{text[place - 40 : place + _EXAMPLE_LENGTH]}" if place > 40 else text
 
 
 @dataclasses.dataclass
@@ -22,24 +29,27 @@ class Tally:
     words: int = 0
     filters: dict[str, Effect] = dataclasses.field(default_factory=dict)
     languages: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    # Words that seem to be in another language, and are kept since that is not sure.
+    doubtful: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def drop(self, name: str, text: str, example: str | None = None) -> None:
         effect = self._note(name, example or text)
         effect.dropped += 1
-        effect.words += len(text.split())
+        effect.words += len(split_at_spaces(text))
 
     def change(self, name: str, before: str, after: str) -> None:
         first = next(
             (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), len(after)
         )
-        effect = self._note(name, before[max(0, first - 40) :])
+        effect = self._note(name, excerpt(before, first))
         effect.changed += 1
-        effect.words += len(before.split()) - len(after.split())
+        effect.words += len(split_at_spaces(before)) - len(split_at_spaces(after))
 
     def add(self, other: Self) -> None:
         self.documents += other.documents
         self.words += other.words
         self.languages += other.languages
+        self.doubtful += other.doubtful
         for name, theirs in other.filters.items():
             ours = self.filters.setdefault(name, Effect())
             ours.changed += theirs.changed
@@ -52,6 +62,7 @@ class Tally:
             "read": {"documents": self.documents, "words": self.words},
             "filters": {name: dataclasses.asdict(effect) for name, effect in self.filters.items()},
             "other_languages": dict(self.languages.most_common()),
+            "doubtful_languages": dict(self.doubtful.most_common()),
         }
 
     def _note(self, name: str, example: str) -> Effect:

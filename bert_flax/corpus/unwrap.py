@@ -2,6 +2,8 @@
 
 import regex
 
+from bert_flax.language.characters import is_unspaced
+
 _WORD = regex.compile(r"\w+")
 _BROKEN = regex.compile(r"(\w+)[-\u00ad]$", regex.REVERSE)
 
@@ -18,13 +20,16 @@ def unwrap(lines: list[str]) -> list[str]:
     for before, line in zip(["", *lines], lines, strict=False):
         if not line:
             continue
-        fitted = len(before) + len(line.partition(" ")[0]) < 0.85 * width
+        first_word = line[:1] if is_unspaced(line[:2]) else line.partition(" ")[0]
+        fitted = len(before) + len(first_word) < 0.85 * width
         if not before or (fitted and not line[0].islower()):
             found.append([line])
         elif (head := _BROKEN.search(before)) and (tail := _WORD.match(line)):
             # The hyphen may be a compound's own, so it goes only if the whole word occurs too.
             if (head[1] + tail[0]).lower() in seen:
                 found[-1][-1] = found[-1][-1][:-1]
+            found[-1].append(line)
+        elif is_unspaced(before[-2:]) and is_unspaced(line[:2]):
             found[-1].append(line)
         else:
             found[-1] += [" ", line]

@@ -11,6 +11,9 @@ UNSPACED = (
     r"[[\p{lb=SA}\p{lb=ID}\p{lb=CJ}\p{lb=AK}\p{lb=AS}\p{Han}\p{Tibetan}\p{Javanese}\p{Balinese}]"
     r"&&[\p{L}\p{M}]--\p{Latin}--\p{Hangul}]"
 )
+# Control and formatting characters that are no script's spelling. The zero-width joiners, the
+# Mongolian vowel separator and Arabic's number signs are.
+INVISIBLE = r"[\p{Cc}\p{Bidi_Control}[[\p{Cf}&&\p{Script=Common}]--\p{PCM}]]"
 ZERO_WIDTH_SPACE = "\u200b"
 SUFFIX_SPACE = "\u202f"  # joins a Mongolian suffix to its word; anywhere else it is a space
 VOWEL_SEPARATOR = "\u180e"
@@ -66,6 +69,10 @@ def count_scripts(characters: collections.Counter[str]) -> collections.Counter[s
         if character.isalpha() and (script := script_of(character)) not in _SHARED_SCRIPTS:
             scripts[script] += count * len(character.encode())
     return scripts
+
+
+def invisible_characters() -> list[str]:
+    return regex.findall(INVISIBLE, matching("[[:Cc:][:Cf:]]"), regex.V1)
 
 
 def matching(pattern: str) -> str:

@@ -14,10 +14,11 @@ from bert_flax.language import characters, cldr
 from bert_flax.language.characters import UNSPACED
 from bert_flax.language.stops import Stops, find_stops
 
-SAMPLE_SIZE = 300_000  # characters; more of a sample is not looked at
+SAMPLE_SIZE = 100_000  # characters; more of a sample is not looked at
 _LARGEST_ALPHABET = 1000  # Han and Hangul have thousands of characters, and most are rare
 _MODIFIER_APOSTROPHES = "ʻʼ"
 _TYPED_APOSTROPHES = "'‘’`´"
+_WORD_MARKS = "[[:WB=ALetter:][:WB=MidLetter:]]&[:P:]"  # in ICU's notation
 _QUOTES = "'\"’”"  # at the end of a word, these may close a quotation
 
 
@@ -28,8 +29,10 @@ class Language:
     script: str
     """An ISO 15924 code, or `Zyyy` if neither the code nor the sample tells."""
     has_usual_script: bool
-    alphabet: frozenset[str]
+    core_alphabet: frozenset[str]
     """In both cases: the letters that CLDR lists, and the sample's letters of this script."""
+    alphabet: frozenset[str]
+    """With those that CLDR gives for loan words and names."""
     inner_marks: str
     """Punctuation that is spelling, such as the ‘ of Uzbek `o‘zbek`."""
     stops: Stops
@@ -41,11 +44,13 @@ class Language:
         parsed, counts = cldr.parse(code), collections.Counter(sample)
         script = _script(parsed, counts)
         known = cldr.conventions(parsed.language, script)
+        letters = known.letters or cldr.usual_letters(script)
         return cls(
             parsed.language,
             script,
             script == parsed.usual_script,
-            _alphabet(script, known, counts),
+            _alphabet(script, letters, counts),
+            _alphabet(script, letters + known.rare_letters, counts),
             _inner_marks(script, known),
             find_stops(script, known, sample),
         )
@@ -69,11 +74,11 @@ class Language:
         quotes = "".join(mark for mark in self.inner_marks if mark in _QUOTES)
         options = [f"[{marks}]"] if marks else []
         options += [rf"[{quotes}](?=\p{{L}})"] if quotes else []
-        return rf"(?<=[\p{{L}}\p{{M}}])(?:{'|'.join(options)})" if options else "(?!)"
+        return rf"(?<=[\p{{L}}\p{{M}}])(?:{'|'.join(options)})" if options else r"[^\s\S]"
 
     def word_spans(self, text: str) -> list[tuple[int, int]]:
         """Where each word and each punctuation mark starts and ends."""
-        spans = []
+        spans: list[tuple[int, int]] = []
         for match in _word_pattern(self.inner_mark_pattern()).finditer(text):
             if match["unspaced"]:
                 edges = [match.start() + edge for edge in _dictionary_breaks(match[0])]
@@ -101,10 +106,8 @@ def _script(code: cldr.Code, counts: collections.Counter[str]) -> str:
     return code.script if named > 0.2 * found.total() else commonest
 
 
-def _alphabet(
-    script: str, known: cldr.Conventions, counts: collections.Counter[str]
-) -> frozenset[str]:
-    letters = set((known.letters or cldr.usual_letters(script)) + known.rare_letters)
+def _alphabet(script: str, listed: str, counts: collections.Counter[str]) -> frozenset[str]:
+    letters = set(listed)
     if len(letters) > _LARGEST_ALPHABET:
         letters = {letter for letter in letters if characters.script_of(letter) in ("Hira", "Kana")}
     elif len(seen := set(counts).intersection(characters.letters_of(script))) <= _LARGEST_ALPHABET:
@@ -115,10 +118,9 @@ def _alphabet(
 
 
 def _inner_marks(script: str, known: cldr.Conventions) -> str:
-    word_marks = "[[:WB=ALetter:][:WB=MidLetter:]]&[:P:]"
     marks = regex.findall(r"\p{P}", known.letters)
     for name in characters.unicode_scripts(script) - {"Zyyy"}:
-        marks += characters.matching(f"[{word_marks}&[:sc={name}:]]")
+        marks += characters.matching(f"[{_WORD_MARKS}&[:sc={name}:]]")
     if set(known.letters) & set(_MODIFIER_APOSTROPHES):
         marks += _TYPED_APOSTROPHES
     marks += {"Hebr": _QUOTES, "Tibt": characters.SYLLABLE_MARKS}.get(script, "")
@@ -127,9 +129,11 @@ def _inner_marks(script: str, known: cldr.Conventions) -> str:
 
 @functools.cache
 def _word_pattern(inner_mark: str) -> regex.Pattern[str]:
-    letter = rf"(?:[\w\u180e--{UNSPACED}]|{inner_mark})"
+    # The ՞ of `Ինչպե՞ս` and the ״ of `צה״ל` cut no word, in whatever language it is quoted.
+    spelling = characters.matching(f"[{_WORD_MARKS}-[:sc=Zyyy:]]") + characters.VOWEL_SEPARATOR
+    letter = rf"(?:[\w--{UNSPACED}]|(?<=\w)[{spelling}]|{inner_mark})"
     # A hyphen or an apostrophe stays inside a word, and so does a point or a comma between digits.
-    link = r"[-‐‑'‘’]|(?<=\d)[.,:](?=\d)|\u202f(?=\p{Mongolian})"
+    link = r"[-‐‑\u00ad'‘’]|(?<=\d)[.,:](?=\d)|\u202f(?=\p{Mongolian})"
     return regex.compile(
         rf"(?P<unspaced>{UNSPACED}[{UNSPACED}\p{{M}}ーｰ{characters.SYLLABLE_MARKS}]*)"
         rf"|{letter}+(?:(?:{link}){letter}+)*|\.{{2,}}|(?![\s\p{{Cc}}\p{{Cf}}])\X",

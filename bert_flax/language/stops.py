@@ -15,6 +15,7 @@ _LOOK_ALIKES = {
     "Armn": ":",
     "Ethi": "[:፡] ?[:፡]",
     "Grek": "[;\u037e]",
+    "Mymr": "၊၊",
     "Tibt": "(?<=[ཀག][ིེོུ]?)(?= )",  # the stroke of these letters stands for the stop
 }
 _DANDA_LOOK_ALIKES = r"[|৷]|(?<=[\p{L}\p{M}])(?<!\p{Latin})[Il](?!\w)"

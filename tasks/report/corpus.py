@@ -12,6 +12,7 @@ Stats = dict[str, dict[str, Any]]  # by source, as in corpus/stats.json
 _FILTERS = {
     "malformed": "records",
     "empty": "records",
+    "mojibake": "paragraphs",
     "unicode": "paragraphs",
     "control": "paragraphs",
     "markup": "paragraphs",

@@ -6,6 +6,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
 from tasks.datasets.example import Example, Kind
+from tasks.datasets.labels import is_placeholder
 from tasks.datasets.read import read_examples
 from tasks.scoring.metrics import Scores, score
 
@@ -18,6 +19,8 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         _read(gold, kind, is_predicted=False),
         _read(predicted, kind, is_predicted=True),
     )
+    if all(is_placeholder(label) for truth in truths for label in truth.labels):
+        raise UserError(f"{gold} has placeholders for labels, so nothing can be scored against it.")
     unit = "text" if kind == "classification" else "sentence"
     differences = []
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):

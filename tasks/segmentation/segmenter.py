@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 import regex
 
 from bert_flax.language import Language
-from bert_flax.language.characters import matching
 from tasks.datasets.example import Inputs
 from tasks.segmentation import phrases
 from tasks.segmentation.atoms import Atom, atoms_of, default_joins, fold
@@ -25,8 +24,6 @@ _ADDRESS = regex.compile(
     r"|[\w.+-]{1,64}@[A-Za-z\d-]++(?:\.[A-Za-z\d-]++)+)",
     regex.IGNORECASE | regex.ASCII,
 )
-# The ՞ of `Ինչպե՞ս` and the ״ of `צה״ל` cut no word, in whatever language it is quoted.
-_SPELLING_MARKS = matching("[[[:WB=ALetter:][:WB=MidLetter:]]&[:P:]-[:sc=Zyyy:]]")
 _CUT_ADDRESS = regex.compile(r"\bhttps? :|\bwww \.|\w \. (?:com|org)\b", regex.IGNORECASE)
 
 
@@ -97,8 +94,7 @@ class Segmenter:
 
     @functools.cached_property
     def _language(self) -> Language:
-        language = Language.of(self.language)
-        return dataclasses.replace(language, inner_marks=language.inner_marks + _SPELLING_MARKS)
+        return Language.of(self.language)
 
     def _spans(self, text: str) -> list[Span]:
         atoms = atoms_of(text)

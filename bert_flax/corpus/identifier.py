@@ -1,0 +1,147 @@
+"""Telling which paragraphs are in another language, with the Compact Language Detector 2.
+
+The detector gets no hint, since with one it takes every close neighbour for the hinted language.
+Its mistakes are caught in two other ways: by the lengths at which it confuses close languages,
+and by whether a paragraph is spelt as the rest of the source is.
+"""
+
+import collections
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple, Self
+
+import pycld2
+import regex
+
+from bert_flax.language import Language
+
+log = logging.getLogger(__name__)
+
+_SHORTEST = 50  # bytes; of less, the detector knows too little
+_SURE_LENGTH = 500  # bytes; from here on its word is taken
+_LEAST_SHARE = 25  # percent of a paragraph that must be in the language, if another has more
+_THEIR_CODES = {"nb": "no", "he": "iw", "jv": "jw", "fil": "tl"}
+_KNOWN = {code for name, code in pycld2.LANGUAGES if name in pycld2.DETECTED_LANGUAGES}
+_REFUSED = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+_COMMON_WORD = regex.compile(r"(?<![\p{L}\p{M}])[\p{Ll}\p{Lo}][\p{L}\p{M}]*")  # not names
+
+# The bytes that the detector needs before it stops taking the first language for the second.
+# Measured on FLORES-200: a close pair that is not here is told apart in a sentence.
+_NEEDED_LENGTH = {
+    **dict.fromkeys(permutations(("bs", "hr", "sr"), 2), math.inf),
+    **dict.fromkeys([("id", "ms"), ("ms", "id"), ("rn", "rw"), ("ks", "ur")], math.inf),
+    **dict.fromkeys(permutations(("nn", "no"), 2), _SURE_LENGTH),
+    **dict.fromkeys([("ss", "zu"), ("xh", "zu"), ("zu", "xh"), ("nso", "tn")], _SURE_LENGTH),
+    ("ja", "zh"): 150,  # a Japanese heading may have no kana
+}
+
+
+class Verdict(NamedTuple):
+    language: str  # what the paragraph seems to be in
+    is_sure: bool  # if not, it is kept
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelling:
+    """The runs of four letters in a sample of the language."""
+
+    runs: frozenset[str]
+    novelty: float  # the share of runs that more such text would have new (Good-Turing)
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        counts: collections.Counter[str] = collections.Counter()
+        for word, uses in collections.Counter(_COMMON_WORD.findall(text)).items():
+            for run in _runs(word):
+                counts[run] += uses
+        once = sum(count == 1 for count in counts.values())
+        return cls(frozenset(counts), once / counts.total() if counts else 1)
+
+    def is_familiar(self, text: str) -> bool:
+        if self.novelty > 0.3:  # the sample is too small to tell
+            return False
+        runs = [run for word in _COMMON_WORD.findall(text) for run in _runs(word)]
+        chance = 0.7 * math.sqrt(len(runs))  # about two standard deviations
+        return sum(run not in self.runs for run in runs) <= self.novelty * len(runs) + chance
+
+
+@dataclasses.dataclass(frozen=True)
+class Identifier:
+    code: str  # the detector's
+    spelling: Spelling
+
+    def foreign(self, paragraphs: list[str]) -> list[Verdict | None]:
+        """A verdict on each that seems to be in another language. Short ones follow the whole."""
+        judged = {text: self._judge(text) for text in paragraphs if _is_long_enough(text)}
+        is_suspect = not judged or any(found and found.is_sure for found in judged.values())
+        whole = " ".join(paragraphs) if is_suspect and len(judged) < len(paragraphs) else ""
+        default = self._judge(whole) if _is_long_enough(whole) else None
+        return [judged.get(text, default) for text in paragraphs]
+
+    def _judge(self, text: str) -> Verdict | None:
+        if not (other := _instead(text, self.code)):
+            return None
+        size = len(text.encode())
+        if size < _NEEDED_LENGTH.get((self.code, other), 0):
+            return Verdict(other, False)
+        return Verdict(other, size >= _SURE_LENGTH or not self.spelling.is_familiar(text))
+
+
+def identifier_for(language: Language, sample: list[str], source: str) -> Identifier | None:
+    """None, with a warning, if the detector does not know the language as it is written here."""
+    code = _THEIR_CODES.get(language.code, language.code)
+    paragraphs = [text for text in sample if _is_long_enough(text)]
+    if code not in _KNOWN or not (language.has_usual_script or _is_recognised(paragraphs, code)):
+        script = f" in the script {language.script}" if code in _KNOWN else ""
+        log.warning(
+            "corpus, %s: the language identifier does not know `%s`%s, so the language filter "
+            "stays off.",
+            *(source, language.code, script),
+        )
+        return None
+    if alike := [
+        b for (a, b), length in _NEEDED_LENGTH.items() if a == code and length == math.inf
+    ]:
+        log.warning(
+            "corpus, %s: the language identifier cannot tell `%s` from %s, so text in those stays.",
+            *(source, language.code, " or ".join(f"`{other}`" for other in alike)),
+        )
+    native = (text for text in paragraphs if not _instead(text, code))
+    return Identifier(code, Spelling.of(" ".join(native)))
+
+
+def _is_recognised(paragraphs: list[str], code: str) -> bool:
+    """Whether text in an unusual script is taken for the language, or is plainly English.
+
+    Any other answer may be only how the language looks to the detector in that script.
+    """
+    found = [_detect(text)[1][0][0] for text in paragraphs]
+    ours = sum(name == code or (code, name) in _NEEDED_LENGTH for name in found)
+    return 2 * ours > len(found) or found.count("en") > 0.9 * len(found)
+
+
+def _instead(text: str, code: str) -> str | None:
+    is_sure, shares = _detect(text)
+    ours, (best, share) = sum(share for name, share in shares if name == code), shares[0]
+    if not is_sure or ours >= _LEAST_SHARE or share < 50 or best == "un":
+        return None
+    return None if best == "ja" and not _KANA.search(text) else best
+
+
+def _detect(text: str) -> tuple[bool, list[tuple[str, int]]]:
+    text = text if text.isprintable() else _REFUSED.sub(" ", text)
+    is_sure, _, found = pycld2.detect(text, isPlainText=True)
+    return is_sure, [(code.partition("-")[0], share) for _, code, share, _ in found]
+
+
+def _is_long_enough(text: str) -> bool:
+    return len(text) >= _SHORTEST or len(text.encode()) >= _SHORTEST
+
+
+def _runs(word: str) -> Iterator[str]:
+    padded = f" {word} "
+    return (padded[start : start + 4] for start in range(max(1, len(padded) - 3)))
