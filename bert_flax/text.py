@@ -77,7 +77,7 @@ def lines(
 
 
 def first_line(path: Path) -> str:
-    """The first that is not blank."""
+    """The file's first line that is not blank."""
     return next((line for _, line in lines(path) if line.strip()), "")
 
 

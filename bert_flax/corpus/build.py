@@ -30,13 +30,13 @@ _SHARDS_VERSION = 2  # raise it when cleaning changes, so that no build resumes 
 def build_corpus(
     config: CorpusConfig, language: str, folder: Path, unwanted: Sequence[str] = ()
 ) -> Corpus:
-    """`unwanted` are sentences to take out wherever they occur."""
-    inputs = {source.name: list(map(_about, source.files())) for source in config.sources}
+    """Build the corpus in `folder`, without the `unwanted` sentences."""
+    inputs = {source.name: list(map(_describe_file, source.files())) for source in config.sources}
     work = files.workshop(folder.parent) / folder.name
     for source in config.sources:  # a stray file is found before hours of work
         for path in source.files():
             source.format_of(path)
-    size = sum(file["bytes"] for own in inputs.values() for file in own)
+    size = sum(file["bytes"] for described in inputs.values() for file in described)
     with Workers(workers_for(config, size)) as workers:
         shards = []
         for source in config.sources:
@@ -45,14 +45,14 @@ def build_corpus(
             shards.append(clean_source(Cleaner.of(config, source, language), waiting, workers))
         if not any(shards):
             check_source(config.sources[0], Tally(), [])
-        everything = [path for own in shards for path in own]
+        everything = [path for paths in shards for path in paths]
         sifted = sifting.sift(config.clean, everything, Probes(unwanted), workers)
 
     corpus = Corpus(folder, {s.name: {part: Counts() for part in SPLITS} for s in config.sources})
-    fates = zip(sifted.verdicts, _hold_out(sifted, config.held_out), strict=True)
+    outcomes = zip(sifted.verdicts, _hold_out(sifted, config.held_out), strict=True)
     histories, read = {}, 0
     for source, paths in zip(config.sources, shards, strict=True):
-        tally = _deal(corpus, source.name, paths, fates)
+        tally = _write_splits(corpus, source.name, paths, outcomes)
         check_source(source, tally, list(corpus.sources[source.name].values()))
         read += tally.documents
         histories[source.name] = tally.plain() | {"files": inputs[source.name]}
@@ -71,12 +71,12 @@ def workers_for(config: CorpusConfig, size: int) -> int:
     return config.workers or (cores() if size > _WORTH_WORKERS else 1)
 
 
-def _about(path: Path) -> dict[str, Any]:
+def _describe_file(path: Path) -> dict[str, Any]:
     return {"path": str(path), "bytes": path.stat().length, "sha256": files.checksum(path)}
 
 
 def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
-    """Where the shards of exactly this input and these settings lie. Any others are cleared."""
+    """The folder for this input's shards. Shards of other inputs or settings are deleted."""
     folder = parent / hashlib.sha256(repr((_SHARDS_VERSION, made_from)).encode()).hexdigest()[:16]
     if done := len(list(folder.glob("*.shard"))):
         log.info("corpus, %s: resuming, with %d shard(s) done", parent.name, done)
@@ -87,7 +87,7 @@ def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
 
 
 def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
-    """Which documents are held out. Going by content keeps any copies on the same side."""
+    """Which documents are held out, chosen by hash so that copies stay in one split."""
 
     kept = sifted.verdicts == sifting.KEPT
 
@@ -106,8 +106,8 @@ def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
     return np.isin(sifted.hashes, chosen)
 
 
-def _deal(
-    corpus: Corpus, source: str, paths: list[pathlib.Path], fates: Iterator[tuple[int, bool]]
+def _write_splits(
+    corpus: Corpus, source: str, paths: list[pathlib.Path], outcomes: Iterator[tuple[int, bool]]
 ) -> Tally:
     total = Tally()
     with (
@@ -115,7 +115,7 @@ def _deal(
         files.writing(corpus.path("valid", source)) as valid,
     ):
         for texts, tally in map(sifting.sifted_texts, paths):
-            for text, (verdict, is_held) in zip(texts, fates, strict=False):
+            for text, (verdict, is_held) in zip(texts, outcomes, strict=False):
                 if verdict != sifting.KEPT:
                     tally.drop(
                         "duplicates" if verdict == sifting.EXACT else "near_duplicates", text

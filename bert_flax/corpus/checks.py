@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
-    """No filter empties a source, or takes most of it, in silence."""
+    """Warn if the filters took most of a source, and refuse one that they emptied."""
     key, kept = f"corpus.sources: `{source.name}`", sum(counts.words for counts in splits)
     if tally.documents == 1 and sum(counts.sentences for counts in splits) >= 200:
         log.warning("%s is one long document. If it is not, set its `documents`.", key)
@@ -45,7 +45,7 @@ def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
 
 
 def check_split(train: Counts, valid: Counts, wanted: float, read: int) -> None:
-    """`read` is the number of documents before cleaning."""
+    """Refuse a corpus with an empty split. `read` counts the documents before cleaning."""
     if not valid.documents and train.documents > 1:
         raise UserError(
             f"corpus.sources: the {train.documents:,} documents are too few, or too much alike, "

@@ -30,7 +30,7 @@ class Cleaner:
 
     @classmethod
     def of(cls, config: CorpusConfig, source: Source, code: str) -> Self:
-        """Suited to the language as the start of this source writes it."""
+        """A cleaner for the language as the start of this source writes it."""
         sample = _sample(source, config.clean)
         language = Language.of(code, "\n".join(sample))
         identifier = (

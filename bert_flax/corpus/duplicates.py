@@ -29,7 +29,7 @@ def digests(texts: Iterable[str]) -> np.ndarray:
 
 
 def is_repeat(hashes: np.ndarray) -> Bool[np.ndarray, "items"]:
-    """True for all but the first of each."""
+    """True for each hash that has occurred before."""
     repeats = np.ones(len(hashes), bool)
     repeats[np.unique(hashes, return_index=True)[1]] = False
     return repeats
@@ -38,7 +38,7 @@ def is_repeat(hashes: np.ndarray) -> Bool[np.ndarray, "items"]:
 def signatures(texts: Sequence[str]) -> tuple[Bool[np.ndarray, "texts"], Signatures]:
     """Which texts are long enough, and their MinHash signatures (Broder 1997), 16 bits a hash."""
     words = [bare_words(text) for text in texts]
-    sizes = np.array([len(own) for own in words], int)
+    sizes = np.array([len(text) for text in words], int)
     is_long = sizes >= SHORTEST
     runs, sizes = shingles(itertools.chain(*itertools.compress(words, is_long))), sizes[is_long]
     # The odd spans are the runs that would reach into the next text.
@@ -48,7 +48,7 @@ def signatures(texts: Sequence[str]) -> tuple[Bool[np.ndarray, "texts"], Signatu
 
 
 def is_near_repeat(signed: Signatures) -> Bool[np.ndarray, "documents"]:
-    """Those that agree with an earlier one in a band of four hashes, and in enough of the rest."""
+    """Documents whose signature shares a band of four hashes, and most others, with an earlier."""
     repeats = np.zeros(len(signed), bool)
     for band in signed.view(np.uint64).T:
         _, first, bucket = np.unique(band, return_index=True, return_inverse=True)

@@ -46,8 +46,8 @@ class Verdict(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Spelling:
-    """The runs of four letters in a sample of the language."""
+class LetterNgrams:
+    """The character 4-grams in a sample of the language."""
 
     runs: frozenset[str]
     novelty: float  # the share of runs that more such text would have new (Good-Turing)
@@ -72,10 +72,10 @@ class Spelling:
 @dataclasses.dataclass(frozen=True)
 class Identifier:
     code: str  # the detector's
-    spelling: Spelling
+    ngrams: LetterNgrams
 
     def foreign(self, paragraphs: list[str]) -> list[Verdict | None]:
-        """A verdict on each that seems to be in another language. Short ones follow the whole."""
+        """A verdict for each paragraph in another language. Short ones follow their document."""
         judged = {text: self._judge(text) for text in paragraphs if _is_long_enough(text)}
         is_suspect = not judged or any(found and found.is_sure for found in judged.values())
         whole = " ".join(paragraphs) if is_suspect and len(judged) < len(paragraphs) else ""
@@ -88,11 +88,11 @@ class Identifier:
         size = len(text.encode())
         if size < _NEEDED_LENGTH.get((self.code, other), 0):
             return Verdict(other, False)
-        return Verdict(other, size >= _SURE_LENGTH or not self.spelling.is_familiar(text))
+        return Verdict(other, size >= _SURE_LENGTH or not self.ngrams.is_familiar(text))
 
 
 def identifier_for(language: Language, sample: list[str], source: str) -> Identifier | None:
-    """None, with a warning, if the detector does not know the language as it is written here."""
+    """The source's identifier, or None if CLD2 does not know the language in this script."""
     code = _THEIR_CODES.get(language.code, language.code)
     paragraphs = [text for text in sample if _is_long_enough(text)]
     if code not in _KNOWN or not (language.has_usual_script or _is_recognised(paragraphs, code)):
@@ -111,7 +111,7 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
             *(source, language.code, " or ".join(f"`{other}`" for other in alike)),
         )
     native = (text for text in paragraphs if not _instead(text, code))
-    return Identifier(code, Spelling.of(" ".join(native)))
+    return Identifier(code, LetterNgrams.of(" ".join(native)))
 
 
 def _is_recognised(paragraphs: list[str], code: str) -> bool:

@@ -22,7 +22,7 @@ class Match(NamedTuple):
 
 
 def _units(sentence: str) -> list[str]:
-    """Its words. In a script without spaces its letters, since task files cut it into words."""
+    """A sentence's words or, in a script without spaces, its letters."""
     words = bare_words(sentence)
     return _UNIT.findall(" ".join(words)) if is_unspaced(sentence) else words
 

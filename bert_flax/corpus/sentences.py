@@ -33,7 +33,7 @@ class SentenceConfig(Settings):
 
 class SentenceSplitter:
     def __init__(self, language: Language | str, config: SentenceConfig) -> None:
-        """A code alone does for a language, but one made with a sample of text knows more."""
+        """`language` may be a code, but a `Language` made from a sample of text knows more."""
         language = Language.of(language) if isinstance(language, str) else language
         self._stops, built_in = language.stops, _built_in(language.code)
         words = built_in.abbreviations + config.abbreviations

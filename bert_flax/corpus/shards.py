@@ -51,7 +51,7 @@ class Shard:
 
 
 def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> list[pathlib.Path]:
-    """Where one shard ends depends on the input alone, never on the workers."""
+    """Clean the source into shards, whose edges do not depend on the number of workers."""
     for path in folder.glob("*.shard"):
         content = path.read_bytes()
         if content[:_CHECKSUM_SIZE] != _checksum(content[_CHECKSUM_SIZE:]):

@@ -25,7 +25,7 @@ _SHORTEST_ARTICLE = 300  # characters
 
 
 class Sifted(NamedTuple):
-    """The documents that are still in the running. Their texts wait in files beside the shards."""
+    """A row for each document that is left. The texts are in files beside the shards."""
 
     hashes: np.ndarray
     is_connected: np.ndarray  # of two sentences or more
@@ -76,8 +76,10 @@ def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> list[_Job]:
 
     ends = np.cumsum([len(shard.hashes) for shard in shards])[:-1]
     boilerplate = set(hashes[common].tolist())
-    own = (np.array(list(boilerplate.intersection(s.paragraphs.tolist())), int) for s in shards)
-    return list(map(_Job, paths, np.split(is_copy, ends), own, np.split(first_seen, ends)))
+    per_shard = (
+        np.array(list(boilerplate.intersection(s.paragraphs.tolist())), int) for s in shards
+    )
+    return list(map(_Job, paths, np.split(is_copy, ends), per_shard, np.split(first_seen, ends)))
 
 
 def _sift_shard(config: CleanConfig, unwanted: Probes, job: _Job) -> tuple[np.ndarray, ...]:

@@ -46,7 +46,7 @@ class Source(Settings):
     @model_validator(mode="before")
     @classmethod
     def _tfds_name(cls, given: Any) -> Any:
-        """A set may go by its name, if it is prepared where TFDS keeps them."""
+        """Let `path` be the name of a data set that is prepared in TFDS's data folder."""
         is_tfds = isinstance(given, dict) and given.get("format") == "tfds"
         if is_tfds and isinstance(name := given.get("path"), str) and "://" not in name:
             home = resolve(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")

@@ -45,9 +45,9 @@ class Corpus:
         return cls(folder, sources)
 
     def save_stats(self, histories: Mapping[str, dict[str, Any]]) -> None:
-        """With what else is known of each source: its files, and what was read and dropped."""
+        """Write stats.json, with each source's input files and what its filters dropped."""
         sources = {
-            name: {split: dataclasses.asdict(own) for split, own in source.items()}
+            name: {split: dataclasses.asdict(counts) for split, counts in source.items()}
             | histories[name]
             for name, source in self.sources.items()
         }
@@ -74,7 +74,7 @@ class Corpus:
 
 
 def groups(documents: Iterable[Parts], parts: int) -> Iterator[list[Parts]]:
-    """Whole documents, or whole sentences, with about so many of their parts at a time."""
+    """Lists of whole documents, each list with about `parts` sentences (or words) in it."""
     group, size = [], 0
     for document in documents:
         group.append(document)
@@ -87,5 +87,5 @@ def groups(documents: Iterable[Parts], parts: int) -> Iterator[list[Parts]]:
 
 
 def read_stats(folder: Path) -> dict[str, dict[str, Any]]:
-    """By source."""
+    """The content of stats.json, by source."""
     return files.read_json(folder / "stats.json", version=VERSION)["sources"]

@@ -11,7 +11,7 @@ _EXAMPLE_LENGTH = 160
 
 
 def excerpt(text: str, place: int) -> str:
-    """From a little before `place`, so that an example shows what stands there."""
+    """The text from a little before `place`, so that an example shows what stands there."""
     return f"…{text[place - 40 : place + _EXAMPLE_LENGTH]}" if place > 40 else text
 
 

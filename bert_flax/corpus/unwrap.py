@@ -9,7 +9,7 @@ _BROKEN = regex.compile(r"(\w+)[-\u00ad]$", regex.REVERSE)
 
 
 def unwrap(lines: list[str]) -> list[str]:
-    """A break was meant if the line is blank, or if the next word would have fitted on it.
+    """Join wrapped lines. A break stays at a blank line, or where the next word had room.
 
     A line that starts in lower case always goes on from the one before.
     """

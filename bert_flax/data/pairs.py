@@ -62,7 +62,7 @@ def has_pairs(store: TokenStore) -> bool:
 
 
 def connected_share(store: TokenStore) -> float:
-    """Of the pieces, those in documents of several sentences."""
+    """The share of the pieces that are in documents of several sentences."""
     sizes = np.diff(store.sentences[store.documents])
     return sizes[np.diff(store.documents) > 1].sum() / sizes.sum()
 
@@ -109,17 +109,17 @@ class PairSampler:
         offset = self._sentences
         target = np.where(short < SHORT_SHARE, _between(2, self._room + 1, size), self._room)
 
-        document, first = self._opening(self._epochs.windows(examples))
-        end = self._reach(first, target, self._documents[document + 1]).clip(min=first + 2)
+        document, first = self._first_sentence(self._epochs.windows(examples))
+        end = self._segment_end(first, target, self._documents[document + 1]).clip(min=first + 2)
         middle = _between(first + 1, end, split)
         a_length = offset[middle] - offset[first]
 
         is_random = coin < 0.5
-        other, limit = self._elsewhere(document, place, retry)
+        other, limit = self._random_segment(document, place, retry)
         b_first = np.where(is_random, other, middle)
         # No longer than the true one would be: near a document's end, length would tell them apart.
         wanted = np.minimum(target - a_length, offset[end] - offset[middle])
-        b_end = np.where(is_random, self._reach(other, wanted, limit), end)
+        b_end = np.where(is_random, self._segment_end(other, wanted, limit), end)
         b_length = offset[b_end] - offset[b_first]
 
         # The longer side gives way, at either end.
@@ -129,8 +129,8 @@ class PairSampler:
         b_start = offset[b_first] + _between(0, b_length - b_kept + 1, trim_b)
         return Pairs(a_start, a_kept, b_start, b_kept, is_random)
 
-    def _opening(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each window's document and first sentence, which always has a next one."""
+    def _first_sentence(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each window's document and first sentence. That sentence is never a document's last."""
         document = _containing(self._first_window, windows)
         first, count = self._first_window[document], self._first_window[document + 1]
         start, end = self._offsets[document], self._offsets[document + 1]
@@ -138,15 +138,15 @@ class PairSampler:
         sentence = np.searchsorted(self._sentences, piece)
         return document, np.minimum(sentence, self._documents[document + 1] - 2)
 
-    def _reach(self, first: np.ndarray, pieces: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    def _segment_end(self, first: np.ndarray, pieces: np.ndarray, limit: np.ndarray) -> np.ndarray:
         """Where a run of at least one whole sentence ends, once it has this many pieces."""
         end = np.searchsorted(self._sentences, self._sentences[first] + pieces)
         return end.clip(first + 1, limit)
 
-    def _elsewhere(
+    def _random_segment(
         self, document: np.ndarray, place: np.ndarray, retry: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A sentence of another document, and the sentence before which B has to stop."""
+        """The start of a random second segment in another document, and where it must stop."""
         total = self._documents[-1]
         mass = place * self._source_mass[-1]
         sentence = np.interp(mass, self._source_mass, self._source_sentences).astype(np.int64)

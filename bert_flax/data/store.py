@@ -110,5 +110,7 @@ class _Encoder:
         new = list(set().union(*itertools.chain(*split)).difference(known))
         for word, ids in zip(new, self._tokenizer.encode(new), strict=True):
             known[word] = np.array(ids, self._dtype).tobytes()
-        encoded = ([b"".join(map(known.__getitem__, words)) for words in own] for own in split)
-        return [document for own in encoded if (document := list(filter(None, own)))]
+        encoded = (
+            [b"".join(map(known.__getitem__, words)) for words in sentences] for sentences in split
+        )
+        return [document for sentences in encoded if (document := list(filter(None, sentences)))]

@@ -59,7 +59,7 @@ def model_card(
     corpus: str,
     settings: dict[str, Any],
 ) -> str:
-    """`corpus` is Markdown."""
+    """The README.md of an export. `corpus` describes the training text, in Markdown."""
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     shown = "{\n" + ",\n".join(lines) + "\n}"
     return _CARD.format(
@@ -81,5 +81,5 @@ def awaits_scores(card: str) -> bool:
 
 
 def with_scores(card: str, scores: str) -> str:
-    """The rest of the card is the user's to edit, and stays."""
+    """The card with its scores replaced. The rest is the user's to edit, and stays."""
     return _SCORES.sub(lambda marks: f"{marks[1]}\n{scores}\n{marks[2]}", card)

@@ -24,8 +24,8 @@ def likeliest_pieces(name: str, text: str, top: int) -> list[list[tuple[str, flo
     if "mlm" in source.fresh:
         raise UserError(f"{name} has no masked-language head, so it cannot fill a mask.")
     special, ids, masks = source.tokenizer.special, [source.tokenizer.special.cls], []
-    for own in source.tokenizer.encode([part.rstrip() for part in parts]):
-        ids += [*own, special.mask]
+    for part_ids in source.tokenizer.encode([part.rstrip() for part in parts]):
+        ids += [*part_ids, special.mask]
         masks.append(len(ids) - 1)
     ids[masks.pop()] = special.sep
     if len(ids) > source.config.positions:
@@ -39,6 +39,6 @@ def likeliest_pieces(name: str, text: str, top: int) -> list[list[tuple[str, flo
     )
     shares = np.asarray(jax.nn.softmax(logits[0]))[:, : source.tokenizer.size]
     return [
-        list(zip(source.tokenizer.pieces(best.tolist()), own[best].tolist(), strict=True))
-        for own, best in zip(shares, np.argsort(-shares)[:, :top], strict=True)
+        list(zip(source.tokenizer.pieces(best.tolist()), probabilities[best].tolist(), strict=True))
+        for probabilities, best in zip(shares, np.argsort(-shares)[:, :top], strict=True)
     ]

@@ -31,7 +31,7 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
     elif os.path.isfile(name):
         raise UserError(f"{name} is a file. Name the model's folder.")
     elif weights and not (Path(name) / "config.json").exists():
-        advice = " Name its export/." * (Path(name) / "export").exists()
+        advice = " Name its export/." if (Path(name) / "export").exists() else ""
         raise UserError(f"{name} is not a transformers folder: it has no config.json.{advice}")
     elif files.is_remote(Path(name)):
         with tempfile.TemporaryDirectory() as local:
@@ -44,14 +44,14 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
 
 
 def model_files(name: str) -> list[Path]:
-    """Those of a folder that decide the model. A hub name has none."""
+    """The files in a model's folder that decide its results. A hub name has none."""
     found = files.matching(Path(name) / "*") if is_folder(name) else []
     chosen = [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
     return sorted({*chosen, *vocabulary_files(Path(name))}) if found else []
 
 
 def vocabulary_files(folder: Path) -> list[Path]:
-    """SentencePiece's own file counts only where there is no other."""
+    """The tokenizer's files. A SentencePiece model counts only if there is no other."""
     listed = (folder / name for name in ("tokenizer.json", "vocab.txt", "vocab.json"))
     return [path for path in listed if path.exists()] or files.matching(folder / "*.model")
 

@@ -112,7 +112,7 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
         _check_rotation(name, theirs)
         theirs |= _as_in_version_4(name, theirs)
         ours |= _local_attention(theirs)
-    ours |= {own: theirs[key] for own, key in _KEYS[kind].items() if key in theirs}
+    ours |= {field: theirs[key] for field, key in _KEYS[kind].items() if key in theirs}
     if kind == "electra":
         _supported(name, theirs, "hidden_act", ["gelu"])  # its heads have no other
         if ours["embedding_size"] == ours["hidden"]:
@@ -120,8 +120,8 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
     try:
         config = (ProjectedConfig if "embedding_size" in ours else ModelConfig).model_validate(ours)
     except pydantic.ValidationError as error:
-        own, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
-        key = _KEYS[kind].get(own, own)
+        field, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+        key = _KEYS[kind].get(field, field)
         raise UserError(f"{name}: config.json: {key} is not supported ({problem}).") from None
 
     first = family.first_position(theirs.get("pad_token_id", 1))
@@ -132,12 +132,15 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
         theirs["vocab_size"],
         first,
         [label for _, label in numbered],
-        any(own.endswith("SequenceClassification") for own in theirs.get("architectures") or ()),
+        any(
+            architecture.endswith("SequenceClassification")
+            for architecture in theirs.get("architectures") or ()
+        ),
     )
 
 
 def their_settings(config: ModelConfig, family: Family) -> dict[str, Any]:
-    """Under the names of transformers 4, which version 5 reads too."""
+    """The config under the key names of transformers 4, which version 5 reads too."""
     ours = config.model_dump()
     ours |= {"feed_forward": config.inner, "attention_dropout": config.attention_rate}
     ours["embedding_size"] = config.embedding_width
@@ -174,7 +177,7 @@ def _check_rotation(name: str, theirs: dict[str, Any]) -> None:
 
 def _supported(name: str, theirs: dict[str, Any], key: str, values: list[Any]) -> Any:
     if (value := theirs.get(key, values[0])) not in values:
-        supported = " or ".join(f"`{own}`" for own in values)
+        supported = " or ".join(f"`{allowed}`" for allowed in values)
         raise UserError(f"{name} has {key} `{value}`; only {supported} is supported.")
     return value
 

@@ -13,7 +13,7 @@ from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
 
 def read_tokenizer(name: str, folder: pathlib.Path) -> Tokenizer:
-    """One with all the special pieces that a BERT needs."""
+    """A model's tokenizer. It must have all the special tokens that a BERT needs."""
     loaded, definition = _load(name, folder)
     special = {role: getattr(loaded, f"{role}_token_id") for role in vars(SpecialIds())}
     if absent := [role for role, index in special.items() if index is None]:

@@ -21,9 +21,9 @@ _MOST_NEIGHBOURS = 128  # sparsemax gives nothing to nearly all of them
 
 
 def shared_pieces(old: Tokenizer, new: Tokenizer) -> dict[int, int]:
-    """The old id of each new one that means the same, as `##aren` and `aren` do."""
+    """The old id of each new piece that the old vocabulary has too, as `##aren` and `aren`."""
     known = _by_spelling(old)
-    shared = {n: known[own] for n, own in enumerate(new.spellings) if own in known}
+    shared = {n: known[spelling] for n, spelling in enumerate(new.spellings) if spelling in known}
     # We cut a mark off as a word. XLM-R keeps it on the word before, and has learnt that form.
     for number, (starts_word, text) in enumerate(new.spellings):
         if starts_word and _is_closing_mark(text):
@@ -44,7 +44,7 @@ def by_split(old: Tokenizer, new: Tokenizer, wanted: list[int]) -> Mixtures:
         parts = _longest_first(known, spelling)
         if not parts:  # the old model may know it in lower case, or as bytes
             (ids,) = (after_space if spelling.starts_word else old).encode([spelling.text])
-            parts = [own for own in ids if own != old.special.unk]
+            parts = [piece for piece in ids if piece != old.special.unk]
         if parts:
             mixtures[number] = {n: k / len(parts) for n, k in collections.Counter(parts).items()}
     return mixtures
@@ -66,8 +66,8 @@ def by_similarity(
     vectors -= vectors[occurs].mean(axis=0)  # or what all words have in common would decide
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    def nearest(own: jax.Array, others: jax.Array) -> tuple[jax.Array, jax.Array]:
-        cosines, places = jax.lax.top_k(others @ own, min(_MOST_NEIGHBOURS, len(anchors)))
+    def nearest(query: jax.Array, others: jax.Array) -> tuple[jax.Array, jax.Array]:
+        cosines, places = jax.lax.top_k(others @ query, min(_MOST_NEIGHBOURS, len(anchors)))
         return places, optax.projections.projection_simplex(cosines)
 
     each = jax.jit(lambda x, others: jax.lax.map(lambda a: nearest(a, others), x, batch_size=256))
@@ -95,7 +95,7 @@ def _by_spelling(tokenizer: Tokenizer) -> dict[Spelling, int]:
 
 
 def _longest_first(known: Mapping[Spelling, int], spelling: Spelling) -> list[int]:
-    """Known pieces that spell it exactly, or none."""
+    """The ids of known pieces that spell the text, longest first, or an empty list."""
     (starts_word, text), parts = spelling, []
     while text:
         size = next((n for n in range(len(text), 0, -1) if (starts_word, text[:n]) in known), 0)

@@ -26,7 +26,7 @@ _FREE_TO_CHANGE = ("dropout", "attention_dropout")
 
 
 def source_of(init: InitConfig) -> str:
-    """A run's folder stands for its export."""
+    """The model to start from. A run's folder stands for its export."""
     is_run = is_folder(init.model) and (Path(init.model) / "inputs.json").exists()
     return f"{init.model}/export" if is_run else init.model
 
@@ -47,11 +47,15 @@ def with_shape_of(name: str, config: BertConfig) -> BertConfig:
         )
     given = {key: getattr(config.model, key) for key in sorted(config.model.model_fields_set)}
     for key, value in given.items():
-        own = getattr(theirs, key)
-        if not (key in _FREE_TO_CHANGE or value == own or (key == "positions" and value < own)):
+        pretrained = getattr(theirs, key)
+        if not (
+            key in _FREE_TO_CHANGE
+            or value == pretrained
+            or (key == "positions" and value < pretrained)
+        ):
             raise UserError(
-                f"bert.model.{key} is {value}, but that of {name} is {own}. A warm start keeps "
-                "its model's shape: remove the key, or all of them with `model: null`."
+                f"bert.model.{key} is {value}, but that of {name} is {pretrained}. A warm "
+                "start keeps its model's shape: remove the key, or all of them with `model: null`."
             )
     if "dropout" in given:
         given.setdefault("attention_dropout", None)  # so that it follows, as it does elsewhere
@@ -100,7 +104,7 @@ def starting_weights(
         mixtures |= transplant.by_similarity(tokenizer, shared, *similar)
     counts = len(shared), len(mixtures), len(others) - len(mixtures)
     log.info("init: %d pieces are the model's own, %d mixtures of those, %d their mean", *counts)
-    mixtures |= {number: {own: 1.0} for number, own in shared.items()}
+    mixtures |= {number: {old_id: 1.0} for number, old_id in shared.items()}
 
     embeddings, head = params["encoder"]["embeddings"], params["mlm"]
     table, bias = (
@@ -108,9 +112,12 @@ def starting_weights(
         for rows in (embeddings["pieces"], head["bias"])
     )
     if init.new_pieces == "random":
-        ordinary, own = tokenizer.ordinary, embeddings["pieces"]
+        ordinary, old_table = tokenizer.ordinary, embeddings["pieces"]
         noise = np.random.default_rng(seed).standard_normal(table[ordinary].shape)
-        table[ordinary], bias[ordinary] = own.mean(0) + own.std(0) * noise, head["bias"].mean()
+        table[ordinary], bias[ordinary] = (
+            old_table.mean(0) + old_table.std(0) * noise,
+            head["bias"].mean(),
+        )
     embeddings["pieces"], head["bias"] = table, bias
     if "positions" in embeddings:
         embeddings["positions"] = embeddings["positions"][: shape.positions]

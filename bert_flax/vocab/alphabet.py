@@ -16,7 +16,7 @@ _MOST_SHOWN = 60
 
 
 def language_of(corpus: Corpus, code: str) -> Language:
-    """With a sample from each source, as large as its share of the text."""
+    """The language as the corpus writes it, sampling each source by its size."""
     sample, total = [], max(1, corpus.total("train").words)
     for name, counts in corpus.sources.items():
         room = SAMPLE_SIZE * counts["train"].words // total

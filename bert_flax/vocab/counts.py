@@ -15,7 +15,7 @@ _LONGEST_WORD = 256  # characters; a longer one is learnt in parts
 def count_words(
     corpus: Corpus, cutter: WordCutter | None = None
 ) -> tuple[collections.Counter[str], int]:
-    """The counts, and the least of them: above 1 if the rarest words had to be sampled."""
+    """The words' counts, and the smallest count: above 1 if rare words had to be sampled."""
     cutter = cutter or WordCutter.bert()
     spaced: collections.Counter[str] = collections.Counter()
     counts: collections.Counter[str] = collections.Counter()
@@ -23,17 +23,17 @@ def count_words(
     for document in track(corpus.documents("train"), "vocab, counting", total, "documents"):
         spaced.update(" ".join(document).split(" "))
         if len(spaced) > 2 * MOST_WORDS:
-            _pour(spaced, counts, cutter)
-            counts = _thinned(counts, 4 * MOST_WORDS, random)
-    _pour(spaced, counts, cutter)
-    counts = _thinned(counts, MOST_WORDS, random)
+            _move_counts(spaced, counts, cutter)
+            counts = _sample_rare_words(counts, 4 * MOST_WORDS, random)
+    _move_counts(spaced, counts, cutter)
+    counts = _sample_rare_words(counts, MOST_WORDS, random)
     return counts, min(counts.values(), default=1)
 
 
-def _pour(
+def _move_counts(
     spaced: collections.Counter[str], counts: collections.Counter[str], cutter: WordCutter
 ) -> None:
-    """Normalising is slow, so it is done once for each distinct string, not for each use."""
+    """Normalise and cut each distinct string once, and move its count to `counts`."""
     while spaced:
         text, count = spaced.popitem()
         for word in cutter(text):
@@ -41,10 +41,10 @@ def _pour(
                 counts[word[start : start + _LONGEST_WORD]] += count
 
 
-def _thinned(
+def _sample_rare_words(
     counts: collections.Counter[str], most: int, random: np.random.Generator
 ) -> collections.Counter[str]:
-    """Some of the rare words stand for all of them, so that every expected count stays the same."""
+    """At most `most` words. Rare ones are sampled, and keep their expected counts."""
     if len(counts) <= most:
         return counts
     values, floor = np.fromiter(counts.values(), np.int64), 2

@@ -26,7 +26,7 @@ def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
 
 
 def inherit(source: Tokenizer, corpus: Corpus | None, alphabet: Iterable[str] = ()) -> Tokenizer:
-    """With a corpus, only its pieces stay, with the alphabet and the signs that people type.
+    """The source's tokenizer, trimmed to the corpus's pieces, the alphabet and common signs.
 
     The corpus is still cut in the same way.
     """

@@ -32,7 +32,7 @@ _ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 
 
 class Spelling(NamedTuple):
-    """A piece, whichever way its vocabulary marks the start of a word."""
+    """A piece's text and whether it starts a word, without any `##` or `▁` mark."""
 
     starts_word: bool
     text: str
@@ -57,7 +57,7 @@ class Tokenizer:
         cutter: WordCutter | None = None,
         byte_fallback: bool = False,
     ) -> Self:
-        """From SentencePiece's pieces and their scores, the special ones first."""
+        """A tokenizer from SentencePiece's pieces and scores, the special tokens first."""
         special, cutter = SpecialIds(), cutter or WordCutter.bert()
         backend = tokenizers.Tokenizer(models.Unigram(list(pieces), special.unk, byte_fallback))
         backend.add_special_tokens(list(SPECIAL_PIECES))
@@ -104,13 +104,16 @@ class Tokenizer:
     def spellings(self) -> list[Spelling]:
         pieces = self.pieces(range(self.size))
         if self.kind == "WordPiece":
-            return [Spelling(not own.startswith("##"), own.removeprefix("##")) for own in pieces]
+            return [
+                Spelling(not piece.startswith("##"), piece.removeprefix("##")) for piece in pieces
+            ]
         if isinstance(self._backend.decoder, decoders.ByteLevel):
             pieces = [
-                self._backend.decoder.decode([own]).replace(" ", WORD_START) for own in pieces
+                self._backend.decoder.decode([piece]).replace(" ", WORD_START) for piece in pieces
             ]
         return [
-            Spelling(own.startswith(WORD_START), own.removeprefix(WORD_START)) for own in pieces
+            Spelling(piece.startswith(WORD_START), piece.removeprefix(WORD_START))
+            for piece in pieces
         ]
 
     @functools.cached_property
@@ -125,7 +128,7 @@ class Tokenizer:
         return {} if None in ids else {number: byte for byte, number in enumerate(ids)}
 
     def with_bert_pairs(self) -> Self:
-        """Telling transformers to lay a pair out as our pre-training does."""
+        """A copy whose template lays out pairs as pre-training does, for transformers."""
         ids, backend = (
             [self.special.cls, self.special.sep],
             tokenizers.Tokenizer.from_str(self.definition),
@@ -139,7 +142,7 @@ class Tokenizer:
         return type(self)(backend.to_str(), self.special)
 
     def for_words(self) -> Self:
-        """A byte-level tokenizer must be told that each word follows a space. Others know."""
+        """A copy for pre-split words: a byte-level tokenizer must add a space before each."""
         definition = json.loads(self.definition)
         if (splitter := definition["pre_tokenizer"] or {}).get("type") != "ByteLevel":
             return self
@@ -162,5 +165,5 @@ class Tokenizer:
         return [encoding.ids for encoding in encodings]
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
-        """The ids of each word, never none: a word that vanished would shift the labels."""
+        """The ids of each word. One with no piece gets [UNK], or the labels would shift."""
         return [ids or [self.special.unk] for ids in self.encode(words)]

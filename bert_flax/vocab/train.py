@@ -98,7 +98,7 @@ def _required(language: Language) -> str:
 
 
 def _candidates(config: VocabConfig, text: _Text) -> list[str]:
-    """For a large corpus, rows of the pieces to choose among. For a small one, none.
+    """Seed pieces for SentencePiece to choose among. A small corpus needs none.
 
     To find them SentencePiece writes out each word as often as it is counted, at 13 bytes of
     memory a byte. So they come from counts scaled down, and the true counts then choose.
@@ -198,7 +198,7 @@ def _interruptibly(call: Callable[[], object]) -> None:
 
 
 def _without_paths(model: bytes) -> bytes:
-    """The names of the temporary files would make every build's bytes different."""
+    """The model without the temporary files' names, so that every build has the same bytes."""
     parsed = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto()
     parsed.ParseFromString(model)
     parsed.trainer_spec.ClearField("input")

@@ -40,8 +40,8 @@ class Draws(NamedTuple):
     def split(self, parts: int) -> Iterator["Draws"]:
         start = 0
         for ends in filter(len, np.array_split(self.ends, parts)):
-            own = slice(start, ends[-1])
-            yield Draws(self.words[own], ends - start, self.reach[own], self.noise[own])
+            span = slice(start, ends[-1])
+            yield Draws(self.words[span], ends - start, self.reach[span], self.noise[span])
             start = ends[-1]
 
 
@@ -99,10 +99,10 @@ def _sentence(
                 _add_product(context, share, positions[place + shift], vectors[place])
 
         step[:] = 0
-        loss += _judge(outputs[word], True, context, step, rate)
+        loss += _logistic_step(outputs[word], True, context, step, rate)
         for other in noise[target]:
             if other != word:
-                loss += _judge(outputs[other], False, context, step, rate)
+                loss += _logistic_step(outputs[other], False, context, step, rate)
 
         for place in range(first, last):
             if place != target:
@@ -112,10 +112,10 @@ def _sentence(
 
 
 @_compiled
-def _judge(
+def _logistic_step(
     output: np.ndarray, is_true: bool, context: np.ndarray, step: np.ndarray, rate: float
 ) -> float:
-    """One logistic decision: moves `output`, adds to the context's `step`, and returns the loss."""
+    """One step of logistic loss: update `output`, add to the context's `step`, return the loss."""
     score = output.dtype.type(0)
     for i in range(len(output)):
         score += output[i] * context[i]

@@ -62,8 +62,8 @@ class WordVectors(abc.ABC):
         return table
 
 
-class _Listed(WordVectors):
-    """A word that is not listed gets its lower-case form's vector, or else zeros."""
+class _VecVectors(WordVectors):
+    """Vectors from a .vec file. An unlisted word gets its lower-case form's, or zeros."""
 
     def __init__(self, path: Path) -> None:
         words, self._table = read_vec(path)
@@ -80,8 +80,8 @@ class _Listed(WordVectors):
         return self._index.get(word, self._index.get(word.lower()))
 
 
-class _Composed(WordVectors):
-    """Any word has a vector, from its n-grams. A lower-cased model is asked in lower case."""
+class _BinVectors(WordVectors):
+    """Vectors from a .bin file, which has one for any word through its n-grams."""
 
     def __init__(self, local: pathlib.Path, name: Path) -> None:
         import fasttext
@@ -127,12 +127,12 @@ def _load(path: Path) -> WordVectors:
     if text.suffix(path) == ".zip":
         raise UserError(f"{path}: unpack this, and give the .bin or the .vec in it.")
     if text.suffix(path) not in (".bin", ".ftz"):
-        return _Listed(path)
+        return _VecVectors(path)
     extra.require("fasttext")
     if not text.is_compressed(path):
-        return _Composed(files.on_disk(path), path)
+        return _BinVectors(files.on_disk(path), path)
     files.make_folder(files.cache())  # on a disk, where /tmp may be memory
     with tempfile.NamedTemporaryFile(dir=files.cache()) as unpacked, text.opened(path) as packed:
         with working_on(files.cache()), open(unpacked.name, "wb") as file:
             shutil.copyfileobj(packed, file)
-        return _Composed(pathlib.Path(unpacked.name), path)
+        return _BinVectors(pathlib.Path(unpacked.name), path)

@@ -43,7 +43,7 @@ class Characters:
         self.held_out = self._encode(map(_spaced, itertools.islice(sentences, 0, None, stride)))
 
     def split(self, number: int) -> np.ndarray:
-        """Splits are numbered through all epochs."""
+        """The text of one split. Splits are numbered through all epochs."""
         epoch, place = divmod(number, self.splits)
         blocks = np.array_split(self._blocks.epoch(self._seed, epoch), self.splits)[place]
         sentences = [_spaced(s) for block in blocks for s in self._blocks.read(block)]
@@ -58,7 +58,7 @@ class Characters:
 
 
 def _spaced(sentence: str) -> str:
-    """As `FlairEmbeddings` will show it to the model: words with a space between."""
+    """The sentence with a space between words, as `FlairEmbeddings` will show it."""
     return " ".join(words(sentence))
 
 

@@ -38,7 +38,7 @@ class ContextualVectors:
         return self._alphabet.issuperset(word.lower() if self._lower else word)
 
     def embed(self, sentences: Sequence[Sentence]) -> Iterator[np.ndarray]:
-        """Not through flair's `Sentence`, which caches vectors by name and splits words anew."""
+        """Each word's vector, without flair's `Sentence`, which caches by name and cuts words."""
         for group in groups(sentences, _WORDS_SORTED_TOGETHER):
             if self._lower:
                 group = [tuple(word.lower() for word in sentence) for sentence in group]

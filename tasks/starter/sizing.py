@@ -43,7 +43,7 @@ _PIECES_PER_WORD, _MOST_EPOCHS = 1.6, 40
 
 
 def vocabulary_size(sample: list[list[str]], total_words: int, wanted: int, code: str) -> int:
-    """No more than the text can give, with room for what cleaning will take."""
+    """A size that the text can fill, with room for what cleaning will take."""
     sentences = [sentence for document in sample for sentence in document]
     language = Language.of(code, "\n".join(sentences))
     words = str.split if language.is_spaced else language.word_spans

@@ -91,7 +91,7 @@ def _language(source: Source, code: str) -> Language:
 
 
 def _some(paths: list[Path]) -> list[Path]:
-    """Files from all over a large folder, and one with each extension."""
+    """A spread of the files of a large folder, with at least one of each extension."""
     spread = paths[:: -(-len(paths) // _SAMPLE_FILES)]
     by_suffix = {re.sub(r"\d", "", text.suffix(path)): path for path in reversed(paths)}
     return sorted({*spread, *itertools.islice(by_suffix.values(), _SAMPLE_FILES)})
@@ -152,7 +152,7 @@ def _surveyed(settings: Settings, language: Language) -> Surveyed:
 
 
 def _samples(source: Source, language: Language) -> Iterator[tuple[Sample, int]]:
-    """Of some of its files, each with the bytes that it stands for."""
+    """Samples of some of the source's files, each with the bytes that it stands for."""
     split, said = SentenceSplitter(language, SentenceConfig()), set[str]()
     groups = [source.files()] if source.format == "tfds" else [[p] for p in _some(source.files())]
     total = sum(_size(path) for group in groups for path in group) or 1

@@ -56,7 +56,7 @@ def _read(source: Source, path: Path, default_separator: str) -> Iterator[Record
 
 
 def _separator(source: Source, start: list[Line], default: str) -> str:
-    """The one that gives a header, or else that parts the most rows evenly."""
+    """The separator that gives a header, or else the one that splits most rows evenly."""
     tables = {
         separator: [row.cells for row in itertools.islice(_rows(start, separator), SAMPLE_RECORDS)]
         for separator in "\t,;|"

@@ -28,7 +28,7 @@ def read_mediawiki(source: Source, path: Path) -> Iterator[Record]:
 
 
 class _Dump:
-    """On expat itself, which knows its line and can refuse an entity before expanding it."""
+    """A parser built on expat, which knows its line and can refuse an entity unexpanded."""
 
     def __init__(self, source: Source, path: Path) -> None:
         self.records: list[Record] = []

@@ -25,7 +25,7 @@ def records(
     quiet: bool = False,
     said: set[str] | None = None,
 ) -> Generator[Record]:
-    """Of all the source's files, or of `paths` among them.
+    """The records of all the source's files, or of `paths` among them.
 
     Unless it is `quiet`, each choice made for a file is logged, if it is not among those `said`.
     """

@@ -19,7 +19,7 @@ _LINE_END = re.compile("\r\n?|\n")
 
 
 class Record(NamedTuple):
-    """Reading a file is serial, so whatever takes time is left to `parse`, which workers call."""
+    """A document as read. Slow parsing is left to `parse`, which the workers call."""
 
     where: str
     content: Any

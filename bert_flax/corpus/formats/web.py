@@ -37,7 +37,7 @@ def read_html(source: Source, path: Path) -> Iterator[Record]:
 def read_warc(source: Source, path: Path) -> Iterator[Record]:
     logging.getLogger("warcio").setLevel(logging.ERROR)
     with text.opened(path) as file:
-        entries = WARCIterator(_Unforgiving(file, path))
+        entries = WARCIterator(_StrictReader(file, path))
         for number in itertools.count(1):
             where = f"{path}, record {number}"
             try:
@@ -55,7 +55,7 @@ def read_warc(source: Source, path: Path) -> Iterator[Record]:
                 yield record
 
 
-class _Unforgiving:
+class _StrictReader:
     """warcio takes the EOFError of a cut archive for its proper end."""
 
     def __init__(self, file: IO[bytes], path: Path) -> None:
@@ -84,7 +84,7 @@ def _record(source: Source, entry: Any, where: str) -> Record | None:
 
 
 def _prose_lines(content: bytes, where: str) -> Document:
-    """WET has no tags for trafilatura to go by, so menus are known by being no sentences."""
+    """The lines of a WET record that are long or end a sentence. The rest are menus."""
     lines = paragraphs(content.decode(errors="replace"), where)
     return [line for line in lines if len(line) > _LONG_LINE or _ENDS_A_SENTENCE.search(line)]
 

@@ -84,7 +84,7 @@ def _tidied(line: str) -> str:
 
 
 def _render(stream: Iterable[tokens.Token], hidden: frozenset[str]) -> str:
-    """From the innermost construct outwards. The library's own tree takes ten times as long."""
+    """Render nested markup from the inside out. The library's tree takes ten times as long."""
     stack: list[tuple[Any, list[tuple[type, list[str]]]]] = [(None, [(tokens.Text, text := [])])]
     for token in stream:
         if (kind := type(token)) is tokens.Text:
@@ -94,7 +94,7 @@ def _render(stream: Iterable[tokens.Token], hidden: frozenset[str]) -> str:
         elif kind in _CLOSERS:
             opener, parts = stack.pop()
             text = stack[-1][1][-1][1]
-            text.append(_construct(opener, [(k, "".join(own)) for k, own in parts], hidden))
+            text.append(_construct(opener, [(k, "".join(chunks)) for k, chunks in parts], hidden))
         else:
             stack[-1][1].append((kind, text := []))
     return "".join(text)

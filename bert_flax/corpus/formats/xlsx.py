@@ -31,7 +31,7 @@ def read_xlsx(source: Source, path: Path) -> Iterator[Record]:
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:
-    """Those that are not empty."""
+    """The workbook's sheets that are not empty."""
     file, sheets = io.BytesIO(whole_file(path, _ADVICE)), {}
     try:
         _check_unpacked_size(path, file)
