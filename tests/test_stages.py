@@ -1,6 +1,7 @@
 """What makes a stage stale, and what a run may and may not do about it."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -100,6 +101,12 @@ def test_a_corpus_that_comes_out_differently_costs_no_weights(released, monkeypa
     shutil.rmtree(released / "finished/corpus")
     shutil.move("backup", released / "finished/corpus")
     assert set(not_done("finished.yaml")) <= {"overlap", "report"}
+
+
+def test_a_refusal_says_what_force_would_train_anew(released):
+    settings = ["--set", "tasks.topic.labels=[a, b]", "vocab.size=190"]
+    message = refusal(command("run", "finished.yaml", *settings))
+    assert "tasks/topic is stale" in message and message.endswith("also train anew: bert.")
 
 
 def test_a_lost_report_of_the_corpus_does_not_rebuild_its_text(released, monkeypatch):
@@ -311,6 +318,15 @@ def test_a_benchmark_that_is_not_at_hand_delays_no_corpus(project, monkeypatch):
     outcome = project.succeed("run", "corpus", "vocab", "--set", "tasks.topic={benchmark: bhtc}")
     assert "the data of topic is not at hand" in outcome.err
     assert not (project.output / "overlap").exists()
+
+
+def test_the_note_on_a_hidden_test_set_stands_beside_its_scores(quick, tmp_path):
+    project = quick.copy(tmp_path)
+    shutil.copy(test := tmp_path / "test.tsv", tmp_path / "dev.tsv")
+    test.write_text(re.sub(r"\t.*", "", test.read_text()))
+    outcome = project.succeed("run", "--force", *QUICK, f"tasks.ner.dev={tmp_path}/dev.tsv")
+    note = json.loads((project.output / "tasks/ner/task.json").read_text())["note"]
+    assert note in outcome.out and "labels are hidden" in (project.output / "report.md").read_text()
 
 
 def test_a_bert_that_is_never_evaluated_gets_a_warning(released):

@@ -30,10 +30,13 @@ class Checksums:
         return self._known[key]["sha256"]
 
     def save(self) -> None:
+        files.write_json(self._path, {"files": self._known}, version=VERSION)
+        self._bytes_read, self._is_lost = 0, False
+
+    @property
+    def is_worth_saving(self) -> bool:
         """An idle run writes nothing, unless that would spare the next one much reading."""
-        if self._is_lost or self._bytes_read > _WORTH_SAVING:
-            files.write_json(self._path, {"files": self._known}, version=VERSION)
-            self._bytes_read, self._is_lost = 0, False
+        return self._is_lost or self._bytes_read > _WORTH_SAVING
 
 
 def digest(parts: Iterable[str]) -> str:

@@ -62,7 +62,8 @@ def _vector_stage(
     corpus: Stage,
 ) -> Stage:
     def build(folder: Path) -> list[Path]:
-        if not (folder / "stats.json").exists():  # the last file that training writes
+        # Training writes stats.json last.
+        if not all((folder / file).exists() for file in (*outputs, "stats.json")):
             train(Corpus.open(study.output / "corpus"), folder)
         checkpoint.remove(folder)
         return [folder / output for output in outputs]

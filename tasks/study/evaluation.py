@@ -13,6 +13,7 @@ from bert_flax.files import Path
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import write_jsonl
+from tasks.datasets.task import VERSION as TASK_VERSION
 from tasks.datasets.task import Task, TaskConfig
 from tasks.scoring.metrics import HEADLINES, has_collapsed, score
 from tasks.study import implied
@@ -153,12 +154,21 @@ def read_scores(folder: Path) -> dict[str, Any]:
     return files.read_json(folder / "scores.json", version=VERSION)
 
 
+def note_on(study: Study, task: str) -> str | None:
+    """The config's note, and any on how the splits came about."""
+    notes = [study.tasks[task].note]
+    with contextlib.suppress(FileNotFoundError, files.Damaged):  # a stopped run has yet to mend it
+        path = study.output / "tasks" / task / "task.json"
+        notes.append(files.read_json(path, version=TASK_VERSION).get("note"))
+    return " ".join(filter(None, notes)) or None
+
+
 def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any] | None:
     """Gather the scores of the finished seeds into results.json."""
     runs = []
     for stage in finished:
         run = read_scores(study.output / stage.name)
-        note = study.tasks[run["task"]].note
+        note = note_on(study, run["task"])
         runs.append({**run, "note": note} if note else run)
     results = {"tasks": {name: {"kind": t.kind} for name, t in study.tasks.items()}, "runs": runs}
     path = study.output / "results.json"

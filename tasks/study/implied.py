@@ -42,6 +42,8 @@ def of_bert(config: BertConfig) -> dict[str, Any]:
         **{f"bert.phases.{n}.batch_size": config.batch_size for n in range(len(config.phases))},
     }
     implied |= {key: value for key, value in inherited.items() if value is not None}
+    if inherited and model.attention_rate != model.dropout:
+        del implied["bert.model.dropout"]  # once given, it sets the attention's rate too
     if "dropout" in config.model.model_fields_set:
         implied["bert.model.attention_dropout"] = config.model.dropout
     return implied

@@ -67,6 +67,11 @@ class Records:
         record = self.record(stage)
         return record is not None and record.outputs is None
 
+    def is_outdated(self, stage: Stage) -> bool:
+        """Whether something that it was made from has been built again, to other content."""
+        record = self.record(stage)
+        return record is not None and self._changed_need(stage, record) is not None
+
     def path(self, stage: Stage, name: str) -> Path:
         if name.startswith("../"):
             return self._run / name.removeprefix("../")
@@ -75,7 +80,8 @@ class Records:
     def present(self, stage: Stage) -> list[str]:
         """The files in its folder and beside it, whoever wrote them."""
         folder = self._run / stage.name
-        inside = [files.relative(path, folder) for path in files.files_under(folder)]
+        paths = files.files_under(folder) if folder.exists() else []
+        inside = [files.relative(path, folder) for path in paths]
         beside = [f"../{name}" for name in stage.beside if (self._run / name).exists()]
         return [name for name in (*inside, *beside) if name != NAME]
 

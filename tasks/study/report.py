@@ -17,7 +17,7 @@ from tasks.report.tables import latex, spreadsheet
 from tasks.scoring.metrics import HEADLINES
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
-from tasks.study.evaluation import read_scores
+from tasks.study.evaluation import note_on, read_scores
 from tasks.study.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,8 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
         if name not in outcomes:
             test = read_stored(study.output / "tasks" / name / "test.jsonl", task.kind)
             benchmark = BENCHMARKS.get(task.benchmark or "")
-            outcomes[name] = comparison.Outcome(name, task.kind, task.note, benchmark, test, {})
+            note = note_on(study, name)
+            outcomes[name] = comparison.Outcome(name, task.kind, note, benchmark, test, {})
         predicted = [one.labels for one in read_stored(folder / "test.jsonl", task.kind)]
         outcomes[name].runs.setdefault(row["system"], []).append(comparison.Run(row, predicted))
 
@@ -161,6 +162,6 @@ def _card_table(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> 
             metric = HEADLINES[task.kind][0]
             own = [r["test"][metric] for r in runs if (r["system"], r["task"]) == (system, name)]
             if own:
-                title, note = task.benchmark or name, task.note or ""
+                title, note = task.benchmark or name, note_on(study, name) or ""
                 rows.append([system, title, metric_name(metric), spread(own), str(len(own)), note])
     return Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)

@@ -61,10 +61,11 @@ def run_study(
 
     def conclude() -> dict[str, Any] | None:
         with lock:
-            results = None
-            if evaluates or runner.has_replaced:
+            records, results = runner.records, None
+            if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
                 results = _update_summaries(study, runner, everything)
-            runner.records.checksums.save()
+            if records.checksums.is_worth_saving:
+                records.checksums.save()
             return results if evaluates else None
 
     hosts.on_lead(start)
@@ -113,13 +114,12 @@ def _update_summaries(
     study: Study, runner: Runner, everything: list[Stage]
 ) -> dict[str, Any] | None:
     """Leave no score or figure of an earlier result anywhere, and return results.json."""
-    found = runner.records.survey(everything)
-    finished = [stage for stage in everything if _is_result(stage) and found[stage].state == "done"]
-    is_complete = len(finished) == sum(map(_is_result, everything))
-    for stage, status in found.items():
-        if stage.is_disposable and (
-            status.state == "missing" or (stage.name == "report" and not is_complete)
-        ):
+    results = list(filter(_is_result, everything))
+    found = runner.records.survey(with_needs(results))
+    finished = [stage for stage in results if found[stage].state == "done"]
+    for stage in (stage for stage in everything if stage.is_disposable):
+        lacks_results = stage.name == "report" and finished != results
+        if lacks_results or runner.records.folder_status(stage).state == "missing":
             runner.withdraw(stage)
     return evaluation.collect_results(study, finished)
 

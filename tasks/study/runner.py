@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from bert_flax import files
 from bert_flax.errors import UserError
@@ -60,9 +60,9 @@ class Runner:
             self._check_replaceable(stage, status)
         if status.state != "damaged" or not stage.is_trained:
             return status.state != "done"
-        users = [user for user in self._stages if stage in user.needs]
+        users = (user for user in self._stages if stage in user.needs)
         waiting = [user for user in users if status_of(user).state != "done"]
-        if users and not waiting and stage.name not in self._named:
+        if not (waiting or stage.name in self._named or self.records.is_begun(stage)):
             return False  # deleting checkpoints after the export must not start training again
         start = self._mends_from(stage, status)
         is_named = any(one.name in self._named for one in (stage, *waiting))
@@ -80,28 +80,28 @@ class Runner:
 
     def _check_replaceable(self, stage: Stage, status: Status) -> None:
         """--force reaches trained weights only through what `status` would have shown as stale."""
-        is_news = stage not in self._known_stale
-        trained = [
-            later.name
-            for later in self._stages
-            if later.is_trained and stage in with_needs([later]) and self._holds_work(later)
-        ]
-        if self._force and not (is_news and trained):
+        is_unforeseen = stage not in self._known_stale
+        trained = self._trained_among([one for one in self._stages if stage in with_needs([one])])
+        if self._force and not (is_unforeseen and trained):
             return
         problem = f"{self._run / stage.name} is stale: {status.detail}."
-        if trained and (is_news or "made from another" in status.detail):
+        if trained and (is_unforeseen or self.records.is_outdated(stage)):
             raise UserError(
                 f"{problem} What is trained ({', '.join(trained)}) is untouched. To keep it, put "
                 "the earlier folder back, or give it as a system's `model` in a config with "
                 "another `output`. To move it to old/ and train anew, run again and pass --force."
             )
+        others = self._trained_among(self._known_stale - {stage})
+        cost = f" That would also train anew: {', '.join(others)}." if others else ""
         raise UserError(
             f"{problem} Undo the change, choose another `output`, or pass --force to move it to "
-            "old/ and build it anew."
+            f"old/ and build it anew.{cost}"
         )
 
-    def _holds_work(self, stage: Stage) -> bool:
-        return self.records.folder_status(stage).state != "missing"
+    def _trained_among(self, stages: Collection[Stage]) -> list[str]:
+        """The names of those that hold weights."""
+        trained = (stage for stage in self._stages if stage.is_trained and stage in stages)
+        return [one.name for one in trained if self.records.folder_status(one).state != "missing"]
 
     def _mends_from(self, stage: Stage, status: Status) -> str | None:
         return stage.mends_from(self._run / stage.name, status.damaged) if status.damaged else None
@@ -137,7 +137,7 @@ class Runner:
             return stage.build(self._run / stage.name)
         except BaseException as error:
             if hosts.is_lead():
-                with contextlib.suppress(OSError, files.Damaged):  # the first failure is the news
+                with contextlib.suppress(OSError, files.Damaged):  # report the first failure
                     self._stop(stage, is_refused=isinstance(error, UserError))
             raise
 
