@@ -141,9 +141,9 @@ class Study(NamedTuple):
     def follow(self, message, stages):
         """Do what a refusal says."""
         named = re.search(r"`bert-flax run(?: CONFIG (\w+))?`", message)
-        if re.search("remove that folder|Move it away", message):
-            folder = re.search(rf"{re.escape(str(self.run))}/(bpemb/\w+|\w+)", message)[0]
-            shutil.rmtree(folder)
+        if re.search("remove that folder|Move it away|Remove /", message):
+            inner = r"(results/\S+/seed-\d|bpemb/\w+|\w+)"
+            shutil.rmtree(re.search(f"{re.escape(str(self.run))}/{inner}", message)[0])
         else:
             assert named or "--force" in message, f"no remedy in: {message}"
         stages = [named[1]] if named and named[1] else stages

@@ -74,6 +74,8 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         *(stage for stage in earlier if stage.name in ("corpus", "overlap", "export")),
         *results,
     )
+    used = {need for result in results for need in result.needs}
+    tasks = [stage for stage in earlier if stage in used and stage.name.startswith("tasks/")]
     settings = {
         "language": study.language,
         "stages": [stage.name for stage in needs],
@@ -84,7 +86,7 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         build,
         settings,
         implied=lambda: {"language": study.language},  # for records of format 1
-        needs=needs,
+        needs=(*needs, *tasks),
         beside=("report.html", "report.md"),
         fault_elsewhere=fault_elsewhere,
         withdraw=withdraw,

@@ -49,7 +49,7 @@ def run_study(
     if any(stage.uses_devices for stage in stages):
         hosts.start(study.platform, study.hosts)
 
-    runner, lock = Runner(study.output, stages, names, force), contextlib.ExitStack()
+    runner, lock = Runner(study.output, everything, stages, names, force), contextlib.ExitStack()
     evaluates = any(map(_is_result, stages))
     if evaluates:
         _warn_if_unevaluated(study)

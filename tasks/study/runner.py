@@ -18,8 +18,17 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, run: Path, stages: list[Stage], named: Sequence[str], force: bool) -> None:
+    def __init__(
+        self,
+        run: Path,
+        everything: list[Stage],
+        stages: list[Stage],
+        named: Sequence[str],
+        force: bool,
+    ) -> None:
+        """Of `everything` in the config, `stages` are to run, as the user `named` them."""
         self._run, self._stages, self._named, self._force = run, stages, named, force
+        self._summaries = [stage for stage in everything if stage.is_disposable]
         self.records = Records(run)
         self._clearer = Clearer(run, self.records)
         self._known_stale: set[Stage] = set()
@@ -122,13 +131,17 @@ class Runner:
             return True  # under its finished record, so that what was made from it stays done
         if status.state == "damaged":
             log.warning("%s: %s, so it is built again.", folder, status.detail)
+        if status.state == "stale":
+            self.has_replaced = True
+            for summary in self._summaries:  # first, so that not even a kill leaves one behind
+                if stage in summary.needs:
+                    self.withdraw(summary)
         # A stage that is only made again keeps what it does not check, such as an edited card.
         keep = stage.unchecked if status.damaged and not stage.is_trained else ()
         if status.state != "partial" and not (stage.is_trained and status.state == "missing"):
             moves = self._clearer.clear(stage, keep)
             if status.state != "missing" and not stage.is_disposable:
                 self._moves = moves
-        self.has_replaced |= status.state == "stale"
         self.records.begin(stage)
         return True
 
