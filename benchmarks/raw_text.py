@@ -17,8 +17,8 @@ import regex
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.files import Path
 from classic_embeddings.words import words as fixed_rule
-from tasks.datasets.chunks import chunks
 from tasks.datasets.task import Task, TaskConfig
+from tasks.labels.chunks import chunks
 from tasks.segmentation.stored import learn_segmenter
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace

@@ -15,7 +15,7 @@ import time
 import basque
 
 from classic_embeddings.fasttext.vectors import load_vectors
-from tasks.datasets.chunks import chunks
+from tasks.labels.chunks import chunks
 from tasks.scoring.metrics import headline
 
 VECTORS = basque.WORK / "positional" / "vectors.bin"

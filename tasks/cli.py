@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Any, get_args
+from typing import Any
 
 from tasks import commands, failures
-from tasks.datasets.example import Kind
+from tasks.kinds import KINDS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,7 +86,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     score = command(commands.score)
     score.add_argument("gold", metavar="GOLD")
     score.add_argument("predicted", metavar="PREDICTED")
-    score.add_argument("--kind", choices=get_args(Kind), required=True)
+    score.add_argument("--kind", choices=KINDS, required=True)
     score.add_argument(
         "--by-position", action="store_true", help="score even where the words or texts differ"
     )

@@ -98,11 +98,13 @@ def export(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     """Score a file of predictions against a gold file."""
+    from tasks.kinds import kind_named
     from tasks.report.terminal import scores_table
     from tasks.scoring.compare import score_files
 
     gold, predicted = _path(arguments.gold), _path(arguments.predicted)
-    scores = score_files(gold, predicted, arguments.kind, by_position=arguments.by_position)
+    kind = kind_named(arguments.kind)
+    scores = score_files(gold, predicted, kind, by_position=arguments.by_position)
     print(json.dumps(scores) if arguments.json else scores_table(scores))
 
 

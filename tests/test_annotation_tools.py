@@ -8,10 +8,11 @@ import pytest
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.chunks import chunks
 from tasks.datasets.columns import Columns
 from tasks.datasets.read import read_examples
 from tasks.datasets.unlabelled import read_items
+from tasks.kinds import KINDS
+from tasks.labels.chunks import chunks
 
 TEXT = " Ane Goñi, Bilbon."
 SPANS = [(1, 9, "PER"), (11, 17, "LOC")]
@@ -21,7 +22,7 @@ OBJECTS = [{"id": 1, "label": label, "start_offset": a, "end_offset": b} for a, 
 
 def read(folder, records, kind="entities", **columns):
     (path := Path(folder / "a.jsonl")).write_text("\n".join(map(json.dumps, records)))
-    return read_examples(path, kind, Columns(**columns))
+    return read_examples(path, KINDS[kind], Columns(**columns))
 
 
 def entities(example):
@@ -44,7 +45,10 @@ def test_every_spelling_of_spans(tmp_path, caplog, text_key, key, spans):
     records = [{text_key: TEXT, key: spans, "relations": []}, {text_key: "Bai", key: []}]
     assert read(tmp_path, records) == [TAGGED, (("Bai",), ("O",))]
     assert not caplog.text
-    assert list(read_items(Path(tmp_path / "a.jsonl"), "entities", Columns(), ())) == [TEXT, "Bai"]
+    assert list(read_items(Path(tmp_path / "a.jsonl"), KINDS["entities"], Columns(), ())) == [
+        TEXT,
+        "Bai",
+    ]
 
 
 def test_spans_that_cut_words_or_overlap_are_counted(tmp_path, caplog):
@@ -141,10 +145,10 @@ EXPORTS = ["full.json", "min.json", "a.csv"]
 def test_label_studios_choices(tmp_path, caplog, name):
     tasks = [("Ez", []), ("Bat", ["a", None]), ("Bi", ["b", "b", "a"]), ("Hiru", ["a", "b"])]
     path = export(tmp_path / name, [*tasks, ("Lau", [None])], "sentiment")
-    found = read_examples(path, "classification")
+    found = read_examples(path, KINDS["classification"])
     assert found == [(("Bat",), ("a",)), (("Bi",), ("b",)), (("Hiru",), ("b",))]
     assert "2 task(s) were skipped" in caplog.text and "2 task(s) have annotations" in caplog.text
-    items = read_items(path, "classification", Columns(), ())
+    items = read_items(path, KINDS["classification"], Columns(), ())
     assert list(items) == [("Ez",), ("Bat",), ("Bi",), ("Hiru",), ("Lau",)]
 
 
@@ -158,8 +162,8 @@ def test_label_studios_spans(tmp_path, name):
 
     tasks = [("Bai", [[]]), (TEXT, [spans(0)]), ("\r\n" + TEXT, [spans(2)]), ("Ez", [])]
     path = export(tmp_path / name, [*tasks, ("\r\n\r\n" + TEXT, [spans(2)])], "label")
-    assert read_examples(path, "entities") == [(("Bai",), ("O",)), TAGGED, TAGGED, TAGGED]
-    assert list(read_items(path, "entities", Columns(), ()))[:2] == ["Bai", TEXT]
+    assert read_examples(path, KINDS["entities"]) == [(("Bai",), ("O",)), TAGGED, TAGGED, TAGGED]
+    assert list(read_items(path, KINDS["entities"], Columns(), ()))[:2] == ["Bai", TEXT]
 
 
 def test_the_annotators_answer_counts_and_two_questions_need_a_choice(tmp_path):
@@ -183,4 +187,4 @@ def test_label_studios_conll_may_have_spaces_in_its_labels(tmp_path):
     (path := Path(tmp_path / "a.conll")).write_text(
         "-DOCSTART- -X- O\nAne -X- _ B-First name\nda -X- _ O\n"
     )
-    assert read_examples(path, "entities") == [(("Ane", "da"), ("B-First name", "O"))]
+    assert read_examples(path, KINDS["entities"]) == [(("Ane", "da"), ("B-First name", "O"))]

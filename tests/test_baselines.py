@@ -12,7 +12,6 @@ from bert_flax.files import Path
 from classic_embeddings.words import words
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task, TaskConfig
-from tasks.scoring.metrics import headline
 from tasks.study.config import SYSTEMS
 from tasks.study.loading import load_study
 from tasks.systems.system import Workspace
@@ -90,7 +89,7 @@ def test_the_perceptron_learns_real_tags_from_a_thousand_sentences():
     small = Task("pos", task.kind, task.train[:1000], task.dev[:200], [])
     inputs, gold = zip(*task.dev[200:], strict=True)
     ours, floor = (
-        headline(task.kind, gold, fitted.predict(inputs))
+        task.kind.headline(gold, fitted.predict(inputs))
         for fitted in (fit("perceptron", small, epochs=4), fit("majority", small))
     )
     assert 100 - ours < (100 - floor) / 2

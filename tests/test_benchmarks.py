@@ -13,6 +13,7 @@ from bert_flax.files import Path
 from tasks.datasets.builders import read_benchmark
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.read import read_examples
+from tasks.kinds import KINDS
 
 SIZES = {
     "bhtc": (8585, 1857, 1854),
@@ -42,7 +43,9 @@ def served(tmp_path, monkeypatch):
 
 
 def test_a_benchmark_downloads_once_and_keeps_its_order(served):
-    expected = {s: read_examples(Path(served / f"{s}.tsv"), "entities") for s in ("train", "test")}
+    expected = {
+        s: read_examples(Path(served / f"{s}.tsv"), KINDS["entities"]) for s in ("train", "test")
+    }
     assert read_benchmark("eiec", None) == expected
     shutil.rmtree(served)
     assert read_benchmark("eiec", None) == expected

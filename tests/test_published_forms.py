@@ -17,6 +17,7 @@ from tasks.datasets.columns import Columns
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import read_items
+from tasks.kinds import KINDS
 
 CASES = Path(ROOT / "tests" / "cases")
 ROWS = [{"text": "#Korrika hasi da", "label": "kirola"}, {"text": "Bai, ez", "label": "kultura"}]
@@ -36,8 +37,10 @@ def case(name):
 def check(path, kind, expected, **columns):
     """`predict` must find the same inputs as training does."""
     path, labels = Path(path), {label for _, labels in expected for label in labels}
-    assert read_examples(path, kind, Columns(**columns)) == expected
-    assert list(read_items(path, kind, Columns(**columns), labels)) == [i for i, _ in expected]
+    assert read_examples(path, KINDS[kind], Columns(**columns)) == expected
+    assert list(read_items(path, KINDS[kind], Columns(**columns), labels)) == [
+        i for i, _ in expected
+    ]
 
 
 def written(folder, name, content):
@@ -100,13 +103,15 @@ def test_case_uner_advice():
 )
 def test_a_number_that_is_listed_is_itself_however_it_is_written(tmp_path, names, given, expected):
     path = written(tmp_path, "a.json", json.dumps([{"text": "a", "label": one} for one in given]))
-    assert [e.labels[0] for e in read_examples(path, "classification", names=names)] == expected
+    assert [
+        e.labels[0] for e in read_examples(path, KINDS["classification"], names=names)
+    ] == expected
 
 
 def test_a_number_among_fractions_is_not_counted_from_zero(tmp_path):
     path = written(tmp_path, "a.csv", "text,label\na,2\n")
     with pytest.raises(UserError, match="none is counted from 0"):
-        read_examples(path, "classification", names=("0.5", "1.5", "2.5"))
+        read_examples(path, KINDS["classification"], names=("0.5", "1.5", "2.5"))
 
 
 BY_COLUMN = {name: [row[name] for row in ROWS] for name in ("text", "label")}
@@ -235,7 +240,7 @@ def test_sentences_as_corpora_publish_them(tmp_path, content):
 @pytest.mark.parametrize("line", ["{n}\t{word}\t{tag}", "{n}\t{word}\t_\t{tag}" + "\t_" * 6])
 def test_a_rare_tag_on_a_numbered_first_word_is_no_header(tmp_path, line):
     content = line.format(n=1, word="Kaixo", tag="INTJ") + ("\n\n" + by_word(line)) * 20
-    assert len(read_examples(written(tmp_path, "a.txt", content), "tagging")) == 41
+    assert len(read_examples(written(tmp_path, "a.txt", content), KINDS["tagging"])) == 41
 
 
 def test_words_with_a_colon_keep_it_unless_all_have_a_language(tmp_path):
@@ -256,7 +261,7 @@ def test_words_with_a_colon_keep_it_unless_all_have_a_language(tmp_path):
 def test_the_remedy_for_doubtful_columns_works(tmp_path, content, remedy, columns):
     path = written(tmp_path, "a.txt", content)
     with pytest.raises(UserError, match=remedy):
-        read_examples(path, "entities")
+        read_examples(path, KINDS["entities"])
     check(path, "entities", WORDS, **columns)
 
 
@@ -293,9 +298,9 @@ def test_parquet_with_the_names_of_its_classes(tmp_path):
     classes = {"names": ["kultura", "kirola"], "_type": "ClassLabel"}
     path = parquet(tmp_path / "a.parquet", BY_COLUMN | {"label": [1, 0]}, label=classes)
     check(path, "classification", TEXTS)
-    assert read_examples(path, "classification", names=("kirola", "kultura")) == TEXTS
+    assert read_examples(path, KINDS["classification"], names=("kirola", "kultura")) == TEXTS
     path = parquet(tmp_path / "a.parquet", BY_COLUMN | {"label": [-1, 0]}, label=classes)
-    assert read_examples(path, "classification") == TEXTS[1:]
+    assert read_examples(path, KINDS["classification"]) == TEXTS[1:]
 
 
 @pytest.mark.parametrize(
@@ -335,7 +340,7 @@ def test_a_workbook_of_words_or_without_a_header(tmp_path):
     rows = [line.split() for line in by_word("{word} {tag}").splitlines()]
     check(workbook(tmp_path / "a.xlsx", a=[["word", "tag"], *rows]), "entities", WORDS)
     with pytest.raises(UserError, match="without a header number them"):
-        read_examples(path := workbook(tmp_path / "a.xlsx", a=rows), "entities")
+        read_examples(path := workbook(tmp_path / "a.xlsx", a=rows), KINDS["entities"])
     check(path, "entities", WORDS, text=1, label=2)
 
 
@@ -347,7 +352,9 @@ def test_workbooks_of_old_excel_and_of_libreoffice(name):
 def test_of_two_sheets_that_fit_neither_is_guessed(tmp_path):
     rows = [["text", "label"], *(row.values() for row in ROWS)]
     with pytest.raises(UserError, match=r"`train` and `test` both .* hide the sheets"):
-        read_examples(workbook(tmp_path / "a.xlsx", train=rows, test=rows[:2]), "classification")
+        read_examples(
+            workbook(tmp_path / "a.xlsx", train=rows, test=rows[:2]), KINDS["classification"]
+        )
     path = workbook(tmp_path / "a.xlsx", ["test"], train=rows, test=rows[:2])
     check(path, "classification", TEXTS)
 
@@ -373,4 +380,4 @@ def test_of_two_sheets_that_fit_neither_is_guessed(tmp_path):
 )
 def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
-        read_examples(written(tmp_path, name, content), "classification")
+        read_examples(written(tmp_path, name, content), KINDS["classification"])

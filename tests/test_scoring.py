@@ -6,8 +6,8 @@ import seqeval.metrics
 import sklearn.metrics
 from toy import command, refusal
 
-from tasks.datasets.chunks import chunks, to_iob2
-from tasks.scoring.metrics import score
+from tasks.kinds import KINDS
+from tasks.labels.chunks import chunks, to_iob2
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ from tasks.scoring.metrics import score
     ],
 )
 def test_conlleval_cases(gold, predicted, f1):
-    assert score("entities", [gold.split()], [predicted.split()])["f1"] == f1
+    assert KINDS["entities"].evaluate([gold.split()], [predicted.split()])["f1"] == f1
 
 
 @pytest.mark.parametrize("prefixes", ["BI", "BIES"])
@@ -33,7 +33,7 @@ def test_entities_match_seqeval(prefixes):
     for _ in range(50):
         gold = [rng.choices(tags, k=rng.randint(1, 9)) for _ in range(20)]
         predicted = [[rng.choice([tag, tag, rng.choice(tags)]) for tag in row] for row in gold]
-        scores = score("entities", gold, predicted)
+        scores = KINDS["entities"].evaluate(gold, predicted)
         for name in ("precision", "recall", "f1"):
             expected = getattr(seqeval.metrics, f"{name}_score")(gold, predicted)
             assert scores[name] == pytest.approx(100 * expected)
@@ -44,14 +44,14 @@ def test_classification_matches_scikit_learn():
     rng = random.Random(0)
     for _ in range(50):
         gold, predicted = rng.choices("abcd", k=12), rng.choices("bcde", k=12)
-        scores = score("classification", [(x,) for x in gold], [(x,) for x in predicted])
+        scores = KINDS["classification"].evaluate([(x,) for x in gold], [(x,) for x in predicted])
         for average in ("micro", "macro"):
             expected = sklearn.metrics.f1_score(gold, predicted, average=average)
             assert scores[f"{average}_f1"] == pytest.approx(100 * expected)
 
 
 def test_tagging_is_word_accuracy():
-    assert score("tagging", [("A", "A", "B"), ("C",)], [("A", "B", "B"), ("C",)]) == {
+    assert KINDS["tagging"].evaluate([("A", "A", "B"), ("C",)], [("A", "B", "B"), ("C",)]) == {
         "accuracy": 75,
         "count": 4,
     }

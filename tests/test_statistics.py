@@ -5,10 +5,11 @@ import pytest
 import scipy.stats
 import sklearn.metrics
 
-from tasks.scoring.metrics import f1_by_class, has_collapsed, headline
-from tasks.scoring.statistics import _tail, compare, holm, parts
+from tasks.kinds import KINDS
+from tasks.scoring.statistics import _tail, compare, holm
 
 ITEMS = 300
+TAGGING = KINDS["tagging"]
 
 
 def system(random, hardness, skill, seeds):
@@ -23,7 +24,7 @@ def simulate(skills, seeds, trials):
     for trial in range(trials):
         hardness = 2 * random.normal(size=ITEMS)
         systems = {str(n): system(random, hardness, s, seeds) for n, s in enumerate(skills)}
-        yield compare(systems, 400, trial)
+        yield compare(TAGGING, systems, 400, trial)
 
 
 @pytest.mark.parametrize(("systems", "seeds"), [(2, 5), (4, 3)])
@@ -41,9 +42,9 @@ def test_a_real_difference_is_found():
 
 
 def test_with_one_seed_the_interval_is_scipys():
-    own = system(np.random.default_rng(0), 0, 1, 1)
-    theirs = scipy.stats.bootstrap([100 * own[0, :, 0]], np.mean, method="percentile", rng=0)
-    estimates, (same,) = compare({"a": own, "b": own})
+    statistics = system(np.random.default_rng(0), 0, 1, 1)
+    theirs = scipy.stats.bootstrap([100 * statistics[0, :, 0]], np.mean, method="percentile", rng=0)
+    estimates, (same,) = compare(TAGGING, {"a": statistics, "b": statistics})
     assert estimates["a"][1:] == pytest.approx(theirs.confidence_interval, abs=0.4)
     assert same.p == 1 and same.difference == (0, 0, 0)
 
@@ -52,7 +53,7 @@ def test_with_one_seed_the_interval_is_scipys():
 def test_a_few_disagreements_prove_no_more_than_by_the_sign_test(differing):
     right = np.ones((3, 9, 2))
     wrong = right - (np.arange(9) < differing)[:, None] * [1, 0]
-    (found,) = compare({"a": right, "b": wrong})[1]
+    (found,) = compare(TAGGING, {"a": right, "b": wrong})[1]
     assert found.p >= scipy.stats.binomtest(differing, differing).pvalue > 0.05
 
 
@@ -61,7 +62,7 @@ def test_a_clear_lead_is_significant_among_many_systems(seeds):
     random = np.random.default_rng(0)
     halves = random.integers(2, size=(22, seeds, ITEMS))
     systems = {str(n): np.stack([h, np.ones_like(h)], axis=-1) for n, h in enumerate(halves)}
-    comparisons = compare(systems | {"best": np.ones((seeds, ITEMS, 2))})[1]
+    comparisons = compare(TAGGING, systems | {"best": np.ones((seeds, ITEMS, 2))})[1]
     assert all(c.p < 0.05 for c in comparisons if c.better == "best")
 
 
@@ -79,9 +80,11 @@ def test_holms_correction():
 @pytest.mark.parametrize("kind", ["tagging", "entities"])
 def test_items_add_up_to_the_score_and_classes_are_scikit_learns(kind):
     tags = np.random.default_rng(0).choice(["O", "B-A", "I-A", "B-B"], (2, 50, 6)).tolist()
-    sums = parts(kind, *tags).sum(axis=0)
-    assert 100 * sums[0] / sums[1] == pytest.approx(headline(kind, *tags))
-    ours, flat = f1_by_class("tagging", *tags), [list(itertools.chain(*side)) for side in tags]
+    kind, weights = KINDS[kind], np.arange(50) % 3
+    weighted = kind.score(kind.statistics(*tags), weights)[kind.headlines[0]]
+    repeated = (np.repeat(side, weights, axis=0).tolist() for side in tags)
+    assert weighted == pytest.approx(kind.headline(*repeated))
+    ours, flat = TAGGING.f1_by_class(*tags), [list(itertools.chain(*side)) for side in tags]
     theirs = 100 * sklearn.metrics.f1_score(*flat, labels=list(ours), average=None)
     assert [f1 for _, f1 in ours.values()] == pytest.approx(theirs)
-    assert has_collapsed(tags[0], [("O",) * 6] * 50) and not has_collapsed(*tags)
+    assert kind.has_collapsed(tags[0], [("O",) * 6] * 50) and not kind.has_collapsed(*tags)

@@ -9,6 +9,7 @@ from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.read import read_examples
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task import Task
+from tasks.kinds import KINDS
 
 RELEASED = Path(pathlib.Path(__file__).parent / "stored/1/finished/tasks")
 
@@ -29,8 +30,8 @@ def test_released_splits_open_as_before(name):
     ],
 )
 def test_nothing_is_guessed_of_what_was_stored(tmp_path, kind, example):
-    write_jsonl(path := Path(tmp_path / "a.jsonl"), kind, [example] * 2)
-    assert read_stored(path, kind) == [example] * 2
+    write_jsonl(path := Path(tmp_path / "a.jsonl"), KINDS[kind], [example] * 2)
+    assert read_stored(path, KINDS[kind]) == [example] * 2
 
 
 @pytest.mark.parametrize(
@@ -40,4 +41,4 @@ def test_nothing_is_guessed_of_what_was_stored(tmp_path, kind, example):
 def test_a_damaged_split_is_named(tmp_path, content):
     (tmp_path / "a.jsonl").write_bytes(content)
     with pytest.raises(UserError, match=r"a.jsonl(:1)? is damaged.* Remove .*, and run again"):
-        read_stored(Path(tmp_path / "a.jsonl"), "tagging")
+        read_stored(Path(tmp_path / "a.jsonl"), KINDS["tagging"])

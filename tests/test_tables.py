@@ -11,6 +11,7 @@ from tasks.datasets.columns import Columns
 from tasks.datasets.example import Example
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
+from tasks.kinds import KINDS
 
 ROWS = [('"Bai" esan du, eta joan; kito', "a"), ("Iruñea\u2028ez\u0085da", "b b"), ("NA", "a")]
 TEXTS = [Example((text,), (label,)) for text, label in ROWS]
@@ -27,7 +28,7 @@ NUMBERED = saved((number, *row) for number, row in enumerate(ROWS))
 
 def read(folder, name, content, kind="classification", names=(), **columns):
     (folder / name).write_bytes(content.encode())
-    return read_examples(Path(folder / name), kind, Columns(**columns), names)
+    return read_examples(Path(folder / name), KINDS[kind], Columns(**columns), names)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +221,9 @@ def test_bad_tables_are_named(tmp_path, content, columns, message):
 )
 def test_words_under_a_header_or_in_quotes(tmp_path, content):
     (tmp_path / "a.tsv").write_text(content)
-    assert read_examples(Path(tmp_path / "a.tsv"), "tagging") == [(("Ane", "da"), ("PROPN", "AUX"))]
+    assert read_examples(Path(tmp_path / "a.tsv"), KINDS["tagging"]) == [
+        (("Ane", "da"), ("PROPN", "AUX"))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -251,5 +254,5 @@ def test_tags_before_their_words_are_noticed(tmp_path):
 def test_a_header_in_the_users_language_is_not_taken_for_a_word(tmp_path, kind):
     (path := Path(tmp_path / "a.tsv")).write_text("Hitza\tEtiketa\n" + "Ane\tB-PER\nda\tO\n\n" * 20)
     with pytest.raises(UserError, match="text: Hitza, label: Etiketa"):
-        read_examples(path, kind)
-    assert len(read_examples(path, kind, Columns(text="Hitza", label="Etiketa"))) == 20
+        read_examples(path, KINDS[kind])
+    assert len(read_examples(path, KINDS[kind], Columns(text="Hitza", label="Etiketa"))) == 20

@@ -6,9 +6,10 @@ from toy import SAMPLE, SHARED
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.chunks import chunks
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
+from tasks.kinds import KINDS
+from tasks.labels.chunks import chunks
 
 COLUMNS = "#Korrika\tB-MISC\n#\tO\n_\tO\n\nAne\tB-PER\nLasa\tI-PER\nJon\tB-PER\n"
 EXPECTED = [
@@ -19,7 +20,7 @@ EXPECTED = [
 
 def read(folder, content, kind="entities", name="file.tsv"):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_examples(Path(folder / name), kind)
+    return read_examples(Path(folder / name), KINDS[kind])
 
 
 def conllu(*rows):
@@ -126,7 +127,7 @@ def test_without_dev_one_stored_split_serves(tmp_path):
     )
     task = Task.read("ner", config)
     assert (len(task.train), len(task.dev)) == (117, 13)
-    assert sorted(task.train + task.dev) == sorted(read_examples(config.train, "entities"))
+    assert sorted(task.train + task.dev) == sorted(read_examples(config.train, KINDS["entities"]))
     task.save(Path(tmp_path / "ner"))
     assert Task.open(Path(tmp_path / "ner")) == task == Task.read("ner", config)
 
@@ -134,7 +135,7 @@ def test_without_dev_one_stored_split_serves(tmp_path):
 @pytest.mark.skipif(not SHARED.exists(), reason="the public benchmarks are not beside the checkout")
 def test_the_real_benchmarks_have_their_published_sizes():
     def test_set(name, kind):
-        return read_examples(Path(SHARED / "benchmarks" / name), kind)
+        return read_examples(Path(SHARED / "benchmarks" / name), KINDS[kind])
 
     eiec = test_set("eiec/eu-test.tsv", "entities")
     assert (
@@ -160,5 +161,5 @@ def test_the_real_benchmarks_have_their_published_sizes():
     ],
 )
 def test_real_files_give_the_examples_that_the_first_release_read(name, kind, digest):
-    examples = read_examples(Path(SHARED / name), kind)
+    examples = read_examples(Path(SHARED / name), KINDS[kind])
     assert hashlib.sha256(json.dumps(examples).encode()).hexdigest().startswith(digest)

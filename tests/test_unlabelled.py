@@ -6,6 +6,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.unlabelled import read_items
+from tasks.kinds import KINDS
 
 TEXTS = ["Ona, ederra", "Txarra da"]
 WORDS = [("Ane", "da"), ("Jon", "dator")]
@@ -14,7 +15,9 @@ BY_NUMBER = {"text": 1, "label": 2}
 
 def read(folder, name, content, kind, columns):
     (folder / name).write_text(content)
-    return list(read_items(Path(folder / name), kind, Columns(**columns), {"0", "1", "N", "V"}))
+    return list(
+        read_items(Path(folder / name), KINDS[kind], Columns(**columns), {"0", "1", "N", "V"})
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.catalogue import BENCHMARKS
-from tasks.datasets.example import Example
 from tasks.datasets.read import read_examples
+from tasks.labels.example import Example
 
 
 class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
@@ -44,7 +44,9 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, manager: Any) -> dict[str, Any]:
         splits = BENCHMARKS[self.builder_config.name].files
-        return {s: self._generate_examples(self._fetch(manager, *own)) for s, own in splits.items()}
+        return {
+            s: self._generate_examples(self._fetch(manager, *file)) for s, file in splits.items()
+        }
 
     def _generate_examples(self, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         benchmark = BENCHMARKS[self.builder_config.name]

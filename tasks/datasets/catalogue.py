@@ -3,7 +3,7 @@
 import dataclasses
 
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Kind
+from tasks.kinds import KINDS, Kind
 
 _GITHUB = "https://raw.githubusercontent.com"
 _BASQUEGLUE = f"{_GITHUB}/orai-nlp/BasqueGLUE/fae9d7b42c9591cecaf01ee3c13ebe7fe6f5eea4"
@@ -33,7 +33,7 @@ class Benchmark:
 
     def published(self) -> dict[str, dict[str, float]]:
         rows = zip(_PAPERS_SYSTEMS, zip(*self.scores.values(), strict=True), strict=False)
-        return {system: dict(zip(self.scores, own, strict=True)) for system, own in rows}
+        return {system: dict(zip(self.scores, row, strict=True)) for system, row in rows}
 
 
 def _glue(train: str, dev: str, test: str) -> dict[str, tuple[str, str]]:
@@ -46,7 +46,7 @@ def _glue(train: str, dev: str, test: str) -> dict[str, tuple[str, str]]:
 
 BENCHMARKS = {
     "bhtc": Benchmark(
-        "classification",
+        KINDS["classification"],
         f"{_BASQUEGLUE}/bhtc",
         "basqueglue/bhtc",
         _glue(
@@ -63,7 +63,7 @@ BENCHMARKS = {
         differs="This is BHTC version 2. The paper used version 1, lower-cased and unpunctuated.",
     ),
     "bec": Benchmark(
-        "classification",
+        KINDS["classification"],
         f"{_BASQUEGLUE}/bec",
         "basqueglue/bec",
         _glue(
@@ -80,7 +80,7 @@ BENCHMARKS = {
         differs="BEC stands in for the paper's Behagune, so the scores do not compare.",
     ),
     "ud-basque": Benchmark(
-        "tagging",
+        KINDS["tagging"],
         f"{_GITHUB}/UniversalDependencies/UD_Basque-BDT/9335be7c750ba8885dc22be5cdfc19c842d1b509",
         "ud-basque-1.2",
         {
@@ -102,7 +102,7 @@ BENCHMARKS = {
         scores={"accuracy": (94.09, 91.95, 96.14, 97.50, 97.58, 96.37, 97.76, 96.10)},
     ),
     "eiec": Benchmark(
-        "entities",
+        KINDS["entities"],
         f"{_GITHUB}/juletx/nlp-applications/b37d72ad85268363c4dfc43432a8863910ed5f02/datasets/ner",
         "eiec",
         {
@@ -124,7 +124,7 @@ BENCHMARKS = {
         },
     ),
     "nerc-id": Benchmark(
-        "entities",
+        KINDS["entities"],
         f"{_BASQUEGLUE}/nerc_id",
         "basqueglue/nerc_id",
         _glue(
@@ -136,7 +136,7 @@ BENCHMARKS = {
         f"{_URBIZU} It contains EIEC.",
     ),
     "qnli": Benchmark(
-        "classification",
+        KINDS["classification"],
         f"{_BASQUEGLUE}/qnli",
         "basqueglue/qnli",
         _glue(

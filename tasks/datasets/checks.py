@@ -5,23 +5,22 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 
 from bert_flax.errors import UserError
-from tasks.datasets.example import Example, Kind
+from tasks.kinds import Kind
+from tasks.labels.example import Example
 
 Splits = Mapping[str, list[Example]]
 
 
 def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str]) -> None:
-    sizes = {len(example.inputs) for own in splits.values() for example in own}
-    if kind == "classification" and len(sizes) > 1:
+    sizes = {len(example.inputs) for examples in splits.values() for example in examples}
+    if not kind.labels_words and len(sizes) > 1:
         raise UserError(f"tasks.{name}: some items are pairs of texts, and some are not.")
     for split, examples in splits.items():
         parts = [part for example in examples for part in example.inputs]
         if 2 * sum(not part.strip() for part in parts) > len(parts):
             raise UserError(f"tasks.{name}.{split}: most texts are empty. Is it the right column?")
-        if kind == "tagging" and len(_labels(examples)) > 2 * len(set(parts)):
-            raise UserError(f"tasks.{name}.{split}: more tags than words. Are the columns swapped?")
-    # Some sets of tags really do tell `A` from `a`, so for them it is only a warning.
-    if kind != "tagging" and not declared and (alike := _spelt_alike(splits)):
+        kind.check(f"tasks.{name}.{split}", examples)
+    if not kind.is_case_sensitive and not declared and (alike := _spelt_alike(splits)):
         raise UserError(
             f"tasks.{name}: {alike} would be different labels. Spell them in one way or, if they "
             "do differ, list all labels in the task's `labels`."
@@ -67,4 +66,4 @@ def _spelt_alike(splits: Splits) -> str | None:
     spellings = collections.defaultdict(list)
     for label in sorted(set().union(*map(_labels, splits.values()))):
         spellings[plain_spelling(label)].append(f"`{repr(label)[1:-1]}`")
-    return next((" and ".join(own) for own in spellings.values() if len(own) > 1), None)
+    return next((" and ".join(alike) for alike in spellings.values() if len(alike) > 1), None)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, WithJsonSchema
 
 from bert_flax.settings import Settings
-from tasks.datasets.example import Kind
+from tasks.kinds import Kind
 
 # What a header may call these columns, the likeliest first.
 WORD_HEADERS = ("word", "token", "form", "words", "tokens", "text")
@@ -14,21 +14,12 @@ SENTENCE_HEADERS = (
     *("sentence", "sentence_id", "sentence id", "sentence_idx", "sentence #"),
     *("sent_id", "sent_idx", "sent"),
 )
-LABEL_HEADERS = (
-    *("label", "tag", "labels", "tags", "class", "category"),
-    *("ner", "entity", "upos", "pos"),
-    *("ner_tags", "ner_tag", "pos_tags", "pos_tag", "entities", "spans"),
-    *("sentiment", "topic", "intent", "cats", "annotations"),
-)
 # Where no column is called `text`: AfriSenti's, doccano's and GLUE's names.
 OTHER_TEXT_HEADERS = ("tweet", "data", "sentence")
 _PAIR_HEADERS = (
     *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
     *(("question", "sentence"), ("text_a", "text_b"), ("text1", "text2")),
 )
-_ENTITY_HEADERS = ("ner", "entity", "ner_tags", "ner_tag", "entities", "spans")
-_PART_OF_SPEECH_HEADERS = ("upos", "pos", "pos_tags", "pos_tag")
-_CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")
 
 Names = dict[str, tuple[str, ...]]  # what a file may call each role, the likeliest first
 
@@ -59,11 +50,9 @@ class Columns(Settings):
 
 def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:
     """What to look for among the `present` names, which are in lower case."""
-    if kind != "classification":
-        other = _PART_OF_SPEECH_HEADERS if kind == "entities" else _ENTITY_HEADERS
-        labels = tuple(name for name in LABEL_HEADERS if name not in other + _CLASS_HEADERS)
+    labels = kind.label_headers
+    if kind.labels_words:
         return {"text": WORD_HEADERS, "sentence": SENTENCE_HEADERS, "label": labels}
-    labels = tuple(name for name in LABEL_HEADERS if name not in ("entities", "spans"))
     if "text" not in present and not columns.text:
         for first, second in _PAIR_HEADERS:
             if first in present and second in present:

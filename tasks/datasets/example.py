@@ -1,12 +1,9 @@
-"""What every task file comes down to."""
+"""Older import paths, until their users take these from `tasks.labels` and `tasks.kinds`."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
-Kind = Literal["classification", "tagging", "entities"]
-Inputs = tuple[str, ...]  # one or two texts to classify, or the words of a sentence
-Labels = tuple[str, ...]  # the text's one label, or a label for each word
+from tasks.labels.example import Example, Inputs, Labels
 
+Kind: Any = Literal["classification", "tagging", "entities"]
 
-class Example(NamedTuple):
-    inputs: Inputs
-    labels: Labels
+__all__ = ["Example", "Inputs", "Kind", "Labels"]

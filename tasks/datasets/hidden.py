@@ -7,12 +7,13 @@ from typing import Any
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Example, Kind
 from tasks.datasets.forms.dispatch import read_labelled
-from tasks.datasets.labels import is_missing, is_placeholder
 from tasks.datasets.read import examples_of
-from tasks.datasets.records import NoLabels, Record, Tally
 from tasks.datasets.unlabelled import read_items
+from tasks.kinds import Kind
+from tasks.labels.example import Example
+from tasks.labels.names import is_missing, is_placeholder
+from tasks.labels.records import NoLabels, Record, Tally
 
 NOTE = (
     "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
@@ -36,7 +37,7 @@ def read_held_out(
         records = read_labelled(path, kind, columns, tally)
         if placeholder := _only_placeholder(records):
             return f"every label is `{placeholder}`"
-        records = _without_placeholders(records, {*known, *names}, tally)
+        records = _without_placeholders(records, kind, {*known, *names}, tally)
         examples = examples_of(path, records, kind, names, tally)
     except NoLabels as error:
         spellings = {*known, *map(str, range(len(names)))}
@@ -50,8 +51,7 @@ def read_held_out(
             raise UserError(f"{path} has no examples.") from None
         return "it has no labels"
     label, *others = {label for example in examples for label in example.labels}
-    is_filler = label == "O" and kind != "classification"
-    if not others and (is_filler or (label not in known and len(examples) > 1)):
+    if not others and (kind.is_filler(label) or (label not in known and len(examples) > 1)):
         return f"every label is `{label[:40]}`"
     return examples
 
@@ -68,13 +68,13 @@ def _only_placeholder(records: list[Record]) -> str | None:
 
 
 def _without_placeholders(
-    records: list[Record], known: Collection[str], tally: Tally
+    records: list[Record], kind: Kind, known: Collection[str], tally: Tally
 ) -> list[Record]:
     """Some sets hide single items, such as those on which the annotators did not agree."""
     kept, known = [], {label.removesuffix(".0") for label in known}
     for record in records:
         labels = [label.removesuffix(".0") for label in _labels_in(record)]
-        if labels and all(is_placeholder(label) and label not in known for label in labels):
+        if labels and all(kind.is_placeholder(label, known) for label in labels):
             tally.add(f"item(s) have `{labels[0]}` for a label, and are left out", record.where)
         else:
             kept.append(record)

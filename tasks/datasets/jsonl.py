@@ -1,24 +1,15 @@
-"""Writing JSON Lines: `text` and `label`, or `tokens` and `tags`."""
+"""Writing JSON Lines, in the records that a kind of task stores."""
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from bert_flax import files
 from bert_flax.files import Path
-from tasks.datasets.example import Example, Kind
-
-
-def as_record(kind: Kind, example: Example) -> dict[str, Any]:
-    if kind != "classification":
-        return {"tokens": list(example.inputs), "tags": list(example.labels)}
-    return {
-        **dict(zip(("text", "text_pair"), example.inputs, strict=False)),
-        "label": example.labels[0],
-    }
+from tasks.kinds import Kind
+from tasks.labels.example import Example
 
 
 def write_jsonl(path: Path, kind: Kind, examples: Iterable[Example]) -> None:
     with files.writing(path) as file:
         for example in examples:
-            file.write(json.dumps(as_record(kind, example), ensure_ascii=False).encode() + b"\n")
+            file.write(json.dumps(kind.encode(example), ensure_ascii=False).encode() + b"\n")

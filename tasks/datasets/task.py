@@ -5,10 +5,17 @@ import functools
 import logging
 import textwrap
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 
 from bert_flax import files
 from bert_flax.errors import UserError, suggestion
@@ -18,12 +25,13 @@ from tasks.datasets import hidden
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.checks import check_splits, findings
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Example, Kind
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.read import examples_of
-from tasks.datasets.records import Tally
 from tasks.datasets.stored import read_stored
+from tasks.kinds import KINDS, Kind, kind_named
+from tasks.labels.example import Example
+from tasks.labels.records import Tally
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +42,19 @@ _DEV_SHARE = 0.1
 LabelName = Annotated[
     str, Field(coerce_numbers_to_str=True), WithJsonSchema({"type": ["string", "integer"]})
 ]
+# A config names the kind, and is checked against the names in the table.
+KindName = Annotated[
+    Kind,
+    GetPydanticSchema(lambda _, handler: handler(Literal[*KINDS])),
+    AfterValidator(kind_named),
+    PlainSerializer(lambda kind: kind.name),
+]
 
 
 class TaskConfig(Settings):
     benchmark: str | None = None
     """Instead of a kind and files: `bhtc`, `bec`, `ud-basque`, `eiec`, `nerc-id` or `qnli`."""
-    kind: Kind
+    kind: KindName
     """`classification` (micro and macro F1), `tagging` (accuracy) or `entities` (chunk F1)."""
     train: UserPath | None = unrecorded(None)
     """A task file. It is required without `benchmark`, as is `test`."""
@@ -60,7 +75,7 @@ class TaskConfig(Settings):
             return given
         if (name := str(given["benchmark"]).lower().replace("_", "-")) not in BENCHMARKS:
             raise refusal("benchmark", f"there is none called that. {suggestion(name, BENCHMARKS)}")
-        kind = BENCHMARKS[name].kind
+        kind = BENCHMARKS[name].kind.name
         for key in (*SPLITS, "columns", "labels", "kind"):
             if key in given and given[key] != kind:
                 raise refusal(key, "a named benchmark brings its own; remove this or `benchmark`")
@@ -73,8 +88,10 @@ class TaskConfig(Settings):
                 raise refusal(split, "this key is required")
         if self.test and self.test in (self.train, self.dev):
             raise refusal("test", "this file is also trained on, or chosen on")
-        if self.columns.text_pair and self.kind != "classification":
-            raise refusal("columns.text_pair", "only `classification` takes pairs")
+        if self.columns.text_pair and self.kind.labels_words:
+            raise refusal(
+                "columns.text_pair", f"`{self.kind.name}` labels words, and takes no pairs"
+            )
         return self
 
     def paths(self) -> dict[str, Path]:
@@ -91,6 +108,9 @@ class Task:
     note: str | None = None  # what a reader of the scores must know of these splits
     # What was left out of the user's files, or adjusted. It is not stored.
     warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", kind_named(str(self.kind)))  # it may be given by name
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
@@ -115,14 +135,15 @@ class Task:
     def open(cls, folder: Path) -> Self:
         """From what `save` wrote."""
         stored = files.read_json(folder / "task.json", version=VERSION)
-        train, dev, test = (read_stored(folder / f"{s}.jsonl", stored["kind"]) for s in SPLITS)
-        return cls(folder.name, stored["kind"], train, dev, test, stored.get("note"))
+        kind = kind_named(stored["kind"])
+        train, dev, test = (read_stored(folder / f"{split}.jsonl", kind) for split in SPLITS)
+        return cls(folder.name, kind, train, dev, test, stored.get("note"))
 
     def save(self, folder: Path) -> None:
         for split in SPLITS:
             write_jsonl(folder / f"{split}.jsonl", self.kind, getattr(self, split))
         note = {"note": self.note} if self.note else {}
-        files.write_json(folder / "task.json", {"kind": self.kind, **note}, version=VERSION)
+        files.write_json(folder / "task.json", {"kind": self.kind.name, **note}, version=VERSION)
 
     @functools.cached_property
     def labels(self) -> list[str]:
@@ -136,7 +157,7 @@ class Task:
 
     @property
     def has_pairs(self) -> bool:
-        return self.kind == "classification" and len(self.train[0].inputs) == 2
+        return not self.kind.labels_words and len(self.train[0].inputs) == 2
 
     def log_findings(self) -> None:
         """What a user should know before any system is fitted."""

@@ -9,7 +9,6 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import OTHER_TEXT_HEADERS, WORD_HEADERS, Columns
-from tasks.datasets.example import Inputs, Kind
 from tasks.datasets.forms.cells import Row
 from tasks.datasets.forms.comments import is_comment
 from tasks.datasets.forms.conll import conll_rows, has_words_alone, numbers_its_words
@@ -17,9 +16,10 @@ from tasks.datasets.forms.dispatch import form_of, read_unlabelled
 from tasks.datasets.forms.fields import input_fields
 from tasks.datasets.forms.sentences import have_language_prefixes, without_language_prefix
 from tasks.datasets.forms.table import has_header
-from tasks.datasets.labels import is_placeholder
-from tasks.datasets.read import inputs_of
-from tasks.datasets.records import Record
+from tasks.kinds import Kind
+from tasks.labels.example import Inputs
+from tasks.labels.names import is_placeholder
+from tasks.labels.records import Record
 
 Item = str | Inputs  # raw text, or else a pair of texts or a sentence's words
 
@@ -34,7 +34,7 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
         if _is_raw_text(path, kind, columns, labels):
             return (line for _, line in text.lines(path) if line.strip())
         is_headed = has_header(path, kind, columns, labelled=False)
-        may_be_conll = kind != "classification" and text.suffix(path) != ".csv"
+        may_be_conll = kind.labels_words and text.suffix(path) != ".csv"
         if is_headed and isinstance(columns.text, int) and not has_header(path, kind, columns):
             columns = Columns()  # it is laid out otherwise than the task's files, and says how
         elif may_be_conll and not is_headed and has_words_alone(_first_rows(path)):
@@ -42,7 +42,7 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
     items = (_item(record, kind) for record in read_unlabelled(path, form, kind, columns))
     first = list(itertools.islice(items, _LINES_LOOKED_AT))
     items_again = itertools.chain(first, items)
-    if kind != "classification" and have_language_prefixes(first):
+    if kind.labels_words and have_language_prefixes(first):
         return (i if isinstance(i, str) else without_language_prefix(i) for i in items_again)
     return items_again
 
@@ -53,13 +53,13 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
 
 
 def _item(record: Record, kind: Kind) -> Item:
-    if kind != "classification" and isinstance(raw := record.fields["text"], str):
+    if kind.labels_words and isinstance(raw := record.fields["text"], str):
         return text.string(raw, record.where)
-    return inputs_of(record, kind)
+    return kind.inputs(record)
 
 
 def _is_raw_text(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
-    suffix, of_words = text.suffix(path), kind != "classification"
+    suffix, of_words = text.suffix(path), kind.labels_words
     if suffix == ".csv" or (of_words and suffix in _CONLL_SUFFIXES):
         return False
     if _heads_a_column(path, kind, columns) or has_header(path, kind, columns):
@@ -83,7 +83,7 @@ def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
         (line for _, line in text.lines(path) if line.strip() and not is_comment(line)), ""
     )
     names: tuple[str, ...] = WORD_HEADERS
-    if kind == "classification":
+    if not kind.labels_words:
         names = ("text", *OTHER_TEXT_HEADERS) if "\t" in first else ("text",)
     wanted = (columns.text.lower(),) if isinstance(columns.text, str) else names
     return any(cell.strip('" ').lower() in wanted for cell in first.split("\t"))
@@ -91,10 +91,10 @@ def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
 
 def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
     """Or placeholders where they would be."""
-    if kind == "classification" and not isinstance(columns.label, int):
+    if not kind.labels_words and not isinstance(columns.label, int):
         return False
     place = columns.label - 1 if isinstance(columns.label, int) else -1
-    separator = r"[\t,;|]" if kind == "classification" else r"[\t ]+"
+    separator = r"[\t ]+" if kind.labels_words else r"[\t,;|]"
     filled = (line.strip() for _, line in text.lines(path) if line.strip() and not is_comment(line))
     rows = [re.split(separator, line) for line in itertools.islice(filled, _LINES_LOOKED_AT)]
     cells = [{row[place], row[-1]} for row in rows if len(row) > max(place, 1)]

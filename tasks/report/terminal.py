@@ -6,8 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from tasks.kinds import kind_named
 from tasks.report.parts import Table, metric_name, spread, visible
-from tasks.scoring.metrics import HEADLINES
 
 _GIB = 2**30
 
@@ -20,15 +20,15 @@ def results_table(results: dict[str, Any]) -> str:
     columns = [
         (task, metric)
         for task, about in results["tasks"].items()
-        for metric in HEADLINES[about["kind"]]
+        for metric in kind_named(about["kind"]).headlines
         if any(run["task"] == task for run in runs)
     ]
     rows = []
     for system in dict.fromkeys(run["system"] for run in runs):
-        own = [run for run in runs if run["system"] == system]
-        cells = [[r["test"][metric] for r in own if r["task"] == task] for task, metric in columns]
+        fits = [run for run in runs if run["system"] == system]
+        cells = [[r["test"][metric] for r in fits if r["task"] == task] for task, metric in columns]
         counts = sorted({len(cell) for cell in cells if cell})
-        flag = " †" * any(run.get("collapsed") for run in own)
+        flag = " †" if any(run.get("collapsed") for run in fits) else ""
         rows.append([system + flag, "/".join(map(str, counts)), *map(spread, cells)])
     headers = [
         f"{task}{marks.get(notes.get(task), '')}\n{metric_name(metric)}" for task, metric in columns
@@ -65,12 +65,12 @@ def ranked_table(title: str, measure: str, ranked: Iterable[tuple[str, float]]) 
 def pieces_table(texts: Sequence[str], cuts: dict[str, list[list[str]]]) -> str:
     """How each model cuts each text."""
     rows = [
-        [visible(name), str(len(own[number])), visible(" ".join(own[number]))]
+        [visible(name), str(len(pieces[number])), visible(" ".join(pieces[number]))]
         for number in range(len(texts))
-        for name, own in cuts.items()
+        for name, pieces in cuts.items()
     ]
     words = max(1, sum(len(text.split()) for text in texts))
-    means = (f"{name} {sum(map(len, own)) / words:.2f}" for name, own in cuts.items())
+    means = (f"{name} {sum(map(len, pieces)) / words:.2f}" for name, pieces in cuts.items())
     table = plain_table(Table(["model", "count", "pieces"], rows, range(1, 2)))
     return f"{table}\n\nPieces per word: {', '.join(means)}"
 

@@ -5,10 +5,10 @@ import logging
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
-from tasks.datasets.example import Example, Kind
-from tasks.datasets.labels import is_placeholder
 from tasks.datasets.read import read_examples
-from tasks.scoring.metrics import Scores, score
+from tasks.kinds import Kind, Scores
+from tasks.labels.example import Example
+from tasks.labels.names import is_placeholder
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,11 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     )
     if all(is_placeholder(label) for truth in truths for label in truth.labels):
         raise UserError(f"{gold} has placeholders for labels, so nothing can be scored against it.")
-    unit = "text" if kind == "classification" else "sentence"
+    unit, parts = ("sentence", "words") if kind.labels_words else ("text", "texts")
     differences = []
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):
         where = f"{predicted}: {unit} {number}"
-        if len(truth.labels) != len(guess.labels):
+        if kind.labels_words and len(truth.labels) != len(guess.labels):
             raise UserError(
                 f"{where} has {len(guess.labels)} words, but {len(truth.labels)} in {gold}."
             )
@@ -38,7 +38,6 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         counts = f"{predicted} has {len(guesses)} {unit}s, but {gold} has {len(truths)}."
         raise UserError(" ".join([counts, *differences[:1]]))
     if differences:
-        parts = "texts" if kind == "classification" else "words"
         total = sum(len(truth.inputs) for truth in truths)
         message = f"{differences[0]} The files differ in {len(differences):,} of {total:,} {parts}."
         if not by_position:
@@ -48,7 +47,7 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
     true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
     _check_labels(predicted, kind, set().union(*true), set().union(*guessed))
-    return score(kind, true, guessed)
+    return kind.evaluate(true, guessed)
 
 
 def _read(path: Path, kind: Kind, *, is_predicted: bool) -> list[Example]:
@@ -75,6 +74,6 @@ def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]
     for label in sorted(guessed - true):
         if twin := spellings.get(plain_spelling(label)):
             message = f"{predicted} has the label `{label}`, and the gold file `{twin}`."
-            if kind != "tagging":  # some sets of tags really do tell `A` from `a`
+            if not kind.is_case_sensitive:
                 raise UserError(f"{message} Spell them in one way.")
             log.warning("%s They count as different.", message)

@@ -5,16 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from tasks.datasets.chunks import chunks
-from tasks.datasets.example import Kind, Labels
+from tasks.kinds.kind import Kind, Statistics, Weights
 
 RESAMPLES = 10_000
 _CELLS_AT_ONCE = 5_000_000
-
-# For each test item, what it adds to the numerator and to the denominator of the headline score.
-Parts = Float[np.ndarray, "seeds items 2"]
 
 
 class Estimate(NamedTuple):
@@ -30,18 +25,8 @@ class Comparison(NamedTuple):
     p: float  # two-sided, and corrected by Holm's method for all pairs of the task
 
 
-def parts(kind: Kind, gold: Sequence[Labels], predicted: Sequence[Labels]) -> np.ndarray:
-    def of(truth: Labels, guess: Labels) -> tuple[int, int]:
-        if kind != "entities":
-            return sum(map(str.__eq__, truth, guess)), len(truth)
-        true, found = set(chunks(truth)), set(chunks(guess))
-        return 2 * len(true & found), len(true) + len(found)
-
-    return np.array(list(map(of, gold, predicted)), float)
-
-
 def compare(
-    systems: Mapping[str, Parts], resamples: int = RESAMPLES, seed: int = 0
+    kind: Kind, systems: Mapping[str, Statistics], resamples: int = RESAMPLES, seed: int = 0
 ) -> tuple[dict[str, Estimate], list[Comparison]]:
     """A paired bootstrap: every system is scored on the same resamples of the test items.
 
@@ -49,17 +34,18 @@ def compare(
     t for the mean over seeds. That counts some noise twice, and errs towards caution.
     """
     random = np.random.default_rng(seed)
-    scores = {name: _score(own.sum(axis=1)) for name, own in systems.items()}
-    draws = _resampled(systems, resamples, random)
+    once = np.ones(next(iter(systems.values())).shape[1])
+    scores = {name: _score(kind, statistics, once) for name, statistics in systems.items()}
+    draws = _resampled(kind, systems, resamples, random)
     item_draws = {name: values.copy() for name, values in draws.items()}
     errors = {name: s.std(ddof=1) / np.sqrt(len(s)) for name, s in scores.items() if len(s) > 1}
     for name, error in errors.items():
         draws[name] += error * random.standard_t(len(scores[name]) - 1, resamples)
 
-    means = {name: float(own.mean()) for name, own in scores.items()}
+    means = {name: float(by_seed.mean()) for name, by_seed in scores.items()}
     ranked = sorted(systems, key=lambda name: -means[name])
     pairs = list(itertools.combinations(ranked, 2))
-    differences, raw = [], []
+    differences, raw, lowest = [], [], kind.lowest_score
     for better, worse in pairs:
         lead, gap = means[better] - means[worse], draws[better] - draws[worse]
         reversals = min((gap <= 0).sum(), (gap >= 0).sum())
@@ -69,12 +55,13 @@ def compare(
             noises = [(errors.get(name, 0), len(scores[name]) - 1) for name in (better, worse)]
             p = min(p, 2 * sum(_tail(lead, spread, *noise) for noise in noises))
         raw.append(max(p, _least_p(systems[better], systems[worse])))
-        differences.append(_estimate(lead, gap.clip(-100, 100)))
+        differences.append(_estimate(lead, gap.clip(lowest - 100, 100 - lowest)))
     comparisons = [
         Comparison(*pair, difference, p)
         for pair, difference, p in zip(pairs, differences, holm(raw), strict=True)
     ]
-    return {name: _estimate(means[name], draws[name].clip(0, 100)) for name in systems}, comparisons
+    estimates = {name: _estimate(means[name], draws[name].clip(lowest, 100)) for name in systems}
+    return estimates, comparisons
 
 
 def holm(p: Sequence[float]) -> list[float]:
@@ -97,14 +84,14 @@ def _tail(lead: float, spread: float, error: float, freedom: int) -> float:
     return float(np.average(chances, weights=np.exp(-(normal**2) / 2)))
 
 
-def _least_p(one: Parts, other: Parts) -> float:
+def _least_p(one: Statistics, other: Statistics) -> float:
     """The chance that all the items on which two systems differ would favour the same one."""
     differing = ~np.isclose(one.mean(axis=0), other.mean(axis=0)).all(axis=-1)
     return 2 * 0.5 ** int(differing.sum())
 
 
 def _resampled(
-    systems: Mapping[str, Parts], resamples: int, random: np.random.Generator
+    kind: Kind, systems: Mapping[str, Statistics], resamples: int, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
     items = next(iter(systems.values())).shape[1]
     found: dict[str, list[np.ndarray]] = {name: [] for name in systems}
@@ -113,13 +100,13 @@ def _resampled(
             random.integers(items, size=(len(some), items)) + items * np.arange(len(some))[:, None]
         )
         uses = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
-        for name, own in systems.items():
-            found[name].append(_score(np.tensordot(uses, own, (1, 1))).mean(axis=1))
-    return {name: np.concatenate(own) for name, own in found.items()}
+        for name, statistics in systems.items():
+            found[name].append(_score(kind, statistics, uses).mean(axis=1))
+    return {name: np.concatenate(scores) for name, scores in found.items()}
 
 
-def _score(sums: np.ndarray) -> np.ndarray:
-    return 100 * sums[..., 0] / sums[..., 1].clip(min=1)
+def _score(kind: Kind, statistics: Statistics, weights: Weights) -> np.ndarray:
+    return kind.score(statistics, weights)[kind.headlines[0]]
 
 
 def _estimate(mean: float, draws: np.ndarray) -> Estimate:

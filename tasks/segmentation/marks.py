@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple, Self
 
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 from tasks.segmentation.atoms import Atom, atoms_of, closed_up, fold
 
 # Where the mark is written: `a-b`, `a- b`, `a -b`, or against another mark.

@@ -10,7 +10,7 @@ from typing import Self
 
 import regex
 
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 from tasks.segmentation.atoms import fold
 
 Span = tuple[int, int]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import regex
 
 from bert_flax.language import Language
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 from tasks.segmentation import phrases
 from tasks.segmentation.atoms import Atom, atoms_of, default_joins, fold
 from tasks.segmentation.marks import MarkRules

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Self
 
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 from tasks.segmentation.atoms import fold
 
 _LONGEST_ABBREVIATION = 5

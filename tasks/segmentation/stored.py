@@ -27,7 +27,7 @@ def learn_segmenter(language: str, config: TaskConfig, task: Task) -> Segmenter:
 
 def save_segmenter(language: str, config: TaskConfig, task: Task, folder: Path) -> None:
     """Into a fitted system's folder, if the task labels words."""
-    if task.kind != "classification":
+    if task.kind.labels_words:
         content = dataclasses.asdict(learn_segmenter(language, config, task))
         files.write_json(folder / FILE, content, version=VERSION)
 

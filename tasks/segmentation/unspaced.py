@@ -16,7 +16,7 @@ from typing import Self
 
 from bert_flax.language import Language
 from bert_flax.language.characters import is_unspaced, script_of
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 from tasks.segmentation.atoms import Atom, atoms_of, closed_up, default_joins, fold, joins_within
 
 _LONGEST_WORD = 16  # atoms

@@ -11,14 +11,11 @@ from bert_flax import text
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from tasks.datasets import jsonl
 from tasks.datasets.catalogue import BENCHMARKS
-from tasks.datasets.chunks import chunks
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Example, Inputs
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import Item, item_of, read_items
-from tasks.scoring.metrics import HEADLINES
+from tasks.labels.example import Example, Inputs
 from tasks.segmentation.segmenter import Segmenter
 from tasks.segmentation.stored import learn_segmenter, load_segmenter
 from tasks.study.config import Study
@@ -52,18 +49,13 @@ class Predictor:
         return list(self.stream([items] if isinstance(items, str | Mapping) else items))
 
     def stream(self, items: Iterable[Given]) -> Iterator[dict[str, Any]]:
-        inputs = ((n, own) for n, item in enumerate(items) for own in self._inputs(n + 1, item))
-        while some := list(itertools.islice(inputs, _AT_ONCE)):
-            answers = self._fitted.predict([own for _, own in some])
-            for (index, own), labels in zip(some, answers, strict=True):
-                example = Example(own, labels)
-                record = {"index": index, **jsonl.as_record(self._task.kind, example)}
-                if self._task.kind == "entities":
-                    record["entities"] = [
-                        {"text": " ".join(example.inputs[a:b]), "type": kind, "start": a, "end": b}
-                        for a, b, kind in chunks(example.labels)
-                    ]
-                yield record
+        kind = self._task.kind
+        numbered = ((n, one) for n, item in enumerate(items) for one in self._inputs(n + 1, item))
+        while batch := list(itertools.islice(numbered, _AT_ONCE)):
+            answers = self._fitted.predict([inputs for _, inputs in batch])
+            for (index, inputs), labels in zip(batch, answers, strict=True):
+                example = Example(inputs, labels)
+                yield {"index": index, **kind.encode(example), **kind.extra_fields(example)}
 
     def items_in(self, path: Path) -> Iterator[Item]:
         """Any form of task file, with labels or without, or else a text on each line."""
@@ -84,7 +76,7 @@ class Predictor:
             item = item_of(item, self._task.kind, self._columns, where)
         is_one = isinstance(item, str) or not isinstance(item, Iterable)
         item = text.string(item, where) if is_one else tidy(item)
-        if self._task.kind != "classification":
+        if self._task.kind.labels_words:
             if not isinstance(item, str):
                 return [item] if item else []
             sentences = self._segmenter().sentences(item, self._split)
@@ -124,7 +116,7 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
         raise UserError(f"There is no fitted `{system}` for `{task}`{which}: {reason}.")
 
     config = study.tasks[task]
-    best = max(kept, key=lambda folder: read_scores(folder)["dev"][HEADLINES[config.kind][0]])
+    best = max(kept, key=lambda folder: read_scores(folder)["dev"][config.kind.headlines[0]])
     fitted = study.systems[system].load(best / "model", Workspace(study.output))
     rules = study.corpus.sentences if study.corpus else SentenceConfig()
     stored = Task.open(study.output / "tasks" / task)
@@ -140,5 +132,5 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
 def _status(records: Records, stage: Stage) -> Status:
     """An ensemble loads its voters. The corpus and the checkpoints need no longer be there."""
     voters = [need for need in stage.needs if need.name.startswith("results/")]
-    found = [records.status(own) for own in (*voters, stage)]
+    found = [records.status(one) for one in (*voters, stage)]
     return next((status for status in found if status.state != "done"), found[-1])

@@ -11,9 +11,9 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import listed
-from tasks.datasets.chunks import chunks, tags_of
 from tasks.datasets.example import Inputs, Kind, Labels
 from tasks.datasets.task import Task
+from tasks.labels.chunks import chunks, tags_of
 from tasks.systems.system import System, Workspace
 
 VERSION = 1

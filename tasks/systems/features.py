@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from classic_embeddings.fasttext.vectors import WordVectors
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 
 _CLUSTER_COUNTS = (50, 200, 800)
 _CLUSTERED_WORDS = 50_000

@@ -12,9 +12,9 @@ from pydantic import Field, PositiveFloat
 from bert_flax.files import Path
 from bert_flax.progress import track
 from classic_embeddings.words import words
-from tasks.datasets.example import Inputs, Kind, Labels
 from tasks.datasets.task import Task
-from tasks.scoring.metrics import headline
+from tasks.kinds import KINDS, Kind
+from tasks.labels.example import Inputs, Labels
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
@@ -24,7 +24,7 @@ _TEXTS_AT_ONCE = 1024
 
 
 class LinearSystem(System):
-    kinds: ClassVar[tuple[Kind, ...]] = ("classification",)
+    kinds: ClassVar[tuple[Kind, ...]] = tuple(k for k in KINDS.values() if not k.labels_words)
     units: ClassVar[tuple[str, ...]]
     # Features times classes. Beyond it, fitting all classes together would take over a gigabyte.
     most_joint_weights: ClassVar[int]
@@ -69,9 +69,7 @@ class LinearSystem(System):
             return FittedLinear(vectorizers, weights, bias, task.labels, strength)
 
         gold = [example.labels for example in task.dev]
-        return max(
-            map(fitted, self.strengths), key=lambda f: headline(task.kind, gold, f.best(dev))
-        )
+        return max(map(fitted, self.strengths), key=lambda f: task.kind.headline(gold, f.best(dev)))
 
 
 class TfidfSystem(LinearSystem):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from bert_flax.files import Path
-from tasks.datasets.example import Inputs, Labels
 from tasks.datasets.task import Task
+from tasks.labels.example import Inputs, Labels
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
@@ -20,7 +20,7 @@ class MajoritySystem(System):
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedMajority":
         overall = collections.Counter(label for example in task.train for label in example.labels)
         ((commonest, _),) = overall.most_common(1)
-        if task.kind == "classification":
+        if not task.kind.labels_words:
             return FittedMajority(commonest, None)
         pairs = collections.Counter(pair for one in task.train for pair in zip(*one, strict=True))
         rarest_first = sorted(pairs, key=lambda pair: (pairs[pair], overall[pair[1]]))

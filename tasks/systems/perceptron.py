@@ -13,9 +13,9 @@ from bert_flax.files import Path
 from bert_flax.progress import track
 from classic_embeddings import extra
 from classic_embeddings.fasttext.vectors import WordVectors, load_vectors
-from tasks.datasets.example import Inputs, Kind, Labels
 from tasks.datasets.task import Task
-from tasks.scoring.metrics import headline
+from tasks.kinds import KINDS, Kind
+from tasks.labels.example import Inputs, Labels
 from tasks.systems.features import Clusters, features
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.sparse import SparseRows
@@ -25,7 +25,7 @@ VERSION = 2  # in 1, the weights and the transitions were one dense table
 
 
 class PerceptronSystem(System):
-    kinds: ClassVar[tuple[Kind, ...]] = ("tagging", "entities")
+    kinds: ClassVar[tuple[Kind, ...]] = tuple(k for k in KINDS.values() if k.labels_words)
 
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
@@ -59,7 +59,7 @@ class PerceptronSystem(System):
             return FittedPerceptron(index, clusters, *learner.mean(), task.labels, epoch)
 
         epochs = track(range(1, self.epochs + 1), task.name, self.epochs, "epochs")
-        return max(map(one_more, epochs), key=lambda f: headline(task.kind, gold, f.best(dev)))
+        return max(map(one_more, epochs), key=lambda f: task.kind.headline(gold, f.best(dev)))
 
     def load(self, folder: Path, run: Workspace) -> "FittedPerceptron":
         about, arrays = load_fitted(folder, VERSION)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import LABEL_HEADERS
 from tasks.datasets.forms.comments import Lines, is_comment
-from tasks.datasets.records import NoLabels
+from tasks.labels.names import LABEL_HEADERS
+from tasks.labels.records import NoLabels
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells; none if it is blank
 

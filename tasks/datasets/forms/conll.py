@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.chunks import is_entity_tag
-from tasks.datasets.columns import LABEL_HEADERS, WORD_HEADERS, Columns
-from tasks.datasets.example import Kind
+from tasks.datasets.columns import WORD_HEADERS, Columns
 from tasks.datasets.forms.cells import Row, rows_of, sample_cells
 from tasks.datasets.forms.comments import has_tabs, without_comments
-from tasks.datasets.labels import is_placeholder
-from tasks.datasets.records import NoLabels, Record
+from tasks.kinds import Kind
+from tasks.labels.names import LABEL_HEADERS, is_placeholder
+from tasks.labels.records import NoLabels, Record
 
 _CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _CONLLU_COLUMNS = len(_CONLLU_NAMES)
@@ -97,7 +96,7 @@ def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
     uses = collections.Counter(fields["label"] for _, fields in filled)
     for where, fields in filled[:1]:
         word, tag = fields["text"], fields["label"]
-        is_odd = uses.total() > 10 * len(uses) if kind == "tagging" else tag.isalpha()
+        is_odd = kind.may_be_header(tag, uses)
         if uses[tag] == 1 and (is_odd or word.lower() in WORD_HEADERS) and tag != "O":
             raise UserError(
                 f"{where}: the tag `{tag[:40]}` occurs only here. If this is a header, name the "
@@ -157,7 +156,7 @@ def _column_of_tags(path: Path, filled: list[Row], kind: Kind) -> int:
     used = [at for at in values if not all(map(is_placeholder, values[at]))]
     if not used:
         raise NoLabels(f"{path}:{first}: no column after the words holds labels.")
-    tags = [at for at in used if kind == "entities" and all(map(is_entity_tag, values[at]))]
+    tags = [at for at in used if all(map(kind.recognises, values[at]))]
     tags = [at for at in tags if values[at] != {"O"}] or tags[:1] or used
     if len(tags) > 1:
         raise UserError(

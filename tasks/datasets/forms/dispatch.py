@@ -8,7 +8,6 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Kind
 from tasks.datasets.forms import label_studio, sheets
 from tasks.datasets.forms.conll import conll_rows, is_conllu, read_conll, refuse_header
 from tasks.datasets.forms.fasttext import is_fasttext, read_fasttext
@@ -16,7 +15,8 @@ from tasks.datasets.forms.fields import input_fields, labelled_records
 from tasks.datasets.forms.json_files import is_json, read_json
 from tasks.datasets.forms.sentences import check_sentences, joined
 from tasks.datasets.forms.table import has_header, read_table
-from tasks.datasets.records import Record, Tally
+from tasks.kinds import Kind
+from tasks.labels.records import Record, Tally
 
 Form = Literal["json", "parquet", "workbook", "fasttext", "conll", "table"]
 
@@ -31,7 +31,7 @@ def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) 
         return "workbook"
     if is_json(path):
         return "json"
-    if kind == "classification":
+    if not kind.labels_words:
         is_numbered = isinstance(columns.label, int)
         return "fasttext" if not is_numbered and is_fasttext(path) else "table"
     if suffix == ".conllu":
@@ -127,7 +127,7 @@ def _accepted(records: list[Record], tally: Tally) -> Iterator[Record]:
 def _are_words(rows: list[Record], kind: Kind) -> bool:
     """Whether each row is one word. It is not where cells hold lists of words, tags or spans."""
     values = (value for _, fields in rows for value in fields.values())
-    return kind != "classification" and all(isinstance(value, str) for value in values)
+    return kind.labels_words and all(isinstance(value, str) for value in values)
 
 
 def _peek(records: Iterable[Record]) -> tuple[dict[str, Any], Iterator[Record]]:

@@ -7,7 +7,7 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.forms.comments import is_comment
-from tasks.datasets.records import Record
+from tasks.labels.records import Record
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 

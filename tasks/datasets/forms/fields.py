@@ -5,8 +5,9 @@ from typing import Any
 
 from bert_flax import text
 from tasks.datasets.columns import OTHER_TEXT_HEADERS, SENTENCE_HEADERS, Columns, usual_names
-from tasks.datasets.example import Kind
-from tasks.datasets.records import NoLabels, Record
+from tasks.kinds import Kind
+from tasks.labels.records import NoLabels, Record
+from tasks.labels.spans import are_spans
 
 _ADVICE = "Name the fields in the task's `columns`."
 _WORD_FIELDS = ("word", "token", "form", "words", "tokens")
@@ -20,7 +21,7 @@ def labelled_records(
     names = dict.fromkeys(name for record in records for name in by_name(record.fields))
     found = label_fields(names, kind, columns)
     if records and not found:
-        wanted = columns.label or ("label" if kind == "classification" else "tags")
+        wanted = columns.label or ("tags" if kind.labels_words else "label")
         where, first = records[0]
         raise NoLabels(
             f"{where}: no field `{wanted}`; the record has {', '.join(first) or 'no fields'}. "
@@ -40,7 +41,7 @@ def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[s
     usual = usual_names(kind, names, columns)["label"]
     if columns.label:
         usual = (str(columns.label).lower(),)
-    elif kind != "classification":  # beside them, `label` is the class of the whole sentence
+    elif kind.labels_words:  # beside them, `label` is the class of the whole sentence
         usual = tuple(sorted(usual, key=lambda name: not name.endswith(("tags", "entities"))))
     return [name for name in usual if name in names]
 
@@ -51,7 +52,7 @@ def input_fields(
     """The `text`, with any `text_pair` or, if the record is one word, its `sentence`."""
     present = by_name(fields)
     names: dict[str, Any]
-    if kind == "classification":
+    if not kind.labels_words:
         usual = usual_names(kind, present, columns)
         names = {
             "text": columns.text or _first_of(usual["text"], present) or "text",
@@ -67,10 +68,6 @@ def input_fields(
 
 def by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name.strip().lower(): value for name, value in fields.items()}
-
-
-def are_spans(label: Any) -> bool:
-    return isinstance(label, list) and any(isinstance(one, list | dict) for one in label)
 
 
 def _word_fields(present: dict[str, Any], columns: Columns, label: Any) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import OTHER_TEXT_HEADERS, Columns, usual_names
-from tasks.datasets.example import Kind
 from tasks.datasets.forms.cells import Row, loose_cells
 from tasks.datasets.forms.comments import Lines, has_tabs, is_comment
 from tasks.datasets.forms.label_studio import is_flat_export
+from tasks.kinds import Kind
 
 Places = dict[str, int]  # each role's column, from 0
 
@@ -28,7 +28,7 @@ class Header(NamedTuple):
 def header_of_lines(
     path: Path, lines: Lines, kind: Kind, columns: Columns, *, labelled: bool
 ) -> Header | None:
-    return _find(path, _candidates(lines, kind != "classification"), kind, columns, labelled)
+    return _find(path, _candidates(lines, kind.labels_words), kind, columns, labelled)
 
 
 def header_of_rows(

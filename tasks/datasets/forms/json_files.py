@@ -8,9 +8,9 @@ from typing import Any
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import LABEL_HEADERS
-from tasks.datasets.example import Kind
-from tasks.datasets.records import Record
+from tasks.kinds import Kind
+from tasks.labels.names import LABEL_HEADERS
+from tasks.labels.records import Record
 
 MAX_BYTES = 1 << 30  # of a file that has to be parsed whole
 
@@ -108,7 +108,7 @@ def _unwrapped(value: dict[str, Any], kind: Kind, where: str) -> list[Any] | Non
             return [{name: column.get(row) for name, column in value.items()} for row in parts[0]]
         return None if "data" in value else parts
     if _is_list_of(parts, list) and len(set(map(len, parts))) == 1:  # a list for each column
-        inner = str if kind == "classification" else list
+        inner = list if kind.labels_words else str
         if any(_is_list_of(part, inner) for part in parts):
             return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
     lists = [name for name, part in value.items() if _is_list_of(part, dict)]

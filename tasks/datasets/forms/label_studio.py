@@ -7,9 +7,9 @@ from typing import Any
 
 from bert_flax.errors import UserError
 from tasks.datasets.columns import Columns
-from tasks.datasets.example import Kind
 from tasks.datasets.forms.fields import by_name, input_fields, label_fields, labelled_records
-from tasks.datasets.records import NoLabels, Record, Tally
+from tasks.kinds import Kind
+from tasks.labels.records import NoLabels, Record, Tally
 
 
 def is_export(fields: dict[str, Any]) -> bool:
@@ -62,12 +62,12 @@ def _flat(task: dict[str, Any], kind: Kind, columns: Columns, where: str) -> lis
     texts = [value for value in data.values() if isinstance(value, str)]
     if len(texts) == 1:  # under whatever name
         data = {"text": texts[0], **data}
-    wanted, rows = "choices" if kind == "classification" else "labels", []
+    rows = []
     try:
         for annotation in task.get("annotations") or task.get("completions") or []:
             answers = collections.defaultdict(list)
             for result in annotation["result"]:
-                if result["type"] == wanted:
+                if result["type"] in kind.label_studio_types:
                     answers[result["from_name"]].append(result["value"])
             state = {
                 "annotation_id": annotation.get("id", 0),

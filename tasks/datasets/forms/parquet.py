@@ -11,7 +11,7 @@ import pyarrow.parquet
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.records import Record
+from tasks.labels.records import Record
 
 
 def read_parquet(path: Path) -> Iterator[Record]:

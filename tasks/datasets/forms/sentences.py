@@ -6,8 +6,8 @@ from typing import Any
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.labels import is_missing
-from tasks.datasets.records import Record
+from tasks.labels.names import is_missing
+from tasks.labels.records import Record
 
 _LANGUAGE_PREFIX = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+)*|simple):")
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import LABEL_HEADERS, Columns
-from tasks.datasets.example import Kind
+from tasks.datasets.columns import Columns
 from tasks.datasets.forms import sheets
 from tasks.datasets.forms.cells import ONE_COLUMN, Row, even_rows, sample_cells, table_rows
 from tasks.datasets.forms.comments import Lines, is_comment, without_comments
@@ -24,7 +23,9 @@ from tasks.datasets.forms.header import (
     header_of_rows,
 )
 from tasks.datasets.forms.list_cells import are_lists, list_in
-from tasks.datasets.records import NoLabels, Record, Tally
+from tasks.kinds import Kind
+from tasks.labels.names import LABEL_HEADERS
+from tasks.labels.records import NoLabels, Record, Tally
 
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
@@ -71,7 +72,7 @@ def _from_text(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Tab
     lines = _lines(path, kind)
     if places := _numbered(columns, labelled):
         width = max(places.values()) + 1
-        return _Table(None, even_rows(path, lines, width, by_spaces=kind != "classification"))
+        return _Table(None, even_rows(path, lines, width, by_spaces=kind.labels_words))
     if not (header := header_of_lines(path, lines, kind, columns, labelled=labelled)):
         raise _no_header(path, columns, labelled, lines)
     lines = [(number, line) for number, line in lines if number >= header.number]
@@ -104,7 +105,7 @@ def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> 
 
 def _lines(path: Path, kind: Kind, most: int | None = None) -> Lines:
     lines = list(itertools.islice(text.lines(path), most))
-    is_like_conll = kind != "classification" and text.suffix(path) != ".csv"
+    is_like_conll = kind.labels_words and text.suffix(path) != ".csv"
     return without_comments(lines) if is_like_conll else lines
 
 
@@ -190,7 +191,7 @@ def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterato
     def column(role: str) -> Iterator[str]:
         return (cells[at] for _, cells in rows if (at := places.get(role, len(cells))) < len(cells))
 
-    of_words = kind != "classification"
+    of_words = kind.labels_words
     lists = {"text"} if of_words and are_lists(column("text")) else set()
     if are_lists(column("label")):
         sizes = {len(list_in(cell) or ()) for cell in column("label")}
@@ -212,7 +213,7 @@ def _annotations(path: Path, header: Header, rows: list[Row], kind: Kind) -> Ite
     for number, cells in rows:
         fields: dict[str, Any] = dict(zip(names, cells, strict=False))
         for name, cell in fields.items():
-            fields[name] = cell.strip(" ") if kind == "classification" else cell
+            fields[name] = cell if kind.labels_words else cell.strip(" ")
             if re.match(r'\[?\{"', cell):
                 with contextlib.suppress(ValueError, RecursionError):
                     fields[name] = json.loads(cell)

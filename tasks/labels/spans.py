@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.language import Language
-from tasks.datasets.chunks import Chunk, tags_of
-from tasks.datasets.example import Example, Kind
-from tasks.datasets.labels import label_of, named
-from tasks.datasets.records import Record, Tally
+from tasks.labels.chunks import Chunk, tags_of
+from tasks.labels.example import Example
+from tasks.labels.names import label_of, named
+from tasks.labels.records import Record, Tally
 
 
 class Span(NamedTuple):
@@ -44,10 +44,20 @@ _COUNTINGS = [_Counting(e, crlf, lf) for crlf, lf in ((2, 1), (1, 1), (2, 2)) fo
 _COUNTED = re.compile("\r\n|\n|[\U00010000-\U0010ffff]")
 
 
-def tagged(
-    records: Sequence[Record], kind: Kind, names: Sequence[str], tally: Tally
-) -> Iterator[Example]:
-    """An example for each text that has words. It is also cut wherever a span starts or ends."""
+def are_spans(label: Any) -> bool:
+    return isinstance(label, list) and any(isinstance(one, list | dict) for one in label)
+
+
+def tagged(records: Sequence[Record], names: Sequence[str], tally: Tally) -> Iterator[Example]:
+    """An example in IOB2 for each text with words. Words are cut where a span starts or ends."""
+    for where, fields in records:
+        if not isinstance(fields.get("text"), str):
+            raise UserError(
+                f"{where}: spans count the characters of a text, and this item has no `text`. "
+                "Name it in the task's `columns`, or give a tag for each word."
+            )
+        if not isinstance(fields["label"], list | None):
+            raise UserError(f"{where}: the spans must be a list.")
     texts = [text.string(fields["text"], where) for where, fields in records]
     language = Language.of("und", "\n".join(texts))
     documents = [
@@ -59,11 +69,8 @@ def tagged(
     for document in documents:
         spans = [_located(document, span, usual, tally) for span in document.spans]
         words, chunks = _cut(document, _without_overlaps(document, spans, tally), tally)
-        tags = tags_of(chunks, len(words))
-        if kind == "tagging":
-            tags = tuple(tag[2:] or tag for tag in tags)
         if words:
-            yield Example(words, tags)
+            yield Example(words, tags_of(chunks, len(words)))
 
 
 def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Span]:

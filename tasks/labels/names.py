@@ -11,8 +11,19 @@ from typing import Any
 from bert_flax import text
 from bert_flax.errors import UserError
 
+# What a header may call the column of labels, the likeliest first.
+LABEL_HEADERS = (
+    *("label", "tag", "labels", "tags", "class", "category"),
+    *("ner", "entity", "upos", "pos"),
+    *("ner_tags", "ner_tag", "pos_tags", "pos_tag", "entities", "spans"),
+    *("sentiment", "topic", "intent", "cats", "annotations"),
+)
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _PLACEHOLDERS = ("_", "-", "?", "-1", "-1.0", "-100", "null", "nan", "n/a", "<na>")
+
+
+def headers_without(*unwanted: str) -> tuple[str, ...]:
+    return tuple(name for name in LABEL_HEADERS if name not in unwanted)
 
 
 def is_missing(value: Any) -> bool:

@@ -1,0 +1,16 @@
+"""The kinds of task: a file for each, and the table of them."""
+
+from bert_flax.errors import UserError, suggestion
+from tasks.kinds.classification import Classification
+from tasks.kinds.entities import Entities
+from tasks.kinds.kind import Kind as Kind
+from tasks.kinds.kind import Scores as Scores
+from tasks.kinds.tagging import Tagging
+
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (Classification(), Tagging(), Entities())}
+
+
+def kind_named(name: str) -> Kind:
+    if name not in KINDS:
+        raise UserError(f"There is no kind of task `{name[:40]}`. {suggestion(name, KINDS)}")
+    return KINDS[name]

@@ -1,0 +1,186 @@
+"""What a kind of task defines."""
+
+import abc
+import collections
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from tasks.labels.example import Example, Inputs, Labels
+from tasks.labels.names import is_placeholder
+from tasks.labels.records import Record, Tally
+
+Scores = dict[str, float]  # in percent
+Statistics = Float[np.ndarray, "*seeds items columns"]
+Weights = Float[np.ndarray, "*samples items"]  # how often each item counts
+Span = tuple[int, int, str]  # a label, with the start and end of the words that have it
+
+
+class Kind(str, abc.ABC):
+    """How labels are read, stored, scored, voted on and shown.
+
+    A new kind subclasses `TextKind` or `WordKind`, and is listed in `KINDS`.
+    """
+
+    name: ClassVar[str]
+    labels_words: ClassVar[bool]  # a label for each word, not for a whole text
+    headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
+    label_headers: ClassVar[tuple[str, ...]]  # the usual names of its column, the likeliest first
+    label_studio_types: ClassVar[tuple[str, ...]]  # the results that hold its labels
+    is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
+    lowest_score: ClassVar[float] = 0
+
+    def __new__(cls, *_: Any) -> Self:
+        return super().__new__(cls, cls.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    # Users' files
+
+    @abc.abstractmethod
+    def inputs(self, record: Record) -> Inputs:
+        """The texts or words of a record. One that holds only labels has none."""
+
+    @abc.abstractmethod
+    def examples(
+        self, records: list[Record], names: Sequence[str], tally: Tally
+    ) -> Iterable[Example]:
+        """From all the records of one file. `names` are the task's `labels`."""
+
+    def check(self, where: str, examples: Sequence[Example]) -> None:
+        """Refuse a split that was probably misread."""
+
+    def recognises(self, label: str) -> bool:
+        """Whether the form of a cell alone shows that it is a label, as that of `B-PER` does."""
+        return False
+
+    def may_be_header(self, label: str, counts: collections.Counter[str]) -> bool:
+        """Whether a first row's label, which no other row has, may be the name of the column."""
+        return counts.total() > 10 * len(counts)
+
+    def is_placeholder(self, label: str, known: Collection[str]) -> bool:
+        """Whether a test item's label is hidden. `known` are the labels of the training set."""
+        return is_placeholder(label) and label not in known
+
+    def is_filler(self, label: str) -> bool:
+        """Whether a test set with only this label is hidden, even if training has the label."""
+        return False
+
+    # Stored splits and predictions
+
+    @abc.abstractmethod
+    def encode(self, example: Example) -> dict[str, Any]: ...  # type: ignore[override]
+
+    @abc.abstractmethod
+    def decode(self, record: Any) -> Example:
+        """The inverse of `encode`. Anything else raises KeyError, TypeError or ValueError."""
+
+    def extra_fields(self, example: Example) -> dict[str, Any]:
+        """What `predict` adds to the stored record."""
+        return {}
+
+    # Scores
+
+    @abc.abstractmethod
+    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
+        """A row of numbers for each item, from which `score` works."""
+
+    @abc.abstractmethod
+    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
+        """The first headline, and any other metric that comes cheaply, by sample and seed."""
+
+    def evaluate(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
+        """Every metric, and the `count` of texts or words."""
+        scores = self.score(self.statistics(gold, predicted), np.ones(len(gold)))
+        count = sum(map(len, gold)) if self.labels_words else len(gold)
+        others = self.other_scores(gold, predicted)
+        return {**{metric: float(x) for metric, x in scores.items()}, **others, "count": count}
+
+    def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
+        """The metrics that `score` leaves out."""
+        return {}
+
+    def headline(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> float:
+        return self.evaluate(gold, predicted)[self.headlines[0]]
+
+    def spans(self, labels: Labels) -> Iterable[Span]:
+        """What counts as one answer, right or wrong."""
+        return ((place, place + 1, label) for place, label in enumerate(labels))
+
+    def count_spans(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
+        """For each item, how many spans are right, are in the gold, and are predicted."""
+        rows = []
+        for truth, guess in zip(gold, predicted, strict=True):
+            true, found = set(self.spans(truth)), set(self.spans(guess))
+            rows.append((len(true & found), len(true), len(found)))
+        return np.array(rows, float).reshape(-1, 3)
+
+    def f1_by_class(
+        self, gold: Sequence[Labels], predicted: Sequence[Labels]
+    ) -> dict[str, tuple[int, float]]:
+        """For each class on either side, commonest first: its count in the gold, and its F1."""
+        true, found = (
+            {(item, *span) for item, labels in enumerate(side) for span in self.spans(labels)}
+            for side in (gold, predicted)
+        )
+        support, guesses, correct = (
+            collections.Counter(span[-1] for span in spans) for spans in (true, found, true & found)
+        )
+        return {
+            label: (support[label], 200 * correct[label] / (support[label] + guesses[label]))
+            for label in sorted(support | guesses, key=lambda label: (-support[label], label))
+        }
+
+    @abc.abstractmethod
+    def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
+        """Whether everything is given the same answer, though the gold has several."""
+
+    # Ensembles and the report
+
+    def vote(self, answers: Sequence[Labels]) -> Labels:
+        """One item's labels, from those of several systems. A tie goes to the earlier."""
+        places = zip(*answers, strict=True)
+        return tuple(collections.Counter(labels).most_common(1)[0][0] for labels in places)
+
+    def majority_spans(self, answers: Sequence[Labels]) -> list[Span]:
+        """Those that more than half of the answers have, or half with the first among them."""
+        votes = collections.Counter(span for labels in answers for span in self.spans(labels))
+        first = set(self.spans(answers[0]))
+        return [span for span, count in votes.items() if 2 * count + (span in first) > len(answers)]
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The columns of the task's own table in the report."""
+        return self.headlines
+
+    @abc.abstractmethod
+    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
+        """The report's row for an item on which two systems differ: text, gold and both answers."""
+
+
+def totals(statistics: Statistics, weights: Weights) -> Float[np.ndarray, "columns ..."]:
+    """The weighted sum of each column over the items."""
+    return np.moveaxis(np.tensordot(weights, statistics, (-1, -2)), -1, 0)
+
+
+def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return 100 * part / np.maximum(whole, 1)
+
+
+def count_correct(gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
+    """For each item, how many of its labels are right, and how many it has."""
+    rows = [
+        (sum(a == b for a, b in zip(truth, guess, strict=True)), len(truth))
+        for truth, guess in zip(gold, predicted, strict=True)
+    ]
+    return np.array(rows, float).reshape(-1, 2)
+
+
+def strings(values: Any) -> tuple[str, ...]:
+    """A stored list of strings."""
+    if not (isinstance(values, list) and all(isinstance(value, str) for value in values)):
+        raise TypeError
+    return tuple(values)

@@ -1,0 +1,1 @@
+"""Examples and their labels: names, entity tags, and spans of characters."""
