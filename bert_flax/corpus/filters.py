@@ -52,14 +52,17 @@ def mojibake(text: str) -> str:
 
 @functools.cache
 def _mojibake_clue() -> re.Pattern[str]:
-    """What looks like two bytes of UTF-8. This is far quicker than asking ftfy."""
+    """A pattern for what may be a character's bytes. This is far quicker than asking ftfy."""
     from ftfy.chardata import UTF8_CLUES
 
-    first = "".join(UTF8_CLUES[f"utf8_first_of_{length}"] for length in (2, 3, 4))
+    of_two, of_three, of_four = (UTF8_CLUES[f"utf8_first_of_{length}"] for length in (2, 3, 4))
     # Not the space: Sango's word `Â` before one is no mojibake. An `Ã` before one is an `à`.
     second = UTF8_CLUES["utf8_continuation"].replace(" ", "")
     others = "√¬–—≈ƒ‚├┬╨╤╬╧┼─Γ"  # first bytes in Mac OS Roman and DOS, which ftfy's clues lack
-    after = rf"(?<=[{first}].)|(?<=Ã)|(?<=[{others}])[^\0-\x7f]"
+    after = (
+        rf"(?<=[{of_two}].)|(?<=[{of_three}{of_four}].)[{second}]"
+        rf"|(?<=[Ã\x80-\x9f])|(?<=[{others}])[^\0-\x7f]"
+    )
     return re.compile(f"[{second}Ã{others}](?:{after})")
 
 
