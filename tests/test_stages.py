@@ -10,7 +10,9 @@ from toy import ROOT, Project, command, refusal
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from tasks.study import checksums, corpus, evaluation
+from tasks.study.loading import load_study
 from tasks.study.records import Records
+from tasks.study.run import all_stages
 
 QUICK = ["--set", "bert=null", "vocab=null", "systems={bert: null, most: {type: majority}}"]
 TINY_VECTORS = "fasttext={dim: 4, epochs: 2, buckets: 100, threads: 1}"
@@ -56,6 +58,16 @@ def test_so_it_does_in_a_run_of_the_first_format(released, run, gone):
     outcome = command("run", f"{run}.yaml", "bert", *["--until-step", 3] * (run == "paused"))
     assert outcome.status == 0 and "bert: step" not in outcome.err, outcome.err
     assert not_done(f"{run}.yaml") == before and not (released / run / "old").exists()
+
+
+@pytest.mark.parametrize(("lossless", "state"), [("true", "stale"), ("false", "done")])
+def test_only_a_lossless_vocabulary_depends_on_the_language(prepared, tmp_path, lossless, state):
+    project = prepared.copy(tmp_path)
+    settings = ["--set", f"vocab={{size: 600, lossless: {lossless}}}"]
+    project.succeed("run", "vocab", "--force", *settings)
+    study = load_study(files.Path(project.config), [*settings[1:], "language=es"])
+    (vocab,) = (stage for stage in all_stages(study) if stage.name == "vocab")
+    assert Records(study.output).folder_status(vocab).state == state
 
 
 def test_another_vocabulary_is_noticed_in_a_run_of_the_first_format(released):

@@ -101,6 +101,10 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
             for kind in ("checkpoint", "pt")
             if _holds_archive(folder / f"{direction}.{kind}")
         ]
+        if "backward" in begun:  # so the forward model was finished
+            for name in ("forward.pt", "forward.json"):
+                if not (folder / name).exists():
+                    raise files.Damaged(f"{name} is missing")
         return f"as far as the {begun[-1]} model" if begun else None
 
     return Stage(

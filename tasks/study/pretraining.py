@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage]) -> list[Stage]:
     corpus, config = earlier["corpus"], study.bert
     if study.vocab:
-        vocab = _vocab(study.output, study.vocab, corpus)
+        vocab = _vocab(study, study.vocab, corpus)
     elif config and config.init:
         vocab = inherited_vocab_stage(study, config, config.init, corpus)
     else:
@@ -48,13 +48,14 @@ def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage
     return [*needs, bert, _export(study, config, bert)]
 
 
-def _vocab(run: Path, config: VocabConfig, corpus: Stage) -> Stage:
+def _vocab(study: Study, config: VocabConfig, corpus: Stage) -> Stage:
     def build(folder: Path) -> None:
-        train_vocabulary(config, Corpus.open(run / "corpus"), folder)
+        train_vocabulary(config, Corpus.open(study.output / "corpus"), folder, study.language)
 
-    return Stage(
-        "vocab", build, settings_of("vocab", config), needs=(corpus,), is_read=is_tokenizer
-    )
+    settings = settings_of("vocab", config)
+    if config.lossless:  # the language's alphabet gets pieces
+        settings["language"] = study.language
+    return Stage("vocab", build, settings, needs=(corpus,), is_read=is_tokenizer)
 
 
 def _tokens(run: Path, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:

@@ -88,7 +88,7 @@ class Records:
     def damaged(self, stage: Stage, record: Record) -> tuple[str, ...]:
         """The outputs that have gone or changed."""
         outputs, folder = record.outputs or {}, self._run / stage.name
-        if stage.removable and not files.files_under(folder / stage.removable):
+        if stage.removable and not (folder / stage.removable).exists():
             prefix = f"{stage.removable}/"
             outputs = {name: size for name, size in outputs.items() if not name.startswith(prefix)}
         names = tuple(name for name in outputs if not self._is_intact(stage, record, name))
