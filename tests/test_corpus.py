@@ -111,3 +111,11 @@ def test_one_line_documents_stop_a_bert_run_and_can_be_mended_without_force(proj
     source = ["--set", "corpus.sources.0.path=" + str(project.folder / "*.txt")]
     assert "`documents: file`" in project.refuse("run", *source)
     project.succeed("run", "corpus", *source, "corpus.sources.0.documents=file")
+
+
+def test_no_row_is_taken_for_a_header_and_no_ids_for_text(tmp_path):
+    texts = [DOCUMENTS[0][0], DOCUMENTS[1][0], "Content", *(d[0] for d in DOCUMENTS[2:])]
+    table = "".join(f"{number},{line}\n" for number, line in enumerate(texts, 1))
+    assert everything(build(tmp_path, "a.csv", table)) == sorted([line] for line in texts)
+    with pytest.raises(UserError, match="column 1 holds ids"):
+        build(tmp_path, "a.csv", table, field=1)

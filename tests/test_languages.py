@@ -12,6 +12,7 @@ from toy import ROOT, SHARED, command
 
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
+from bert_flax.corpus.filters import mojibake
 from bert_flax.corpus.stored import SPLITS, Corpus, read_stats
 from bert_flax.data.batches import Examples
 from bert_flax.data.masking import MaskingConfig
@@ -124,6 +125,39 @@ def test_twice_encoded_text_is_mended_and_counted(tmp_path):
 def test_a_word_that_looks_like_mojibake_stays(tmp_path):
     sango = ["Â zo ayeke ga. Â wali ayeke dö.", "Â kwa ti lo. Lo gue awe."]
     assert sorted(map(" ".join, documents(corpus_of(tmp_path, "sg", sango)))) == sorted(sango)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "O «CORREIO DA MANHÃ» não é meu.",
+        "Disse “AMANHÃ” e saiu.",
+        "Hann sagði „ÞAÐ“ í gær",
+        "A IRMÃ dela",
+    ],
+)
+def test_capitals_before_a_closing_mark_are_no_mojibake(text):
+    assert mojibake(text) == text
+
+
+def test_the_filter_stays_on_beside_another_script_and_keeps_both_norwegians(tmp_path, caplog):
+    french = "La mairie a annoncé hier que les travaux du pont numéro {} commenceront au printemps."
+    foreign = [french.format(number) for number in range(1300)]
+    for code, ours in {
+        "am": ["ዛሬ አየሩ ጥሩ ነው:: ወደ ገበያ እንሄዳለን::", "መንደሩ ትንሽ ነው:: ወንዙ ቅርብ ነው::"],
+        "zh-TW": [
+            "今天早上市場裡的人很多。大家都在挑選水果。",
+            "學校下個月延長開放時間。學生也能借書。",
+        ],
+        "no": [
+            "Eg veit ikkje kva ho meiner med det. Vi må berre vente og sjå korleis det går. " * 8,
+            "Jeg vet ikke hva hun mener med det. Vi må bare vente og se hvordan det går. " * 8,
+        ],
+    }.items():
+        (tmp_path / code).mkdir()
+        kept = documents(corpus_of(tmp_path / code, code, [*foreign, *ours]))
+        assert list(map(len, kept)) == [16 if code == "no" else 2] * 2
+    assert "stays off" not in caplog.text
 
 
 def test_languages_that_cannot_be_told_apart_are_named_and_kept(tmp_path, caplog):

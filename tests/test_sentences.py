@@ -50,6 +50,21 @@ def test_stops_as_people_type_them(code, sentences):
     assert SentenceSplitter(code, SentenceConfig())(" ".join(sentences)) == sentences
 
 
+@pytest.mark.parametrize(
+    ("code", "sentences"),
+    [
+        ("am", ["አበበ መጣ::", "እሱ ሄደ::"]),
+        ("hi", ["राम गया|", "वह आया|"]),
+        ("hy", ["Նա եկավ:", "Նա գնաց:"]),
+        ("zh", ["你好!", "约翰.史密斯来了?", "是的!"]),
+        ("ja", ["これは３．５キロです．", "あれは本です．"]),
+        ("naq", ["Ti ǀons ge a!Nami."]),
+    ],
+)
+def test_stops_without_a_space(code, sentences):
+    assert SentenceSplitter(code, SentenceConfig())("".join(sentences)) == sentences
+
+
 def test_an_unknown_language_goes_by_its_script_and_its_text():
     def split(sample, text):
         return SentenceSplitter(Language.of("qaa", sample), SentenceConfig())(text)

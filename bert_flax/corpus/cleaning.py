@@ -36,6 +36,8 @@ class Cleaner:
         identifier = (
             identifier_for(language, sample, source.name) if config.clean.language else None
         )
+        if identifier and not language.has_known_script:  # the sample may be another language's
+            language = Language.of(code, "\n".join(_native(sample, identifier, Tally())))
         return cls(config.clean, source, SentenceSplitter(language, config.sentences), identifier)
 
     def __call__(self, record: Record, tally: Tally) -> Document:

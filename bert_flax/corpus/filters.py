@@ -33,6 +33,8 @@ _BEYOND_MENDING = re.compile(
     re.I,
 )
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
+# `AMANHÃ”` is valid UTF-8 by chance: a word in capitals, then a closing mark.
+_END_OF_CAPITALS = regex.compile(r"(?<=\p{Lu}{2})[\p{P}\xa0®™](?!\p{L})|(?<=\p{Lu})Ã(?= )")
 _ADDRESS = re.compile(r"(?:https?://|www\.)[!-~]+")
 
 
@@ -43,7 +45,8 @@ class Dropped(NamedTuple):
 
 def mojibake(text: str) -> str:
     """Mends UTF-8 that was read in another encoding and saved again, as `Ã±` for `ñ`."""
-    if text.isascii() or not _mojibake_clue().search(text):
+    clues = () if text.isascii() else _mojibake_clue().finditer(text)
+    if all(_END_OF_CAPITALS.match(text, clue.start()) for clue in clues):
         return text
     import ftfy
 
@@ -61,7 +64,7 @@ def _mojibake_clue() -> re.Pattern[str]:
     others = "√¬–—≈ƒ‚├┬╨╤╬╧┼─Γ"  # first bytes in Mac OS Roman and DOS, which ftfy's clues lack
     after = (
         rf"(?<=[{of_two}].)|(?<=[{of_three}{of_four}].)[{second}]"
-        rf"|(?<=[Ã\x80-\x9f])|(?<=[{others}])[^\0-\x7f]"
+        rf"|(?<=Ã)(?= )|(?<=[\x80-\x9f])|(?<=[{others}])[^\0-\x7f]"
     )
     return re.compile(f"[{second}Ã{others}](?:{after})")
 

@@ -72,6 +72,7 @@ class LetterNgrams:
 @dataclasses.dataclass(frozen=True)
 class Identifier:
     code: str  # the detector's
+    varieties: tuple[str, ...]  # the codes that count as the language, that one included
     ngrams: LetterNgrams
 
     def foreign(self, paragraphs: list[str]) -> list[Verdict | None]:
@@ -83,7 +84,7 @@ class Identifier:
         return [judged.get(text, default) for text in paragraphs]
 
     def _judge(self, text: str) -> Verdict | None:
-        if not (other := _instead(text, self.code)):
+        if not (other := _instead(text, self.varieties)):
             return None
         size = len(text.encode())
         if size < _NEEDED_LENGTH.get((self.code, other), 0):
@@ -95,7 +96,9 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
     """The source's identifier, or None if CLD2 does not know the language in this script."""
     code = _THEIR_CODES.get(language.code, language.code)
     paragraphs = [text for text in sample if _is_long_enough(text)]
-    if code not in _KNOWN or not (language.has_usual_script or _is_recognised(paragraphs, code)):
+    if code not in _KNOWN or not (
+        language.has_usual_script or _is_recognised(paragraphs, code, language)
+    ):
         script = f" in the script {language.script}" if code in _KNOWN else ""
         log.warning(
             "corpus, %s: the language identifier does not know `%s`%s, so the language filter "
@@ -110,23 +113,26 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
             "corpus, %s: the language identifier cannot tell `%s` from %s, so text in those stays.",
             *(source, language.code, " or ".join(f"`{other}`" for other in alike)),
         )
-    native = (text for text in paragraphs if not _instead(text, code))
-    return Identifier(code, LetterNgrams.of(" ".join(native)))
+    varieties = ("no", "nn") if language.code == "no" else (code,)
+    native = (text for text in paragraphs if not _instead(text, varieties))
+    return Identifier(code, varieties, LetterNgrams.of(" ".join(native)))
 
 
-def _is_recognised(paragraphs: list[str], code: str) -> bool:
-    """Whether text in an unusual script is taken for the language, or is plainly English.
+def _is_recognised(paragraphs: list[str], code: str, language: Language) -> bool:
+    """Whether text in an unusual script is taken for the language, or is plainly in another.
 
-    Any other answer may be only how the language looks to the detector in that script.
+    In a script that the language does use, it may only look like another to the detector.
     """
-    found = [_detect(text)[1][0][0] for text in paragraphs]
-    ours = sum(name == code or (code, name) in _NEEDED_LENGTH for name in found)
-    return 2 * ours > len(found) or found.count("en") > 0.9 * len(found)
+    found = collections.Counter(_detect(text)[1][0][0] for text in paragraphs)
+    ours = sum(n for name, n in found.items() if name == code or (code, name) in _NEEDED_LENGTH)
+    other = max((n for name, n in found.items() if name != "un"), default=0)
+    is_foreign = other > 0.8 * len(paragraphs) and not language.has_known_script
+    return 2 * ours > len(paragraphs) or is_foreign
 
 
-def _instead(text: str, code: str) -> str | None:
+def _instead(text: str, varieties: tuple[str, ...]) -> str | None:
     is_sure, shares = _detect(text)
-    ours, (best, share) = sum(share for name, share in shares if name == code), shares[0]
+    ours, (best, share) = sum(share for name, share in shares if name in varieties), shares[0]
     if not is_sure or ours >= _LEAST_SHARE or share < 50 or best == "un":
         return None
     return None if best == "ja" and not _KANA.search(text) else best

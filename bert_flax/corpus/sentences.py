@@ -15,6 +15,8 @@ _CLOSERS = r"""(?:[\p{Pe}\p{Pf}"'“‘\u200b]| [»›])*+"""
 _GOES_ON = r"""(?!['‘’]\p{Ll} )[\p{Pi}\p{Ps}"']?(?!\p{Georgian})\p{Ll}|[,;:]"""
 # These stops also stand inside words, numbers and addresses, so a space must follow them.
 _NEEDS_SPACE = r"[\0-\u036f\u037e․…．﹒‼‽⁇⁈⁉]"
+# Outside the Latin script, people often leave that space out. A dot may still be a name's.
+_BETWEEN_LETTERS = r"(?<=[\p{L}\p{M}][^\w\s.․…]{1,3})(?!\p{Latin})(?=[\p{Lu}\p{Lo}])"
 
 _OPENERS = "([{\"'«‹“‘„¿¡"
 _INITIALS = regex.compile(r"(?:\p{Lu}\p{M}*\.-?)*\p{Lu}\p{M}*|(?:\X{1,2}\.)+\X(?<!\d)")
@@ -46,7 +48,7 @@ class SentenceSplitter:
         self._boundary = regex.compile(
             rf"(?:{stop})(?:{terminals})*+"
             rf"(?:(?<!{_NEEDS_SPACE}){_CLOSERS}(?! ?(?:{stop})|[,;:]) ?"
-            rf"|{_CLOSERS} (?!{_GOES_ON}|{stop})|(*SKIP)(*FAIL))",
+            rf"|{_BETWEEN_LETTERS}|{_CLOSERS} (?!{_GOES_ON}|{stop})|(*SKIP)(*FAIL))",
             regex.V1,
         )
         self._ends_without_dot = regex.compile(
@@ -81,7 +83,7 @@ class SentenceSplitter:
             len(word) == 1
             or before.endswith(".")
             or (following.endswith(".") and _CASELESS.fullmatch(following[:-1]))
-            or self._ends_without_dot.match(text)
+            or self._ends_without_dot.match(text[-10:])
         )
 
 

@@ -29,6 +29,8 @@ class Language:
     script: str
     """An ISO 15924 code, or `Zyyy` if neither the code nor the sample tells."""
     has_usual_script: bool
+    has_known_script: bool
+    """Whether the code names the script, or CLDR has the language in it."""
     core_alphabet: frozenset[str]
     """In both cases: the letters that CLDR lists, and the sample's letters of this script."""
     alphabet: frozenset[str]
@@ -48,7 +50,8 @@ class Language:
         return cls(
             parsed.language,
             script,
-            script == parsed.usual_script,
+            characters.unicode_scripts(script) == characters.unicode_scripts(parsed.usual_script),
+            script == parsed.script or bool(known.letters),
             _alphabet(script, letters, counts),
             _alphabet(script, letters + known.rare_letters, counts),
             _inner_marks(script, known),
@@ -136,7 +139,7 @@ def _word_pattern(inner_mark: str) -> regex.Pattern[str]:
     link = r"[-‐‑\u00ad'‘’]|(?<=\d)[.,:](?=\d)|\u202f(?=\p{Mongolian})"
     return regex.compile(
         rf"(?P<unspaced>{UNSPACED}[{UNSPACED}\p{{M}}ーｰ{characters.SYLLABLE_MARKS}]*)"
-        rf"|{letter}+(?:(?:{link}){letter}+)*|\.{{2,}}|(?![\s\p{{Cc}}\p{{Cf}}])\X",
+        rf"|{letter}+(?:(?:{link}){letter}+)*|\.{{2,}}|\p{{RI}}{{1,2}}|(?![\s\p{{Cc}}\p{{Cf}}])\X",
         regex.V1,
     )
 

@@ -70,7 +70,7 @@ def _records(prefix: str, names: list[str], column: int, rows: Iterable[Row]) ->
 def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list[Row]]:
     """The header if there is one, and the rows without it or any title above it."""
     for place, row in enumerate(sample[:ROWS_ABOVE_HEADER]):
-        if is_heading(source, row.cells):
+        if is_heading(source, row.cells) and not _continues(row, sample[:place]):
             others = (other.cells for other in sample if other.cells != row.cells)
             # `text` may also be a value, in a column of types.
             if sum(is_heading(source, cells) for cells in others) < max(2, len(sample) / 10):
@@ -82,6 +82,18 @@ def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list
     if len(sample) > 1 and _stands_out(sample[0].cells, [row.cells for row in sample[1:]]):
         return sample[0].cells, sample[1:]
     return [], sample
+
+
+def _continues(row: Row, above: list[Row]) -> bool:
+    """Whether the row is like those above it, which are then data and not a title."""
+
+    def pattern(cells: list[str]) -> list[tuple[bool, bool]]:
+        return [(bool(cell.strip()), cell.strip().isdecimal()) for cell in cells]
+
+    has_ids = any(cell.strip().isdecimal() for cell in row.cells)
+    alike = [other for other in above if pattern(other.cells) == pattern(row.cells)]
+    has_prose = any(not _NAME.fullmatch(cell) for other in alike for cell in other.cells)
+    return bool(alike) and len(row.cells) > 1 and (has_ids or has_prose)
 
 
 def _stands_out(first: list[str], below: list[list[str]]) -> bool:
@@ -106,9 +118,13 @@ def _column(source: Source, name: str, names: list[str], rows: list[list[str]]) 
     column = named_column(names, source.fields)
     if column is not None:
         heading = plain_name(names[column])
-        if column + 1 in source.fields or list(map(plain_name, names)).count(heading) == 1:
+        has_prose = clear_column([cells[column : column + 1] for cells in rows]) is not None
+        if not has_prose and column + 1 in source.fields and clear_column(rows) is not None:
+            problem = f"column {column + 1} holds ids or labels, and another holds text"
+        elif column + 1 in source.fields or list(map(plain_name, names)).count(heading) == 1:
             return column
-        problem = f"two columns are called `{heading}`"
+        else:
+            problem = f"two columns are called `{heading}`"
     elif source.fields != ("text",):
         problem = f"there is no column {' or '.join(f'`{field}`' for field in source.fields)}"
     elif (column := 0 if len(names) == 1 else clear_column(rows)) is not None:
@@ -120,5 +136,7 @@ def _column(source: Source, name: str, names: list[str], rows: list[list[str]]) 
         f"{place} `{' '.join(cell.split())[:30]}`" for place, cell in enumerate(examples[:20], 1)
     )
     raise UserError(
-        f"{name}: {problem}. Set {source.setting('field')} to the name or number of one: {listed}."
+        f"{name}: {problem}. Set {source.setting('field')} to the name or number of one: {listed}. "
+        "It takes several, for files that differ: the first that a file has counts. "
+        f"If these are no columns, set {source.setting('format: text')}."
     )
