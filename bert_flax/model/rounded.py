@@ -1,11 +1,12 @@
 """A dense layer's product with bfloat16 factors and a float32 result, forwards and backwards.
 
-XLA uses a CPU's bfloat16 instructions for no other mix of types. JAX's own gradient would
-multiply by a float32 factor, so the gradient is written out.
+XLA uses a CPU's bfloat16 instructions for no other mix of types, and only if neither factor is
+transposed. JAX's own gradient breaks both rules, so the gradient is written out.
 """
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
 
@@ -31,7 +32,18 @@ def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
 
 def _backward(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     (x, kernel), gradient = factors, gradient.astype(jnp.bfloat16)
-    return _dot(gradient, kernel.T), _dot(x.T, gradient)
+    # `gradient @ kernel.T`, the other way round: activations are less to copy than a kernel.
+    d_x = _transposed(_row_major(_dot(kernel, _transposed(gradient))))
+    return d_x, _dot(_transposed(x), gradient)
+
+
+def _transposed(matrix: Array) -> Array:
+    return _row_major(matrix.T)
+
+
+def _row_major(matrix: Array) -> Array:
+    """Keeps XLA from folding a transpose into the product beside it."""
+    return with_layout_constraint(matrix, Layout((0, 1)))
 
 
 def _dot(left: Array, right: Array) -> Array:
