@@ -15,13 +15,14 @@ class Embeddings(Block):
     vocab_size: int
 
     @nn.compact
-    def __call__(self, ids: Ids, segments: Ids) -> States:
+    def __call__(self, ids: Ids, segments: Ids, positions: Ids | None) -> States:
         width = self.config.embedding_width
         pieces = self.param("pieces", initial, (self.vocab_size, width))
-        positions = self.param("positions", initial, (self.config.positions, width))
+        table = self.param("positions", initial, (self.config.positions, width))
         first, second = self.param("segments", initial, (SEGMENTS, width))
-        # A slice and a choice, since the gradient of a look-up is a slow scatter.
-        x = pieces[ids] + positions[: ids.shape[1]] + jnp.where(segments[..., None], second, first)
+        # A slice and a choice if possible, since the gradient of a look-up is a slow scatter.
+        x = pieces[ids] + (table[: ids.shape[1]] if positions is None else table[positions])
+        x += jnp.where(segments[..., None], second, first)
         x = Dropout(self.config.dropout)(self.norm("norm", x))
         return x if width == self.config.hidden else self.dense("projection", self.config.hidden, x)
 
@@ -46,11 +47,20 @@ class Bert(Block):
 
     @nn.compact
     def __call__(
-        self, ids: Ids, segments: Ids, groups: Groups, wanted: Wanted | None = None
+        self,
+        ids: Ids,
+        segments: Ids,
+        groups: Groups,
+        wanted: Wanted | None = None,
+        positions: Ids | None = None,
     ) -> Float[Array, "batch wanted hidden"]:
-        """The final states. Given `wanted`, the last layer works out those positions alone."""
+        """The final states. Given `wanted`, the last layer works out those positions alone.
+
+        `positions` lets each text of a packed row count from 0. The default counts along the row.
+        """
         config, compute = self.config, self.compute
-        x = Embeddings(config, compute, self.vocab_size, name="embeddings")(ids, segments)
+        embeddings = Embeddings(config, compute, self.vocab_size, name="embeddings")
+        x = embeddings(ids, segments, positions)
         layer = nn.remat(Layer) if compute.remat else Layer
         for index in range(config.layers):
             last = index == config.layers - 1

@@ -55,13 +55,18 @@ class ModernBert(Block):
 
     @nn.compact
     def __call__(
-        self, ids: Ids, segments: Ids, groups: Groups, wanted: Wanted | None = None
+        self,
+        ids: Ids,
+        segments: Ids,
+        groups: Groups,
+        wanted: Wanted | None = None,
+        positions: Ids | None = None,
     ) -> Float[Array, "batch wanted hidden"]:
-        """As `Bert`, except that it does not read `segments`."""
+        """As `Bert`, but it has no `segments`, and rotary attention sees only relative positions."""
         config, compute = self.config, self.compute
         x = Embeddings(config, compute, self.vocab_size, name="embeddings")(ids)
         layer = nn.remat(Layer) if compute.remat else Layer
         for index in range(config.layers):
-            own = wanted if index == config.layers - 1 else None
-            x = layer(config, compute, index, name=f"layer_{index}")(x, groups, own)
+            queries = wanted if index == config.layers - 1 else None
+            x = layer(config, compute, index, name=f"layer_{index}")(x, groups, queries)
         return self.norm("norm", x)
