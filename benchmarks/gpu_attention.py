@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from train_step import median_seconds
 
-from bert_flax.model.attention import Sight, attend
+from bert_flax.model.attention import AttentionMask, attend
 
 
 def measure(kernel, arrays, groups):
     def total(arrays):
-        attended = attend(*arrays[:3], Sight(groups), kernel, 0, None)
+        attended = attend(*arrays[:3], AttentionMask(groups), kernel, 0, None)
         return (attended * arrays[3] * (groups > 0)[..., None, None]).astype(jnp.float32).sum()
 
     gradient = jax.jit(jax.grad(total))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pallas_tpu
 
-from bert_flax.model.attention import Sight, attend
+from bert_flax.model.attention import AttentionMask, attend
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
-from bert_flax.model.dropout import Dropout, dropout_key, survival, survivors
+from bert_flax.model.dropout import Dropout, dropout_key, keep_mask, keep_probability
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.model.rounded import rounded_product
 
@@ -34,11 +34,13 @@ def test_attention_and_its_gradient_match_the_textbook(rate):
         scores = jnp.einsum("bqhw,bkhw->bhqk", query, key) / np.sqrt(8)
         weights = jax.nn.softmax(scores, where=present[:, None, None, :])
         if rate:
-            weights *= survivors(dropout, rate, weights.shape).swapaxes(2, 3) / survival(rate)
+            weights *= keep_mask(dropout, rate, weights.shape).swapaxes(2, 3) / keep_probability(
+                rate
+            )
         return jnp.einsum("bhqk,bkhw->bqhw", weights, value)
 
     ours = value_and_gradients(
-        lambda *x: attend(*x, Sight(present), "plain", rate, dropout), arrays, probe
+        lambda *x: attend(*x, AttentionMask(present), "plain", rate, dropout), arrays, probe
     )
     expected = value_and_gradients(textbook, arrays, probe)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
@@ -49,18 +51,18 @@ def test_the_pallas_kernel_gives_the_same_when_interpreted(packed):
     arrays, present, probe = heads(128, 64)
     present = present * (1 + np.arange(128) // 50) if packed else present
     plain = value_and_gradients(
-        lambda *x: attend(*x, Sight(present), "plain", 0, None), arrays, probe
+        lambda *x: attend(*x, AttentionMask(present), "plain", 0, None), arrays, probe
     )
     with pallas_tpu.force_tpu_interpret_mode():
         fused = value_and_gradients(
-            lambda *x: attend(*x, Sight(present), "pallas", 0, None), arrays, probe
+            lambda *x: attend(*x, AttentionMask(present), "pallas", 0, None), arrays, probe
         )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), fused, plain)
 
 
 def test_dropout_decisions_are_independent():
     keys = [jax.random.fold_in(dropout_key(0), number) for number in range(2)]
-    first, second = (np.asarray(~survivors(key, 0.1, (16, 4, 128, 128))) for key in keys)
+    first, second = (np.asarray(~keep_mask(key, 0.1, (16, 4, 128, 128))) for key in keys)
     noise = 5 / np.sqrt(first.size)
     assert first.mean() == pytest.approx(0.1, abs=noise * 0.3)
     others = [second, *(np.roll(first, n, axis) for axis in range(4) for n in (1, 2, 3))]
@@ -84,7 +86,7 @@ def test_bert_base_has_the_expected_size():
 def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_numbers():
     random = np.random.default_rng(0)
     x, kernel, probe = (random.normal(size=shape) for shape in ((3, 5, 16), (16, 7), (3, 5, 7)))
-    rounded = [jnp.asarray(own, jnp.bfloat16).astype(jnp.float32) for own in (x, kernel, probe)]
+    rounded = [jnp.asarray(array, jnp.bfloat16).astype(jnp.float32) for array in (x, kernel, probe)]
     result, pull = jax.vjp(rounded_product, jnp.asarray(x), jnp.asarray(kernel))
     expected, plain_pull = jax.vjp(jnp.matmul, *rounded[:2])
     pairs = zip(
@@ -97,7 +99,7 @@ def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_num
 @pytest.mark.parametrize("compute", [Compute(jnp.bfloat16), Compute(rounded=True)])
 def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compute):
     config = ModelConfig(layers=2, hidden=32, heads=2, positions=8)
-    exact, rough = (PreTraining(config, own, 50) for own in (Compute(), compute))
+    exact, rough = (PreTraining(config, each, 50) for each in (Compute(), compute))
     params = jax.jit(rough.fresh)(jax.random.key(0))
     assert {x.dtype for x in jax.tree.leaves(params)} == {np.dtype("float32")}
     table = params["encoder"]["embeddings"]["pieces"]
@@ -119,3 +121,27 @@ def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compu
         for x in jax.tree.leaves((gradients, logits))
     )
     assert 0 < abs(logits[0] - outputs(exact)[1][0]).max() <= 0.02
+
+
+@pytest.mark.parametrize("shape", [(8, 1, 1), (8, 16, 1), (8, 1, 16), (24, 16, 7), (512, 64, 96)])
+def test_the_rounded_gradient_is_the_same_however_devices_share_the_rows(shape):
+    """XLA has kernels for only some layouts of these types, and fails on the others as it runs."""
+    rows, inputs, outputs = shape
+    random = np.random.default_rng(0)
+    x, kernel = (random.normal(size=size).astype("f4") for size in (shape[:2], (inputs, outputs)))
+    mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
+    by_row = jax.P("rows")
+
+    def gradients(x, kernel):
+        return jax.grad(lambda *factors: rounded_product(*factors).sum(), (0, 1))(x, kernel)
+
+    def summed(x, kernel):
+        d_x, d_kernel = gradients(x, kernel)
+        return d_x, jax.lax.psum(d_kernel, "rows")
+
+    specs = by_row, jax.P()
+    by_hand = jax.shard_map(summed, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)
+    whole, split = jax.jit(gradients)(x, kernel), jax.device_put(x, jax.NamedSharding(mesh, by_row))
+    for function in (gradients, by_hand):
+        for found, expected in zip(jax.jit(function)(split, kernel), whole, strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-6 * rows)

@@ -8,23 +8,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from bert_flax.model.dropout import survival, survivors
+from bert_flax.model.dropout import keep_mask, keep_probability
 
 Kernel = Literal["plain", "pallas", "cudnn"]
 Heads = Float[Array, "batch length heads width"]
 Queries = Float[Array, "batch queries heads width"]
-# Zero on padding. Where a row holds several documents, each has a number and sees only itself.
+# Zero on padding. In a packed row, each document has a number and attends only to itself.
 Groups = Bool[Array, "batch length"] | Int[Array, "batch length"]
 
 _PALLAS_BLOCK = 128
 
 
-class Sight(NamedTuple):
+class AttentionMask(NamedTuple):
     """What each query may attend to."""
 
     groups: Groups
-    wanted: Int[Array, "batch queries"] | None = None  # the queries' positions, unless all are
-    reach: int | None = None  # to either side
+    wanted: Int[Array, "batch queries"] | None = None  # the queries' positions; the default is all
+    reach: int | None = None  # for local attention, how far to either side
 
     @property
     def keys(self) -> Int[Array, "1 length"]:
@@ -35,38 +35,38 @@ class Sight(NamedTuple):
         return self.keys if self.wanted is None else self.wanted
 
     def table(self) -> Bool[Array, "batch length #queries"]:
-        sees = groups = self.groups[:, :, None]
+        allowed = groups = self.groups[:, :, None]
         if groups.dtype != bool:
-            sees = groups == jnp.take_along_axis(self.groups, self.queries, axis=1)[:, None]
+            allowed = groups == jnp.take_along_axis(self.groups, self.queries, axis=1)[:, None]
         if self.reach is not None:
-            sees &= abs(self.keys[:, :, None] - self.queries[:, None]) <= self.reach
-        return sees
+            allowed &= abs(self.keys[:, :, None] - self.queries[:, None]) <= self.reach
+        return allowed
 
 
 def attend(
     query: Queries,
     key: Heads,
     value: Heads,
-    sight: Sight,
+    mask: AttentionMask,
     kernel: Kernel,
     rate: float,
     dropout_key: Array | None,
 ) -> Queries:
     # Neither kernel takes a key, so neither could repeat its dropout after a restart.
-    if dropout_key is None and sight.wanted is None and sight.reach is None:
+    if dropout_key is None and mask.wanted is None and mask.reach is None:
         _, length, _, width = query.shape
         if kernel == "pallas" and length % _PALLAS_BLOCK == 0 and width <= 128:
-            return _pallas(query, key, value, sight.groups)
+            return _pallas(query, key, value, mask.groups)
         if kernel == "cudnn" and length % 2 == 0 and width % 8 == 0 and width <= 128:
-            return _cudnn(query, key, value, sight)
+            return _cudnn(query, key, value, mask)
 
     # Finite, so that a row of nothing but padding has a softmax too.
-    bias = jnp.where(sight.table(), 0, -1e9)[:, None]
+    bias = jnp.where(mask.table(), 0, -1e9)[:, None]
     if dropout_key is None:
         return _plain(query, key, value, bias, True, 1.0)
     batch, queries, heads, _ = query.shape
-    keep = survivors(dropout_key, rate, (batch, heads, key.shape[1], queries))
-    return _plain(query, key, value, bias, keep, survival(rate))
+    keep = keep_mask(dropout_key, rate, (batch, heads, key.shape[1], queries))
+    return _plain(query, key, value, bias, keep, keep_probability(rate))
 
 
 # At length 512 the passes over the table of scores take longer than all the matrix products, and
@@ -97,8 +97,8 @@ def _backward(kept: float, saved: Any, d_output: Queries) -> tuple[Array | None,
     d_mixed = (d_output / (total * kept)).astype(value.dtype)
     d_total = -(d_output.astype(jnp.float32) * output / total).sum(axis=-1)
     d_total = d_total.swapaxes(1, 2)[:, :, None, :]
-    d_survivors = jnp.einsum("bqhw,bkhw->bhkq", d_mixed, value)
-    d_scores = (signed * jnp.where(signed > 0, d_survivors + d_total, -d_total)).astype(value.dtype)
+    d_kept = jnp.einsum("bqhw,bkhw->bhkq", d_mixed, value)
+    d_scores = (signed * jnp.where(signed > 0, d_kept + d_total, -d_total)).astype(value.dtype)
     scale = 1 / math.sqrt(query.shape[-1])
     d_query = jnp.einsum("bhkq,bkhw->bqhw", d_scores, key) * scale
     d_key = jnp.einsum("bhkq,bqhw->bkhw", d_scores, query) * scale
@@ -112,7 +112,7 @@ _plain.defvjp(_forward, _backward)
 def _pallas(query: Heads, key: Heads, value: Heads, groups: Groups) -> Heads:
     from jax.experimental.pallas.ops.tpu import flash_attention as flash
 
-    groups = groups.astype(jnp.int32)  # padding sees padding
+    groups = groups.astype(jnp.int32)  # padding attends to padding
     # Whole rows at a time: the kernel's default blocks of 128 leave the matrix units waiting.
     block = math.gcd(query.shape[1], 512)
     return flash.flash_attention(
@@ -123,9 +123,9 @@ def _pallas(query: Heads, key: Heads, value: Heads, groups: Groups) -> Heads:
     ).swapaxes(1, 2)
 
 
-def _cudnn(query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:
+def _cudnn(query: Heads, key: Heads, value: Heads, mask: AttentionMask) -> Heads:
     fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
-    if sight.groups.dtype != bool:
-        return fused(query, key, value, mask=sight.table()[:, None])
-    lengths = sight.groups.sum(axis=1, dtype=jnp.int32).clip(min=1)
+    if mask.groups.dtype != bool:
+        return fused(query, key, value, mask=mask.table()[:, None])
+    lengths = mask.groups.sum(axis=1, dtype=jnp.int32).clip(min=1)
     return fused(query, key, value, key_value_seq_lengths=lengths)

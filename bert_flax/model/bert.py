@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from bert_flax.model.attention import Groups, Sight
+from bert_flax.model.attention import AttentionMask, Groups
 from bert_flax.model.blocks import Block, Ids, States, Wanted, initial, select
 from bert_flax.model.dropout import Dropout
 
@@ -35,7 +35,7 @@ class Layer(Block):
 
         query = self.heads("query", x)
         key, value = self.heads("key", context), self.heads("value", context)
-        mixed = self.attention(query, key, value, Sight(groups, wanted))
+        mixed = self.attention(query, key, value, AttentionMask(groups, wanted))
         x = self.norm("attention_norm", x + drop(mixed))
 
         inner = self.activate(self.dense("expand", config.inner, x))

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bert_flax.model.attention import Heads, Kernel, Queries, Sight, attend
+from bert_flax.model.attention import AttentionMask, Heads, Kernel, Queries, attend
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.rounded import rounded_product
 
@@ -39,7 +39,7 @@ class Compute:
     dtype: Any = jnp.float32
     kernel: Kernel = "plain"
     remat: bool = False
-    rounded: bool = False  # with float32 activations, the layers' products alone are in bfloat16
+    rounded: bool = False  # for CPUs: bfloat16 only in the dense layers' matrix products
 
 
 class Block(nn.Module):
@@ -66,10 +66,10 @@ class Block(nn.Module):
         return self.dense(name, self.config.hidden, x).reshape(*x.shape[:2], self.config.heads, -1)
 
     @nn.nowrap
-    def attention(self, query: Queries, key: Heads, value: Heads, sight: Sight) -> Array:
+    def attention(self, query: Queries, key: Heads, value: Heads, mask: AttentionMask) -> Array:
         rate = self.config.attention_rate
         dropout = self.make_rng("dropout") if rate and self.has_rng("dropout") else None
-        attended = attend(query, key, value, sight, self.compute.kernel, rate, dropout)
+        attended = attend(query, key, value, mask, self.compute.kernel, rate, dropout)
         return self.dense("mix", self.config.hidden, attended.reshape(*query.shape[:2], -1))
 
 

@@ -15,7 +15,9 @@ def dropout_key(seed: int | Array) -> Array:
     return jax.random.key(seed, impl="rbg")
 
 
-def survivors(key: Array, rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+def keep_mask(key: Array, rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+    """True for the elements that dropout keeps."""
+
     def drawn() -> Array:
         return jax.random.bits(key, shape, jnp.uint16) >= jnp.uint16(_threshold(rate))
 
@@ -27,7 +29,7 @@ def survivors(key: Array, rate: float, shape: tuple[int, ...]) -> Bool[Array, ".
 
 
 def _hashed_counter(key: Array, shape: tuple[int, ...]) -> Array:
-    """Each element's number through two keyed rounds of MurmurHash3's finaliser."""
+    """Random bits: each element's index, hashed by two keyed rounds of MurmurHash3's finaliser."""
     x = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
     for salt in jax.random.key_data(key)[:2]:
         x ^= salt
@@ -37,8 +39,8 @@ def _hashed_counter(key: Array, shape: tuple[int, ...]) -> Array:
     return x
 
 
-def survival(rate: float) -> float:
-    """The exact share that `survivors` keeps."""
+def keep_probability(rate: float) -> float:
+    """The exact share that `keep_mask` keeps."""
     return 1 - _threshold(rate) / _LEVELS
 
 
@@ -54,6 +56,8 @@ class Dropout(nn.Module):
     def __call__(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
         if not (self.rate and self.has_rng("dropout")):
             return x
-        keep = survivors(self.make_rng("dropout"), self.rate, x.shape)
+        keep = keep_mask(self.make_rng("dropout"), self.rate, x.shape)
         # Scaled in float32: bfloat16 would round 1/0.9 by 0.16%, the same way every time.
-        return jnp.where(keep, x.astype(jnp.float32) / survival(self.rate), 0).astype(x.dtype)
+        return jnp.where(keep, x.astype(jnp.float32) / keep_probability(self.rate), 0).astype(
+            x.dtype
+        )

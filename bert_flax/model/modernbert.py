@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bert_flax.model.attention import Groups, Heads, Sight
+from bert_flax.model.attention import AttentionMask, Groups, Heads
 from bert_flax.model.blocks import Block, Ids, States, Wanted, initial, select
 from bert_flax.model.dropout import Dropout
 
@@ -36,12 +36,12 @@ class Layer(Block):
         base, reach = config.rotary_base, None
         if local and self.index % local.global_every:
             base, reach = local.rotary_base, local.window // 2
-        sight = Sight(groups, wanted, reach)
+        mask = AttentionMask(groups, wanted, reach)
 
         context = self.norm("attention_norm", x) if self.index else x  # the embeddings have one
-        query = rotate(self.heads("query", select(context, wanted)), sight.queries, base)
-        key = rotate(self.heads("key", context), sight.keys, base)
-        mixed = self.attention(query, key, self.heads("value", context), sight)
+        query = rotate(self.heads("query", select(context, wanted)), mask.queries, base)
+        key = rotate(self.heads("key", context), mask.keys, base)
+        mixed = self.attention(query, key, self.heads("value", context), mask)
         x = select(x, wanted) + Dropout(config.attention_rate)(mixed)
 
         normed = self.norm("feed_forward_norm", x)
@@ -62,7 +62,7 @@ class ModernBert(Block):
         wanted: Wanted | None = None,
         positions: Ids | None = None,
     ) -> Float[Array, "batch wanted hidden"]:
-        """As `Bert`, but it has no `segments`, and rotary attention sees only relative positions."""
+        """As `Bert`, but it has no `segments`, and its rotary positions are only relative."""
         config, compute = self.config, self.compute
         x = Embeddings(config, compute, self.vocab_size, name="embeddings")(ids)
         layer = nn.remat(Layer) if compute.remat else Layer
