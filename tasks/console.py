@@ -1,21 +1,27 @@
-"""What a command sets up in its process: where logs go, and what Ctrl-C and SIGTERM do."""
+"""What a command sets up in its process: logging, signals and the compilation cache."""
 
 import contextlib
+import hashlib
 import logging
 import os
+import platform
+import re
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from bert_flax import files
 from bert_flax.errors import Interrupted
 
 STOPPED = "Stopped. Run the same command to go on."
 SECONDS_TO_STOP = 5
+COMPILATION_CACHE_BYTES = 2**30
 
 
-class _AboveTheBar(logging.Handler):
+class _ProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -23,7 +29,7 @@ class _AboveTheBar(logging.Handler):
         tqdm.write(f"{self.format(record)} {warning}{record.getMessage()}", file=sys.stderr)
 
 
-def _unless_reported(unraisable: Any) -> None:
+def _unraisable_hook(unraisable: Any) -> None:
     is_from_failed_save = str(unraisable.exc_value) == "Event loop is closed"
     if not (is_from_failed_save or isinstance(unraisable.exc_value, KeyboardInterrupt)):
         sys.__unraisablehook__(unraisable)
@@ -31,7 +37,7 @@ def _unless_reported(unraisable: Any) -> None:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[None]:
-    handler = _AboveTheBar()
+    handler = _ProgressBarHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s", "%H:%M:%S"))
     loggers = [logging.getLogger(name) for name in ("bert_flax", "classic_embeddings", "tasks")]
     for logger in loggers:
@@ -41,7 +47,7 @@ def showing_progress() -> Iterator[None]:
     # When a save fails, Orbax leaves a traceback for every array. We report the cause in a line.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.unraisablehook = _unless_reported
+    sys.unraisablehook = _unraisable_hook
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     try:
         yield
@@ -82,3 +88,23 @@ def stopping_promptly() -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
         signal.set_wakeup_fd(wakeup)
         os.close(writer)
+
+
+def use_compilation_cache() -> None:
+    """Have JAX, which is not yet imported, keep compiled programs for later commands."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    # Machines may share a home folder, and one processor's code can crash another.
+    processor = hashlib.sha256(_processor().encode()).hexdigest()[:16]
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(files.cache() / "compiled" / processor)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(COMPILATION_CACHE_BYTES))
+    # If the cache is damaged or read-only, JAX compiles as usual.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _processor() -> str:
+    """The CPU's instruction sets, or the machine's name where the system does not list them."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        if features := re.search(r"^(flags|Features)\s*:.*", file.read(), re.MULTILINE):
+            return features[0]
+    return platform.node()

@@ -28,6 +28,7 @@ _QUOTED_PATH = re.compile(r"""["'](/[^"']+)["']""")
 
 def exit_status(command: Callable[[], None]) -> int:
     """2 for a user's mistake and 1 for a failure of the machine. A bug keeps its traceback."""
+    console.use_compilation_cache()
     try:
         with console.showing_progress(), console.stopping_promptly():
             command()
