@@ -62,8 +62,8 @@ def test_tfidf_is_scikit_learns_at_the_strength_that_dev_prefers(classes):
     assert list(np.ravel(fitted.predict(tests))) == list(expected)
     gold = [example.labels for example in task.dev]
     scores = {
-        c: headline(
-            task.kind, gold, fit("tfidf", task, strengths=[c]).predict([e.inputs for e in task.dev])
+        c: task.kind.headline(
+            gold, fit("tfidf", task, strengths=[c]).predict([e.inputs for e in task.dev])
         )
         for c in (1e-6, 30)
     }

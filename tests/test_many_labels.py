@@ -9,7 +9,7 @@ import pytest
 from bert_flax.files import Path
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems import crf, linear
+from tasks.systems import crf, linear, solvers
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.sparse import SparseRows
 from tasks.systems.system import Workspace
@@ -59,7 +59,7 @@ def test_many_classes_are_fitted_one_by_one_and_pruned(system, monkeypatch, tmp_
     settings = system(type="tfidf" if system is linear.TfidfSystem else "svm", strengths=[3])
     joint = settings.fit(task, 0, Workspace(None))
     monkeypatch.setattr(system, "most_joint_weights", 0)
-    monkeypatch.setattr(linear, "_KEPT_WEIGHTS", joint.weights.size // 4)
+    monkeypatch.setattr(solvers, "_KEPT_WEIGHTS", joint.weights.size // 4)
     monkeypatch.setattr(linear, "_TEXTS_AT_ONCE", 50)
     pruned = settings.fit(task, 0, Workspace(None))
 

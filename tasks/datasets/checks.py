@@ -20,35 +20,33 @@ def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str
         if 2 * sum(not part.strip() for part in parts) > len(parts):
             raise UserError(f"tasks.{name}.{split}: most texts are empty. Is it the right column?")
         kind.check(f"tasks.{name}.{split}", examples)
-    if not kind.is_case_sensitive and not declared and (alike := _spelt_alike(splits)):
+    if not kind.is_case_sensitive and not declared and (alike := _spelt_alike(kind, splits)):
         raise UserError(
             f"tasks.{name}: {alike} would be different labels. Spell them in one way or, if they "
             "do differ, list all labels in the task's `labels`."
         )
 
 
-def findings(splits: Splits) -> Iterator[str]:
+def findings(kind: Kind, splits: Splits) -> Iterator[str]:
     for split in ("train", "dev"):
         seen = {example.inputs for example in splits[split]}
         if repeated := sum(example.inputs in seen for example in splits["test"]):
             yield f"{repeated} test item(s) also occur in {split}."
     for split in ("dev", "test"):
-        if unseen := sorted(_labels(splits[split]) - _labels(splits["train"])):
+        if unseen := sorted(kind.classes(splits[split]) - kind.classes(splits["train"])):
             shown = ", ".join(unseen[:10])
             yield f"{split} has labels that train lacks, which will count as errors: {shown}"
     for split, examples in splits.items():
         if empty := sum(not "".join(example.inputs).strip() for example in examples):
             yield f"{empty} {split} item(s) have no text."
-    if alike := _spelt_alike(splits):
+        yield from kind.findings(split, examples)
+    if alike := _spelt_alike(kind, splits):
         yield f"{alike} count as different labels."
-    if len(only := _labels(splits["test"])) == 1 and len(splits["test"]) > 1:
+    if len(only := kind.classes(splits["test"])) == 1 and len(splits["test"]) > 1:
         yield (
             f"every test label is `{min(only)}`. If that is a placeholder, empty the column, "
             "and dev is reported instead."
         )
-    labels = _labels(splits["train"])
-    if joined := [one for one in labels if "#" in one and {*one.split("#")} <= labels]:
-        yield f"`{min(joined)}` counts as one label, though doccano writes several in this way."
 
 
 def plain_spelling(label: str) -> str:
@@ -58,12 +56,8 @@ def plain_spelling(label: str) -> str:
     return plain.removesuffix(".") if plain[-2:-1].isalpha() else plain
 
 
-def _labels(examples: list[Example]) -> set[str]:
-    return {label for example in examples for label in example.labels}
-
-
-def _spelt_alike(splits: Splits) -> str | None:
+def _spelt_alike(kind: Kind, splits: Splits) -> str | None:
     spellings = collections.defaultdict(list)
-    for label in sorted(set().union(*map(_labels, splits.values()))):
+    for label in sorted(set().union(*map(kind.classes, splits.values()))):
         spellings[plain_spelling(label)].append(f"`{repr(label)[1:-1]}`")
     return next((" and ".join(alike) for alike in spellings.values() if len(alike) > 1), None)

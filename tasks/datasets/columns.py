@@ -19,6 +19,7 @@ OTHER_TEXT_HEADERS = ("tweet", "data", "sentence")
 _PAIR_HEADERS = (
     *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
     *(("question", "sentence"), ("text_a", "text_b"), ("text1", "text2")),
+    ("sentence_a", "sentence_b"),
 )
 
 Names = dict[str, tuple[str, ...]]  # what a file may call each role, the likeliest first
@@ -46,6 +47,11 @@ class Columns(Settings):
     """The label, or the tag."""
     sentence: Column | None = None
     """With a word in each row and no blank rows: an id that changes with the sentence."""
+
+
+def may_have_label_columns(kind: Kind, columns: Columns) -> bool:
+    """Whether each label may have a column to itself, with 0 or 1 in it."""
+    return kind.several_labels and not columns.label
 
 
 def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:

@@ -41,7 +41,7 @@ def read_held_out(
         examples = examples_of(path, records, kind, names, tally)
     except NoLabels as error:
         spellings = {*known, *map(str, range(len(names)))}
-        if _has_labels_elsewhere(error.rows, spellings):
+        if _has_labels_elsewhere(kind, error.rows, spellings):
             raise
         try:
             items = list(read_items(path, kind, columns, spellings))
@@ -50,14 +50,16 @@ def read_held_out(
         if not items:
             raise UserError(f"{path} has no examples.") from None
         return "it has no labels"
-    label, *others = {label for example in examples for label in example.labels}
+    if not (labels := {label for example in examples for label in example.labels}):
+        return "it has no labels"
+    label, *others = labels
     if not others and (kind.is_filler(label) or (label not in known and len(examples) > 1)):
         return f"every label is `{label[:40]}`"
     return examples
 
 
 def _labels_in(record: Record) -> list[str]:
-    if is_missing(label := record.fields["label"]):
+    if is_missing(label := record.fields.get("label")):
         return []
     return [str(one).strip() for one in (label if isinstance(label, list) else [label])]
 
@@ -81,12 +83,11 @@ def _without_placeholders(
     return kept
 
 
-def _has_labels_elsewhere(rows: list[Sequence[Any]], labels: Collection[str]) -> bool:
+def _has_labels_elsewhere(kind: Kind, rows: list[Sequence[Any]], labels: Collection[str]) -> bool:
     """Then the file names its columns in another way than the training set, and hides nothing."""
-
     for column in itertools.zip_longest(*rows):
         values = (str(cell[0] if isinstance(cell, list) and cell else cell) for cell in column)
-        found = [value for value in values if value in labels]
+        found = [value for value in values if value in labels or kind.recognises(value)]
         is_index = len(set(found)) == len(found) > 1 and all(map(str.isdecimal, found))
         if 2 * len(found) > len(rows) and not is_index:
             return True

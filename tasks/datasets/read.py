@@ -44,7 +44,7 @@ def read_examples(
 def examples_of(
     path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: Tally
 ) -> list[Example]:
-    if records and all(is_missing(fields["label"]) for _, fields in records):
+    if records and not kind.several_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
     examples = list(kind.examples(records, names, tally))
     if kind.labels_words and have_language_prefixes([words for words, _ in examples]):

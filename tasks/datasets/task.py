@@ -92,6 +92,8 @@ class TaskConfig(Settings):
             raise refusal(
                 "columns.text_pair", f"`{self.kind.name}` labels words, and takes no pairs"
             )
+        if self.labels and not self.kind.has_classes:
+            raise refusal("labels", f"`{self.kind.name}` has numbers, which take no names")
         return self
 
     def paths(self) -> dict[str, Path]:
@@ -127,8 +129,9 @@ class Task:
         if "dev" not in splits:
             splits["train"], splits["dev"] = _carve(name, splits["train"])
         task = cls(name, config.kind, **splits, note=note, warnings=tuple(warnings))
-        if len(task.labels) < 2:
-            raise UserError(f"{config.train}: training has only one label, `{task.labels[0]}`.")
+        if len(labels := {label for example in task.train for label in example.labels}) < 2:
+            found = f"only one label, `{min(labels)}`" if labels else "no labels"
+            raise UserError(f"{config.train}: training has {found}.")
         return task
 
     @classmethod
@@ -147,8 +150,8 @@ class Task:
 
     @functools.cached_property
     def labels(self) -> list[str]:
-        """Those that a system can learn, and so predict."""
-        return sorted({label for example in self.train for label in example.labels})
+        """The classes that a system can learn, and so predict."""
+        return sorted(self.kind.classes(self.train))
 
     def numbered_labels(self) -> Iterator[int]:
         """Every label of `train`, in order, as its place in `labels`."""
@@ -163,9 +166,10 @@ class Task:
         """What a user should know before any system is fitted."""
         sizes = ", ".join(f"{len(getattr(self, split)):,} {split}" for split in SPLITS)
         labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
-        log.info("tasks.%s: %s items; %d labels: %s", self.name, sizes, len(self.labels), labels)
+        classes = f"; {len(self.labels)} labels: {labels}" if self.labels else ""
+        log.info("tasks.%s: %s items%s", self.name, sizes, classes)
         splits = {split: getattr(self, split) for split in SPLITS}
-        for finding in (*self.warnings, *findings(splits)):
+        for finding in (*self.warnings, *findings(self.kind, splits)):
             log.warning("tasks.%s: %s", self.name, finding)
 
 

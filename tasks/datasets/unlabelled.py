@@ -101,7 +101,11 @@ def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str
     # Questions may end in ` ?` too, but they are not all as wide.
     is_even = len(set(map(len, rows))) == 1 and len(rows) > 2
     found = sum(
-        any(cell in labels or (is_even and is_placeholder(cell)) for cell in row) for row in cells
+        any(
+            cell in labels or kind.recognises(cell) or (is_even and is_placeholder(cell))
+            for cell in row
+        )
+        for row in cells
     )
     return 2 * found > len(rows)
 

@@ -36,6 +36,11 @@ class Classification(TextKind):
             name = named(label_of(label, where), names, where)
             yield Example(self.inputs(record), (name,))
 
+    def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
+        labels = self.classes(examples) if split == "train" else set()
+        if joined := [one for one in labels if "#" in one and {*one.split("#")} <= labels]:
+            yield f"`{min(joined)}` counts as one label, though doccano writes several in this way."
+
     def encode_labels(self, labels: Labels) -> dict[str, Any]:
         return {"label": labels[0]}
 

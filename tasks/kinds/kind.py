@@ -29,6 +29,8 @@ class Kind(str, abc.ABC):
     headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
     label_headers: ClassVar[tuple[str, ...]]  # the usual names of its column, the likeliest first
     label_studio_types: ClassVar[tuple[str, ...]]  # the results that hold its labels
+    has_classes: ClassVar[bool] = True  # if not, a label is the `repr` of a float
+    several_labels: ClassVar[bool] = False  # whether a text may have any number, or none
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
     lowest_score: ClassVar[float] = 0
 
@@ -48,10 +50,17 @@ class Kind(str, abc.ABC):
     def examples(
         self, records: list[Record], names: Sequence[str], tally: Tally
     ) -> Iterable[Example]:
-        """From all the records of one file. `names` are the task's `labels`."""
+        """From all the records of one file. `names` are the task's `labels`.
+
+        With `several_labels`, a record also has its `other_columns`, and may lack a `label`.
+        """
 
     def check(self, where: str, examples: Sequence[Example]) -> None:
         """Refuse a split that was probably misread."""
+
+    def findings(self, split: str, examples: Sequence[Example]) -> Iterable[str]:
+        """Warnings about a split that may have been misread."""
+        return ()
 
     def recognises(self, label: str) -> bool:
         """Whether the form of a cell alone shows that it is a label, as that of `B-PER` does."""
@@ -117,6 +126,9 @@ class Kind(str, abc.ABC):
             true, found = set(self.spans(truth)), set(self.spans(guess))
             rows.append((len(true & found), len(true), len(found)))
         return np.array(rows, float).reshape(-1, 3)
+
+    def classes(self, examples: Iterable[Example]) -> set[str]:
+        return {label for one in examples for label in one.labels} if self.has_classes else set()
 
     def f1_by_class(
         self, gold: Sequence[Labels], predicted: Sequence[Labels]

@@ -139,7 +139,8 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
             yield Paragraph(
                 "It has no dev set, so ours is taken from train, and is not trained on."
             )
-    yield _classes(outcome)
+    if outcome.kind.has_classes:
+        yield _classes(outcome)
     if comparisons := outcome.compared[1]:
         yield _differences(outcome, comparisons)
         yield from _two_best(outcome, comparisons)

@@ -46,7 +46,7 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     if not truths[0].inputs:
         log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
     true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
-    _check_labels(predicted, kind, set().union(*true), set().union(*guessed))
+    _check_labels(predicted, kind, kind.classes(truths), kind.classes(guesses))
     return kind.evaluate(true, guessed)
 
 
@@ -65,7 +65,7 @@ def _read(path: Path, kind: Kind, *, is_predicted: bool) -> list[Example]:
 def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]) -> None:
     """Labels that the two files write in different ways would all count as errors."""
     numbered = [all(label.isdecimal() for label in labels) for labels in (true, guessed)]
-    if any(numbered) and not all(numbered) and true.isdisjoint(guessed):
+    if guessed and any(numbered) and not all(numbered) and true.isdisjoint(guessed):
         raise UserError(
             f"{predicted} has labels such as `{min(guessed)[:40]}`, and the gold file such as "
             f"`{min(true)[:40]}`. Give names in both, or numbers in both."

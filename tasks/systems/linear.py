@@ -1,25 +1,25 @@
-"""The classification baselines: scikit-learn's linear models on TF-IDF."""
+"""The baselines for whole texts: scikit-learn's linear models on TF-IDF."""
 
 import abc
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
 from bert_flax.files import Path
-from bert_flax.progress import track
 from classic_embeddings.words import words
 from tasks.datasets.task import Task
 from tasks.kinds import KINDS, Kind
 from tasks.labels.example import Inputs, Labels
+from tasks.systems import solvers
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
 VERSION = 2  # since then the weights may be sparse
-_KEPT_WEIGHTS = 16_000_000  # of a model that is fitted class by class
+_THRESHOLDS = (0, -0.25, 0.25, -0.5, -0.75, -1, -1.5, -2)  # a tie goes to the earlier
 _TEXTS_AT_ONCE = 1024
 
 
@@ -32,7 +32,10 @@ class LinearSystem(System):
     strengths: tuple[PositiveFloat, ...]
 
     @abc.abstractmethod
-    def estimator(self, strength: float, *, is_joint: bool) -> Any: ...
+    def classifier(self, strength: float, *, is_joint: bool) -> Any: ...
+
+    @abc.abstractmethod
+    def regressor(self, strength: float) -> Any: ...
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedLinear":
         """The problem is convex, so one fit serves every seed."""
@@ -46,30 +49,40 @@ class LinearSystem(System):
         weights, bias = arrays["weights"], arrays["bias"]
         if "features" in arrays:
             width = sum(map(len, about["terms"].values()))
-            weights = _sparse_weights(weights, arrays["features"], width)
-        return FittedLinear(vectorizers, weights, bias, about["labels"], about["strength"])
+            weights = solvers.sparse_weights(weights, arrays["features"], width)
+        options = {key: about[key] for key in ("strength", "threshold", "compares") if key in about}
+        return FittedLinear(vectorizers, weights, bias, about["labels"], **options)
 
     def _fit(self, task: Task) -> "FittedLinear":
         from sklearn.exceptions import ConvergenceWarning
 
         inputs, dev_inputs = ([example.inputs for example in s] for s in (task.train, task.dev))
         vectorizers = {unit: _vectorizer(unit).fit(map(" ".join, inputs)) for unit in self.units}
-        train, dev = _features(vectorizers, inputs), _features(vectorizers, dev_inputs)
+        compares = task.has_pairs and not task.kind.has_classes
+        train, dev = (_features(vectorizers, split, compares) for split in (inputs, dev_inputs))
 
-        targets, classes = np.fromiter(task.numbered_labels(), int), len(task.labels)
-        is_joint = classes <= 2 or classes * train.shape[1] <= self.most_joint_weights
-
-        def fitted(strength: float) -> FittedLinear:
-            estimator = self.estimator(strength, is_joint=is_joint)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                if is_joint:
-                    weights, bias = _fit_jointly(estimator, train, targets)
-                else:
-                    weights, bias = _fit_by_class(estimator, train, targets, task.name)
-            return FittedLinear(vectorizers, weights, bias, task.labels, strength)
+        def candidates() -> Iterator[FittedLinear]:
+            for strength in self.strengths:
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                    weights, bias = self._solve(task, train, strength)
+                for threshold in _THRESHOLDS if task.kind.several_labels else [None]:
+                    yield FittedLinear(
+                        vectorizers, weights, bias, task.labels, strength, threshold, compares
+                    )
 
         gold = [example.labels for example in task.dev]
-        return max(map(fitted, self.strengths), key=lambda f: task.kind.headline(gold, f.best(dev)))
+        return max(candidates(), key=lambda fitted: task.kind.headline(gold, fitted.best(dev)))
+
+    def _solve(self, task: Task, features: Any, strength: float) -> solvers.Solution:
+        labels, classes = [example.labels for example in task.train], len(task.labels)
+        if not task.kind.has_classes:
+            return solvers.fit_values(self.regressor(strength), features, labels)
+        fits_in_memory = classes <= 2 or classes * features.shape[1] <= self.most_joint_weights
+        if fits_in_memory and not task.kind.several_labels:
+            targets = np.fromiter(task.numbered_labels(), int)
+            return solvers.fit_jointly(self.classifier(strength, is_joint=True), features, targets)
+        classifier = self.classifier(strength, is_joint=False)
+        return solvers.fit_by_class(classifier, features, labels, task.labels, task.name)
 
 
 class TfidfSystem(LinearSystem):
@@ -78,14 +91,19 @@ class TfidfSystem(LinearSystem):
 
     type: Literal["tfidf"]
     strengths: tuple[PositiveFloat, ...] = Field((1, 3, 10, 30, 100), min_length=1)
-    """The values of logistic regression's C from which dev chooses."""
+    """The values of logistic regression's C, or of ridge's 1/alpha, from which dev chooses."""
 
-    def estimator(self, strength: float, *, is_joint: bool) -> Any:
+    def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.linear_model import LogisticRegression
 
         model = LogisticRegression(solver="lbfgs" if is_joint else "liblinear", max_iter=300)
         is_renamed = hasattr(model, "alpha")  # since scikit-learn 1.10
         return model.set_params(**{"alpha": 1 / strength} if is_renamed else {"C": strength})
+
+    def regressor(self, strength: float) -> Any:
+        from sklearn.linear_model import Ridge
+
+        return Ridge(alpha=1 / strength)
 
 
 class SvmSystem(LinearSystem):
@@ -96,10 +114,15 @@ class SvmSystem(LinearSystem):
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
     """The values of the linear SVM's C from which dev chooses."""
 
-    def estimator(self, strength: float, *, is_joint: bool) -> Any:
+    def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.svm import LinearSVC
 
         return LinearSVC(C=strength, random_state=0)
+
+    def regressor(self, strength: float) -> Any:
+        from sklearn.svm import LinearSVR
+
+        return LinearSVR(C=strength, loss="squared_epsilon_insensitive", random_state=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,24 +132,36 @@ class FittedLinear:
     bias: np.ndarray
     labels: list[str]
     strength: float
+    threshold: float | None = None  # with one, a text gets every label that scores above it
+    compares: bool = False  # whether the features compare the two texts of a pair
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
-        return self.best(_features(self.vectorizers, inputs))
+        return self.best(_features(self.vectorizers, inputs, self.compares))
 
     def best(self, features: Any) -> list[Labels]:
-        numbers: list[int] = []
+        answers: list[Labels] = []
         for start in range(0, features.shape[0], _TEXTS_AT_ONCE):
             scores = features[start : start + _TEXTS_AT_ONCE] @ self.weights + self.bias
-            numbers.extend(np.asarray(scores).argmax(axis=1))
-        return [(self.labels[number],) for number in numbers]
+            answers += map(self._answer, np.asarray(scores))
+        return answers
+
+    def _answer(self, scores: np.ndarray) -> Labels:
+        if not self.labels:
+            return (repr(float(scores[0])),)
+        if self.threshold is None:
+            return (self.labels[scores.argmax()],)
+        return tuple(self.labels[number] for number in np.flatnonzero(scores > self.threshold))
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        return {"strength": self.strength}
+        threshold = {} if self.threshold is None else {"threshold": self.threshold}
+        return {"strength": self.strength, **threshold}
 
     def save(self, folder: Path) -> None:
         terms = {unit: list(v.get_feature_names_out()) for unit, v in self.vectorizers.items()}
         arrays = {unit: vectorizer.idf_ for unit, vectorizer in self.vectorizers.items()}
-        about = {"labels": self.labels, "strength": self.strength, "terms": terms}
+        about = {"labels": self.labels, **self.describe(()), "terms": terms}
+        if self.compares:
+            about["compares"] = True
         if isinstance(self.weights, np.ndarray):
             arrays["weights"] = self.weights
         else:
@@ -134,38 +169,6 @@ class FittedLinear:
             arrays["weights"] = by_class.data.reshape(shape)
             arrays["features"] = by_class.indices.reshape(shape)
         save_fitted(folder, about, {**arrays, "bias": self.bias}, VERSION)
-
-
-def _fit_jointly(estimator: Any, features: Any, targets: np.ndarray) -> tuple[Any, np.ndarray]:
-    estimator.fit(features, targets)
-    weights, bias = estimator.coef_, estimator.intercept_
-    if len(weights) == 1:  # two classes share one score
-        weights, bias = np.r_[-weights, weights], np.r_[-bias, bias]
-    return weights.T, bias
-
-
-def _fit_by_class(
-    estimator: Any, features: Any, targets: np.ndarray, title: str
-) -> tuple[Any, np.ndarray]:
-    """Each class against the rest, keeping its largest weights (Babbar and Schölkopf 2017)."""
-    classes, width = int(targets.max()) + 1, features.shape[1]
-    shape = classes, max(1, min(width, _KEPT_WEIGHTS // classes))
-    values, kept, bias = np.empty(shape, np.float32), np.empty(shape, np.int32), np.empty(classes)
-    for number in track(range(classes), title, classes, "classes"):
-        estimator.fit(features, targets == number)
-        (weights,), (bias[number],) = estimator.coef_, estimator.intercept_
-        kept[number] = np.argpartition(np.abs(weights), -shape[1])[-shape[1] :]
-        values[number] = weights[kept[number]]
-    return _sparse_weights(values, kept, width), bias
-
-
-def _sparse_weights(values: np.ndarray, features: np.ndarray, width: int) -> Any:
-    """From a row for each class, of its weights and of their features' numbers."""
-    import scipy.sparse
-
-    starts = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-    by_class = values.ravel(), features.ravel(), starts
-    return scipy.sparse.csc_array(by_class, (width, len(values))).tocsr()
 
 
 def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
@@ -178,8 +181,16 @@ def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
     return TfidfVectorizer(sublinear_tf=True, vocabulary=terms, **options)
 
 
-def _features(vectorizers: dict[str, Any], inputs: Sequence[Inputs]) -> Any:
+def _features(vectorizers: dict[str, Any], inputs: Sequence[Inputs], compares: bool) -> Any:
+    """Of a pair's joined text, or else of its texts' product, difference and cosine."""
     import scipy.sparse
 
-    parts = [vectorizer.transform(map(" ".join, inputs)) for vectorizer in vectorizers.values()]
+    parts = []
+    for vectorizer in vectorizers.values():
+        if compares:
+            first, second = (vectorizer.transform(pair[n] for pair in inputs) for n in (0, 1))
+            product = first.multiply(second)
+            parts += [product, abs(first - second), scipy.sparse.csr_matrix(product.sum(axis=1))]
+        else:
+            parts.append(vectorizer.transform(map(" ".join, inputs)))
     return scipy.sparse.hstack(parts, format="csr")

@@ -1,4 +1,4 @@
-"""The floor: the commonest label of a text, or the commonest tag of each word."""
+"""The floor: the vote of the training labels for every text, or each word's commonest tag."""
 
 import collections
 import dataclasses
@@ -6,22 +6,26 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from bert_flax.files import Path
+from bert_flax.settings import listed
 from tasks.datasets.task import Task
+from tasks.kinds import KINDS, Kind
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
 
 class MajoritySystem(System):
+    kinds: ClassVar[tuple[Kind, ...]] = tuple(KINDS.values())
     can_collapse: ClassVar[bool] = False
 
     type: Literal["majority"]
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedMajority":
+        if not task.kind.labels_words:
+            answer = task.kind.vote([example.labels for example in task.train])
+            return FittedMajority(answer[0] if len(answer) == 1 else list(answer), None)
         overall = collections.Counter(label for example in task.train for label in example.labels)
         ((commonest, _),) = overall.most_common(1)
-        if not task.kind.labels_words:
-            return FittedMajority(commonest, None)
         pairs = collections.Counter(pair for one in task.train for pair in zip(*one, strict=True))
         rarest_first = sorted(pairs, key=lambda pair: (pairs[pair], overall[pair[1]]))
         return FittedMajority(commonest, dict(rarest_first))
@@ -32,12 +36,12 @@ class MajoritySystem(System):
 
 @dataclasses.dataclass(frozen=True)
 class FittedMajority:
-    commonest: str
+    commonest: Any  # one label, or else a list of any number
     by_word: dict[str, str] | None
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
         if self.by_word is None:
-            return [(self.commonest,)] * len(inputs)
+            return [tuple(listed(self.commonest))] * len(inputs)
         return [tuple(self.by_word.get(word, self.commonest) for word in one) for one in inputs]
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:

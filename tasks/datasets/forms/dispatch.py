@@ -7,11 +7,11 @@ from typing import Any, Literal
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
+from tasks.datasets.columns import Columns, may_have_label_columns
 from tasks.datasets.forms import label_studio, sheets
 from tasks.datasets.forms.conll import conll_rows, is_conllu, read_conll, refuse_header
 from tasks.datasets.forms.fasttext import is_fasttext, read_fasttext
-from tasks.datasets.forms.fields import input_fields, labelled_records
+from tasks.datasets.forms.fields import input_fields, labelled_records, with_other_columns
 from tasks.datasets.forms.json_files import is_json, read_json
 from tasks.datasets.forms.sentences import check_sentences, joined
 from tasks.datasets.forms.table import has_header, read_table
@@ -33,7 +33,8 @@ def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) 
         return "json"
     if not kind.labels_words:
         is_numbered = isinstance(columns.label, int)
-        return "fasttext" if not is_numbered and is_fasttext(path) else "table"
+        is_marked = is_fasttext(path, needs_label=not kind.several_labels)
+        return "fasttext" if is_marked and not is_numbered else "table"
     if suffix == ".conllu":
         return "conll"
     if suffix == ".csv" or has_header(path, kind, columns, labelled=labelled):
@@ -61,9 +62,10 @@ def read_labelled(
     if records and label_studio.is_export(records[0].fields):
         return list(label_studio.labelled_tasks(records, kind, columns, tally))
     if form in ("json", "parquet"):
-        records = list(
-            labelled_records(_accepted(records, tally), kind, columns, need_inputs=need_inputs)
-        )
+        records = list(_accepted(records, tally))
+        if may_have_label_columns(kind, columns):
+            return with_other_columns(records, kind, columns, need_inputs=need_inputs)
+        records = list(labelled_records(records, kind, columns, need_inputs=need_inputs))
         return joined(records) if records and "sentence" in records[0].fields else records
     if form == "conll" and not is_predicted and columns == Columns():
         refuse_header(path, kind, records)
@@ -108,7 +110,7 @@ def _read(
 
             return read_parquet(path)
         case "fasttext":
-            return read_fasttext(path, labelled=labelled)
+            return read_fasttext(path, needs_label=labelled and not kind.several_labels)
         case "conll":
             return read_conll(path, kind, columns, labelled=labelled)
         case "table" | "workbook":

@@ -1,5 +1,6 @@
 """fastText's form: a text a line, with `__label__NAME` before or after it."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -12,15 +13,16 @@ from tasks.labels.records import Record
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 
 
-def is_fasttext(path: Path) -> bool:
-    _, first = next(_lines(path), (0, ""))
-    return bool(_LABEL.search(first))
+def is_fasttext(path: Path, *, needs_label: bool) -> bool:
+    """If a text may have no label, so may the first lines."""
+    first = itertools.islice(_lines(path), 1 if needs_label else 1000)
+    return any(_LABEL.search(line) for _, line in first)
 
 
-def read_fasttext(path: Path, *, labelled: bool) -> Iterator[Record]:
+def read_fasttext(path: Path, *, needs_label: bool) -> Iterator[Record]:
     for number, line in _lines(path):
         labels = _LABEL.findall(line)
-        if labelled and not labels:
+        if needs_label and not labels:
             raise UserError(
                 f"{path}:{number}: this line has no `__label__`. Give each text one line, and a "
                 "label."

@@ -36,6 +36,20 @@ def labelled_records(
         yield Record(where, {**inputs, "label": label})
 
 
+def with_other_columns(
+    records: list[Record], kind: Kind, columns: Columns, *, need_inputs: bool
+) -> list[Record]:
+    """As `labelled_records`, but each keeps all its fields too, and may have no `label`."""
+    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
+    found, result = label_fields(names, kind, columns), []
+    for where, fields in records:
+        has_inputs = need_inputs or "text" in by_name(fields)
+        inputs = input_fields(fields, kind, columns, where) if has_inputs else {}
+        label = {"label": by_name(fields).get(found[0])} if found else {}
+        result.append(Record(where, {**inputs, **label, "other_columns": fields}))
+    return result
+
+
 def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[str]:
     """Those of `names` that may hold the labels, the likeliest first."""
     usual = usual_names(kind, names, columns)["label"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import OTHER_TEXT_HEADERS, Columns, usual_names
+from tasks.datasets.columns import OTHER_TEXT_HEADERS, Columns, may_have_label_columns, usual_names
 from tasks.datasets.forms.cells import Row, loose_cells
 from tasks.datasets.forms.comments import Lines, has_tabs, is_comment
 from tasks.datasets.forms.label_studio import is_flat_export
@@ -44,6 +44,16 @@ def chosen_columns(columns: Columns, *, labelled: bool) -> dict[str, str | int]:
     return columns.model_dump(exclude_none=True, exclude=None if labelled else {"label"})
 
 
+def other_columns(path: Path, header: Header) -> Places:
+    """Those that have a name and hold no text."""
+    texts = {at for role, at in header.places.items() if role != "label"}
+    places: Places = {}
+    for at, name in enumerate(cell.strip() for cell in header.cells):
+        if name and at not in texts and places.setdefault(name, at) != at:
+            raise UserError(f"{path}:{header.number}: two columns are called `{name}`.")
+    return places
+
+
 def _find(
     path: Path, candidates: Iterable[Header], kind: Kind, columns: Columns, labelled: bool
 ) -> Header | None:
@@ -67,7 +77,9 @@ def _places(
 ) -> Places | None:
     chosen = chosen_columns(columns, labelled=labelled)
     usual = usual_names(kind, names, columns)
-    needed = {"text", *chosen} | ({"label"} if labelled else set())
+    needed = {"text", *chosen}
+    if labelled and not (may_have_label_columns(kind, columns) and len(names) > 2):
+        needed.add("label")
     places = {}
     for role in {**usual, **chosen}:
         wanted = getattr(columns, role)

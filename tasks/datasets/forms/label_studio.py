@@ -38,7 +38,7 @@ def labelled_tasks(
     columns = _with_label(rows, kind, columns)
     labelled = labelled_records(rows, kind, columns)
     for task, annotations in zip(tasks, done, strict=True):
-        answers = [(row.fields, _with_answers(next(labelled))) for row in annotations]
+        answers = [(row.fields, _with_answers(next(labelled), kind)) for row in annotations]
         if answers:
             yield _chosen(answers, tally)
         else:
@@ -106,13 +106,14 @@ def _with_label(rows: list[Record], kind: Kind, columns: Columns) -> Columns:
     return columns.model_copy(update={"label": names[0]}) if names else columns
 
 
-def _with_answers(record: Record) -> Record:
+def _with_answers(record: Record, kind: Kind) -> Record:
     """`{"choices": [NAME]}` becomes a list of names, and no answer an empty list."""
     label = record.fields["label"]
     answers: list[Any] = []
     for answer in label if isinstance(label, list) else [label]:
-        is_choice = isinstance(answer, dict) and isinstance(answer.get("choices"), list)
-        answers += answer["choices"] if is_choice else [answer]
+        if isinstance(answer, dict) and not kind.labels_words:
+            answer = next((answer[key] for key in kind.label_studio_types if key in answer), answer)
+        answers += answer if isinstance(answer, list) and not kind.labels_words else [answer]
     return Record(
         record.where, record.fields | {"label": [a for a in answers if a not in (None, "")]}
     )

@@ -5,13 +5,13 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
+from tasks.datasets.columns import Columns, may_have_label_columns
 from tasks.datasets.forms import sheets
 from tasks.datasets.forms.cells import ONE_COLUMN, Row, even_rows, sample_cells, table_rows
 from tasks.datasets.forms.comments import Lines, is_comment, without_comments
@@ -21,6 +21,7 @@ from tasks.datasets.forms.header import (
     chosen_columns,
     header_of_lines,
     header_of_rows,
+    other_columns,
 )
 from tasks.datasets.forms.list_cells import are_lists, list_in
 from tasks.kinds import Kind
@@ -55,17 +56,21 @@ def read_table(
     header, rows = (_from_workbook if is_workbook else _from_text)(path, kind, columns, labelled)
     if header and not header.places:
         return list(_annotations(path, header, rows[1:], kind))
+    others: Places = {}
     if header:
-        places, rows = header.places, _without(rows[0][1], rows, header.places)
+        if labelled and may_have_label_columns(kind, columns):
+            others = other_columns(path, header)
+        places = header.places
+        rows = _without(rows[0][1], rows, {*places.values(), *others.values()})
     else:
         places = _numbered(columns, labelled)
         label = {"label": columns.label - 1} if isinstance(columns.label, int) else {}
-        rows = _past_any_header(path, rows, places | label, labelled)
+        rows = _past_any_header(path, kind, rows, places | label, labelled)
     needed = [at for role, at in places.items() if labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
-    rows = _without_comment_rows(path, rows, places, tally)
-    return list(_records(path, rows, places, kind))
+    rows = _without_comment_rows(path, kind, rows, places, tally)
+    return list(_records(path, rows, places, others, kind))
 
 
 def _from_text(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
@@ -129,7 +134,9 @@ def _no_header(path: Path, columns: Columns, labelled: bool, lines: Lines) -> No
     )
 
 
-def _past_any_header(path: Path, rows: list[Row], places: Places, labelled: bool) -> list[Row]:
+def _past_any_header(
+    path: Path, kind: Kind, rows: list[Row], places: Places, labelled: bool
+) -> list[Row]:
     """Columns that are chosen by number may have a header all the same."""
     number, first = next((row for row in rows if row[1]), (0, []))
     names = [cell.strip().lower() for cell in first]
@@ -138,11 +145,11 @@ def _past_any_header(path: Path, rows: list[Row], places: Places, labelled: bool
     numbered = list(filter(None, names))  # as pandas heads columns that have no names
     if len(numbered) > 1 and numbered == list(map(str, range(len(numbered)))):
         return [row for row in rows if row[0] != number]
-    if label >= len(names):
+    if label >= len(names) or kind.recognises(first[label].strip()):
         return rows
     others = sum(cells != first and first[label] in cells[label : label + 1] for _, cells in rows)
-    if names[label] in LABEL_HEADERS and not others:
-        return _without(first, rows, places)
+    if names[label] in (*LABEL_HEADERS, *kind.label_headers) and not others:
+        return _without(first, rows, places.values())
     if labelled and not others and uses.total() > 5 * len(uses) and uses[first[label].strip()] == 1:
         raise UserError(
             f"{path}:{number}: the label `{first[label][:40]}` occurs only here. If this row is a "
@@ -151,11 +158,11 @@ def _past_any_header(path: Path, rows: list[Row], places: Places, labelled: bool
     return rows
 
 
-def _without(header: list[str], rows: list[Row], places: Places) -> list[Row]:
+def _without(header: list[str], rows: list[Row], places: Collection[int]) -> list[Row]:
     """The header is made blank wherever it stands: files that were joined have it twice."""
 
     def names(cells: list[str]) -> list[str]:
-        return [cells[at].strip('" ').lower() for at in places.values() if at < len(cells)]
+        return [cells[at].strip('" ').lower() for at in places if at < len(cells)]
 
     if len(places) == 1:  # `word` may be a word
         return rows[1:]
@@ -163,7 +170,9 @@ def _without(header: list[str], rows: list[Row], places: Places) -> list[Row]:
     return [(number, [] if names(cells) == wanted else cells) for number, cells in rows]
 
 
-def _without_comment_rows(path: Path, rows: list[Row], places: Places, tally: Tally) -> list[Row]:
+def _without_comment_rows(
+    path: Path, kind: Kind, rows: list[Row], places: Places, tally: Tally
+) -> list[Row]:
     """A comment that is as wide as the table is known by what stands where the label should."""
 
     def cell(cells: list[str], role: str) -> str:
@@ -177,7 +186,9 @@ def _without_comment_rows(path: Path, rows: list[Row], places: Places, tally: Ta
     for number, cells in rows:
         label = cell(cells, "label")
         # Only in a CSV can a comment's own words spill into the label's column.
-        is_label = label and (text.suffix(path) != ".csv" or list_in(label) is not None)
+        is_label = label and (
+            text.suffix(path) != ".csv" or list_in(label) is not None or kind.recognises(label)
+        )
         is_item = cell(cells, "text") and (is_label or label in labels or not labels)
         if is_item or not is_marked(cells):
             kept.append((number, cells))
@@ -187,7 +198,9 @@ def _without_comment_rows(path: Path, rows: list[Row], places: Places, tally: Ta
     return kept
 
 
-def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterator[Record]:
+def _records(
+    path: Path, rows: list[Row], places: Places, others: Places, kind: Kind
+) -> Iterator[Record]:
     def column(role: str) -> Iterator[str]:
         return (cells[at] for _, cells in rows if (at := places.get(role, len(cells))) < len(cells))
 
@@ -195,7 +208,7 @@ def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterato
     lists = {"text"} if of_words and are_lists(column("text")) else set()
     if are_lists(column("label")):
         sizes = {len(list_in(cell) or ()) for cell in column("label")}
-        lists |= {"label"} if of_words or sizes <= {0, 1} else set()
+        lists |= {"label"} if of_words or kind.several_labels or sizes <= {0, 1} else set()
     for number, cells in rows:
         fields: dict[str, Any] = {}
         for role, at in places.items() if cells else ():
@@ -204,6 +217,10 @@ def _records(path: Path, rows: list[Row], places: Places, kind: Kind) -> Iterato
                 fields[role] = list_in(cell) or []
             else:  # spans count a text's first spaces too
                 fields[role] = cell if of_words and "label" in lists else cell.strip(" ")
+        if cells and others:
+            fields["other_columns"] = {
+                name: "".join(cells[at : at + 1]) for name, at in others.items()
+            }
         yield Record(f"{path}:{number}", fields)
 
 
