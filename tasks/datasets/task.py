@@ -55,7 +55,7 @@ class TaskConfig(Settings):
     benchmark: str | None = None
     """Instead of a kind and files: `bhtc`, `bec`, `ud-basque`, `eiec`, `nerc-id` or `qnli`."""
     kind: KindName
-    """`classification` (micro and macro F1), `tagging` (accuracy) or `entities` (chunk F1)."""
+    """The kind decides how the files are read and [scored](formats.md#scores)."""
     train: UserPath | None = unrecorded(None)
     """A task file. It is required without `benchmark`, as is `test`."""
     dev: UserPath | None = unrecorded(None)

@@ -5,9 +5,12 @@ from tasks.kinds.classification import Classification
 from tasks.kinds.entities import Entities
 from tasks.kinds.kind import Kind as Kind
 from tasks.kinds.kind import Scores as Scores
+from tasks.kinds.multilabel import Multilabel
 from tasks.kinds.tagging import Tagging
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (Classification(), Tagging(), Entities())}
+KINDS: dict[str, Kind] = {
+    kind.name: kind for kind in (Classification(), Tagging(), Entities(), Multilabel())
+}
 
 
 def kind_named(name: str) -> Kind:

@@ -1,5 +1,6 @@
 """One label for each text or pair of texts."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,7 +31,8 @@ class Classification(TextKind):
                 if len(labels) > 1:
                     raise UserError(
                         f"{where}: this item has the labels `{labels[0][:40]}` and "
-                        f"`{labels[1][:40]}`, and `classification` takes one. Keep one of them."
+                        f"`{labels[1][:40]}`, and `classification` takes one. Keep one of them, "
+                        "or use `kind: multilabel`."
                     )
                 label = labels[0]
             name = named(label_of(label, where), names, where)
@@ -38,8 +40,11 @@ class Classification(TextKind):
 
     def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
         labels = self.classes(examples) if split == "train" else set()
-        if joined := [one for one in labels if "#" in one and {*one.split("#")} <= labels]:
-            yield f"`{min(joined)}` counts as one label, though doccano writes several in this way."
+        for label in sorted(labels):
+            parts = {part.strip(" '\"[]") for part in re.split("[#|;,]", label)}
+            if len(parts) > 1 and (parts <= labels or label[:2] in ("['", '["')):
+                yield f"`{label}` counts as one label. If it is several, use `kind: multilabel`."
+                break
 
     def encode_labels(self, labels: Labels) -> dict[str, Any]:
         return {"label": labels[0]}
