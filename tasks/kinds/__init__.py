@@ -6,10 +6,12 @@ from tasks.kinds.entities import Entities
 from tasks.kinds.kind import Kind as Kind
 from tasks.kinds.kind import Scores as Scores
 from tasks.kinds.multilabel import Multilabel
+from tasks.kinds.regression import Regression
 from tasks.kinds.tagging import Tagging
 
 KINDS: dict[str, Kind] = {
-    kind.name: kind for kind in (Classification(), Tagging(), Entities(), Multilabel())
+    kind.name: kind
+    for kind in (Classification(), Tagging(), Entities(), Multilabel(), Regression())
 }
 
 
