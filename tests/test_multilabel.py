@@ -61,6 +61,7 @@ FLAGS = [
         ("a.tsv", "text\tlabels\none\t[]\ntwo\t['art' 'sport']\nthree\t['news']\n"),
         ("a.tsv", "text\tlabels\none\tset()\ntwo\t{'art', 'sport'}\nthree\t('news',)\n"),
         ("a.csv", ",text,art,news,sport,by\n0,one,0,0,0,A\n1,two,1,0,1,B\n2,three,0,1,0,A\n"),
+        ("a.csv", "text;art;news;sport\none;0,00;0;0\ntwo;1,00;0;1.0E+00\nthree;0,00;1;0\n"),
         ("a.csv", "Title\n\ntext;art;news;sport\none;;;\ntwo;x;;X\nthree;;x;\n"),
     ],
 )
@@ -81,6 +82,11 @@ def test_every_form_gives_the_same_examples(tmp_path, name, content):
 )
 def test_the_tasks_labels_name_numbers_and_settle_doubts(tmp_path, name, content):
     assert read(tmp_path, name, content, NAMES) == EXPECTED
+
+
+def test_a_column_with_other_marks_is_not_left_out_in_silence(tmp_path, caplog):
+    read(tmp_path, "a.csv", "text,art,news\na,1,bai\nb,0,ez\nc,1,ez\n")
+    assert "(`news`)" in caplog.text
 
 
 def test_a_label_may_have_a_separator_in_it_or_the_name_of_a_column(tmp_path):

@@ -62,6 +62,11 @@ def test_what_is_not_clearly_a_number_is_refused(tmp_path, cells, message):
         read(tmp_path, "a.tsv", table(cells))
 
 
+def test_a_row_of_totals_gets_a_warning(tmp_path, caplog):
+    read(tmp_path, "a.tsv", table("1.5|2|4|7.5"))
+    assert "Remove any total" in caplog.text
+
+
 def test_pairs_annotation_tools_and_files_without_a_header(tmp_path):
     content = '{"sentence1": "a", "sentence2": "b", "score": 3.8}'
     assert read(tmp_path, "a.jsonl", content) == [(("a", "b"), ("3.8",))]

@@ -14,8 +14,8 @@ from tasks.labels.names import is_missing, label_of, named
 from tasks.labels.records import NoLabels, Record, Tally
 
 _FLAGS = {
-    **dict.fromkeys(("1", "1.", "1.0", "1,0", "true", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.", "0.0", "0,0", "false", "no", "n", ""), False),
+    **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "no", "n", ""), False),
 }
 _HIDDEN = ("-1", "-1.0", "-100", "?")
 _NO_LABEL = ("_", "-", "null", "nan", "n/a", "<na>", "set()")
@@ -43,9 +43,9 @@ class Multilabel(TextKind):
         places, cells = [r.where for r in records], [r.fields.get("label") for r in records]
         others = [record.fields.get("other_columns", {}) for record in records]
         if any(isinstance(cell, dict) for cell in cells):  # spaCy's `cats`
-            found = _from_columns(places, [_as_columns(cell) for cell in cells], names)
+            found = _from_columns(places, [_as_columns(cell) for cell in cells], names, tally)
         elif "label" not in records[0].fields or _is_one_of_several_flags(cells, others):
-            found = _from_columns(places, others, names)
+            found = _from_columns(places, others, names, tally)
         else:
             found = _from_cells(places, cells, names)
         for record, labels in zip(records, found, strict=True):
@@ -86,7 +86,12 @@ class Multilabel(TextKind):
 
 
 def _spelling(value: Any) -> str:
-    return "" if is_missing(value) else str(value).strip().lower()
+    """In lower case, and with a number in its shortest form: `1.00` and `1,0` are `1`."""
+    spelling = "" if is_missing(value) else str(value).strip().lower()
+    try:
+        return f"{float(spelling.replace(',', '.')):g}"
+    except ValueError:
+        return spelling
 
 
 def _as_columns(cell: Any) -> dict[str, Any]:
@@ -111,7 +116,7 @@ def _is_one_of_several_flags(cells: list[Any], rows: list[dict[str, Any]]) -> bo
 
 
 def _from_columns(
-    places: list[str], rows: list[dict[str, Any]], names: Sequence[str]
+    places: list[str], rows: list[dict[str, Any]], names: Sequence[str], tally: Tally
 ) -> Iterator[list[str]]:
     """The columns that `names` lists, in any letter case, or else all that hold flags."""
     headers = {
@@ -121,6 +126,10 @@ def _from_columns(
         columns = {name: headers[name.casefold()] for name in names if name.casefold() in headers}
     else:
         columns = {label_of(name, places[0]): name for name in _flag_columns(rows)}
+        for name in (name for name in headers.values() if name not in columns.values()):
+            if len({_spelling(row.get(name)) for row in rows}) == 2 < len(rows):
+                what = "column(s) have two values, but not 0 and 1, so they count as no label"
+                tally.add(what, f"{places[0]} (`{name[:40]}`)")
     values = {_spelling(row.get(column)) for row in rows for column in columns.values()}
     if values <= {"", *_HIDDEN}:
         raise NoLabels(

@@ -44,6 +44,9 @@ class Regression(TextKind):
             else:
                 rated.append((record, _readings(label, where)))
         mark = _decimal_mark([(record.where, readings) for record, readings in rated])
+        values = [readings[mark] for _, readings in rated]
+        if len(values) > 3 and values[-1] and math.isclose(values[-1], sum(values[:-1])):
+            tally.add("row(s) have the sum of all above. Remove any total", rated[-1][0].where)
         for record, readings in rated:
             low, high = min(readings.values()), max(readings.values())
             if low != high and mark not in (written := str(record.fields["label"])):
