@@ -102,3 +102,14 @@ def test_short_texts_are_not_joined_into_a_sentence(tmp_path):
 def test_columns_with_no_header_and_no_labels_are_not_guessed(tmp_path, content):
     with pytest.raises(UserError, match="neither a header nor the task's labels"):
         read(tmp_path, "a.tsv", content, "tagging", {})
+
+
+@pytest.mark.parametrize(
+    "row", ["# 1 fan,new", "# 1 fan,", "# 1 fan", '"# 1 fan, yes",new', "# 1 fan, yes, too"]
+)
+def test_a_row_that_is_skipped_as_a_comment_gets_a_warning(tmp_path, caplog, row):
+    start = '# above\ntext,label\n"a\n# b",N\n# c,N\n'
+    items = read(tmp_path, "a.csv", start, "classification", {})
+    assert items == [("a\n# b",), ("# c",)] and not caplog.text
+    assert read(tmp_path, "a.csv", start + row, "classification", {}) == items
+    assert "1 row(s) start with `# `" in caplog.text and "a.csv:6" in caplog.text

@@ -1,6 +1,7 @@
 """Reading what is to be labelled: raw text, or a task file with or without its labels."""
 
 import itertools
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -19,7 +20,9 @@ from tasks.datasets.forms.table import has_header
 from tasks.kinds import Kind
 from tasks.labels.example import Inputs
 from tasks.labels.names import is_placeholder
-from tasks.labels.records import Record
+from tasks.labels.records import Record, Tally
+
+log = logging.getLogger(__name__)
 
 Item = str | Inputs  # raw text, or else a pair of texts or a sentence's words
 
@@ -39,7 +42,10 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
             columns = Columns()  # it is laid out otherwise than the task's files, and says how
         elif may_be_conll and not is_headed and has_words_alone(_first_rows(path)):
             form, columns = "conll", Columns()
-    items = (_item(record, kind) for record in read_unlabelled(path, form, kind, columns))
+    records = read_unlabelled(path, form, kind, columns, tally := Tally())
+    for warning in tally.warnings():  # only tables have any, and they are read at once
+        log.warning("%s", warning)
+    items = (_item(record, kind) for record in records)
     first = list(itertools.islice(items, _LINES_LOOKED_AT))
     items_again = itertools.chain(first, items)
     if kind.labels_words and have_language_prefixes(first):

@@ -124,7 +124,7 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
     """With no header to show the separator: by the one that gives each row `width` or more."""
     fitting: dict[str, list[Row]] = {}
     problems = []
-    for separator in "\t,;|" + " " * by_spaces:
+    for separator in "\t,;| " if by_spaces else "\t,;|":
         if "\t" in fitting or (fitting and separator == " "):
             break
         try:

@@ -79,9 +79,11 @@ def read_labelled(
     return sentences
 
 
-def read_unlabelled(path: Path, form: Form, kind: Kind, columns: Columns) -> Iterator[Record]:
+def read_unlabelled(
+    path: Path, form: Form, kind: Kind, columns: Columns, tally: Tally
+) -> Iterator[Record]:
     """A record for each text or sentence. JSON Lines and Parquet are streamed."""
-    first, records = _peek(_read(path, form, kind, columns, Tally(), labelled=False))
+    first, records = _peek(_read(path, form, kind, columns, tally, labelled=False))
     if label_studio.is_export(first):
         return label_studio.unlabelled_tasks(records, kind, columns)
     if form in ("json", "parquet"):

@@ -30,11 +30,16 @@ from tasks.labels.records import NoLabels, Record, Tally
 
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
+_SKIPPED = (
+    "row(s) start with `# `, and are skipped as comments. To label such texts, give them as JSON "
+    "Lines"
+)
 
 
 class _Table(NamedTuple):
     header: Header | None
     rows: list[Row]  # from the header on
+    marked: list[int]  # the lines that start as comments do
 
 
 def has_header(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> bool:
@@ -53,7 +58,8 @@ def read_table(
     The records of Label Studio's export keep all their columns, under the header's names.
     """
     is_workbook = text.suffix(path) in sheets.SUFFIXES
-    header, rows = (_from_workbook if is_workbook else _from_text)(path, kind, columns, labelled)
+    read = _from_workbook if is_workbook else _from_text
+    header, rows, marked = read(path, kind, columns, labelled)
     if header and not header.places:
         return list(_annotations(path, header, rows[1:], kind))
     others: Places = {}
@@ -69,33 +75,40 @@ def read_table(
     needed = [at for role, at in places.items() if labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
-    rows = _without_comment_rows(path, kind, rows, places, tally)
+    rows = _without_comment_rows(path, kind, rows, places, tally if labelled else Tally())
+    if marked and not labelled:  # a text to label has less to tell it from a comment
+        kept = {n + i for n, cells in rows for i in range(1 + "".join(cells).count("\n"))}
+        for number in marked:
+            if number not in kept and number > (header.number if header else 0):
+                tally.add(_SKIPPED, f"{path}:{number}")
     return list(_records(path, rows, places, others, kind))
 
 
 def _from_text(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
     lines = _lines(path, kind)
+    marked = [number for number, line in lines if is_comment(line.lstrip('"'))]
     if places := _numbered(columns, labelled):
         width = max(places.values()) + 1
-        return _Table(None, even_rows(path, lines, width, by_spaces=kind.labels_words))
+        return _Table(None, even_rows(path, lines, width, by_spaces=kind.labels_words), marked)
     if not (header := header_of_lines(path, lines, kind, columns, labelled=labelled)):
         raise _no_header(path, columns, labelled, lines)
     lines = [(number, line) for number, line in lines if number >= header.number]
     is_alone = len(header.cells) == 1 and text.suffix(path) == ".csv"
     is_quoted = '"' in lines[0][1]  # then every text is, as R writes them
     separator = ONE_COLUMN if is_alone else header.separator
-    return _Table(header, table_rows(path, lines, separator, is_quoted))
+    return _Table(header, table_rows(path, lines, separator, is_quoted), marked)
 
 
 def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
     """The one sheet that has the columns. Others may hold notes, or the list of labels."""
     book, tables = sheets.read_sheets(path), {}
     for name, rows in book.items():
+        marked = [number for number, cells in rows if cells and is_comment(cells[0])]
         if places := _numbered(columns, labelled):
             if max(len(cells) for _, cells in rows) > max(places.values()):
-                tables[name] = _Table(None, rows)
+                tables[name] = _Table(None, rows, marked)
         elif header := header_of_rows(path, rows, kind, columns, labelled=labelled):
-            tables[name] = _Table(header, rows[header.number - 1 :])
+            tables[name] = _Table(header, rows[header.number - 1 :], marked)
     if len(tables) > 1:
         first, second, *_ = tables
         raise UserError(
