@@ -129,7 +129,7 @@ def fill_mask(arguments: Namespace) -> None:
     found = bert_flax.fill_mask(
         _named(arguments.model, "export"), arguments.text, top=arguments.top
     )
-    print("\n\n".join(ranked_table("piece", "probability", own) for own in found))
+    print("\n\n".join(ranked_table("piece", "probability", ranked) for ranked in found))
 
 
 def tokenize(arguments: Namespace) -> None:

@@ -6,21 +6,21 @@ Chunk = tuple[int, int, str]  # the first word, the word after the last, and the
 
 
 def is_entity_tag(tag: str) -> bool:
-    prefix, _, kind = tag.partition("-")
-    return tag in ("O", "o") or (prefix.upper() in set("BIESLU") and bool(kind))
+    prefix, _, entity_type = tag.partition("-")
+    return tag in ("O", "o") or (prefix.upper() in set("BIESLU") and bool(entity_type))
 
 
 def chunks(tags: Sequence[str]) -> list[Chunk]:
     found: list[Chunk] = []
-    open_kind = None
+    open_type = None
     for index, tag in enumerate(tags):
-        prefix, _, kind = tag.partition("-")
+        prefix, _, entity_type = tag.partition("-")
         prefix = prefix.upper()
-        if prefix in "IEL" and kind == open_kind:
-            found[-1] = (found[-1][0], index + 1, kind)
+        if prefix in "IEL" and entity_type == open_type:
+            found[-1] = (found[-1][0], index + 1, entity_type)
         elif prefix != "O":
-            found.append((index, index + 1, kind))
-        open_kind = kind if prefix in "BI" else None
+            found.append((index, index + 1, entity_type))
+        open_type = entity_type if prefix in "BI" else None
     return found
 
 
@@ -31,6 +31,6 @@ def to_iob2(tags: Sequence[str]) -> tuple[str, ...]:
 def tags_of(found: Sequence[Chunk], length: int) -> tuple[str, ...]:
     """In IOB2."""
     converted = ["O"] * length
-    for start, end, kind in found:
-        converted[start:end] = [f"B-{kind}"] + [f"I-{kind}"] * (end - start - 1)
+    for start, end, entity_type in found:
+        converted[start:end] = [f"B-{entity_type}"] + [f"I-{entity_type}"] * (end - start - 1)
     return tuple(converted)

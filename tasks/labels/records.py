@@ -23,7 +23,7 @@ class NoLabels(UserError):
 
 
 class Tally:
-    """Counts what was left out or adjusted, so that each kind is reported once."""
+    """Counts what was left out or adjusted, so that each problem is reported once."""
 
     def __init__(self) -> None:
         self._counts = collections.Counter[str]()

@@ -33,34 +33,36 @@ def corpus_report(stats: Stats) -> Iterator[Part]:
     yield Paragraph("A word is what stands between spaces. Kept text includes the held-out part.")
     yield Heading("Filters")
     yield filters_table(stats)
-    for name in _FILTERS:
+    for key in _FILTERS:
         lists = [
-            [[source, example] for example in own["filters"][name]["examples"]]
-            for source, own in stats.items()
-            if name in own["filters"]
+            [[name, example] for example in source["filters"][key]["examples"]]
+            for name, source in stats.items()
+            if key in source["filters"]
         ]
         if in_turn := [row for rows in itertools.zip_longest(*lists) for row in rows if row]:
-            yield Heading(f"Examples: {name}", 3)
+            yield Heading(f"Examples: {key}", 3)
             yield Table(["Source", "Text"], in_turn[: max(_EXAMPLES, len(lists))])
     yield Heading("Inputs")
     rows = [
-        [source, file["path"], f"{file['bytes']:,}", file["sha256"]]
-        for source, own in stats.items()
-        for file in own["files"][:_FILES]
+        [name, file["path"], f"{file['bytes']:,}", file["sha256"]]
+        for name, source in stats.items()
+        for file in source["files"][:_FILES]
     ]
     yield Table(["Source", "File", "Bytes", "SHA-256"], rows, range(2, 3))
-    if any(len(own["files"]) > _FILES for own in stats.values()):
+    if any(len(source["files"]) > _FILES for source in stats.values()):
         yield Paragraph(f"These are each source's first {_FILES} files. stats.json has them all.")
 
 
 def sizes_table(stats: Stats) -> Table:
-    def counts(own: dict[str, Any]) -> list[int]:
-        read = [own["read"][unit] for unit in ("documents", "words")]
-        return read + [own["train"][unit] + own["valid"][unit] for unit in ("documents", "words")]
+    def counts(source: dict[str, Any]) -> list[int]:
+        read = [source["read"][unit] for unit in ("documents", "words")]
+        return read + [
+            source["train"][unit] + source["valid"][unit] for unit in ("documents", "words")
+        ]
 
-    sizes = [(name, counts(own)) for name, own in stats.items()]
+    sizes = [(name, counts(source)) for name, source in stats.items()]
     sizes.append(("Total", [sum(column) for column in zip(*dict(sizes).values(), strict=True)]))
-    rows = [[name, *(f"{n:,}" for n in own), f"{own[3] / own[1]:.1%}"] for name, own in sizes]
+    rows = [[name, *(f"{n:,}" for n in row), f"{row[3] / row[1]:.1%}"] for name, row in sizes]
     headers = ["Source", "Documents read", "Words read", "Documents kept", "Words kept", "Share"]
     return Table(headers, rows, range(1, 6), "corpus")
 
@@ -68,7 +70,7 @@ def sizes_table(stats: Stats) -> Table:
 def filters_table(stats: Stats) -> Table:
     rows = []
     for name, unit in _FILTERS.items():
-        effects = [own["filters"][name] for own in stats.values() if name in own["filters"]]
+        effects = [s["filters"][name] for s in stats.values() if name in s["filters"]]
         sums = (sum(effect[key] for effect in effects) for key in ("dropped", "changed", "words"))
         rows.append([name, unit, *(f"{count:,}" for count in sums)])
     return Table(["Filter", "Of", "Dropped", "Mended", "Words lost"], rows, range(2, 5), "filters")
@@ -76,9 +78,9 @@ def filters_table(stats: Stats) -> Table:
 
 def overlap_table(tasks: dict[str, Any]) -> Table:
     rows = [
-        [name, split, f"{own['searched']:,}", f"{len(own['found']):,}"]
+        [name, split, f"{overlap['searched']:,}", f"{len(overlap['found']):,}"]
         for name, splits in tasks.items()
-        for split, own in splits.items()
+        for split, overlap in splits.items()
     ]
     return Table(
         ["Task", "Split", "Sentences searched for", "In the corpus"], rows, range(2, 4), "overlap"

@@ -28,7 +28,9 @@ img-src data:">
 def page(parts: Sequence[Part]) -> str:
     """The first part is the title."""
     headings = {number: part for number, part in enumerate(parts) if isinstance(part, Heading)}
-    sections = ((number, own.text) for number, own in headings.items() if own.level == 2)
+    sections = (
+        (number, heading.text) for number, heading in headings.items() if heading.level == 2
+    )
     return _PAGE.format(
         title=_escaped(headings[0].text),
         style=(resources.files(__package__) / "style.css").read_text(),

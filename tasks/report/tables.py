@@ -26,7 +26,9 @@ def spreadsheet(table: Table) -> str:
         return list(map(_inert, found))
 
     file = io.StringIO()
-    csv.writer(file).writerows([row(table.headers, True), *(row(own, False) for own in table.rows)])
+    csv.writer(file).writerows(
+        [row(table.headers, True), *(row(cells, False) for cells in table.rows)]
+    )
     return f"\ufeff{file.getvalue()}"
 
 

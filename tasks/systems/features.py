@@ -19,7 +19,7 @@ class Clusters:
 
     def __init__(self, vectors: WordVectors, centres: list[np.ndarray]) -> None:
         self.vectors, self.centres = vectors, centres
-        self._bias = [(own**2).sum(axis=1) / 2 for own in centres]
+        self._bias = [(level**2).sum(axis=1) / 2 for level in centres]
         self.of = functools.lru_cache(maxsize=1 << 18)(self._of)
 
     @classmethod
