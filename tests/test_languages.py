@@ -20,7 +20,7 @@ from bert_flax.data.store import TokenStore, build_store
 from bert_flax.files import Path
 from bert_flax.interop.transplant import by_split
 from bert_flax.language import Language
-from bert_flax.vocab.inherit import inherit
+from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, lossless_sizes, train_vocabulary
 
@@ -275,5 +275,5 @@ def test_trimming_keeps_the_signs_and_the_alphabet(tmp_path):
     letters = sorted(set("".join(WOLOF)) - {" "} | set("Ŋ€@#😀ж"))
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "▁", "▁@", "▁жук", *letters]
     source = Tokenizer.from_unigram((piece, -1.0) for piece in pieces)
-    trimmed = inherit(source, corpus_of(tmp_path, "wo", WOLOF), Language.of("wo").alphabet)
+    trimmed = trim(source, corpus_of(tmp_path, "wo", WOLOF), Language.of("wo").alphabet)
     assert set(pieces) - set(trimmed.pieces(range(trimmed.size))) == {"ж", "▁жук"}

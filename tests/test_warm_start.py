@@ -15,7 +15,7 @@ from bert_flax.interop import transplant
 from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.warm_start import source_tokenizer
 from bert_flax.training import checkpoints
-from bert_flax.vocab.inherit import inherit
+from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 
 MBERT, XLMR = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
@@ -70,11 +70,11 @@ def test_a_new_piece_takes_after_the_shared_ones_that_are_used_alike():
 @pytest.mark.parametrize("name", [MBERT, XLMR])
 def test_a_trimmed_vocabulary_cuts_the_corpus_as_before(prepared, name):
     source, corpus = public(name), Corpus.open(prepared.output / "corpus")
-    trimmed, lines = inherit(source, corpus), [s for own in corpus.documents("train") for s in own]
+    trimmed, lines = trim(source, corpus, ""), [s for own in corpus.documents("train") for s in own]
     assert trimmed.size < 5000
     cuts = ([own.pieces(ids) for ids in own.encode(lines)] for own in (source, trimmed))
     assert next(cuts) == next(cuts)
-    assert trimmed.special.unk not in trimmed.encode(["zkrtb aoaoa"])[0]
+    assert trimmed.special.unk not in trimmed.encode(["zkrtb aoaoa 5€ @ane #bai {¿§}"])[0]
     ids = trimmed.encode(["Medikuarenera joan"])[0]
     assert trimmed.starts_word[ids].sum() == 2
 

@@ -47,7 +47,7 @@ The model repeats what its corpus says, errors and prejudice included.
 {no_scores}
 <!-- end of scores -->
 """
-_NO_SCORES = "Not evaluated."
+NO_SCORES = "Not evaluated."
 _SCORES = re.compile(r"(<!-- scores:[^\n]*\n).*?(<!-- end of scores -->)", re.S)
 
 
@@ -72,12 +72,12 @@ def model_card(
         step=step,
         corpus=corpus,
         settings=shown,
-        no_scores=_NO_SCORES,
+        no_scores=NO_SCORES,
     )
 
 
 def awaits_scores(card: str) -> bool:
-    return any(f"\n{_NO_SCORES}\n" in marks[0] for marks in _SCORES.finditer(card))
+    return any(f"\n{NO_SCORES}\n" in marks[0] for marks in _SCORES.finditer(card))
 
 
 def with_scores(card: str, scores: str) -> str:

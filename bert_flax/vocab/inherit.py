@@ -1,7 +1,7 @@
 """Taking over another model's vocabulary: all of it, or the pieces that a corpus uses."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import regex
@@ -25,14 +25,20 @@ def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
         raise UserError(f"{name} has a {tokenizer.kind} vocabulary, which cannot be kept. {advice}")
 
 
-def inherit(source: Tokenizer, corpus: Corpus | None, alphabet: Iterable[str] = ()) -> Tokenizer:
-    """The source's tokenizer, trimmed to the corpus's pieces, the alphabet and common signs.
+def trim(source: Tokenizer, corpus: Corpus, alphabet: Collection[str] | None) -> Tokenizer:
+    """The source with only the pieces that the corpus uses, which it still cuts in the same way.
 
-    The corpus is still cut in the same way.
+    With an `alphabet`, its letters stay too, and so do the signs that people type in any language.
     """
-    if corpus is None:
-        return source.with_bert_pairs()
-    kept = source.pieces(sorted(_used(source, corpus, set(alphabet))))
+    used, characters = _used(source, corpus)
+    spellings = [text for _, text in source.spellings]
+    if alphabet is not None:
+        # As the source normalises them. Its bytes, if it has them, spell any other character.
+        used.update(*source.encode(sorted(alphabet)), source.byte_pieces)
+        characters.update(alphabet, filter(_TYPED_ANYWHERE.fullmatch, spellings))
+    # A letter has a piece for the start of a word, and another for inside one.
+    used.update(number for number, text in enumerate(spellings) if text in characters or not text)
+    kept = source.pieces(sorted(used))
     number = {piece: index for index, piece in enumerate(kept)}
 
     definition: dict[str, Any] = json.loads(source.definition)
@@ -48,21 +54,15 @@ def inherit(source: Tokenizer, corpus: Corpus | None, alphabet: Iterable[str] = 
     return Tokenizer(json.dumps(definition)).with_bert_pairs()
 
 
-def _used(source: Tokenizer, corpus: Corpus, alphabet: set[str]) -> set[int]:
-    used, seen = {*vars(source.special).values(), *source.byte_pieces}, set[str]()
+def _used(source: Tokenizer, corpus: Corpus) -> tuple[set[int], set[str]]:
+    """The corpus's pieces with the special tokens, and its characters."""
+    used, seen, characters = set(vars(source.special).values()), set[str](), set[str]()
     documents = (document for split in SPLITS for document in corpus.documents(split))
     total = sum(corpus.total(split).documents for split in SPLITS)
     for group in groups(track(documents, "vocab, trimming", total, "documents"), 4096):
         new = {word for document in group for line in document for word in line.split(" ")} - seen
         used.update(*source.encode(list(new)))
-        alphabet.update(*new)
+        characters.update(*new)
         seen = seen if len(seen) < MOST_WORDS else set()
         seen |= new
-    # So that any word in the alphabet can be spelt, as the source normalises it.
-    used.update(*source.encode(sorted(alphabet)))
-    alphabet.update(*(source.spellings[number].text for number in used))
-    return used.union(
-        number
-        for number, (_, text) in enumerate(source.spellings)
-        if not text or text in alphabet or _TYPED_ANYWHERE.fullmatch(text)
-    )
+    return used, characters

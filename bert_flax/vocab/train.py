@@ -9,9 +9,7 @@ import logging
 import math
 import re
 import tempfile
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sentencepiece
 from pydantic import Field
@@ -20,6 +18,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.interrupts import interruptibly
 from bert_flax.language import Language
 from bert_flax.settings import Settings
 from bert_flax.vocab.alphabet import language_of, warn_of_lost
@@ -166,7 +165,7 @@ def _sentencepiece(config: VocabConfig, text: _Text, candidates: Sequence[str] =
             minloglevel=2,
         )
         try:
-            _interruptibly(train)
+            interruptibly(train)
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
                 if config.size < int(needed[1]) <= config.size + text.separators:
@@ -179,22 +178,6 @@ def _sentencepiece(config: VocabConfig, text: _Text, candidates: Sequence[str] =
                 ) from None
             raise
     return _without_paths(model.getvalue())
-
-
-def _interruptibly(call: Callable[[], object]) -> None:
-    """Python sees no Ctrl-C inside a C++ call, so the call gets a thread that nobody waits for."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    while not wait([outcome], timeout=0.2).done:  # a signal may reach one of the other threads
-        pass
-    outcome.result()
 
 
 def _without_paths(model: bytes) -> bytes:

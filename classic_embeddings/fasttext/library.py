@@ -1,8 +1,6 @@
 """Plain CBOW and skip-gram, by the fastText library itself."""
 
 import pathlib
-import threading
-from concurrent.futures import Future
 from typing import Any
 
 import fasttext
@@ -11,6 +9,7 @@ from bert_flax import files
 from bert_flax.corpus.blocks import Blocks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.interrupts import interruptibly
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.textual import write_vec
 from classic_embeddings.fasttext.vectors import word_vector
@@ -48,7 +47,7 @@ def _train(
     with open(scratch / "text", "w", encoding="utf-8") as file:
         for block in blocks.epoch(seed, 0):
             file.writelines(" ".join(split(sentence)) + "\n" for sentence in blocks.read(block))
-    return _interruptibly(
+    return _train_unsupervised(
         input=file.name,
         model=config.method,
         dim=config.dim,
@@ -67,19 +66,9 @@ def _train(
     )
 
 
-def _interruptibly(**arguments: Any) -> Any:
-    """The library looks at no signal, so the main thread must not be the one that is in it."""
-    result: Future[Any] = Future()
-
-    def train() -> None:
-        try:
-            result.set_result(fasttext.train_unsupervised(**arguments))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=train, daemon=True).start()
+def _train_unsupervised(**arguments: Any) -> Any:
     try:
-        return result.result()
+        return interruptibly(lambda: fasttext.train_unsupervised(**arguments))
     except RuntimeError as error:
         if "NaN" not in str(error):
             raise

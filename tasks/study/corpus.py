@@ -96,7 +96,7 @@ def _sentences(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[
     cut = SentenceSplitter(study.language, config.sentences)
     for split in ("dev", "test"):
         for inputs, _ in getattr(task, split):
-            if task.kind == "classification":
+            if not task.kind.labels_words:
                 yield from ((split, sentence) for text in inputs for sentence in cut(text))
             else:
                 yield split, " ".join(inputs)

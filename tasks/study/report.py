@@ -7,22 +7,20 @@ from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.card import awaits_scores, with_scores
+from bert_flax.interop.card import NO_SCORES, awaits_scores, with_scores
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.stored import read_stored
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
+from tasks.report.latex import latex
 from tasks.report.markdown import markdown
 from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, metric_name, spread
-from tasks.report.tables import latex, spreadsheet
-from tasks.scoring.metrics import HEADLINES
+from tasks.report.tables import spreadsheet
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
 from tasks.study.evaluation import note_on, read_scores
 from tasks.study.stage import Stage
 
 log = logging.getLogger(__name__)
-
-_NO_SCORES = "Not evaluated."
 
 
 def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) -> Stage:
@@ -68,7 +66,7 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
 
     def withdraw() -> None:
         if card.exists():
-            _write_scores(card, _NO_SCORES)
+            _write_scores(card, NO_SCORES)
 
     needs = (
         *(stage for stage in earlier if stage.name in ("corpus", "overlap", "export")),
@@ -106,7 +104,7 @@ def _is_utf8(path: Path) -> bool:
 def _write_scores(card: Path, scores: str) -> None:
     """Every other byte of the card stays, whatever its encoding."""
     before = card.read_bytes().decode(errors="surrogateescape")
-    if scores != _NO_SCORES or not awaits_scores(before):
+    if scores != NO_SCORES or not awaits_scores(before):
         files.write(card, with_scores(before, scores).encode(errors="surrogateescape"))
 
 
@@ -161,9 +159,11 @@ def _card_table(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> 
     runs, rows = [read_scores(study.output / stage.name) for stage in results], []
     for system in ours:
         for name, task in study.tasks.items():
-            metric = HEADLINES[task.kind][0]
-            own = [r["test"][metric] for r in runs if (r["system"], r["task"]) == (system, name)]
-            if own:
+            metric = task.kind.headlines[0]
+            scores = [r["test"][metric] for r in runs if (r["system"], r["task"]) == (system, name)]
+            if scores:
                 title, note = task.benchmark or name, note_on(study, name) or ""
-                rows.append([system, title, metric_name(metric), spread(own), str(len(own)), note])
+                rows.append(
+                    [system, title, metric_name(metric), spread(scores), str(len(scores)), note]
+                )
     return Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert_flax import files
-from bert_flax.errors import UserError, suggestion
+from bert_flax.errors import UserError, first_line, suggestion
 from bert_flax.files import Path
 from bert_flax.training import hosts
 from tasks.study import evaluation
@@ -94,7 +94,7 @@ def _run_all(runner: Runner, stages: list[Stage]) -> None:
         except Exception as error:
             if not _is_result(stage):
                 raise
-            log.warning("%s failed, and the other systems go on: %s", stage.name, error)
+            log.warning("%s failed, and the other systems go on: %s", stage.name, first_line(error))
             traceback.clear_frames(error.__traceback__)  # they hold the failed model's weights
             failures[group] = error
     for failure in failures.values():

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 
 from bert_flax import files
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.training import hosts
 from tasks.study.clearing import Clearer, Moves
@@ -147,7 +147,8 @@ class Runner:
 
     def _build(self, stage: Stage) -> Sequence[Path] | None:
         try:
-            return stage.build(self._run / stage.name)
+            with working_on(folder := self._run / stage.name):
+                return stage.build(folder)
         except BaseException as error:
             if hosts.is_lead():
                 with contextlib.suppress(OSError, files.Damaged):  # report the first failure

@@ -8,10 +8,12 @@ from bert_flax.files import Path
 from bert_flax.interop import warm_start
 from bert_flax.interop.export import export_model
 from bert_flax.interop.hub import model_files
+from bert_flax.language import Language
 from bert_flax.settings import is_folder
 from bert_flax.training.config import BertConfig, InitConfig
+from bert_flax.vocab.alphabet import language_of, warn_of_lost
 from bert_flax.vocab.counts import count_words
-from bert_flax.vocab.inherit import inherit
+from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.study import implied
@@ -30,7 +32,12 @@ def inherited_vocab_stage(
     def build(folder: Path) -> None:
         text = Corpus.open(study.output / "corpus")
         source = warm_start.source_tokenizer(warm_start.source_of(init))
-        save_vocabulary(inherit(source, text if init.vocabulary == "trim" else None), text, folder)
+        language = language_of(text, study.language)
+        tokenizer = source.with_bert_pairs()
+        if init.vocabulary == "trim":
+            tokenizer = _trimmed(source, text, language, study.output / "init" / "tokenizer.json")
+        save_vocabulary(tokenizer, text, folder)
+        warn_of_lost(tokenizer, language, "`vocabulary: new` with a lossless `vocab` keeps them.")
 
     chosen = init.model_dump(mode="json", include={"model", "vocabulary"})
     settings = {f"bert.init.{key}": value for key, value in chosen.items()}
@@ -39,6 +46,15 @@ def inherited_vocab_stage(
     return Stage(
         "vocab", build, settings, inputs=inputs, needs=(corpus,), is_read=is_tokenizer, check=check
     )
+
+
+def _trimmed(source: Tokenizer, corpus: Corpus, language: Language, in_use: Path) -> Tokenizer:
+    """A run that began without the alphabet and the signs gets the same vocabulary again."""
+    tokenizer = trim(source, corpus, language.alphabet)
+    if in_use.exists() and in_use.read_bytes() != tokenizer.definition.encode():
+        plain = trim(source, corpus, None)
+        return plain if in_use.read_bytes() == plain.definition.encode() else tokenizer
+    return tokenizer
 
 
 def init_stage(
@@ -62,13 +78,14 @@ def init_stage(
     settings = settings_of("bert.init", init)
     settings = {key: value for key, value in settings.items() if "embedding" not in key}
     given = config.model.model_dump(mode="json", exclude_unset=True)
+    vectors = ["fasttext"] if by_vectors else []
     return Stage(
         "init",
         build,
         settings | {"seed": study.seed} | {f"bert.model.{key}": given[key] for key in given},
         implied=functools.partial(implied.of_bert, config),
         inputs=functools.partial(_inputs, init),
-        needs=tuple(earlier[name] for name in ("corpus", "vocab", *["fasttext"] * by_vectors)),
+        needs=tuple(earlier[name] for name in ("corpus", "vocab", *vectors)),
         check=functools.partial(warm_start.check_source, config, init),
         uses_devices=True,
     )
