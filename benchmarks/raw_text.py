@@ -20,7 +20,7 @@ from classic_embeddings.words import words as fixed_rule
 from tasks.datasets.task import Task, TaskConfig
 from tasks.labels.chunks import chunks
 from tasks.segmentation.stored import learn_segmenter
-from tasks.systems.perceptron import PerceptronSystem
+from tasks.systems.baselines.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace
 
 USUAL, GLUE = ("train", "dev", "test"), ("train", "val", "test")

@@ -9,9 +9,10 @@ import pytest
 from bert_flax.files import Path
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems import crf, linear, solvers
-from tasks.systems.perceptron import PerceptronSystem
-from tasks.systems.sparse import SparseRows
+from tasks.systems import crf
+from tasks.systems.baselines import linear, solvers
+from tasks.systems.baselines.perceptron import PerceptronSystem
+from tasks.systems.baselines.sparse import SparseRows
 from tasks.systems.system import Workspace
 
 

@@ -15,7 +15,7 @@ from tasks.report.latex import latex
 from tasks.report.markdown import markdown
 from tasks.report.parts import Paragraph, Table
 from tasks.report.tables import spreadsheet
-from tasks.systems.linear import SvmSystem
+from tasks.systems.baselines.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"
 CONFIG = """\

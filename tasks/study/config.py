@@ -13,14 +13,14 @@ from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import FlairConfig
 from tasks.datasets.task import TaskConfig
+from tasks.systems.baselines.linear import SvmSystem, TfidfSystem
+from tasks.systems.baselines.majority import MajoritySystem
+from tasks.systems.baselines.perceptron import PerceptronSystem
 from tasks.systems.bert import BertSystem
 from tasks.systems.bpemb import BpembSystem
 from tasks.systems.ensemble import EnsembleSystem
 from tasks.systems.fasttext import FastTextSystem
 from tasks.systems.flair import FlairSystem
-from tasks.systems.linear import SvmSystem, TfidfSystem
-from tasks.systems.majority import MajoritySystem
-from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.stacked import StackedSystem
 from tasks.systems.system import System
 

@@ -16,9 +16,9 @@ from classic_embeddings.fasttext.vectors import WordVectors, load_vectors
 from tasks.datasets.task import Task
 from tasks.kinds import KINDS, Kind
 from tasks.labels.example import Inputs, Labels
-from tasks.systems.features import Clusters, features
+from tasks.systems.baselines.features import Clusters, features
+from tasks.systems.baselines.sparse import SparseRows
 from tasks.systems.saving import load_fitted, save_fitted
-from tasks.systems.sparse import SparseRows
 from tasks.systems.system import System, Workspace
 
 VERSION = 2  # in 1, the weights and the transitions were one dense table

@@ -14,7 +14,7 @@ from classic_embeddings.words import words
 from tasks.datasets.task import Task
 from tasks.kinds import KINDS, Kind
 from tasks.labels.example import Inputs, Labels
-from tasks.systems import solvers
+from tasks.systems.baselines import solvers
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
