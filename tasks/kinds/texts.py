@@ -1,7 +1,6 @@
 """What the kinds share that label a whole text, or a pair of texts."""
 
 import abc
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -38,8 +37,11 @@ class TextKind(Kind):
 
     def macro_f1(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> float:
         """The mean over the classes that occur on either side."""
-        scores = [f1 for _, f1 in self.f1_by_class(gold, predicted).values()]
-        return math.fsum(scores) / max(len(scores), 1)
+        scores = self.f1_by_class(gold, predicted)
+        pairs = zip(gold, predicted, strict=True)
+        # Summed in order of occurrence, on which the last digit of stored scores depends.
+        classes = dict.fromkeys(label for truth, guess in pairs for label in (*truth, *guess))
+        return sum(scores[label][1] for label in classes) / max(len(classes), 1)
 
     def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
         return len(set(predicted)) == 1 < len(set(gold))
