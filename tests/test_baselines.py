@@ -10,8 +10,8 @@ from toy import SAMPLE, SHARED
 
 from bert_flax.files import Path
 from classic_embeddings.words import words
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task, TaskConfig
+from tasks.labels.example import Example
 from tasks.study.config import SYSTEMS
 from tasks.study.loading import load_study
 from tasks.systems.system import Workspace

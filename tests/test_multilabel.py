@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from sklearn.metrics import f1_score
 from toy import command
@@ -193,3 +194,13 @@ def test_the_baselines_run_and_predict(tmp_path):
     for system, labels in (("svm", ["art", "sport", "z"]), ("majority", ["z"])):
         record = json.loads(command("predict", config, system, "t", "on art and sport").out)
         assert record == {"index": 0, "text": "on art and sport", "labels": labels}
+
+
+def test_parquet_with_the_names_of_its_classes(tmp_path):
+    features = {"labels": {"feature": {"_type": "ClassLabel", "names": NAMES}}}
+    table = pyarrow.table(
+        {"text": ["one", "two", "three"], "labels": [[], [2, 0], [1]]},
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    pyarrow.parquet.write_table(table, path := tmp_path / "a.parquet")
+    assert read_examples(Path(path), KIND) == EXPECTED

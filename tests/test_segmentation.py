@@ -12,8 +12,8 @@ import tasks
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task, TaskConfig
+from tasks.labels.example import Example
 from tasks.segmentation.conllu import read_tokens
 from tasks.segmentation.segmenter import Segmenter
 from tasks.segmentation.stored import FILE, learn_segmenter, load_segmenter, save_segmenter

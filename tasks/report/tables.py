@@ -4,7 +4,6 @@ import csv
 import io
 import re
 
-from tasks.report.latex import latex as latex
 from tasks.report.parts import Table, visible
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")

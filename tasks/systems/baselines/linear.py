@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from bert_flax.files import Path
 from classic_embeddings.words import words
 from tasks.datasets.task import Task
-from tasks.kinds import KINDS, Kind
+from tasks.kinds import KINDS
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.baselines import solvers
 from tasks.systems.saving import load_fitted, save_fitted
@@ -24,7 +24,7 @@ _TEXTS_AT_ONCE = 1024
 
 
 class LinearSystem(System):
-    kinds: ClassVar[tuple[Kind, ...]] = tuple(k for k in KINDS.values() if not k.labels_words)
+    kinds: ClassVar[tuple[str, ...]] = tuple(k.name for k in KINDS.values() if not k.labels_words)
     units: ClassVar[tuple[str, ...]]
     # Features times classes. Beyond it, fitting all classes together would take over a gigabyte.
     most_joint_weights: ClassVar[int]

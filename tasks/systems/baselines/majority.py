@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal
 from bert_flax.files import Path
 from bert_flax.settings import listed
 from tasks.datasets.task import Task
-from tasks.kinds import KINDS, Kind
+from tasks.kinds import KINDS
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
 
 class MajoritySystem(System):
-    kinds: ClassVar[tuple[Kind, ...]] = tuple(KINDS.values())
+    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)
     can_collapse: ClassVar[bool] = False
 
     type: Literal["majority"]

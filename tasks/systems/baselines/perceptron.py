@@ -14,7 +14,7 @@ from bert_flax.progress import track
 from classic_embeddings import extra
 from classic_embeddings.fasttext.vectors import WordVectors, load_vectors
 from tasks.datasets.task import Task
-from tasks.kinds import KINDS, Kind
+from tasks.kinds import KINDS
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.baselines.features import Clusters, features
 from tasks.systems.baselines.sparse import SparseRows
@@ -25,7 +25,7 @@ VERSION = 2  # in 1, the weights and the transitions were one dense table
 
 
 class PerceptronSystem(System):
-    kinds: ClassVar[tuple[Kind, ...]] = tuple(k for k in KINDS.values() if k.labels_words)
+    kinds: ClassVar[tuple[str, ...]] = tuple(k.name for k in KINDS.values() if k.labels_words)
 
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
