@@ -11,7 +11,7 @@ import statistics
 import basque
 
 from tasks.scoring.metrics import headline
-from tasks.systems.fasttext import FastTextSystem
+from tasks.systems.recurrent.fasttext import FastTextSystem
 from tasks.systems.system import Workspace
 
 

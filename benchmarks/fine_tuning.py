@@ -18,9 +18,9 @@ MODEL = "google-bert/bert-base-multilingual-cased"
 
 
 def ours(task, epochs, precision):
+    from bert_flax.engine import hosts
     from bert_flax.interop.load import load_pretrained
-    from bert_flax.training import hosts
-    from tasks.systems.bert import BertSystem
+    from tasks.systems.encoder.system import BertSystem
     from tasks.systems.system import Workspace
 
     hosts.start("cpu", None)

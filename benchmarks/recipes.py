@@ -19,9 +19,9 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from ruamel.yaml import YAML
 
 import tasks
+from bert_flax.engine.logbook import HELD_OUT, read_rows
 from bert_flax.files import Path
-from bert_flax.training.cost import step_flops
-from bert_flax.training.logbook import HELD_OUT, read_rows
+from bert_flax.pretraining.cost import step_flops
 from tasks.study.loading import load_study
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent

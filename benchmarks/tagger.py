@@ -22,8 +22,8 @@ VECTORS = basque.WORK / "positional" / "vectors.bin"
 
 
 def ours(epochs, seed):
-    from tasks.systems.fasttext import FastTextSystem
-    from tasks.systems.recipes import Plateau
+    from tasks.systems.fitting.recipes import Plateau
+    from tasks.systems.recurrent.fasttext import FastTextSystem
     from tasks.systems.system import Workspace
 
     task, workspace = basque.task("eiec"), Workspace(basque.WORK)

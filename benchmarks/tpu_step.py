@@ -13,13 +13,13 @@ import optax
 import transformers
 from jax.sharding import NamedSharding
 
-from bert_flax.training.config import BertConfig
-from bert_flax.training.cost import peak_bytes
-from bert_flax.training.estimate import estimate
-from bert_flax.training.mesh import BY_EXAMPLE, EVERYWHERE
-from bert_flax.training.optimizer import decays
-from bert_flax.training.plan import absent_tpu
-from bert_flax.training.step import Steps
+from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.cost import peak_bytes
+from bert_flax.pretraining.estimate import estimate
+from bert_flax.pretraining.objective import Steps
+from bert_flax.pretraining.optimizer import decays
+from bert_flax.pretraining.plan import absent_tpu
 
 PIECES = 50_000
 PHASE_ON = {"v2-8": 0, "v3-8": 1}  # as in the paper

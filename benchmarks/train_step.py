@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from bert_flax.data.batches import Batch
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining.config import BertConfig
 
 
 def random_batch(config, pieces):
@@ -43,9 +43,9 @@ def median_seconds(step, repeats):
 def ours(config, pieces, gpu, repeats):
     import jax
 
-    from bert_flax.training import hosts
-    from bert_flax.training.mesh import make_mesh
-    from bert_flax.training.step import Steps
+    from bert_flax.engine import hosts
+    from bert_flax.engine.mesh import make_mesh
+    from bert_flax.pretraining.objective import Steps
 
     if not gpu:
         jax.config.update("jax_platforms", "cpu")
@@ -117,7 +117,7 @@ def apart(function, *arguments):
 
 
 def main():
-    from bert_flax.training.cost import step_flops
+    from bert_flax.pretraining.cost import step_flops
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from bert_flax.settings import Settings
 from tasks.study.config import SYSTEMS, Study
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import System
 
 INTRODUCTION = """\

@@ -63,7 +63,7 @@ def status(arguments: Namespace) -> None:
 
 def plan(arguments: Namespace) -> None:
     """Compile for a TPU that is not attached: fit, FLOPs, time."""
-    from bert_flax.training.plan import absent_tpu, plan_phase
+    from bert_flax.pretraining.plan import absent_tpu, plan_phase
     from tasks.report.terminal import plan_table
     from tasks.study.warm_start import planned_model
 

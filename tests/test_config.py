@@ -5,7 +5,7 @@ import pytest
 from toy import CONFIG, ROOT, command, refusal
 
 from bert_flax.files import Path
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining.config import BertConfig
 from bert_flax.vocab.train import VocabConfig
 from tasks.study.loading import load_study
 from tasks.study.stage import settings_of

@@ -12,9 +12,9 @@ from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems import fine_tuned
-from tasks.systems.batching import Group
-from tasks.systems.bert import BertSystem
+from tasks.systems.encoder import fitted as fine_tuned
+from tasks.systems.encoder.system import BertSystem
+from tasks.systems.fitting.batching import Group
 from tasks.systems.system import Workspace
 
 MODELS = [

@@ -21,9 +21,9 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.training.config import BertConfig
-from bert_flax.training.optimizer import build_optimizer, learning_rate
-from bert_flax.training.step import cross_entropy
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.objective import cross_entropy
+from bert_flax.pretraining.optimizer import build_optimizer, learning_rate
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
 FAST = [

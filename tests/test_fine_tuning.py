@@ -13,9 +13,9 @@ from bert_flax.files import Path
 from bert_flax.interop.load import load_pretrained
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems.bert import BertSystem
+from tasks.systems.encoder.system import BertSystem
+from tasks.systems.encoder.windows import word_windows
 from tasks.systems.system import Workspace
-from tasks.systems.windows import word_windows
 
 NAMES = {"Artista": "B-PER", "Donostian": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
 

@@ -17,8 +17,8 @@ from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from classic_embeddings.flair.train import Trainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.failures import exit_status
-from tasks.systems.flair import FlairSystem
-from tasks.systems.tables import Memory, Part, Table
+from tasks.systems.recurrent.flair import FlairSystem
+from tasks.systems.recurrent.tables import Memory, Part, Table
 
 CONFIG = FlairConfig(
     hidden=24, embedding=8, length=25, batch_size=32, epochs=2, patience=0, learning_rate=10

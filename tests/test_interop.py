@@ -18,8 +18,8 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.training.step import cross_entropy
-from tasks.systems.bert import BertSystem
+from bert_flax.pretraining.objective import cross_entropy
+from tasks.systems.encoder.system import BertSystem
 
 MBERT = "google-bert/bert-base-multilingual-cased"
 TEXTS = ["Ane Bilbon bizi da.", "Kaixo"], ["Gero etxera joan zen, oinez.", "Bai"]

@@ -10,16 +10,16 @@ import pytest
 from toy import COMMAND
 
 from bert_flax.data.batches import Batch
+from bert_flax.engine.mesh import make_mesh
 from bert_flax.files import Path
 from bert_flax.model.blocks import Compute
-from bert_flax.training import plan as planning
-from bert_flax.training import step
-from bert_flax.training.config import BertConfig
-from bert_flax.training.cost import step_flops
-from bert_flax.training.estimate import estimate
-from bert_flax.training.hardware import CORES
-from bert_flax.training.mesh import make_mesh
-from bert_flax.training.step import Steps
+from bert_flax.model.hardware import CORES
+from bert_flax.pretraining import objective as step
+from bert_flax.pretraining import plan as planning
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.cost import step_flops
+from bert_flax.pretraining.estimate import estimate
+from bert_flax.pretraining.objective import Steps
 from tasks.study.loading import load_study
 
 needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="no TPU compiler")

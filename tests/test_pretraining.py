@@ -7,7 +7,7 @@ from toy import refusal
 
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
-from bert_flax.training import checkpoints, cost
+from bert_flax.pretraining import checkpoints, cost
 from bert_flax.vocab.tokenizer import Tokenizer
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from bert_flax import progress
 from bert_flax.files import Path
-from bert_flax.training import cost, monitor
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining import cost, monitor
+from bert_flax.pretraining.config import BertConfig
 
 
 @pytest.fixture

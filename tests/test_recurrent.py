@@ -11,11 +11,12 @@ from toy import on_one_device
 from bert_flax.files import Path
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems import crf, tables
-from tasks.systems.batching import Batching
-from tasks.systems.lstm import BiLSTM
-from tasks.systems.recipes import Annealing
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.heads import crf
+from tasks.systems.fitting.batching import Batching
+from tasks.systems.fitting.recipes import Annealing
+from tasks.systems.recurrent import tables
+from tasks.systems.recurrent.lstm import BiLSTM
+from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import Workspace
 
 WORDS = ["Ane", "Bilbo", "eta", "da", "Goñi"]

@@ -17,11 +17,11 @@ from bert_flax.interop.hub import model_files
 from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.shape import read_shape
 from bert_flax.interop.warm_start import with_shape_of
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining.config import BertConfig
 from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems.batching import Group
-from tasks.systems.bert import BertSystem
+from tasks.systems.encoder.system import BertSystem
+from tasks.systems.fitting.batching import Group
 from tasks.systems.system import Workspace
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "ane", "bizi", "da", "etxe", "##an", "."]

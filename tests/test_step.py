@@ -5,10 +5,10 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from bert_flax.data.batches import Batch
-from bert_flax.training.config import BertConfig, OptimizerConfig
-from bert_flax.training.mesh import make_mesh, place_batch
-from bert_flax.training.optimizer import build_optimizer, learning_rate
-from bert_flax.training.step import Steps
+from bert_flax.engine.mesh import make_mesh, place_batch
+from bert_flax.pretraining.config import BertConfig, OptimizerConfig
+from bert_flax.pretraining.objective import Steps
+from bert_flax.pretraining.optimizer import build_optimizer, learning_rate
 
 
 def uneven_batch():

@@ -7,7 +7,7 @@ from toy import on_one_device
 
 import tasks
 from tasks.systems.ensemble import vote
-from tasks.systems.recipes import FineTuning
+from tasks.systems.fitting.recipes import FineTuning
 
 
 def test_each_layer_learns_more_slowly_than_the_one_above():

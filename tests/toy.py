@@ -76,7 +76,7 @@ def on_one_device():
     """For heads."""
     import jax
 
-    from tasks.systems import training
+    from tasks.systems.fitting import training
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "local_device_count", lambda: 1)

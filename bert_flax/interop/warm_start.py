@@ -15,8 +15,8 @@ from bert_flax.interop.shape import read_shape
 from bert_flax.interop.tokenizers import read_tokenizer
 from bert_flax.model.blocks import Params
 from bert_flax.model.config import ModelConfig
+from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import is_folder
-from bert_flax.training.config import BertConfig, InitConfig
 from bert_flax.vocab.inherit import check_inheritable
 from bert_flax.vocab.tokenizer import Tokenizer
 

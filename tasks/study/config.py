@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from bert_flax.corpus.config import CorpusConfig
+from bert_flax.engine.config import HostsConfig
 from bert_flax.errors import suggestion
+from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import Name, Settings, UserPath, by_type, refusal
-from bert_flax.training.config import BertConfig, HostsConfig, InitConfig
 from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import FlairConfig
@@ -16,12 +17,12 @@ from tasks.datasets.task import TaskConfig
 from tasks.systems.baselines.linear import SvmSystem, TfidfSystem
 from tasks.systems.baselines.majority import MajoritySystem
 from tasks.systems.baselines.perceptron import PerceptronSystem
-from tasks.systems.bert import BertSystem
-from tasks.systems.bpemb import BpembSystem
+from tasks.systems.encoder.system import BertSystem
 from tasks.systems.ensemble import EnsembleSystem
-from tasks.systems.fasttext import FastTextSystem
-from tasks.systems.flair import FlairSystem
-from tasks.systems.stacked import StackedSystem
+from tasks.systems.recurrent.bpemb import BpembSystem
+from tasks.systems.recurrent.fasttext import FastTextSystem
+from tasks.systems.recurrent.flair import FlairSystem
+from tasks.systems.recurrent.stacked import StackedSystem
 from tasks.systems.system import System
 
 SYSTEMS: dict[str, type[System]] = {

@@ -15,7 +15,7 @@ from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
-from tasks.systems.bpemb import BpembSystem
+from tasks.systems.recurrent.bpemb import BpembSystem
 
 _VECTOR_FILES = ("positions.npy", "stats.json", "vectors.bin", "vectors.vec")
 

@@ -20,7 +20,7 @@ from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
 from tasks.systems.ensemble import EnsembleSystem
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import System, Workspace
 
 log = logging.getLogger(__name__)

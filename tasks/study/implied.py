@@ -7,11 +7,11 @@ from bert_flax.corpus.config import CorpusConfig
 from bert_flax.errors import UserError
 from bert_flax.interop import warm_start
 from bert_flax.model.config import ModelConfig
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining.config import BertConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from tasks.datasets.example import Kind
-from tasks.systems.bert import FOR_TEXTS, FOR_WORDS, BertSystem
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.systems.encoder.system import FOR_TEXTS, FOR_WORDS, BertSystem
+from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import System
 
 

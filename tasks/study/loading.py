@@ -12,8 +12,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import Written, resolve
-from bert_flax.training.config import BertConfig
 from tasks.study.config import Study
 
 MAX_BYTES = 1_000_000

@@ -16,8 +16,8 @@ from bert_flax.interop.card import model_card
 from bert_flax.interop.export import MODEL_FILES, export_model
 from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.warm_start import with_shape_of
+from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import is_folder
-from bert_flax.training.config import BertConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
 from tasks.report.corpus import sizes_table
@@ -83,7 +83,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
             log.warning(message, warmup, steps)
 
     def build(folder: Path) -> list[Path]:
-        from bert_flax.training.loop import pretrain
+        from bert_flax.pretraining.train import pretrain
 
         start = os.fspath(run / "init")
         done = pretrain(
@@ -102,19 +102,19 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         return [folder / "model.json", folder / "tokenizer.json", *last]
 
     def progress(folder: Path) -> str | None:
-        from bert_flax.training.checkpoints import saved_steps
+        from bert_flax.pretraining.checkpoints import saved_steps
 
         steps = saved_steps(folder)
         return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
 
     def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
-        from bert_flax.training.checkpoints import saved_steps
+        from bert_flax.pretraining.checkpoints import saved_steps
 
         whole = [step for step in saved_steps(folder) if not _touches(damaged, step)]
         return f"step {whole[-1]:,}" if whole else None
 
     def digest(folder: Path) -> str:
-        from bert_flax.training.checkpoints import model_checksum
+        from bert_flax.pretraining.checkpoints import model_checksum
 
         return model_checksum(folder, config.steps)
 
@@ -151,7 +151,7 @@ def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
 
 def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     """Export any kept checkpoint, by default the newest, even while training goes on."""
-    from bert_flax.training.checkpoints import saved_steps
+    from bert_flax.pretraining.checkpoints import saved_steps
 
     if not study.bert:
         raise UserError("The config has no `bert` section.")
@@ -170,7 +170,7 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
 
 
 def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
-    from bert_flax.training.checkpoints import read_model
+    from bert_flax.pretraining.checkpoints import read_model
 
     model, params, tokenizer = read_model(study.output / "bert", step)
     config = config.model_copy(update={"model": model})  # a warm start's is not in the config

@@ -144,7 +144,7 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
 
 
 def _pretraining(folder: Path) -> Iterator[Part]:
-    from bert_flax.training.logbook import HELD_OUT, TRAIN, read_rows
+    from bert_flax.engine.logbook import HELD_OUT, TRAIN, read_rows
     from tasks.report.plots import loss_plot
 
     training, held_out = read_rows(folder, TRAIN), read_rows(folder, HELD_OUT)

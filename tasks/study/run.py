@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert_flax import files
+from bert_flax.engine import hosts
 from bert_flax.errors import UserError, first_line, suggestion
 from bert_flax.files import Path
-from bert_flax.training import hosts
 from tasks.study import evaluation
 from tasks.study.config import Study
 from tasks.study.corpus import corpus_stage, overlap_stage

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 
 from bert_flax import files
+from bert_flax.engine import hosts
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
-from bert_flax.training import hosts
 from tasks.study.clearing import Clearer, Moves
 from tasks.study.records import Records, Status
 from tasks.study.stage import Stage, with_needs

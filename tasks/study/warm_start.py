@@ -9,8 +9,8 @@ from bert_flax.interop import warm_start
 from bert_flax.interop.export import export_model
 from bert_flax.interop.hub import model_files
 from bert_flax.language import Language
+from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import is_folder
-from bert_flax.training.config import BertConfig, InitConfig
 from bert_flax.vocab.alphabet import language_of, warn_of_lost
 from bert_flax.vocab.counts import count_words
 from bert_flax.vocab.inherit import trim

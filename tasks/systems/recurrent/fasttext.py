@@ -6,9 +6,9 @@ from bert_flax.files import Path
 from bert_flax.settings import UserPath, unrecorded
 from classic_embeddings import extra
 from classic_embeddings.fasttext.vectors import load_vectors
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.systems.recurrent.tables import Part
 from tasks.systems.system import ModelUser
-from tasks.systems.tables import Part
 
 
 class FastTextPart(ModelUser):

@@ -20,16 +20,17 @@ from classic_embeddings.embedder import Sentence
 from classic_embeddings.words import words
 from tasks.datasets.example import Inputs, Kind, Labels
 from tasks.datasets.task import Task
+from tasks.heads import crf
 from tasks.scoring.metrics import headline
-from tasks.systems import crf, training
-from tasks.systems.batching import Batching, Group
-from tasks.systems.heads import Classifier, Tagger
-from tasks.systems.recipes import Annealing
+from tasks.systems.fitting import training
+from tasks.systems.fitting.batching import Batching, Group
+from tasks.systems.fitting.recipes import Annealing
+from tasks.systems.fitting.search import Rates, at_best_rate
+from tasks.systems.fitting.training import Batch, Items
+from tasks.systems.recurrent.networks import Classifier, Tagger
+from tasks.systems.recurrent.tables import Memory, Part, Table
 from tasks.systems.saving import load_fitted, save_fitted
-from tasks.systems.search import Rates, at_best_rate
 from tasks.systems.system import System, Workspace
-from tasks.systems.tables import Memory, Part, Table
-from tasks.systems.training import Batch, Items
 
 
 class RecurrentSystem(System):

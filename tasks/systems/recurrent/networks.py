@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 from bert_flax.model.blocks import Block, Dense, Ids
 from bert_flax.model.dropout import Dropout
 from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
-from tasks.systems.lstm import BiLSTM, uniform
+from tasks.systems.recurrent.lstm import BiLSTM, uniform
 
 Present = Bool[Array, "batch length"]
 Logits = Float[Array, "batch places labels"]

@@ -12,16 +12,16 @@ from bert_flax.files import Path
 from bert_flax.interop.hub import model_files
 from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params, initial
+from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.settings import ModelName, Share, unrecorded
-from bert_flax.training.hardware import choose_compute
 from tasks.datasets.task import Task
-from tasks.systems.crf import fresh_transitions
-from tasks.systems.fine_tuned import FittedBert
-from tasks.systems.heads import BertHead
-from tasks.systems.recipes import FineTuning
+from tasks.heads.crf import fresh_transitions
+from tasks.systems.encoder.fitted import FittedBert
+from tasks.systems.fitting.recipes import FineTuning
+from tasks.systems.fitting.search import Rates, at_best_rate
+from tasks.systems.recurrent.networks import BertHead
 from tasks.systems.saving import load_fitted
-from tasks.systems.search import Rates, at_best_rate
 from tasks.systems.system import System, Workspace
 
 log = logging.getLogger(__name__)

@@ -15,16 +15,17 @@ import numpy as np
 
 from bert_flax.data.batches import Batch, Examples, prefetch
 from bert_flax.data.store import TokenStore
+from bert_flax.engine import hosts
+from bert_flax.engine.mesh import make_mesh, place_batch
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
 from bert_flax.model.blocks import Params
+from bert_flax.pretraining import checkpoints, cost
+from bert_flax.pretraining.config import BertConfig, Phase
+from bert_flax.pretraining.held_out import HeldOut
+from bert_flax.pretraining.monitor import Monitor
+from bert_flax.pretraining.objective import State, Steps
 from bert_flax.progress import Progress
-from bert_flax.training import checkpoints, cost, hosts
-from bert_flax.training.config import BertConfig, Phase
-from bert_flax.training.held_out import HeldOut
-from bert_flax.training.mesh import make_mesh, place_batch
-from bert_flax.training.monitor import Monitor
-from bert_flax.training.step import State, Steps
 from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -14,15 +14,15 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from bert_flax import files
+from bert_flax.engine import hosts
+from bert_flax.engine.mesh import place_whole
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.training import hosts
-from bert_flax.training.config import BertConfig
-from bert_flax.training.mesh import place_whole
-from bert_flax.training.step import State
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.objective import State
 from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -13,15 +13,15 @@ import optax
 from jax.sharding import NamedSharding
 from jaxtyping import Array, Bool, Int
 
+from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE, make_mesh
 from bert_flax.errors import UserError
 from bert_flax.model.blocks import Params
 from bert_flax.model.dropout import dropout_key
+from bert_flax.pretraining.objective import cross_entropy
 from bert_flax.progress import Progress
-from bert_flax.training.mesh import BY_EXAMPLE, EVERYWHERE, make_mesh
-from bert_flax.training.step import cross_entropy
-from tasks.systems import crf
-from tasks.systems.batching import Batching, Group
-from tasks.systems.recipes import Recipe
+from tasks.heads import crf
+from tasks.systems.fitting.batching import Batching, Group
+from tasks.systems.fitting.recipes import Recipe
 
 
 class Diverged(UserError):

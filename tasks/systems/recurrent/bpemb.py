@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt
 from bert_flax.files import Path
 from bert_flax.settings import unrecorded
 from classic_embeddings.fasttext.pieces import PieceVectors
-from tasks.systems.recurrent import RecurrentSystem
-from tasks.systems.tables import Part
+from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.systems.recurrent.tables import Part
 
 
 class BpembSystem(RecurrentSystem):

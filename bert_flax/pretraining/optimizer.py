@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bert_flax.training.config import BertConfig
+from bert_flax.pretraining.config import BertConfig
 
 MUON_ITERATIONS = 5
 _ADAM_SIZE = 0.2  # the root mean square of Adam's updates, which Muon's are given (Liu et al. 2025)

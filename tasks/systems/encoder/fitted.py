@@ -19,13 +19,13 @@ from classic_embeddings.words import words
 from tasks.datasets.example import Inputs, Labels
 from tasks.datasets.task import Task
 from tasks.scoring.metrics import headline
-from tasks.systems import training
-from tasks.systems.batching import Batching, Group
-from tasks.systems.heads import BertHead
-from tasks.systems.recipes import FineTuning
+from tasks.systems.encoder.windows import Window, text_windows, word_windows
+from tasks.systems.fitting import training
+from tasks.systems.fitting.batching import Batching, Group
+from tasks.systems.fitting.recipes import FineTuning
+from tasks.systems.fitting.training import Batch, Items
+from tasks.systems.recurrent.networks import BertHead
 from tasks.systems.saving import save_fitted
-from tasks.systems.training import Batch, Items
-from tasks.systems.windows import Window, text_windows, word_windows
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Float, Int
 
 from bert_flax.data.batches import Batch
-from bert_flax.model.blocks import Params
-from bert_flax.model.dropout import dropout_key
-from bert_flax.model.pretraining import PreTraining
-from bert_flax.training.config import BertConfig, Phase
-from bert_flax.training.hardware import choose_compute
-from bert_flax.training.mesh import (
+from bert_flax.engine.mesh import (
     AXIS,
     BY_EXAMPLE,
     EVERYWHERE,
@@ -23,7 +18,12 @@ from bert_flax.training.mesh import (
     split_axis,
     weight_spec,
 )
-from bert_flax.training.optimizer import build_optimizer
+from bert_flax.model.blocks import Params
+from bert_flax.model.dropout import dropout_key
+from bert_flax.model.hardware import choose_compute
+from bert_flax.model.pretraining import PreTraining
+from bert_flax.pretraining.config import BertConfig, Phase
+from bert_flax.pretraining.optimizer import build_optimizer
 
 Metrics = dict[str, Array]
 

@@ -6,10 +6,10 @@ from pydantic import Field
 
 from bert_flax.files import Path
 from bert_flax.settings import by_type
-from tasks.systems.fasttext import FastTextPart
-from tasks.systems.flair import FlairPart
-from tasks.systems.recurrent import RecurrentSystem
-from tasks.systems.tables import Part
+from tasks.systems.recurrent.fasttext import FastTextPart
+from tasks.systems.recurrent.flair import FlairPart
+from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.systems.recurrent.tables import Part
 
 _PARTS = {"fasttext": FastTextPart, "flair": FlairPart}
 

@@ -11,14 +11,14 @@ import jax
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
+from bert_flax.engine.hosts import pacify_libtpu
+from bert_flax.engine.mesh import make_mesh
 from bert_flax.errors import UserError
-from bert_flax.training import cost
-from bert_flax.training.config import BertConfig, Phase
-from bert_flax.training.estimate import estimate
-from bert_flax.training.hardware import CORES
-from bert_flax.training.hosts import pacify_libtpu
-from bert_flax.training.mesh import make_mesh
-from bert_flax.training.step import Steps
+from bert_flax.model.hardware import CORES
+from bert_flax.pretraining import cost
+from bert_flax.pretraining.config import BertConfig, Phase
+from bert_flax.pretraining.estimate import estimate
+from bert_flax.pretraining.objective import Steps
 
 log = logging.getLogger(__name__)
 

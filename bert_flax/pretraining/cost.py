@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from bert_flax.training.config import BertConfig, Phase
-from bert_flax.training.optimizer import MUON_ITERATIONS
+from bert_flax.pretraining.config import BertConfig, Phase
+from bert_flax.pretraining.optimizer import MUON_ITERATIONS
 
 
 def step_flops(config: BertConfig, vocab_size: int, phase: Phase) -> int:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import optax
 
-from bert_flax.training.optimizer import clip, decays
+from bert_flax.pretraining.optimizer import clip, decays
 
 _CRF_HASTE = 200  # its scores start at 0 and must move by units, where a weight moves by hundredths
 

@@ -8,9 +8,9 @@ from bert_flax.files import Path
 from bert_flax.settings import ModelName, is_folder, refusal
 from classic_embeddings import extra
 from classic_embeddings.flair.config import DIRECTIONS
-from tasks.systems.recurrent import RecurrentSystem
+from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.systems.recurrent.tables import Part
 from tasks.systems.system import ModelUser
-from tasks.systems.tables import Part
 
 
 class FlairPart(ModelUser):

@@ -9,14 +9,15 @@ from typing import Any, Self
 import jax
 from tqdm import tqdm
 
+from bert_flax.engine import hosts, logbook
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.model.hardware import peak_flops
+from bert_flax.pretraining import cost
+from bert_flax.pretraining.config import Phase
+from bert_flax.pretraining.objective import Metrics, Steps
+from bert_flax.pretraining.optimizer import learning_rate
 from bert_flax.progress import RecentRate
-from bert_flax.training import cost, hosts, logbook
-from bert_flax.training.config import Phase
-from bert_flax.training.hardware import peak_flops
-from bert_flax.training.optimizer import learning_rate
-from bert_flax.training.step import Metrics, Steps
 
 log = logging.getLogger(__name__)
 

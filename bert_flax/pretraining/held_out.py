@@ -10,10 +10,10 @@ from bert_flax.data.batches import Batch, Examples, Layout
 from bert_flax.data.masking import MaskingConfig
 from bert_flax.data.pairs import connected_share, has_pairs
 from bert_flax.data.store import TokenStore
+from bert_flax.engine.mesh import place_batch
 from bert_flax.model.blocks import Params
-from bert_flax.training.config import Phase
-from bert_flax.training.mesh import place_batch
-from bert_flax.training.step import Steps
+from bert_flax.pretraining.config import Phase
+from bert_flax.pretraining.objective import Steps
 from bert_flax.vocab.tokenizer import Tokenizer
 
 

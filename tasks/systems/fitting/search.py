@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from bert_flax.settings import listed
 from tasks.datasets.task import Task
 from tasks.scoring.metrics import headline
+from tasks.systems.fitting.training import Diverged
 from tasks.systems.system import Fitted, Workspace
-from tasks.systems.training import Diverged
 
 log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Fitted)

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
+from bert_flax.engine.allocator import keep_freed_memory
+from bert_flax.engine.config import HostsConfig
+from bert_flax.engine.mesh import EVERYWHERE, place_batch
 from bert_flax.errors import UserError
-from bert_flax.training.allocator import keep_freed_memory
-from bert_flax.training.config import HostsConfig
-from bert_flax.training.mesh import EVERYWHERE, place_batch
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Pre-training on a device mesh (section 3.3)."""

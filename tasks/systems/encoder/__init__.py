@@ -1,0 +1,1 @@
+"""Fine-tuning a BERT or one of its relatives."""

@@ -1,0 +1,1 @@
+"""What the neural systems share: batching, recipes, and fitting a head on the engine."""

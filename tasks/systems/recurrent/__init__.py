@@ -1,0 +1,1 @@
+"""BiLSTM taggers and classifiers over frozen word vectors."""
