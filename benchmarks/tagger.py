@@ -22,15 +22,15 @@ VECTORS = basque.WORK / "positional" / "vectors.bin"
 
 
 def ours(epochs, seed):
-    from tasks.systems.fitting.recipes import Plateau
+    from tasks.systems.fitting.recipes import Annealing
     from tasks.systems.recurrent.fasttext import FastTextSystem
     from tasks.systems.system import Workspace
 
     task, workspace = basque.task("eiec"), Workspace(basque.WORK)
     system = FastTextSystem(type="fasttext", model=VECTORS, epochs=epochs)
     workspace.once("model", system, lambda: system.embedders(basque.WORK))
-    verdicts, goes_on = [], Plateau.goes_on
-    Plateau.goes_on = lambda self, improved: verdicts.append(0) or goes_on(self, improved=improved)
+    verdicts, has_ended = [], Annealing.has_ended
+    Annealing.has_ended = lambda self, scores: verdicts.append(0) or has_ended(self, scores)
     start = time.perf_counter()
     fitted = system.fit(task, seed, workspace)
     rate = len(verdicts) * len(task.train) / (time.perf_counter() - start)

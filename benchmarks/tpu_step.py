@@ -14,11 +14,11 @@ import transformers
 from jax.sharding import NamedSharding
 
 from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE
+from bert_flax.engine.step import decay_mask
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.cost import peak_bytes
 from bert_flax.pretraining.estimate import estimate
 from bert_flax.pretraining.objective import Steps
-from bert_flax.pretraining.optimizer import decays
 from bert_flax.pretraining.plan import absent_tpu
 
 PIECES = 50_000
@@ -30,7 +30,8 @@ def peer(mesh, phase):
     config = transformers.BertConfig(PIECES)
     model = transformers.FlaxBertForPreTraining(config, dtype=jnp.bfloat16, _do_init=False)
     optimizer = optax.chain(
-        optax.clip_by_global_norm(1.0), optax.adamw(1e-4, eps=1e-6, weight_decay=0.01, mask=decays)
+        optax.clip_by_global_norm(1.0),
+        optax.adamw(1e-4, eps=1e-6, weight_decay=0.01, mask=decay_mask),
     )
 
     def step(params, state, ids, segments, present, labels, is_random, key):

@@ -1,13 +1,14 @@
-"""Work spread over processes, with its results in order."""
+"""Work done ahead in other processes or on a thread, with its results in order."""
 
 import collections
+import itertools
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future
-from typing import Self, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
 
 import loky
 
@@ -36,15 +37,8 @@ class Workers:
     def map(self, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         """Takes items only as fast as they are done, so that memory stays flat."""
         if not self._pool:
-            yield from map(function, items)
-            return
-        queue: collections.deque[Future[B]] = collections.deque()
-        for item in items:
-            queue.append(self._pool.submit(function, item))
-            if len(queue) > self._ahead:
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()
+            return map(function, items)
+        return _results((self._pool.submit(function, item) for item in items), self._ahead)
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +48,25 @@ class Workers:
             self._pool.shutdown(kill_workers=failure is not None)
         if failure and issubclass(failure, BrokenExecutor):
             raise OSError("A worker process died, perhaps for lack of memory. Run again to go on.")
+
+
+def prefetch(items: Iterator[A], ahead: int) -> Generator[A]:
+    """The same items, computed on another thread while an earlier one is in use."""
+    with ThreadPoolExecutor(1, "prefetch") as pool:
+        end: Any = object()
+        futures = (pool.submit(next, items, end) for _ in itertools.count())
+        yield from itertools.takewhile(lambda item: item is not end, _results(futures, ahead))
+
+
+def _results(futures: Iterable[Future[B]], ahead: int) -> Iterator[B]:
+    """Each one's result in turn, with no more than `ahead` later ones started."""
+    queue: collections.deque[Future[B]] = collections.deque()
+    for future in futures:
+        queue.append(future)
+        if len(queue) > ahead:
+            yield queue.popleft().result()
+    while queue:
+        yield queue.popleft().result()
 
 
 def _serve(parent: int) -> None:

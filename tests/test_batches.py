@@ -8,11 +8,12 @@ import pytest
 from bert_flax.corpus.stored import Corpus, Counts
 from bert_flax.data import pairs
 from bert_flax.data import store as storing
-from bert_flax.data.batches import Examples, prefetch
+from bert_flax.data.batches import Examples
 from bert_flax.data.masking import MaskingConfig, choose_words
 from bert_flax.data.store import TokenStore, build_store
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.parallel import prefetch
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 
 
@@ -205,9 +206,9 @@ def test_masks_are_fresh_each_epoch(tokenizer):
 
 
 def test_prefetch_keeps_the_order_and_passes_errors_on():
-    assert list(prefetch(lambda step: step * 2, range(10))) == list(range(0, 20, 2))
+    assert list(prefetch((step * 2 for step in range(10)), 4)) == list(range(0, 20, 2))
     with pytest.raises(ZeroDivisionError):
-        list(prefetch(lambda step: 1 / (step - 3), range(10)))
+        list(prefetch((1 / (step - 3) for step in range(10)), 4))
 
 
 def test_the_store_has_the_ids_of_whole_sentences(tokenizer):

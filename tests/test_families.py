@@ -10,11 +10,12 @@ import bert_flax
 from bert_flax.errors import HubUnreachable
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task
-from tasks.systems.encoder import fitted as fine_tuned
+from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.fitting.batching import Group
+from tasks.systems.fitting.trial import Trained
 from tasks.systems.system import Workspace
 
 MODELS = [
@@ -66,12 +67,13 @@ def test_fill_mask_is_pytorchs(folder):
 
 
 @pytest.mark.parametrize("kind", ["classification", "tagging"])
-def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(fine_tuned.FittedBert, "trained", lambda self, *_: self)
+def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, kind):
     is_pair = kind == "classification"
     inputs = PAIRS if is_pair else [WORDS, WORDS[:2]]
-    task = Task("toy", kind, [Example(("a",), (label,)) for label in "xyz"], [], [])
-    fitted = BertSystem(type="bert", model=str(folder[0]), length=24).fit(task, 0, Workspace(None))
+    task = Task("toy", KINDS[kind], [Example(("a",), (label,)) for label in "xyz"], [], [])
+    system = BertSystem(type="bert", model=str(folder[0]), length=24)
+    problem = system.problem(task, Workspace(None))
+    fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 50
     fitted.save(Path(tmp_path))
 
@@ -88,12 +90,12 @@ def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, monkeypat
         inputs if is_pair else list(map(list, inputs)), is_split_into_words=not is_pair, **options
     )
     group = Group(np.arange(len(inputs)), len(inputs), 24)
-    batch = fitted._batch(fitted._windows(inputs), None, group)
+    batch = fitted.collator.batch(fitted.collator.windows(inputs), group)
     ids, _, present = batch.inputs
     assert np.array_equal(ids[present], theirs["input_ids"][theirs["attention_mask"] > 0])
-    ours = jax.jit(fitted.head.apply)({"params": fitted.params}, *batch.inputs)
+    ours = jax.jit(fitted.network.apply)({"params": fitted.params}, *batch.inputs)
     expected = model(**theirs).logits.detach().numpy().reshape(ours.shape)
     np.testing.assert_allclose(ours[batch.scored], expected[batch.scored], atol=1e-4)
     loaded = BertSystem(type="bert").load(Path(tmp_path), None)
-    assert loaded.head == fitted.head and loaded.labels == ["x", "y", "z"]
+    assert loaded.network == fitted.network and loaded.head.labels == ("x", "y", "z")
     assert np.array_equal(*(f.params["classifier"]["kernel"] for f in (loaded, fitted)))

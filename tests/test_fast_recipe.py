@@ -13,6 +13,7 @@ from bert_flax.data.batches import Examples
 from bert_flax.data.masking import MaskingConfig
 from bert_flax.data.packing import PackedSampler
 from bert_flax.data.store import TokenStore
+from bert_flax.engine.step import cross_entropy
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop import names
@@ -22,7 +23,6 @@ from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.objective import cross_entropy
 from bert_flax.pretraining.optimizer import build_optimizer, learning_rate
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 

@@ -11,8 +11,9 @@ from toy import on_one_device
 
 from bert_flax.files import Path
 from bert_flax.interop.load import load_pretrained
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task
+from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.encoder.windows import word_windows
 from tasks.systems.system import Workspace
@@ -34,7 +35,7 @@ def classed(words):
 
 
 def fit(trained, kind, label, seed=0, epochs=6):
-    task = Task("toy", kind, [label(words) for words in sentences(200, 0)], [], [])
+    task = Task("toy", KINDS[kind], [label(words) for words in sentences(200, 0)], [], [])
     system = BertSystem(type="bert", learning_rate=2e-2, epochs=epochs, batch_size=13, length=32)
     return system.fit(task, seed, Workspace(trained.output))
 
@@ -109,11 +110,11 @@ def test_fitted_heads_predict_the_same_in_pytorch(tagger, classifier, tmp_path):
         with torch.no_grad():
             logits = model(**inputs).logits.numpy()
         ids = inputs["input_ids"].numpy()
-        ours = jax.jit(fitted.head.apply)({"params": fitted.params}, ids, 0 * ids, ids > 0)
+        ours = jax.jit(fitted.network.apply)({"params": fitted.params}, ids, 0 * ids, ids > 0)
         np.testing.assert_allclose(ours.reshape(logits.shape), logits, atol=1e-4)
-        assert list(model.config.id2label.values()) == fitted.labels
+        assert tuple(model.config.id2label.values()) == fitted.head.labels
         loaded = BertSystem(type="bert", length=32).load(Path(tmp_path / name), None)
-        inputs = [(" ".join(s),) if fitted.head.whole_text else s for s in sentences(20, 3)]
+        inputs = [(" ".join(s),) if fitted.network.whole_text else s for s in sentences(20, 3)]
         assert loaded.predict(inputs) == fitted.predict(inputs)
 
 
@@ -140,7 +141,7 @@ def test_a_seed_added_later_takes_the_rate_that_was_chosen(trained, tmp_path):
 
 
 def test_dev_chooses_the_rate_and_the_control_has_none_of_the_pretraining(trained):
-    task = Task("toy", "entities", *([*map(tagged, sentences(n, 0))] for n in (200, 20)), [])
+    task = Task("toy", KINDS["entities"], *([*map(tagged, sentences(n, 0))] for n in (200, 20)), [])
     settings = {"type": "bert", "epochs": 6, "batch_size": 13, "length": 32}
     workspace = Workspace(trained.output)
     system = BertSystem(**settings, learning_rate=[1e-9, 2e-2, 1e30, 1e-8])

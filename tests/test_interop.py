@@ -10,6 +10,7 @@ import torch
 import transformers
 from flax.traverse_util import flatten_dict
 
+from bert_flax.engine.step import cross_entropy
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop import names
@@ -18,7 +19,6 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.pretraining.objective import cross_entropy
 from tasks.systems.encoder.system import BertSystem
 
 MBERT = "google-bert/bert-base-multilingual-cased"

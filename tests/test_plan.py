@@ -1,4 +1,3 @@
-import functools
 import importlib.util
 import json
 import os
@@ -9,12 +8,11 @@ import jax.numpy as jnp
 import pytest
 from toy import COMMAND
 
-from bert_flax.data.batches import Batch
 from bert_flax.engine.mesh import make_mesh
 from bert_flax.files import Path
 from bert_flax.model.blocks import Compute
 from bert_flax.model.hardware import CORES
-from bert_flax.pretraining import objective as step
+from bert_flax.pretraining import objective
 from bert_flax.pretraining import plan as planning
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.cost import step_flops
@@ -98,19 +96,21 @@ def test_the_fast_recipe_and_a_warm_start_are_planned_at_their_own_shape(
 
 
 def test_the_fast_recipes_step_lowers_for_a_tpu_with_its_kernel(monkeypatch):
-    monkeypatch.setattr(step, "choose_compute", lambda *_, **__: Compute(jnp.bfloat16, "pallas"))
+    monkeypatch.setattr(
+        objective, "choose_compute", lambda *_, **__: Compute(jnp.bfloat16, "pallas")
+    )
     config = BertConfig(
         model={"type": "modernbert", "layers": 2, "hidden": 128, "heads": 2, "dropout": 0},
         optimizer={"type": "muon"},
         batch_size=8,
     )
-    steps, batch = (
-        Steps(config, 400, 0, make_mesh(jax.devices())),
-        Batch.blank(8, 128, 19, "packed"),
-    )
-    update = jax.jit(functools.partial(steps._update, config.schedule()[0]))
-    lowered = update.trace(steps.abstract_state, batch, 0).lower(lowering_platforms=("tpu",))
-    assert "tpu_custom_call" in lowered.as_text()
+    assert "tpu_custom_call" in lowered_for_a_tpu(config, 400, 0)
+
+
+def lowered_for_a_tpu(config, vocab_size, phase):
+    steps = Steps(config, vocab_size, 0, make_mesh(jax.devices()))
+    traced = steps.trace_update(config.schedule()[phase])
+    return traced.lower(lowering_platforms=("tpu",)).as_text()
 
 
 def test_an_unknown_tpu(project):

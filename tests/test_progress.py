@@ -41,12 +41,13 @@ def test_pretraining_counts_a_longer_phase_by_its_arithmetic(clock, caplog, tmp_
         log_every=10,
     )
     mesh = types.SimpleNamespace(devices=monitor.jax.devices(), size=1)
-    model, one = types.SimpleNamespace(vocab_size=100), monitor.jax.numpy.ones(())
+    model = types.SimpleNamespace(vocab_size=100)
+    metrics = dict.fromkeys(("loss", "gradient_norm", "tokens", "data_wait_seconds"), 1.0)
     steps = types.SimpleNamespace(config=config, mesh=mesh, model=model)
     with monitor.Monitor(steps, Path(tmp_path), 0) as watcher:
         watcher.begin(config.schedule()[0])
         for done in range(1, 12):
             clock.now += 600 if done == 1 else 2
-            watcher.after_step(done, dict.fromkeys(("loss", "gradient_norm", "tokens"), one))
+            watcher.record(done, dict(metrics))
     short, long = (cost.step_flops(config, 100, phase) for phase in config.schedule())
     assert f", {progress.tqdm.format_interval(20 + 20 * long / short)} to the end" in caplog.text

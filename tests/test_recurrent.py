@@ -9,9 +9,10 @@ import torch
 from toy import on_one_device
 
 from bert_flax.files import Path
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task
 from tasks.heads import crf
+from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.systems.fitting.batching import Batching
 from tasks.systems.fitting.recipes import Annealing
 from tasks.systems.recurrent import tables
@@ -76,12 +77,13 @@ def test_the_lstm_and_its_gradients_are_pytorchs():
 def test_the_rate_halves_as_pytorchs_and_training_ends_after_ten_halvings():
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
     theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", 0.5, 3, threshold=0)
-    ours, rng, best = Annealing(150, 32, 0.1, 3).schedule(1), random.Random(0), -1
-    while ours.goes_on(improved=(score := rng.random()) > best):
-        best = max(best, score)
-        theirs.step(score)
-        assert ours.rate(0) == pytest.approx(optimizer.param_groups[0]["lr"])
-    assert ours.rate(0) == 0.1 / 2**10
+    ours, rng, scores = Annealing(150, 32, 0.1, 3), random.Random(0), []
+    while not ours.has_ended(scores):
+        assert ours.rate(0, 1, scores) == pytest.approx(optimizer.param_groups[0]["lr"])
+        scores.append(rng.random())
+        theirs.step(scores[-1])
+    assert ours.rate(0, 1, scores) == 0.1 / 2**10
+    assert ours.rate(0, 1, [50] * 20) == 0.1  # it has not begun to learn
 
 
 def test_batches_hold_every_item_once_in_few_shapes():
@@ -136,7 +138,7 @@ def examples(label, count, seed):
 @pytest.fixture(scope="module", params=[("entities", tagged), ("classification", classed)])
 def fitted(request, tmp_path_factory):
     kind, label = request.param
-    task = Task(kind, kind, examples(label, 320, 0), examples(label, 32, 1), [])
+    task = Task(kind, KINDS[kind], examples(label, 320, 0), examples(label, 32, 1), [])
     system = Toy(hidden=16, epochs=12, batch_size=32, length=16)
     workspace = Workspace(Path(tmp_path_factory.mktemp("run")))
     # Eight pretended devices would wait for each other at every word. A whole run tests those.
@@ -162,7 +164,7 @@ def test_predictions_depend_on_no_earlier_call_batch_size_reload_or_disk(
     inputs = [example.inputs for example in examples(label, 40, 3)]
     inputs += [label(("Berria", "da") * 20).inputs, ("",)]
     predicted = first.predict(inputs)
-    assert task.kind != "entities" or list(map(len, predicted)) == list(map(len, inputs))
+    assert not task.kind.labels_words or list(map(len, predicted)) == list(map(len, inputs))
     first.predict([example.inputs for example in task.dev])
     assert first.predict(inputs, 1) == first.predict(inputs) == predicted
     first.save(Path(tmp_path))

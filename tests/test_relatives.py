@@ -18,8 +18,9 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.shape import read_shape
 from bert_flax.interop.warm_start import with_shape_of
 from bert_flax.pretraining.config import BertConfig
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task
+from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.fitting.batching import Group
 from tasks.systems.system import Workspace
@@ -74,7 +75,7 @@ def test_a_fine_tuned_head_gives_the_same_logits_in_pytorch(name, auto, kind, tm
     is_pair, output = kind == "classification", tmp_path / "fitted"
     inputs = [("ane bizi", "etxean da ."), ("da", "ane")]
     labels = [("x",), ("y",)] if is_pair else [("x", "y"), ("y", "x")]
-    task = Task("toy", kind, list(map(Example, inputs, labels)), [], [])
+    task = Task("toy", KINDS[kind], list(map(Example, inputs, labels)), [], [])
     system = BertSystem(type="bert", model=str(tmp_path), length=16, learning_rate=0.05)
     with on_one_device():
         fitted = system.fit(task, 0, Workspace(None))
@@ -91,9 +92,9 @@ def test_a_fine_tuned_head_gives_the_same_logits_in_pytorch(name, auto, kind, tm
         return_tensors="pt",
     )
     expected = model(**theirs).logits.detach().numpy()
-    batch = fitted._batch(fitted._windows(inputs), None, Group(np.arange(2), 2, 16))
+    batch = fitted.collator.batch(fitted.collator.windows(inputs), Group(np.arange(2), 2, 16))
     for one in (fitted, system.load(Path(output), None)):
-        ours = jax.jit(one.head.apply)({"params": one.params}, *batch.inputs)
+        ours = jax.jit(one.network.apply)({"params": one.params}, *batch.inputs)
         np.testing.assert_allclose(
             ours[batch.scored], expected.reshape(ours.shape)[batch.scored], atol=1e-4
         )

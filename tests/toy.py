@@ -76,11 +76,11 @@ def on_one_device():
     """For heads."""
     import jax
 
-    from tasks.systems.fitting import training
+    from tasks.systems.fitting import objective
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "local_device_count", lambda: 1)
-        patch.setattr(training, "_mesh", lambda: training.make_mesh(jax.devices()[:1]))
+        patch.setattr(objective, "_mesh", lambda: objective.make_mesh(jax.devices()[:1]))
         yield
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bert_flax import files
+from bert_flax.corpus.epochs import Epochs
 from bert_flax.corpus.stored import Corpus
 
 _LARGEST = 1 << 16  # bytes
@@ -18,15 +19,16 @@ class Blocks:
 
     def __init__(self, corpus: Corpus, weights: Mapping[str, float]) -> None:
         self._spans: list[tuple[os.PathLike[str], int, int]] = []
-        self._sources: list[tuple[np.ndarray, float]] = []
+        bounds = [0]
         for name in corpus.sources:
             path = files.on_disk(corpus.path("train", name))
             size = path.stat().st_size
             edges = [*range(0, size, min(_LARGEST, size // _FEWEST + 1)), size]
-            numbers = len(self._spans) + np.arange(len(edges) - 1)
-            self._sources.append((numbers, weights.get(name, 1.0)))
             self._spans += [(path, start, end) for start, end in itertools.pairwise(edges)]
-        self.weights = np.concatenate([np.full(len(n), weight) for n, weight in self._sources])
+            bounds.append(len(self._spans))
+        self._bounds = np.array(bounds)
+        self._source_weights = np.array([weights.get(name, 1.0) for name in corpus.sources])
+        self.weights = np.repeat(self._source_weights, np.diff(bounds))
         self.sizes = np.array([end - start for _, start, end in self._spans])
 
     def __len__(self) -> int:
@@ -45,10 +47,5 @@ class Blocks:
         return [line for line in content.decode().split("\n") if line]
 
     def epoch(self, seed: int, epoch: int) -> np.ndarray:
-        """Each source as often as its weight says, a fraction being a fresh sample; shuffled."""
-        random = np.random.default_rng([seed, epoch])
-        drawn = [
-            np.resize(random.permutation(numbers), int(np.ceil(weight * len(numbers))))
-            for numbers, weight in self._sources
-        ]
-        return random.permutation(np.concatenate(drawn))
+        """The numbers of the blocks that an epoch reads, in order."""
+        return Epochs(self._bounds, self._source_weights, [seed]).order(epoch)

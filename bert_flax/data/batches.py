@@ -1,9 +1,7 @@
 """A batch is a pure function of the seed and its examples' numbers."""
 
-import collections
-from collections.abc import Callable, Generator, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
@@ -14,7 +12,6 @@ from bert_flax.data.packing import PackedSampler
 from bert_flax.data.store import TokenStore
 from bert_flax.vocab.tokenizer import Tokenizer
 
-T = TypeVar("T")
 Layout = Literal["pairs", "packed"]
 
 
@@ -88,15 +85,3 @@ class Examples:
         ends = np.cumsum([pairs.DRAWS, self._length, self._masks, self._masks])
         stream = np.random.PCG64([self._seed, self._length]).advance(first * int(ends[-1]))
         return np.split(np.random.Generator(stream).random((count, ends[-1])), ends[:-1], axis=1)
-
-
-def prefetch(build: Callable[[int], T], steps: Iterable[int], ahead: int = 4) -> Generator[T]:
-    """`build(step)` for each step, computed on another thread while the last is in use."""
-    with ThreadPoolExecutor(1, "batches") as pool:
-        queue: collections.deque[Future[T]] = collections.deque()
-        for step in steps:
-            queue.append(pool.submit(build, step))
-            if len(queue) > ahead:
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()

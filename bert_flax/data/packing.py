@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bert_flax.data.epochs import Epochs
+from bert_flax.corpus.epochs import Epochs
 from bert_flax.data.rows import Rows
 from bert_flax.data.store import TokenStore
 from bert_flax.vocab.tokenizer import SpecialIds

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_flax.corpus.epochs import Epochs
 from bert_flax.corpus.stored import Corpus
-from bert_flax.data.epochs import Epochs
 from bert_flax.data.rows import Rows
 from bert_flax.data.store import TokenStore
 from bert_flax.errors import UserError

@@ -1,4 +1,4 @@
-"""Starting JAX on one host or several, and keeping several of one mind."""
+"""Starting JAX on one host or several, and sharing decisions among them."""
 
 import itertools
 import json
@@ -26,7 +26,7 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     if not jax.distributed.is_initialized():
         _join(hosts)
     if not _sees_tpu():
-        pacify_libtpu("v3-8")
+        keep_libtpu_offline("v3-8")
         keep_freed_memory()  # it has no effect once JAX's threads have started
     devices = jax.devices()
     found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
@@ -37,7 +37,7 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     log.info("devices: %s", found)
 
 
-def pacify_libtpu(tpu_type: str) -> None:
+def keep_libtpu_offline(tpu_type: str) -> None:
     """Where libtpu has no TPU, tell it all that it would ask the cloud's metadata server."""
     os.environ.update(
         TPU_SKIP_MDS_QUERY="1",
@@ -111,18 +111,16 @@ def _await(client: Any, key: str) -> str:
 
 
 class Poll:
-    """What any host wishes, all hosts learn at the same step."""
+    """Shares each host's requests, such as to stop, so that all hosts act at the same step."""
 
     def __init__(self, mesh: Mesh) -> None:
         self._mesh = mesh
-        self._count = jax.jit(lambda x: x.max(0), out_shardings=NamedSharding(mesh, EVERYWHERE))
-        self._open: jax.Array | None = None
+        self._maximum = jax.jit(lambda x: x.max(0), out_shardings=NamedSharding(mesh, EVERYWHERE))
+        self._pending: jax.Array | None = None
 
-    def __call__(self, *wishes: int) -> list[int]:
-        """The greatest of each wish. Among hosts it comes a call late, so that nobody waits."""
-        if is_alone():
-            return list(wishes)
-        row = np.array(wishes, np.int32)
-        ballots = place_batch(lambda _, rows: np.tile(row, (rows, 1)), self._mesh.size, self._mesh)
-        closed, self._open = self._open, self._count(ballots)
-        return [0] * len(wishes) if closed is None else np.asarray(closed).tolist()
+    def __call__(self, *requests: int) -> list[int]:
+        """The maximum of each over all hosts. It comes a call late, so that no host waits."""
+        row = np.array(requests, np.int32)
+        rows = place_batch(lambda _, count: np.tile(row, (count, 1)), self._mesh.size, self._mesh)
+        previous, self._pending = self._pending, self._maximum(rows)
+        return [0] * len(requests) if previous is None else np.asarray(previous).tolist()

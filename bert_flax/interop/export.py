@@ -28,6 +28,7 @@ def export_model(
     labels: Sequence[str] = (),
     family: names.Family | None = None,
     length: int | None = None,
+    problem_type: str | None = None,
 ) -> None:
     """`length` is where the tokenizer cuts a text, if that is before the last position."""
     family, special = family or names.FAMILIES[config.type], tokenizer.special
@@ -53,14 +54,19 @@ def export_model(
                 family.segments,
             )
         else:  # fine-tuning has added the first segment's row at every position
-            ours[positions] += ours[segments][0]
+            ours[positions] += ours.pop(segments)[0]
     if labels:
         model["id2label"] = dict(enumerate(labels))
         model["label2id"] = {label: index for index, label in enumerate(labels)}
+    if problem_type:
+        model["problem_type"] = problem_type
 
+    keys = names.weight_names(config, ours, family, "pooler" in params)
+    if unknown := set(ours).difference(*keys.values()):
+        raise ValueError(f"A {family.model_type} has no place for {', '.join(sorted(unknown))}.")
     weights = {
         key: np.concatenate([names.reorient(path, ours[path]) for path in paths])
-        for key, paths in names.weight_names(config, ours, family, "pooler" in params).items()
+        for key, paths in keys.items()
     }
     files.write(folder / "model.safetensors", safetensors.numpy.save(weights, {"format": "pt"}))
     tokenizer.save(folder)

@@ -61,12 +61,12 @@ def load_pretrained(name: str) -> Pretrained:
 def _renamed(name: str, stored: dict[str, np.ndarray], shape: Shape, expected: Params) -> Params:
     paths = [*expected, "classifier/kernel", "classifier/bias"]
     pooled, found = "classifier.out_proj.weight" in stored, {}
-    for key, own in names.weight_names(shape.config, paths, shape.family, pooled).items():
+    for key, parts in names.weight_names(shape.config, paths, shape.family, pooled).items():
         if key not in stored:
-            if own[0].startswith("encoder/"):
+            if parts[0].startswith("encoder/"):
                 raise UserError(f"{name}: the weights have no {key}.")
             continue
-        for path, part in zip(own, np.array_split(stored.pop(key), len(own)), strict=True):
+        for path, part in zip(parts, np.array_split(stored.pop(key), len(parts)), strict=True):
             weight = names.reorient(path, part)
             if path.endswith("positions"):
                 weight = weight[shape.first_position :]

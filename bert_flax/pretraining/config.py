@@ -166,9 +166,9 @@ class BertConfig(Settings):
             if phase.length <= shortest:
                 raise refusal(f"{key}.length", "each phase must be longer than the one before")
             if phase.batch_size % phase.accumulate:
-                own = self.phases[phase.index].accumulate
+                in_phase = self.phases[phase.index].accumulate
                 message = f"{phase.accumulate} does not divide the batch size, {phase.batch_size}"
-                raise refusal(f"{key}.accumulate" if own else "accumulate", message)
+                raise refusal(f"{key}.accumulate" if in_phase else "accumulate", message)
             shortest = phase.length
         if self.profile_steps and self.profile_steps[0] >= self.profile_steps[1]:
             raise refusal("profile_steps", "the first step must come before the second")
@@ -188,10 +188,10 @@ class BertConfig(Settings):
 
     def schedule(self) -> list[Phase]:
         phases, start = [], self.embedding_steps
-        for index, own in enumerate(self.phases):
-            size, passes = own.batch_size or self.batch_size, own.accumulate or self.accumulate
-            phases.append(Phase(index, own.length, size, passes, start, start + own.steps))
-            start += own.steps
+        for index, given in enumerate(self.phases):
+            size, passes = given.batch_size or self.batch_size, given.accumulate or self.accumulate
+            phases.append(Phase(index, given.length, size, passes, start, start + given.steps))
+            start += given.steps
         if early := (first := phases[0]).start:
             phases[:1] = (
                 dataclasses.replace(first, start=0, end=early, only_embeddings=True),

@@ -1,10 +1,8 @@
 """What a step costs in arithmetic and memory, and how fast a run is going."""
 
-import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -71,17 +69,12 @@ class Speedometer:
         self._reset()
 
     def _reset(self) -> None:
-        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0, 0.0
+        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
 
-    @contextlib.contextmanager
-    def waiting_for_data(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._waited += time.perf_counter() - start
-
-    def count(self, tokens: int) -> None:
+    def count(self, tokens: float, waited: float) -> None:
         self._steps += 1
         self._tokens += tokens
+        self._waited += waited
 
     def read(self) -> dict[str, float | None]:
         seconds = time.perf_counter() - self._since

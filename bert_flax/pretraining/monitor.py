@@ -1,4 +1,4 @@
-"""Watching a run: each step's loss is read while the next is being computed."""
+"""What pre-training logs: its losses, speed and time left, and a profiler trace."""
 
 import contextlib
 import logging
@@ -10,12 +10,13 @@ import jax
 from tqdm import tqdm
 
 from bert_flax.engine import hosts, logbook
+from bert_flax.engine.step import State
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.model.hardware import peak_flops
 from bert_flax.pretraining import cost
 from bert_flax.pretraining.config import Phase
-from bert_flax.pretraining.objective import Metrics, Steps
+from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.optimizer import learning_rate
 from bert_flax.progress import RecentRate
 
@@ -26,33 +27,28 @@ class Monitor:
     def __init__(self, steps: Steps, folder: Path, done: int) -> None:
         self._steps, self._config = steps, steps.config
         self._rate = learning_rate(steps.config)
-        self._unread: tuple[int, Metrics] | None = None
         self._open, self._tracing = contextlib.ExitStack(), contextlib.ExitStack()
         self._traces = os.fspath(folder / "tensorboard")
         lead = hosts.is_lead()
         self._book = self._open.enter_context(logbook.Logbook(folder, done)) if lead else None
 
-    def begin(self, phase: Phase) -> cost.Speedometer:
+    def begin(self, phase: Phase) -> None:
         mesh = self._steps.mesh
         peak = peak_flops(mesh.devices[0])
         flops = self._step_flops(phase)
         self._recent = RecentRate()  # of steps, and so for one phase
         self._phase, self._speed = phase, cost.Speedometer(flops, peak and peak * mesh.size)
-        return self._speed
 
-    def before_step(self, done: int) -> None:
-        if self._book and (span := self._config.profile_steps) and done == span[0]:
+    def trace(self, done: int, state: State) -> None:
+        """Start or end the profiler's trace, before the update that follows step `done`."""
+        first, last = self._config.profile_steps or (None, None)
+        if self._book and done == first:
             self._tracing.enter_context(jax.profiler.trace(self._traces))
-
-    def after_step(self, done: int, metrics: Metrics) -> None:
-        self._read()
-        self._unread = done, metrics
-        if (span := self._config.profile_steps) and done == span[1]:
-            self._read()
+        elif done == last:
+            jax.block_until_ready(state)
             self._tracing.close()
 
     def held_out(self, done: int, phase: Phase, scores: dict[str, float]) -> None:
-        self._read()
         self._write(logbook.HELD_OUT, done, {"length": phase.length, **scores})
         losses = (
             f"{task.upper()} loss {scores[f'{task}_loss']:.3f} ({right:.1f}% right)"
@@ -61,29 +57,24 @@ class Monitor:
         )
         log.info("bert: step %d held out: %s", done, ", ".join(losses))
 
-    def settle(self) -> None:
-        """Wait for the last step, check it, and put the log where a restart will find it."""
-        self._read()
+    def flush(self) -> None:
+        """Put the log where a restart will find it."""
         if self._book:
             self._book.flush()
 
-    def _read(self) -> None:
-        if self._unread is None:
-            return
-        (done, pending), self._unread = self._unread, None
-        metrics = {name: value.item() for name, value in jax.device_get(pending).items()}
+    def record(self, done: int, metrics: dict[str, float]) -> None:
         if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
             raise UserError(
                 f"The loss or its gradient is not finite at step {done}, so training has stopped. "
                 "The checkpoints before it are kept. Resume with `bert.precision: float32`, or "
                 "start anew with a lower bert.optimizer.learning_rate."
             )
-        self._speed.count(metrics.pop("tokens"))
+        self._speed.count(metrics.pop("tokens"), metrics.pop("data_wait_seconds"))
         self._recent.add(1)
         if done % self._config.log_every == 0 or done == self._phase.end:
             row = {
                 "length": self._phase.length,
-                **metrics,
+                **{name: value for name, value in metrics.items() if name != "masks"},
                 "learning_rate": self._rate(done - 1),
                 **self._speed.read(),
             }

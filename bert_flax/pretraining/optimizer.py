@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from bert_flax.engine.step import clip, decay_mask
 from bert_flax.pretraining.config import BertConfig
 
 MUON_ITERATIONS = 5
@@ -14,7 +15,7 @@ _ADAM_SIZE = 0.2  # the root mean square of Adam's updates, which Muon's are giv
 
 def learning_rate(config: BertConfig) -> optax.Schedule:
     """As in the original, the decay runs from step 0 and the warm-up only hides its start."""
-    own, early = config.optimizer, config.embedding_steps
+    optimizer, early = config.optimizer, config.embedding_steps
     steps = config.steps - early
 
     def choose(condition: Any, then: Any, otherwise: Any) -> Any:
@@ -22,10 +23,10 @@ def learning_rate(config: BertConfig) -> optax.Schedule:
         return condition * then + (1 - condition) * otherwise
 
     def main(done: Any) -> Any:
-        rising = done / max(own.warmup_steps, 1)
-        falling = (steps - done) / min(own.decay_steps or steps, steps)
-        shape = choose(done < own.warmup_steps, rising, choose(falling > 1, 1, falling))
-        return own.learning_rate * shape
+        rising = done / max(optimizer.warmup_steps, 1)
+        falling = (steps - done) / min(optimizer.decay_steps or steps, steps)
+        shape = choose(done < optimizer.warmup_steps, rising, choose(falling > 1, 1, falling))
+        return optimizer.learning_rate * shape
 
     if not (config.init and early):
         return main
@@ -33,27 +34,23 @@ def learning_rate(config: BertConfig) -> optax.Schedule:
 
     def first(done: Any) -> Any:
         # With no warm-up either, uncorrected steps are up to six times too long and undo the start.
-        correction = (1 - own.beta2 ** (done + 1)) ** 0.5 / (1 - own.beta1 ** (done + 1))
-        return peak * (1 - done / early) * (1 if own.bias_correction else correction)
+        beta1, beta2 = optimizer.beta1, optimizer.beta2
+        correction = (1 - beta2 ** (done + 1)) ** 0.5 / (1 - beta1 ** (done + 1))
+        return peak * (1 - done / early) * (1 if optimizer.bias_correction else correction)
 
     return lambda done: choose(done < early, first(done), main(done - early))
 
 
-def decays(params: Any) -> Any:
-    """Kernels and embeddings are the matrices; biases and layer norms are vectors."""
-    return jax.tree.map(lambda weight: weight.ndim > 1, params)
-
-
 def build_optimizer(config: BertConfig) -> optax.GradientTransformation:
-    own = config.optimizer
-    adam = optax.scale_by_adam if own.bias_correction else _uncorrected_adam
-    direction = adam(own.beta1, own.beta2, own.epsilon)
-    if own.type == "muon":
+    optimizer = config.optimizer
+    adam = optax.scale_by_adam if optimizer.bias_correction else _uncorrected_adam
+    direction = adam(optimizer.beta1, optimizer.beta2, optimizer.epsilon)
+    if optimizer.type == "muon":
         direction = optax.partition({"adam": direction, "muon": _muon()}, _methods)
     return optax.chain(
-        clip(own.clip_norm),
+        clip(optimizer.clip_norm),
         direction,
-        optax.add_decayed_weights(own.weight_decay, mask=decays),
+        optax.add_decayed_weights(optimizer.weight_decay, mask=decay_mask),
         optax.scale_by_learning_rate(learning_rate(config)),
     )
 
@@ -74,15 +71,6 @@ def _muon() -> optax.GradientTransformation:
 
     muon = optax.contrib.scale_by_muon(ns_steps=MUON_ITERATIONS, weight_dimension_numbers=axes)
     return optax.chain(muon, optax.stateless(resized))
-
-
-def clip(limit: float) -> optax.GradientTransformation:
-    """One multiplication a weight, where optax's has a division and a choice as well."""
-
-    def scaled(gradients: Any, _: Any) -> Any:
-        return optax.tree.scale(limit / jnp.maximum(optax.tree.norm(gradients), limit), gradients)
-
-    return optax.stateless(scaled)
 
 
 def _uncorrected_adam(beta1: float, beta2: float, epsilon: float) -> optax.GradientTransformation:

@@ -11,7 +11,7 @@ import jax
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
-from bert_flax.engine.hosts import pacify_libtpu
+from bert_flax.engine.hosts import keep_libtpu_offline
 from bert_flax.engine.mesh import make_mesh
 from bert_flax.errors import UserError
 from bert_flax.model.hardware import CORES
@@ -66,7 +66,7 @@ def absent_tpu(name: str) -> Mesh:
         )
     if not importlib.util.find_spec("libtpu"):
         raise UserError('The TPU compiler is absent. On Linux x86-64: `pip install ".[tpu]"`.')
-    pacify_libtpu(name.replace("v5e", "v5litepod"))
+    keep_libtpu_offline(name.replace("v5e", "v5litepod"))
     os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"  # it claims no chip, so it may run beside a run
     jax.config.update("jax_platforms", "cpu")
     options = {"chip_config_name": "megacore"} if name.startswith("v4") else {}

@@ -1,42 +1,31 @@
-"""The pre-training loop: phases of rising length under one step counter."""
+"""Pre-training: phases of rising length under one step counter."""
 
-import contextlib
 import dataclasses
-import functools
 import logging
-import signal
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 
-from bert_flax.data.batches import Batch, Examples, prefetch
+from bert_flax.data.batches import Batch, Examples
 from bert_flax.data.store import TokenStore
-from bert_flax.engine import hosts
+from bert_flax.engine import checkpoints, hosts
+from bert_flax.engine.loop import Loop, Trainer
 from bert_flax.engine.mesh import make_mesh, place_batch
-from bert_flax.errors import Interrupted, UserError
+from bert_flax.engine.step import Metrics, State
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.model.blocks import Params
-from bert_flax.pretraining import checkpoints, cost
+from bert_flax.pretraining import cost
+from bert_flax.pretraining.checkpoints import describe
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.held_out import HeldOut
 from bert_flax.pretraining.monitor import Monitor
-from bert_flax.pretraining.objective import State, Steps
+from bert_flax.pretraining.objective import Steps
 from bert_flax.progress import Progress
 from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Compiled:
-    phase: Phase
-    update: jax.stages.Compiled
-    examples: Examples
-    evaluate: HeldOut
 
 
 def pretrain(
@@ -56,7 +45,7 @@ def pretrain(
     """
     until = config.steps if until is None else min(until, config.steps)
     train, valid = (TokenStore.open(tokens, split, tokenizer) for split in ("train", "valid"))
-    hosts.on_lead(lambda: checkpoints.describe(folder, config.model, tokenizer))
+    hosts.on_lead(lambda: describe(folder, config.model, tokenizer))
     steps = Steps(config, tokenizer.size, seed, make_mesh(jax.devices()))
     restored = checkpoints.restore(folder, steps.abstract_state)
     done, state = restored or (0, steps.initial_state(initial()))
@@ -74,79 +63,75 @@ def pretrain(
             examples = Examples(
                 train, tokenizer, config.masking, phase.length, seed, weights, config.layout
             )
-            _describe(config, phase, examples)
-            ahead.append(
-                _Compiled(phase, update, examples, HeldOut(steps, phase, valid, tokenizer))
-            )
+            _log_epochs(config, phase, examples)
+            ahead.append((phase, update, examples, HeldOut(steps, phase, valid, tokenizer)))
 
+    settings, phase_ends = config.checkpoint, [phase.end for phase in config.schedule()]
     with (
-        _deferred_signals() as signals,
+        Loop(settings.every_minutes, steps.mesh) as loop,
         Monitor(steps, folder, done) as monitor,
-        checkpoints.Saver(folder, config) as saver,
+        checkpoints.Saver(folder, settings.keep, phase_ends) as saver,
         Progress("bert", until, "steps", done) as progress,
     ):
-        loop = _Loop(steps, monitor, saver, progress, signals)
-        for compiled in ahead:
-            end = min(until, compiled.phase.end)
-            state, done = loop.run(compiled, state, done, end), end
+        for phase, update, examples, held_out in ahead:
+            end = min(until, phase.end)
+            trainer = _PhaseTrainer(
+                steps, phase, update, examples, held_out, monitor, saver, state, done, end
+            )
+            if done == 0:
+                trainer.evaluate(0)
+            monitor.begin(phase)
+            loop.run(trainer, done, end, progress)
+            state, done = trainer.state, end
     return done
 
 
 @dataclasses.dataclass
-class _Loop:
+class _PhaseTrainer(Trainer):
     steps: Steps
+    phase: Phase
+    compiled: jax.stages.Compiled
+    examples: Examples
+    held_out: HeldOut
     monitor: Monitor
     saver: checkpoints.Saver
-    progress: Progress
-    signals: list[int]
+    state: State
+    done: int
+    end: int
 
-    def __post_init__(self) -> None:
-        self._poll = hosts.Poll(self.steps.mesh)
-        self._saved_at = time.monotonic()
+    def batches(self, start: int) -> Iterator[Batch]:
+        return map(self._batch, range(start, self.end))
 
-    def run(self, compiled: _Compiled, state: State, start: int, end: int) -> State:
-        config, phase, monitor = self.steps.config, compiled.phase, self.monitor
-        if start == 0:
-            monitor.held_out(0, phase, compiled.evaluate(state.params))
-        speed = monitor.begin(phase)
-        build = functools.partial(self._batch, compiled)
-        with contextlib.closing(prefetch(build, range(start, end))) as batches:
-            for done in range(start + 1, end + 1):
-                with speed.waiting_for_data():
-                    batch = next(batches)
-                monitor.before_step(done - 1)
-                state, metrics = compiled.update(state, batch, np.int32(done - 1))
-                monitor.after_step(done, metrics)
-                self.progress.advance()
-                self.saver.check()
+    def update(self, batch: Batch, done: int) -> Metrics:
+        self.saver.check()
+        self.monitor.trace(done, self.state)
+        self.state, metrics = self.compiled(self.state, batch, np.int32(done))
+        self.done = done + 1
+        return metrics
 
-                if done == phase.end or done % config.held_out.every_steps == 0:
-                    monitor.held_out(done, phase, compiled.evaluate(state.params))
-                stop, overdue = self._poll(max(self.signals, default=0), self._overdue())
-                if stop or overdue or done == end or done % config.checkpoint.every_steps == 0:
-                    monitor.settle()  # a checkpoint is never ahead of the log, nor after a NaN
-                    self.saver.save(done, state)
-                    self._saved_at = time.monotonic()
-                if stop:
-                    log.info("bert: asked to stop, so saving step %d", done)
-                    raise Interrupted(stop)
-        return state
+    def record(self, done: int, metrics: dict[str, float]) -> None:
+        self.monitor.record(done, metrics)
 
-    def _batch(self, compiled: _Compiled, done: int) -> Batch:
-        size = compiled.phase.batch_size
-        start = compiled.phase.first_example + (done - compiled.phase.start) * size
+    def evaluates_at(self, done: int) -> bool:
+        return done == self.phase.end or done % self.steps.config.held_out.every_steps == 0
+
+    def evaluate(self, done: int) -> bool:
+        self.monitor.held_out(done, self.phase, self.held_out(self.state.params))
+        return True
+
+    def saves_at(self, done: int) -> bool:
+        return done == self.end or done % self.steps.config.checkpoint.every_steps == 0
+
+    def save(self) -> None:
+        self.monitor.flush()
+        self.saver.save(self.done, self.state)
+
+    def _batch(self, done: int) -> Batch:
+        size = self.phase.batch_size
+        start = self.phase.first_example + (done - self.phase.start) * size
         return place_batch(
-            lambda first, count: compiled.examples.batch(start + first, count),
-            size,
-            self.steps.mesh,
+            lambda first, count: self.examples.batch(start + first, count), size, self.steps.mesh
         )
-
-    def _overdue(self) -> bool:
-        now = time.monotonic()
-        overdue = now - self._saved_at > 60 * self.steps.config.checkpoint.every_minutes
-        if overdue:
-            self._saved_at = now  # ask once: the other hosts' answer comes a step late
-        return overdue and hosts.is_lead()
 
 
 def _compile(steps: Steps, phase: Phase) -> jax.stages.Compiled:
@@ -163,7 +148,7 @@ def _compile(steps: Steps, phase: Phase) -> jax.stages.Compiled:
         ) from None
 
 
-def _describe(config: BertConfig, phase: Phase, examples: Examples) -> None:
+def _log_epochs(config: BertConfig, phase: Phase, examples: Examples) -> None:
     epochs = (phase.end - phase.start) * phase.batch_size / examples.epoch_size
     log.info(
         "bert: %s examples of that length to an epoch, %.1f epochs",
@@ -178,26 +163,3 @@ def _describe(config: BertConfig, phase: Phase, examples: Examples) -> None:
             "vocabulary or longer phases, or set `bert.masking.whole_words: false`.",
             100 * spent,
         )
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop can save. A second Ctrl-C stops at once."""
-    received: list[int] = []
-
-    def defer(number: int, _: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise Interrupted(number)
-        received.append(number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, defer) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    # One that came during the last step or save. Among hosts, only a poll may stop the run.
-    if received and hosts.is_alone():
-        raise Interrupted(received[0])

@@ -19,6 +19,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
+from bert_flax.plateau import count_plateaus
 from bert_flax.progress import track
 from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
@@ -26,7 +27,7 @@ from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_CLIP_NORM, _ANNEALING = 0.25, 0.25
+_CLIP_NORM, _ANNEALING, _LEAST_GAIN = 0.25, 0.25, 1e-4
 
 
 def train_language_models(
@@ -72,9 +73,6 @@ class Trainer:
             dropout=config.dropout,
         )
         self._optimizer = torch.optim.SGD(self._model.parameters(), config.learning_rate)
-        self._scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
-            self._optimizer, factor=_ANNEALING, patience=config.patience
-        )
         self._losses: list[float] = []  # held out, after each finished split
         self._best = self._model.state_dict()
         self._step, self._state = 0, self._model.init_hidden(config.batch_size)
@@ -91,7 +89,6 @@ class Trainer:
             if loss < min(self._losses, default=math.inf):
                 self._best = copy.deepcopy(self._model.state_dict())
             self._losses.append(loss)
-            self._scheduler.step(loss)
             message = "%s: split %d of %d, held-out perplexity %.3f"
             log.info(message, self._title, len(self._losses), splits, math.exp(loss))
         self._check(min(self._losses), math.log(len(self._model.dictionary)) + 0.1)  # guessing
@@ -101,6 +98,8 @@ class Trainer:
         config, model, split = self._config, self._model, len(self._losses)
         ids = self._characters.split(split)
         batches = _batches(model, ids, config.batch_size, config.length)[self._step :]
+        plateaus = count_plateaus([-loss for loss in self._losses], config.patience, _LEAST_GAIN)
+        self._optimizer.param_groups[0]["lr"] = config.learning_rate * _ANNEALING**plateaus
         model.train()
         for text in track(batches, f"{self._title}, split {split + 1}", len(batches), "steps"):
             # Dropout depends on the step alone, so a checkpoint needs no random state.
@@ -121,7 +120,7 @@ class Trainer:
             raise UserError("flair.learning_rate: the training has diverged. Lower the rate.")
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self._model, "optimizer": self._optimizer, "scheduler": self._scheduler}
+        return {"model": self._model, "optimizer": self._optimizer}
 
     def _save(self) -> None:
         saved = {name: part.state_dict() for name, part in self._parts().items()}

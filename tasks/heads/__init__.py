@@ -1,1 +1,15 @@
-"""The heads."""
+"""The heads, and which kinds of task they learn. A system does the kinds that it has a head for."""
+
+from tasks.heads.crf import Crf
+from tasks.heads.head import Head
+from tasks.heads.softmax import TextSoftmax, WordSoftmax
+
+Heads = dict[str, type[Head]]  # by the name of the kind
+
+ENCODER_HEADS: Heads = {
+    "classification": TextSoftmax,
+    "tagging": WordSoftmax,
+    "entities": WordSoftmax,
+}
+CRF_HEADS: Heads = {"tagging": Crf, "entities": Crf}
+RECURRENT_HEADS: Heads = {"classification": TextSoftmax, **CRF_HEADS}

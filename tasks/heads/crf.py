@@ -1,15 +1,18 @@
 """A linear-chain conditional random field. Places that are not `scored` are stepped over."""
 
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-Emissions = Float[Array, "batch places labels"]
-Scored = Bool[Array, "batch places"]
+from bert_flax.model.blocks import Params
+from tasks.heads.head import Logits, Scored, Targets
+from tasks.heads.softmax import WordSoftmax
+
 Tags = Int[Array, "batch places"]
 # From a label to the next. The last row and column stand for the sentence's start and end.
 Transitions = Float[Array, "labels+1 labels+1"]
@@ -17,13 +20,34 @@ Transitions = Float[Array, "labels+1 labels+1"]
 _NEVER = -1e9
 
 
-def fresh_transitions(labels: int) -> np.ndarray:
-    return np.zeros((labels + 1, labels + 1), np.float32)
+class Crf(WordSoftmax):
+    """Chooses a sentence's labels together. The network's logits are its emissions."""
+
+    export_names: ClassVar[Mapping[str, str]] = {"crf": "transitions"}
+    rate_factor = 200  # its scores start at 0 and must move by units, a weight by hundredths
+
+    def init(self) -> Params:
+        return {"crf": np.zeros((len(self.labels) + 1,) * 2, np.float32)}
+
+    def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
+        return negative_log_likelihood(params["crf"], logits, scored, targets).sum()
+
+    def choose(self, params: Params, logits: Logits, scored: Scored) -> Targets:
+        return best_tags(params["crf"], logits, scored)
+
+    def probabilities(self, params: Params, logits: Logits, scored: Scored) -> Logits:
+        """The marginals, which are the gradient of the log partition function."""
+        return jax.grad(lambda x: _log_partition(params["crf"], x, scored).sum())(logits)
 
 
 def negative_log_likelihood(
-    transitions: Transitions, emissions: Emissions, scored: Scored, tags: Tags
+    transitions: Transitions, emissions: Logits, scored: Scored, tags: Tags
 ) -> Float[Array, "batch"]:
+    all_paths = _log_partition(transitions, emissions, scored)
+    return all_paths - _path_score(transitions, emissions, scored, tags)
+
+
+def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) -> Array:
     # Or the gradient would keep a table of batch by labels by labels for every place.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(totals: Array, place: Any) -> tuple[Array, None]:
@@ -33,11 +57,10 @@ def negative_log_likelihood(
 
     start, places = _trellis(emissions, scored)
     totals, _ = jax.lax.scan(step, start, places)
-    all_paths = jax.nn.logsumexp(totals + transitions[:, -1], axis=1)
-    return all_paths - _path_score(transitions, emissions, scored, tags)
+    return jax.nn.logsumexp(totals + transitions[:, -1], axis=1)
 
 
-def best_tags(transitions: Transitions, emissions: Emissions, scored: Scored) -> Tags:
+def best_tags(transitions: Transitions, emissions: Logits, scored: Scored) -> Tags:
     """Viterbi's algorithm."""
 
     def onward(best: Array, place: Any) -> tuple[Array, Array]:
@@ -54,7 +77,7 @@ def best_tags(transitions: Transitions, emissions: Emissions, scored: Scored) ->
     return tags.T
 
 
-def _trellis(emissions: Emissions, scored: Scored) -> tuple[Array, Any]:
+def _trellis(emissions: Logits, scored: Scored) -> tuple[Array, Any]:
     """The scores before the first place, and each place's. No word can have the edge's label."""
     batch, _, labels = emissions.shape
     start = jnp.full((batch, labels + 1), _NEVER).at[:, -1].set(0)
@@ -63,7 +86,7 @@ def _trellis(emissions: Emissions, scored: Scored) -> tuple[Array, Any]:
 
 
 def _path_score(
-    transitions: Transitions, emissions: Emissions, scored: Scored, tags: Tags
+    transitions: Transitions, emissions: Logits, scored: Scored, tags: Tags
 ) -> Float[Array, "batch"]:
     edge = len(transitions) - 1
     path = jnp.pad(tags, ((0, 0), (1, 1)), constant_values=edge)

@@ -134,7 +134,7 @@ class Study(Settings):
         return ensemble.model_copy(update={"tasks": tasks, "seeds": 1}).among(members)
 
     def tasks_of(self, system: System) -> list[str]:
-        able = (name for name, task in self.tasks.items() if task.kind in system.kinds)
+        able = (name for name, task in self.tasks.items() if task.kind.name in system.kinds)
         return [name for name in able if system.tasks is None or name in system.tasks]
 
     def seeds_of(self, system: System) -> range:
@@ -149,7 +149,7 @@ class Study(Settings):
         able = f"this system does only {' and '.join(system.kinds)}"
         for task in system.tasks or ():
             self._check_exists(f"{key}.tasks", task)
-            if self.tasks[task].kind not in system.kinds:
+            if self.tasks[task].kind.name not in system.kinds:
                 raise refusal(f"{key}.tasks", f"`{task}` is {self.tasks[task].kind}, and {able}")
 
     @property

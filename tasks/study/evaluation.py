@@ -11,21 +11,23 @@ from bert_flax import files, text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.catalogue import BENCHMARKS
-from tasks.datasets.example import Example, Kind
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.task import VERSION as TASK_VERSION
 from tasks.datasets.task import Task, TaskConfig
-from tasks.scoring.metrics import HEADLINES, has_collapsed, score
+from tasks.kinds import Kind
+from tasks.labels.example import Example
 from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.stage import Stage, settings_of
 from tasks.systems.ensemble import EnsembleSystem
+from tasks.systems.fitting.search import saved_progress
 from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import System, Workspace
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
+CHECKPOINT = "checkpoint.npz"
 
 
 def task_stages(study: Study) -> dict[str, Stage]:
@@ -102,19 +104,20 @@ def _result(
         task = Task.open(run.folder / "tasks" / task_name)
         run.turn_to(system)
         chosen = read_scores(run.folder / previous.name)["details"] if previous else {}
-        run.chosen_rate = chosen.get("learning_rate")
-        fitted = system.fit(dataclasses.replace(task, test=[]), seed, run)
+        without_test = dataclasses.replace(task, test=[])
+        fitted = system.fit_or_resume(without_test, seed, run, folder / CHECKPOINT, chosen)
         fitted.save(folder / "model")
         row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}
         for split, examples in (("test", task.test), ("dev", task.dev)):
             inputs, gold = zip(*examples, strict=True)
             predicted = fitted.predict(inputs)
             write_jsonl(folder / f"{split}.jsonl", task.kind, map(Example, inputs, predicted))
-            row[split] = score(task.kind, gold, predicted)
-            if split == "test" and system.can_collapse and has_collapsed(gold, predicted):
+            row[split] = task.kind.evaluate(gold, predicted)
+            if split == "test" and system.can_collapse and task.kind.has_collapsed(gold, predicted):
                 row["collapsed"] = True
         row["details"] = fitted.describe([example.inputs for example in task.test])
         files.write_json(folder / "scores.json", row, version=VERSION)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
         log.info("%s on %s, seed %d: %s", name, task_name, seed, _summary(task.kind, row))
         answers = [folder / file for file in ("scores.json", "test.jsonl", "dev.jsonl")]
         return [*answers, *files.files_under(folder / "model")]
@@ -139,13 +142,14 @@ def _result(
         unchecked=("model/*",),  # in records of format 1
         loads=tuple(earlier[need] for need in (*vectors, f"tasks/{task_name}")),
         check=system.check,
+        progress=lambda folder: saved_progress(folder / CHECKPOINT),
         is_disposable=bool(voters),
         uses_devices=system.uses_devices,
     )
 
 
 def _summary(kind: Kind, row: dict[str, Any]) -> str:
-    metric, coverage = HEADLINES[kind][0], row["details"].get("coverage", {})
+    metric, coverage = kind.headlines[0], row["details"].get("coverage", {})
     covered = (f"; {name} covers {share:.1f}% of test words" for name, share in coverage.items())
     return f"dev {metric} {row['dev'][metric]:.2f}{''.join(covered)}"
 
@@ -170,7 +174,10 @@ def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any] | Non
         run = read_scores(study.output / stage.name)
         note = note_on(study, run["task"])
         runs.append({**run, "note": note} if note else run)
-    results = {"tasks": {name: {"kind": t.kind} for name, t in study.tasks.items()}, "runs": runs}
+    results = {
+        "tasks": {name: {"kind": t.kind.name} for name, t in study.tasks.items()},
+        "runs": runs,
+    }
     path = study.output / "results.json"
     stored = None
     with contextlib.suppress(FileNotFoundError, files.Damaged):

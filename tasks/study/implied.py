@@ -9,9 +9,7 @@ from bert_flax.interop import warm_start
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import BertConfig
 from classic_embeddings.fasttext.config import FastTextConfig
-from tasks.datasets.example import Kind
-from tasks.systems.encoder.system import FOR_TEXTS, FOR_WORDS, BertSystem
-from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.kinds import Kind
 from tasks.systems.system import System
 
 
@@ -55,12 +53,4 @@ def of_fasttext(config: FastTextConfig) -> dict[str, Any]:
 
 
 def of_system(name: str, system: System, kind: Kind) -> dict[str, Any]:
-    implied: dict[str, Any] = {}
-    if isinstance(system, BertSystem):
-        recipe = FOR_TEXTS if kind == "classification" else FOR_WORDS
-        implied = {"batch_size": recipe.batch_size, "warmup": recipe.warmup}
-        implied["learning_rate"] = [recipe.learning_rate]
-    elif isinstance(system, RecurrentSystem):
-        values = (128, 50, 64) if kind == "classification" else (256, 150, 32)
-        implied = dict(zip(("hidden", "epochs", "batch_size"), values, strict=True))
-    return {f"systems.{name}.{key}": value for key, value in implied.items()}
+    return {f"systems.{name}.{key}": value for key, value in system.defaults(kind).items()}

@@ -102,13 +102,13 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         return [folder / "model.json", folder / "tokenizer.json", *last]
 
     def progress(folder: Path) -> str | None:
-        from bert_flax.pretraining.checkpoints import saved_steps
+        from bert_flax.engine.checkpoints import saved_steps
 
         steps = saved_steps(folder)
         return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
 
     def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
-        from bert_flax.pretraining.checkpoints import saved_steps
+        from bert_flax.engine.checkpoints import saved_steps
 
         whole = [step for step in saved_steps(folder) if not _touches(damaged, step)]
         return f"step {whole[-1]:,}" if whole else None
@@ -151,7 +151,7 @@ def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
 
 def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     """Export any kept checkpoint, by default the newest, even while training goes on."""
-    from bert_flax.pretraining.checkpoints import saved_steps
+    from bert_flax.engine.checkpoints import saved_steps
 
     if not study.bert:
         raise UserError("The config has no `bert` section.")

@@ -1,15 +1,16 @@
 """What a system is."""
 
 import abc
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, Protocol, Self, TypeVar, get_args
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import PositiveInt
 
 from bert_flax.files import Path
 from bert_flax.settings import Settings, unrecorded
-from tasks.datasets.example import Inputs, Kind, Labels
 from tasks.datasets.task import Task
+from tasks.kinds import KINDS, Kind
+from tasks.labels.example import Inputs, Labels
 
 T = TypeVar("T")
 
@@ -28,7 +29,6 @@ class Workspace:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.chosen_rate: float | None = None  # by an earlier seed of this system and task
         self._system: System | None = None
         self._kept: dict[str, tuple[object, Any]] = {}
 
@@ -38,7 +38,10 @@ class Workspace:
             self._system, self._kept = system, {}
 
     def once(self, slot: str, key: object, build: Callable[[], T]) -> T:
-        """A slot keeps only its latest value, since any may take gigabytes."""
+        """A slot keeps only its latest value, since any may take gigabytes.
+
+        `key` must hold all that the value depends on: a task itself, and not its name.
+        """
         if slot not in self._kept or self._kept[slot][0] != key:
             self._kept.pop(slot, None)
             self._kept[slot] = key, build()
@@ -63,7 +66,7 @@ class ModelUser(Settings):
 class System(ModelUser, abc.ABC):
     """An entry of `systems`. A subclass adds its `type` and its settings."""
 
-    kinds: ClassVar[tuple[Kind, ...]] = get_args(Kind)
+    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)  # the names of those that it can do
     uses_devices: ClassVar[bool] = False
     can_collapse: ClassVar[bool] = True  # whether one label for everything would be a failure
 
@@ -80,9 +83,19 @@ class System(ModelUser, abc.ABC):
         """With the defaults filled in that depend on which sections the config has."""
         return self
 
+    def defaults(self, kind: Kind) -> dict[str, Any]:
+        """The values of the keys whose default depends on the kind of task."""
+        return {}
+
     @abc.abstractmethod
     def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
         """Learn from `task.train`. `task.dev` may guide choices; `task.test` is never read."""
+
+    def fit_or_resume(
+        self, task: Task, seed: int, run: Workspace, checkpoint: Path, chosen: Mapping[str, Any]
+    ) -> Fitted:
+        """As `fit`. It may keep a `checkpoint` file, and reuse what the last seed has `chosen`."""
+        return self.fit(task, seed, run)
 
     @abc.abstractmethod
     def load(self, folder: Path, run: Workspace) -> Fitted:

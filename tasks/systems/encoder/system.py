@@ -1,8 +1,10 @@
 """A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
 import dataclasses
+import functools
+import json
 import logging
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
@@ -16,13 +18,18 @@ from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.settings import ModelName, Share, unrecorded
 from tasks.datasets.task import Task
-from tasks.heads.crf import fresh_transitions
+from tasks.heads import CRF_HEADS, ENCODER_HEADS, Heads
+from tasks.heads.head import Head
+from tasks.kinds import Kind
+from tasks.systems.encoder.fine_tuning import fine_tuning
 from tasks.systems.encoder.fitted import FittedBert
+from tasks.systems.encoder.inputs import Collator
+from tasks.systems.encoder.network import EncoderNetwork
 from tasks.systems.fitting.recipes import FineTuning
-from tasks.systems.fitting.search import Rates, at_best_rate
-from tasks.systems.recurrent.networks import BertHead
+from tasks.systems.fitting.system import NeuralSystem, Rates
+from tasks.systems.fitting.trial import Problem
 from tasks.systems.saving import load_fitted
-from tasks.systems.system import System, Workspace
+from tasks.systems.system import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +38,8 @@ FOR_TEXTS = FineTuning(3, 16, learning_rate=2e-5, warmup=0.1, weight_decay=0.01,
 FOR_WORDS = FineTuning(3, 8, learning_rate=5e-5, warmup=0.0, weight_decay=0.0, epsilon=1e-8)
 
 
-class BertSystem(System):
-    uses_devices: ClassVar[bool] = True
+class BertSystem(NeuralSystem):
+    kinds: ClassVar[tuple[str, ...]] = tuple(ENCODER_HEADS)
 
     type: Literal["bert"]
     model: ModelName | None = None
@@ -42,14 +49,14 @@ class BertSystem(System):
     epochs: PositiveInt = 3
     """Passes through the training set."""
     learning_rate: Rates | None = None
-    """One, or a list for dev to choose from. The default is 2e-5 for classification and 5e-5
-    otherwise. A small model needs more."""
+    """One, or a list for dev to choose from. The default is 2e-5 for whole texts and 5e-5
+    for words. A small model needs more."""
     batch_size: PositiveInt | None = None
-    """The default is 16 for classification and 8 otherwise."""
+    """The default is 16 for whole texts and 8 for words."""
     length: int = Field(128, ge=8)
     """In pieces. A longer text is cut; a longer sentence is labelled in several windows."""
     warmup: Share | None = None
-    """The share of the steps over which the rate rises: 0.1 for classification and 0 otherwise."""
+    """The share of the steps over which the rate rises: 0.1 for whole texts and 0 for words."""
     dropout: Share | None = None
     """The default is the model's own."""
     layer_decay: float = Field(1, gt=0, le=1)
@@ -74,33 +81,42 @@ class BertSystem(System):
     def scores_the_export(self) -> bool:
         return self.pretrained and not self.model
 
-    def fit(self, task: Task, seed: int, run: Workspace) -> FittedBert:
+    def defaults(self, kind: Kind) -> dict[str, Any]:
+        recipe = FOR_WORDS if kind.labels_words else FOR_TEXTS
+        rates = [recipe.learning_rate]
+        return {"batch_size": recipe.batch_size, "warmup": recipe.warmup, "learning_rate": rates}
+
+    def problem(self, task: Task, run: Workspace) -> Problem:
         name = self.model or str(run.folder / "export")
         source = run.once("model", name, lambda: load_pretrained(name))
-        whole_text = task.kind == "classification"
+        model = self._model(source, self._heads()[task.kind.name].for_task(task))
         given = self.model_dump(
             include={"epochs", "batch_size", "warmup", "layer_decay"}, exclude_none=True
         )
-        recipe = dataclasses.replace(FOR_TEXTS if whole_text else FOR_WORDS, **given)
+        recipe = dataclasses.replace(FOR_WORDS if task.kind.labels_words else FOR_TEXTS, **given)
 
-        def fit(rate: float, seed: int) -> FittedBert:
-            start = self._starting(source, len(task.labels), seed)
-            if self.crf and not whole_text:
-                start["crf"] = fresh_transitions(len(task.labels))
-            untrained = self._fitted(source, start, task.labels, whole_text)
-            own = dataclasses.replace(recipe, learning_rate=rate)
-            return untrained.trained(task, own, seed, self.best_epoch)
+        @functools.lru_cache(maxsize=1)
+        def start(seed: int) -> Params:
+            params = self._initial(source, len(model.head.labels), seed)
+            return model.network.select(params) | model.head.init()
 
-        rates = self.learning_rate or (recipe.learning_rate,)
-        return at_best_rate(rates, fit, task, seed, run)
+        return fine_tuning(model, start, task, recipe, self.best_epoch)
 
     def load(self, folder: Path, run: Workspace) -> FittedBert:
         source = load_pretrained(str(folder))
-        if self.crf and not source.labels_texts:
-            source.params["crf"] = load_fitted(folder / "crf")[1]["transitions"]
-        return self._fitted(source, source.params, source.labels, source.labels_texts)
+        problem_type = json.loads((folder / "config.json").read_bytes()).get("problem_type")
+        heads = {(not one.labels_words, one.problem_type): one for one in self._heads().values()}
+        head = heads[source.labels_texts, problem_type](tuple(source.labels))
+        model = self._model(source, head)
+        params = model.network.select(source.params)
+        for weight, name in head.export_names.items():
+            params[weight] = load_fitted(folder / weight)[1][name]
+        return dataclasses.replace(model, params=params)
 
-    def _starting(self, source: Pretrained, labels: int, seed: int) -> Params:
+    def _heads(self) -> Heads:
+        return ENCODER_HEADS | CRF_HEADS if self.crf else ENCODER_HEADS
+
+    def _initial(self, source: Pretrained, labels: int, seed: int) -> Params:
         """The seed draws every weight that was not pre-trained."""
         keys, hidden = jax.random.split(jax.random.key(seed), 3), source.config.hidden
 
@@ -115,21 +131,16 @@ class BertSystem(System):
             params = params | {"pooler": {"dense": dense(keys[1], hidden)}}
         return params | {"classifier": dense(keys[2], labels)}
 
-    def _fitted(
-        self, source: Pretrained, params: Params, labels: list[str], whole_text: bool
-    ) -> FittedBert:
+    def _model(self, source: Pretrained, head: Head) -> FittedBert:
+        """The network and its tokenizer, still without weights."""
         config, compute = source.config, choose_compute(jax.local_devices()[0], self.precision)
         if self.dropout is not None:
             config = config.model_copy(update={"dropout": self.dropout, "attention_dropout": None})
-        activation = source.family.pooler_activation
-        head = BertHead(config, compute, source.vocab_size, len(labels), whole_text, activation)
-        used = {
-            part: own for part, own in params.items() if part in ("encoder", "classifier", "crf")
-        }
-        if config.is_modern:
-            used["mlm"] = {part: params["mlm"][part] for part in ("dense", "norm")}
-        elif whole_text:
-            used["pooler"] = params["pooler"]
+        family, labels, whole_text = source.family, len(head.labels), not head.labels_words
+        network = EncoderNetwork(
+            config, compute, source.vocab_size, labels, whole_text, family.pooler_activation
+        )
         tokenizer = source.tokenizer if whole_text else source.tokenizer.for_words()
-        length = min(self.length, source.config.positions)
-        return FittedBert(head, used, tokenizer, labels, length, source.family)
+        length = min(self.length, config.positions)
+        collator = Collator(config, tokenizer, family, length, head.labels_words)
+        return FittedBert(network, head, collator, {})

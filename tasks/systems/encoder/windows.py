@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bert_flax.interop.names import Family
 from bert_flax.vocab.tokenizer import Tokenizer
-from tasks.datasets.example import Inputs
+from tasks.labels.example import Inputs
 
 
 class Window(NamedTuple):
@@ -19,9 +19,9 @@ def text_windows(
 ) -> list[Window]:
     """One for each text or pair. What is too long is cut, the longer of a pair first."""
     cls, sep = tokenizer.special.cls, tokenizer.special.sep
-    encoded, windows = iter(tokenizer.encode([text for own in inputs for text in own])), []
-    for own in inputs:
-        if len(own) == 1:
+    encoded, windows = iter(tokenizer.encode([text for item in inputs for text in item])), []
+    for texts in inputs:
+        if len(texts) == 1:
             ids = [cls, *next(encoded)[: length - 2], sep]
             windows.append(Window(ids, [0], len(ids)))
             continue

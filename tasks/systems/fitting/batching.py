@@ -19,7 +19,7 @@ class Group(NamedTuple):
 
 
 class Batching:
-    """Items of like length go together. Each shape is compiled, so it has to earn its place."""
+    """Batches of items of similar length. Each shape is compiled, so it must save enough work."""
 
     def __init__(
         self, lengths: Sequence[int], size: int, *, limit: int, weights: int, passes: int = 1
@@ -31,7 +31,7 @@ class Batching:
         price = max(5e3, 5e10 / weights) * (1 if jax.default_backend() == "cpu" else 100)
         typical = [self._lengths[items].max() for items in self._mixed(np.random.default_rng(0))]
         top = min(limit, -(-self._lengths.max() // 16) * 16)
-        self._steps = _ladder(np.array(typical), top, price / (passes * self._rows))
+        self._steps = _padded_lengths(np.array(typical), top, price / (passes * self._rows))
 
     def __len__(self) -> int:
         return -(-len(self._lengths) // self._size)
@@ -57,7 +57,7 @@ class Batching:
         return Group(items, self._rows, self._steps[step])
 
 
-def _ladder(lengths: np.ndarray, top: int, price: float) -> list[int]:
+def _padded_lengths(lengths: np.ndarray, top: int, price: float) -> list[int]:
     """Starting from `top`, add the length that saves most padding, while it saves over `price`."""
 
     def padded(steps: list[int]) -> int:

@@ -1,22 +1,27 @@
-"""The two ways in which heads are trained: transformers' and flair's."""
+"""The two ways in which heads are trained: transformers' and flair's.
+
+An optimizer has a rate of 1, and `rate` scales its updates. So every rate shares a compiled step.
+"""
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import optax
 
-from bert_flax.pretraining.optimizer import clip, decays
+from bert_flax.engine.step import clip, decay_mask
+from bert_flax.plateau import count_plateaus
+from tasks.heads.head import Head
 
-_CRF_HASTE = 200  # its scores start at 0 and must move by units, where a weight moves by hundredths
+_MOST_HALVINGS = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class FineTuning:
     """AdamW, at a rate that rises over the share `warmup` of the steps and then falls to 0."""
-
-    sums_losses: ClassVar[bool] = False
 
     epochs: int
     batch_size: int
@@ -26,80 +31,62 @@ class FineTuning:
     epsilon: float
     layer_decay: float = 1
 
-    def optimizer(self) -> optax.GradientTransformation:
-        return _adamw(self.epsilon, self.weight_decay, self.layer_decay)
+    def optimizer(self, head: Head) -> optax.GradientTransformation:
+        return _adamw(self.epsilon, self.weight_decay, self.layer_decay, type(head))
 
-    def schedule(self, steps_in_epoch: int) -> "Linear":
+    def rate(self, step: Any, steps_in_epoch: int, scores: Sequence[float] = ()) -> Any:
+        """For one step or an array of them."""
         steps = self.epochs * steps_in_epoch
         warm = int(self.warmup * steps)
-        shape = np.interp(np.arange(steps), [0, warm, steps], [not warm, 1, 0])
-        return Linear(self.learning_rate * shape)
+        return self.learning_rate * np.interp(step, [0, warm, steps], [not warm, 1, 0])
+
+    def has_ended(self, scores: Sequence[float]) -> bool:
+        return False
 
 
 @dataclasses.dataclass(frozen=True)
 class Annealing:
-    """Plain SGD, at a rate that halves whenever dev has not improved for a while."""
-
-    sums_losses: ClassVar[bool] = True  # over the batch, as flair does
+    """Plain SGD, at a rate that halves whenever the score on dev has not improved for a while."""
 
     epochs: int
     batch_size: int
     learning_rate: float
     patience: int
 
-    def optimizer(self) -> optax.GradientTransformation:
+    def optimizer(self, head: Head) -> optax.GradientTransformation:
         return _SGD
 
-    def schedule(self, steps_in_epoch: int) -> "Plateau":
-        return Plateau(self.learning_rate, self.patience, floor=self.learning_rate / 1000)
+    def rate(self, step: int, steps_in_epoch: int, scores: Sequence[float]) -> float:
+        return self.learning_rate / 2 ** self._halvings(scores)
+
+    def has_ended(self, scores: Sequence[float]) -> bool:
+        return self._halvings(scores) >= _MOST_HALVINGS
+
+    def _halvings(self, scores: Sequence[float]) -> int:
+        # A head that still gives the commonest label to everything is not on a plateau.
+        later = itertools.dropwhile(lambda score: score == scores[0], scores)
+        return count_plateaus([*scores[:1], *later], self.patience)
 
 
 Recipe = FineTuning | Annealing
-
-
-@dataclasses.dataclass
-class Linear:
-    rates: np.ndarray
-
-    def rate(self, step: int) -> float:
-        return self.rates[step]
-
-    def goes_on(self, *, improved: bool) -> bool:
-        return True
-
-
-@dataclasses.dataclass
-class Plateau:
-    current: float
-    patience: int
-    floor: float
-    waited: int = 0
-
-    def rate(self, step: int) -> float:
-        return self.current
-
-    def goes_on(self, *, improved: bool) -> bool:
-        self.waited = 0 if improved else self.waited + 1
-        if self.waited > self.patience:
-            self.current, self.waited = self.current / 2, 0
-        return self.current >= self.floor
-
 
 # The same object for the same settings lets seeds share their compiled steps.
 _SGD = optax.chain(clip(5.0), optax.sgd(1.0))
 
 
 @functools.cache
-def _adamw(epsilon: float, weight_decay: float, layer_decay: float) -> optax.GradientTransformation:
+def _adamw(
+    epsilon: float, weight_decay: float, layer_decay: float, head: type[Head]
+) -> optax.GradientTransformation:
     def by_depth(updates: Any, _: Any) -> Any:
         layers = sum(name.startswith("layer_") for name in updates["encoder"])
         depths = {"embeddings": layers + 1} | {f"layer_{n}": layers - n for n in range(layers)}
         encoder = {
-            name: optax.tree.scale(layer_decay ** depths.get(name, 0), own)
-            for name, own in updates["encoder"].items()
+            name: optax.tree.scale(layer_decay ** depths.get(name, 0), update)
+            for name, update in updates["encoder"].items()
         }
-        crf = {"crf": _CRF_HASTE * updates["crf"]} if "crf" in updates else {}
-        return updates | {"encoder": encoder} | crf
+        of_head = {name: head.rate_factor * updates[name] for name in head.export_names}
+        return updates | {"encoder": encoder} | of_head
 
-    adamw = optax.adamw(1.0, eps=epsilon, weight_decay=weight_decay, mask=decays)
+    adamw = optax.adamw(1.0, eps=epsilon, weight_decay=weight_decay, mask=decay_mask)
     return optax.chain(clip(1.0), adamw, optax.stateless(by_depth))

@@ -1,45 +1,114 @@
-"""Choosing a learning rate on dev."""
+"""A whole fit: choosing a learning rate on dev, training at it, and the checkpoint of both."""
 
+import contextlib
 import logging
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+import math
+from collections.abc import Sequence
+from typing import Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+import jax
 
-from bert_flax.settings import listed
-from tasks.datasets.task import Task
-from tasks.scoring.metrics import headline
-from tasks.systems.fitting.training import Diverged
-from tasks.systems.system import Fitted, Workspace
+from bert_flax import files
+from bert_flax.engine import snapshot
+from bert_flax.engine.loop import Loop
+from bert_flax.engine.step import State
+from bert_flax.files import Path
+from tasks.systems.fitting.trial import Diverged, Problem, Trained, Trial
 
 log = logging.getLogger(__name__)
-F = TypeVar("F", bound=Fitted)
 
 _SEED = 0  # the same for every search, so that the rate does not depend on which seed comes first
 
 
-Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
+class Search:
+    """Without a `checkpoint` path it saves nothing."""
 
+    def __init__(
+        self, problem: Problem, rates: Sequence[float], seed: int, checkpoint: Path | None
+    ) -> None:
+        self._problem, self._rates, self._seed = problem, list(rates), seed
+        self._checkpoint = checkpoint
+        self._scores: list[float] = []  # on dev, of the rates that have been tried
+        self._winner: Trained | None = None  # kept only if its seed is the one that is wanted
+        self._trial: Trial | None = None
+        if checkpoint and checkpoint.exists():
+            try:
+                self._restore(checkpoint)
+            except files.Damaged as error:
+                log.warning("%s The fit starts again.", error)
 
-def at_best_rate(
-    rates: tuple[float, ...], fit: Callable[[float, int], F], task: Task, seed: int, run: Workspace
-) -> F:
-    """`fit(rate, seed)` at the rate that does best on dev with seed 0."""
-    if run.chosen_rate or len(rates) == 1:
-        return fit(run.chosen_rate or rates[0], seed)
-    inputs, gold = zip(*task.dev, strict=True)
-    best = None
-    for rate in rates:
+    def run(self, loop: Loop) -> Trained:
+        """The weights for the seed, at the rate that does best on dev with seed 0."""
+        while self._is_searching():
+            self._scores.append(self._try_next_rate(loop))
+            loop.checkpoint(self._save)
+        if set(self._scores) == {-math.inf}:
+            raise Diverged(self._problem.task.name)
+        return self._winner or self._train(loop)
+
+    def _is_searching(self) -> bool:
+        return len(self._rates) > max(1, len(self._scores))
+
+    def _next_trial(self) -> Trial:
+        if self._is_searching():
+            return Trial(self._problem, self._rates[len(self._scores)], _SEED, self._save)
+        best = self._scores.index(max(self._scores)) if self._scores else 0
+        return Trial(self._problem, self._rates[best], self._seed, self._save)
+
+    def _train(self, loop: Loop) -> Trained:
+        self._trial = self._trial or self._next_trial()
         try:
-            fitted = fit(rate, _SEED)
+            return self._trial.run(loop)
+        finally:
+            self._trial = None
+
+    def _try_next_rate(self, loop: Loop) -> float:
+        task, rate = self._problem.task, self._rates[len(self._scores)]
+        try:
+            trained = self._train(loop)
         except Diverged:
             log.info("%s: rate %g diverges", task.name, rate)
-            continue
-        score = headline(task.kind, gold, fitted.predict(inputs))
+            return -math.inf
+        inputs, gold = zip(*task.dev, strict=True)
+        score = task.kind.headline(gold, self._problem.finish(trained).predict(inputs))
         log.info("%s: rate %g scores %.2f on dev", task.name, rate, score)
-        if best is None or score > best[0]:
-            best = score, rate, fitted
-    if best is None:
-        raise Diverged(task.name)
-    _, rate, fitted = best
-    return fitted if seed == _SEED else fit(rate, seed)
+        if self._seed == _SEED and all(score > earlier for earlier in self._scores):
+            self._winner = trained
+        return score
+
+    def _save(self) -> None:
+        if not self._checkpoint:
+            return
+        about: dict[str, Any] = {"rates": self._rates, "scores": self._scores}
+        about["progress"] = f"{len(self._scores)} of {len(self._rates)} rates tried"
+        trees: dict[str, Any] = {}
+        if winner := self._winner:
+            about["winner"], trees["winner"] = winner[1:], winner.params
+        if trial := self._trial:
+            about["trial"] = trial.done, trial.scores
+            about["progress"] = f"step {trial.done:,} of {trial.steps:,}, at rate {trial.rate:g}"
+            trees |= {"state": trial.state, "best": trial.best}
+        snapshot.save(self._checkpoint, about, trees)
+
+    def _restore(self, path: Path) -> None:
+        about, problem = snapshot.read_about(path), self._problem
+        if about["rates"] != self._rates:  # an earlier seed has since chosen another
+            return
+        params, optimizer = problem.initial(_SEED), problem.recipe.optimizer(problem.objective.head)
+        state = State(params, jax.eval_shape(optimizer.init, params))
+        trees = snapshot.read_trees(path, {"winner": params, "best": params, "state": state})
+        self._scores = about["scores"]
+        if "winner" in trees:
+            self._winner = Trained(trees["winner"], *about["winner"])
+        if "state" in trees:
+            self._trial = trial = self._next_trial()
+            trial.done, trial.scores = about["trial"]
+            trial.state, trial.best = trees["state"], trees.get("best")
+        log.info("%s: resuming from its checkpoint (%s)", problem.task.name, about["progress"])
+
+
+def saved_progress(checkpoint: Path) -> str | None:
+    """How far a fit has got, if it has a checkpoint that can be read."""
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        return snapshot.read_about(checkpoint)["progress"]
+    return None

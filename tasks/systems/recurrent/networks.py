@@ -1,47 +1,17 @@
-"""The Flax heads. Each gives logits for some places: every word or piece, or the one whole text."""
+"""Flair's two networks over word vectors. They give logits for each word, or for the whole text."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from bert_flax.model.blocks import Block, Dense, Ids
 from bert_flax.model.dropout import Dropout
-from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
+from tasks.heads.head import Logits
 from tasks.systems.recurrent.lstm import BiLSTM, uniform
 
 Present = Bool[Array, "batch length"]
-Logits = Float[Array, "batch places labels"]
 Vectors = Float[Array, "batch length width"]
 
 _xavier = nn.initializers.xavier_uniform()
-
-
-class BertHead(Block):
-    """Labels either a whole text or every position, as the classes of transformers do."""
-
-    vocab_size: int
-    labels: int
-    whole_text: bool
-    pooler_activation: str = "tanh"
-
-    @nn.compact
-    def __call__(self, ids: Ids, segments: Ids, present: Present) -> Logits:
-        config, compute = self.config, self.compute
-        encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
-        if config.is_modern:
-            states = encoder(ids, segments, present)
-            if self.whole_text:
-                shares = present / present.sum(axis=1, keepdims=True).clip(min=1)
-                states = (states * shares[..., None]).sum(axis=1, keepdims=True)
-            states = MaskedLanguageHead(config, compute, name="mlm")(states, None)
-        elif self.whole_text:
-            states = encoder(ids, segments, present, wanted=jnp.zeros_like(ids[:, :1]))
-            pooler = Pooler(config, compute, self.pooler_activation, name="pooler")
-            states = pooler(states[:, 0])[:, None]
-        else:
-            states = encoder(ids, segments, present)
-        states = Dropout(config.dropout)(states)
-        return Dense(self.labels, dtype=jnp.float32, name="classifier")(states)
 
 
 class Tagger(nn.Module):

@@ -33,4 +33,4 @@ class StackedSystem(RecurrentSystem):
 
     def embedders(self, run: Path) -> list[Part]:
         found = [embedder for part in self.parts for embedder in part.embedders(run)]
-        return [own._replace(name=f"{number}: {own.name}") for number, own in enumerate(found, 1)]
+        return [one._replace(name=f"{number}: {one.name}") for number, one in enumerate(found, 1)]

@@ -1,4 +1,4 @@
-"""The order in which an endless run of examples visits the corpus's windows."""
+"""The order in which epochs visit the corpus's windows or blocks, given its sources' weights."""
 
 import functools
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ class Epochs:
         """Each source has the windows from one of the `bounds` to the next, and a weight."""
         self._bounds, self._seed = bounds, seed
         self._quota = np.ceil(weights * np.diff(bounds)).astype(np.int64)
-        self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
+        self._epoch = functools.lru_cache(maxsize=2)(self.order)
         self.size = int(self._quota.sum())
 
     def windows(self, examples: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ class Epochs:
             windows[epochs == epoch] = self._epoch(int(epoch))[places[epochs == epoch]]
         return windows
 
-    def _shuffle(self, epoch: int) -> np.ndarray:
+    def order(self, epoch: int) -> np.ndarray:
         """Each source's windows as often as its weight says, a fraction being a fresh sample."""
         random, bounds = np.random.default_rng([*self._seed, epoch]), self._bounds
         order = np.concatenate(

@@ -1,0 +1,131 @@
+"""Orbax checkpoints: written in the background, read on any number of devices."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as policies
+
+from bert_flax import files
+from bert_flax.engine import hosts
+from bert_flax.engine.mesh import place_whole
+from bert_flax.engine.step import State
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+
+log = logging.getLogger(__name__)
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The steps with a finished checkpoint, oldest first."""
+    directory = folder / "checkpoints"
+    if not directory.exists():
+        return []
+    return sorted(found.step for found in ocp.step.standard_name_format().find_all(directory))
+
+
+def restore(folder: Path, abstract: State) -> tuple[int, State] | None:
+    """The newest checkpoint that can be read, laid out as `abstract` is."""
+
+    def read(step: int) -> State:
+        path = folder / "checkpoints" / str(step)
+        return State(*(read_tree(path / name, like) for name, like in abstract._asdict().items()))
+
+    state = None
+
+    def newest_whole() -> int | None:
+        nonlocal state
+        damaged: list[int] = []
+        for step in reversed(saved_steps(folder)):
+            try:
+                state = read(step)
+            except OSError as error:
+                log.warning("%s", error)
+                damaged.append(step)
+                continue
+            # Only now: had they all failed, the fault would more likely be the connection's.
+            for bad in damaged:
+                moved = files.set_aside(
+                    folder / "checkpoints" / str(bad), folder / f"damaged/{bad}"
+                )
+                log.warning("Using step %d instead. The damaged one is now %s.", step, moved)
+            return step
+        if damaged:
+            # In a bucket the fault may pass, so it must not look like the user's mistake.
+            failure = OSError if files.is_remote(folder) else UserError
+            raise failure(f"No checkpoint in {folder} can be read. Move it away to start anew.")
+        return None
+
+    if (step := hosts.on_lead(newest_whole)) is None:
+        return None
+    return step, place_whole(state or read(step), abstract)
+
+
+def read_tree(path: Path, like: Any) -> Any:
+    """Whole arrays in this host's memory, without waiting for any other host."""
+    me = 0 if hosts.is_alone() else jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
+    try:
+        return handler.restore(path, args=ocp.args.PyTreeRestore(like, restore_args=as_numpy))
+    except Exception as error:  # Orbax and TensorStore have no one type for this
+        raise OSError(f"The checkpoint {path.parent} is damaged ({_root_cause(error)}).") from error
+    finally:
+        handler.close()
+
+
+class Saver:
+    """Saves in the background. A failure surfaces at the next step, or on leaving."""
+
+    def __init__(self, folder: Path, newest: int, milestones: Sequence[int]) -> None:
+        """It keeps so many of the `newest` checkpoints, and those of the steps in `milestones`."""
+        self._directory = folder / "checkpoints"
+        keep = [policies.LatestN(newest), policies.CustomSteps(milestones)]
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=policies.AnyPreservationPolicy(keep), cleanup_tmp_directories=True
+        )
+        with self._reporting():
+            self._manager = ocp.CheckpointManager(self._directory, options=options)
+
+    def save(self, step: int, state: State) -> None:
+        items = {name: ocp.args.PyTreeSave(tree) for name, tree in state._asdict().items()}
+        with self._reporting():
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+    def check(self) -> None:
+        with self._reporting():
+            self._manager.check_for_errors()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._reporting():
+            self._manager.wait_until_finished()
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise OSError(
+                f"Saving a checkpoint in {self._directory} failed ({_root_cause(error)}). "
+                "Earlier ones are intact: mend the cause and run again to resume."
+            ) from error
+
+
+def _root_cause(error: BaseException) -> str:
+    """Its message, without TensorStore's bracketed details."""
+    while error.__cause__:
+        error = error.__cause__
+    message = " ".join(
+        re.split(r" \[(?:source loc|tensorstore_spec|os_error)", str(error))[0].split()
+    )
+    return (message if len(message) < 160 else f"...{message[-160:]}") or repr(error)

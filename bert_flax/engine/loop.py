@@ -1,0 +1,118 @@
+"""The training loop: batches built ahead, metrics read a step late, and checkpoints on time."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Self
+
+import jax
+from jax.sharding import Mesh
+
+from bert_flax.engine import hosts
+from bert_flax.engine.step import Metrics
+from bert_flax.errors import Interrupted
+from bert_flax.parallel import prefetch
+from bert_flax.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+class Trainer(Protocol):
+    """A model in training, with its state and its data. `done` counts the updates so far."""
+
+    def batches(self, start: int) -> Iterator[Any]:
+        """The batches from step `start` on. Each depends on the seed and its step alone."""
+
+    def update(self, batch: Any, done: int) -> Metrics: ...
+
+    def record(self, done: int, metrics: dict[str, float]) -> None:
+        """Check and log a step's metrics. It may raise, and then that step is not saved."""
+
+    def evaluates_at(self, done: int) -> bool: ...
+
+    def evaluate(self, done: int) -> bool:
+        """Score the model on held-out data, and return whether to go on training."""
+
+    def saves_at(self, done: int) -> bool:
+        """Whether this step gets a checkpoint, whatever the time."""
+        return False
+
+    def save(self) -> None: ...
+
+
+class Loop:
+    """While it is entered, SIGTERM and Ctrl-C wait for a checkpoint. A second Ctrl-C does not."""
+
+    def __init__(
+        self, every_minutes: float, mesh: Mesh | None = None, batches_ahead: int = 4
+    ) -> None:
+        """All hosts of `mesh` run it together. Without one, this host runs it alone."""
+        self._poll = hosts.Poll(mesh) if mesh and mesh.is_multi_process else None
+        self._interval, self._saved_at = 60 * every_minutes, time.monotonic()
+        self._batches_ahead = batches_ahead
+        self._signals: list[int] = []
+        self._unread: tuple[int, dict[str, Any]] | None = None
+
+    def run(self, trainer: Trainer, start: int, end: int, progress: Progress) -> None:
+        def save() -> None:
+            self._read(trainer)  # a checkpoint is never ahead of the log, nor after a NaN
+            trainer.save()
+
+        self._unread = None
+        with contextlib.closing(prefetch(trainer.batches(start), self._batches_ahead)) as batches:
+            for done in range(start + 1, end + 1):
+                asked = time.perf_counter()
+                batch = next(batches)
+                waited = {"data_wait_seconds": time.perf_counter() - asked}
+                metrics = trainer.update(batch, done - 1)
+                self._read(trainer)  # of the step before, so that the devices never wait
+                self._unread = done, metrics | waited
+                progress.advance()
+                if trainer.evaluates_at(done):
+                    self._read(trainer)
+                    if not trainer.evaluate(done):
+                        return
+                self.checkpoint(save, force=trainer.saves_at(done))
+        self._read(trainer)
+
+    def checkpoint(self, save: Callable[[], None], force: bool = False) -> None:
+        """Call `save` if it is time or a signal has come. After a signal, stop."""
+        is_overdue = time.monotonic() - self._saved_at > self._interval
+        if is_overdue:
+            self._saved_at = time.monotonic()  # ask once: the other hosts' answer comes a step late
+        stop, is_due = max(self._signals, default=0), int(is_overdue and hosts.is_lead())
+        if self._poll:
+            stop, is_due = self._poll(stop, is_due)
+        if stop:
+            log.info("Asked to stop, so saving a checkpoint.")
+        if stop or is_due or force:
+            save()
+            self._saved_at = time.monotonic()
+        if stop:
+            raise Interrupted(stop)
+
+    def _read(self, trainer: Trainer) -> None:
+        if self._unread:
+            (done, metrics), self._unread = self._unread, None
+            trainer.record(done, jax.tree.map(float, jax.device_get(metrics)))
+
+    def _defer(self, number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in self._signals:
+            raise Interrupted(number)
+        self._signals.append(number)
+
+    def __enter__(self) -> Self:
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        self._handlers = {number: signal.signal(number, self._defer) for number in numbers}
+        return self
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        # A signal came after the last step. Among several hosts, only a poll may stop the run.
+        if self._signals and not (self._poll or failure):
+            raise Interrupted(self._signals[0])

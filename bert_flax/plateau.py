@@ -1,0 +1,14 @@
+"""When a learning rate is lowered, by the rule of PyTorch's `ReduceLROnPlateau`."""
+
+from collections.abc import Sequence
+
+
+def count_plateaus(scores: Sequence[float], patience: int, threshold: float = 0) -> int:
+    """How often more than `patience` scores in a row have not beaten the best by that share."""
+    best, waited, plateaus = None, 0, 0
+    for score in scores:
+        if best is None or score > best + threshold * abs(best):
+            best, waited = score, 0
+        elif (waited := waited + 1) > patience:
+            plateaus, waited = plateaus + 1, 0
+    return plateaus

@@ -1,0 +1,72 @@
+"""What a head defines."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Shaped
+
+from bert_flax.model.blocks import Params
+from tasks.datasets.task import Task
+from tasks.labels.example import Labels
+
+# A place is where a label is read: a word, a word's first piece, or the one whole text.
+Logits = Float[Array, "batch places labels"]
+Scored = Bool[Array, "batch places"]
+Targets = Shaped[Any, "batch places ..."]
+
+
+@dataclasses.dataclass(frozen=True)
+class Head(abc.ABC):
+    """How a network's logits are trained, decoded and exported.
+
+    The network ends in a dense layer, `classifier`, with a logit for each of `labels`.
+    """
+
+    labels: tuple[str, ...]
+
+    labels_words: ClassVar[bool] = False
+    architecture: ClassVar[str] = "SequenceClassification"  # in transformers, after `BertFor`
+    problem_type: ClassVar[str | None] = None  # in config.json, where transformers cannot infer it
+    # For each weight of `init`, its name in the folder that holds it beside an exported encoder.
+    export_names: ClassVar[Mapping[str, str]] = {}
+    rate_factor: ClassVar[float] = 1  # of the learning rate of those weights, under AdamW
+
+    @classmethod
+    def for_task(cls, task: Task) -> Self:
+        return cls(tuple(task.labels))
+
+    @functools.cached_property
+    def label_ids(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels)}
+
+    def init(self) -> Params:
+        """The head's initial weights, if it has any beyond the network's."""
+        return {}
+
+    @abc.abstractmethod
+    def targets(self, labels: Labels) -> np.ndarray:
+        """An example's labels, with a row for each place."""
+
+    @abc.abstractmethod
+    def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
+        """The sum over the scored places."""
+
+    @abc.abstractmethod
+    def choose(self, params: Params, logits: Logits, scored: Scored) -> Targets:
+        """The best answer at each place, in the form of `targets`."""
+
+    @abc.abstractmethod
+    def probabilities(self, params: Params, logits: Logits, scored: Scored) -> Logits:
+        """Of each label at each place."""
+
+    @abc.abstractmethod
+    def decode(self, targets: np.ndarray) -> Labels:
+        """The inverse of `targets`."""
+
+    def finish(self, params: Params) -> tuple[Self, Params]:
+        """The head and weights to keep, once training is over."""
+        return self, params

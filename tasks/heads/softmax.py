@@ -1,0 +1,32 @@
+"""One label for each text or word, by cross-entropy."""
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from bert_flax.engine.step import cross_entropy
+from bert_flax.model.blocks import Params
+from tasks.heads.head import Head, Logits, Scored, Targets
+from tasks.labels.example import Labels
+
+
+class TextSoftmax(Head):
+    def targets(self, labels: Labels) -> np.ndarray:
+        return np.array([self.label_ids[label] for label in labels], np.int32)
+
+    def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
+        return (cross_entropy(logits, targets) * scored).sum()
+
+    def choose(self, params: Params, logits: Logits, scored: Scored) -> Targets:
+        return logits.argmax(axis=-1)
+
+    def probabilities(self, params: Params, logits: Logits, scored: Scored) -> Logits:
+        return jax.nn.softmax(logits)
+
+    def decode(self, targets: np.ndarray) -> Labels:
+        return tuple(self.labels[number] for number in targets)
+
+
+class WordSoftmax(TextSoftmax):
+    labels_words = True
+    architecture = "TokenClassification"

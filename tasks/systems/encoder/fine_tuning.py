@@ -1,0 +1,74 @@
+"""Fine-tuning an encoder. Only the embeddings of the pieces that the task reads are trained."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from bert_flax.model.blocks import Params
+from tasks.datasets.task import Task
+from tasks.systems.encoder.fitted import FittedBert
+from tasks.systems.encoder.windows import Window
+from tasks.systems.fitting.objective import HeadObjective
+from tasks.systems.fitting.recipes import FineTuning
+from tasks.systems.fitting.trial import Problem, Trained
+
+log = logging.getLogger(__name__)
+
+
+def fine_tuning(
+    model: FittedBert,
+    start: Callable[[int], Params],
+    task: Task,
+    recipe: FineTuning,
+    best_epoch: bool,
+) -> Problem:
+    """`model` has no weights yet, and `start` gives all of them for a seed."""
+    collator = model.collator
+    windows = collator.windows([example.inputs for example in task.train])
+    collator.log_unknown_and_cut(task.name, windows)
+    dev_inputs, gold = [one.inputs for one in task.dev], [one.labels for one in task.dev]
+    dev = collator.windows(dev_inputs) if best_epoch else []
+
+    # Most of a multilingual model is embeddings that the task never reads.
+    used = np.unique(np.concatenate([window.ids for window in (*windows, *dev)]))
+    objective = HeadObjective(model.network.clone(vocab_size=len(used)), model.head)
+
+    def renumbered(windows: list[Window]) -> list[Window]:
+        return [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
+
+    items = collator.items(renumbered(windows), recipe.batch_size, passes=3 * recipe.epochs)
+
+    def initial(seed: int) -> Params:
+        params = start(seed)
+        return _with_pieces(params, _pieces(params)[used])
+
+    def score(params: Params) -> float:
+        predicted = objective.predict(params, collator.items(renumbered(dev), 32), dev_inputs)
+        score = task.kind.headline(gold, [one.labels for one in predicted])
+        log.info("%s: this epoch scores %.2f on dev", task.name, score)
+        return score
+
+    def finish(trained: Trained) -> FittedBert:
+        # Weight decay is all that AdamW does to a row without a gradient.
+        at_rate = dataclasses.replace(recipe, learning_rate=trained.learning_rate)
+        rates = at_rate.rate(np.arange(trained.epoch * len(items.batching)), len(items.batching))
+        rates *= recipe.layer_decay ** (model.network.config.layers + 1)
+        table = _pieces(start(trained.seed)) * np.float32(np.prod(1 - recipe.weight_decay * rates))
+        table[used] = _pieces(trained.params)
+        head, params = model.head.finish(_with_pieces(trained.params, table))
+        chosen = {"learning_rate": trained.learning_rate}
+        chosen |= {"epoch": trained.epoch} if best_epoch else {}
+        return dataclasses.replace(model, head=head, params=params, chosen=chosen)
+
+    return Problem(task, objective, items, recipe, initial, score if best_epoch else None, finish)
+
+
+def _pieces(params: Params) -> np.ndarray:
+    return params["encoder"]["embeddings"]["pieces"]
+
+
+def _with_pieces(params: Params, table: np.ndarray) -> Params:
+    embeddings = params["encoder"]["embeddings"] | {"pieces": table}
+    return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}

@@ -1,0 +1,102 @@
+"""A network under a head, as an objective of the engine, and predicting with it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Float
+
+from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE, make_mesh
+from bert_flax.engine.step import Metrics, Objective
+from bert_flax.model.blocks import Params
+from tasks.heads.head import Head, Targets
+from tasks.labels.example import Inputs, Labels
+from tasks.systems.fitting.batching import Batching, Group
+
+
+class HeadBatch(NamedTuple):
+    inputs: tuple[Any, ...]  # the network's arguments
+    scored: Bool[Any, "batch places"]  # row by row, the places of the group's items in their order
+    targets: Targets | None = None
+
+
+# The batches for one pass through these groups, from the group of this number on.
+Collate = Callable[[Sequence[Group], int], Iterator[HeadBatch]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Items:
+    """A split as a network reads it. An item is a text, a sentence, or a part of a long one."""
+
+    batching: Batching
+    places: Sequence[int]  # how many each item has
+    collate: Collate
+
+
+class Prediction(NamedTuple):
+    labels: Labels
+    probabilities: Float[np.ndarray, "places labels"]
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadObjective(Objective):
+    network: nn.Module
+    head: Head
+    sums_losses: bool = False  # over the batch, as flair does; transformers takes the mean
+
+    def counts(self, batch: HeadBatch) -> Metrics:
+        return {"places": batch.scored.sum()}
+
+    def loss(
+        self, params: Params, batch: HeadBatch, counts: Metrics, key: Array
+    ) -> tuple[Array, Metrics]:
+        logits: Any = self.network.apply({"params": params}, *batch.inputs, rngs={"dropout": key})
+        total = self.head.loss(params, logits, batch.scored, batch.targets)
+        loss = total if self.sums_losses else total / counts["places"]
+        return loss, {"loss": loss}
+
+    def predict(
+        self, params: Params, items: Items, inputs: Sequence[Inputs], probabilities: bool = False
+    ) -> list[Prediction]:
+        """Unless they are asked for, the probabilities are empty: a CRF's take another pass."""
+        groups, params = list(items.batching.by_length()), place(params)
+        chosen, shares = [np.empty(0)] * len(items.places), [np.empty(0)] * len(items.places)
+        for group, batch in zip(groups, items.collate(groups, 0), strict=True):
+            outputs = _forward(self, probabilities, params, place(batch, BY_EXAMPLE))
+            places = [items.places[item] for item in group.items]
+            for found, output in zip((chosen, shares), jax.device_get(outputs), strict=True):
+                by_item = regroup([output[batch.scored]], places)
+                for item, rows in zip(group.items, by_item, strict=True):
+                    found[item] = rows
+        places = [len(one) if self.head.labels_words else 1 for one in inputs]
+        labels = map(self.head.decode, regroup(chosen, places))
+        return list(map(Prediction, labels, regroup(shares, places)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _forward(
+    objective: HeadObjective, probabilities: bool, params: Params, batch: HeadBatch
+) -> tuple[Array, Array]:
+    logits: Any = objective.network.apply({"params": params}, *batch.inputs)
+    head, arguments = objective.head, (params, logits, batch.scored)
+    shares = head.probabilities(*arguments) if probabilities else logits[..., :0]
+    return head.choose(*arguments), shares
+
+
+def regroup(arrays: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:
+    """The same rows in groups of other sizes: by item and not by example, or the reverse."""
+    return np.split(np.concatenate(arrays), np.cumsum(sizes[:-1], dtype=int))
+
+
+def place(tree: Any, spec: PartitionSpec = EVERYWHERE) -> Any:
+    return jax.device_put(tree, NamedSharding(_mesh(), spec))
+
+
+@functools.cache
+def _mesh() -> Mesh:
+    return make_mesh(jax.local_devices())

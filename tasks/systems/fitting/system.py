@@ -1,0 +1,58 @@
+"""The base of the systems that train a network under a head."""
+
+import abc
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, PositiveFloat
+
+from bert_flax.engine.loop import Loop
+from bert_flax.files import Path
+from bert_flax.settings import Settings, listed, unrecorded
+from tasks.datasets.task import Task
+from tasks.systems.fitting.search import Search
+from tasks.systems.fitting.trial import Diverged, Problem
+from tasks.systems.system import Fitted, System, Workspace
+
+Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
+
+
+class FitCheckpointConfig(Settings):
+    every_minutes: PositiveFloat = 10
+    """The time between a fit's checkpoints."""
+
+
+class NeuralSystem(System):
+    uses_devices: ClassVar[bool] = True
+
+    learning_rate: Rates | None = None
+    checkpoint: FitCheckpointConfig = unrecorded(FitCheckpointConfig())
+    """By default `{every_minutes: 10}`: a fit is saved so often, and on SIGTERM or Ctrl-C."""
+
+    @abc.abstractmethod
+    def problem(self, task: Task, run: Workspace) -> Problem: ...
+
+    def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
+        return self.fit_or_resume(task, seed, run, None, {})
+
+    def fit_or_resume(
+        self,
+        task: Task,
+        seed: int,
+        run: Workspace,
+        checkpoint: Path | None,
+        chosen: Mapping[str, Any],
+    ) -> Fitted:
+        problem = self.problem(task, run)
+        rate = chosen.get("learning_rate")
+        rates = (rate,) if rate else self.learning_rate or (problem.recipe.learning_rate,)
+        search = Search(problem, rates, seed, checkpoint)
+        try:
+            # A batch of word vectors can take hundreds of megabytes.
+            with Loop(self.checkpoint.every_minutes, batches_ahead=1) as loop:
+                trained = search.run(loop)
+        except Diverged:
+            if checkpoint:  # it leads nowhere, and a lower rate would find it stale
+                checkpoint.unlink(missing_ok=True)
+            raise
+        return problem.finish(trained)

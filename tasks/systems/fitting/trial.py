@@ -1,0 +1,117 @@
+"""Training a head on the engine, at one learning rate and with one seed."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bert_flax.engine.loop import Loop, Trainer
+from bert_flax.engine.mesh import BY_EXAMPLE
+from bert_flax.engine.step import Metrics, State, Step
+from bert_flax.errors import UserError
+from bert_flax.model.blocks import Params
+from bert_flax.model.dropout import dropout_key
+from bert_flax.progress import Progress
+from tasks.datasets.task import Task
+from tasks.systems.fitting.objective import HeadBatch, HeadObjective, Items, place, regroup
+from tasks.systems.fitting.recipes import Recipe
+from tasks.systems.system import Fitted
+
+_update = jax.jit(Step.__call__, static_argnums=0, donate_argnums=1)
+
+
+class Diverged(UserError):
+    def __str__(self) -> str:
+        return f"{self.args[0]}: the loss is not finite. Lower this system's `learning_rate`."
+
+
+class Trained(NamedTuple):
+    params: Params
+    epoch: int  # the one that `params` are from
+    learning_rate: float
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What a system hands over to have a task fitted."""
+
+    task: Task
+    objective: HeadObjective
+    items: Items  # of `task.train`
+    recipe: Recipe
+    initial: Callable[[int], Params]  # the weights to train, for a seed
+    # The score on dev. With it the best epoch is kept, and without it the last.
+    score: Callable[[Params], float] | None
+    finish: Callable[[Trained], Fitted]
+
+
+class Trial(Trainer):
+    """`done`, `scores`, `state` and `best` are all that a checkpoint has to hold."""
+
+    def __init__(self, problem: Problem, rate: float, seed: int, save: Callable[[], None]) -> None:
+        self._problem, self.rate, self._seed, self._save = problem, rate, seed, save
+        self._recipe = dataclasses.replace(problem.recipe, learning_rate=rate)
+        self._step = Step(problem.objective, self._recipe.optimizer(problem.objective.head))
+        self._key, self._steps_in_epoch = dropout_key(seed), len(problem.items.batching)
+        self.steps, self.done = self._recipe.epochs * self._steps_in_epoch, 0
+        self.scores: list[float] = []  # on dev, after each epoch
+        self.state: Any = None
+        self.best: Params | None = None
+
+    def run(self, loop: Loop) -> Trained:
+        if self.state is None:
+            params = place(_copy(self._problem.initial(self._seed)))  # each step donates them
+            self.state = State(params, jax.jit(self._step.optimizer.init)(params))
+        self.state = place(self.state)
+        with Progress(self._problem.task.name, self.steps, "steps", self.done) as progress:
+            loop.run(self, self.done, self.steps, progress)
+        if self.best is None:
+            params, epoch = jax.device_get(self.state.params), self._recipe.epochs
+        else:  # the last of the epochs that tie
+            params, epoch = self.best, len(self.scores) - self.scores[::-1].index(max(self.scores))
+        return Trained(params, epoch, self.rate, self._seed)
+
+    def batches(self, start: int) -> Iterator[HeadBatch]:
+        items, head = self._problem.items, self._problem.objective.head
+        targets = [head.targets(example.labels) for example in self._problem.task.train]
+        targets, random = regroup(targets, items.places), np.random.default_rng(self._seed)
+        for epoch in range(self._recipe.epochs):
+            groups = list(items.batching.shuffled(random))
+            if (first := max(0, start - epoch * len(groups))) >= len(groups):
+                continue
+            for group, batch in zip(groups[first:], items.collate(groups, first), strict=True):
+                rows = np.concatenate([targets[item] for item in group.items])
+                padded = np.zeros(batch.scored.shape + rows.shape[1:], rows.dtype)
+                padded[batch.scored] = rows
+                yield place(batch._replace(targets=padded), BY_EXAMPLE)
+
+    def update(self, batch: HeadBatch, done: int) -> Metrics:
+        rate = np.float32(self._recipe.rate(done, self._steps_in_epoch, self.scores))
+        self.state, metrics = _update(self._step, self.state, batch, self._key, done, rate)
+        self.done = done + 1
+        return metrics
+
+    def record(self, done: int, metrics: dict[str, float]) -> None:
+        if not math.isfinite(metrics["loss"]):
+            raise Diverged(self._problem.task.name)
+
+    def evaluates_at(self, done: int) -> bool:
+        return done % self._steps_in_epoch == 0
+
+    def evaluate(self, done: int) -> bool:
+        if score := self._problem.score:
+            self.scores.append(score(self.state.params))
+            if self.scores[-1] == max(self.scores):
+                self.best = _copy(self.state.params)
+        return not self._recipe.has_ended(self.scores)
+
+    def save(self) -> None:
+        self._save()
+
+
+def _copy(params: Params) -> Params:
+    return jax.tree.map(np.array, params)
