@@ -1,6 +1,8 @@
+import collections
 import importlib.util
 import json
 import os
+import re
 import subprocess
 
 import jax
@@ -111,6 +113,16 @@ def lowered_for_a_tpu(config, vocab_size, phase):
     steps = Steps(config, vocab_size, 0, make_mesh(jax.devices()))
     traced = steps.trace_update(config.schedule()[phase])
     return traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+def test_the_papers_step_keeps_its_products_and_collectives_on_a_tpu(monkeypatch):
+    """The counts are those of the first release. Each layer adds 24 products and 6 gathers."""
+    monkeypatch.setattr(objective, "choose_compute", lambda *_, **__: Compute(jnp.bfloat16))
+    text = lowered_for_a_tpu(BertConfig(model={"layers": 2}), 50_000, 0)
+    found = collections.Counter(re.findall(r"stablehlo\.(\w+)", text))
+    expected = {"dot_general": 62, "all_gather": 18, "reduce_scatter": 18, "all_reduce": 33}
+    expected |= {"all_to_all": 0, "collective_permute": 0, "rng_bit_generator": 7}
+    assert {operation: found[operation] for operation in expected} == expected
 
 
 def test_an_unknown_tpu(project):
