@@ -54,7 +54,8 @@ class Loop:
         self._interval, self._saved_at = 60 * every_minutes, time.monotonic()
         self._batches_ahead = batches_ahead
         self._signals: list[int] = []
-        self._unread: tuple[int, dict[str, Any]] | None = None
+        self._unread: tuple[int, Metrics] | None = None
+        self._waited = 0.0  # for batches, since metrics were last read
 
     def run(self, trainer: Trainer, start: int, end: int, progress: Progress) -> None:
         def save() -> None:
@@ -66,10 +67,10 @@ class Loop:
             for done in range(start + 1, end + 1):
                 asked = time.perf_counter()
                 batch = next(batches)
-                waited = {"data_wait_seconds": time.perf_counter() - asked}
+                self._waited += time.perf_counter() - asked
                 metrics = trainer.update(batch, done - 1)
                 self._read(trainer)  # of the step before, so that the devices never wait
-                self._unread = done, metrics | waited
+                self._unread = done, metrics
                 progress.advance()
                 if trainer.evaluates_at(done):
                     self._read(trainer)
@@ -97,7 +98,8 @@ class Loop:
     def _read(self, trainer: Trainer) -> None:
         if self._unread:
             (done, metrics), self._unread = self._unread, None
-            trainer.record(done, jax.tree.map(float, jax.device_get(metrics)))
+            waited, self._waited = {"data_wait_seconds": self._waited}, 0.0
+            trainer.record(done, jax.tree.map(float, jax.device_get(metrics)) | waited)
 
     def _defer(self, number: int, _: Any) -> None:
         if number == signal.SIGINT and number in self._signals:
