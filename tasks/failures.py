@@ -51,7 +51,8 @@ def explain(error: BaseException) -> str | None:
 
     A lack of memory or disk outranks what was made of it on the way up, such as "is damaged".
     """
-    chain = causes(error)
+    # A validation error prints the config that it refused, which YAML's aliases can make vast.
+    chain = [cause for cause in causes(error) if type(cause).__name__ != "ValidationError"]
     # Our own messages quote users' text, so they are never searched for a cause.
     foreign = [cause for cause in reversed(chain) if not isinstance(cause, UserError)]
     is_worded = isinstance(error, UserError) or (type(error) is OSError and not error.errno)

@@ -83,7 +83,7 @@ def test_a_default_phase_can_be_changed(project):
         ("news.jsonl", "news.jsonl, encoding: klingon", "unknown encoding"),
         ("news.jsonl", "nwes.jsonl", "`news` finds no file"),
         ("test.tsv", "tset.tsv", "tasks.ner.test: there is no file"),
-        ("test.tsv", "news.jsonl", "news.jsonl:1: no field `tags`"),
+        ("test.tsv", "news.jsonl", "news.jsonl cannot be scored"),
         ("epochs: 1", "model: ./absent", "absent is not a transformers folder"),
         ("output: run", "output: toy.yaml/run", "output: "),
         ("seeds: 1", "seeds: 1\nseeds: 2", "toy.yaml:22: not valid YAML: found duplicate key"),
