@@ -158,3 +158,12 @@ def test_without_a_labelled_dev_set_the_remedy_is_named(tmp_path):
     config.dev.write_text("text,label\nBi,?\n")
     with pytest.raises(UserError, match=r"tasks.t.dev: .* every label is `\?`. Remove `dev`"):
         Task.read("t", config)
+
+
+def test_a_label_that_training_has_is_no_placeholder(tmp_path):
+    (tmp_path / "train.csv").write_text("text,label\n" + "ona,1\ntxarra,-1\n" * 5)
+    (tmp_path / "test.csv").write_text("text,label\nkaskarra,-1\neskasa,-1\n")
+    config = TaskConfig(
+        kind="classification", train=tmp_path / "train.csv", test=tmp_path / "test.csv"
+    )
+    assert [example.labels for example in Task.read("t", config).test] == [("-1",)] * 2

@@ -381,3 +381,22 @@ def test_of_two_sheets_that_fit_neither_is_guessed(tmp_path):
 def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         read_examples(written(tmp_path, name, content), KINDS["classification"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content", "message"),
+    [
+        ("classification", "a.csv", "tweet,tags,sentiment\nona da,#a,pos\n", "columns"),
+        ("classification", "a.csv", "data,testua,label\n2020-01-01,ona da,pos\n", "columns"),
+        ("entities", "a.jsonl", '{"text": "Ane da", "label": [[0, 3, "B-PER"]]}', "has the tag"),
+        (
+            "entities",
+            "a.jsonl",
+            '{"text": "Ane Goñi Bilbon da", "label": [[0, 2, "PER"], [2, 3, "LOC"]]}\n' * 3,
+            "count words",
+        ),
+    ],
+)
+def test_what_would_be_a_guess_is_refused(tmp_path, kind, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read_examples(written(tmp_path, name, content), KINDS[kind])

@@ -63,4 +63,9 @@ def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names
         for first, second in _PAIR_HEADERS:
             if first in present and second in present:
                 return {"text": (first,), "text_pair": (second,), "label": labels}
-    return {"text": ("text", *OTHER_TEXT_HEADERS), "text_pair": ("text_pair",), "label": labels}
+        if "label" not in present and sum(name in present for name in labels) > 1:
+            labels = ("label",)  # with `tweet`, `tags` and `sentiment`, the user has to say
+    # Beside other columns than doccano's, `data` is more likely a date.
+    is_doccano = set(present) <= {"id", "data", "comments", *labels}
+    others = (name for name in OTHER_TEXT_HEADERS if name != "data" or is_doccano)
+    return {"text": ("text", *others), "text_pair": ("text_pair",), "label": labels}

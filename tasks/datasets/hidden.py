@@ -35,7 +35,7 @@ def read_held_out(
     """
     try:
         records = read_labelled(path, kind, columns, tally)
-        if placeholder := _only_placeholder(records):
+        if placeholder := _only_placeholder(records, known):
             return f"every label is `{placeholder}`"
         records = _without_placeholders(records, kind, {*known, *names}, tally)
         examples = examples_of(path, records, kind, names, tally)
@@ -64,9 +64,10 @@ def _labels_in(record: Record) -> list[str]:
     return [str(one).strip() for one in (label if isinstance(label, list) else [label])]
 
 
-def _only_placeholder(records: list[Record]) -> str | None:
+def _only_placeholder(records: list[Record], known: Collection[str]) -> str | None:
     labels = {label for record in records for label in _labels_in(record)}
-    return min(labels) if labels and all(map(is_placeholder, labels)) else None
+    is_hidden = labels and all(map(is_placeholder, labels)) and not labels <= set(known)
+    return min(labels) if is_hidden else None
 
 
 def _without_placeholders(

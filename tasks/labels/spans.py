@@ -66,6 +66,7 @@ def tagged(records: Sequence[Record], names: Sequence[str], tally: Tally) -> Ite
     ]
     # JavaScript counts an emoji as two. Without quoted text, only the fit to words shows that.
     usual = min((_CODE_POINTS, _UTF_16), key=lambda way: sum(_misfits(d, way) for d in documents))
+    _refuse_word_offsets(documents, usual)
     for document in documents:
         spans = [_located(document, span, usual, tally) for span in document.spans]
         words, chunks = _cut(document, _without_overlaps(document, spans, tally), tally)
@@ -91,6 +92,11 @@ def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Spa
         for value in labels if isinstance(labels, list) else [labels]:
             label = label_of(value, where)
             label = named(label, names, where) if label.isdecimal() else label
+            if label == "O" or re.match("[BIES]-", label):
+                raise UserError(
+                    f"{where}: a span has the tag `{label[:40]}`, where a type such as `PER` is "
+                    "due. Give whole entities as spans, or `tokens` with a tag for each."
+                )
             spans.append(Span(start, end, label, quoted))
     return spans
 
@@ -119,6 +125,16 @@ def _misfits(document: _Document, counting: _Counting) -> int:
     starts, ends = ({word[side] for word in document.words} for side in (0, 1))
     spans = (_moved(document.text, span, counting) for span in document.spans if not span.quoted)
     return sum((span.start not in starts) + (span.end not in ends) for span in spans)
+
+
+def _refuse_word_offsets(documents: list[_Document], counting: _Counting) -> None:
+    spans = [(document, span) for document in documents for span in document.spans]
+    fit_words = all(span.end <= len(document.words) for document, span in spans)
+    if fit_words and sum(_misfits(d, counting) for d in documents) > max(2, 0.75 * len(spans)):
+        raise UserError(
+            f"{spans[0][0].where}: the spans seem to count words, and not characters. Give "
+            "character offsets, or `tokens` with a tag for each."
+        )
 
 
 def _located(document: _Document, span: Span, usual: _Counting, tally: Tally) -> Span:

@@ -14,7 +14,7 @@ Category = Literal["letters", "digits", "unspaced", "mark"]
 
 _ATOM = regex.compile(
     rf"(?P<unspaced>(?={UNSPACED})\X)|(?P<run>[\w\u180e--{UNSPACED}--_]+)"
-    r"|(?P<mark>(?![\s\p{Cc}\p{Cf}])\X)",
+    r"|(?P<mark>\p{RI}{1,2}|(?![\s\p{Cc}\p{Cf}])\X)",
     regex.V1,
 )
 # People type one of these for another.
