@@ -10,7 +10,6 @@ import statistics
 
 import basque
 
-from tasks.scoring.metrics import headline
 from tasks.systems.recurrent.fasttext import FastTextSystem
 from tasks.systems.system import Workspace
 
@@ -28,7 +27,7 @@ def main():
             vectors = basque.WORK / name / "vectors.bin"
             system = FastTextSystem(type="fasttext", model=vectors, **settings)
             fits = (system.fit(task, seed, workspace) for seed in seeds)
-            scores[name] = [headline(task.kind, gold, fitted.predict(inputs)) for fitted in fits]
+            scores[name] = [task.kind.headline(gold, fitted.predict(inputs)) for fitted in fits]
         scores["difference"] = [a - b for a, b in zip(*scores.values(), strict=True)]
         for name, own in scores.items():
             print(f"{task.name}, {name}: {statistics.mean(own):.2f} ± {statistics.stdev(own):.2f}")

@@ -67,7 +67,7 @@ def by_fixed_rule(text, split):
 
 
 def labelled(kind, spans, labels):
-    if kind == "tagging":
+    if kind.name == "tagging":
         return {(*span, label) for span, label in zip(spans, labels, strict=True)}
     return {(spans[start][0], spans[end - 1][1], name) for start, end, name in chunks(labels)}
 

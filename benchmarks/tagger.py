@@ -16,7 +16,6 @@ import basque
 
 from classic_embeddings.fasttext.vectors import load_vectors
 from tasks.labels.chunks import chunks
-from tasks.scoring.metrics import headline
 
 VECTORS = basque.WORK / "positional" / "vectors.bin"
 
@@ -35,7 +34,7 @@ def ours(epochs, seed):
     fitted = system.fit(task, seed, workspace)
     rate = len(verdicts) * len(task.train) / (time.perf_counter() - start)
     inputs, gold = zip(*task.test, strict=True)
-    return rate, headline(task.kind, gold, fitted.predict(inputs))
+    return rate, task.kind.headline(gold, fitted.predict(inputs))
 
 
 def peer(epochs, seed):
@@ -93,7 +92,7 @@ def peer(epochs, seed):
     test = [Sentence(list(example.inputs)) for example in task.test]
     tagger.predict(test, force_token_predictions=True)
     predicted = [[token.get_label("ner", "O").value for token in one] for one in test]
-    return rate, headline(task.kind, [example.labels for example in task.test], predicted)
+    return rate, task.kind.headline([example.labels for example in task.test], predicted)
 
 
 def main():

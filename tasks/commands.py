@@ -193,12 +193,14 @@ def _named(text: str, inside: str) -> str:
 
 def _model(text: str, inside: str) -> "Path":
     """The file or folder itself, or what the run that it names has `inside`."""
+    from tasks.study.layout import RunFolder
+
     path = _path(text)
     if path.suffix.lower() in (".yaml", ".yml"):
         from tasks.study.loading import load_study
 
         path = load_study(path).output
-    elif not (path / "inputs.json").exists():
+    elif not RunFolder(path).checksums.exists():
         return path / name if (path / (name := inside.rpartition("/")[2])).exists() else path
     if not (path / inside).exists():
         stage = inside.partition("/")[0]
@@ -224,10 +226,10 @@ def _print_corpus(study: "Study") -> None:
     from tasks.report.terminal import plain_table
     from tasks.study.corpus import read_overlap
 
-    stats = read_stats(study.output / "corpus")
+    stats = read_stats(study.folder.corpus)
     print(plain_table(sizes_table(stats)), plain_table(filters_table(stats)), sep="\n\n")
-    if study.tasks and (study.output / "overlap" / "overlap.json").exists():
-        print(f"\n{plain_table(overlap_table(read_overlap(study.output)))}")
+    if study.tasks and study.folder.overlap.exists():
+        print(f"\n{plain_table(overlap_table(read_overlap(study)))}")
 
 
 def _study(arguments: Namespace) -> "Study":

@@ -1,8 +1,12 @@
+import ast
 import json
+import shutil
 
 import pydantic
 import pytest
+from toy import ROOT
 
+import tasks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.task import Task, TaskConfig
@@ -32,3 +36,30 @@ def test_a_kind_stores_its_examples_and_gives_the_gold_full_marks(tmp_path, kind
     assert [scores[m] for m in kind.metrics] == pytest.approx([100] * len(kind.metrics))
     assert kind.vote([gold[0]] * 2) == gold[0]
     assert kind.has_collapsed(gold, [gold[0]] * 3) and not kind.has_collapsed(gold, gold)
+
+
+def test_no_code_outside_the_kinds_compares_a_kinds_name():
+    found = [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for package in ("tasks", "bert_flax", "classic_embeddings")
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare | ast.MatchValue)
+        and any(isinstance(part, ast.Constant) and part.value in KINDS for part in ast.walk(node))
+    ]
+    assert not found
+
+
+def test_an_ensemble_votes_from_stored_predictions_on_any_kind(tmp_path):
+    for split in ("train", "test"):
+        rows = (f"{'ona ' * (n % 4)}da {split} {n},{n % 4}.5\n" for n in range(40))
+        (tmp_path / f"{split}.csv").write_text("text,label\n" + "".join(rows))
+    (config := tmp_path / "c.yaml").write_text(
+        "language: eu\noutput: run\nseeds: 1\nsystems: {a: {type: tfidf}, b: {type: majority}}\n"
+        "tasks: {t: {kind: regression, train: train.csv, test: test.csv}}"
+    )
+    tasks.run(config)
+    for model in tmp_path.glob("run/results/*/t/seed-0/model"):
+        shutil.rmtree(model)
+    runs = tasks.run(config, settings=["systems.both={type: ensemble, of: [a, b]}"])
+    assert runs[2]["test"]["pearson"] == pytest.approx(runs[0]["test"]["pearson"], abs=0.01)

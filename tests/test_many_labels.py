@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from bert_flax.files import Path
-from tasks.datasets.example import Example
 from tasks.datasets.task import Task
 from tasks.heads import crf
+from tasks.labels.example import Example
 from tasks.systems.baselines import linear, solvers
 from tasks.systems.baselines.perceptron import PerceptronSystem
 from tasks.systems.baselines.sparse import SparseRows

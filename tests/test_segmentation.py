@@ -287,23 +287,23 @@ def test_a_set_that_is_cut_at_hyphens_finds_such_entities_in_raw_text(tmp_path):
     predict = predictor_of(tmp_path)
     (record,) = predict("Mu dem sowu-jant.")
     assert record["tags"] == ["O", "O", "B-LOC", "I-LOC", "I-LOC", "O"]
+    assert [entity["text"] for entity in record["entities"]] == ["sowu-jant"]
+    assert (tmp_path / "run/results/s/t/seed-0/model/segmenter.json").exists()
     assert predict([["sowu-jant"]])[0]["tokens"] == ["sowu-jant"]
 
 
-def test_a_fitted_system_keeps_its_segmenter_or_else_learns_it(tmp_path):
-    config, task = treebank(tmp_path, SPANISH)
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_fitted_system_keeps_its_segmenter_or_else_learns_it(tmp_path, monkeypatch, is_kept):
+    treebank(tmp_path, SPANISH)
+    if not is_kept:  # as in runs of the first release
+        monkeypatch.setattr("tasks.study.evaluation.save_segmenter", lambda *_: None)
     (tmp_path / "c.yaml").write_text(
         "language: es\noutput: run\nseeds: 1\nsystems: {s: {type: majority}}\n"
         "tasks: {t: {kind: tagging, train: train.conllu, dev: dev.conllu, test: test.conllu}}"
     )
     tasks.run(tmp_path / "c.yaml")
-    model = Path(tmp_path / "run/results/s/t/seed-0/model")
-
-    def words():
-        return tasks.predictor(tmp_path / "c.yaml", "s", "t")("Vengo del mar")[0]["tokens"]
-
-    (model / FILE).unlink(missing_ok=True)
-    assert words() == ["Vengo", "de", "el", "mar"]
-    save_segmenter("es", config, task, model)
-    (tmp_path / "train.conllu").unlink()
-    assert words() == ["Vengo", "de", "el", "mar"]
+    assert (tmp_path / "run/results/s/t/seed-0/model" / FILE).exists() == is_kept
+    if is_kept:
+        (tmp_path / "train.conllu").unlink()
+    (record,) = tasks.predictor(tmp_path / "c.yaml", "s", "t")("Vengo del mar")
+    assert record["tokens"] == ["Vengo", "de", "el", "mar"]

@@ -7,7 +7,7 @@ from toy import on_one_device
 
 import tasks
 from tasks.heads.softmax import TextSoftmax
-from tasks.systems.ensemble import vote
+from tasks.kinds import KINDS
 from tasks.systems.fitting.recipes import FineTuning
 
 
@@ -30,7 +30,7 @@ def test_each_layer_learns_more_slowly_than_the_one_above():
     ],
 )
 def test_votes(kind, answers, expected):
-    assert vote(kind, [tuple(own.split()) for own in answers]) == tuple(expected.split())
+    assert KINDS[kind].vote([tuple(tags.split()) for tags in answers]) == tuple(expected.split())
 
 
 def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
@@ -59,7 +59,7 @@ def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
         runs = tasks.run(project.config, "evaluate", settings=[*settings, "systems.bert.seeds=3"])
         assert runs[-1]["details"] == {"voters": 3}
     for ours, *voters in zip(stored("all", 0), *(stored("bert", n) for n in range(3)), strict=True):
-        assert tuple(ours["tags"]) == vote("entities", [row["tags"] for row in voters])
+        assert tuple(ours["tags"]) == KINDS["entities"].vote([row["tags"] for row in voters])
 
 
 @pytest.mark.parametrize(

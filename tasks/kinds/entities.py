@@ -1,7 +1,7 @@
 """Named entities or other chunks of words, tagged in IOB2 and scored as conlleval scores them."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,9 @@ class Entities(WordKind):
     def may_be_header(self, label: str, counts: collections.Counter[str]) -> bool:
         return label.isalpha()
 
-    def extra_fields(self, example: Example) -> dict[str, Any]:
+    def extra_fields(self, example: Example, quote: Callable[[int, int], str]) -> dict[str, Any]:
         entities = [
-            {"text": " ".join(example.inputs[start:end]), "type": label, "start": start, "end": end}
+            {"text": quote(start, end), "type": label, "start": start, "end": end}
             for start, end, label in chunks(example.labels)
         ]
         return {"entities": entities}

@@ -2,8 +2,8 @@
 
 import abc
 import collections
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float
@@ -18,7 +18,7 @@ Weights = Float[np.ndarray, "*samples items"]  # how often each item counts
 Span = tuple[int, int, str]  # a label, with the start and end of the words that have it
 
 
-class Kind(str, abc.ABC):
+class Kind(abc.ABC):
     """How labels are read, stored, scored, voted on and shown.
 
     A new kind subclasses `TextKind` or `WordKind`, and is listed in `KINDS`.
@@ -34,8 +34,11 @@ class Kind(str, abc.ABC):
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
     lowest_score: ClassVar[float] = 0
 
-    def __new__(cls, *_: Any) -> Self:
-        return super().__new__(cls, cls.name)
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __str__(self) -> str:
         return self.name
@@ -57,6 +60,7 @@ class Kind(str, abc.ABC):
 
     def check(self, where: str, examples: Sequence[Example]) -> None:
         """Refuse a split that was probably misread."""
+        return
 
     def findings(self, split: str, examples: Sequence[Example]) -> Iterable[str]:
         """Warnings about a split that may have been misread."""
@@ -81,14 +85,14 @@ class Kind(str, abc.ABC):
     # Stored splits and predictions
 
     @abc.abstractmethod
-    def encode(self, example: Example) -> dict[str, Any]: ...  # type: ignore[override]
+    def encode(self, example: Example) -> dict[str, Any]: ...
 
     @abc.abstractmethod
     def decode(self, record: Any) -> Example:
         """The inverse of `encode`. Anything else raises KeyError, TypeError or ValueError."""
 
-    def extra_fields(self, example: Example) -> dict[str, Any]:
-        """What `predict` adds to the stored record."""
+    def extra_fields(self, example: Example, quote: Callable[[int, int], str]) -> dict[str, Any]:
+        """What `predict` adds to the stored record. `quote` gives a span of words as written."""
         return {}
 
     # Scores

@@ -22,7 +22,7 @@ class TextKind(Kind):
         where, fields = record
         return tuple(text.string(fields[role], where) for role in _ROLES if role in fields)
 
-    def encode(self, example: Example) -> dict[str, Any]:  # type: ignore[override]
+    def encode(self, example: Example) -> dict[str, Any]:
         return dict(zip(_ROLES, example.inputs, strict=False)) | self.encode_labels(example.labels)
 
     def decode(self, record: Any) -> Example:

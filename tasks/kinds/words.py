@@ -54,7 +54,7 @@ class WordKind(Kind):
     def is_filler(self, label: str) -> bool:
         return label == "O"
 
-    def encode(self, example: Example) -> dict[str, Any]:  # type: ignore[override]
+    def encode(self, example: Example) -> dict[str, Any]:
         return {"tokens": list(example.inputs), "tags": list(example.labels)}
 
     def decode(self, record: Any) -> Example:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from bert_flax import files
 from bert_flax.files import Path
+from tasks.study.layout import RunFolder
 
 VERSION = 1
 _WORTH_SAVING = 1 << 26  # bytes read
@@ -14,7 +15,7 @@ _WORTH_SAVING = 1 << 26  # bytes read
 
 class Checksums:
     def __init__(self, run: Path) -> None:
-        self._path = run / "inputs.json"
+        self._path = RunFolder(run).checksums
         self._known: dict[str, dict[str, str]] = {}
         self._bytes_read, self._is_lost = 0, True
         if self._path.exists():

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from bert_flax import files
 from bert_flax.files import Path
+from tasks.study.layout import RunFolder
 from tasks.study.records import Records
 from tasks.study.stage import Stage
 from tasks.study.stage_file import COPY, NAME, Record, write_record
@@ -34,7 +35,7 @@ class Clearer:
 
     def set_aside(self, stage: Stage, names: Sequence[str]) -> Moves:
         staying = set(self._records.present(stage)).difference(names)
-        old = files.free_name(self._run / "old" / stage.name)
+        old = files.free_name(RunFolder(self._run).old / stage.name)
         moves = []
         for entry in dict.fromkeys(_whole_entry(name, staying) for name in names):
             if (path := self._records.path(stage, entry)).exists():

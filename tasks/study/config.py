@@ -14,11 +14,12 @@ from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import FlairConfig
 from tasks.datasets.task import TaskConfig
+from tasks.study.layout import Result, RunFolder
 from tasks.systems.baselines.linear import SvmSystem, TfidfSystem
 from tasks.systems.baselines.majority import MajoritySystem
 from tasks.systems.baselines.perceptron import PerceptronSystem
 from tasks.systems.encoder.system import BertSystem
-from tasks.systems.ensemble import EnsembleSystem
+from tasks.systems.ensemble import EnsembleSystem, Voter
 from tasks.systems.recurrent.bpemb import BpembSystem
 from tasks.systems.recurrent.fasttext import FastTextSystem
 from tasks.systems.recurrent.flair import FlairSystem
@@ -98,7 +99,7 @@ class Study(Settings):
             self._check_tasks(f"systems.{name}", system)
             for stage in (need.partition("/")[0] for need in system.needs()):
                 if not getattr(self, section := _SECTIONS.get(stage, stage)):
-                    other = "give it a `model`, or " * ("model" in type(system).model_fields)
+                    other = "give it a `model`, or " if "model" in type(system).model_fields else ""
                     raise refusal(f"systems.{name}", f"{other}add a `{section}` section")
         for name, system in self.systems.items():
             if isinstance(system, EnsembleSystem):
@@ -108,7 +109,7 @@ class Study(Settings):
     def _check_vocabulary(self, init: InitConfig | None) -> None:
         if not init or init.vocabulary == "new":
             if not self.vocab:
-                other = ", or `init.vocabulary: keep` or `trim`" * bool(init)
+                other = ", or `init.vocabulary: keep` or `trim`" if init else ""
                 hint = f"(`vocab: {{}}` takes the paper's settings){other}"
                 raise refusal("bert", f"this needs a `vocab` section too {hint}")
         elif self.vocab:
@@ -128,10 +129,27 @@ class Study(Settings):
         common = [t for t in self.tasks if all(t in self.tasks_of(others[n]) for n in ensemble.of)]
         if not (tasks := ensemble.tasks or tuple(common)) or not set(tasks) <= set(common):
             raise refusal(f"{key}.of", "each of these must do all of the ensemble's tasks")
-        members = {name: (others[name], self.seeds_of(others[name])) for name in ensemble.of}
-        if sum(len(seeds) for _, seeds in members.values()) < 2:
+        seeds = [
+            (name, seed)
+            for name in dict.fromkeys(ensemble.of)
+            for seed in self.seeds_of(others[name])
+        ]
+        if len(seeds) < 2:
             raise refusal(f"{key}.of", "one seed is no ensemble")
-        return ensemble.model_copy(update={"tasks": tasks, "seeds": 1}).among(members)
+
+        def voter(result: Result) -> Voter:
+            folder = self.folder.result(result.stage)
+            stored = tuple(map(folder.predictions, ("test", "dev")))
+            return Voter(others[result.system], folder.model, stored)
+
+        results = {task: [Result(name, task, seed) for name, seed in seeds] for task in tasks}
+        return ensemble.with_voters(
+            {task: {result.stage: voter(result) for result in results[task]} for task in tasks}
+        )
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.output)
 
     def tasks_of(self, system: System) -> list[str]:
         able = (name for name, task in self.tasks.items() if task.kind.name in system.kinds)

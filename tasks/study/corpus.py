@@ -70,29 +70,29 @@ def overlap_stage(
 
     def build(folder: Path) -> list[Path]:
         report = _search(study, config)
-        files.write_json(folder / "overlap.json", {"tasks": report}, version=VERSION)
+        files.write_json(study.folder.overlap, {"tasks": report}, version=VERSION)
         for name, splits in report.items():
             counts = [
-                f"{len(own['found'])} of {own['searched']:,} {s}" for s, own in splits.items()
+                f"{len(split['found'])} of {split['searched']:,} {s}" for s, split in splits.items()
             ]
-            if any(own["found"] for own in splits.values()):
+            if any(split["found"] for split in splits.values()):
                 log.warning(
                     "tasks.%s: the corpus has %s sentences, listed in %s. "
                     "`corpus.remove_overlap` takes them out.",
-                    *(name, " and ".join(counts), folder / "overlap.json"),
+                    *(name, " and ".join(counts), study.folder.overlap),
                 )
-        return [folder / "overlap.json"]
+        return [study.folder.overlap]
 
     needs = (corpus, *tasks.values())
     return Stage("overlap", build, {"tasks": list(tasks)}, needs=needs, is_disposable=True)
 
 
-def read_overlap(run: Path) -> dict[str, Any]:
-    return files.read_json(run / "overlap" / "overlap.json", version=VERSION)["tasks"]
+def read_overlap(study: Study) -> dict[str, Any]:
+    return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
 
 
 def _sentences(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:
-    task = Task.open(study.output / "tasks" / name)
+    task = Task.open(study.folder.task(name))
     cut = SentenceSplitter(study.language, config.sentences)
     for split in ("dev", "test"):
         for inputs, _ in getattr(task, split):
@@ -106,7 +106,7 @@ def _search(study: Study, config: CorpusConfig) -> dict[str, Any]:
     wanted = [(name, *own) for name in study.tasks for own in _sentences(study, config, name)]
     probes, corpus = (
         Probes(sentence for *_, sentence in wanted),
-        Corpus.open(study.output / "corpus"),
+        Corpus.open(study.folder.corpus),
     )
     sources: dict[int, set[str]] = collections.defaultdict(set)
     jobs = (

@@ -64,7 +64,7 @@ def _vector_stage(
     def build(folder: Path) -> list[Path]:
         # Training writes stats.json last.
         if not all((folder / file).exists() for file in (*outputs, "stats.json")):
-            train(Corpus.open(study.output / "corpus"), folder)
+            train(Corpus.open(study.folder.corpus), folder)
         checkpoint.remove(folder)
         return [folder / output for output in outputs]
 
@@ -90,7 +90,7 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
     def build(folder: Path) -> list[Path]:
         from classic_embeddings.flair.train import train_language_models
 
-        text = Corpus.open(study.output / "corpus")
+        text = Corpus.open(study.folder.corpus)
         train_language_models(config, text, folder, seed=study.seed, weights=study.weights)
         return [folder / f"{direction}.pt" for direction in DIRECTIONS]
 

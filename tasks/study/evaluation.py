@@ -16,18 +16,17 @@ from tasks.datasets.task import VERSION as TASK_VERSION
 from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import Kind
 from tasks.labels.example import Example
+from tasks.segmentation.stored import save_segmenter
 from tasks.study import implied
 from tasks.study.config import Study
+from tasks.study.layout import MODEL, Result, task_stage
 from tasks.study.stage import Stage, settings_of
-from tasks.systems.ensemble import EnsembleSystem
 from tasks.systems.fitting.search import saved_progress
-from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.system import System, Workspace
+from tasks.systems.system import Workspace
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
-CHECKPOINT = "checkpoint.npz"
 
 
 def task_stages(study: Study) -> dict[str, Stage]:
@@ -36,11 +35,14 @@ def task_stages(study: Study) -> dict[str, Stage]:
 
 def result_stages(study: Study, earlier: dict[str, Stage]) -> list[Stage]:
     workspace, known = Workspace(study.output), dict(earlier)
-    last = sorted(study.systems.items(), key=lambda item: isinstance(item[1], EnsembleSystem))
-    for name, system in last:
-        for task, seed in itertools.product(study.tasks_of(system), study.seeds_of(system)):
-            stage = _result(study, workspace, name, system, task, seed, known)
-            known[stage.name] = stage
+    results = [
+        Result(name, task, seed)
+        for name, system in study.systems.items()
+        for task, seed in itertools.product(study.tasks_of(system), study.seeds_of(system))
+    ]
+    # A vote comes after its voters.
+    for result in sorted(results, key=lambda r: bool(study.systems[r.system].voters(r.task))):
+        known[result.stage] = _result(study, workspace, result, known)
     return list(known.values())[len(earlier) :]
 
 
@@ -49,7 +51,7 @@ def is_at_hand(study: Study, name: str) -> bool:
     config = study.tasks[name]
     if not config.benchmark:
         return all(path.exists() and not path.is_dir() for path in config.paths().values())
-    if (study.output / "tasks" / name / "task.json").exists():
+    if (study.folder.task(name) / "task.json").exists():
         return True
     if study.data_dir:
         benchmark = BENCHMARKS[config.benchmark]
@@ -78,7 +80,7 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
         return False
 
     return Stage(
-        f"tasks/{name}",
+        task_stage(name),
         lambda folder: task().save(folder),
         settings_of(f"tasks.{name}", config),
         inputs=inputs,
@@ -88,39 +90,34 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
     )
 
 
-def _result(
-    study: Study,
-    run: Workspace,
-    name: str,
-    system: System,
-    task_name: str,
-    seed: int,
-    earlier: dict[str, Stage],
-) -> Stage:
+def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]) -> Stage:
+    name, task_name, seed = result
+    system, folder = study.systems[name], study.folder.result(result.stage)
     # The runner does not go on to a seed unless the one before is done.
-    previous = earlier.get(f"results/{name}/{task_name}/seed-{seed - 1}")
+    previous = earlier.get(result._replace(seed=seed - 1).stage)
 
-    def build(folder: Path) -> list[Path]:
-        task = Task.open(run.folder / "tasks" / task_name)
+    def build(_: Path) -> list[Path]:
+        task = Task.open(study.folder.task(task_name))
         run.turn_to(system)
-        chosen = read_scores(run.folder / previous.name)["details"] if previous else {}
+        chosen = read_scores(study, previous.name)["details"] if previous else {}
         without_test = dataclasses.replace(task, test=[])
-        fitted = system.fit_or_resume(without_test, seed, run, folder / CHECKPOINT, chosen)
-        fitted.save(folder / "model")
+        fitted = system.fit_or_resume(without_test, seed, run, folder.checkpoint, chosen)
+        fitted.save(folder.model)
+        save_segmenter(study.language, study.tasks[task_name], task, folder.model)
         row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}
         for split, examples in (("test", task.test), ("dev", task.dev)):
             inputs, gold = zip(*examples, strict=True)
             predicted = fitted.predict(inputs)
-            write_jsonl(folder / f"{split}.jsonl", task.kind, map(Example, inputs, predicted))
+            write_jsonl(folder.predictions(split), task.kind, map(Example, inputs, predicted))
             row[split] = task.kind.evaluate(gold, predicted)
             if split == "test" and system.can_collapse and task.kind.has_collapsed(gold, predicted):
                 row["collapsed"] = True
         row["details"] = fitted.describe([example.inputs for example in task.test])
-        files.write_json(folder / "scores.json", row, version=VERSION)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        files.write_json(folder.scores, row, version=VERSION)
+        folder.checkpoint.unlink(missing_ok=True)
         log.info("%s on %s, seed %d: %s", name, task_name, seed, _summary(task.kind, row))
-        answers = [folder / file for file in ("scores.json", "test.jsonl", "dev.jsonl")]
-        return [*answers, *files.files_under(folder / "model")]
+        answers = [folder.scores, folder.predictions("test"), folder.predictions("dev")]
+        return [*answers, *files.files_under(folder.model)]
 
     def inputs() -> dict[str, list[Path]]:
         outside = system.outside_files()
@@ -128,21 +125,21 @@ def _result(
             raise UserError(f"systems.{name}: there is no file {absent}.")
         return {f"systems.{name}.model": outside} if outside else {}
 
-    voters = system.voters(task_name) if isinstance(system, EnsembleSystem) else []
-    vectors = system.needs() if isinstance(system, RecurrentSystem) else ()
+    voters = system.voters(task_name)
+    vectors = system.needs() if system.reloads_needs else ()
     return Stage(
-        f"results/{name}/{task_name}/seed-{seed}",
+        result.stage,
         build,
         settings_of(f"systems.{name}", system) | ({"voters": voters} if voters else {}),
         implied=functools.partial(implied.of_system, name, system, study.tasks[task_name].kind),
         inputs=inputs,
-        needs=tuple(earlier[need] for need in (*system.needs(), *voters, f"tasks/{task_name}")),
-        is_read=lambda name: not name.startswith("model/"),
-        removable="model",  # it is large, and the scores stand without it
-        unchecked=("model/*",),  # in records of format 1
-        loads=tuple(earlier[need] for need in (*vectors, f"tasks/{task_name}")),
+        needs=tuple(earlier[need] for need in (*system.needs(), *voters, task_stage(task_name))),
+        is_read=lambda name: not name.startswith(f"{MODEL}/"),
+        removable=MODEL,  # it is large, and the scores stand without it
+        unchecked=(f"{MODEL}/*",),  # in records of format 1
+        loads=tuple(earlier[need] for need in (*vectors, task_stage(task_name))),
         check=system.check,
-        progress=lambda folder: saved_progress(folder / CHECKPOINT),
+        progress=lambda _: saved_progress(folder.checkpoint),
         is_disposable=bool(voters),
         uses_devices=system.uses_devices,
     )
@@ -154,15 +151,15 @@ def _summary(kind: Kind, row: dict[str, Any]) -> str:
     return f"dev {metric} {row['dev'][metric]:.2f}{''.join(covered)}"
 
 
-def read_scores(folder: Path) -> dict[str, Any]:
-    return files.read_json(folder / "scores.json", version=VERSION)
+def read_scores(study: Study, stage: str) -> dict[str, Any]:
+    return files.read_json(study.folder.result(stage).scores, version=VERSION)
 
 
 def note_on(study: Study, task: str) -> str | None:
     """The config's note, and any on how the splits came about."""
     notes = [study.tasks[task].note]
     with contextlib.suppress(FileNotFoundError, files.Damaged):  # a stopped run has yet to mend it
-        path = study.output / "tasks" / task / "task.json"
+        path = study.folder.task(task) / "task.json"
         notes.append(files.read_json(path, version=TASK_VERSION).get("note"))
     return " ".join(filter(None, notes)) or None
 
@@ -171,14 +168,14 @@ def collect_results(study: Study, finished: list[Stage]) -> dict[str, Any] | Non
     """Gather the scores of the finished seeds into results.json."""
     runs = []
     for stage in finished:
-        run = read_scores(study.output / stage.name)
+        run = read_scores(study, stage.name)
         note = note_on(study, run["task"])
         runs.append({**run, "note": note} if note else run)
     results = {
         "tasks": {name: {"kind": t.kind.name} for name, t in study.tasks.items()},
         "runs": runs,
     }
-    path = study.output / "results.json"
+    path = study.folder.results
     stored = None
     with contextlib.suppress(FileNotFoundError, files.Damaged):
         stored = files.read_json(path, version=VERSION)

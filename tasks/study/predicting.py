@@ -3,31 +3,52 @@
 import dataclasses
 import functools
 import itertools
+import logging
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_flax import text
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
+from bert_flax.language import Language
+from bert_flax.language.characters import single_spaced
 from tasks.datasets.catalogue import BENCHMARKS
 from tasks.datasets.columns import Columns
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import Item, item_of, read_items
 from tasks.labels.example import Example, Inputs
-from tasks.segmentation.segmenter import Segmenter
+from tasks.segmentation.segmenter import Segmenter, Word
 from tasks.segmentation.stored import learn_segmenter, load_segmenter
 from tasks.study.config import Study
 from tasks.study.evaluation import read_scores
+from tasks.study.layout import Result
 from tasks.study.records import Records, Status
 from tasks.study.run import all_stages
 from tasks.study.stage import Stage
 from tasks.systems.system import Fitted, Workspace
 
+log = logging.getLogger(__name__)
+
 Given = str | Sequence[str] | Mapping[str, Any]
 
 _AT_ONCE = 10_000  # items; also as far as a pooled memory reaches
+
+
+class _Unit(NamedTuple):
+    """What the model labels at once: a text, a pair or a sentence."""
+
+    inputs: Inputs
+    raw: str = ""  # the text that the `words` were cut from, if they were
+    words: Sequence[Word] = ()
+
+    def quote(self, start: int, end: int) -> str:
+        """These words as they were written."""
+        if not self.words:
+            return " ".join(self.inputs[start:end])
+        written = self.raw[self.words[start].start : self.words[end - 1].end]
+        return unicodedata.normalize("NFC", single_spaced(written))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,10 +73,11 @@ class Predictor:
         kind = self._task.kind
         numbered = ((n, one) for n, item in enumerate(items) for one in self._inputs(n + 1, item))
         while batch := list(itertools.islice(numbered, _AT_ONCE)):
-            answers = self._fitted.predict([inputs for _, inputs in batch])
-            for (index, inputs), labels in zip(batch, answers, strict=True):
-                example = Example(inputs, labels)
-                yield {"index": index, **kind.encode(example), **kind.extra_fields(example)}
+            answers = self._fitted.predict([unit.inputs for _, unit in batch])
+            for (index, unit), labels in zip(batch, answers, strict=True):
+                example = Example(unit.inputs, labels)
+                extra = kind.extra_fields(example, unit.quote)
+                yield {"index": index, **kind.encode(example), **extra}
 
     def items_in(self, path: Path) -> Iterator[Item]:
         """Any form of task file, with labels or without, or else a text on each line."""
@@ -67,7 +89,7 @@ class Predictor:
         benchmark = BENCHMARKS.get(self._task.benchmark or "")
         return benchmark.columns if benchmark else self._task.columns
 
-    def _inputs(self, number: int, item: Given) -> list[Inputs]:
+    def _inputs(self, number: int, item: Given) -> list[_Unit]:
         def tidy(parts: Iterable[str]) -> Inputs:
             return tuple(unicodedata.normalize("NFC", text.string(part, where)) for part in parts)
 
@@ -78,15 +100,15 @@ class Predictor:
         item = text.string(item, where) if is_one else tidy(item)
         if self._task.kind.labels_words:
             if not isinstance(item, str):
-                return [item] if item else []
+                return [_Unit(item)] if item else []
             sentences = self._segmenter().sentences(item, self._split)
-            return [tuple(word.form for word in sentence) for sentence in sentences]
+            return [_Unit(tuple(w.form for w in words), item, words) for words in sentences]
         if isinstance(item, str):
             item = item.split("\t") if self._takes_pairs else [item]
         if len(item) != 1 + self._takes_pairs:
             wanted = "two texts, parted by a tab" if self._takes_pairs else "one text"
             raise UserError(f"{where}: this task takes {wanted}.")
-        return [tidy(item)]
+        return [_Unit(tidy(item))]
 
 
 def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Predictor:
@@ -96,41 +118,43 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
             raise UserError(f"The config has no {what} `{name}`. {suggestion(name, known)}")
     if task not in (able := study.tasks_of(study.systems[system])):
         raise UserError(f"`{system}` does not do `{task}`, only: {', '.join(able) or 'nothing'}.")
-    prefix = f"results/{system}/{task}/seed-"
-    wanted = [
-        stage
-        for stage in all_stages(study)
-        if stage.name.startswith(prefix) and seed in (None, int(stage.name.removeprefix(prefix)))
-    ]
+    seeds = study.seeds_of(study.systems[system])
+    names = [Result(system, task, one).stage for one in seeds if seed in (None, one)]
+    wanted = [stage for stage in all_stages(study) if stage.name in names]
     records = Records(study.output)
     states = {stage.name: _status(records, stage) for stage in wanted}
-    done = [study.output / name for name, status in states.items() if status.state == "done"]
-    if not (kept := [folder for folder in done if (folder / "model").exists()]):
+    done = [name for name, status in states.items() if status.state == "done"]
+    if not (kept := [name for name in done if study.folder.result(name).model.exists()]):
         reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
         if done:
-            reason = f"its model/ is gone. Remove {done[0]}, and run again"
+            reason = f"its model/ is gone. Remove {study.output / done[0]}, and run again"
         elif not wanted:
-            seeds = study.seeds_of(study.systems[system])
             reason = f"its seeds are {', '.join(map(str, seeds))}"
         which = "" if seed is None else f" with seed {seed}"
         raise UserError(f"There is no fitted `{system}` for `{task}`{which}: {reason}.")
 
+    for status in states.values():
+        if status.state == "damaged":
+            log.warning("%s. Another seed is used instead.", status.detail)
+
     config = study.tasks[task]
-    best = max(kept, key=lambda folder: read_scores(folder)["dev"][config.kind.headlines[0]])
-    fitted = study.systems[system].load(best / "model", Workspace(study.output))
+    best = max(kept, key=lambda name: read_scores(study, name)["dev"][config.kind.headlines[0]])
+    model = study.folder.result(best).model
+    fitted = study.systems[system].load(model, Workspace(study.output))
     rules = study.corpus.sentences if study.corpus else SentenceConfig()
-    stored = Task.open(study.output / "tasks" / task)
+    stored = Task.open(study.folder.task(task))
 
     @functools.cache
     def segmenter() -> Segmenter:
-        return load_segmenter(best / "model") or learn_segmenter(study.language, config, stored)
+        return load_segmenter(model) or learn_segmenter(study.language, config, stored)
 
-    split = SentenceSplitter(study.language, rules)
+    sample = "\n".join(" ".join(example.inputs) for example in stored.train[:1000])
+    split = SentenceSplitter(Language.of(study.language, sample), rules)
     return Predictor(fitted, config, split, segmenter, stored.has_pairs, stored.labels)
 
 
 def _status(records: Records, stage: Stage) -> Status:
     """An ensemble loads its voters. The corpus and the checkpoints need no longer be there."""
-    voters = [need for need in stage.needs if need.name.startswith("results/")]
+    voters = [need for need in stage.needs if Result.of(need.name)]
     found = [records.status(one) for one in (*voters, stage)]
     return next((status for status in found if status.state != "done"), found[-1])

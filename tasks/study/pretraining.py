@@ -24,6 +24,7 @@ from tasks.report.corpus import sizes_table
 from tasks.report.markdown import markdown
 from tasks.study import implied
 from tasks.study.config import Study
+from tasks.study.layout import RunFolder
 from tasks.study.records import Records
 from tasks.study.stage import Paused, Stage, settings_of
 from tasks.study.warm_start import inherited_vocab_stage, init_stage, is_tokenizer, shaped
@@ -41,7 +42,7 @@ def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage
         return []
     if not config:
         return [vocab]
-    needs = [vocab, _tokens(study.output, config, corpus, vocab)]
+    needs = [vocab, _tokens(study.folder, config, corpus, vocab)]
     if config.init:
         needs.append(init_stage(study, config, config.init, earlier | {"vocab": vocab}))
     bert = _bert(study, config, until, tuple(needs))
@@ -50,7 +51,7 @@ def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage
 
 def _vocab(study: Study, config: VocabConfig, corpus: Stage) -> Stage:
     def build(folder: Path) -> None:
-        train_vocabulary(config, Corpus.open(study.output / "corpus"), folder, study.language)
+        train_vocabulary(config, Corpus.open(study.folder.corpus), folder, study.language)
 
     settings = settings_of("vocab", config)
     if config.lossless:  # the language's alphabet gets pieces
@@ -58,18 +59,18 @@ def _vocab(study: Study, config: VocabConfig, corpus: Stage) -> Stage:
     return Stage("vocab", build, settings, needs=(corpus,), is_read=is_tokenizer)
 
 
-def _tokens(run: Path, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
+def _tokens(run: RunFolder, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
     def build(folder: Path) -> None:
-        text = Corpus.open(run / "corpus")
+        text = Corpus.open(run.corpus)
         if shaped(config).layout == "pairs":
             check_documents(text)
-        build_store(text, Tokenizer.open(run / "vocab"), folder)
+        build_store(text, Tokenizer.open(run.vocab), folder)
 
     return Stage("tokens", build, needs=(corpus, vocab))
 
 
 def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stage, ...]) -> Stage:
-    run, weights = study.output, study.weights
+    run, weights = study.folder, study.weights
 
     def check() -> None:
         import jax
@@ -85,11 +86,11 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
     def build(folder: Path) -> list[Path]:
         from bert_flax.pretraining.train import pretrain
 
-        start = os.fspath(run / "init")
+        start = os.fspath(run.init)
         done = pretrain(
             with_shape_of(start, config) if config.init else config,
-            Tokenizer.open(run / "vocab"),
-            run / "tokens",
+            Tokenizer.open(run.vocab),
+            run.tokens,
             folder,
             seed=study.seed,
             weights=weights,
@@ -157,7 +158,7 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
         raise UserError("The config has no `bert` section.")
     if folder.exists() and (not folder.is_dir() or files.files_under(folder)):
         raise UserError(f"--output: {folder} is not empty.")
-    if not (kept := saved_steps(study.output / "bert")):
+    if not (kept := saved_steps(study.folder.bert)):
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
     step = kept[-1] if step is None else step
     state, detail, damaged = Records(study.output).status(_bert(study, study.bert, None, ()))
@@ -172,14 +173,14 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
 def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
     from bert_flax.pretraining.checkpoints import read_model
 
-    model, params, tokenizer = read_model(study.output / "bert", step)
+    model, params, tokenizer = read_model(study.folder.bert, step)
     config = config.model_copy(update={"model": model})  # a warm start's is not in the config
     if config.layout == "packed":  # these have learnt nothing here
         for part in ("nsp",) if config.init else ("nsp", "pooler"):
             params.pop(part, None)
     corpus = "Not recorded.\n"
     with contextlib.suppress(FileNotFoundError, files.Damaged):
-        corpus = markdown([sizes_table(read_stats(study.output / "corpus"))])
+        corpus = markdown([sizes_table(read_stats(study.folder.corpus))])
     export_model(model, params, tokenizer, folder)
     settings = study.shared() | config.model_dump(mode="json")
     settings["examples"] = config.layout

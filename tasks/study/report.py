@@ -18,6 +18,7 @@ from tasks.report.tables import spreadsheet
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
 from tasks.study.evaluation import note_on, read_scores
+from tasks.study.layout import REPORT_PAGES, task_stage
 from tasks.study.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) -> Stage:
     ours = [name for name, system in study.systems.items() if system.scores_the_export()]
-    card = study.output / "export" / "README.md"
+    card = study.folder.model_card
 
     def build(folder: Path) -> list[Path]:
         from tasks.report.html import page
@@ -37,10 +38,8 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
             elif isinstance(part, Table) and part.name:
                 contents[folder / f"{part.name}.tex"] = latex(part)
                 contents[folder / f"{part.name}.csv"] = spreadsheet(part)
-        pages = {
-            study.output / "report.md": markdown(parts, figures=folder.name),
-            study.output / "report.html": page(parts),
-        }
+        texts = (page(parts), markdown(parts, figures=folder.name))
+        pages = {study.output / name: text for name, text in zip(REPORT_PAGES, texts, strict=True)}
         if taken := next((path for path in contents | pages if path.exists()), None):
             raise UserError(f"bert-flax has no record of making {taken}. Move or rename it.")
         for path, content in (contents | pages).items():
@@ -49,7 +48,7 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
             _write_scores(card, markdown([_card_table(study, ours, results)]))
         else:
             withdraw()
-        log.info("report: %s", study.output / "report.html")
+        log.info("report: %s", study.output / REPORT_PAGES[0])
         return list(contents)
 
     def fault_elsewhere() -> str | None:
@@ -73,7 +72,9 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         *results,
     )
     used = {need for result in results for need in result.needs}
-    tasks = [stage for stage in earlier if stage in used and stage.name.startswith("tasks/")]
+    tasks = [
+        stage for stage in earlier if stage in used and stage.name in map(task_stage, study.tasks)
+    ]
     settings = {
         "language": study.language,
         "stages": [stage.name for stage in needs],
@@ -85,7 +86,7 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         settings,
         implied=lambda: {"language": study.language},  # for records of format 1
         needs=(*needs, *tasks),
-        beside=("report.html", "report.md"),
+        beside=REPORT_PAGES,
         fault_elsewhere=fault_elsewhere,
         withdraw=withdraw,
         check=check,
@@ -112,15 +113,15 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
     from tasks.report import comparison
 
     outcomes: dict[str, comparison.Outcome] = {}
-    for folder in (study.output / stage.name for stage in results):
-        row = read_scores(folder)
+    for stage in results:
+        row, folder = read_scores(study, stage.name), study.folder.result(stage.name)
         name, task = row["task"], study.tasks[row["task"]]
         if name not in outcomes:
-            test = read_stored(study.output / "tasks" / name / "test.jsonl", task.kind)
+            test = read_stored(study.folder.task(name) / "test.jsonl", task.kind)
             benchmark = BENCHMARKS.get(task.benchmark or "")
             note = note_on(study, name)
             outcomes[name] = comparison.Outcome(name, task.kind, note, benchmark, test, {})
-        predicted = [one.labels for one in read_stored(folder / "test.jsonl", task.kind)]
+        predicted = [one.labels for one in read_stored(folder.predictions("test"), task.kind)]
         outcomes[name].runs.setdefault(row["system"], []).append(comparison.Run(row, predicted))
 
     ordered = [outcomes[name] for name in study.tasks if name in outcomes]
@@ -131,15 +132,15 @@ def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
         yield from comparison.task_section(outcome)
     yield from comparison.tokenizers(ordered)
     if study.bert:
-        yield from _pretraining(study.output / "bert")
+        yield from _pretraining(study.folder.bert)
     if study.corpus:
-        stats = read_stats(study.output / "corpus")
+        stats = read_stats(study.folder.corpus)
         yield from (Heading("The corpus"), sizes_table(stats), Heading("Filters", 3))
         yield from (filters_table(stats), Paragraph("corpus/report.md has examples of each."))
         if study.tasks:
             yield from (
                 Heading("Overlap with the tasks", 3),
-                overlap_table(read_overlap(study.output)),
+                overlap_table(read_overlap(study)),
             )
 
 
@@ -156,7 +157,7 @@ def _pretraining(folder: Path) -> Iterator[Part]:
 
 
 def _card_table(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> Table:
-    runs, rows = [read_scores(study.output / stage.name) for stage in results], []
+    runs, rows = [read_scores(study, stage.name) for stage in results], []
     for system in ours:
         for name, task in study.tasks.items():
             metric = task.kind.headlines[0]

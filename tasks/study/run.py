@@ -15,6 +15,7 @@ from tasks.study import evaluation
 from tasks.study.config import Study
 from tasks.study.corpus import corpus_stage, overlap_stage
 from tasks.study.embeddings import embedding_stages
+from tasks.study.layout import Result, RunFolder
 from tasks.study.lock import is_locked, locked
 from tasks.study.pretraining import pretraining_stages
 from tasks.study.records import Records
@@ -84,9 +85,9 @@ def run_study(
 
 def _run_all(runner: Runner, stages: list[Stage]) -> None:
     """A system that fails on a task costs only its own remaining seeds there, and the report."""
-    failures: dict[str, Exception] = {}
+    failures: dict[tuple[str, str] | None, Exception] = {}
     for stage in stages:
-        group = stage.name.partition("/seed-")[0]
+        group = result[:2] if (result := Result.of(stage.name)) else None
         if group in failures or (failures and not _is_result(stage)):
             continue
         try:
@@ -125,7 +126,7 @@ def _update_summaries(
 
 
 def _warn_if_unevaluated(study: Study) -> None:
-    export = os.fspath(study.output / "export")
+    export = os.fspath(study.folder.export)
     if study.bert and not any(
         system.scores_the_export() or getattr(system, "model", None) == export
         for system in study.systems.values()
@@ -174,11 +175,11 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
 
 
 def _is_result(stage: Stage) -> bool:
-    return stage.name.startswith("results/")
+    return Result.of(stage.name) is not None
 
 
 def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> None:
-    ours = {run / "old", *(run / stage.name for stage in everything)}
+    ours = {RunFolder(run).old, *(run / stage.name for stage in everything)}
     absent: set[str] = set()
     for stage in everything:
         try:

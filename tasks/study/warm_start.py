@@ -30,12 +30,12 @@ def inherited_vocab_stage(
     study: Study, config: BertConfig, init: InitConfig, corpus: Stage
 ) -> Stage:
     def build(folder: Path) -> None:
-        text = Corpus.open(study.output / "corpus")
+        text = Corpus.open(study.folder.corpus)
         source = warm_start.source_tokenizer(warm_start.source_of(init))
         language = language_of(text, study.language)
         tokenizer = source.with_bert_pairs()
         if init.vocabulary == "trim":
-            tokenizer = _trimmed(source, text, language, study.output / "init" / "tokenizer.json")
+            tokenizer = _trimmed(source, text, language, study.folder.init / "tokenizer.json")
         save_vocabulary(tokenizer, text, folder)
         warn_of_lost(tokenizer, language, "`vocabulary: new` with a lossless `vocab` keeps them.")
 
@@ -61,17 +61,17 @@ def init_stage(
     study: Study, config: BertConfig, init: InitConfig, earlier: dict[str, Stage]
 ) -> Stage:
     """A transformers folder with the model as it is before step 1."""
-    run, by_vectors = study.output, init.new_pieces == "fasttext"
+    run, by_vectors = study.folder, init.new_pieces == "fasttext"
 
     def build(folder: Path) -> None:
         from classic_embeddings.fasttext.vectors import load_vectors
 
-        name, text = warm_start.source_of(init), Corpus.open(run / "corpus")
+        name, text = warm_start.source_of(init), Corpus.open(run.corpus)
         measure(warm_start.source_tokenizer(name), text, title=f"init: with {name}'s vocabulary")
         similar = None
         if by_vectors:
-            similar = count_words(text)[0], load_vectors(run / "fasttext/vectors.bin").__getitem__
-        shape, tokenizer = shaped(config).model, Tokenizer.open(run / "vocab")
+            similar = count_words(text)[0], load_vectors(run.vectors).__getitem__
+        shape, tokenizer = shaped(config).model, Tokenizer.open(run.vocab)
         params = warm_start.starting_weights(init, shape, tokenizer, study.seed, similar)
         export_model(shape, params, tokenizer, folder)
 
@@ -101,8 +101,8 @@ def planned_model(study: Study, config: BertConfig) -> tuple[BertConfig, int]:
     """The config with its shape filled in, and its pieces. Before trimming, that is all of them."""
     pieces = study.vocab.size if study.vocab else 0
     if (init := config.init) and not pieces:
-        if init.vocabulary == "trim" and (study.output / "vocab" / "stats.json").exists():
-            pieces = Tokenizer.open(study.output / "vocab").size
+        if init.vocabulary == "trim" and (study.folder.vocab / "stats.json").exists():
+            pieces = Tokenizer.open(study.folder.vocab).size
         else:
             pieces = warm_start.source_tokenizer(warm_start.source_of(init)).size
     return shaped(config), pieces

@@ -1,9 +1,8 @@
 """A vote among the seeds of other systems."""
 
-import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
@@ -11,12 +10,21 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import listed
-from tasks.datasets.example import Inputs, Kind, Labels
+from tasks.datasets.stored import read_stored
 from tasks.datasets.task import Task
-from tasks.labels.chunks import chunks, tags_of
+from tasks.kinds import Kind, kind_named
+from tasks.labels.example import Inputs, Labels
 from tasks.systems.system import System, Workspace
 
 VERSION = 1
+
+
+class Voter(NamedTuple):
+    """One seed of a member, on one task."""
+
+    system: System
+    model: Path
+    predictions: tuple[Path, ...]  # those that it has stored, of dev and test
 
 
 class EnsembleSystem(System):
@@ -24,63 +32,51 @@ class EnsembleSystem(System):
     of: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
     """A system's name, or a list. All their seeds vote, and a tie goes to the earlier."""
 
-    _members: Mapping[str, tuple[System, range]] = PrivateAttr({})
+    _voters: Mapping[str, Mapping[str, Voter]] = PrivateAttr({})
 
-    def among(self, members: Mapping[str, tuple[System, range]]) -> Self:
-        """Knowing each system that it names, and their seeds."""
-        knowing = self.model_copy()
-        knowing._members = members
-        return knowing
+    def with_voters(self, voters: Mapping[str, Mapping[str, Voter]]) -> Self:
+        """A copy that knows its voters, by task and then by stage."""
+        system = self.model_copy(update={"tasks": tuple(voters), "seeds": 1})
+        system._voters = voters
+        return system
 
     def voters(self, task: str) -> list[str]:
-        """Their folders in the run."""
-        seeds = ((name, seed) for name, (_, own) in self._members.items() for seed in own)
-        return [f"results/{name}/{task}/seed-{seed}" for name, seed in seeds]
+        return list(self._voters[task])
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "Vote":
-        return self._vote(task.kind, self.voters(task.name), run)
+        return Vote(task.kind, self._voters[task.name], run)
 
     def load(self, folder: Path, run: Workspace) -> "Vote":
         about = files.read_json(folder / "model.json", version=VERSION)
-        return self._vote(about["kind"], about["voters"], run)
-
-    def _vote(self, kind: Kind, voters: list[str], run: Workspace) -> "Vote":
-        for voter in voters:
-            if not (run.folder / voter / "model").exists():
-                raise UserError(f"{run.folder / voter} has no model/. Remove it, and run again.")
-        return Vote(kind, {own: self._members[own.split("/")[1]][0] for own in voters}, run)
+        known = {stage: voter for task in self._voters.values() for stage, voter in task.items()}
+        voters = {stage: known[stage]._replace(predictions=()) for stage in about["voters"]}
+        return Vote(kind_named(about["kind"]), voters, run)
 
 
 @dataclasses.dataclass(frozen=True)
 class Vote:
     kind: Kind
-    voters: dict[str, System]
+    voters: Mapping[str, Voter]
     run: Workspace
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
-        # One at a time, since each may take a gigabyte.
-        answers = [
-            system.load(self.run.folder / folder / "model", self.run).predict(inputs)
-            for folder, system in self.voters.items()
-        ]
-        return [vote(self.kind, own) for own in zip(*answers, strict=True)]
+        # One voter at a time, since each model may take a gigabyte.
+        answers = [self._answers(voter, inputs) for voter in self.voters.values()]
+        return [self.kind.vote(labels) for labels in zip(*answers, strict=True)]
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         return {"voters": len(self.voters)}
 
     def save(self, folder: Path) -> None:
-        about = {"kind": self.kind, "voters": list(self.voters)}
+        about = {"kind": self.kind.name, "voters": list(self.voters)}
         files.write_json(folder / "model.json", about, version=VERSION)
 
-
-def vote(kind: Kind, answers: Sequence[Labels]) -> Labels:
-    """Entities are voted on whole: word by word, a vote could make one that nobody proposed."""
-    if kind != "entities":
-        places = zip(*answers, strict=True)
-        return tuple(collections.Counter(own).most_common(1)[0][0] for own in places)
-    votes = collections.Counter(chunk for tags in answers for chunk in chunks(tags))
-    first = chunks(answers[0])
-    won = [
-        chunk for chunk, count in votes.items() if 2 * count + (chunk in first) / 2 > len(answers)
-    ]
-    return tags_of(won, len(answers[0]))
+    def _answers(self, voter: Voter, inputs: Sequence[Inputs]) -> list[Labels]:
+        """The voter's stored predictions if it has some for these inputs, or else new ones."""
+        for path in voter.predictions:
+            stored = read_stored(path, self.kind)
+            if [example.inputs for example in stored] == list(inputs):
+                return [example.labels for example in stored]
+        if not voter.model.exists():
+            raise UserError(f"{voter.model.parent} has no model/. Remove it, and run again.")
+        return voter.system.load(voter.model, self.run).predict(inputs)

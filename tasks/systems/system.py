@@ -68,12 +68,17 @@ class System(ModelUser, abc.ABC):
 
     kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)  # the names of those that it can do
     uses_devices: ClassVar[bool] = False
+    reloads_needs: ClassVar[bool] = False  # whether predicting reads the stages of `needs` again
     can_collapse: ClassVar[bool] = True  # whether one label for everything would be a failure
 
     tasks: tuple[str, ...] | None = unrecorded(None)
     """The default is every task of a kind that it can do."""
     seeds: PositiveInt | None = unrecorded(None, le=1000)
     """The default is the top-level `seeds`."""
+
+    def voters(self, task: str) -> list[str]:
+        """The stages of other systems' fits that it is made from."""
+        return []
 
     def scores_the_export(self) -> bool:
         """Whether its scores belong on the model card of this run's BERT."""

@@ -30,6 +30,7 @@ from tasks.systems.system import Workspace
 
 
 class RecurrentSystem(NeuralSystem):
+    reloads_needs: ClassVar[bool] = True
     kinds: ClassVar[tuple[str, ...]] = tuple(RECURRENT_HEADS)
 
     hidden: PositiveInt | None = Field(None, le=8192)
