@@ -2,6 +2,7 @@
 
 from tasks.heads.crf import Crf
 from tasks.heads.head import Head
+from tasks.heads.multilabel import Sigmoids
 from tasks.heads.softmax import TextSoftmax, WordSoftmax
 
 Heads = dict[str, type[Head]]  # by the name of the kind
@@ -10,6 +11,7 @@ ENCODER_HEADS: Heads = {
     "classification": TextSoftmax,
     "tagging": WordSoftmax,
     "entities": WordSoftmax,
+    "multilabel": Sigmoids,
 }
 CRF_HEADS: Heads = {"tagging": Crf, "entities": Crf}
 RECURRENT_HEADS: Heads = {"classification": TextSoftmax, **CRF_HEADS}
