@@ -3,6 +3,7 @@
 from tasks.heads.crf import Crf
 from tasks.heads.head import Head
 from tasks.heads.multilabel import Sigmoids
+from tasks.heads.regression import SquaredError
 from tasks.heads.softmax import TextSoftmax, WordSoftmax
 
 Heads = dict[str, type[Head]]  # by the name of the kind
@@ -12,6 +13,7 @@ ENCODER_HEADS: Heads = {
     "tagging": WordSoftmax,
     "entities": WordSoftmax,
     "multilabel": Sigmoids,
+    "regression": SquaredError,
 }
 CRF_HEADS: Heads = {"tagging": Crf, "entities": Crf}
 RECURRENT_HEADS: Heads = {"classification": TextSoftmax, **CRF_HEADS}

@@ -1,0 +1,47 @@
+"""A number for a text, trained by squared error on standardised targets."""
+
+import dataclasses
+from typing import ClassVar, Self
+
+import numpy as np
+from jaxtyping import Array
+
+from bert_flax.model.blocks import Params
+from tasks.labels.example import Labels
+from tasks.datasets.task import Task
+from tasks.heads.head import Head, Logits, Scored, Targets
+
+
+@dataclasses.dataclass(frozen=True)
+class SquaredError(Head):
+    # Of the training set, so that one learning rate suits both shares and prices.
+    mean: float = 0
+    deviation: float = 1
+
+    problem_type: ClassVar[str] = "regression"
+
+    @classmethod
+    def for_task(cls, task: Task) -> Self:
+        values = np.array([float(example.labels[0]) for example in task.train])
+        return cls(("value",), float(values.mean()), float(values.std()) or 1)
+
+    def targets(self, labels: Labels) -> np.ndarray:
+        return np.array([(float(labels[0]) - self.mean) / self.deviation], np.float32)
+
+    def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
+        return ((logits[..., 0] - targets) ** 2 * scored).sum()
+
+    def choose(self, params: Params, logits: Logits, scored: Scored) -> Targets:
+        return logits[..., 0]
+
+    def probabilities(self, params: Params, logits: Logits, scored: Scored) -> Logits:
+        return logits[..., :0]  # a number has none
+
+    def decode(self, targets: np.ndarray) -> Labels:
+        return (repr(targets.item() * self.deviation + self.mean),)
+
+    def finish(self, params: Params) -> tuple[Self, Params]:
+        """Fold the scale into the last layer, so that an export gives the task's own numbers."""
+        layer = {name: weight * self.deviation for name, weight in params["classifier"].items()}
+        layer["bias"] += self.mean
+        return type(self)(self.labels), params | {"classifier": layer}
