@@ -6,8 +6,8 @@ import optax
 from jaxtyping import Array
 
 from bert_flax.model.blocks import Params
-from tasks.labels.example import Labels
 from tasks.heads.head import Head, Logits, Scored, Targets
+from tasks.labels.example import Labels
 
 
 class Sigmoids(Head):

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_flax.model.blocks import Params
-from tasks.labels.example import Labels
 from tasks.datasets.task import Task
 from tasks.heads.head import Head, Logits, Scored, Targets
+from tasks.labels.example import Labels
 
 
 @dataclasses.dataclass(frozen=True)
