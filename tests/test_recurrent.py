@@ -9,6 +9,7 @@ import torch
 from toy import on_one_device
 
 from bert_flax.files import Path
+from bert_flax.plateau import count_plateaus
 from tasks.datasets.task import Task
 from tasks.heads import crf
 from tasks.kinds import KINDS
@@ -84,6 +85,16 @@ def test_the_rate_halves_as_pytorchs_and_training_ends_after_ten_halvings():
         theirs.step(scores[-1])
     assert ours.rate(0, 1, scores) == 0.1 / 2**10
     assert ours.rate(0, 1, [50] * 20) == 0.1  # it has not begun to learn
+
+
+def test_a_gain_below_the_threshold_is_a_plateau_as_in_pytorch():
+    optimizer, scores = torch.optim.SGD([torch.zeros(1)], 20), []
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.25, patience=2)
+    for loss in 2 - np.random.default_rng(0).normal(5e-5, 1e-4, 40).cumsum():
+        theirs.step(loss)
+        scores.append(-loss)
+        assert 20 * 0.25 ** count_plateaus(scores, 2, 1e-4) == optimizer.param_groups[0]["lr"]
+    assert count_plateaus(scores, 2, 1e-4) > count_plateaus(scores, 2)
 
 
 def test_batches_hold_every_item_once_in_few_shapes():
