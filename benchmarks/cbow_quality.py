@@ -29,8 +29,10 @@ def main():
             fits = (system.fit(task, seed, workspace) for seed in seeds)
             scores[name] = [task.kind.headline(gold, fitted.predict(inputs)) for fitted in fits]
         scores["difference"] = [a - b for a, b in zip(*scores.values(), strict=True)]
-        for name, own in scores.items():
-            print(f"{task.name}, {name}: {statistics.mean(own):.2f} ± {statistics.stdev(own):.2f}")
+        for name, runs in scores.items():
+            print(
+                f"{task.name}, {name}: {statistics.mean(runs):.2f} ± {statistics.stdev(runs):.2f}"
+            )
 
 
 if __name__ == "__main__":

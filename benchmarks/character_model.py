@@ -22,14 +22,16 @@ from bert_flax.corpus.blocks import Blocks
 from bert_flax.files import Path
 from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import FlairConfig
-from classic_embeddings.flair.train import Trainer, held_out_loss
+from classic_embeddings.flair.train import LanguageModelTrainer, held_out_loss
 from classic_embeddings.words import words
 
 CONFIG = FlairConfig(hidden=128, epochs=1)
 
 
 def ours(corpus, folder):
-    Trainer(CONFIG, Characters(CONFIG, corpus, {}, 0), "forward", Path(folder), 0).run()
+    LanguageModelTrainer(
+        CONFIG, Characters(CONFIG, corpus, {}, 0), "forward", Path(folder), 0
+    ).run()
     return folder / "forward.pt"
 
 

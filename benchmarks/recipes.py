@@ -68,7 +68,8 @@ if __name__ == "__main__":
         tasks.run(CONFIG, "corpus", "bert", settings=[f"output={WORK / 'base'}", *ONE_STEP])
     with ProcessPoolExecutor(arguments.jobs, context, take_cores, (shares,)) as pool:
         jobs = {
-            pool.submit(pretrain, plan["all"] + own): name for name, own in plan["variants"].items()
+            pool.submit(pretrain, plan["all"] + extra): name
+            for name, extra in plan["variants"].items()
         }
         for job in as_completed(jobs):
             print(f"{jobs[job]}: {job.exception() or job.result()}", flush=True)

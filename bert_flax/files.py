@@ -160,7 +160,7 @@ def cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "bert-flax"
 
 
-def workshop(folder: Path) -> pathlib.Path:
+def temporary_folder(folder: Path) -> pathlib.Path:
     """A hidden local folder for the unfinished work on `folder`. Not /tmp, which may be memory."""
     local = cache() / os.fspath(folder).removeprefix("gs://") if is_remote(folder) else folder
     return pathlib.Path(local) / ".work"
@@ -168,8 +168,8 @@ def workshop(folder: Path) -> pathlib.Path:
 
 @contextlib.contextmanager
 def scratch(folder: Path) -> Iterator[pathlib.Path]:
-    """The workshop, for work that does not outlive its process."""
-    (path := workshop(folder)).mkdir(parents=True, exist_ok=True)
+    """The temporary folder, for work that does not outlive its process."""
+    (path := temporary_folder(folder)).mkdir(parents=True, exist_ok=True)
     try:
         yield path
     finally:

@@ -61,7 +61,7 @@ def describe(section, prefix, title):
 
 
 def describe_systems():
-    def own(system, *bases):
+    def added_fields(system, *bases):
         inherited = {"type", *(name for base in bases for name in base.model_fields)}
         return {name: field for name, field in system.model_fields.items() if name not in inherited}
 
@@ -70,10 +70,10 @@ def describe_systems():
 
     recurrent = [kind for kind, system in SYSTEMS.items() if issubclass(system, RecurrentSystem)]
     yield from ("## `systems.NAME`", f"`type` is one of {listing(SYSTEMS)}. Every system takes:")
-    yield table(own(System))
-    yield from (f"### {listing(recurrent)}", table(own(RecurrentSystem, System)))
+    yield table(added_fields(System))
+    yield from (f"### {listing(recurrent)}", table(added_fields(RecurrentSystem, System)))
     for kind, system in SYSTEMS.items():
-        if fields := own(system, RecurrentSystem if kind in recurrent else System):
+        if fields := added_fields(system, RecurrentSystem if kind in recurrent else System):
             yield from (f"### `{kind}`", table(fields))
 
 

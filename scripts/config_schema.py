@@ -46,7 +46,9 @@ def config_schema():
         "description": "Another config to start from.",
     }
     for section in sections.values():
-        section["properties"] = {key: or_null(own) for key, own in section["properties"].items()}
+        section["properties"] = {
+            key: or_null(value) for key, value in section["properties"].items()
+        }
     for named in ("tasks", "systems"):
         entries = sections["Study"]["properties"][named]["anyOf"][0]
         entries["additionalProperties"] = or_null(entries["additionalProperties"])

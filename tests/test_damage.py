@@ -166,7 +166,7 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    from classic_embeddings.flair.train import Trainer
+    from classic_embeddings.flair.train import LanguageModelTrainer
 
     study = Study(tmp_path_factory.mktemp("damage"), {})
     for path in (ROOT / "tests/stored/1").glob("*.*"):  # the config and its inputs
@@ -174,7 +174,10 @@ def study(tmp_path_factory):
     assert study.call("run", "bert", "--until-step", 3).status == 0
     for stage, stops in (
         ("fasttext", [(checkpoint, "save")]),
-        ("flair", [(Trainer, "_finish"), (Trainer, "_save")]),  # in the second direction
+        (
+            "flair",
+            [(LanguageModelTrainer, "_finish"), (LanguageModelTrainer, "_save")],
+        ),  # in the second direction
     ):
         for owner, name in stops:
             with stopping_after(owner, name):

@@ -14,11 +14,11 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
-from classic_embeddings.flair.train import Trainer, train_language_models
+from classic_embeddings.flair.train import LanguageModelTrainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.failures import exit_status
 from tasks.systems.recurrent.flair import FlairSystem
-from tasks.systems.recurrent.tables import Memory, Part, Table
+from tasks.systems.recurrent.tables import Memory, NamedEmbedder, VectorTable
 
 CONFIG = FlairConfig(
     hidden=24, embedding=8, length=25, batch_size=32, epochs=2, patience=0, learning_rate=10
@@ -67,8 +67,8 @@ def test_word_vectors_are_flairs_own(models, direction):
 
 def test_pooling_is_flairs_a_sentence_at_a_time(models, tmp_path):
     theirs = PooledFlairEmbeddings(str(models / "forward.pt"))
-    ours = Part("", ContextualVectors(models / "forward.pt", "forward"), pooled=True)
-    read = Table([ours], SENTENCES, tmp_path).in_order(Memory())
+    ours = NamedEmbedder("", ContextualVectors(models / "forward.pt", "forward"), pooled=True)
+    read = VectorTable([ours], SENTENCES, tmp_path).in_order(Memory())
     for words, vectors in zip(SENTENCES, read, strict=True):
         (sentence,) = theirs.embed(Sentence(list(words)))
         np.testing.assert_allclose(vectors, [token.embedding for token in sentence], atol=1e-5)
@@ -77,13 +77,13 @@ def test_pooling_is_flairs_a_sentence_at_a_time(models, tmp_path):
 def test_a_resumed_run_ends_with_the_same_weights(models, corpus, tmp_path, monkeypatch):
     saves = []
 
-    def save_and_sometimes_stop(self, save=Trainer._save):
+    def save_and_sometimes_stop(self, save=LanguageModelTrainer._save):
         saves.append(self._step)
         if len(saves) % 23 == 0:
             save(self)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Trainer, "_save", save_and_sometimes_stop)
+    monkeypatch.setattr(LanguageModelTrainer, "_save", save_and_sometimes_stop)
     config, stops = CONFIG.model_copy(update={"checkpoint_minutes": 1e-9}), 0
     while not (tmp_path / "backward.json").exists():
         try:

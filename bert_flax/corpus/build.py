@@ -32,7 +32,7 @@ def build_corpus(
 ) -> Corpus:
     """Build the corpus in `folder`, without the `unwanted` sentences."""
     inputs = {source.name: list(map(_describe_file, source.files())) for source in config.sources}
-    work = files.workshop(folder.parent) / folder.name
+    work = files.temporary_folder(folder.parent) / folder.name
     for source in config.sources:  # a stray file is found before hours of work
         for path in source.files():
             source.format_of(path)

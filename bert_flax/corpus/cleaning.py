@@ -7,7 +7,7 @@ from typing import Self
 from bert_flax.corpus.config import CleanConfig, CorpusConfig
 from bert_flax.corpus.filters import FILTERS, Dropped, mojibake
 from bert_flax.corpus.formats.read import records
-from bert_flax.corpus.formats.record import HOLE, Document, Record
+from bert_flax.corpus.formats.record import HOLE, Document, RawDocument
 from bert_flax.corpus.identifier import Identifier, identifier_for
 from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.corpus.sources import Source
@@ -40,7 +40,7 @@ class Cleaner:
             language = Language.of(code, "\n".join(_native(sample, identifier, Tally())))
         return cls(config.clean, source, SentenceSplitter(language, config.sentences), identifier)
 
-    def __call__(self, record: Record, tally: Tally) -> Document:
+    def __call__(self, record: RawDocument, tally: Tally) -> Document:
         """Paragraphs, each with a line break between its sentences."""
         try:
             lines = record.document()

@@ -15,7 +15,7 @@ from bert_flax import files
 from bert_flax.corpus.cleaning import Cleaner
 from bert_flax.corpus.duplicates import digests
 from bert_flax.corpus.formats.read import records
-from bert_flax.corpus.formats.record import Document, Record
+from bert_flax.corpus.formats.record import Document, RawDocument
 from bert_flax.corpus.tally import Tally
 from bert_flax.files import Path
 from bert_flax.parallel import Workers
@@ -73,7 +73,7 @@ def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)
 
 
-def _batches(stream: Iterable[Record]) -> Iterator[list[Record]]:
+def _batches(stream: Iterable[RawDocument]) -> Iterator[list[RawDocument]]:
     batch, size = [], 0
     for record in stream:
         batch.append(record)
@@ -85,7 +85,7 @@ def _batches(stream: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _clean(cleaner: Cleaner, job: tuple[pathlib.Path, list[Record]]) -> int:
+def _clean(cleaner: Cleaner, job: tuple[pathlib.Path, list[RawDocument]]) -> int:
     path, batch = job
     tally = Tally()
     documents = [document for record in batch if (document := cleaner(record, tally))]

@@ -14,7 +14,7 @@ _COLLECTIVES = ("all-gather", "all-reduce", "reduce-scatter", "all-to-all", "col
 _SCALAR = 64  # bytes; work on less than this is the scalar unit's, and not worth listing
 
 
-class Estimate(NamedTuple):
+class StepCost(NamedTuple):
     """For one core and one step, with each loop's body counted as often as it runs."""
 
     estimated_cycles: int
@@ -33,7 +33,7 @@ class _Instruction(NamedTuple):
 _Computations = dict[str, dict[str, _Instruction]]
 
 
-def estimate(program: str) -> Estimate:
+def estimate(program: str) -> StepCost:
     cycles = accessed = 0
     moved: collections.Counter[str] = collections.Counter()
     left_out: collections.Counter[str] = collections.Counter()
@@ -46,7 +46,7 @@ def estimate(program: str) -> Estimate:
             cycles += times * int(found[1])
         elif step.size > _SCALAR:
             left_out[kind] += times
-    return Estimate(cycles, accessed, dict(moved), dict(left_out))
+    return StepCost(cycles, accessed, dict(moved), dict(left_out))
 
 
 def _executed(

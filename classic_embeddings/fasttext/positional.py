@@ -53,7 +53,7 @@ def train_positional(
         checkpoint.save(folder, epoch + 1, weights._asdict())  # the last too: writing takes long
 
     write_bin(folder / "vectors.bin", config, vocabulary, rows.places, *weights[:2])
-    means = (weights.inputs[own].mean(axis=0) for own in np.split(rows.rows, rows.starts[1:-1]))
+    means = (weights.inputs[ids].mean(axis=0) for ids in np.split(rows.rows, rows.starts[1:-1]))
     write_vec(folder / "vectors.vec", vocabulary.words, means, config.dim)
     with files.writing(folder / "positions.npy") as file:  # a .bin has no place for them
         np.save(file, np.delete(weights.positions, config.window, axis=0))
@@ -85,9 +85,9 @@ def _epoch(
         sums = np.zeros(2)
         for part in draws.split(-(-threads // 2)):
             before = weights.positions.copy()
-            own = weights._replace(positions=before.copy())
-            sums += kernel.learn(own, rows, part, rate, kernel.POSITION_DAMPING)
-            weights.positions[:] += (own.positions - before) / min(threads, 2)
+            local = weights._replace(positions=before.copy())
+            sums += kernel.learn(local, rows, part, rate, kernel.POSITION_DAMPING)
+            weights.positions[:] += (local.positions - before) / min(threads, 2)
         return sums
 
     sums = np.zeros(2)

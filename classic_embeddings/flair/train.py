@@ -38,7 +38,7 @@ def train_language_models(
     for direction in DIRECTIONS:
         if not all((folder / f"{direction}.{kind}").exists() for kind in ("pt", "json")):
             with working_on(folder):
-                Trainer(config, characters, direction, folder, seed).run()
+                LanguageModelTrainer(config, characters, direction, folder, seed).run()
 
 
 def held_out_loss(model: LanguageModel, ids: np.ndarray, config: FlairConfig) -> float:
@@ -53,7 +53,7 @@ def held_out_loss(model: LanguageModel, ids: np.ndarray, config: FlairConfig) ->
     return total / count
 
 
-class Trainer:
+class LanguageModelTrainer:
     def __init__(
         self, config: FlairConfig, characters: Characters, direction: str, folder: Path, seed: int
     ) -> None:

@@ -13,7 +13,7 @@ from tasks.datasets.unlabelled import read_items
 from tasks.kinds import Kind
 from tasks.labels.example import Example
 from tasks.labels.names import is_missing, is_placeholder
-from tasks.labels.records import NoLabels, Record, Tally
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 NOTE = (
     "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
@@ -27,7 +27,7 @@ def read_held_out(
     columns: Columns,
     names: Sequence[str],
     known: Collection[str],
-    tally: Tally,
+    tally: WarningCounts,
 ) -> list[Example] | str:
     """The examples of a dev or test set, or else how it shows that its labels are hidden.
 
@@ -71,7 +71,7 @@ def _only_placeholder(records: list[Record], known: Collection[str]) -> str | No
 
 
 def _without_placeholders(
-    records: list[Record], kind: Kind, known: Collection[str], tally: Tally
+    records: list[Record], kind: Kind, known: Collection[str], tally: WarningCounts
 ) -> list[Record]:
     """Some sets hide single items, such as those on which the annotators did not agree."""
     kept, known = [], {label.removesuffix(".0") for label in known}

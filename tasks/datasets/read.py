@@ -12,7 +12,7 @@ from tasks.datasets.forms.sentences import have_language_prefixes, without_langu
 from tasks.kinds import Kind
 from tasks.labels.example import Example, Inputs
 from tasks.labels.names import is_missing
-from tasks.labels.records import NoLabels, Record, Tally
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def read_examples(
     Without `need_inputs`, JSON may hold labels alone. If the file `is_predicted`, a rare tag on
     its first word is no sign of a header.
     """
-    tally = Tally()
+    tally = WarningCounts()
     records = read_labelled(
         path, kind, columns or Columns(), tally, need_inputs=need_inputs, is_predicted=is_predicted
     )
@@ -42,7 +42,7 @@ def read_examples(
 
 
 def examples_of(
-    path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: Tally
+    path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: WarningCounts
 ) -> list[Example]:
     if records and not kind.several_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")

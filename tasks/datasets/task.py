@@ -31,7 +31,7 @@ from tasks.datasets.read import examples_of
 from tasks.datasets.stored import read_stored
 from tasks.kinds import KINDS, Kind, kind_named
 from tasks.labels.example import Example
-from tasks.labels.records import Tally
+from tasks.labels.records import WarningCounts
 
 log = logging.getLogger(__name__)
 
@@ -177,13 +177,13 @@ def _read_files(
     name: str, config: TaskConfig
 ) -> tuple[dict[str, list[Example]], list[str], str | None]:
     """The splits, the warnings and the note. As in GLUE, dev stands in for a hidden test set."""
-    paths, kind, tally = config.paths(), config.kind, Tally()
+    paths, kind, tally = config.paths(), config.kind, WarningCounts()
     records = read_labelled(train := paths.pop("train"), kind, config.columns, tally)
     splits = {"train": examples_of(train, records, kind, config.labels, tally)}
     known = {label for example in splits["train"] for label in example.labels}
     warnings = tally.warnings()
     for split, path in paths.items():
-        tally = Tally()
+        tally = WarningCounts()
         found = hidden.read_held_out(path, kind, config.columns, config.labels, known, tally)
         if not isinstance(found, str):
             splits[split] = found

@@ -20,7 +20,7 @@ from tasks.datasets.forms.table import has_header
 from tasks.kinds import Kind
 from tasks.labels.example import Inputs
 from tasks.labels.names import is_placeholder
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
             columns = Columns()  # it is laid out otherwise than the task's files, and says how
         elif may_be_conll and not is_headed and has_words_alone(_first_rows(path)):
             form, columns = "conll", Columns()
-    records = read_unlabelled(path, form, kind, columns, tally := Tally())
+    records = read_unlabelled(path, form, kind, columns, tally := WarningCounts())
     for warning in tally.warnings():  # only tables have any, and they are read at once
         log.warning("%s", warning)
     items = (_item(record, kind) for record in records)

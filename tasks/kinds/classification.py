@@ -11,7 +11,7 @@ from tasks.kinds.kind import Scores, Statistics, Weights, count_correct, percent
 from tasks.kinds.texts import TextKind, listed_labels
 from tasks.labels.example import Example, Labels
 from tasks.labels.names import headers_without, label_of, named
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 
 class Classification(TextKind):
@@ -20,7 +20,7 @@ class Classification(TextKind):
     label_headers = headers_without("entities", "spans")
 
     def examples(
-        self, records: list[Record], names: Sequence[str], tally: Tally
+        self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
         for record in records:
             where, label = record.where, record.fields["label"]

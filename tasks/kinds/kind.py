@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from tasks.labels.example import Example, Inputs, Labels
 from tasks.labels.names import is_placeholder
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 Scores = dict[str, float]  # in percent
 Statistics = Float[np.ndarray, "*seeds items columns"]
@@ -51,7 +51,7 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def examples(
-        self, records: list[Record], names: Sequence[str], tally: Tally
+        self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterable[Example]:
         """From all the records of one file. `names` are the task's `labels`.
 

@@ -11,7 +11,7 @@ from tasks.kinds.kind import Scores, Span, Statistics, Weights, percent, strings
 from tasks.kinds.texts import TextKind, listed_labels
 from tasks.labels.example import Example, Labels
 from tasks.labels.names import is_missing, label_of, named
-from tasks.labels.records import NoLabels, Record, Tally
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
@@ -35,7 +35,7 @@ class Multilabel(TextKind):
     several_labels = True
 
     def examples(
-        self, records: list[Record], names: Sequence[str], tally: Tally
+        self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
         """The labels are in one column, or else each has a column of 0 and 1."""
         if not records:
@@ -116,7 +116,7 @@ def _is_one_of_several_flags(cells: list[Any], rows: list[dict[str, Any]]) -> bo
 
 
 def _from_columns(
-    places: list[str], rows: list[dict[str, Any]], names: Sequence[str], tally: Tally
+    places: list[str], rows: list[dict[str, Any]], names: Sequence[str], tally: WarningCounts
 ) -> Iterator[list[str]]:
     """The columns that `names` lists, in any letter case, or else all that hold flags."""
     headers = {

@@ -13,7 +13,7 @@ from tasks.kinds.kind import Scores, Statistics, Weights, totals
 from tasks.kinds.texts import TextKind
 from tasks.labels.example import Example, Labels
 from tasks.labels.names import is_placeholder, label_of
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 # A number with each decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {
@@ -34,7 +34,7 @@ class Regression(TextKind):
     lowest_score = -100
 
     def examples(
-        self, records: list[Record], names: Sequence[str], tally: Tally
+        self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
         rated = []
         for record in records:

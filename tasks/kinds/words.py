@@ -9,7 +9,7 @@ from bert_flax.errors import UserError
 from tasks.kinds.kind import Kind, strings
 from tasks.labels.example import Example, Inputs, Labels
 from tasks.labels.names import label_of, named
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 from tasks.labels.spans import are_spans, tagged
 
 CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")  # these label a whole sentence
@@ -28,7 +28,7 @@ class WordKind(Kind):
         return tuple(text.string(word, record.where) for word in words)
 
     def examples(
-        self, records: list[Record], names: Sequence[str], tally: Tally
+        self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
         if any(are_spans(fields["label"]) for _, fields in records):
             for words, tags in tagged(records, names, tally):

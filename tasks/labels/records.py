@@ -22,7 +22,7 @@ class NoLabels(UserError):
         self.rows = list(rows)  # the first few, to see if the labels are in another column
 
 
-class Tally:
+class WarningCounts:
     """Counts what was left out or adjusted, so that each problem is reported once."""
 
     def __init__(self) -> None:

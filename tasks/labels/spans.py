@@ -13,10 +13,10 @@ from bert_flax.language import Language
 from tasks.labels.chunks import Chunk, tags_of
 from tasks.labels.example import Example
 from tasks.labels.names import label_of, named
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 
-class Span(NamedTuple):
+class CharacterSpan(NamedTuple):
     start: int
     end: int
     label: str
@@ -27,7 +27,7 @@ class _Document(NamedTuple):
     where: str
     text: str
     words: list[tuple[int, int]]
-    spans: list[Span]
+    spans: list[CharacterSpan]
 
 
 class _Counting(NamedTuple):
@@ -48,7 +48,9 @@ def are_spans(label: Any) -> bool:
     return isinstance(label, list) and any(isinstance(one, list | dict) for one in label)
 
 
-def tagged(records: Sequence[Record], names: Sequence[str], tally: Tally) -> Iterator[Example]:
+def tagged(
+    records: Sequence[Record], names: Sequence[str], tally: WarningCounts
+) -> Iterator[Example]:
     """An example in IOB2 for each text with words. Words are cut where a span starts or ends."""
     for where, fields in records:
         if not isinstance(fields.get("text"), str):
@@ -74,7 +76,7 @@ def tagged(records: Sequence[Record], names: Sequence[str], tally: Tally) -> Ite
             yield Example(words, tags_of(chunks, len(words)))
 
 
-def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Span]:
+def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[CharacterSpan]:
     """doccano's [start, end, label] and its objects, and Label Studio's objects."""
     spans = []
     for given in fields["label"] or []:
@@ -97,11 +99,11 @@ def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Spa
                     f"{where}: a span has the tag `{label[:40]}`, where a type such as `PER` is "
                     "due. Give whole entities as spans, or `tokens` with a tag for each."
                 )
-            spans.append(Span(start, end, label, quoted))
+            spans.append(CharacterSpan(start, end, label, quoted))
     return spans
 
 
-def _moved(content: str, span: Span, counting: _Counting) -> Span:
+def _moved(content: str, span: CharacterSpan, counting: _Counting) -> CharacterSpan:
     """With offsets that count code points."""
     offsets, surplus = _shifts(content, counting)
     start, end = (
@@ -137,7 +139,9 @@ def _refuse_word_offsets(documents: list[_Document], counting: _Counting) -> Non
         )
 
 
-def _located(document: _Document, span: Span, usual: _Counting, tally: Tally) -> Span:
+def _located(
+    document: _Document, span: CharacterSpan, usual: _Counting, tally: WarningCounts
+) -> CharacterSpan:
     where, content = document.where, document.text
     if span.quoted is None:
         moved = _moved(content, span, usual)
@@ -162,13 +166,15 @@ def _located(document: _Document, span: Span, usual: _Counting, tally: Tally) ->
     )
 
 
-def _without_overlaps(document: _Document, spans: list[Span], tally: Tally) -> list[Span]:
+def _without_overlaps(
+    document: _Document, spans: list[CharacterSpan], tally: WarningCounts
+) -> list[CharacterSpan]:
     """A word has one tag, so the longer of two spans stays. Spaces at their edges do not count."""
     trimmed = []
     for span in spans:
         inside = document.text[span.start : span.end]
         start = span.end - len(inside.lstrip())
-        trimmed.append(Span(start, start + len(inside.strip()), span.label, None))
+        trimmed.append(CharacterSpan(start, start + len(inside.strip()), span.label, None))
     kept, taken = [], bytearray(len(document.text))
     for span in sorted(dict.fromkeys(trimmed), key=lambda span: span.start - span.end):
         if any(taken[span.start : span.end]):
@@ -182,7 +188,7 @@ def _without_overlaps(document: _Document, spans: list[Span], tally: Tally) -> l
 
 
 def _cut(
-    document: _Document, spans: list[Span], tally: Tally
+    document: _Document, spans: list[CharacterSpan], tally: WarningCounts
 ) -> tuple[tuple[str, ...], list[Chunk]]:
     edges = sorted({edge for span in spans if span.start < span.end for edge in span[:2]})
     pieces: list[tuple[int, int]] = []

@@ -13,7 +13,7 @@ import regex
 from tasks.labels.example import Inputs
 from tasks.segmentation.atoms import fold
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]
 
 _UNDERSCORE = regex.compile(r"(?<=[\p{L}\p{M}\d.])_(?=[\p{L}\d])")
 _PLAIN_WORDS = regex.compile(r"[\p{L}\p{M}]+(?:_[\p{L}\p{M}]+)+")
@@ -77,7 +77,7 @@ class Phrases:
             sorted(titles) if joins_names else [],
         )
 
-    def join(self, text: str, spans: list[Span]) -> list[Span]:
+    def join(self, text: str, spans: list[Offsets]) -> list[Offsets]:
         """From the left, the longest run of words that is one."""
         if not self.known:
             return spans

@@ -15,7 +15,7 @@ from tasks.segmentation import phrases
 from tasks.segmentation.atoms import Atom, atoms_of, default_joins, fold
 from tasks.segmentation.marks import MarkRules
 from tasks.segmentation.multiword import MultiwordTokens, Token
-from tasks.segmentation.phrases import Phrases, Span
+from tasks.segmentation.phrases import Offsets, Phrases
 from tasks.segmentation.stops import InnerStops
 from tasks.segmentation.unspaced import UnspacedWords
 
@@ -96,7 +96,7 @@ class Segmenter:
     def _language(self) -> Language:
         return Language.of(self.language)
 
-    def _spans(self, text: str) -> list[Span]:
+    def _spans(self, text: str) -> list[Offsets]:
         atoms = atoms_of(text)
         default = default_joins(self._language, text, atoms)
         joins = default.copy()
@@ -105,7 +105,7 @@ class Segmenter:
         self.unspaced.apply(atoms, default, joins)
         if self.keeps_addresses:
             _join_addresses(text, atoms, joins)
-        spans: list[Span] = []
+        spans: list[Offsets] = []
         for atom, is_joined in zip(atoms, joins, strict=True):
             if atom.category in self.unspaced.by_character and not is_joined:
                 characters = regex.finditer(r"\X", text, pos=atom.start, endpos=atom.end)

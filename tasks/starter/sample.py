@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import regex
 
 from bert_flax.corpus.formats.fields import Field
-from bert_flax.corpus.formats.record import Record
+from bert_flax.corpus.formats.record import RawDocument
 from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.language import Language
@@ -31,7 +31,7 @@ class Sample:
 
 
 def take_sample(
-    records: Iterable[Record], words: int, language: Language, split: SentenceSplitter
+    records: Iterable[RawDocument], words: int, language: Language, split: SentenceSplitter
 ) -> Sample:
     sample, is_spaced = Sample(), language.is_spaced
     for record in records:
@@ -63,6 +63,6 @@ def _spaced(sentence: str, language: Language) -> str:
     return "".join(f" {part}" if _LETTER.search(part) else part for part in parts).strip()
 
 
-def _bytes(record: Record) -> int:
+def _bytes(record: RawDocument) -> int:
     is_text = isinstance(record.content, str)
     return 1 + (len(record.content.encode(errors="replace")) if is_text else record.size)

@@ -9,7 +9,7 @@ from bert_flax.files import Path
 from tasks.study.layout import RunFolder
 from tasks.study.records import Records
 from tasks.study.stage import Stage
-from tasks.study.stage_file import COPY, NAME, Record, write_record
+from tasks.study.stage_file import COPY, NAME, StageRecord, write_record
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +68,10 @@ class Clearer:
 
     def _mark_empty(self, stage: Stage) -> None:
         """The record stays, to say that any file in the folder from now on is the user's."""
-        write_record(self._run / stage.name, Record({}, {}, {}, outputs={}))
+        write_record(self._run / stage.name, StageRecord({}, {}, {}, outputs={}))
 
 
-def _wrote(stage: Stage, record: Record | None, name: str) -> bool:
+def _wrote(stage: Stage, record: StageRecord | None, name: str) -> bool:
     if record is None:
         return True
     if record.outputs is None and not stage.is_trained:

@@ -103,7 +103,7 @@ def _sentences(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[
 
 
 def _search(study: Study, config: CorpusConfig) -> dict[str, Any]:
-    wanted = [(name, *own) for name in study.tasks for own in _sentences(study, config, name)]
+    wanted = [(name, *pair) for name in study.tasks for pair in _sentences(study, config, name)]
     probes, corpus = (
         Probes(sentence for *_, sentence in wanted),
         Corpus.open(study.folder.corpus),

@@ -13,7 +13,7 @@ from bert_flax.data.store import tokenizer_checksum
 from bert_flax.files import Path
 from tasks.study.checksums import Checksums, digest
 from tasks.study.stage import Stage
-from tasks.study.stage_file import Record
+from tasks.study.stage_file import StageRecord
 
 _TOKENIZER = "tokenizer.json"
 # A source's format went by these extensions alone. Anything else was `text`.
@@ -23,7 +23,7 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def upgraded(stage: Stage, record: Record, run: Path, checksums: Checksums) -> Record:
+def upgraded(stage: Stage, record: StageRecord, run: Path, checksums: Checksums) -> StageRecord:
     folder = run / stage.name
     # A section with nothing but defaults left no trace.
     sections = {
@@ -45,14 +45,14 @@ def upgraded(stage: Stage, record: Record, run: Path, checksums: Checksums) -> R
     return record
 
 
-def matches_digest(stage: Stage, record: Record, folder: Path, checksums: Checksums) -> bool:
+def matches_digest(stage: Stage, record: StageRecord, folder: Path, checksums: Checksums) -> bool:
     names = [name for name in record.outputs or () if _is_in_digest(stage, name)]
     if not all((folder / name).exists() for name in names):
         return False
     return record.digest == digest(name + checksums.of(folder / name) for name in names)
 
 
-def renamed_source(stage: Stage, record: Record, folder: Path) -> str | None:
+def renamed_source(stage: Stage, record: StageRecord, folder: Path) -> str | None:
     """The key of a source with a file that is now read in another format than stats.json shows."""
     if stage.name != "corpus" or not stage.format_of:
         return None
@@ -73,18 +73,20 @@ def _is_in_digest(stage: Stage, name: str) -> bool:
     return name.endswith(".txt") if stage.name == "corpus" else not name.startswith("../")
 
 
-def _with_checksums(record: Record, folder: Path, checksums: Checksums) -> Record:
+def _with_checksums(record: StageRecord, folder: Path, checksums: Checksums) -> StageRecord:
     found = {name: checksums.of(folder / name) for name in record.outputs or ()}
     return dataclasses.replace(
         record, checksums=found, digest=digest([_TOKENIZER, found[_TOKENIZER]])
     )
 
 
-def _without_digest(record: Record) -> Record:
+def _without_digest(record: StageRecord) -> StageRecord:
     return dataclasses.replace(record, digest=None)
 
 
-def _vocabulary_of(stage: Stage, record: Record, folder: Path, checksums: Checksums) -> str | None:
+def _vocabulary_of(
+    stage: Stage, record: StageRecord, folder: Path, checksums: Checksums
+) -> str | None:
     """Today's digest of the vocabulary that the stage was made with, from what it holds of it."""
     # BERT also needs `tokens`, whose digest covers the vocabulary.
     if stage.name == "bert" or not matches_digest(stage, record, folder, checksums):

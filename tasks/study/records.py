@@ -13,7 +13,7 @@ from bert_flax.files import Path
 from tasks.study import first_format
 from tasks.study.checksums import Checksums, digest
 from tasks.study.stage import Stage
-from tasks.study.stage_file import NAME, VERSION, Record, read_record, write_record
+from tasks.study.stage_file import NAME, VERSION, StageRecord, read_record, write_record
 
 
 class Status(NamedTuple):
@@ -56,7 +56,7 @@ class Records:
                     found[stage] = Status("missing" if stage.is_disposable else "stale", reason)
         return found
 
-    def record(self, stage: Stage) -> Record | None:
+    def record(self, stage: Stage) -> StageRecord | None:
         """None also where it cannot be read."""
         with contextlib.suppress(files.Damaged):
             return self._read(stage)
@@ -85,7 +85,7 @@ class Records:
         beside = [f"../{name}" for name in stage.beside if (self._run / name).exists()]
         return [name for name in (*inside, *beside) if name != NAME]
 
-    def damaged(self, stage: Stage, record: Record) -> tuple[str, ...]:
+    def damaged(self, stage: Stage, record: StageRecord) -> tuple[str, ...]:
         """The outputs that have gone or changed."""
         outputs, folder = record.outputs or {}, self._run / stage.name
         if stage.removable and not (folder / stage.removable).exists():
@@ -101,7 +101,7 @@ class Records:
         """Record the inputs as they are now, so that a change during the work shows as stale."""
         folder, earlier = self._run / stage.name, self.record(stage)
         is_resumed = earlier is not None and earlier.outputs is None
-        record = Record(
+        record = StageRecord(
             dict(stage.settings),
             self._inputs(stage),
             self._needs(stage),
@@ -150,7 +150,7 @@ class Records:
             return Status("stale", f"bert-flax has no record of making {names[0][3:]}")
         return Status("stale", "it holds files that bert-flax has no record of making")
 
-    def _recorded(self, stage: Stage, record: Record) -> Status:
+    def _recorded(self, stage: Stage, record: StageRecord) -> Status:
         folder = self._run / stage.name
         progress = stage.progress(folder) if record.outputs is None else None
         if not (record.outputs or progress):
@@ -180,13 +180,13 @@ class Records:
         changed = [name for name in kept if not self._is_intact(stage, record, name)]
         return Status("done", f"{changed[0]} has changed since it was written" if changed else "")
 
-    def _is_intact(self, stage: Stage, record: Record, name: str) -> bool:
+    def _is_intact(self, stage: Stage, record: StageRecord, name: str) -> bool:
         path, size = self.path(stage, name), (record.outputs or {}).get(name)
         if not path.exists() or size not in (None, path.stat().length):
             return False
         return name not in record.checksums or record.checksums[name] == self.checksums.of(path)
 
-    def _change(self, stage: Stage, record: Record) -> str | None:
+    def _change(self, stage: Stage, record: StageRecord) -> str | None:
         """How its settings or its inputs differ from those recorded."""
         before, now, implied = record.settings, stage.settings, functools.cache(stage.implied)
         for key in {**now, **before}:
@@ -209,7 +209,7 @@ class Records:
             renamed = first_format.renamed_source(stage, record, self._run / stage.name)
         return renamed and f"what {renamed} names is now read in another format"
 
-    def _changed_need(self, stage: Stage, record: Record) -> str | None:
+    def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
         for need in stage.needs:
             current, recorded = self.record(need), record.needs.get(need.name)
             if not (current and current.digest and recorded) or current.digest == recorded:
@@ -245,7 +245,7 @@ class Records:
         records = {need.name: self.record(need) for need in stage.needs}
         return {name: record.digest if record else None for name, record in records.items()}
 
-    def _read(self, stage: Stage) -> Record | None:
+    def _read(self, stage: Stage) -> StageRecord | None:
         record = read_record(self._run / stage.name)
         if record and record.version == 1:
             return first_format.upgraded(stage, record, self._run, self.checksums)

@@ -14,7 +14,7 @@ COPY = ".stage.json"
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class StageRecord:
     settings: dict[str, Any]
     inputs: dict[str, str]  # by config key, a digest of the files' content
     needs: dict[str, str | None]  # each one's `digest`
@@ -33,7 +33,7 @@ class Record:
     version: int = VERSION
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(folder: Path) -> StageRecord | None:
     """Raises `files.Damaged` if there is a record, and neither it nor its copy can be read."""
     paths = [path for path in (folder / NAME, folder / COPY) if path.exists()]
     for path in paths:
@@ -44,7 +44,7 @@ def read_record(folder: Path) -> Record | None:
     return None
 
 
-def write_record(folder: Path, record: Record) -> None:
+def write_record(folder: Path, record: StageRecord) -> None:
     content = dataclasses.asdict(record)
     for name in (COPY, NAME):
         files.write_json(folder / name, content, version=record.version)
@@ -59,10 +59,10 @@ def restore_record(folder: Path) -> None:
         files.copy(folder / NAME, folder / COPY)
 
 
-def _read(path: Path) -> Record | None:
+def _read(path: Path) -> StageRecord | None:
     try:
         content = json.loads(path.read_bytes())
         files.check_version(path, content["version"], VERSION)
-        return Record(**content)
+        return StageRecord(**content)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None

@@ -15,7 +15,7 @@ from unittest import mock
 
 import tasks
 from classic_embeddings.fasttext import checkpoint
-from classic_embeddings.flair.train import Trainer
+from classic_embeddings.flair.train import LanguageModelTrainer
 from tasks.cli import main
 
 SAMPLE = pathlib.Path(__file__).parents[2] / "tasks" / "sample"
@@ -100,7 +100,7 @@ if __name__ == "__main__":
     main(["run", str(paused), "bert", "--until-step", "3"])
     with stopping_after(checkpoint, "save"):
         main(["run", str(paused), "fasttext"])
-    with stopping_after(Trainer, "_save"):
+    with stopping_after(LanguageModelTrainer, "_save"):
         main(["run", str(paused), "flair"])
     for path in [*folder.glob("*/bert/tensorboard"), *folder.rglob(".work")]:
         shutil.rmtree(path)

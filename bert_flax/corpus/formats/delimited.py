@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from bert_flax import text
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS
-from bert_flax.corpus.formats.record import Record, lines
+from bert_flax.corpus.formats.record import RawDocument, lines
 from bert_flax.corpus.formats.table import (
     ROWS_ABOVE_HEADER,
     Row,
@@ -30,15 +30,15 @@ _QUOTED_CELL = re.compile(
 _SAMPLE_LINES = 1000
 
 
-def read_csv(source: Source, path: Path) -> Iterator[Record]:
+def read_csv(source: Source, path: Path) -> Iterator[RawDocument]:
     return _read(source, path, _ONE_COLUMN)
 
 
-def read_tsv(source: Source, path: Path) -> Iterator[Record]:
+def read_tsv(source: Source, path: Path) -> Iterator[RawDocument]:
     return _read(source, path, "\t")
 
 
-def _read(source: Source, path: Path, default_separator: str) -> Iterator[Record]:
+def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDocument]:
     csv.field_size_limit(text.MAX_CHARACTERS)
     stream = lines(source, path)
     start = list(itertools.islice(stream, _SAMPLE_LINES))

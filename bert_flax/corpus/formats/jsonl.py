@@ -11,7 +11,7 @@ from bert_flax import text
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, named_column, text_field
 from bert_flax.corpus.formats.record import (
     Document,
-    Record,
+    RawDocument,
     lines,
     paragraphs,
     whole_file,
@@ -23,7 +23,7 @@ from bert_flax.files import Path
 _LONGEST_NOTE = 100  # characters beside an array; more is an article with its tags
 
 
-def read_jsonl(source: Source, path: Path) -> Iterator[Record]:
+def read_jsonl(source: Source, path: Path) -> Iterator[RawDocument]:
     filled = ((number, line) for number, line in lines(source, path) if line.strip())
     start, sample = list(itertools.islice(filled, SAMPLE_RECORDS)), []
     for _, line in start:
@@ -31,10 +31,12 @@ def read_jsonl(source: Source, path: Path) -> Iterator[Record]:
             sample.append(text.json_object(line, ""))
     name, field = str(path), text_field(sample, source.fields)
     parse = functools.partial(_document, source, field)
-    return (Record(f"{name}:{n}", line, parse, field) for n, line in itertools.chain(start, filled))
+    return (
+        RawDocument(f"{name}:{n}", line, parse, field) for n, line in itertools.chain(start, filled)
+    )
 
 
-def read_json(source: Source, path: Path) -> Iterator[Record]:
+def read_json(source: Source, path: Path) -> Iterator[RawDocument]:
     items = _items(source, _load(source, path))
     sample = [item for item in items[:SAMPLE_RECORDS] if isinstance(item, dict)]
     field = text_field(sample, source.fields)
@@ -42,9 +44,9 @@ def read_json(source: Source, path: Path) -> Iterator[Record]:
     for number, item in enumerate(items, 1):
         where = f"{path}, item {number}"
         if isinstance(item, dict):
-            yield Record(where, json.dumps(item, ensure_ascii=False), parse, field)
+            yield RawDocument(where, json.dumps(item, ensure_ascii=False), parse, field)
         else:
-            yield Record(where, item, paragraphs)
+            yield RawDocument(where, item, paragraphs)
 
 
 def _load(source: Source, path: Path) -> Any:

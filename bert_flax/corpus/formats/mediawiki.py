@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from bert_flax import text
-from bert_flax.corpus.formats.record import Record, check_size
+from bert_flax.corpus.formats.record import RawDocument, check_size
 from bert_flax.corpus.formats.wikitext import prose
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
@@ -15,7 +15,7 @@ _DEEPEST = 32
 _MEDIA_AND_CATEGORIES = ("-2", "6", "14")  # the namespaces whose links put no words in the text
 
 
-def read_mediawiki(source: Source, path: Path) -> Iterator[Record]:
+def read_mediawiki(source: Source, path: Path) -> Iterator[RawDocument]:
     dump = _Dump(source, path)
     with text.opened(path) as file:
         while True:
@@ -31,7 +31,7 @@ class _Dump:
     """A parser built on expat, which knows its line and can refuse an entity unexpanded."""
 
     def __init__(self, source: Source, path: Path) -> None:
-        self.records: list[Record] = []
+        self.records: list[RawDocument] = []
         self._source, self._name = source, str(path)
         self._hidden = {"file", "image", "media", "category"}  # valid in every language
         self._other_namespaces: set[str] = set()
@@ -95,4 +95,6 @@ class _Dump:
             prefix = page.get("title", "").rpartition(":")[0].partition(":")[0].lower()
             is_main = page["ns"] == "0" if "ns" in page else prefix not in self._other_namespaces
             is_article = is_main and "redirect" not in page
-            self.records.append(Record(page["where"], page.get("text", "") * is_article, parse))
+            self.records.append(
+                RawDocument(page["where"], page.get("text", "") * is_article, parse)
+            )

@@ -7,13 +7,13 @@ import pyarrow.parquet
 
 from bert_flax import text
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, named_column, text_field
-from bert_flax.corpus.formats.record import Record, paragraphs
+from bert_flax.corpus.formats.record import RawDocument, paragraphs
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 
 
-def read_parquet(source: Source, path: Path) -> Iterator[Record]:
+def read_parquet(source: Source, path: Path) -> Iterator[RawDocument]:
     with text.opened(path) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
@@ -21,7 +21,7 @@ def read_parquet(source: Source, path: Path) -> Iterator[Record]:
             batches = table.iter_batches(64, columns=[column], use_threads=False)
             values = (value for batch in batches for value in batch[0].to_pylist())
             for row, value in enumerate(values, 1):
-                yield Record(f"{path}, row {row}", value, paragraphs, column)
+                yield RawDocument(f"{path}, row {row}", value, paragraphs, column)
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise UserError(f"{path} is cut short, or is not Parquet: {error}") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from bert_flax.corpus.formats import numbering
 from bert_flax.corpus.formats.detect import OPENING_LINES
-from bert_flax.corpus.formats.record import Record, check_size, lines, paragraphs, with_warning
+from bert_flax.corpus.formats.record import RawDocument, check_size, lines, paragraphs, with_warning
 from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
 
@@ -14,12 +14,12 @@ Lines = Iterable[tuple[int, str]]
 _FEWEST_TO_WARN = 10  # lines; fewer may be a list in an article
 
 
-def read_text(source: Source, path: Path) -> Iterator[Record]:
+def read_text(source: Source, path: Path) -> Iterator[RawDocument]:
     opening, everything = _with_opening(source, path)
     return with_warning(_documents(source, path, everything), _doubt(source, opening))
 
 
-def read_numbered(source: Source, path: Path) -> Iterator[Record]:
+def read_numbered(source: Source, path: Path) -> Iterator[RawDocument]:
     opening, everything = _with_opening(source, path)
     return _documents(source, path, numbering.without_numbers(everything, opening))
 
@@ -47,7 +47,7 @@ def _doubt(source: Source, opening: list[str]) -> str:
     return ""
 
 
-def _documents(source: Source, path: Path, numbered: Lines) -> Iterator[Record]:
+def _documents(source: Source, path: Path, numbered: Lines) -> Iterator[RawDocument]:
     advice = f"Put a blank line between documents, or set {source.setting('documents: line')}."
     name_of_file, document = str(path), list[str]()
     size, start = 0, 1
@@ -59,7 +59,7 @@ def _documents(source: Source, path: Path, numbered: Lines) -> Iterator[Record]:
             document.append(line)
             check_size(size, f"{name_of_file}:{number}", advice)
         if ends and document:
-            yield Record(f"{name_of_file}:{start}", "\n".join(document), paragraphs)
+            yield RawDocument(f"{name_of_file}:{start}", "\n".join(document), paragraphs)
             document, size = [], 0
     if document:
-        yield Record(f"{name_of_file}:{start}", "\n".join(document), paragraphs)
+        yield RawDocument(f"{name_of_file}:{start}", "\n".join(document), paragraphs)

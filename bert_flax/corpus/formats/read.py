@@ -5,7 +5,7 @@ import logging
 from collections.abc import Generator, Sequence
 
 from bert_flax.corpus.formats.fields import plain_name
-from bert_flax.corpus.formats.record import Record
+from bert_flax.corpus.formats.record import RawDocument
 from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
 
@@ -24,7 +24,7 @@ def records(
     *,
     quiet: bool = False,
     said: set[str] | None = None,
-) -> Generator[Record]:
+) -> Generator[RawDocument]:
     """The records of all the source's files, or of `paths` among them.
 
     Unless it is `quiet`, each choice made for a file is logged, if it is not among those `said`.
@@ -49,7 +49,7 @@ def records(
             yield from stream
 
 
-def _choice(source: Source, name: str, first: Record) -> str:
+def _choice(source: Source, name: str, first: RawDocument) -> str:
     """What was found for a file, where the source does not say."""
     if name == "numbered" and not source.format:
         return (

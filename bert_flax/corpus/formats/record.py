@@ -18,7 +18,7 @@ MAX_WHOLE_BYTES = 200_000_000  # of a file that cannot be read as a stream
 _LINE_END = re.compile("\r\n?|\n")
 
 
-class Record(NamedTuple):
+class RawDocument(NamedTuple):
     """A document as read. Slow parsing is left to `parse`, which the workers call."""
 
     where: str
@@ -45,7 +45,7 @@ def paragraphs(value: Any, where: str) -> Document:
     return _LINE_END.split(content)
 
 
-def with_warning(records: Iterator[Record], warning: str) -> Iterator[Record]:
+def with_warning(records: Iterator[RawDocument], warning: str) -> Iterator[RawDocument]:
     for first in records:
         yield first._replace(warning=warning)
         yield from records

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
-from bert_flax.corpus.formats.record import Record, malformed, paragraphs
+from bert_flax.corpus.formats.record import RawDocument, malformed, paragraphs
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 
@@ -36,7 +36,9 @@ def is_heading(source: Source, cells: Sequence[str]) -> bool:
     return any(plain_name(cell) in names for cell in cells)
 
 
-def table_records(source: Source, name: str, joint: str, rows: Iterator[Row]) -> Iterator[Record]:
+def table_records(
+    source: Source, name: str, joint: str, rows: Iterator[Row]
+) -> Iterator[RawDocument]:
     """A document a row, whose place is `name`, `joint` and its number.
 
     A table without a column to read is refused at once, and not when its rows are asked for.
@@ -50,7 +52,9 @@ def table_records(source: Source, name: str, joint: str, rows: Iterator[Row]) ->
     return _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
 
 
-def _records(prefix: str, names: list[str], column: int, rows: Iterable[Row]) -> Iterator[Record]:
+def _records(
+    prefix: str, names: list[str], column: int, rows: Iterable[Row]
+) -> Iterator[RawDocument]:
     is_named = names.count(names[column]) == 1 and re.search(r"[^\d\s]", names[column])
     field = names[column].strip() if is_named else column + 1
     named = [place for place, name in enumerate(names, 1) if name.strip()]
@@ -62,9 +66,9 @@ def _records(prefix: str, names: list[str], column: int, rows: Iterable[Row]) ->
                 "separator or a line break in it, put it in quotes"
             )
         if problem:
-            yield Record(f"{prefix}{number}", problem, malformed, field)
+            yield RawDocument(f"{prefix}{number}", problem, malformed, field)
         elif cells != names and cells[column].strip():  # joined files repeat their header
-            yield Record(f"{prefix}{number}", cells[column], paragraphs, field)
+            yield RawDocument(f"{prefix}{number}", cells[column], paragraphs, field)
 
 
 def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list[Row]]:

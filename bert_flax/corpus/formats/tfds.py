@@ -9,7 +9,7 @@ import tensorflow_datasets as tfds
 
 from bert_flax import text
 from bert_flax.corpus.formats.fields import text_field
-from bert_flax.corpus.formats.record import Record, check_size, paragraphs
+from bert_flax.corpus.formats.record import RawDocument, check_size, paragraphs
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
@@ -17,7 +17,7 @@ from bert_flax.files import Path
 _FRAME = struct.Struct("<Q4x")  # a TFRecord's length, and that length's checksum
 
 
-def read_tfds(source: Source) -> Iterator[Record]:
+def read_tfds(source: Source) -> Iterator[RawDocument]:
     folder, field = source.tfds_folder(), ""
     try:
         builder = tfds.builder_from_directory(folder)
@@ -29,7 +29,7 @@ def read_tfds(source: Source) -> Iterator[Record]:
             where = f"{folder}, example {number}"
             field = field or text_field([example], source.fields)
             value = text.field(example, field, where, f"Set {source.setting('field')}.")
-            yield Record(where, value, paragraphs)
+            yield RawDocument(where, value, paragraphs)
     except UserError:
         raise
     except Exception as error:  # TFDS, ArrayRecord and protobuf have no one type for this

@@ -13,7 +13,7 @@ from warcio.archiveiterator import WARCIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from bert_flax import text
-from bert_flax.corpus.formats.record import Document, Record, check_size, malformed, paragraphs
+from bert_flax.corpus.formats.record import Document, RawDocument, check_size, malformed, paragraphs
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -28,13 +28,13 @@ _AS_IN_BROWSERS = {
 }  # fmt: skip
 
 
-def read_html(source: Source, path: Path) -> Iterator[Record]:
+def read_html(source: Source, path: Path) -> Iterator[RawDocument]:
     with text.opened(path) as file:
         content = file.read(text.MAX_CHARACTERS + 1)
-    yield Record(str(path), content, functools.partial(_page, source, ""))
+    yield RawDocument(str(path), content, functools.partial(_page, source, ""))
 
 
-def read_warc(source: Source, path: Path) -> Iterator[Record]:
+def read_warc(source: Source, path: Path) -> Iterator[RawDocument]:
     logging.getLogger("warcio").setLevel(logging.ERROR)
     with text.opened(path) as file:
         entries = WARCIterator(_StrictReader(file, path))
@@ -68,7 +68,7 @@ class _StrictReader:
             raise UserError(f"{self._path} is cut short. Fetch it again.") from None
 
 
-def _record(source: Source, entry: Any, where: str) -> Record | None:
+def _record(source: Source, entry: Any, where: str) -> RawDocument | None:
     headers = entry.http_headers or entry.rec_headers
     kind = (headers.get_header("Content-Type") or "").lower()
     is_found = not entry.http_headers or headers.get_statuscode() == "200"
@@ -79,8 +79,10 @@ def _record(source: Source, entry: Any, where: str) -> Record | None:
     else:
         return None
     if (packing := (headers.get_header("Content-Encoding") or "").lower()) in ("br", "zstd"):
-        return Record(where, f"the page is packed with `{packing}`, which is not read", malformed)
-    return Record(where, entry.content_stream().read(text.MAX_CHARACTERS + 1), parse)
+        return RawDocument(
+            where, f"the page is packed with `{packing}`, which is not read", malformed
+        )
+    return RawDocument(where, entry.content_stream().read(text.MAX_CHARACTERS + 1), parse)
 
 
 def _prose_lines(content: bytes, where: str) -> Document:

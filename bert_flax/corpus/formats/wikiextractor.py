@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bert_flax import text
 from bert_flax.corpus.formats.record import (
     Document,
-    Record,
+    RawDocument,
     check_size,
     lines,
     malformed,
@@ -17,25 +17,25 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 
 
-def read_wikiextractor(source: Source, path: Path) -> Iterator[Record]:
+def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
     """The elements have no root and may hold stray markup, so this is not XML."""
     name, start, size, body = str(path), "", 0, list[str]()
     for number, line in lines(source, path):
         where, mark = f"{name}:{number}", line.strip()
         if mark.startswith("<doc "):
             if start:
-                yield Record(start, "this <doc> has no </doc>", malformed)
+                yield RawDocument(start, "this <doc> has no </doc>", malformed)
             start, size, body = where, 0, []
         elif start and mark == "</doc>":
-            yield Record(start, "\n".join(body[1:]), _unescaped)  # the first line is the title
+            yield RawDocument(start, "\n".join(body[1:]), _unescaped)  # the first line is the title
             start = ""
         elif start and mark:
             check_size(size := size + len(line), where)
             body.append(line)
         elif mark.startswith("{"):
-            yield Record(where, line, _from_json)
+            yield RawDocument(where, line, _from_json)
         elif mark:
-            yield Record(where, "expected `<doc ...>` or a JSON object", malformed)
+            yield RawDocument(where, "expected `<doc ...>` or a JSON object", malformed)
     if start:
         raise UserError(f"{start}: this <doc> has no </doc>: the file is cut short.")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from bert_flax.corpus.formats.record import Record, whole_file, with_warning
+from bert_flax.corpus.formats.record import RawDocument, whole_file, with_warning
 from bert_flax.corpus.formats.table import Row, table_records
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
@@ -17,7 +17,7 @@ MAX_UNPACKED_BYTES = 500_000_000
 _ADVICE = "Save it as CSV, which has no limit."
 
 
-def read_xlsx(source: Source, path: Path) -> Iterator[Record]:
+def read_xlsx(source: Source, path: Path) -> Iterator[RawDocument]:
     tables, refusals = [], []
     for name, rows in _sheets(path).items():
         try:

@@ -16,7 +16,7 @@ from tasks.datasets.forms.json_files import is_json, read_json
 from tasks.datasets.forms.sentences import check_sentences, joined
 from tasks.datasets.forms.table import has_header, read_table
 from tasks.kinds import Kind
-from tasks.labels.records import Record, Tally
+from tasks.labels.records import Record, WarningCounts
 
 Form = Literal["json", "parquet", "workbook", "fasttext", "conll", "table"]
 
@@ -51,7 +51,7 @@ def read_labelled(
     path: Path,
     kind: Kind,
     columns: Columns,
-    tally: Tally,
+    tally: WarningCounts,
     *,
     need_inputs: bool = True,
     is_predicted: bool = False,
@@ -80,7 +80,7 @@ def read_labelled(
 
 
 def read_unlabelled(
-    path: Path, form: Form, kind: Kind, columns: Columns, tally: Tally
+    path: Path, form: Form, kind: Kind, columns: Columns, tally: WarningCounts
 ) -> Iterator[Record]:
     """A record for each text or sentence. JSON Lines and Parquet are streamed."""
     first, records = _peek(_read(path, form, kind, columns, tally, labelled=False))
@@ -102,7 +102,7 @@ def read_unlabelled(
 
 
 def _read(
-    path: Path, form: Form, kind: Kind, columns: Columns, tally: Tally, *, labelled: bool
+    path: Path, form: Form, kind: Kind, columns: Columns, tally: WarningCounts, *, labelled: bool
 ) -> Iterable[Record]:
     match form:
         case "json":
@@ -119,7 +119,7 @@ def _read(
             return read_table(path, kind, columns, tally, labelled=labelled)
 
 
-def _accepted(records: list[Record], tally: Tally) -> Iterator[Record]:
+def _accepted(records: list[Record], tally: WarningCounts) -> Iterator[Record]:
     """Prodigy exports what its annotators turned down, too."""
     for record in records:
         if "_task_hash" in record.fields and record.fields.get("answer") in ("reject", "ignore"):

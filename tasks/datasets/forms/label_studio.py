@@ -9,7 +9,7 @@ from bert_flax.errors import UserError
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.fields import by_name, input_fields, label_fields, labelled_records
 from tasks.kinds import Kind
-from tasks.labels.records import NoLabels, Record, Tally
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 
 def is_export(fields: dict[str, Any]) -> bool:
@@ -27,7 +27,7 @@ def unlabelled_tasks(records: Iterable[Record], kind: Kind, columns: Columns) ->
 
 
 def labelled_tasks(
-    records: Iterable[Record], kind: Kind, columns: Columns, tally: Tally
+    records: Iterable[Record], kind: Kind, columns: Columns, tally: WarningCounts
 ) -> Iterator[Record]:
     """Each task that has an annotation, with the labels of the one that is chosen."""
     tasks = _tasks(records, kind, columns)
@@ -119,7 +119,7 @@ def _with_answers(record: Record, kind: Kind) -> Record:
     )
 
 
-def _chosen(answers: list[tuple[dict[str, Any], Record]], tally: Tally) -> Record:
+def _chosen(answers: list[tuple[dict[str, Any], Record]], tally: WarningCounts) -> Record:
     """The ground truth, or else the commonest answer, or else the latest."""
 
     def answer(record: Record) -> tuple[str, ...]:

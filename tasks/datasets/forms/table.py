@@ -26,7 +26,7 @@ from tasks.datasets.forms.header import (
 from tasks.datasets.forms.list_cells import are_lists, list_in
 from tasks.kinds import Kind
 from tasks.labels.names import LABEL_HEADERS
-from tasks.labels.records import NoLabels, Record, Tally
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
@@ -51,7 +51,7 @@ def has_header(path: Path, kind: Kind, columns: Columns, *, labelled: bool = Tru
 
 
 def read_table(
-    path: Path, kind: Kind, columns: Columns, tally: Tally, *, labelled: bool = True
+    path: Path, kind: Kind, columns: Columns, tally: WarningCounts, *, labelled: bool = True
 ) -> list[Record]:
     """A record for each row, by role, and one without fields for each blank row.
 
@@ -75,7 +75,7 @@ def read_table(
     needed = [at for role, at in places.items() if labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
-    rows = _without_comment_rows(path, kind, rows, places, tally if labelled else Tally())
+    rows = _without_comment_rows(path, kind, rows, places, tally if labelled else WarningCounts())
     if marked and not labelled:  # a text to label has less to tell it from a comment
         kept = {n + i for n, cells in rows for i in range(1 + "".join(cells).count("\n"))}
         for number in marked:
@@ -184,7 +184,7 @@ def _without(header: list[str], rows: list[Row], places: Collection[int]) -> lis
 
 
 def _without_comment_rows(
-    path: Path, kind: Kind, rows: list[Row], places: Places, tally: Tally
+    path: Path, kind: Kind, rows: list[Row], places: Places, tally: WarningCounts
 ) -> list[Row]:
     """A comment that is as wide as the table is known by what stands where the label should."""
 

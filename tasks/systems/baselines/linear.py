@@ -39,7 +39,7 @@ class LinearSystem(System):
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedLinear":
         """The problem is convex, so one fit serves every seed."""
-        return run.once("task", (self, task.name), lambda: self._fit(task))
+        return run.once("task", (self, task), lambda: self._fit(task))
 
     def load(self, folder: Path, run: Workspace) -> "FittedLinear":
         about, arrays = load_fitted(folder, VERSION)

@@ -48,7 +48,7 @@ class PerceptronSystem(System):
         clusters = None
         if self.clusters:
             clusters = run.once("model", self, lambda: Clusters.learn(_vectors(run)))
-        index, train, dev = run.once("task", (self, task.name), lambda: _numbered(task, clusters))
+        index, train, dev = run.once("task", (self, task), lambda: _numbered(task, clusters))
         stream, gold = task.numbered_labels(), [example.labels for example in task.dev]
         tags = [np.fromiter(stream, int, len(sentence)) for sentence in train]
         learner, random = _Learner(len(index) + 1, len(task.labels)), np.random.default_rng(seed)

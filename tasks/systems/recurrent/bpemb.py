@@ -8,7 +8,7 @@ from bert_flax.files import Path
 from bert_flax.settings import unrecorded
 from classic_embeddings.fasttext.pieces import PieceVectors
 from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.recurrent.tables import Part
+from tasks.systems.recurrent.tables import NamedEmbedder
 
 
 class BpembSystem(RecurrentSystem):
@@ -23,5 +23,5 @@ class BpembSystem(RecurrentSystem):
     def needs(self) -> tuple[str, ...]:
         return (f"bpemb/{self.pieces}x{self.dim}",)
 
-    def embedders(self, run: Path) -> list[Part]:
-        return [Part("pieces", PieceVectors(run / self.needs()[0]))]
+    def embedders(self, run: Path) -> list[NamedEmbedder]:
+        return [NamedEmbedder("pieces", PieceVectors(run / self.needs()[0]))]

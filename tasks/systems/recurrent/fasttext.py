@@ -7,7 +7,7 @@ from bert_flax.settings import UserPath, unrecorded
 from classic_embeddings import extra
 from classic_embeddings.fasttext.vectors import load_vectors
 from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.recurrent.tables import Part
+from tasks.systems.recurrent.tables import NamedEmbedder
 from tasks.systems.system import ModelUser
 
 
@@ -28,9 +28,9 @@ class FastTextPart(ModelUser):
         else:
             extra.require("fasttext")
 
-    def embedders(self, run: Path) -> list[Part]:
+    def embedders(self, run: Path) -> list[NamedEmbedder]:
         name = self.model.name if self.model else "fasttext"
-        return [Part(name, load_vectors(self.model or run / "fasttext" / "vectors.bin"))]
+        return [NamedEmbedder(name, load_vectors(self.model or run / "fasttext" / "vectors.bin"))]
 
 
 class FastTextSystem(FastTextPart, RecurrentSystem):

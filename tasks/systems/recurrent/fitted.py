@@ -17,17 +17,19 @@ from tasks.kinds import Kind
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.fitting.batching import Batching, Group
 from tasks.systems.fitting.objective import Collate, HeadBatch, HeadObjective, Items, Prediction
-from tasks.systems.recurrent.tables import Memory, Part, Table
+from tasks.systems.recurrent.tables import Memory, NamedEmbedder, VectorTable
 from tasks.systems.saving import save_fitted
 
 
 class Reader:
     """From a task's inputs to vectors. Those of the last three splits are kept for every seed."""
 
-    def __init__(self, kind: Kind, parts: list[Part], length: int, disk: pathlib.Path) -> None:
+    def __init__(
+        self, kind: Kind, parts: list[NamedEmbedder], length: int, disk: pathlib.Path
+    ) -> None:
         self.kind, self.parts, self.length = kind, parts, length
-        self.table: Callable[[tuple[Inputs, ...]], Table] = functools.lru_cache(maxsize=3)(
-            lambda inputs: Table(parts, _sentences(inputs, kind, length), disk)
+        self.table: Callable[[tuple[Inputs, ...]], VectorTable] = functools.lru_cache(maxsize=3)(
+            lambda inputs: VectorTable(parts, _sentences(inputs, kind, length), disk)
         )
 
     def coverage(self, inputs: Sequence[Inputs]) -> dict[str, float]:
@@ -87,7 +89,7 @@ class FittedRecurrent:
 
         return self.items(table, collate, size, passes)
 
-    def items(self, table: Table, collate: Collate, size: int, passes: int) -> Items:
+    def items(self, table: VectorTable, collate: Collate, size: int, passes: int) -> Items:
         width, hidden = table.width, self.objective.network.hidden
         lengths, weights = list(map(len, table.sentences)), width**2 + 8 * hidden * (width + hidden)
         batching = Batching(lengths, size, limit=self.reader.length, weights=weights, passes=passes)

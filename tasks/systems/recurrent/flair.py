@@ -9,7 +9,7 @@ from bert_flax.settings import ModelName, is_folder, refusal
 from classic_embeddings import extra
 from classic_embeddings.flair.config import DIRECTIONS
 from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.recurrent.tables import Part
+from tasks.systems.recurrent.tables import NamedEmbedder
 from tasks.systems.system import ModelUser
 
 
@@ -43,7 +43,7 @@ class FlairPart(ModelUser):
         extra.require("flair", "torch")
         self._load(self._theirs())
 
-    def embedders(self, run: Path) -> list[Part]:
+    def embedders(self, run: Path) -> list[NamedEmbedder]:
         return self._load(self._theirs() or _in_folder(run / "flair"))
 
     def _theirs(self) -> dict[str, Path | str]:
@@ -54,14 +54,14 @@ class FlairPart(ModelUser):
         given = {direction: name for direction in DIRECTIONS if (name := getattr(self, direction))}
         return {key: Path(name) if is_folder(name) else name for key, name in given.items()}
 
-    def _load(self, models: dict[str, Path | str]) -> list[Part]:
+    def _load(self, models: dict[str, Path | str]) -> list[NamedEmbedder]:
         if not models:
             return []  # before flair is imported, which takes seconds
         extra.require("flair", "torch")
         from classic_embeddings.flair.vectors import ContextualVectors
 
         return [
-            Part(direction, ContextualVectors(model, direction), self.pooled)
+            NamedEmbedder(direction, ContextualVectors(model, direction), self.pooled)
             for direction, model in models.items()
         ]
 

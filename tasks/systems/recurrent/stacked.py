@@ -9,7 +9,7 @@ from bert_flax.settings import by_type
 from tasks.systems.recurrent.fasttext import FastTextPart
 from tasks.systems.recurrent.flair import FlairPart
 from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.recurrent.tables import Part
+from tasks.systems.recurrent.tables import NamedEmbedder
 
 _PARTS = {"fasttext": FastTextPart, "flair": FlairPart}
 
@@ -31,6 +31,6 @@ class StackedSystem(RecurrentSystem):
         for part in self.parts:
             part.check()
 
-    def embedders(self, run: Path) -> list[Part]:
+    def embedders(self, run: Path) -> list[NamedEmbedder]:
         found = [embedder for part in self.parts for embedder in part.embedders(run)]
         return [one._replace(name=f"{number}: {one.name}") for number, one in enumerate(found, 1)]

@@ -24,7 +24,7 @@ from tasks.systems.fitting.system import NeuralSystem, Rates
 from tasks.systems.fitting.trial import Problem, Trained
 from tasks.systems.recurrent.fitted import FittedRecurrent, Reader
 from tasks.systems.recurrent.networks import Classifier, Tagger
-from tasks.systems.recurrent.tables import Memory, Part
+from tasks.systems.recurrent.tables import Memory, NamedEmbedder
 from tasks.systems.saving import load_fitted
 from tasks.systems.system import Workspace
 
@@ -47,7 +47,7 @@ class RecurrentSystem(NeuralSystem):
     """In words. A longer text is cut; a longer sentence is labelled in several parts."""
 
     @abc.abstractmethod
-    def embedders(self, run: Path) -> list[Part]: ...
+    def embedders(self, run: Path) -> list[NamedEmbedder]: ...
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
         if kind.labels_words:
@@ -103,7 +103,7 @@ class RecurrentSystem(NeuralSystem):
         parts = run.once("model", self, lambda: self.embedders(run.folder))
         if not kind.labels_words:  # the paper pools for tagging only
             parts = [part._replace(pooled=False) for part in parts]
-        return Reader(kind, parts, self.length, files.workshop(run.folder))
+        return Reader(kind, parts, self.length, files.temporary_folder(run.folder))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

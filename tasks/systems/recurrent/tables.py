@@ -17,17 +17,17 @@ from classic_embeddings.embedder import Embedder, Sentence
 LARGEST_IN_MEMORY = 1 << 29  # bytes
 
 
-class Part(NamedTuple):
+class NamedEmbedder(NamedTuple):
     name: str
     embedder: Embedder
     pooled: bool = False
 
 
-class Table:
+class VectorTable:
     """A row for each word, with the parts side by side and those that are pooled first."""
 
     def __init__(
-        self, parts: Sequence[Part], sentences: Sequence[Sentence], disk: pathlib.Path
+        self, parts: Sequence[NamedEmbedder], sentences: Sequence[Sentence], disk: pathlib.Path
     ) -> None:
         parts = sorted(parts, key=lambda part: not part.pooled)
         self.sentences, self._disk = sentences, disk
