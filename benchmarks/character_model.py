@@ -20,9 +20,9 @@ from flair.trainers.language_model_trainer import LanguageModelTrainer, TextCorp
 
 from bert_flax.corpus.blocks import Blocks
 from bert_flax.files import Path
+from classic_embeddings.flair import train
 from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import FlairConfig
-from classic_embeddings.flair.train import LanguageModelTrainer, held_out_loss
 from classic_embeddings.words import words
 
 CONFIG = FlairConfig(hidden=128, epochs=1)
@@ -64,7 +64,7 @@ def main():
         start = time.perf_counter()
         model = LanguageModel.load_language_model(job(*arguments))
         rate = total / (time.perf_counter() - start)
-        perplexity = math.exp(held_out_loss(model, characters.held_out, CONFIG))
+        perplexity = math.exp(train.held_out_loss(model, characters.held_out, CONFIG))
         print(f"{name}: held-out perplexity {perplexity:.3f}, {rate:,.0f} characters/s")
         return model
 
