@@ -201,6 +201,12 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
     return content
 
 
+def may_be_our_json(path: Path) -> bool:
+    """Whether the file starts as those of `write_json` do, as far as it goes."""
+    with path.open("rb") as file:
+        return b'{"version":'.startswith(b"".join(file.read(64).strip(b"\0").split())[:11])
+
+
 def version_of(path: Path) -> int:
     """The format version that `write_json` put first in the file, or else 1."""
     if path.suffix != ".json" or not path.exists():

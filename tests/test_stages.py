@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from toy import ROOT, Project, command, refusal
+from toy import ROOT, Project, command, on_one_device, refusal
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -345,3 +345,41 @@ def test_a_bert_that_is_never_evaluated_gets_a_warning(released):
     assert "never evaluated" not in command("run", "finished.yaml", "evaluate").err
     outcome = command("run", "finished.yaml", "evaluate", "--set", "systems.bert=null")
     assert outcome.status == 0 and "so it is never evaluated" in outcome.err
+
+
+def test_a_file_that_is_added_during_a_stopped_build_stays(project, monkeypatch):
+    def stop(*_):
+        files.write(project.output / "corpus/SOURCES.md", "Nirea")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(corpus, "build_corpus", stop)
+    assert project.call("run", "corpus").status == 130
+    monkeypatch.undo()
+    project.succeed("run", "corpus")
+    assert (project.output / "corpus/SOURCES.md").read_text() == "Nirea"
+
+
+@pytest.mark.parametrize("name", ["results.json", "inputs.json"])
+def test_another_programs_json_is_not_written_over(project, name):
+    files.write(project.output / name, '{"my_experiment": 91.2}')
+    assert f"{name} was not written by bert-flax" in project.refuse("run", *QUICK)
+    assert "91.2" in (project.output / name).read_text()
+
+
+def test_a_refusal_names_the_training_that_force_would_repeat(released):
+    shutil.rmtree(released / "finished/bert/checkpoints")
+    (released / "finished/export/tokenizer_config.json").unlink()
+    rows = (released / "topic-test.jsonl").read_text().splitlines(keepends=True)
+    (released / "topic-test.jsonl").write_text("".join(rows[1:]))
+    assert "would also train anew: bert" in refusal(command("run", "finished.yaml"))
+
+
+def test_a_fitted_model_is_never_fitted_again_unasked(released):
+    folder = released / "finished/results/bert/ner/seed-0"
+    before = contents(folder / "model"), (folder / "dev.jsonl").read_bytes()
+    (folder / "dev.jsonl").unlink()
+    with on_one_device():
+        assert "mended from its model" in command("run", "finished.yaml", "evaluate").err
+    assert (contents(folder / "model"), (folder / "dev.jsonl").read_bytes()) == before
+    (folder / "model/model.safetensors").unlink()
+    assert "pass --force to fit it anew" in refusal(command("run", "finished.yaml"))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from bert_flax import files
 from bert_flax.files import Path
-from tasks.study.layout import RunFolder
+from tasks.study.layout import RunFolder, may_write
 from tasks.study.records import Records
 from tasks.study.stage import Stage
 from tasks.study.stage_file import COPY, NAME, StageRecord, write_record
@@ -75,8 +75,10 @@ def _wrote(stage: Stage, record: StageRecord | None, name: str) -> bool:
     if record is None:
         return True
     if record.outputs is None and not stage.is_trained:
-        return name not in record.found
+        return name not in record.found and may_write(stage.name, name)
     patterns = () if record.outputs == {} else (*stage.extras, *stage.unchecked)
+    if stage.removable and record.checksums:  # today's records list the files in there
+        patterns = ()
     return name in (record.outputs or ()) or any(fnmatch.fnmatch(name, one) for one in patterns)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from bert_flax import files, text
@@ -15,14 +16,14 @@ from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.task import VERSION as TASK_VERSION
 from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import Kind
-from tasks.labels.example import Example
+from tasks.labels.example import Example, Labels
 from tasks.segmentation.stored import save_segmenter
 from tasks.study import implied
 from tasks.study.config import Study
-from tasks.study.layout import MODEL, Result, task_stage
+from tasks.study.layout import MODEL, Result, ResultFolder, task_stage
 from tasks.study.stage import Stage, settings_of
 from tasks.systems.fitting.search import saved_progress
-from tasks.systems.system import Workspace
+from tasks.systems.system import Fitted, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -93,11 +94,20 @@ def _task(name: str, config: TaskConfig, data_dir: Path | None) -> Stage:
 def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]) -> Stage:
     name, task_name, seed = result
     system, folder = study.systems[name], study.folder.result(result.stage)
+    predictions = [folder.predictions("test"), folder.predictions("dev")]
     # The runner does not go on to a seed unless the one before is done.
     previous = earlier.get(result._replace(seed=seed - 1).stage)
 
     def build(_: Path) -> list[Path]:
         task = Task.open(study.folder.task(task_name))
+        if folder.scores.exists():  # only predictions were lost
+            _predict(system.load(folder.model, run), task, folder)
+        else:
+            fit(task)
+        folder.checkpoint.unlink(missing_ok=True)
+        return [folder.scores, *predictions, *files.files_under(folder.model)]
+
+    def fit(task: Task) -> None:
         run.turn_to(system)
         chosen = read_scores(study, previous.name)["details"] if previous else {}
         without_test = dataclasses.replace(task, test=[])
@@ -105,19 +115,17 @@ def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Sta
         fitted.save(folder.model)
         save_segmenter(study.language, study.tasks[task_name], task, folder.model)
         row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}
-        for split, examples in (("test", task.test), ("dev", task.dev)):
-            inputs, gold = zip(*examples, strict=True)
-            predicted = fitted.predict(inputs)
-            write_jsonl(folder.predictions(split), task.kind, map(Example, inputs, predicted))
+        for split, (gold, predicted) in _predict(fitted, task, folder).items():
             row[split] = task.kind.evaluate(gold, predicted)
             if split == "test" and system.can_collapse and task.kind.has_collapsed(gold, predicted):
                 row["collapsed"] = True
         row["details"] = fitted.describe([example.inputs for example in task.test])
         files.write_json(folder.scores, row, version=VERSION)
-        folder.checkpoint.unlink(missing_ok=True)
         log.info("%s on %s, seed %d: %s", name, task_name, seed, _summary(task.kind, row))
-        answers = [folder.scores, folder.predictions("test"), folder.predictions("dev")]
-        return [*answers, *files.files_under(folder.model)]
+
+    def mends_from(_: Path, damaged: Sequence[str]) -> str | None:
+        only_predictions = damaged and all(folder.path / name in predictions for name in damaged)
+        return "its model" if only_predictions and not voters and folder.model.exists() else None
 
     def inputs() -> dict[str, list[Path]]:
         outside = system.outside_files()
@@ -140,9 +148,24 @@ def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Sta
         loads=tuple(earlier[need] for need in (*vectors, task_stage(task_name))),
         check=system.check,
         progress=lambda _: saved_progress(folder.checkpoint),
+        mends_from=mends_from,
+        is_fitted=system.uses_devices,
         is_disposable=bool(voters),
         uses_devices=system.uses_devices,
     )
+
+
+def _predict(
+    fitted: Fitted, task: Task, folder: ResultFolder
+) -> dict[str, tuple[Sequence[Labels], Sequence[Labels]]]:
+    """Store the predictions for test and dev, and return each split's gold and predicted labels."""
+    labels: dict[str, tuple[Sequence[Labels], Sequence[Labels]]] = {}
+    for split, examples in (("test", task.test), ("dev", task.dev)):
+        inputs, gold = zip(*examples, strict=True)
+        predicted = fitted.predict(inputs)
+        write_jsonl(folder.predictions(split), task.kind, map(Example, inputs, predicted))
+        labels[split] = gold, predicted
+    return labels
 
 
 def _summary(kind: Kind, row: dict[str, Any]) -> str:

@@ -40,7 +40,7 @@ def upgraded(stage: Stage, record: StageRecord, run: Path, checksums: Checksums)
         return dataclasses.replace(record, needs=needs)
     if stage.beside and record.outputs:
         paths = {f"../{name}": run / name for name in stage.beside}
-        sizes = {name: path.stat().length if path.exists() else -1 for name, path in paths.items()}
+        sizes = {name: _size_if_whole(path) for name, path in paths.items()}
         return dataclasses.replace(record, outputs=record.outputs | sizes)
     return record
 
@@ -67,6 +67,13 @@ def renamed_source(stage: Stage, record: StageRecord, folder: Path) -> str | Non
                 if suffix != text.suffix(path) and before != stage.format_of(key, path):
                     return key
     return None
+
+
+def _size_if_whole(page: Path) -> int:
+    """The report's pages were not recorded, so only their last line shows a cut."""
+    content = page.read_bytes() if page.exists() else b""
+    ending = b"</html>\n" if page.suffix == ".html" else b"\n"
+    return len(content) if content.endswith(ending) else -1
 
 
 def _is_in_digest(stage: Stage, name: str) -> bool:

@@ -1,12 +1,33 @@
 """Where everything lies in a run folder. A stage's name is also the path of its folder."""
 
 import dataclasses
+import fnmatch
 from typing import NamedTuple
 
 from bert_flax.files import Path
 
 REPORT_PAGES = ("report.html", "report.md")
 MODEL = "model"  # in a result's folder
+
+_EXPORT = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+# What each stage may write. One that is trained on the corpus lists its files itself.
+_FILES = {
+    "corpus": ("train/*.txt", "valid/*.txt", "stats.json", "report.md"),
+    "overlap": ("overlap.json",),
+    "vocab": ("tokenizer.json", "sentencepiece.model", "stats.json"),
+    "tokens": ("*.ids", "*.sentences", "*.documents", "index.json"),
+    "init": _EXPORT,
+    "export": (*_EXPORT, "README.md"),
+    "tasks": ("task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
+    "results": (f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz"),
+    "report": ("*.tex", "*.csv", "*.svg", *(f"../{page}" for page in REPORT_PAGES)),
+}
+
+
+def may_write(stage: str, name: str) -> bool:
+    """Whether the stage could have written a file of this name. If not, it is the user's."""
+    patterns = _FILES.get(stage.partition("/")[0], ("*",))
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
 def task_stage(task: str) -> str:

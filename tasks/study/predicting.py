@@ -140,7 +140,11 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     config = study.tasks[task]
     best = max(kept, key=lambda name: read_scores(study, name)["dev"][config.kind.headlines[0]])
     model = study.folder.result(best).model
-    fitted = study.systems[system].load(model, Workspace(study.output))
+    try:
+        fitted = study.systems[system].load(model, Workspace(study.output))
+    except FileNotFoundError as error:  # the first release recorded nothing of a model's files
+        remedy = f"Remove {model.parent}, and run again."
+        raise UserError(f"{error.filename} is missing. {remedy}") from None
     rules = study.corpus.sentences if study.corpus else SentenceConfig()
     stored = Task.open(study.folder.task(task))
 

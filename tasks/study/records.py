@@ -12,6 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.study import first_format
 from tasks.study.checksums import Checksums, digest
+from tasks.study.layout import may_write
 from tasks.study.stage import Stage
 from tasks.study.stage_file import NAME, VERSION, StageRecord, read_record, write_record
 
@@ -123,6 +124,7 @@ class Records:
         assert record, "`begin` comes first"
         if outputs is None:
             names = [name for name in self.present(stage) if name not in record.found]
+            names = [name for name in names if may_write(stage.name, name)]
         else:
             names = [files.relative(path, folder) for path in outputs]
             names += [f"../{name}" for name in stage.beside]
@@ -156,7 +158,8 @@ class Records:
         if not (record.outputs or progress):
             if record.progress and stage.is_trained:
                 return Status("damaged", f"its checkpoint ({record.progress}) is gone")
-            return Status("missing")
+            lost = f"its checkpoint ({record.progress}) is gone or damaged"
+            return Status("missing", lost if record.progress else "")
         damaged = self.damaged(stage, record) if record.outputs else ()
         for name in damaged:  # a later bert-flax may have changed it, and then it must stay
             path = self.path(stage, name)
@@ -233,7 +236,8 @@ class Records:
         folder = self._run / stage.name
         fault = f"{folder} is damaged: {status.detail}" if status.detail else f"{folder} is missing"
         if not stage.is_trained:
-            return f"{fault}. `bert-flax run` builds it again"
+            waits = stage.is_fitted and not stage.mends_from(folder, status.damaged)
+            return f"{fault}. `bert-flax run`{' with --force' if waits else ''} builds it again"
         if start := status.damaged and stage.mends_from(folder, status.damaged):
             return f"{fault}. `bert-flax run CONFIG {stage.name}` mends it, from {start}"
         return f"{fault}. Put it back, or train it anew: remove that folder and `run --force`"

@@ -56,6 +56,7 @@ def run_study(
         _warn_if_unevaluated(study)
 
     def start() -> None:
+        _check_not_users(study.folder.results, study.folder.checksums)
         runner.check()
         lock.enter_context(locked(study.output))
         files.remove_partial_files(study.output, recursive=False)
@@ -176,6 +177,13 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
 
 def _is_result(stage: Stage) -> bool:
     return Result.of(stage.name) is not None
+
+
+def _check_not_users(*paths: Path) -> None:
+    """These are written anew if they are empty or cut short, but never over another's file."""
+    for path in paths:
+        if path.exists() and not files.may_be_our_json(path):
+            raise UserError(f"{path} was not written by bert-flax. Move it, or change `output`.")
 
 
 def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> None:

@@ -31,15 +31,14 @@ class Runner:
         self._summaries = [stage for stage in everything if stage.is_disposable]
         self.records = Records(run)
         self._clearer = Clearer(run, self.records)
-        self._known_stale: set[Stage] = set()
+        self._found: dict[Stage, Status] = {}  # before any work
         self._moves: Moves = []  # of the stage in hand
         self.skipped = 0
         self.has_replaced = False  # whether a stale stage has been moved to old/
 
     def check(self) -> None:
         """Find every fault that can be found before any work."""
-        found = self.records.survey(self._stages)
-        self._known_stale = {stage for stage, status in found.items() if status.state == "stale"}
+        self._found = found = self.records.survey(self._stages)
         pending: list[Stage] = []
         for stage, status in found.items():
             is_due = self._is_due(stage, status, found.__getitem__)
@@ -67,6 +66,12 @@ class Runner:
         """Whether it is to be built. Refuses what would lose or repeat work unasked."""
         if status.state == "stale":
             self._check_replaceable(stage, status)
+        is_lost_fit = status.state == "damaged" and stage.is_fitted
+        if is_lost_fit and not (self._force or self._mends_from(stage, status)):
+            raise UserError(
+                f"{self._run / stage.name} is damaged: {status.detail}. Put back what is lost, or "
+                f"pass --force to fit it anew.{self._cost_of_force(stage)}"
+            )
         if status.state != "damaged" or not stage.is_trained:
             return status.state != "done"
         users = (user for user in self._stages if stage in user.needs)
@@ -84,12 +89,12 @@ class Runner:
         remedy = f"go on from {start}" if start else "train it anew"
         raise UserError(
             f"{problem} Put back what is lost, or pass --force to {remedy} and to redo what was "
-            "made from it."
+            f"made from it.{self._cost_of_force(stage)}"
         )
 
     def _check_replaceable(self, stage: Stage, status: Status) -> None:
         """--force reaches trained weights only through what `status` would have shown as stale."""
-        is_unforeseen = stage not in self._known_stale
+        is_unforeseen = self._found[stage].state != "stale"
         trained = self._trained_among([one for one in self._stages if stage in with_needs([one])])
         if self._force and not (is_unforeseen and trained):
             return
@@ -100,12 +105,23 @@ class Runner:
                 "the earlier folder back, or give it as a system's `model` in a config with "
                 "another `output`. To move it to old/ and train anew, run again and pass --force."
             )
-        others = self._trained_among(self._known_stale - {stage})
-        cost = f" That would also train anew: {', '.join(others)}." if others else ""
         raise UserError(
             f"{problem} Undo the change, choose another `output`, or pass --force to move it to "
-            f"old/ and build it anew.{cost}"
+            f"old/ and build it anew.{self._cost_of_force(stage)}"
         )
+
+    def _cost_of_force(self, refused: Stage) -> str:
+        """The end of a refusal: the other models that --force would train again."""
+
+        def is_lost(stage: Stage) -> bool:
+            users = [self._found[user].state for user in self._stages if stage in user.needs]
+            if (state := self._found[stage].state) == "damaged":
+                return any(user != "done" for user in users)
+            return state == "stale" or (state == "missing" and "stale" in users)
+
+        trained = (stage for stage in self._stages if stage.is_trained and stage is not refused)
+        names = [stage.name for stage in trained if is_lost(stage)]
+        return f" That would also train anew: {', '.join(names)}." if names else ""
 
     def _trained_among(self, stages: Collection[Stage]) -> list[str]:
         """The names of those that hold weights."""
@@ -129,7 +145,8 @@ class Runner:
             log.warning("%s: %s, so it is mended from %s.", folder, status.detail, start)
             self._clearer.set_aside(stage, status.damaged)
             return True  # under its finished record, so that what was made from it stays done
-        if status.state == "damaged":
+        is_restarted = status.state == "missing" and status.detail and self.records.is_begun(stage)
+        if status.state == "damaged" or is_restarted:
             log.warning("%s: %s, so it is built again.", folder, status.detail)
         if status.state == "stale":
             self.has_replaced = True

@@ -61,6 +61,8 @@ class Stage:
     mends_from: Callable[[Path, Sequence[str]], str | None] = lambda folder, damaged: None
     # Whether it holds weights that took long to train, and so starts anew only with --force.
     is_trained: bool = False
+    # Whether it is a neural fit. If its model is damaged, it is fitted anew only with --force.
+    is_fitted: bool = False
     # Whether it holds nothing but a quick summary of others, and so is rebuilt without --force.
     is_disposable: bool = False
     uses_devices: bool = False
