@@ -89,13 +89,15 @@ def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, kind):
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)(
         inputs if is_pair else list(map(list, inputs)), is_split_into_words=not is_pair, **options
     )
-    group = Group(np.arange(len(inputs)), len(inputs), 24)
-    batch = fitted.collator.batch(fitted.collator.windows(inputs), group)
-    ids, _, present = batch.inputs
-    assert np.array_equal(ids[present], theirs["input_ids"][theirs["attention_mask"] > 0])
+    group = Group(np.arange(len(inputs)), 1, 24 * len(inputs))  # all in one row
+    windows = fitted.collator.windows(inputs)
+    batch = fitted.collator.batch(windows, group, len(inputs))
+    ids, _, texts, *_ = batch.inputs
+    assert np.array_equal(ids[texts > 0], theirs["input_ids"][theirs["attention_mask"] > 0])
     ours = jax.jit(fitted.network.apply)({"params": fitted.params}, *batch.inputs)
-    expected = model(**theirs).logits.detach().numpy().reshape(ours.shape)
-    np.testing.assert_allclose(ours[batch.scored], expected[batch.scored], atol=1e-4)
+    logits = model(**theirs).logits.detach().numpy().reshape(ours.shape)
+    expected = np.concatenate([row[w.places] for row, w in zip(logits, windows, strict=True)])
+    np.testing.assert_allclose(ours[batch.scored], expected, atol=1e-4)
     loaded = BertSystem(type="bert").load(Path(tmp_path), None)
     assert loaded.network == fitted.network and loaded.head.labels == ("x", "y", "z")
     assert np.array_equal(*(f.params["classifier"]["kernel"] for f in (loaded, fitted)))

@@ -91,13 +91,13 @@ def test_a_fine_tuned_head_gives_the_same_logits_in_pytorch(name, auto, kind, tm
         padding="max_length",
         return_tensors="pt",
     )
-    expected = model(**theirs).logits.detach().numpy()
-    batch = fitted.collator.batch(fitted.collator.windows(inputs), Group(np.arange(2), 2, 16))
+    windows = fitted.collator.windows(inputs)
+    logits = model(**theirs).logits.detach().numpy().reshape(2, 1 if is_pair else 16, -1)
+    expected = np.concatenate([row[w.places] for row, w in zip(logits, windows, strict=True)])
+    batch = fitted.collator.batch(windows, Group(np.arange(2), 1, 32), per_row=2)
     for one in (fitted, system.load(Path(output), None)):
         ours = jax.jit(one.network.apply)({"params": one.params}, *batch.inputs)
-        np.testing.assert_allclose(
-            ours[batch.scored], expected.reshape(ours.shape)[batch.scored], atol=1e-4
-        )
+        np.testing.assert_allclose(ours[batch.scored], expected, atol=1e-4)
 
 
 def test_a_warm_start_takes_the_shapes_that_a_bert_can_have(tmp_path):

@@ -38,7 +38,8 @@ def fine_tuning(
     def renumbered(windows: list[Window]) -> list[Window]:
         return [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
 
-    items = collator.items(renumbered(windows), recipe.batch_size, passes=3 * recipe.epochs)
+    # A training step takes three times a prediction's work, to compile as well as to run.
+    items = collator.items(renumbered(windows), recipe.batch_size, passes=recipe.epochs)
 
     def initial(seed: int) -> Params:
         params = start(seed)

@@ -10,8 +10,9 @@ from bert_flax.interop.names import Family
 from bert_flax.model.config import ModelConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.labels.example import Inputs
+from tasks.systems.encoder.packing import cheapest_packing
 from tasks.systems.encoder.windows import Window, text_windows, word_windows
-from tasks.systems.fitting.batching import Batching, Group
+from tasks.systems.fitting.batching import Group
 from tasks.systems.fitting.objective import HeadBatch, Items
 
 log = logging.getLogger(__name__)
@@ -31,24 +32,32 @@ class Collator:
         return text_windows(self.tokenizer, inputs, self.length, self.family)
 
     def items(self, windows: list[Window], batch_size: int, passes: int = 1) -> Items:
+        lengths, places = [len(w.ids) for w in windows], [len(w.places) for w in windows]
+        width = min(self.length, 2 ** (max(places) - 1).bit_length())  # few shapes to compile
+        packing = cheapest_packing(lengths, batch_size, self.config, passes)
+
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
-            return (self.batch(windows, group) for group in groups[first:])
+            return (self.batch(windows, group, packing.per_row, width) for group in groups[first:])
 
-        config, lengths = self.config, [len(window.ids) for window in windows]
-        weights = config.layers * sum(rows * columns for rows, columns in config.kernels)
-        batching = Batching(lengths, batch_size, limit=self.length, weights=weights, passes=passes)
-        return Items(batching, [len(window.places) for window in windows], collate)
+        return Items(packing, places, collate)
 
-    def batch(self, windows: list[Window], group: Group) -> HeadBatch:
-        ids, segments = np.zeros((2, group.rows, group.length), np.int32)
-        present = np.zeros(ids.shape, bool)
-        scored = np.zeros((group.rows, group.length if self.labels_words else 1), bool)
-        for row, item in enumerate(group.items):
-            pieces, places, second = windows[item]
-            ids[row, : len(pieces)], present[row, : len(pieces)] = pieces, True
-            segments[row, second : len(pieces)] = 1
-            scored[row, places] = True
-        return HeadBatch((ids, segments, present), scored)
+    def batch(
+        self, windows: list[Window], group: Group, per_row: int = 1, width: int | None = None
+    ) -> HeadBatch:
+        """The arguments of `EncoderNetwork`, for windows that have at most `width` places."""
+        width = min(width or self.length, group.length) if self.labels_words else 1
+        ids, segments, texts, positions = np.zeros((4, group.rows, group.length), np.int32)
+        places = np.zeros((group.rows, per_row, width), np.int32)
+        scored = np.zeros(places.shape, bool)
+        for number, item in enumerate(group.items):
+            window, (row, slot) = windows[item], divmod(number, per_row)
+            start, counted = np.count_nonzero(texts[row]), np.arange(len(window.ids))
+            span = row, start + counted
+            ids[span], texts[span], positions[span] = window.ids, slot + 1, counted
+            segments[span] = counted >= window.second
+            used = row, slot, slice(len(window.places))
+            places[used], scored[used] = np.add(start, window.places), True
+        return HeadBatch((ids, segments, texts, positions, places), np.concatenate(scored))
 
     def log_unknown_and_cut(self, name: str, windows: list[Window]) -> None:
         pieces = sum(len(window.ids) - 2 for window in windows)
