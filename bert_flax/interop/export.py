@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from bert_flax import files
@@ -64,15 +63,28 @@ def export_model(
     keys = names.weight_names(config, ours, family, "pooler" in params)
     if unknown := set(ours).difference(*keys.values()):
         raise ValueError(f"A {family.model_type} has no place for {', '.join(sorted(unknown))}.")
-    weights = {
-        key: np.concatenate([names.reorient(path, ours[path]) for path in paths])
-        for key, paths in keys.items()
-    }
-    files.write(folder / "model.safetensors", safetensors.numpy.save(weights, {"format": "pt"}))
+    _write_safetensors(folder / "model.safetensors", ours, keys)
     tokenizer.save(folder)
     reader = _tokenizer_settings(length or config.positions, tokenizer, family)
     for name, settings in (("config.json", model), ("tokenizer_config.json", reader)):
         files.write(folder / name, json.dumps(settings, indent=2) + "\n")
+
+
+def _write_safetensors(path: Path, ours: dict[str, np.ndarray], keys: dict[str, list[str]]) -> None:
+    """A weight at a time. The library would hold two more copies of the model in memory."""
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for key, parts in sorted(keys.items()):
+        rows, *rest = ours[parts[0]].shape[:: -1 if parts[0].endswith("kernel") else 1]
+        start, end = end, end + 4 * sum(ours[part].size for part in parts)
+        shape = [rows * len(parts), *rest]
+        header[key] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with files.writing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for key in sorted(keys):
+            file.writelines(names.reorient(part, ours[part]).data for part in keys[key])
 
 
 def _tokenizer_settings(length: int, tokenizer: Tokenizer, family: names.Family) -> dict[str, Any]:

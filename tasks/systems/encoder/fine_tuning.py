@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bert_flax.engine.allocator import release_freed_memory
 from bert_flax.model.blocks import Params
 from tasks.datasets.task import Task
 from tasks.systems.encoder.fitted import FittedBert
 from tasks.systems.encoder.windows import Window
-from tasks.systems.fitting.objective import HeadObjective
+from tasks.systems.fitting.objective import HeadObjective, merged, place
 from tasks.systems.fitting.recipes import FineTuning
 from tasks.systems.fitting.trial import Problem, Trained
 
@@ -23,6 +24,7 @@ def fine_tuning(
     task: Task,
     recipe: FineTuning,
     best_epoch: bool,
+    freeze_layers: int | None,
 ) -> Problem:
     """`model` has no weights yet, and `start` gives all of them for a seed."""
     collator = model.collator
@@ -41,29 +43,52 @@ def fine_tuning(
     # A training step takes three times a prediction's work, to compile as well as to run.
     items = collator.items(renumbered(windows), recipe.batch_size, passes=recipe.epochs)
 
-    def initial(seed: int) -> Params:
+    def trimmed(seed: int) -> Params:
         params = start(seed)
         return _with_pieces(params, _pieces(params)[used])
 
+    def initial(seed: int) -> Params:
+        return _split(trimmed(seed), freeze_layers)[0]
+
+    # They are pre-trained, and so the same for every seed.
+    frozen = None if freeze_layers is None else place(_split(trimmed(0), freeze_layers)[1])
+
     def score(params: Params) -> float:
+        params = merged(params, frozen)
         predicted = objective.predict(params, collator.items(renumbered(dev), 32), dev_inputs)
         score = task.kind.headline(gold, [one.labels for one in predicted])
         log.info("%s: this epoch scores %.2f on dev", task.name, score)
         return score
 
-    def finish(trained: Trained) -> FittedBert:
+    def whole(trained: Trained) -> Params:
+        if frozen:
+            return merged(trained.params, _split(start(trained.seed), freeze_layers)[1])
         # Weight decay is all that AdamW does to a row without a gradient.
         at_rate = dataclasses.replace(recipe, learning_rate=trained.learning_rate)
         rates = at_rate.rate(np.arange(trained.epoch * len(items.batching)), len(items.batching))
         rates *= recipe.layer_decay ** (model.network.config.layers + 1)
         table = _pieces(start(trained.seed)) * np.float32(np.prod(1 - recipe.weight_decay * rates))
         table[used] = _pieces(trained.params)
-        head, params = model.head.finish(_with_pieces(trained.params, table))
+        return _with_pieces(trained.params, table)
+
+    def finish(trained: Trained) -> FittedBert:
+        release_freed_memory()  # the optimizer's state, before predicting copies the weights
+        head, params = model.head.finish(whole(trained))
         chosen = {"learning_rate": trained.learning_rate}
         chosen |= {"epoch": trained.epoch} if best_epoch else {}
         return dataclasses.replace(model, head=head, params=params, chosen=chosen)
 
-    return Problem(task, objective, items, recipe, initial, score if best_epoch else None, finish)
+    judge = score if best_epoch else None
+    return Problem(task, objective, items, recipe, initial, judge, finish, frozen)
+
+
+def _split(params: Params, freeze_layers: int | None) -> tuple[Params, Params]:
+    """The weights to train, and the frozen ones."""
+    if freeze_layers is None:
+        return params, {}
+    upper, names = dict(params["encoder"]), (f"layer_{n}" for n in range(freeze_layers))
+    lower = {name: upper.pop(name) for name in ("embeddings", *names)}
+    return params | {"encoder": upper}, {"encoder": lower}
 
 
 def _pieces(params: Params) -> np.ndarray:

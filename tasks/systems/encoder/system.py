@@ -4,19 +4,20 @@ import dataclasses
 import functools
 import json
 import logging
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_files
 from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params, initial
 from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.settings import ModelName, Share, unrecorded
+from bert_flax.settings import ModelName, Share, refusal, unrecorded
 from tasks.datasets.task import Task
 from tasks.heads import CRF_HEADS, ENCODER_HEADS, Heads
 from tasks.heads.head import Head
@@ -61,12 +62,21 @@ class BertSystem(NeuralSystem):
     """The default is the model's own."""
     layer_decay: float = Field(1, gt=0, le=1)
     """Each layer's rate is this share of the rate of the layer above."""
+    freeze_layers: NonNegativeInt | None = None
+    """The embeddings and so many of the lowest layers are not trained, which saves time and memory.
+    0 freezes only the embeddings. The default is to train everything."""
     best_epoch: bool = False
     """Keep the epoch that is best on dev, not the last."""
     crf: bool = False
     """For tagging and entities, choose a sentence's labels together."""
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
     """As `bert.precision`."""
+
+    @model_validator(mode="after")
+    def _freezes_only_pretrained_layers(self) -> Self:
+        if self.freeze_layers is not None and not self.pretrained:
+            raise refusal("freeze_layers", "with `pretrained: false`, they would stay random")
+        return self
 
     def needs(self) -> tuple[str, ...]:
         return () if self.model else ("export",)
@@ -75,8 +85,12 @@ class BertSystem(NeuralSystem):
         return model_files(self.model) if self.model else []
 
     def check(self) -> None:
-        if self.model and (fresh := load_pretrained(self.model).fresh):
-            log.warning("%s has no %s: newly initialised.", self.model, " or ".join(fresh))
+        if not self.model:
+            return
+        source = load_pretrained(self.model)
+        self._check_depth(self.model, source)
+        if source.fresh:
+            log.warning("%s has no %s: newly initialised.", self.model, " or ".join(source.fresh))
 
     def scores_the_export(self) -> bool:
         return self.pretrained and not self.model
@@ -89,6 +103,7 @@ class BertSystem(NeuralSystem):
     def problem(self, task: Task, run: Workspace) -> Problem:
         name = self.model or str(run.folder / "export")
         source = run.once("model", name, lambda: load_pretrained(name))
+        self._check_depth(name, source)
         model = self._model(source, self._heads()[task.kind.name].for_task(task))
         given = self.model_dump(
             include={"epochs", "batch_size", "warmup", "layer_decay"}, exclude_none=True
@@ -100,7 +115,7 @@ class BertSystem(NeuralSystem):
             params = self._initial(source, len(model.head.labels), seed)
             return model.network.select(params) | model.head.init()
 
-        return fine_tuning(model, start, task, recipe, self.best_epoch)
+        return fine_tuning(model, start, task, recipe, self.best_epoch, self.freeze_layers)
 
     def load(self, folder: Path, run: Workspace) -> FittedBert:
         source = load_pretrained(str(folder))
@@ -112,6 +127,13 @@ class BertSystem(NeuralSystem):
         for weight, name in head.export_names.items():
             params[weight] = load_fitted(folder / weight)[1][name]
         return dataclasses.replace(model, params=params)
+
+    def _check_depth(self, name: str, source: Pretrained) -> None:
+        if (self.freeze_layers or 0) >= (layers := source.config.layers):
+            raise UserError(
+                f"`freeze_layers` is {self.freeze_layers}, which leaves no layer of {name} to "
+                f"train. Give at most {layers - 1}."
+            )
 
     def _heads(self) -> Heads:
         return ENCODER_HEADS | CRF_HEADS if self.crf else ENCODER_HEADS

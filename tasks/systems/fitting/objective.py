@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float
 
@@ -23,6 +24,7 @@ class HeadBatch(NamedTuple):
     inputs: tuple[Any, ...]  # the network's arguments
     scored: Bool[Any, "batch places"]  # row by row, the places of the group's items in their order
     targets: Targets | None = None
+    frozen: Params | None = None  # weights that the network reads, but that are not trained
 
 
 # The batches for one pass through these groups, from the group of this number on.
@@ -55,6 +57,7 @@ class HeadObjective(Objective):
     def loss(
         self, params: Params, batch: HeadBatch, counts: Metrics, key: Array
     ) -> tuple[Array, Metrics]:
+        params = merged(params, batch.frozen)
         logits: Any = self.network.apply({"params": params}, *batch.inputs, rngs={"dropout": key})
         total = self.head.loss(params, logits, batch.scored, batch.targets)
         loss = total if self.sums_losses else total / counts["places"]
@@ -86,6 +89,10 @@ def _forward(
     head, arguments = objective.head, (params, logits, batch.scored)
     shares = head.probabilities(*arguments) if probabilities else logits[..., :0]
     return head.choose(*arguments), shares
+
+
+def merged(params: Params, frozen: Params | None) -> Params:
+    return unflatten_dict(flatten_dict(params) | flatten_dict(frozen)) if frozen else params
 
 
 def regroup(arrays: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:

@@ -79,7 +79,7 @@ def _adamw(
     epsilon: float, weight_decay: float, layer_decay: float, head: type[Head]
 ) -> optax.GradientTransformation:
     def by_depth(updates: Any, _: Any) -> Any:
-        layers = sum(name.startswith("layer_") for name in updates["encoder"])
+        layers = 1 + max(int(name[6:]) for name in updates["encoder"] if name.startswith("layer_"))
         depths = {"embeddings": layers + 1} | {f"layer_{n}": layers - n for n in range(layers)}
         encoder = {
             name: optax.tree.scale(layer_decay ** depths.get(name, 0), update)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bert_flax.engine.allocator import HeapTrimmer
 from bert_flax.engine.loop import Loop, Trainer
 from bert_flax.engine.mesh import BY_EXAMPLE
 from bert_flax.engine.step import Metrics, State, Step
@@ -47,6 +48,7 @@ class Problem:
     # The score on dev. With it the best epoch is kept, and without it the last.
     score: Callable[[Params], float] | None
     finish: Callable[[Trained], Fitted]
+    frozen: Params | None = None  # the weights not to train, already on the devices
 
 
 class Trial(Trainer):
@@ -61,12 +63,14 @@ class Trial(Trainer):
         self.scores: list[float] = []  # on dev, after each epoch
         self.state: Any = None
         self.best: Params | None = None
+        self._heap = HeapTrimmer()
 
     def run(self, loop: Loop) -> Trained:
         if self.state is None:
             params = place(_copy(self._problem.initial(self._seed)))  # each step donates them
             self.state = State(params, jax.jit(self._step.optimizer.init)(params))
         self.state = place(self.state)
+        self._heap.trim_if_grown()
         with Progress(self._problem.task.name, self.steps, "steps", self.done) as progress:
             loop.run(self, self.done, self.steps, progress)
         if self.best is None:
@@ -87,12 +91,16 @@ class Trial(Trainer):
                 rows = np.concatenate([targets[item] for item in group.items])
                 padded = np.zeros(batch.scored.shape + rows.shape[1:], rows.dtype)
                 padded[batch.scored] = rows
-                yield place(batch._replace(targets=padded), BY_EXAMPLE)
+                placed = place(batch._replace(targets=padded), BY_EXAMPLE)
+                yield placed._replace(frozen=self._problem.frozen)
 
     def update(self, batch: HeadBatch, done: int) -> Metrics:
         rate = np.float32(self._recipe.rate(done, self._steps_in_epoch, self.scores))
         self.state, metrics = _update(self._step, self.state, batch, self._key, done, rate)
         self.done = done + 1
+        if jax.default_backend() == "cpu":  # or the next step's buffers would come on top
+            jax.block_until_ready(self.state)
+            self._heap.trim_if_grown()
         return metrics
 
     def record(self, done: int, metrics: dict[str, float]) -> None:
