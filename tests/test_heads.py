@@ -27,7 +27,7 @@ LABELS = {
     # Far from the scale at which a new layer starts.
     "regression": {"Artista": ("5300.0",), "Donostian": ("5000.0",), "da": ("4800.0",)},
 }
-SYSTEM = BertSystem(type="bert", pretrained=False, learning_rate=3e-3, epochs=30, dropout=0)
+SYSTEM = BertSystem(type="bert", pretrained=False, learning_rate=3e-3, epochs=60, dropout=0)
 
 
 def examples(kind, count, seed):
