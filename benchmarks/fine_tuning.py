@@ -56,13 +56,15 @@ def trainer(task, name, epochs, seed, is_bfloat16):
     auto = transformers.AutoModelForTokenClassification
     model = auto.from_pretrained(name, num_labels=len(task.labels))
 
+    label_ids = {label: number for number, label in enumerate(task.labels)}
+
     def encode(example, length):
         words, tags = example
         row = tokenizer(list(words), is_split_into_words=True, truncation=True, max_length=length)
         labels = [-100] * len(row.input_ids)
         for number, tag in enumerate(tags):
             if span := row.word_to_tokens(number):
-                labels[span.start] = task.labels.index(tag)
+                labels[span.start] = label_ids.get(tag, 0)  # dev may have labels that train lacks
         return {**row, "labels": labels}
 
     start = time.perf_counter()
