@@ -51,7 +51,9 @@ KINDS = {
         *inside("flair", *RECORDS, "*.pt", "*ward.json"),
         *inside("tasks/*", *RECORDS, "task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
         *inside("results/perceptron/*", *RECORDS, "scores.json", "test.jsonl", "dev.jsonl"),
-        *inside("results/perceptron/*/model", "model.json", "weights.safetensors"),
+        *inside(
+            "results/perceptron/*/model", "model.json", "weights.safetensors", "segmenter.json"
+        ),
         *inside("results/vote/*", *RECORDS, "scores.json", "*.jsonl", "model/model.json"),
         *inside("results/bert/*/model", "config.json", "model.safetensors", "crf/*"),
         *inside("results/bert/*/model", "tokenizer.json", "tokenizer_config.json"),

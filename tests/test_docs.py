@@ -21,7 +21,7 @@ SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "config.schema.json"
 NOT_OFFLINE = re.compile(r"--against|--tpu|hosts\.|configs/|euwiki")
 SMALL = {
     "extends": "written.yaml",
-    "vocab": {"size": 400},
+    "vocab": {"size": 700},
     "bert": YAML(typ="safe").load(CONFIG)["bert"],
     "fasttext": {"dim": 8, "epochs": 1, "buckets": 100},
     "flair": None,

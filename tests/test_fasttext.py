@@ -150,7 +150,7 @@ def test_one_thread_repeats_exactly_through_an_interruption(corpus, vectors, tmp
         raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint, "save", save_and_stop)
-    for _ in range(2):
+    for _ in range(3):  # after each epoch, the last too
         with pytest.raises(KeyboardInterrupt):
             train(corpus, tmp_path)
     train(corpus, tmp_path)

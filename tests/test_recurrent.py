@@ -127,7 +127,7 @@ class Contextual:
 
 class Toy(RecurrentSystem):
     def embedders(self, run):
-        return [tables.Part("toy", Contextual(), pooled=True)]
+        return [tables.NamedEmbedder("toy", Contextual(), pooled=True)]
 
 
 def tagged(words):
