@@ -84,7 +84,7 @@ def mediawiki():
 
 
 def release():
-    """Basque, and three other scripts made longer by shuffling their words. The best of three."""
+    """Basque, and three other scripts made longer by shuffling their words. The better of two."""
     (RUN / "old").mkdir(parents=True)
     archive = subprocess.run(["git", "archive", RELEASE], cwd=basque.ROOT, capture_output=True)
     subprocess.run(["tar", "-x", "-C", RUN / "old"], input=archive.stdout, check=True)
@@ -105,7 +105,7 @@ def release():
         return time.perf_counter() - start
 
     for code in inputs:
-        rounds = [[seconds(code, tree) for tree in (basque.ROOT, RUN / "old")] for _ in range(3)]
+        rounds = [[seconds(code, tree) for tree in (basque.ROOT, RUN / "old")] for _ in range(2)]
         now, before = map(min, zip(*rounds, strict=True))
         print(f"{code}: {now:.1f} s against {before:.1f} s; {now / before:.2f} of the time")
 

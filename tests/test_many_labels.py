@@ -43,7 +43,9 @@ def test_the_crfs_gradient_keeps_no_square_of_tags_for_each_word():
     batch, places, labels = 8, 64, 571
     emissions, tags = np.zeros((batch, places, labels), np.float32), np.zeros((batch, places), int)
     gradient = jax.grad(lambda *given: crf.negative_log_likelihood(*given).sum(), (0, 1))
-    lowered = jax.jit(gradient).lower(crf.fresh_transitions(labels), emissions, tags == 0, tags)
+    lowered = jax.jit(gradient).lower(
+        np.zeros((labels + 1, labels + 1), np.float32), emissions, tags == 0, tags
+    )
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 8 * 4 * batch * labels**2
 
 

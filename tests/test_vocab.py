@@ -131,6 +131,7 @@ def learn(learn=sentencepiece.SentencePieceTrainer.train, **settings):
     learn(**settings)
     print("ran to the end")
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 sentencepiece.SentencePieceTrainer.train = learn
 counts = {"".join(random.choices("abcdefghij", k=12)): 4 for _ in range(200_000)}
 try:
