@@ -5,6 +5,7 @@
 Five sentences make a paragraph, and each paragraph is a document. Nothing is timed.
 """
 
+import html
 import itertools
 import json
 import logging
@@ -42,6 +43,7 @@ class Result(NamedTuple):
 
 
 def letters(text):
+    text = html.unescape(text)  # the letters of `&zwj;` are none of the language's
     return "".join(regex.findall(r"\p{L}", unicodedata.normalize("NFC", text)))
 
 

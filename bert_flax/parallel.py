@@ -1,6 +1,7 @@
 """Work done ahead in other processes or on a thread, with its results in order."""
 
 import collections
+import importlib
 import itertools
 import os
 import signal
@@ -28,11 +29,17 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self._ahead = 3 * count
-        self._pool = None
+        self._count, self._pool = count, None
         if count > 1:
             self._pool = loky.ProcessPoolExecutor(
                 count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
             )
+
+    def preload(self, module: str) -> None:
+        """Start the processes and import `module` in them, while this one does other work."""
+        if self._pool:
+            for _ in range(self._count):
+                self._pool.submit(_import, module)
 
     def map(self, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         """Takes items only as fast as they are done, so that memory stays flat."""
@@ -67,6 +74,10 @@ def _results(futures: Iterable[Future[B]], ahead: int) -> Iterator[B]:
             yield queue.popleft().result()
     while queue:
         yield queue.popleft().result()
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def _serve(parent: int) -> None:

@@ -38,6 +38,7 @@ def build_corpus(
             source.format_of(path)
     size = sum(file["bytes"] for described in inputs.values() for file in described)
     with Workers(workers_for(config, size)) as workers:
+        workers.preload(clean_source.__module__)
         shards = []
         for source in config.sources:
             made_from = (language, config.clean, config.sentences, source.model_dump())

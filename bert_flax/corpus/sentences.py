@@ -71,6 +71,8 @@ class SentenceSplitter:
         word = word.lstrip(_OPENERS)
         if word.lower() in self._abbreviations or word in self._stops.abbreviations:
             return True
+        if word.isascii() and word.isalpha() and word.islower():  # most are, and no rule fits them
+            return False
         if _INITIALS.fullmatch(word) or _TITLE.fullmatch(word):
             return True
         if _ORDINAL.fullmatch(word):
