@@ -23,6 +23,7 @@ from bert_flax.vocab.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 _FREE_TO_CHANGE = ("dropout", "attention_dropout")
+_FREE_TO_LOWER = ("positions", "layers")
 
 
 def source_of(init: InitConfig) -> str:
@@ -51,7 +52,7 @@ def with_shape_of(name: str, config: BertConfig) -> BertConfig:
         if not (
             key in _FREE_TO_CHANGE
             or value == pretrained
-            or (key == "positions" and value < pretrained)
+            or (key in _FREE_TO_LOWER and value < pretrained)
         ):
             raise UserError(
                 f"bert.model.{key} is {value}, but that of {name} is {pretrained}. A warm "
@@ -121,5 +122,7 @@ def starting_weights(
     embeddings["pieces"], head["bias"] = table, bias
     if "positions" in embeddings:
         embeddings["positions"] = embeddings["positions"][: shape.positions]
+    for layer in range(shape.layers, source.config.layers):
+        del params["encoder"][f"layer_{layer}"]
     params.pop("classifier", None)
     return params

@@ -16,6 +16,7 @@ from bert_flax.data.batches import Layout
 from bert_flax.data.masking import MaskingConfig
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
+from bert_flax.pretraining.recipes import PRESETS, RecipeName, overridden, scaled_settings
 from bert_flax.settings import ModelName, Settings, Share, refusal, unrecorded
 
 
@@ -121,6 +122,9 @@ class Phase:
 
 
 class BertConfig(Settings):
+    recipe: RecipeName = unrecorded("paper")
+    """The [defaults](recipes.md) of the other keys. `fast` trains a modern encoder from scratch,
+    and `adapt` continues a public model. The defaults on this page are those of `paper`."""
     init: InitConfig | None = None
     model: ModelConfig = ModelConfig()
     examples: Layout | None = None
@@ -153,6 +157,20 @@ class BertConfig(Settings):
     """Steps between lines of metrics.jsonl."""
     profile_steps: tuple[NonNegativeInt, PositiveInt] | None = unrecorded(None)
     """Record a profiler trace from the first of these steps to the second."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _follows_recipe(cls, given: Any, validate: Any) -> Any:
+        if not (isinstance(given, dict) and (preset := PRESETS.get(str(given.get("recipe"))))):
+            return validate(given)
+        if isinstance(given.get("init"), str):
+            given = given | {"init": {"model": given["init"]}}
+        config = validate(given := overridden(preset, given))
+        steps = sum(phase.steps for phase in config.phases)
+        scaled = scaled_settings(
+            config.recipe, steps, steps * config.batch_size, config.model.hidden
+        )
+        return validate(overridden(scaled, given))
 
     @model_validator(mode="after")
     def _phases_are_possible(self) -> Self:

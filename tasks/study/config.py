@@ -9,6 +9,7 @@ from bert_flax.corpus.config import CorpusConfig
 from bert_flax.engine.config import HostsConfig
 from bert_flax.errors import suggestion
 from bert_flax.pretraining.config import BertConfig, InitConfig
+from bert_flax.pretraining.recipes import overridden
 from bert_flax.settings import Name, Settings, UserPath, by_type, refusal
 from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
@@ -77,10 +78,21 @@ class Study(Settings):
     seeds: int = Field(5, ge=1, le=1000)
     """How many times each system is fitted to each task, with seeds counting up from `seed`."""
 
+    @field_validator("bert", mode="before")
+    @classmethod
+    def _adapts_to_vocabulary(cls, bert: Any, info: Any) -> Any:
+        """With a `vocab` section, the adapt recipe moves the public model to that vocabulary."""
+        if not (
+            isinstance(bert, dict) and bert.get("recipe") == "adapt" and info.data.get("vocab")
+        ):
+            return bert
+        init = {"model": init} if isinstance(init := bert.get("init", {}), str) else init
+        return bert | {"init": overridden({"vocabulary": "new"}, init)}
+
     @field_validator("systems")
     @classmethod
     def _fill_in(cls, systems: dict[str, System], info: Any) -> dict[str, System]:
-        sections = {name for name, value in info.data.items() if value}
+        sections = {name: value for name, value in info.data.items() if value}
         return {name: system.beside(sections) for name, system in systems.items()}
 
     @model_validator(mode="after")

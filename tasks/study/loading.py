@@ -13,6 +13,7 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.recipes import PRESETS
 from bert_flax.settings import Written, resolve
 from tasks.study.config import Study
 
@@ -106,6 +107,7 @@ def _apply(tree: Any, override: str) -> Any:
     # The default phases stand in no file, yet `plan` advises settings inside them.
     if steps[:2] == ["bert", "phases"] and isinstance(bert := tree.get("bert"), dict):
         phases = [phase.model_dump(exclude_defaults=True) for phase in BertConfig().phases]
+        phases = PRESETS.get(str(bert.get("recipe")), {}).get("phases", phases)
         tree = {**tree, "bert": {"phases": phases, **bert}}
     return changed(tree, steps)
 

@@ -1,7 +1,7 @@
 """What a system is."""
 
 import abc
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import PositiveInt
@@ -84,8 +84,8 @@ class System(ModelUser, abc.ABC):
         """Whether its scores belong on the model card of this run's BERT."""
         return False
 
-    def beside(self, sections: Collection[str]) -> Self:
-        """With the defaults filled in that depend on which sections the config has."""
+    def beside(self, sections: Mapping[str, Any]) -> Self:
+        """With the defaults filled in that depend on the other sections of the config."""
         return self
 
     def defaults(self, kind: Kind) -> dict[str, Any]:

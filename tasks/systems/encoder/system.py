@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import logging
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import jax
@@ -17,11 +18,13 @@ from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params, initial
 from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
+from bert_flax.pretraining.recipes import RecipeName
 from bert_flax.settings import ModelName, Share, refusal, unrecorded
 from tasks.datasets.task import Task
 from tasks.heads import CRF_HEADS, ENCODER_HEADS, Heads
 from tasks.heads.head import Head
 from tasks.kinds import Kind
+from tasks.systems.encoder import presets
 from tasks.systems.encoder.fine_tuning import fine_tuning
 from tasks.systems.encoder.fitted import FittedBert
 from tasks.systems.encoder.inputs import Collator
@@ -34,10 +37,6 @@ from tasks.systems.system import Workspace
 
 log = logging.getLogger(__name__)
 
-# The paper's for texts, and for words the defaults of the transformers example that it used.
-FOR_TEXTS = FineTuning(3, 16, learning_rate=2e-5, warmup=0.1, weight_decay=0.01, epsilon=1e-6)
-FOR_WORDS = FineTuning(3, 8, learning_rate=5e-5, warmup=0.0, weight_decay=0.0, epsilon=1e-8)
-
 
 class BertSystem(NeuralSystem):
     kinds: ClassVar[tuple[str, ...]] = tuple(ENCODER_HEADS)
@@ -47,8 +46,11 @@ class BertSystem(NeuralSystem):
     """A transformers folder or a hub name. The default is the BERT that this run trains."""
     pretrained: bool = True
     """False is a control: the same shape and vocabulary, with random weights."""
-    epochs: PositiveInt = 3
-    """Passes through the training set."""
+    recipe: RecipeName | None = None
+    """The [defaults](recipes.md#fine-tuning) of the keys below, which here are those of `paper`.
+    This run's BERT takes its own recipe, and any other model `paper`."""
+    epochs: PositiveInt | None = None
+    """Passes through the training set. The default is 3."""
     learning_rate: Rates | None = None
     """One, or a list for dev to choose from. The default is 2e-5 for whole texts and 5e-5
     for words. A small model needs more."""
@@ -69,6 +71,8 @@ class BertSystem(NeuralSystem):
     """Keep the epoch that is best on dev, not the last."""
     crf: bool = False
     """For tagging and entities, choose a sentence's labels together."""
+    linear: bool = False
+    """Also fit the task's linear baseline, and add its scores with a weight that dev chooses."""
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
     """As `bert.precision`."""
 
@@ -77,6 +81,26 @@ class BertSystem(NeuralSystem):
         if self.freeze_layers is not None and not self.pretrained:
             raise refusal("freeze_layers", "with `pretrained: false`, they would stay random")
         return self
+
+    def beside(self, sections: Mapping[str, Any]) -> Self:
+        inherited = sections["bert"].recipe if "bert" in sections and not self.model else "paper"
+        recipe = self.recipe or inherited
+        preset = {
+            k: v for k, v in presets.PRESETS[recipe].items() if k not in self.model_fields_set
+        }
+        return self.model_copy(update=preset | {"recipe": None if recipe == "paper" else recipe})
+
+    def for_task(self, task: Task) -> Self:
+        """With a value for each key whose default depends on the task."""
+        recipe = self.recipe or "paper"
+        unset = {
+            k: v for k, v in presets.by_kind(recipe, task.kind).items() if getattr(self, k) is None
+        }
+        system = self.model_copy(update=unset)
+        if system.epochs:
+            return system
+        steps = -(-len(task.train) // (system.batch_size or 1))
+        return system.model_copy(update={"epochs": presets.epochs_for(recipe, steps)})
 
     def needs(self) -> tuple[str, ...]:
         return () if self.model else ("export",)
@@ -96,19 +120,22 @@ class BertSystem(NeuralSystem):
         return self.pretrained and not self.model
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
-        recipe = FOR_WORDS if kind.labels_words else FOR_TEXTS
-        rates = [recipe.learning_rate]
-        return {"batch_size": recipe.batch_size, "warmup": recipe.warmup, "learning_rate": rates}
+        defaults = presets.by_kind(self.recipe or "paper", kind)
+        return defaults | {"learning_rate": list(defaults["learning_rate"])}
 
     def problem(self, task: Task, run: Workspace) -> Problem:
         name = self.model or str(run.folder / "export")
         source = run.once("model", name, lambda: load_pretrained(name))
         self._check_depth(name, source)
         model = self._model(source, self._heads()[task.kind.name].for_task(task))
-        given = self.model_dump(
-            include={"epochs", "batch_size", "warmup", "layer_decay"}, exclude_none=True
+        settings = dict(self.for_task(task))
+        recipe = FineTuning(
+            **{key: settings[key] for key in ("epochs", "batch_size", "warmup", "layer_decay")},
+            learning_rate=settings["learning_rate"][0],
+            # As in the examples of transformers that the paper used.
+            weight_decay=0.0 if task.kind.labels_words else 0.01,
+            epsilon=1e-8 if task.kind.labels_words else 1e-6,
         )
-        recipe = dataclasses.replace(FOR_WORDS if task.kind.labels_words else FOR_TEXTS, **given)
 
         @functools.lru_cache(maxsize=1)
         def start(seed: int) -> Params:

@@ -1,0 +1,53 @@
+"""The presets behind `bert.recipe`. Any key of the config overrides its recipe's.
+
+A run records the values and not the recipe's name, so a released value must never change.
+"""
+
+from typing import Any, Literal
+
+RecipeName = Literal["paper", "fast", "adapt"]
+Section = dict[str, Any]
+
+PUBLIC_MODEL = "FacebookAI/xlm-roberta-base"
+
+PRESETS: dict[str, Section] = {
+    "paper": {},
+    "fast": {
+        "model": {"type": "modernbert", "dropout": 0},
+        "phases": [{"length": 128, "steps": 225_000}, {"length": 512, "steps": 25_000}],
+        "masking": {"rate": 0.3},
+        "optimizer": {"type": "muon", "beta2": 0.98, "bias_correction": True},
+    },
+    "adapt": {
+        "init": {"model": PUBLIC_MODEL, "vocabulary": "trim"},
+        "model": {"dropout": 0},
+        "examples": "packed",
+        "batch_size": 16,
+        "phases": [{"length": 128, "steps": 10_000}],
+        "masking": {"rate": 0.25},
+        "optimizer": {"learning_rate": 2e-4, "beta2": 0.98, "bias_correction": True},
+    },
+}
+
+
+def scaled_settings(recipe: RecipeName, steps: int, examples: int, hidden: int) -> Section:
+    """The settings that follow from the length of the run and the width of the model."""
+    if recipe == "paper":
+        return {}
+    optimizer: Section = {"warmup_steps": min(steps // 15, 2500)}
+    if recipe == "fast":
+        optimizer["learning_rate"] = float(f"{3e-3 * min(1, 256 / hidden) ** 1.5:.2g}")
+    optimizer["decay_steps"] = max(1, steps // 2)
+    # Measuring then takes about a fortieth of a short run.
+    held_out = {
+        "every_steps": min(5000, -(-steps // 4)),
+        "examples": min(4096, 16 + examples // 64),
+    }
+    return {"optimizer": optimizer, "held_out": held_out}
+
+
+def overridden(preset: Any, given: Any) -> Any:
+    """Sections merge key by key, and anything else that is given replaces the preset's."""
+    if not (isinstance(preset, dict) and isinstance(given, dict)):
+        return given
+    return preset | {key: overridden(preset.get(key), value) for key, value in given.items()}
