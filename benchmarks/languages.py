@@ -27,7 +27,7 @@ from bert_flax.data.masking import MaskingConfig, word_starts
 from bert_flax.files import Path
 from bert_flax.parallel import Workers, cores
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
-from tasks.starter.sizing import vocabulary_size
+from tasks.starter.sizing import vocabulary_limits
 
 SENTENCES = 5
 LENGTH = 128
@@ -69,7 +69,8 @@ def measure(line):
         config = CorpusConfig(sources=[{"name": "text", "path": source}], held_out=0.1, workers=1)
         corpus = build_corpus(config, code, Path(name) / "corpus")
         documents = [document for split in SPLITS for document in corpus.documents(split)]
-        vocab = VocabConfig(size=vocabulary_size(documents, 0, 8000, code), lossless=True)
+        fewest, most = vocabulary_limits(documents, 0, code)
+        vocab = VocabConfig(size=max(fewest, min(8000, most)), lossless=True)
         tokenizer = train_vocabulary(vocab, corpus, Path(name) / "vocab", code)
 
     # A paragraph that was dropped, or whose opening was mended, counts as having no end found.

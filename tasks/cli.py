@@ -1,6 +1,7 @@
 """The `bert-flax` command: its arguments."""
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
@@ -51,6 +52,27 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     init = command(commands.init)
     init.add_argument("text", metavar="TEXT", nargs="+", help="a file, a folder or a quoted glob")
     init.add_argument("--language", metavar="CODE", required=True, help="ISO 639, such as eu")
+    init.add_argument(
+        "--task",
+        metavar="NAME=FOLDER",
+        action="append",
+        default=[],
+        help="a folder with train, dev and test files; NAME:KIND=FOLDER says their kind too",
+    )
+    init.add_argument(
+        "--hours",
+        metavar="H",
+        type=_hours,
+        help="how long the whole run should take (default: at most 4 on a CPU, and 48 otherwise)",
+    )
+    init.add_argument("--tpu", metavar="TYPE", help="size it for this TPU, not for this machine")
+    init.add_argument(
+        "--recipe",
+        type=str.lower,
+        choices=("auto", "adapt", "fast", "paper"),
+        default="auto",
+        help="continue a public model, or train from scratch (default: %(default)s)",
+    )
     init.add_argument("--encoding", default="utf-8", help="of the text (default: %(default)s)")
     init.add_argument(
         "--format", metavar="NAME", help="such as text, csv or jsonl (default: each file's own)"
@@ -69,13 +91,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     command(commands.status, config=True)
 
     plan = command(commands.plan, config=True)
-    plan.add_argument("--tpu", metavar="TYPE", required=True, help="such as v2-8, v3-8 or v6e-8")
+    plan.add_argument("--tpu", metavar="TYPE", help="such as v2-8, v3-8 or v6e-8")
     plan.add_argument(
         "--utilisation",
         metavar="SHARE",
         type=float,
         default=0.4,
-        help="the share of peak FLOP/s that the hours assume (default: %(default)s)",
+        help="the share of a TPU's peak FLOP/s that the hours assume (default: %(default)s)",
     )
     plan.add_argument("--json", action="store_true", help="print JSON")
 
@@ -139,3 +161,10 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not `{text}`")
     return int(text)
+
+
+def _hours(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 10_000:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of hours, such as 2 or 0.5, not `{text}`")

@@ -37,8 +37,9 @@ def quickstart(arguments: Namespace) -> None:
 
 
 def init(arguments: Namespace) -> None:
-    """Print a commented config, sized to this text and this machine."""
-    from tasks.starter.write import starter_config
+    """Print a config for this text and these tasks, sized to the machine and the time."""
+    from tasks.starter.folders import read_flags
+    from tasks.starter.start import starter_config
 
     paths = [_path(text) for text in arguments.text]
     fields = [int(field) if field.isdecimal() else field for field in arguments.field or ()]
@@ -50,7 +51,9 @@ def init(arguments: Namespace) -> None:
         "split": arguments.split,
     }
     given = {key: value for key, value in flags.items() if value is not None}
-    print(starter_config(paths, arguments.language, given), end="")
+    tasks = read_flags(arguments.task)
+    options = {"hours": arguments.hours, "tpu": arguments.tpu, "recipe": arguments.recipe}
+    print(starter_config(paths, arguments.language, given, tasks, **options), end="")
 
 
 def status(arguments: Namespace) -> None:
@@ -62,7 +65,20 @@ def status(arguments: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
-    """Compile for a TPU that is not attached: fit, FLOPs, time."""
+    """Estimate each stage's time and memory here, or compile for a TPU that is not attached."""
+    if arguments.tpu:
+        _plan_for_tpu(arguments)
+        return
+    from tasks.budget.plan import plan_here, stages_table
+    from tasks.report.terminal import plain_table
+
+    plan = plan_here(_study(arguments))
+    print(json.dumps(plan, indent=2) if arguments.json else plain_table(stages_table(plan)))
+    if plan["peak_bytes"] > plan["memory_bytes"]:
+        logging.getLogger(__name__).warning("This config may not fit in this machine's memory.")
+
+
+def _plan_for_tpu(arguments: Namespace) -> None:
     from bert_flax.pretraining.plan import absent_tpu, plan_phase
     from tasks.report.terminal import plan_table
     from tasks.study.warm_start import planned_model

@@ -19,8 +19,9 @@ os.environ.update(
 
 import absl.logging  # noqa: E402
 import pytest  # noqa: E402
-from toy import Project  # noqa: E402
+from toy import LAPTOP, Project  # noqa: E402
 
+from bert_flax.pretraining import recipes  # noqa: E402
 from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
 
 # Importing flair closes every log handler, and absl's would take pytest's stream with it.
@@ -41,6 +42,13 @@ def pytest_unconfigure():
 def project(tmp_path):
     """A toy config that has not been run."""
     return Project(tmp_path)
+
+
+@pytest.fixture
+def offline_laptop(monkeypatch, tmp_path):
+    """For `init` and `plan`: nothing is timed, and the public model is not at hand."""
+    monkeypatch.setattr("tasks.budget.timing.this_machine", lambda: LAPTOP)
+    monkeypatch.setitem(recipes.PRESETS["adapt"]["init"], "model", str(tmp_path / "public"))
 
 
 @pytest.fixture(scope="session")

@@ -22,9 +22,8 @@ NOT_OFFLINE = re.compile(r"--against|--tpu|hosts\.|configs/|euwiki")
 SMALL = {
     "extends": "written.yaml",
     "vocab": {"size": 700},
-    "bert": YAML(typ="safe").load(CONFIG)["bert"],
+    "bert": YAML(typ="safe").load(CONFIG)["bert"] | {"recipe": "paper"},
     "fasttext": {"dim": 8, "epochs": 1, "buckets": 100},
-    "flair": None,
     "systems": {"bert": {"epochs": 1, "length": 32}},
     "seeds": 1,
 }
@@ -77,6 +76,7 @@ def test_every_command_parses():
         assert cli._parse(words(line)).command
 
 
+@pytest.mark.usefixtures("offline_laptop")
 def test_the_guide_runs_and_then_every_other_offline_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, copy in (("corpus", "my-text"), ("ner", "ner"), ("topic", "topic")):
@@ -84,7 +84,7 @@ def test_the_guide_runs_and_then_every_other_offline_example(tmp_path, monkeypat
     (tmp_path / "headlines.txt").write_text("Taldeak irabazi du\n")
     guide = DOCS / "your-language.md"
     init, *rest = commands(guide)
-    (tmp_path / "written.yaml").write_text(command(*words(init)).out + blocks("yaml", guide)[0])
+    (tmp_path / "written.yaml").write_text(command(*words(init)).out)
     (tmp_path / "mine.yaml").write_text(json.dumps(SMALL))
 
     with on_one_device():

@@ -13,6 +13,8 @@ from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
 from tasks.study.loading import load_study
 
+pytestmark = pytest.mark.usefixtures("offline_laptop")
+
 
 def lined(field):
     return "".join(json.dumps({"id": "a", field: text}) + "\n" for text in TEXTS)

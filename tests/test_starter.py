@@ -5,8 +5,11 @@ import pytest
 from toy import SAMPLE, command, refusal
 
 from bert_flax.files import Path
+from tasks.budget import sample
 from tasks.starter import survey
 from tasks.study.loading import load_study
+
+pytestmark = pytest.mark.usefixtures("offline_laptop")
 
 NEWS = [json.loads(line)["text"] for line in (SAMPLE / "corpus/news.jsonl").open()]
 
@@ -21,7 +24,7 @@ def init(folder, *arguments):
 def test_the_config_that_it_prints_runs(tmp_path):
     study = init(tmp_path, SAMPLE / "corpus/news.jsonl", SAMPLE / "corpus/encyclopedia.txt")
     assert [source.name for source in study.corpus.sources] == ["news", "encyclopedia"]
-    assert study.bert.layout == "pairs"
+    assert study.flair and not study.tasks
     for phase in study.bert.schedule():
         phase.check_divides(8)
     outcome = command("run", tmp_path / "mine.yaml", "vocab", "fasttext")
@@ -53,7 +56,9 @@ def test_it_sees_how_the_text_is_laid_out(tmp_path, content, settings):
 def test_loose_sentences_are_packed_and_bad_input_a_message(tmp_path):
     (path := tmp_path / "a.txt").write_bytes("Iruñean da hau.\n".encode("cp1252") * 200)
     assert "--encoding" in refusal(command("init", path, "--language", "eu"))
-    assert init(tmp_path, path, "--encoding", "cp1252").bert.examples == "packed"
+    assert (
+        init(tmp_path, path, "--encoding", "cp1252", "--recipe", "paper").bert.examples == "packed"
+    )
     assert "--language" in refusal(command("init", path, "--language", "Basque"))
     assert "no file" in refusal(command("init", tmp_path / "*.md", "--language", "eu"))
 
@@ -72,10 +77,10 @@ def test_tokenize_shows_ours_beside_another_models(trained, tokenizer, tmp_path)
 )
 @pytest.mark.parametrize("lines", [100, 2000])
 def test_words_are_counted_without_spaces(tmp_path, monkeypatch, language, sentence, words, lines):
-    monkeypatch.setattr(survey, "_SAMPLE_WORDS", 5000)
+    monkeypatch.setattr(sample, "_SAMPLE_WORDS", 5000)
     (path := tmp_path / "a.txt").write_text(f"{sentence * 3}\n" * lines)
     (found,) = survey.survey([Path(path)], language, {})
-    assert found.words == pytest.approx(3 * words * lines, rel=0.2)
+    assert found.text.words == pytest.approx(3 * words * lines, rel=0.2)
 
 
 @pytest.mark.parametrize(

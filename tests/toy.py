@@ -15,6 +15,7 @@ import pytest
 
 from bert_flax.corpus.config import CleanConfig
 from bert_flax.files import Path
+from tasks.budget.machine import Machine, Rates
 from tasks.cli import main
 
 ROOT = pathlib.Path(__file__).parent.parent
@@ -23,6 +24,7 @@ SHARED = ROOT.parent / "shared" / "data"
 COMMAND = str(pathlib.Path(sys.executable).with_name("bert-flax"))
 
 UNFILTERED = {name: False for name, value in CleanConfig() if value is True}
+LAPTOP = Machine("a laptop", "cpu", 1, 2, 16e9, 1, 3e-9, Rates(1e-11, 4e-9, compiling=3))
 
 CONFIG = """\
 language: eu

@@ -1,17 +1,15 @@
 """A look at the start of a user's text: how to read it, and about how much there is."""
 
 import collections
-import contextlib
 import itertools
 import logging
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bert_flax import files, text
+from bert_flax import files
 from bert_flax.corpus.formats.fields import plain_name
-from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.formats.record import lines
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.corpus.sources import Source
@@ -19,23 +17,20 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language import Language
 from bert_flax.settings import resolve
+from tasks.budget.sample import SAMPLE_LINES, Text, samples_of, some_files, source_language
 from tasks.starter.layout import layout
-from tasks.starter.sample import Sample, take_sample
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_WORDS, _SAMPLE_LINES, _SAMPLE_FILES = 200_000, 2000, 100
-_LANGUAGE_CHARACTERS = 50_000
 _MOST_SOURCES = 20  # that one folder is split into
 _ARTICLE = 30_000  # bytes; a larger file more likely holds many documents
-_EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2, ".xlsx": 3}  # what is usual for text
 
 Settings = dict[str, Any]  # an entry of `corpus.sources`
 
 
 class Surveyed(NamedTuple):
     settings: Settings
-    words: int  # estimated, if the sample is not all of it
+    text: Text
     sample: list[list[str]]  # documents, as sentences with a space between words
 
 
@@ -54,7 +49,7 @@ def survey(paths: Sequence[Path], code: str, flags: Mapping[str, Any]) -> list[S
         if path in (here := resolve("."), *here.parents):
             raise UserError(f"{path} would hold the config and the run too. Run this outside it.")
         given = {"name": _name(path), "path": str(path), **_tfds_settings(path, code), **flags}
-        language = _language(_FlaggedSource(**given), code)
+        language = source_language(_FlaggedSource(**given), code)
         for settings in _with_layouts(given, language):
             names[name := settings["name"]] += 1
             if names[name] > 1:
@@ -77,32 +72,12 @@ def _tfds_settings(path: Path, code: str) -> Settings:
     return {"format": "tfds"} | ({"split": code} if is_by_language else {})
 
 
-def _language(source: Source, code: str) -> Language:
-    """The language as this source writes it."""
-    paragraphs, size = [], 0
-    by_line = source.model_copy(update={"documents": "line"})
-    with contextlib.closing(records(by_line, quiet=True)) as stream:
-        for record in itertools.islice(stream, _SAMPLE_LINES):
-            with contextlib.suppress(UserError):  # the sample reports it
-                paragraphs += (document := record.document())
-                if (size := size + sum(map(len, document))) > _LANGUAGE_CHARACTERS:
-                    break
-    return Language.of(code, "\n".join(paragraphs))
-
-
-def _some(paths: list[Path]) -> list[Path]:
-    """A spread of the files of a large folder, with at least one of each extension."""
-    spread = paths[:: -(-len(paths) // _SAMPLE_FILES)]
-    by_suffix = {re.sub(r"\d", "", text.suffix(path)): path for path in reversed(paths)}
-    return sorted({*spread, *itertools.islice(by_suffix.values(), _SAMPLE_FILES)})
-
-
 def _with_layouts(given: Settings, language: Language) -> list[Settings]:
     """One source or, if a few files cannot share a layout, one for each file."""
     source, split = _FlaggedSource(**given), SentenceSplitter(language, SentenceConfig())
     if source.format == "tfds":
         return [given]
-    paths = _some(everything := source.files())
+    paths = some_files(everything := source.files())
     if not (plain := [path for path in paths if source.format_of(path) in ("text", "numbered")]):
         return [given]
     count = len(plain) * len(everything) // len(paths)
@@ -128,15 +103,15 @@ def _with_layouts(given: Settings, language: Language) -> list[Settings]:
 
 
 def _start(source: Source, path: Path, among: int) -> list[str]:
-    start = itertools.islice(lines(source, path), max(200, _SAMPLE_LINES // among))
+    start = itertools.islice(lines(source, path), max(200, SAMPLE_LINES // among))
     return [line.strip() for _, line in start]
 
 
 def _surveyed(settings: Settings, language: Language) -> Surveyed:
     source = _FlaggedSource(**settings)
-    samples = list(_samples(source, language))
+    samples = list(samples_of(source, language))
     errors = [error for sample, _ in samples for error in sample.errors]
-    if not (words := sum(sample.words_in(size) for sample, size in samples)):
+    if not (text := Text.of(source, samples)).words:
         raise errors[0] if errors else UserError(f"No text can be read from {source.path}.")
     if errors:
         message = "%s The config passes over such records, of which the sample has %d."
@@ -147,27 +122,17 @@ def _surveyed(settings: Settings, language: Language) -> Surveyed:
     is_all = len(samples) == len(source.files())
     if is_all and len(fields) == 1 and plain_name(str(field := fields.pop())) != "text":
         settings = settings | {"field": settings.get("field", field)}
-    words = words * sum(map(_size, source.files())) // (sum(size for _, size in samples) or 1)
-    return Surveyed(settings, words, [one for sample, _ in samples for one in sample.documents])
+    return Surveyed(settings, text, [one for sample, _ in samples for one in sample.documents])
 
 
-def _samples(source: Source, language: Language) -> Iterator[tuple[Sample, int]]:
-    """Samples of some of the source's files, each with the bytes that it stands for."""
-    split, said = SentenceSplitter(language, SentenceConfig()), set[str]()
-    groups = [source.files()] if source.format == "tfds" else [[p] for p in _some(source.files())]
-    total = sum(_size(path) for group in groups for path in group) or 1
-    for paths in groups:
-        size = sum(map(_size, paths))
-        words = max(_SAMPLE_WORDS // len(groups), _SAMPLE_WORDS * size // total)
-        with contextlib.closing(records(source, paths, said=said)) as stream:
-            sample = take_sample(stream, words, language, split)
-        # Not a stray record, but the wrong field or a broken table.
-        is_table = source.format_of(paths[0]) in ("csv", "tsv")
-        most = len(sample.documents) / 4 if is_table else 100 * len(sample.documents)
-        if sample.field and len(sample.errors) > most:
-            raise UserError(f"{sample.errors[0]} Or leave the file out of the path.")
-        yield sample, size
+def has_pairs(found: Sequence[Surveyed]) -> bool:
+    """Whether enough documents have several sentences to learn which follows which."""
 
+    def connected_share(sample: list[list[str]]) -> float:
+        return sum(len(one) for one in sample if len(one) > 1) / sum(map(len, sample))
 
-def _size(path: Path) -> int:
-    return path.stat().length * _EXPANSION.get(path.suffix.lower(), 1)
+    words = sum(source.text.words for source in found)
+    is_all = words <= sum(source.text.sampled_words for source in found)
+    if is_all and sum(len(document) > 1 for source in found for document in source.sample) < 4:
+        return False
+    return sum(one.text.words * connected_share(one.sample) for one in found) >= 0.2 * words

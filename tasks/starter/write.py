@@ -1,137 +1,112 @@
 """The commented config that `init` prints."""
 
-import json
+import io
+import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import jax
-import pydantic
+from ruamel.yaml import YAML
 
-from bert_flax.errors import UserError
-from bert_flax.files import Path
-from bert_flax.parallel import cores
-from classic_embeddings import extra
-from tasks.starter.sizing import Machine, bert_size
-from tasks.starter.survey import Surveyed, survey
-from tasks.study.config import language_code
+from tasks.budget.plan import duration
+from tasks.starter import rules
+from tasks.starter.choose import Chooser, Decision
+from tasks.starter.sections import RIVAL, public_model
 
-_CORPUS = """\
-# Written by `bert-flax init` for about {words:,} words, on {machine}.
-# Save it as mine.yaml. Start with `bert-flax run mine.yaml corpus`, and read the report that it
-# names. Then `bert-flax run mine.yaml` builds the rest. docs/config-keys.md has every key.
-language: {language}
-output: {output}
-
-corpus:
-  sources:  # `weight: 2` on one has every model read it twice in an epoch
-{sources}
-  held_out: {held_out}  # the share of documents that only measure loss
-  # clean: {{language: false}}  # each filter can be turned off
-  # sentences: {{abbreviations: [prof, dr], ordinals: true}}  # full stops that end no sentence
-"""
-_BERT = """\
-vocab: {{size: {size.pieces}, lossless: true}}  # the whole alphabet, and bytes for anything else
-
-# As a guess, {size.hours:.1f} hours here. The paper has 12 layers of 768, for 1,000,000 steps.
-# This is its recipe, with Adam's bias correction added.
-# docs/less-compute.md has two that reach a better model far sooner.
-bert:{examples}
-  model: {{layers: {size.layers}, hidden: {size.hidden}, heads: {heads}}}
-  batch_size: {size.batch_size}
-  phases:
-    - {{length: 128, steps: {size.steps}}}
-    - {{length: 512, steps: {long_steps}, batch_size: {long_batch}}}
-  optimizer: {{learning_rate: {size.learning_rate}, warmup_steps: {warmup}, bias_correction: true}}
-"""
-_CLASSIC = """\
-fasttext: {{dim: {dim}, buckets: {buckets}, min_count: {min_count}}}
-flair: {{hidden: {hidden}, batch_size: {batch_size}, epochs: {epochs}}}
-"""
-_TASKS = """\
-# To compare models, add your labelled data (docs/formats.md) and the systems to fit to it.
-# tasks:
-#   ner: {kind: entities, train: ner/train.tsv, test: ner/test.tsv}
-#   topic: {kind: classification, train: topic/train.jsonl, test: topic/test.jsonl}
-# systems:
-#   bert: {type: bert, learning_rate: 3e-4}  # a small model needs more than the default
-#   mbert: {type: bert, model: google-bert/bert-base-multilingual-cased}
-#   tfidf: {type: tfidf}
-#   perceptron: {type: perceptron}
-# seeds: 3
-"""
-_NO_DOCUMENTS = """
-  # Too few of this text's documents have several sentences, so BERT cannot learn which follows
-  # which. If that is wrong, put a blank line between documents, and run `init` again.
-  examples: packed"""
+_ON_ONE_LINE = ("vocab", "fasttext", "flair")
+_NO_PAIRS = (
+    "Too few of this text's documents have several sentences, so BERT cannot learn which follows "
+    "which. If that is wrong, put a blank line between documents, and run `init` again."
+)
+_NO_TASKS = (
+    "To compare the model with others, run `init` again with `--task NAME=FOLDER` for each set of "
+    "labelled data."
+)
+_NEXT = (
+    "Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan "
+    "mine.yaml` gives each stage's time. docs/config-keys.md has every key."
+)
 
 
-def starter_config(paths: Sequence[Path], language: str, flags: Mapping[str, Any]) -> str:
-    """`flags` are settings for every source."""
-    try:
-        language = language_code(language)
-        found = survey(paths, language, flags)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        reason = first.get("ctx", {}).get("error", first["msg"])
-        raise UserError(f"--{first['loc'][0]}: {reason}.") from None
-    except ValueError as error:
-        raise UserError(f"--language: {error}.") from None
-    device, words = jax.devices()[0], sum(source.words for source in found)
-    machine = Machine(device.platform, jax.device_count(), cores(), device.device_kind)
-    is_cpu = machine.platform == "cpu"
-    head = _CORPUS.format(
-        words=int(float(f"{words:.2g}")),
-        machine=f"{machine.cores} CPU cores" if is_cpu else f"{machine.devices} × {machine.kind}",
-        language=json.dumps(language),
-        output=f"runs/{language}",
-        sources="\n".join(f"    - {_entry(source)}" for source in found),
-        held_out=float(f"{min(0.1, max(0.002, 30_000 / words)):.1g}"),
+def config_text(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> str:
+    sections = chooser.situation.sections(decision.choice)
+    reasons = [*_reasons(chooser, decision, lacks_public_model), _NEXT]
+    if "examples" in sections["bert"]:
+        reasons.insert(-1, _NO_PAIRS)
+    lines = [line for reason in reasons for line in _comment(reason)]
+    for name, section in sections.items():
+        if not isinstance(section, dict) or name in _ON_ONE_LINE:
+            lines += [""] * isinstance(section, dict) + [f"{name}: {_flow(section)}"]
+            continue
+        lines += ["", f"{name}:"]
+        for key, value in section.items():
+            if isinstance(value, list) and isinstance(value[0], dict):
+                lines += [f"  {key}:", *(f"    - {_flow(item)}" for item in value)]
+            else:
+                lines.append(f"  {_flow(key)}: {_flow(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> Iterator[str]:
+    situation, choice, name = chooser.situation, decision.choice, public_model()
+    costs, words = situation.costs(choice), situation.work.text.words
+    seconds = sum(cost.seconds for cost in costs.values())
+    guess = " That is a guess from its peak speed." if situation.machine.is_guessed else ""
+    yield (
+        f"Written by `bert-flax init` for about {int(float(f'{words:.2g}')):,} words. On "
+        f"{situation.machine.name} the run takes about {duration(seconds)}, of which pre-training "
+        f"has {duration(costs['bert'].seconds)}.{guess}"
     )
-    return "\n".join(
-        [head, _bert(found, words, machine, language), _classic(words, machine), _TASKS]
-    )
+    if lacks_public_model:
+        yield f"{name} is neither cached nor within reach."
+    elif known := chooser.familiarity:
+        verdict = "knows" if known.relative_loss < rules.KNOWS_BELOW else "does not know"
+        if known.unknown > rules.MOST_UNKNOWN:
+            yield f"{name} has no piece for {known.unknown:.0%} of a sample of the text."
+        else:
+            yield (
+                f"{name} {verdict} this language: on a sample, its loss is "
+                f"{known.relative_loss:.2f} times that of guessing by frequency, and below "
+                f"{rules.KNOWS_BELOW} counts as knowing."
+            )
+
+    model = "is trained from scratch"
+    if not choice.hidden:
+        layers = situation.work.outside[name].config.layers
+        model = (
+            "continues it"
+            if choice.layers == layers
+            else f"continues {choice.layers} of its {layers} layers"
+        )
+    passes = float(f"{decision.epochs:.2g}")
+    yield f"Our model {model}, {decision.reason}. It reads the text {passes:g} times."
+    if chooser.is_asked_for and decision.is_text_used_up and seconds < 0.9 * 3600 * chooser.hours:
+        yield (
+            f"That leaves some of the {chooser.hours:g} hours unused: with more passes, the model "
+            "would only learn so little text by heart. More text would help."
+        )
+
+    left_out = [task for task in situation.tasks if task not in choice.rival_tasks]
+    if not situation.tasks:
+        yield _NO_TASKS
+    elif choice.rival_tasks:
+        unfitted = f" There is no time to fit it to {', '.join(left_out)}." if left_out else ""
+        yield f"`{RIVAL}` is the public model as anyone can download it.{unfitted}"
+    elif not lacks_public_model:
+        yield f"The budget has no room to fit {name} itself, as a rival."
+    if situation.tasks and choice.epochs:
+        yield "`epochs` is set to fit the time. Without it, the recipe chooses for each task."
 
 
-def _entry(source: Surveyed) -> str:
-    pairs = (f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in source.settings.items())
-    return f"{{{', '.join(pairs)}}}"
-
-
-def _bert(found: list[Surveyed], words: int, machine: Machine, language: str) -> str:
-    sample = [document for source in found for document in source.sample]
-    size = bert_size(sample, words, machine, language)
-    return _BERT.format(
-        size=size,
-        examples="" if _has_pairs(found, words) else _NO_DOCUMENTS,
-        heads=size.hidden // 64,
-        long_steps=size.steps // 9,
-        long_batch=size.batch_size // 4,
-        warmup=min(10_000, size.steps // 10),
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(
+        text, 100, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False
     )
 
 
-def _has_pairs(found: list[Surveyed], words: int) -> bool:
-    def connected_share(sample: list[list[str]]) -> float:
-        return sum(len(one) for one in sample if len(one) > 1) / sum(map(len, sample))
-
-    sample = [document for source in found for document in source.sample]
-    is_all = words <= sum(sentence.count(" ") + 1 for document in sample for sentence in document)
-    if is_all and sum(len(document) > 1 for document in sample) < 4:
-        return False
-    return sum(source.words * connected_share(source.sample) for source in found) >= 0.2 * words
-
-
-def _classic(words: int, machine: Machine) -> str:
-    is_large, has_gpu = words > 2e7, machine.platform == "gpu"
-    sections = _CLASSIC.format(
-        dim=300 if words > 1e6 else 100,
-        buckets=2_000_000 if is_large else 200_000,
-        min_count=5 if words > 1e5 else 1,
-        hidden=(2048 if is_large else 1024) if has_gpu else 128,
-        batch_size=100 if words > 1e6 else 10,
-        epochs=5 if has_gpu or words < 1e6 else 1,
-    )
-    if extra.absent():
-        return textwrap.indent(f"These need: {extra.INSTALL}\n{sections}", "# ")
-    return f"# Word vectors and character language models. Remove what you do not want.\n{sections}"
+def _flow(value: Any) -> str:
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, sys.maxsize
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump({0: value}, stream)  # in a mapping, so that a lone value ends no document
+    return stream.getvalue().strip().removeprefix("{0: ").removesuffix("}")

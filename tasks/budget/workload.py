@@ -1,0 +1,181 @@
+"""What a config's stages work on: its text, its tasks, and the pieces that each is cut into."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import tokenizers
+
+from bert_flax.corpus.stored import Corpus
+from bert_flax.interop.hub import model_folder
+from bert_flax.interop.names import FAMILIES
+from bert_flax.interop.shape import read_shape
+from bert_flax.interop.tokenizers import read_tokenizer
+from bert_flax.interop.warm_start import source_of
+from bert_flax.model.config import ModelConfig
+from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
+from tasks.budget.machine import weights
+from tasks.budget.sample import Text, samples_of, source_language
+from tasks.datasets.task import SPLITS, Task
+from tasks.study.config import Study
+from tasks.study.layout import task_stage
+from tasks.systems.encoder.windows import text_windows, word_windows
+
+_SENTENCES = 5000  # of the sample, to count pieces in
+_SIGNS = 3000  # pieces that trimming keeps, though the corpus lacks them
+
+
+class Encoder(NamedTuple):
+    """A model's shape and its vocabulary, or a stand-in for one that is yet to be learnt."""
+
+    config: ModelConfig
+    tokenizer: Tokenizer
+    pieces: int
+
+    @property
+    def bytes(self) -> int:
+        return 4 * weights(self.config, self.pieces)
+
+
+def read_encoder(name: str) -> Encoder:
+    with model_folder(name, weights=False) as folder:
+        shape = read_shape(name, folder)
+        return Encoder(shape.config, read_tokenizer(name, folder), shape.vocab_size)
+
+
+class Split(NamedTuple):
+    lengths: tuple[int, ...]  # in pieces, of each text or window
+    distinct: int  # pieces
+
+
+@dataclasses.dataclass(eq=False)
+class Workload:
+    """It keeps what it has worked out, since `init` tries many configs on the same data."""
+
+    text: Text
+    tasks: Mapping[str, Task]
+    outside: dict[str, Encoder] = dataclasses.field(default_factory=dict)  # by name
+    learnt: Tokenizer | None = None  # the run's vocabulary, if that stage is done
+    _kept: dict[object, Any] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(study: Study, done: Collection[str]) -> "Workload":
+        """It reads the stages that are `done`, and otherwise their inputs."""
+        tasks = {
+            name: Task.open(study.folder.task(name))
+            if task_stage(name) in done
+            else Task.read(name, config, study.data_dir)
+            for name, config in study.tasks.items()
+        }
+        learnt = Tokenizer.open(study.folder.vocab) if "vocab" in done else None
+        text = _stored_text(study) if "corpus" in done else _raw_text(study)
+        return Workload(text, tasks, learnt=learnt)
+
+    def encoder(self, study: Study, name: str | None = None) -> Encoder:
+        """The model of this name, or else the one that the study trains."""
+        if name:
+            if name not in self.outside:
+                self.outside[name] = read_encoder(name)
+            return self.outside[name]
+        assert study.bert
+        config, init = study.bert.model, study.bert.init
+        if init:
+            source = self.source(study)
+            config = source.config.model_copy(update=config.model_dump(exclude_unset=True))
+        if self.learnt:
+            return Encoder(config, self.learnt, self.learnt.size)
+        if study.vocab:
+            return Encoder(config, self.stand_in(study.vocab.size), study.vocab.size)
+        if init and init.vocabulary == "trim":
+            used = self._counts(source.tokenizer)[1] * self.text.growth**0.3
+            return Encoder(config, source.tokenizer, min(source.pieces, int(used) + _SIGNS))
+        return source._replace(config=config)
+
+    def source(self, study: Study) -> Encoder:
+        """The model that a warm start begins with."""
+        assert study.bert and study.bert.init
+        return self.encoder(study, source_of(study.bert.init))
+
+    def stand_in(self, size: int) -> Tokenizer:
+        """BPE cuts text into about as many pieces as the unigram model, and is learnt at once."""
+
+        def learn() -> Tokenizer:
+            backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=SPECIAL_PIECES[1]))
+            backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+            trainer = tokenizers.trainers.BpeTrainer(
+                vocab_size=size, special_tokens=list(SPECIAL_PIECES), show_progress=False
+            )
+            backend.train_from_iterator(self.text.sentences, trainer)
+            return Tokenizer(backend.to_str())
+
+        return self.once(("stand-in", size), learn)
+
+    def corpus_pieces(self, tokenizer: Tokenizer) -> float:
+        return self._counts(tokenizer)[0] * self.text.growth
+
+    @functools.cached_property
+    def characters(self) -> float:
+        return sum(len(sentence) + 1 for sentence in self.text.sentences) * self.text.growth
+
+    @functools.cached_property
+    def distinct_words(self) -> float:
+        """By Heaps' law."""
+        words = {word for sentence in self.text.sentences for word in sentence.split()}
+        return len(words) * self.text.growth**0.7
+
+    def task_characters(self, task: str, split: str | None = None) -> int:
+        return sum(self._size(task, name)[0] for name in ([split] if split else SPLITS))
+
+    def task_words(self, task: str, split: str) -> int:
+        return self._size(task, split)[1]
+
+    def split(self, task: str, split: str, tokenizer: Tokenizer, length: int) -> Split:
+        def cut() -> Split:
+            inputs = [example.inputs for example in getattr(self.tasks[task], split)]
+            if self.tasks[task].kind.labels_words:
+                windows = word_windows(tokenizer, inputs, length)
+            else:
+                windows = text_windows(tokenizer, inputs, length, FAMILIES["bert"])
+            distinct = len({piece for window in windows for piece in window.ids})
+            return Split(tuple(len(window.ids) for window in windows), distinct)
+
+        return self.once((task, split, tokenizer, length), cut)
+
+    def once(self, key: object, build: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key] = build()
+        return self._kept[key]
+
+    def _size(self, task: str, split: str) -> tuple[int, int]:
+        def count() -> tuple[int, int]:
+            texts = [" ".join(example.inputs) for example in getattr(self.tasks[task], split)]
+            return sum(map(len, texts)), sum(text.count(" ") + 1 for text in texts)
+
+        return self.once((task, split), count)
+
+    def _counts(self, tokenizer: Tokenizer) -> tuple[int, int]:
+        """The sample's pieces, and how many of them differ."""
+
+        def count() -> tuple[int, int]:
+            encoded = tokenizer.encode(self.text.sentences)
+            return sum(map(len, encoded)), len(set().union(*encoded))
+
+        return self.once(tokenizer, count)
+
+
+def _raw_text(study: Study) -> Text:
+    sources = study.corpus.sources if study.corpus else ()
+    samples = (list(samples_of(one, source_language(one, study.language))) for one in sources)
+    return Text.joined(list(map(Text.of, sources, samples)))
+
+
+def _stored_text(study: Study) -> Text:
+    corpus, sources = Corpus.open(study.folder.corpus), []
+    for name, counts in corpus.sources.items():
+        stream = itertools.chain.from_iterable(corpus.documents("train", name))
+        sentences = list(itertools.islice(stream, _SENTENCES))
+        sampled = sum(sentence.count(" ") + 1 for sentence in sentences)
+        sources.append(Text(sum(split.words for split in counts.values()), sentences, sampled))
+    return Text.joined(sources)

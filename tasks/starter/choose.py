@@ -1,0 +1,188 @@
+"""Fitting the rules to a budget: which road, how far along it, and how many steps."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from bert_flax.errors import UserError
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.cost import step_flops
+from bert_flax.pretraining.recipes import RecipeName
+from classic_embeddings import extra
+from tasks.budget.machine import layer_weights
+from tasks.starter import rules
+from tasks.starter.familiarity import Familiarity
+from tasks.starter.rules import Choice, Road, Shape
+from tasks.starter.sections import Situation, public_model
+
+_LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
+
+
+class Decision(NamedTuple):
+    choice: Choice
+    reason: str  # for its recipe
+    epochs: float  # of pre-training
+    is_text_used_up: bool  # whether the text, and not the time, limits pre-training
+
+
+@dataclasses.dataclass(frozen=True)
+class Chooser:
+    situation: Situation
+    hours: float
+    is_asked_for: bool  # if not, the hours are only a limit
+    familiarity: Familiarity | None  # where it was measured
+
+    def decide(self, recipe: RecipeName | None) -> Decision:
+        if recipe == "adapt":
+            return self._first_of([(self._adapting(is_forced=True), "as asked")])
+        scratch: RecipeName = recipe or "fast"
+        reason, roads = "as asked", []
+        shapes = self._shapes(scratch)
+        if recipe:
+            pass
+        elif not (known := self.familiarity):
+            reason = "since the public model is not at hand"
+        elif known.unknown > rules.MOST_UNKNOWN:
+            reason = "since the public model cannot spell this language"
+        elif shapes[0] == rules.SHAPES[-1]:
+            reason = "since there is text and time enough for a full-sized model"
+        else:
+            road = self._adapting(is_forced=False)
+            roads.append((road, "since the time allows it"))
+            reason = f"since adapting would pay from about {self._least_hours(road):g} hours"
+            if not self._fits_in_memory(road.least):
+                reason = "since adapting would not fit in memory"
+        roads += [(rules.from_scratch(scratch, shape, self._tasks), reason) for shape in shapes]
+        return self._first_of(roads)
+
+    def _first_of(self, roads: list[tuple[Road, str]]) -> Decision:
+        for road, reason in roads:
+            if self._fits(self._with_steps(road.least, road, share=0)):
+                return self._along(road, reason)
+        possible = [road for road, _ in (roads[0], roads[-1]) if self._fits_in_memory(road.least)]
+        if not possible:
+            raise UserError(f"No run would fit in the memory of {self._machine}.")
+        least = min(map(self._least_hours, possible))
+        if not self.is_asked_for:
+            return dataclasses.replace(self, hours=2 * least)._first_of(roads)
+        data = "this text and these tasks" if self._tasks else "this text"
+        raise UserError(
+            f"--hours: {self.hours:g} is too little for {data} on {self._machine}. The least that "
+            f"would do is --hours {least:g}."
+        )
+
+    def _adapting(self, is_forced: bool) -> Road:
+        assert self.familiarity
+        layers = self.situation.work.outside[public_model()].config.layers
+        is_known = self.familiarity.relative_loss < rules.KNOWS_BELOW
+        if not (is_known or is_forced):
+            return rules.adapting_to_a_new_language(layers, self._tasks)
+        road = rules.adapting(layers, is_known, self._tasks)
+        if self.familiarity.unknown > rules.MOST_UNKNOWN:  # trimming would keep no piece for it
+            return road._replace(
+                least=dataclasses.replace(road.least, pieces=rules.SHAPES[0].pieces)
+            )
+        return road
+
+    def _shapes(self, recipe: RecipeName) -> list[Shape]:
+        """The best one, and then each smaller one."""
+
+        def config(shape: Shape) -> BertConfig:
+            return BertConfig.model_validate(self.situation.bert(Choice(recipe, *shape[:3])))
+
+        def is_trained(shape: Shape, flop_seconds: float) -> bool:
+            phase = (bert := config(shape)).schedule()[0]
+            steps = rules.SHAPE_SHARE * self._seconds / flop_seconds
+            steps /= step_flops(bert, shape.pieces, phase)
+            wanted = rules.PIECES_FOR_A_WEIGHT * shape.layers * layer_weights(bert.model)
+            return steps * phase.batch_size * phase.length >= wanted
+
+        shapes = [s for s in rules.SHAPES if s.fewest_words <= self.situation.work.text.words]
+        timed, best = -1, 0
+        while best > timed:  # a wider model does more arithmetic in a second, so it is timed anew
+            timed, shape = best, shapes[best]
+            bert = self.situation.study(Choice(recipe, *shape[:3])).bert
+            assert bert
+            step = bert, shape.pieces, bert.schedule()[0]
+            flop = self.situation.machine.pretraining_step(*step).seconds / step_flops(*step)
+            best = max((n for n, one in enumerate(shapes) if is_trained(one, flop)), default=0)
+        return shapes[best::-1]
+
+    def _along(self, road: Road, reason: str) -> Decision:
+        choice = road.least
+        for share, change in road.upgrades + (
+            rules.SPARE_TIME if self.is_asked_for else rules.NO_BUDGET
+        ):
+            better = dataclasses.replace(choice, **change)
+            if self._is_possible(better, change) and self._fits(
+                self._with_steps(better, road, share)
+            ):
+                choice = better
+        epoch = self._steps_in_epoch(choice)
+        most = epoch * (road.most_epochs if self.is_asked_for else road.enough_epochs)
+        choice = self._with_steps(choice, road, share=0)
+        least, most = choice.steps, max(most, choice.steps)
+        for _ in range(3):  # saving and measuring do not grow evenly with the steps
+            spare = self._seconds - self._seconds_of(choice)
+            steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
+            choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
+        return Decision(choice, reason, choice.steps / epoch, steps == most)
+
+    def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:
+        for name in rules.SHARES.keys() & change:
+            seconds = self.situation.costs(choice)[name].seconds
+            if extra.absent(*_LIBRARIES[name]) or seconds > rules.SHARES[name] * self._seconds:
+                return False
+        return not choice.rival_tasks or public_model() in self.situation.work.outside
+
+    def _with_steps(self, choice: Choice, road: Road, share: float) -> Choice:
+        """With the pre-training that is due to it, at this share of the budget."""
+        epoch = self._steps_in_epoch(choice)
+        least = min(road.least_pieces / self._pieces_in_step(choice), road.most_epochs * epoch)
+        due = min(share * self._seconds / self._step_seconds(choice), road.enough_epochs * epoch)
+        return dataclasses.replace(choice, steps=math.ceil(max(rules.FEWEST_STEPS, least, due)))
+
+    def _least_hours(self, road: Road) -> float:
+        """With a margin, since the next timing will differ."""
+        hours = 1.1 * self._seconds_of(self._with_steps(road.least, road, share=0)) / 3600
+        digits = 1 - math.floor(math.log10(hours))
+        return round(hours + 0.5 / 10**digits, digits)
+
+    def _fits(self, choice: Choice) -> bool:
+        return self._seconds_of(choice) <= self._seconds and self._fits_in_memory(choice)
+
+    def _fits_in_memory(self, choice: Choice) -> bool:
+        peak = max(cost.bytes for cost in self.situation.costs(choice).values())
+        return peak <= self.situation.machine.memory
+
+    def _seconds_of(self, choice: Choice) -> float:
+        return sum(cost.seconds for cost in self.situation.costs(choice).values())
+
+    def _step_seconds(self, choice: Choice) -> float:
+        study = self.situation.study(choice)
+        assert study.bert
+        encoder = self.situation.work.encoder(study)
+        bert = study.bert.model_copy(update={"model": encoder.config})
+        return self.situation.machine.pretraining_step(
+            bert, encoder.pieces, bert.schedule()[0]
+        ).seconds
+
+    def _pieces_in_step(self, choice: Choice) -> int:
+        return self.situation.bert(choice)["batch_size"] * rules.LENGTH
+
+    def _steps_in_epoch(self, choice: Choice) -> float:
+        work = self.situation.work
+        pieces = work.corpus_pieces(work.encoder(self.situation.study(choice)).tokenizer)
+        return pieces / self._pieces_in_step(choice)
+
+    @property
+    def _seconds(self) -> float:
+        return 3600 * self.hours
+
+    @property
+    def _machine(self) -> str:
+        return self.situation.machine.name
+
+    @property
+    def _tasks(self) -> list[str]:
+        return sorted(self.situation.tasks, key=self.situation.work.task_characters)

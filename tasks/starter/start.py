@@ -1,0 +1,82 @@
+"""`bert-flax init`, from its flags to the config's text."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pydantic
+
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.interop.load import load_pretrained
+from bert_flax.pretraining.recipes import RecipeName
+from tasks.budget import timing
+from tasks.budget.machine import tpu_machine
+from tasks.budget.sample import Text
+from tasks.budget.workload import Encoder, Workload
+from tasks.starter import rules
+from tasks.starter.choose import Chooser
+from tasks.starter.familiarity import Familiarity, measure_familiarity
+from tasks.starter.folders import TaskFolder, read_task
+from tasks.starter.sections import Situation, public_model
+from tasks.starter.survey import Surveyed, survey
+from tasks.starter.write import config_text
+from tasks.study.config import language_code
+
+log = logging.getLogger(__name__)
+
+
+def starter_config(
+    paths: Sequence[Path],
+    language: str,
+    flags: Mapping[str, Any],
+    folders: Sequence[TaskFolder] = (),
+    *,
+    hours: float | None = None,
+    tpu: str | None = None,
+    recipe: RecipeName | Literal["auto"] = "auto",
+) -> str:
+    """`flags` are settings for every source."""
+    absent_machine = tpu_machine(tpu) if tpu else None
+    language, sources = _surveyed(paths, language, flags)
+    found = {folder.name: read_task(folder) for folder in folders}
+    tasks = {name: task for name, (_, task) in found.items()}
+    work = Workload(Text.joined([source.text for source in sources]), tasks)
+    machine = absent_machine or timing.this_machine()
+
+    familiarity, is_absent = None, False
+    if (may_adapt := recipe in ("auto", "adapt")) or tasks:
+        try:
+            familiarity = _meet_public_model(work, measure=may_adapt)
+        except UserError as error:
+            if recipe == "adapt":
+                raise
+            log.warning("%s The config does without it.", error)
+            is_absent = True
+
+    sections = {name: section for name, (section, _) in found.items()}
+    situation = Situation(language, sources, sections, work, machine)
+    limit = rules.CPU_HOURS if machine.platform == "cpu" else rules.ACCELERATOR_HOURS
+    chooser = Chooser(situation, hours or limit, bool(hours), familiarity)
+    return config_text(chooser, chooser.decide(None if recipe == "auto" else recipe), is_absent)
+
+
+def _surveyed(
+    paths: Sequence[Path], language: str, flags: Mapping[str, Any]
+) -> tuple[str, list[Surveyed]]:
+    try:
+        return (code := language_code(language)), survey(paths, code, flags)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        reason = first.get("ctx", {}).get("error", first["msg"])
+        raise UserError(f"--{first['loc'][0]}: {reason}.") from None
+    except ValueError as error:
+        raise UserError(f"--language: {error}.") from None
+
+
+def _meet_public_model(work: Workload, measure: bool) -> Familiarity | None:
+    """Loading all of it shows that a run will find it too."""
+    log.info("loading %s", name := public_model())
+    model = load_pretrained(name)
+    work.outside[name] = Encoder(model.config, model.tokenizer, model.vocab_size)
+    return measure_familiarity(model, work.text.sentences) if measure else None

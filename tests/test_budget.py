@@ -1,0 +1,83 @@
+"""`plan` for this machine. `benchmarks/budget.py` measures how right its times are."""
+
+import dataclasses
+import json
+import math
+
+import pytest
+from toy import LAPTOP, SAMPLE, command
+
+from bert_flax.files import Path
+from tasks.budget import stopwatch, timing
+from tasks.budget.stages import START
+from tasks.study.loading import load_study
+from tasks.study.run import all_stages
+
+pytestmark = pytest.mark.usefixtures("offline_laptop")
+
+
+def planned(config, *settings):
+    outcome = command("plan", config, "--json", *(("--set", *settings) if settings else ()))
+    assert outcome.status == 0, outcome.err
+    plan = json.loads(outcome.out)
+    return plan, {stage["stage"]: stage for stage in plan["stages"]}
+
+
+def test_every_stage_and_system_has_a_time_and_a_size():
+    config, more = SAMPLE / "quickstart.yaml", "systems.pieces={type: bpemb}"
+    plan, stages = planned(config, more)
+    names = [stage.name for stage in all_stages(load_study(Path(config), [more]))]
+    assert list(stages) == [START, *names]
+    assert all(stage["peak_bytes"] > 0 and stage["seconds"] >= 0 for stage in stages.values())
+    assert 3600 * plan["hours"] == pytest.approx(sum(s["seconds"] for s in stages.values()))
+
+
+def test_the_time_follows_the_steps_and_the_machine(project, monkeypatch):
+    def seconds(steps):
+        settings = f"bert.phases.0.steps={steps}", "bert.checkpoint.every_steps=1000000"
+        return planned(project.config, *settings, "bert.model.hidden=256")[1]["bert"]["seconds"]
+
+    short = seconds(50_000)
+    assert seconds(100_000) == pytest.approx(2 * short, rel=0.02)
+    slow = dataclasses.replace(LAPTOP, given=LAPTOP.given._replace(flop=3 * LAPTOP.given.flop))
+    monkeypatch.setattr(timing, "this_machine", lambda: slow)
+    assert 2.5 * short < seconds(50_000) < 3 * short
+
+
+def test_what_is_done_is_left_out_and_nothing_is_written(prepared):
+    before = prepared.snapshot()
+    plan, stages = planned(prepared.config)
+    assert stages["corpus"]["done"] and stages["vocab"]["done"] and not stages["bert"]["done"]
+    left = sum(stage["seconds"] for stage in stages.values() if not stage["done"])
+    assert 3600 * plan["hours"] == pytest.approx(left)
+    rows = [row.split() for row in prepared.succeed("plan", "--set", "seeds=3").out.splitlines()]
+    assert ["vocab", "done"] in [row[:2] for row in rows]
+    assert "results/bert/ner/seed-0..2" in [row[0] for row in rows]
+    assert prepared.snapshot() == before
+
+
+def test_it_warns_of_a_model_that_is_too_large(project):
+    assert "memory" not in project.succeed("plan").err
+    large = "bert.model={layers: 48, hidden: 4096, heads: 32}"
+    assert "may not fit" in project.succeed("plan", "--set", large).err
+
+
+def test_a_real_timing_gives_a_time_for_each_stage(project, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(timing, "_SECONDS_OF_STEPS", 0)
+    monkeypatch.setattr(timing, "_weight_seconds", lambda: 4e-9)  # eight copies of 100 MB
+    _, stages = planned(project.config, "bert.phases=[{length: 16, steps: 20}]")
+    assert all(0 <= stage["seconds"] < math.inf for stage in stages.values())
+    assert stages["bert"]["seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("wall", "cpu", "threads", "seconds"),
+    [(10, 18, 1.5, 10), (40, 18, 1.5, 12), (40, 10, 1, 10), (40, 1, 0, 40)],
+)
+def test_other_programs_do_not_count(monkeypatch, wall, cpu, threads, seconds):
+    class Clocks:
+        perf_counter, process_time = iter((0, wall)).__next__, iter((0, cpu)).__next__
+
+    monkeypatch.setattr(stopwatch, "time", Clocks)
+    assert stopwatch.Stopwatch(threads).seconds == seconds

@@ -1,0 +1,180 @@
+"""What `init` chooses for a text, some tasks and a budget, on machines whose speed is given."""
+
+import dataclasses
+import json
+import math
+import random
+import re
+
+import jax
+import numpy as np
+import pytest
+from toy import LAPTOP, SAMPLE, command, refusal
+
+from bert_flax.files import Path
+from bert_flax.interop.export import export_model
+from bert_flax.interop.load import load_pretrained
+from bert_flax.model.blocks import Compute
+from bert_flax.model.config import ModelConfig
+from bert_flax.model.pretraining import PreTraining
+from tasks.budget import timing
+from tasks.budget.machine import Machine, tpu_machine
+from tasks.budget.sample import Text
+from tasks.budget.stages import stage_costs
+from tasks.budget.workload import Encoder, Workload
+from tasks.starter import start
+from tasks.starter.choose import Chooser
+from tasks.starter.familiarity import Familiarity, measure_familiarity
+from tasks.starter.folders import read_flags, read_task
+from tasks.starter.sections import RIVAL, Situation, public_model
+from tasks.starter.survey import survey
+from tasks.study.loading import load_study
+
+pytestmark = pytest.mark.usefixtures("offline_laptop")
+
+TASKS = [f"{name}={SAMPLE / name}" for name in ("ner", "topic")]
+KNOWN, NEW, UNSPELT = Familiarity(0.3, 0), Familiarity(0.95, 0), Familiarity(1, 0.6)
+
+
+@pytest.fixture(scope="module")
+def found():
+    tasks = {folder.name: read_task(folder) for folder in read_flags(TASKS)}
+    return survey([Path(SAMPLE / "corpus")], "eu", {}), tasks
+
+
+@pytest.fixture
+def choose(found, tokenizer):
+    """As if the sample were the start of so many words, beside a public model of BERT's size."""
+    sources, tasks = found
+    text = Text.joined([source.text for source in sources])
+    work = Workload(text, {name: task for name, (_, task) in tasks.items()})
+
+    def choose(hours, known, words=1e6, machine=LAPTOP, recipe=None):
+        outside = {public_model(): Encoder(ModelConfig(), tokenizer, 250_000)} if known else {}
+        sized = dataclasses.replace(work, text=text._replace(words=int(words)), outside=outside)
+        entries = {name: entry for name, (entry, _) in tasks.items()}
+        situation = Situation("eu", sources, entries, sized, machine)
+        study = situation.study(Chooser(situation, hours, True, known).decide(recipe).choice)
+        costs = stage_costs(study, sized, machine).values()
+        assert max(cost.bytes for cost in costs) <= machine.memory
+        return study, sum(cost.seconds for cost in costs) / 3600
+
+    return choose
+
+
+@pytest.fixture
+def public(tokenizer, offline_laptop):
+    """A small model with every weight at 0, in the public model's place."""
+    config = ModelConfig(layers=2, hidden=16, heads=2, positions=128)
+    shapes = jax.eval_shape(PreTraining(config, Compute(), tokenizer.size).fresh, jax.random.key(0))
+    params = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
+    export_model(config, params, tokenizer, Path(public_model()))
+    return public_model()
+
+
+def init(*flags):
+    tasks = (part for task in TASKS for part in ("--task", task))
+    return command("init", SAMPLE / "corpus", "--language", "eu", *tasks, *flags)
+
+
+def loaded(outcome, folder):
+    """The config, and its comments as one line."""
+    assert outcome.status == 0, outcome.err
+    (folder / "mine.yaml").write_text(outcome.out)
+    comments = " ".join(re.findall(r"^# +(.*)", outcome.out, re.M))
+    return load_study(Path(folder / "mine.yaml")), comments
+
+
+@pytest.mark.parametrize(
+    ("hours", "known", "words", "machine", "recipe"),
+    [
+        (4, KNOWN, 1e6, LAPTOP, "adapt"),
+        (4, NEW, 1e6, LAPTOP, "fast"),
+        (4, UNSPELT, 1e6, LAPTOP, "fast"),
+        (4, KNOWN, 1e6, dataclasses.replace(LAPTOP, memory=2e9), "fast"),
+        (48, KNOWN, 3e8, tpu_machine("v3-8"), "fast"),
+        (1, NEW, 5e6, tpu_machine("v3-8"), "adapt"),
+    ],
+)
+def test_the_road_follows_from_the_language_the_text_and_the_machine(
+    choose, hours, known, words, machine, recipe
+):
+    study, _ = choose(hours, known, words, machine)
+    assert study.bert.recipe == recipe
+    assert study.platform == ("tpu" if machine.platform == "tpu" else None)
+    for phase in study.bert.schedule():
+        phase.check_divides(machine.devices)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_estimate_fills_the_budget(choose, seed):
+    draw = random.Random(seed)
+    hours, words = 0.2 * 100 ** draw.random(), 10 ** draw.uniform(5.7, 6.7)
+    _, estimate = choose(hours, (KNOWN, NEW, None, KNOWN)[seed], words)
+    assert estimate == pytest.approx(hours, rel=0.05)
+
+
+def test_more_time_buys_a_larger_model_and_the_rival(choose):
+    (short, _), (long, _) = choose(0.1, NEW, 5e6), choose(20, NEW, 5e6)
+    assert long.bert.model.hidden > short.bert.model.hidden and long.seeds > short.seeds
+    assert RIVAL not in short.systems
+    rival = long.systems[RIVAL]
+    assert (rival.model, rival.recipe, rival.linear) == (public_model(), "adapt", False)
+
+
+@pytest.mark.parametrize("gain", [1, 2])
+def test_bfloat16_is_taken_only_where_it_is_faster(choose, gain):
+    class Rounding(Machine):
+        def rates(self, model, precision):
+            return self.given._replace(flop=self.given.flop / (precision != "bfloat16" or gain))
+
+    study, _ = choose(4, KNOWN, machine=Rounding(**vars(LAPTOP)))
+    precisions = {one.precision for one in (study.bert, *map(study.systems.get, ("bert", RIVAL)))}
+    assert precisions == {"bfloat16" if gain > 1 else "auto"}
+
+
+def test_offline_it_goes_from_scratch_and_holds_the_whole_comparison(tmp_path):
+    study, comments = loaded(init("--hours", 0.2), tmp_path)
+    assert study.bert.recipe == "fast" and "neither cached nor within reach" in comments
+    assert list(study.systems) == ["bert", "perceptron", "svm", "majority"]
+    assert study.corpus.remove_overlap == ("ner", "topic")
+    assert public_model() in refusal(init("--recipe", "adapt"))
+
+
+def test_a_budget_that_is_too_small_is_refused_with_one_that_does(tmp_path):
+    least = re.search(r"would do is --hours ([\d.]+)\.$", refusal(init("--hours", 0.001)))[1]
+    assert loaded(init("--hours", least), tmp_path)[0].bert
+    assert "too little" in refusal(init("--hours", 0.7 * float(least)))
+
+
+def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch):
+    monkeypatch.setattr(start, "measure_familiarity", lambda *_: KNOWN)
+    study, comments = loaded(init("--hours", 1), tmp_path)
+    assert study.bert.init.model == study.systems[RIVAL].model == public
+    assert "knows this language" in comments and not study.vocab
+
+
+def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
+    monkeypatch.delattr(timing, "this_machine")
+    study, comments = loaded(init("--tpu", "V3-8", "--recipe", "paper"), tmp_path)
+    assert study.platform == "tpu" and study.bert.layout == "pairs" and "a guess" in comments
+    assert "v3-8" in refusal(init("--tpu", "v3"))
+
+
+def test_familiarity_is_a_loss_over_that_of_guessing_by_frequency(public, found):
+    model, sentences = load_pretrained(public), [s for one in found[0] for s in one.text.sentences]
+    counts = np.bincount(np.concatenate(model.tokenizer.encode(sentences)), minlength=400)
+    shares = (counts + 0.01) / counts.sum()
+    entropy = -(shares * np.log(shares)).sum()
+    uniform = measure_familiarity(model, sentences)
+    assert uniform.relative_loss == pytest.approx(math.log(len(counts)) / entropy, rel=0.05)
+
+    model.params["mlm"]["bias"] = np.log(shares).astype(np.float32)
+    assert measure_familiarity(model, sentences).relative_loss == pytest.approx(1, abs=0.01)
+    assert uniform.unknown < 0.01 < 0.4 < measure_familiarity(model, ["ᱥᱟᱱᱛᱟᱲᱤ ᱯᱟᱹᱨᱥᱤ"] * 9).unknown
+
+
+def test_plan_agrees_with_init(tmp_path):
+    _, comments = loaded(init("--hours", 0.1), tmp_path)
+    plan = json.loads(command("plan", tmp_path / "mine.yaml", "--json").out)
+    assert f"takes about {60 * plan['hours']:.0f} min" in comments
