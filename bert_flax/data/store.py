@@ -57,6 +57,12 @@ def tokenizer_checksum(folder: Path) -> str:
     return files.read_json(folder / "index.json", version=VERSION)["tokenizer"]
 
 
+def count_pieces(folder: Path, split: Split) -> int:
+    """Without fetching the ids from a bucket."""
+    dtype = files.read_json(folder / "index.json", version=VERSION)["dtype"]
+    return (folder / f"{split}.ids").stat().length // np.dtype(dtype).itemsize
+
+
 def build_store(corpus: Corpus, tokenizer: Tokenizer, folder: Path) -> None:
     dtype = "<u2" if tokenizer.size <= 2**16 else "<u4"
     encode = _Encoder(tokenizer, dtype)
