@@ -225,7 +225,7 @@ def _model(text: str, inside: str) -> "Path":
 
 
 def _build(study: "Study", stages: Sequence[str] = (), **options: Any) -> None:
-    from tasks.report.terminal import results_table
+    from tasks.study.report import terminal_report
     from tasks.study.run import run_study
 
     results = run_study(study, stages, **options)
@@ -233,7 +233,7 @@ def _build(study: "Study", stages: Sequence[str] = (), **options: Any) -> None:
     if "corpus" in stages:
         _print_corpus(study)
     if results:
-        print(results_table(results))
+        print(terminal_report(study, results))
 
 
 def _print_corpus(study: "Study") -> None:

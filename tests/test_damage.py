@@ -15,6 +15,8 @@ from stored.make import stopping_after
 from toy import ROOT, command, on_one_device, refusal
 
 from classic_embeddings.fasttext import checkpoint
+from tasks.study import costs
+from tasks.study.timing import Timing
 
 RECORDS = ["stage.json", ".stage.json"]
 ORBAX = [
@@ -51,6 +53,7 @@ KINDS = {
         *inside("flair", *RECORDS, "*.pt", "*ward.json"),
         *inside("tasks/*", *RECORDS, "task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
         *inside("results/perceptron/*", *RECORDS, "scores.json", "test.jsonl", "dev.jsonl"),
+        "results/perceptron/*/timing.json",
         *inside(
             "results/perceptron/*/model", "model.json", "weights.safetensors", "segmenter.json"
         ),
@@ -58,7 +61,7 @@ KINDS = {
         *inside("results/bert/*/model", "config.json", "model.safetensors", "crf/*"),
         *inside("results/bert/*/model", "tokenizer.json", "tokenizer_config.json"),
         *inside("results/stacked/*/model", "model.json", "weights.safetensors"),
-        *inside("report", *RECORDS, "*.tex", "*.csv", "*.svg"),
+        *inside("report", *RECORDS, "*.tex", "*.csv", "*.svg", "verdict.txt"),
     ],
     "paused": [
         *["inputs.json", "corpus/train/*", "vocab/tokenizer.json", "tokens/*.ids"],
@@ -79,6 +82,7 @@ SAMPLE = random.Random(0).sample(CASES, 10)
 
 # These hold times, random names or paths, and so differ between any two runs.
 UNREPEATABLE = ["*stage.json", "inputs.json", ".lock", "old/*", "bert/*/*", "bert/metrics.jsonl"]
+UNREPEATABLE += ["*/timing.json"]
 # Only training can write these, and no result depends on them. The card is the user's to edit.
 FOR_THE_USER = [
     *["bert/held_out.jsonl", "export/README.md", "flair/*ward.json", "fasttext/*.vec"],
@@ -118,7 +122,9 @@ class Study(NamedTuple):
         return self.folder / "finished"
 
     def call(self, name, *arguments):
-        with on_one_device():
+        with on_one_device(), pytest.MonkeyPatch.context() as patch:
+            # The report shows timings, and is compared with an earlier one.
+            patch.setattr(costs, "read_timing", lambda f, read=costs.read_timing: steady(read(f)))
             return command(name, self.folder / "finished.yaml", *arguments, "--set", *SMALLER)
 
     def reset(self, state):
@@ -151,6 +157,10 @@ class Study(NamedTuple):
         stages = [named[1]] if named and named[1] else stages
         outcome = self.call("run", *stages, *["--force"] * ("--force" in message))
         assert outcome.status == 0, (message, outcome.err)
+
+
+def steady(timing):
+    return Timing(*(1 for _ in timing))
 
 
 def names(folder):

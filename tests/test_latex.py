@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tasks.report.latex import latex
+from tasks.report.latex import latex, latex_paragraph
 from tasks.report.parts import Table
 
 TEXTS = [
@@ -51,11 +51,19 @@ def test_other_scripts_are_kept_for_the_engines_that_have_them():
     assert r"\unicodetext{мир}{\textit{mir}} \d{\'{o}} \unicodetext{ɗ}{" in source
 
 
+def test_a_paragraph_is_escaped_as_a_cell_is():
+    source = latex_paragraph("Use my_bert for мир: 5% up.")
+    assert source.endswith("\nUse my\\_bert for \\unicodetext{мир}{\\textit{mir}}: 5\\% up.\n")
+    assert r"\providecommand{\unicodetext}" in source
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_every_table_compiles_and_fits(tmp_path):
     for name, table in TABLES.items():
         (tmp_path / f"{name}.tex").write_text(latex(table))
+    (tmp_path / "prose.tex").write_text(latex_paragraph(" ".join(TEXTS)))
     body = "\n\n".join(rf"\noindent\input{{{name}}}" for name in TABLES)
+    body += r"\par{\raggedright\input{prose}\par}"
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "paper.tex").write_text(rf"{start}{body}\end{{document}}")
     run = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]

@@ -7,7 +7,8 @@ import types
 import xml.etree.ElementTree
 
 import pytest
-from toy import Project
+import safetensors.numpy
+from toy import ROOT, Project, command
 
 import bert_flax
 import tasks
@@ -15,6 +16,7 @@ from tasks.report.latex import latex
 from tasks.report.markdown import markdown
 from tasks.report.parts import Paragraph, Table
 from tasks.report.tables import spreadsheet
+from tasks.study import outcomes, report
 from tasks.systems.baselines.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"
@@ -54,9 +56,88 @@ def test_leaks_and_collapses_are_flagged(reported):
     project, outcome = reported
     assert "also occur in train" in outcome.err and "flat †" in outcome.out
     assert "majority †" not in outcome.out
-    report = (project.output / "report.md").read_text()
-    assert "| flat † | 2 | 62.50 ± 0.00 |" in report and "svm leads by 37.50. That is sig" in report
-    assert "It still counts. That is flat on topic." in report
+    page = (project.output / "report.md").read_text()
+    assert "| flat † | 2 | 62.50 ± 0.00 |" in page and "svm leads by 37.50. That is sig" in page
+    assert "It still counts. That is flat on topic." in page
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig") as file:
+        return {row[0]: row[1:] for row in csv.reader(file)}
+
+
+def test_every_form_opens_with_the_verdict(reported):
+    run, printed = reported[0].output, reported[1].out
+    verdict = (run / "report/verdict.txt").read_text().strip()
+    assert verdict.startswith("Going by dev, use svm for topic, and perceptron for ner. On test")
+    assert (run / "report.md").read_text().split("\n\n")[1] == verdict
+    assert f'</h1>\n<p class="verdict">{verdict}</p>' in (run / "report.html").read_text()
+    assert (run / "report/verdict.tex").read_text().strip() == verdict
+    assert printed.split("\n\n")[0].split() == verdict.split()
+    assert table(run / "report/advice.csv")["perceptron on ner"][0] == "more labels"
+
+
+def test_size_and_speed_stand_beside_each_score(reported, tmp_path):
+    project = reported[0].copy(tmp_path)
+    printed = project.succeed("run", "--set", "systems.vote={type: ensemble, of: svm}").out
+    rows, result = table(project.output / "report/topic-costs.csv"), tmp_path / "run/results/svm"
+    dev, test, parameters, megabytes, speed, seconds = map(float, rows["svm"])
+    model, timing = result / "topic/seed-0/model", result / "topic/seed-0/timing.json"
+    arrays = safetensors.numpy.load_file(model / "weights.safetensors")
+    assert (dev, test, parameters) == (100, 100, sum(array.size for array in arrays.values()))
+    assert megabytes == round(sum(path.stat().st_size for path in model.iterdir()) / 1e6, 2)
+    timed = json.loads(timing.read_text())
+    assert speed == pytest.approx(timed["words_per_second"], rel=0.01)
+    assert seconds == pytest.approx(timed["fit_seconds"], rel=0.01, abs=0.01)
+    assert float(rows["vote"][2]) == 2 * parameters
+    assert float(rows["vote"][4]) == pytest.approx(speed / 2, rel=0.02)
+    assert ["topic", "svm", "100.00", "100.00", f"{parameters:,.0f}"] in [
+        line.split()[:5] for line in printed.splitlines()
+    ]
+
+
+def test_no_result_depends_on_the_clock(reported, tmp_path):
+    project = reported[0].copy(tmp_path)
+    results = (project.output / "results.json").read_text()
+    (project.output / "results/svm/topic/seed-0/timing.json").unlink()
+    (project.output / "results/flat/topic/seed-0/timing.json").write_text("{")
+    assert set(project.states().values()) == {"done"}
+    shutil.rmtree(project.output / "results/perceptron")
+    (project.output / "report.md").unlink()
+    project.succeed("run")
+    assert (project.output / "results.json").read_text() == results
+    assert table(project.output / "report/topic-costs.csv")["svm"][-2:] == ["", ""]
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(ROOT / "tests/stored/1", tmp_path / "1") / "finished.yaml"
+
+
+def test_a_released_run_shows_blanks(released):
+    outcome, run = command("run", released), released.with_suffix("")
+    assert "19 of 21 stages were done already" in outcome.err
+    assert outcome.out.startswith("This run's own model, bert, loses on ner")
+    _, *rows = table(run / "report/ner-costs.csv").values()
+    assert [row[2:] for row in rows] == [[""] * 4] * 5
+
+
+def test_the_report_and_the_card_name_a_linear_part(released, monkeypatch):
+    def with_linear_part(study, stage, read=report.read_scores):
+        row = read(study, stage)
+        if stage.startswith("results/bert/topic"):
+            row["details"] |= {"linear_weight": 0.25, "dev_without_linear": 61.5}
+        return row
+
+    for module in (report, outcomes):
+        monkeypatch.setattr(module, "read_scores", with_linear_part)
+    assert command("run", released).status == 0
+    run = released.with_suffix("")
+    page, card = ((run / name).read_text() for name in ("report.md", "export/README.md"))
+    for text in (page, card):
+        assert "On topic, bert has a linear part" in text and "On ner, bert has" not in text
+        assert "weight of 0.25" in text and "100.00 with that part and 61.50 without" in text
+    assert "| bert, with a linear part | topic |" in card and "| bert | ner |" in card
 
 
 def test_users_text_stays_text_in_every_form(reported):
@@ -66,8 +147,8 @@ def test_users_text_stays_text_in_every_form(reported):
     parser.feed((run / "report.html").read_text())
     assert NASTY in texts and "<b>Made up.</b>" in texts and not tags & {"script", "b", "link"}
     assert r"\<script\>\&amp;\|\$x_1\$ \\input{a} \[b\](c)" in (run / "report.md").read_text()
-    table = (run / "report/topic-classes.tex").read_text()
-    assert r"\&amp;\textbar{}\$x\_1\$ \textbackslash{}input\{a\}" in table
+    source = (run / "report/topic-classes.tex").read_text()
+    assert r"\&amp;\textbar{}\$x\_1\$ \textbackslash{}input\{a\}" in source
     with open(run / "report/topic-classes.csv", encoding="utf-8-sig") as file:
         assert [row[0] for row in csv.reader(file)] == ["Class", "politika", f"'{NASTY}"]
     with open(run / "report/summary.csv", encoding="utf-8-sig") as file:

@@ -48,6 +48,10 @@ The model repeats what its corpus says, errors and prejudice included.
 <!-- end of scores -->
 """
 NO_SCORES = "Not evaluated."
+LINEAR_PART = (
+    "A score with a linear part is not this encoder's alone. That part is fitted to each task, "
+    "is not in this folder, and is not loaded by transformers."
+)
 _SCORES = re.compile(r"(<!-- scores:[^\n]*\n).*?(<!-- end of scores -->)", re.S)
 
 

@@ -1,17 +1,13 @@
 """The comparison of the systems: the paper's Tables 2 to 7, with their uncertainty."""
 
-import dataclasses
-import functools
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from tasks.datasets.catalogue import PAPER, Benchmark
-from tasks.kinds import Kind
-from tasks.labels.example import Example, Labels
-from tasks.report.parts import Heading, Paragraph, Part, Table, metric_name, spread
+from tasks.datasets.catalogue import PAPER
+from tasks.report import costs
+from tasks.report.linear import linear_note, mixes_in_linear
+from tasks.report.outcome import Outcome
+from tasks.report.parts import Heading, Paragraph, Part, Table, in_prose, metric_name, spread
 from tasks.report.plots import scores_plot
 from tasks.scoring import statistics as bootstrap
 
@@ -22,59 +18,20 @@ _METHOD = (
     "resamples of the test items, widened by the variation between seeds; with one seed it cannot "
     "show the latter. In the plots a dot is a mean, a line its interval and a tick one seed."
 )
-
-
-class Run(NamedTuple):
-    row: dict[str, Any]  # as in results.json
-    predicted: list[Labels]
-
-
-@dataclasses.dataclass
-class Outcome:
-    """Every system's runs on one task."""
-
-    name: str
-    kind: Kind
-    note: str | None
-    benchmark: Benchmark | None
-    test: list[Example]
-    runs: dict[str, list[Run]]
-
-    @property
-    def metric(self) -> str:
-        return self.kind.headlines[0]
-
-    @property
-    def mark(self) -> str:
-        """Shown if the published scores are on other data."""
-        return " ‡" if self.benchmark and self.benchmark.differs else ""
-
-    @property
-    def gold(self) -> list[Labels]:
-        return [example.labels for example in self.test]
-
-    @functools.cached_property
-    def compared(self) -> tuple[dict[str, bootstrap.Estimate], list[bootstrap.Comparison]]:
-        by_system = {
-            name: np.array([self.kind.statistics(self.gold, run.predicted) for run in runs])
-            for name, runs in self.runs.items()
-        }
-        return bootstrap.compare(self.kind, by_system)
-
-    def scores(self, system: str, metric: str) -> list[float]:
-        return [run.row["test"][metric] for run in self.runs.get(system, ())]
-
-    def published(self) -> dict[str, dict[str, float]]:
-        return self.benchmark.published() if self.benchmark else {}
-
-    def has_collapsed(self, system: str) -> bool:
-        return any(run.row.get("collapsed") for run in self.runs.get(system, ()))
+_COSTS = (
+    "Each task's section ranks the systems by dev, beside their size and speed. Those are of the "
+    "first seed, on the machine that fitted it, and leave out pre-training. A blank was not "
+    "measured."
+)
 
 
 def summary(outcomes: Sequence[Outcome]) -> Iterator[Part]:
     yield Heading("Summary")
     yield summary_table(outcomes)
-    yield Paragraph(_METHOD)
+    yield from (Paragraph(_METHOD), Paragraph(_COSTS))
+    for system in dict.fromkeys(system for outcome in outcomes for system in outcome.runs):
+        if mixed := [one.name for one in outcomes if mixes_in_linear(one.rows(system))]:
+            yield Paragraph(f"The scores of {system} on {in_prose(mixed)} include a linear part.")
     collapsed = (
         f"{s} on {outcome.name}"
         for outcome in outcomes
@@ -126,6 +83,10 @@ def summary_table(outcomes: Sequence[Outcome]) -> Table:
 
 def task_section(outcome: Outcome) -> Iterator[Part]:
     yield Heading(outcome.name)
+    yield _costs(outcome)
+    for system in outcome.runs:
+        if note := linear_note(outcome.rows(system), outcome.kind):
+            yield Paragraph(note)
     yield _scores(outcome)
     if any(map(outcome.has_collapsed, outcome.runs)):
         yield Paragraph(_COLLAPSED)
@@ -148,7 +109,7 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
 
 def _two_best(outcome: Outcome, comparisons: list[bootstrap.Comparison]) -> Iterator[Part]:
     first, second, difference, p = comparisons[0]
-    verdict = "That is significant" if p < 0.05 else "That may be chance"
+    verdict = "That is significant" if p < bootstrap.SIGNIFICANT else "That may be chance"
     if min(len(outcome.runs[first]), len(outcome.runs[second])) == 1:
         verdict += " for these test items, but one seed cannot show what others would do"
     shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
@@ -160,6 +121,21 @@ def _two_best(outcome: Outcome, comparisons: list[bootstrap.Comparison]) -> Iter
         yield from (Paragraph(f"{lead} Where their first seeds disagree:"), table)
     else:
         yield Paragraph(f"{lead} Their first seeds agree on every item.")
+
+
+def _costs(outcome: Outcome) -> Table:
+    """Timings are in no other table, so that the others are the same in every run."""
+    rows = [
+        [
+            system,
+            *(f"{outcome.mean(system, split):.2f}" for split in ("dev", "test")),
+            *outcome.profiles[system].cost.cells(),
+        ]
+        for system in outcome.ranked()
+    ]
+    metric = metric_name(outcome.metric)
+    headers = ["System", f"Dev {metric}", f"Test {metric}", *costs.HEADERS]
+    return Table(headers, rows, range(1, len(headers)), f"{outcome.name}-costs")
 
 
 def _scores(outcome: Outcome) -> Table:

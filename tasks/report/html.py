@@ -5,7 +5,7 @@ import html
 from collections.abc import Sequence
 from importlib import resources
 
-from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, visible
+from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, Verdict, visible
 
 _PAGE = """\
 <!DOCTYPE html>
@@ -17,7 +17,7 @@ img-src data:">
 <title>{title}</title>
 <style>{style}</style>
 <main>
-{heading}
+{opening}
 <nav>{contents}</nav>
 {body}
 </main>
@@ -26,17 +26,16 @@ img-src data:">
 
 
 def page(parts: Sequence[Part]) -> str:
-    """The first part is the title."""
+    """The first part is the title. The links to the sections stand before the first of them."""
     headings = {number: part for number, part in enumerate(parts) if isinstance(part, Heading)}
-    sections = (
-        (number, heading.text) for number, heading in headings.items() if heading.level == 2
-    )
+    sections = {number: heading.text for number, heading in headings.items() if heading.level == 2}
+    shown, first = [_part(*numbered) for numbered in enumerate(parts)], min(sections, default=1)
     return _PAGE.format(
         title=_escaped(headings[0].text),
         style=(resources.files(__package__) / "style.css").read_text(),
-        heading=_part(0, parts[0]),
-        contents=" ".join(f'<a href="#s{n}">{_escaped(text)}</a>' for n, text in sections),
-        body="\n".join(_part(number, part) for number, part in enumerate(parts) if number),
+        opening="\n".join(shown[:first]),
+        contents=" ".join(f'<a href="#s{n}">{_escaped(text)}</a>' for n, text in sections.items()),
+        body="\n".join(shown[first:]),
     )
 
 
@@ -45,6 +44,8 @@ def _part(number: int, part: Part) -> str:
         return f'<h{part.level} id="s{number}">{_escaped(part.text)}</h{part.level}>'
     if isinstance(part, Paragraph):
         return f"<p>{_escaped(part.text)}</p>"
+    if isinstance(part, Verdict):
+        return f'<p class="verdict">{_escaped(part.text)}</p>'
     if isinstance(part, Figure):
         source = f"data:image/svg+xml;base64,{base64.b64encode(part.svg.encode()).decode()}"
         return f'<img alt="{_escaped(part.description)}" src="{source}">'

@@ -53,7 +53,14 @@ def latex(table: Table) -> str:
         parts = [f"{setup}\n{t}}}" for layout in layouts for t in _tabulars(table, rows, layout)]
     if len(parts) > 1:
         parts = [rf"\par\medskip\noindent{part}" for part in parts]
-    text = "".join(f"{part}%\n" for part in parts)
+    return _with_macro("".join(f"{part}%\n" for part in parts))
+
+
+def latex_paragraph(text: str) -> str:
+    return _with_macro(f"{_breakable(visible(text), _PAGE_WIDTH / 3)}\n")
+
+
+def _with_macro(text: str) -> str:
     return f"{_UNICODE_MACRO}\n{text}" if r"\unicodetext" in text else text
 
 

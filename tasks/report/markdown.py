@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, visible
+from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, Verdict, visible
 
 # Also what a renderer would make a link of: addresses with :// or @, and www.
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
@@ -20,7 +20,7 @@ def _part(part: Part, figures: str) -> str:
         return f"![{_escaped(part.description)}]({figures}/{part.name}.svg)"
     if isinstance(part, Heading):
         return f"{'#' * part.level} {_escaped(part.text)}"
-    if isinstance(part, Paragraph):
+    if isinstance(part, Paragraph | Verdict):
         return _escaped(part.text)
     return f"{_escaped(part.folded)}:\n\n{_table(part)}" if part.folded else _table(part)
 

@@ -16,6 +16,12 @@ class Paragraph(NamedTuple):
     text: str
 
 
+class Verdict(NamedTuple):
+    """The paragraph that a report opens with."""
+
+    text: str
+
+
 class Figure(NamedTuple):
     name: str  # of its file
     description: str
@@ -32,7 +38,7 @@ class Table:
     folded: str = ""  # a title to fold it away under, where that is possible
 
 
-Part = Heading | Paragraph | Figure | Table
+Part = Heading | Paragraph | Verdict | Figure | Table
 
 
 def visible(text: str) -> str:
@@ -48,6 +54,15 @@ def visible(text: str) -> str:
 
 def metric_name(key: str) -> str:
     return key.replace("_", " ").replace("f1", "F1")
+
+
+def in_prose(names: Sequence[str]) -> str:
+    """As in `a, b and c`."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def spread(values: Sequence[float]) -> str:

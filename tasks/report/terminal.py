@@ -1,15 +1,20 @@
 """Tables for the terminal."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import shutil
+import statistics
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
 from tasks.kinds import kind_named
+from tasks.report.costs import Cost
 from tasks.report.parts import Table, metric_name, spread, visible
 
 _GIB = 2**30
+_LONGEST_LINE = 100
 
 
 def results_table(results: dict[str, Any]) -> str:
@@ -38,6 +43,26 @@ def results_table(results: dict[str, Any]) -> str:
     if any(run.get("collapsed") for run in runs):
         footnotes.append("† A seed collapsed: it gave every test item the same label. It counts.")
     return "\n".join([table, "", "Test scores: mean ± standard deviation over seeds.", *footnotes])
+
+
+def costs_table(results: dict[str, Any], costs: Mapping[tuple[str, str], Cost]) -> str:
+    """Each task's systems, the best on dev first. `costs` goes by system and task."""
+    rows = []
+    for task, about in results["tasks"].items():
+        metric, found = kind_named(about["kind"]).headlines[0], []
+        for system in (system for system, other in costs if other == task):
+            seeds = [r for r in results["runs"] if (r["system"], r["task"]) == (system, task)]
+            means = (statistics.mean(r[split][metric] for r in seeds) for split in ("dev", "test"))
+            found.append([task, system, *map("{:.2f}".format, means), *costs[system, task].cells()])
+        rows += sorted(found, key=lambda row: -float(row[2]))
+    headers = [f"\n{name}" for name in ("task", "system", "dev", "test", "parameters")]
+    headers += ["MB\non disk", "words\na second", "seconds\nto fit"]
+    return _table(rows, headers, numbers_from=2)
+
+
+def wrapped(text: str) -> str:
+    width = min(shutil.get_terminal_size().columns, _LONGEST_LINE)
+    return textwrap.fill(visible(text), width, break_long_words=False, break_on_hyphens=False)
 
 
 def status_table(rows: Iterable[tuple[str, str, str]]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from tasks.kinds.kind import Kind, Statistics, Weights
 
 RESAMPLES = 10_000
+SIGNIFICANT = 0.05  # a difference with a lower p counts as more than noise
 _CELLS_AT_ONCE = 5_000_000
 
 

@@ -78,7 +78,7 @@ def _wrote(stage: Stage, record: StageRecord | None, name: str) -> bool:
         return name not in record.found and may_write(stage.name, name)
     patterns = () if record.outputs == {} else (*stage.extras, *stage.unchecked)
     if stage.removable and record.checksums:  # today's records list the files in there
-        patterns = ()
+        patterns = tuple(one for one in patterns if one != f"{stage.removable}/*")
     return name in (record.outputs or ()) or any(fnmatch.fnmatch(name, one) for one in patterns)
 
 

@@ -20,8 +20,10 @@ from tasks.labels.example import Example, Labels
 from tasks.segmentation.stored import save_segmenter
 from tasks.study import implied
 from tasks.study.config import Study
-from tasks.study.layout import MODEL, Result, ResultFolder, task_stage
+from tasks.study.layout import MODEL, TIMING, Result, ResultFolder, task_stage
+from tasks.study.sizes import model_size
 from tasks.study.stage import Stage, settings_of
+from tasks.study.timing import timed_predict, timing_fit
 from tasks.systems.fitting.search import saved_progress
 from tasks.systems.system import Fitted, Workspace
 
@@ -111,15 +113,17 @@ def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Sta
         run.turn_to(system)
         chosen = read_scores(study, previous.name)["details"] if previous else {}
         without_test = dataclasses.replace(task, test=[])
-        fitted = system.fit_or_resume(without_test, seed, run, folder.checkpoint, chosen)
+        with timing_fit(folder):
+            fitted = system.fit_or_resume(without_test, seed, run, folder.checkpoint, chosen)
         fitted.save(folder.model)
         save_segmenter(study.language, study.tasks[task_name], task, folder.model)
         row: dict[str, Any] = {"system": name, "task": task_name, "seed": seed}
-        for split, (gold, predicted) in _predict(fitted, task, folder).items():
+        for split, (gold, predicted) in _predict(fitted, task, folder, is_timed=True).items():
             row[split] = task.kind.evaluate(gold, predicted)
             if split == "test" and system.can_collapse and task.kind.has_collapsed(gold, predicted):
                 row["collapsed"] = True
         row["details"] = fitted.describe([example.inputs for example in task.test])
+        row["size"] = model_size(system, folder, study.folder)
         files.write_json(folder.scores, row, version=VERSION)
         log.info("%s on %s, seed %d: %s", name, task_name, seed, _summary(task.kind, row))
 
@@ -144,7 +148,7 @@ def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Sta
         needs=tuple(earlier[need] for need in (*system.needs(), *voters, task_stage(task_name))),
         is_read=lambda name: not name.startswith(f"{MODEL}/"),
         removable=MODEL,  # it is large, and the scores stand without it
-        unchecked=(f"{MODEL}/*",),  # in records of format 1
+        unchecked=(TIMING, f"{MODEL}/*"),  # the latter only in records of format 1
         loads=tuple(earlier[need] for need in (*vectors, task_stage(task_name))),
         check=system.check,
         progress=lambda _: saved_progress(folder.checkpoint),
@@ -156,13 +160,16 @@ def _result(study: Study, run: Workspace, result: Result, earlier: dict[str, Sta
 
 
 def _predict(
-    fitted: Fitted, task: Task, folder: ResultFolder
+    fitted: Fitted, task: Task, folder: ResultFolder, is_timed: bool = False
 ) -> dict[str, tuple[Sequence[Labels], Sequence[Labels]]]:
     """Store the predictions for test and dev, and return each split's gold and predicted labels."""
     labels: dict[str, tuple[Sequence[Labels], Sequence[Labels]]] = {}
     for split, examples in (("test", task.test), ("dev", task.dev)):
         inputs, gold = zip(*examples, strict=True)
-        predicted = fitted.predict(inputs)
+        if is_timed and split == "test":
+            predicted = timed_predict(fitted, inputs, folder)
+        else:
+            predicted = fitted.predict(inputs)
         write_jsonl(folder.predictions(split), task.kind, map(Example, inputs, predicted))
         labels[split] = gold, predicted
     return labels

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from bert_flax.files import Path
 
 REPORT_PAGES = ("report.html", "report.md")
-MODEL = "model"  # in a result's folder
+MODEL, TIMING = "model", "timing.json"  # in a result's folder
+VERDICT = "verdict.txt"  # in the report's
 
 _EXPORT = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 # What each stage may write. One that is trained on the corpus lists its files itself.
@@ -19,8 +20,14 @@ _FILES = {
     "init": _EXPORT,
     "export": (*_EXPORT, "README.md"),
     "tasks": ("task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
-    "results": (f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz"),
-    "report": ("*.tex", "*.csv", "*.svg", *(f"../{page}" for page in REPORT_PAGES)),
+    "results": (f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz", TIMING),
+    "report": ("*.tex", "*.csv", "*.svg", VERDICT, *(f"../{page}" for page in REPORT_PAGES)),
+}
+# What a fitted system reads of a stage's vectors or character models.
+_EMBEDDINGS = {
+    "fasttext": ("vectors.bin",),
+    "flair": ("forward.pt", "backward.pt"),
+    "bpemb": ("bpe.model", "vectors.vec"),
 }
 
 
@@ -67,6 +74,10 @@ class ResultFolder:
         return self.path / "scores.json"
 
     @property
+    def timing(self) -> Path:
+        return self.path / TIMING
+
+    @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.npz"
 
@@ -87,11 +98,15 @@ class RunFolder:
         self.model_card = self.export / "README.md"
         self.vectors = root / "fasttext" / "vectors.bin"
         self.results = root / "results.json"
+        self.verdict = root / "report" / VERDICT
         self.checksums = root / "inputs.json"
         self.old = root / "old"
 
     def task(self, name: str) -> Path:
         return self.root / task_stage(name)
+
+    def embedding_files(self, stage: str) -> list[Path]:
+        return [self.root / stage / name for name in _EMBEDDINGS.get(stage.partition("/")[0], ())]
 
     def result(self, stage: str) -> ResultFolder:
         return ResultFolder(self.root / stage)

@@ -2,23 +2,27 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.card import NO_SCORES, awaits_scores, with_scores
-from tasks.datasets.catalogue import BENCHMARKS
-from tasks.datasets.stored import read_stored
+from bert_flax.interop.card import LINEAR_PART, NO_SCORES, awaits_scores, with_scores
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
-from tasks.report.latex import latex
+from tasks.report.latex import latex, latex_paragraph
+from tasks.report.linear import linear_note, mixes_in_linear
 from tasks.report.markdown import markdown
-from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, metric_name, spread
+from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, Verdict, metric_name, spread
 from tasks.report.tables import spreadsheet
+from tasks.report.terminal import costs_table, results_table, wrapped
+from tasks.report.verdict import verdict
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
+from tasks.study.costs import read_cost
 from tasks.study.evaluation import note_on, read_scores
-from tasks.study.layout import REPORT_PAGES, task_stage
+from tasks.study.layout import REPORT_PAGES, VERDICT, task_stage
+from tasks.study.outcomes import read_evidence, read_outcomes
 from tasks.study.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -35,6 +39,9 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         for part in parts:
             if isinstance(part, Figure):
                 contents[folder / f"{part.name}.svg"] = part.svg
+            elif isinstance(part, Verdict):
+                contents[folder / VERDICT] = f"{part.text}\n"
+                contents[folder / "verdict.tex"] = latex_paragraph(part.text)
             elif isinstance(part, Table) and part.name:
                 contents[folder / f"{part.name}.tex"] = latex(part)
                 contents[folder / f"{part.name}.csv"] = spreadsheet(part)
@@ -45,7 +52,7 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
         for path, content in (contents | pages).items():
             files.write(path, content)
         if ours and card.exists():
-            _write_scores(card, markdown([_card_table(study, ours, results)]))
+            _write_scores(card, _card_scores(study, ours, results))
         else:
             withdraw()
         log.info("report: %s", study.output / REPORT_PAGES[0])
@@ -94,6 +101,16 @@ def report_stage(study: Study, earlier: Sequence[Stage], results: Sequence[Stage
     )
 
 
+def terminal_report(study: Study, results: dict[str, Any]) -> str:
+    """A run that stops short of the report stage has no verdict yet."""
+    parts = [results_table(results)]
+    if (path := study.folder.verdict).exists():
+        parts.insert(0, wrapped(path.read_bytes().decode(errors="replace")))
+    firsts = ((run["system"], run["task"]) for run in results["runs"] if run["seed"] == study.seed)
+    costs = {pair: read_cost(study, *pair) for pair in firsts}
+    return "\n\n".join([*parts, costs_table(results, costs)])
+
+
 def _is_utf8(path: Path) -> bool:
     try:
         path.read_bytes().decode()
@@ -112,20 +129,9 @@ def _write_scores(card: Path, scores: str) -> None:
 def _parts(study: Study, results: Sequence[Stage]) -> Iterator[Part]:
     from tasks.report import comparison
 
-    outcomes: dict[str, comparison.Outcome] = {}
-    for stage in results:
-        row, folder = read_scores(study, stage.name), study.folder.result(stage.name)
-        name, task = row["task"], study.tasks[row["task"]]
-        if name not in outcomes:
-            test = read_stored(study.folder.task(name) / "test.jsonl", task.kind)
-            benchmark = BENCHMARKS.get(task.benchmark or "")
-            note = note_on(study, name)
-            outcomes[name] = comparison.Outcome(name, task.kind, note, benchmark, test, {})
-        predicted = [one.labels for one in read_stored(folder.predictions("test"), task.kind)]
-        outcomes[name].runs.setdefault(row["system"], []).append(comparison.Run(row, predicted))
-
-    ordered = [outcomes[name] for name in study.tasks if name in outcomes]
+    ordered = read_outcomes(study, results)
     yield Heading(f"Text models for {study.language}", 1)
+    yield from verdict(ordered, read_evidence(study))
     if ordered:
         yield from comparison.summary(ordered)
     for outcome in ordered:
@@ -156,15 +162,18 @@ def _pretraining(folder: Path) -> Iterator[Part]:
             yield loss_plot("nsp_loss", "Next sentence", training, held_out)
 
 
-def _card_table(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> Table:
-    runs, rows = [read_scores(study, stage.name) for stage in results], []
+def _card_scores(study: Study, ours: Sequence[str], results: Sequence[Stage]) -> str:
+    runs = [read_scores(study, stage.name) for stage in results]
+    rows, notes = [], []
     for system in ours:
         for name, task in study.tasks.items():
-            metric = task.kind.headlines[0]
-            scores = [r["test"][metric] for r in runs if (r["system"], r["task"]) == (system, name)]
-            if scores:
-                title, note = task.benchmark or name, note_on(study, name) or ""
-                rows.append(
-                    [system, title, metric_name(metric), spread(scores), str(len(scores)), note]
-                )
-    return Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)
+            if not (seeds := [r for r in runs if (r["system"], r["task"]) == (system, name)]):
+                continue
+            metric, title = task.kind.headlines[0], task.benchmark or name
+            scores, note = [run["test"][metric] for run in seeds], note_on(study, name) or ""
+            fitted = f"{system}, with a linear part" if mixes_in_linear(seeds) else system
+            rows.append([fitted, title, metric_name(metric), spread(scores), str(len(seeds)), note])
+            if mixes_in_linear(seeds):
+                notes.append(linear_note(seeds, task.kind) or "")
+    table = Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)
+    return markdown([table, *map(Paragraph, [LINEAR_PART, *notes] if notes else [])])

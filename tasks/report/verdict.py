@@ -1,0 +1,180 @@
+"""The opening of a report: which model to use, whether its lead is real, and what would help."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from tasks.report.advice import Advice, Evidence, advise, on_pretraining
+from tasks.report.linear import mixes_in_linear
+from tasks.report.outcome import Outcome
+from tasks.report.parts import Paragraph, Part, Table, Verdict, in_prose
+from tasks.scoring.statistics import SIGNIFICANT
+
+T = TypeVar("T")
+
+_METHOD = (
+    "Each task's model is the best on dev. Its lead is on test, over whichever other system does "
+    "best there. The advice is a rule of thumb on this run's figures, and has not been tried."
+)
+
+
+class Lead(NamedTuple):
+    """On test. It is negative if the choice of dev is behind."""
+
+    rival: str
+    points: float
+    p: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """One task's part of the verdict."""
+
+    outcome: Outcome
+    system: str
+    lead: Lead | None
+    own: str | None  # the best on dev of the run's own models
+    setback: tuple[str, str] | None  # how that fares against the others, as a verb and a remark
+    advice: dict[str, Advice]  # for `system`, and for `own` if it is behind
+
+    @property
+    def task(self) -> str:
+        return self.outcome.name
+
+
+def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
+    """Nothing for a run that has neither scores nor a BERT."""
+    if choices := [_choose(outcome, evidence) for outcome in outcomes]:
+        yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
+        yield from (_table(choices), Paragraph(_METHOD))
+    elif evidence.pretraining:
+        text = "No task was evaluated, so this run cannot say whether its model is worth using."
+        text += " To find out, add a task and a few systems to the config."
+        if advice := on_pretraining(evidence.pretraining):
+            text += f" What would most likely improve it is {advice.remedy} ({advice.reason})."
+        yield Verdict(text)
+        if advice:
+            yield Paragraph(advice.evidence)
+
+
+def _choose(outcome: Outcome, evidence: Evidence) -> Choice:
+    ranked = outcome.ranked()
+    best, ours = ranked[0], _own_models(outcome)
+    # A vote that one of our models is part of is no rival to it.
+    rivals = [s for s in ranked if not {s, *outcome.profiles[s].members}.intersection(ours)]
+    own = ours[0] if ours else None
+    setback = _setback(outcome, own, rivals) if own and rivals else None
+    advised = (best, own) if own and setback else (best,)
+    advice = {system: advise(outcome, system, evidence) for system in advised}
+    return Choice(outcome, best, _lead(outcome, best, ranked[1:]), own, setback, advice)
+
+
+def _own_models(outcome: Outcome) -> list[str]:
+    """The systems on this run's BERT or, if there are none, on its embeddings."""
+    ranked = outcome.ranked()
+    bert, embeddings = (
+        [system for system in ranked if outcome.profiles[system].origin == origin]
+        for origin in ("bert", "embeddings")
+    )
+    return bert or embeddings
+
+
+def _setback(outcome: Outcome, own: str, rivals: Sequence[str]) -> tuple[str, str] | None:
+    dev, test = (
+        outcome.mean(own, split) - max(outcome.mean(rival, split) for rival in rivals)
+        for split in ("dev", "test")
+    )
+    if min(dev, test) < 0:
+        return "loses", "" if max(dev, test) < 0 else f" (on {'dev' if dev < 0 else 'test'} only)"
+    if dev == 0:
+        return "only ties", " (on dev)" if test else ""
+    return None
+
+
+def _lead(outcome: Outcome, system: str, others: Sequence[str]) -> Lead | None:
+    if not others:
+        return None
+    rival = max(others, key=lambda other: outcome.mean(other, "test"))
+    (p,) = (pair.p for pair in outcome.compared[1] if {pair.better, pair.worse} == {system, rival})
+    return Lead(rival, outcome.mean(system, "test") - outcome.mean(rival, "test"), p)
+
+
+def _what_to_use(choices: Sequence[Choice]) -> str:
+    def title(choice: Choice) -> str:
+        is_mixed = mixes_in_linear(choice.outcome.rows(choice.system))
+        return f"{choice.system} with its linear part" if is_mixed else choice.system
+
+    uses = _grouped((title(choice), choice.task) for choice in choices)
+    use = _clauses(f"{system} for {in_prose(tasks)}" for system, tasks in uses.items())
+    names = list(dict.fromkeys(choice.own for choice in choices if choice.own))
+    ours = f"This run's own model, {names[0]}," if len(names) == 1 else "This run's own model"
+    setbacks = _grouped((c.setback[0], c.task + c.setback[1]) for c in choices if c.setback)
+    if setbacks:
+        how = _clauses(f"{verb} on {in_prose(tasks)}" for verb, tasks in sorted(setbacks.items()))
+        return f"{ours} {how}; going by dev, use {use}."
+    if len(uses) == 1 and all(choice.system == choice.own for choice in choices):
+        ((system, tasks),) = uses.items()
+        return f"Going by dev, use this run's own model, {system}, for {in_prose(tasks)}."
+    return f"Going by dev, use {use}."
+
+
+def _leads(choices: Sequence[Choice]) -> str:
+    def finding(choice: Choice) -> tuple[str, str]:
+        if not (lead := choice.lead):
+            return "has no rival", choice.task
+        if not lead.points:
+            return "is level", f"{choice.task} (with {lead.rival})"
+        side = "leads" if lead.points > 0 else "trails"
+        noise = "by more than noise" if lead.p < SIGNIFICANT else "by what may be noise"
+        gap = f"{abs(lead.points):.2f} {'over' if lead.points > 0 else 'behind'} {lead.rival}"
+        return f"{side} {noise}", f"{choice.task} ({gap})"
+
+    def rests_on_one_seed(choice: Choice) -> bool:
+        if not (choice.lead and choice.lead.p < SIGNIFICANT):
+            return False
+        runs, profiles = choice.outcome.runs, choice.outcome.profiles
+        pair = (choice.system, choice.lead.rival)
+        return any(len(runs[system]) == 1 and profiles[system].is_neural for system in pair)
+
+    findings = _grouped(map(finding, choices))
+    found = _clauses(f"{what} on {in_prose(tasks)}" for what, tasks in findings.items())
+    caveat = ", though one seed cannot show what others would do"
+    return f"On test, that choice {found}{caveat if any(map(rests_on_one_seed, choices)) else ''}."
+
+
+def _remedies(choices: Sequence[Choice]) -> str:
+    """A system is named only if the advice is not for the task's choice."""
+
+    def targets(choice: Choice) -> Iterator[tuple[tuple[str, str], str]]:
+        first = choice.advice[choice.system]
+        yield (first.remedy, first.reason), choice.task
+        for system, advice in choice.advice.items():
+            if advice.remedy != first.remedy:
+                yield (advice.remedy, advice.reason), f"{system} on {choice.task}"
+
+    groups = _grouped(target for choice in choices for target in targets(choice))
+    parts = (f"{what} for {in_prose(where)} ({why})" for (what, why), where in groups.items())
+    return f"The likeliest gain is from {_clauses(parts)}."
+
+
+def _table(choices: Sequence[Choice]) -> Table:
+    rows = [
+        [f"{system} on {choice.task}", advice.remedy, advice.evidence]
+        for choice in choices
+        for system, advice in choice.advice.items()
+    ]
+    headers = ["Score", "Would raise it", "Evidence"]
+    return Table(headers, rows, name="advice", folded="The evidence for that advice")
+
+
+def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[T, list[str]]:
+    groups: dict[T, list[str]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def _clauses(clauses: Iterable[str]) -> str:
+    """With a comma before the last, since each may hold an `and` itself."""
+    *others, last = clauses
+    return f"{', '.join(others)}, and {last}" if others else last
