@@ -109,9 +109,8 @@ def test_a_stopped_fit_is_partial_and_a_finished_one_leaves_no_checkpoint(
 ):
     def results(project):
         folder = project.output / "results/bert/ner/seed-0"
-        return {
-            files.relative(path, folder): path.read_bytes() for path in files.files_under(folder)
-        }
+        paths = (path for path in files.files_under(folder) if path.name != "timing.json")
+        return {files.relative(path, folder): path.read_bytes() for path in paths}
 
     whole, stopped = trained.copy(tmp_path / "whole"), trained.copy(tmp_path / "stopped")
     whole.succeed("run", "evaluate")
@@ -137,3 +136,4 @@ def test_a_stopped_fit_is_partial_and_a_finished_one_leaves_no_checkpoint(
     assert json.loads(results(whole)["stage.json"])["outputs"]
     for project in (stopped, *copies):
         assert results(project) == results(whole)
+    assert json.loads(next(stopped.folder.rglob("timing.json")).read_text())["fit_seconds"] > 0
