@@ -8,6 +8,7 @@ from bert_flax.model.attention import Groups
 from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import ACTIVATIONS, Block, Dense, Ids, Params
 from bert_flax.model.modernbert import ModernBert
+from bert_flax.model.rounded import rounded_product, transposed
 
 ENCODERS = {"bert": Bert, "modernbert": ModernBert}
 
@@ -31,7 +32,10 @@ class MaskedLanguageHead(Block):
             return x
         bias = self.param("bias", nn.initializers.zeros, pieces.shape[:1])
         rows = x.reshape(-1, x.shape[-1])
-        logits = jnp.dot(rows, pieces.astype(x.dtype).T, preferred_element_type=jnp.float32)
+        if self.compute.rounded:
+            logits = rounded_product(rows, transposed(pieces))
+        else:
+            logits = jnp.dot(rows, pieces.astype(x.dtype).T, preferred_element_type=jnp.float32)
         return (logits + bias).reshape(*x.shape[:2], -1)
 
 

@@ -33,11 +33,11 @@ def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
 def _backward(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     (x, kernel), gradient = factors, gradient.astype(jnp.bfloat16)
     # `gradient @ kernel.T`, the other way round: activations are less to copy than a kernel.
-    d_x = _transposed(_row_major(_dot(kernel, _transposed(gradient))))
-    return d_x, _dot(_transposed(x), gradient)
+    d_x = transposed(_row_major(_dot(kernel, transposed(gradient))))
+    return d_x, _dot(transposed(x), gradient)
 
 
-def _transposed(matrix: Array) -> Array:
+def transposed(matrix: Array) -> Array:
     return _row_major(matrix.T)
 
 
