@@ -1,10 +1,11 @@
 """Building the corpus: clean every source, sift the whole, hold documents out."""
 
 import hashlib
+import json
 import logging
 import pathlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from bert_flax.corpus.cleaning import Cleaner
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.corpus.overlap import Probes
 from bert_flax.corpus.shards import clean_source
+from bert_flax.corpus.sources import Source
 from bert_flax.corpus.stored import SPLITS, Corpus, Counts, Split
 from bert_flax.corpus.tally import Tally
 from bert_flax.files import Path
@@ -28,11 +30,20 @@ _SHARDS_VERSION = 2  # raise it when cleaning changes, so that no build resumes 
 
 
 def build_corpus(
-    config: CorpusConfig, language: str, folder: Path, unwanted: Sequence[str] = ()
+    config: CorpusConfig,
+    language: str,
+    folder: Path,
+    unwanted: Sequence[str] = (),
+    added: Mapping[str, Sequence[str]] | None = None,
 ) -> Corpus:
-    """Build the corpus in `folder`, without the `unwanted` sentences."""
-    inputs = {source.name: list(map(_describe_file, source.files())) for source in config.sources}
+    """Build the corpus in `folder`, without the `unwanted` sentences.
+
+    `added` has the documents of further sources, by name. The filters may leave nothing of them.
+    """
     work = files.temporary_folder(folder.parent) / folder.name
+    further = [_as_source(name, texts, work) for name, texts in (added or {}).items() if texts]
+    sources = [*config.sources, *further]
+    inputs = {source.name: list(map(_describe_file, source.files())) for source in sources}
     for source in config.sources:  # a stray file is found before hours of work
         for path in source.files():
             source.format_of(path)
@@ -40,7 +51,7 @@ def build_corpus(
     with Workers(workers_for(config, size)) as workers:
         workers.preload(clean_source.__module__)
         shards = []
-        for source in config.sources:
+        for source in sources:
             made_from = (language, config.clean, config.sentences, source.model_dump())
             waiting = _shard_folder(work / source.name, (made_from, inputs[source.name]))
             shards.append(clean_source(Cleaner.of(config, source, language), waiting, workers))
@@ -49,12 +60,15 @@ def build_corpus(
         everything = [path for paths in shards for path in paths]
         sifted = sifting.sift(config.clean, everything, Probes(unwanted), workers)
 
-    corpus = Corpus(folder, {s.name: {part: Counts() for part in SPLITS} for s in config.sources})
+    corpus = Corpus(folder, {s.name: {part: Counts() for part in SPLITS} for s in sources})
     outcomes = zip(sifted.verdicts, _hold_out(sifted, config.held_out), strict=True)
     histories, read = {}, 0
-    for source, paths in zip(config.sources, shards, strict=True):
+    for source, paths in zip(sources, shards, strict=True):
         tally = _write_splits(corpus, source.name, paths, outcomes)
-        check_source(source, tally, list(corpus.sources[source.name].values()))
+        if source in further:
+            inputs[source.name] = []  # a passing file of our own
+        else:
+            check_source(source, tally, list(corpus.sources[source.name].values()))
         read += tally.documents
         histories[source.name] = tally.plain() | {"files": inputs[source.name]}
     train, valid = corpus.total("train"), corpus.total("valid")
@@ -70,6 +84,13 @@ def build_corpus(
 
 def workers_for(config: CorpusConfig, size: int) -> int:
     return config.workers or (cores() if size > _WORTH_WORKERS else 1)
+
+
+def _as_source(name: str, texts: Sequence[str], work: pathlib.Path) -> Source:
+    path = work / f"{name}.jsonl"
+    work.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return Source(name=name, path=Path(path), format="jsonl")
 
 
 def _describe_file(path: Path) -> dict[str, Any]:

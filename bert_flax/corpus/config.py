@@ -42,21 +42,36 @@ class CorpusConfig(Settings):
     sentences: SentenceConfig = SentenceConfig()
     remove_overlap: tuple[str, ...] = ()
     """The tasks whose dev and test sentences are taken out. Overlap is reported for every task."""
+    task_text: tuple[str, ...] = ()
+    """The tasks whose training texts are added, each as a source `task-NAME`. Their dev and test
+    sentences are taken out."""
     workers: PositiveInt | None = unrecorded(None, le=1024)
     """The default is every core, or one for a small corpus. The result is the same."""
 
     @model_validator(mode="before")
     @classmethod
     def _tasks_are_named(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("remove_overlap") is True:
-            reason = "so that adding one later leaves the corpus as it is"
-            raise refusal("remove_overlap", f"list the tasks, as in [topic, ner], {reason}")
+        for key in ("remove_overlap", "task_text"):
+            if isinstance(given, dict) and given.get(key) is True:
+                reason = "so that adding one later leaves the corpus as it is"
+                raise refusal(key, f"list the tasks, as in [topic, ner], {reason}")
         return given
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
         names = [source.name.lower() for source in self.sources]
+        taken = [name.lower() for name in self.task_sources]
         for index, name in enumerate(names):
-            if name in names[:index]:
+            if name in (*taken, *names[:index]):
                 raise refusal(f"sources.{index}.name", f"two sources are called `{name}`")
         return self
+
+    @property
+    def task_sources(self) -> dict[str, str]:
+        """The tasks of `task_text`, by the name of their source."""
+        return {f"task-{task}": task for task in self.task_text}
+
+    @property
+    def guarded_tasks(self) -> tuple[str, ...]:
+        """Those whose dev and test sentences are taken out."""
+        return tuple(dict.fromkeys(self.remove_overlap + self.task_text))

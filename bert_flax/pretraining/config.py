@@ -127,6 +127,8 @@ class BertConfig(Settings):
     and `adapt` continues a public model. The defaults on this page are those of `paper`."""
     init: InitConfig | None = None
     model: ModelConfig = ModelConfig()
+    embeddings: Literal["random", "counted"] = "random"
+    """How they start, without `init`. `counted` ones come from which pieces occur together."""
     examples: Layout | None = None
     """`pairs` are the paper's, for masked words and next sentences. `packed` rows are filled with
     documents that do not see each other, for masked words alone. They are the default, and

@@ -14,6 +14,7 @@ PRESETS: dict[str, Section] = {
     "paper": {},
     "fast": {
         "model": {"type": "modernbert", "dropout": 0},
+        "embeddings": "counted",
         "phases": [{"length": 128, "steps": 225_000}, {"length": 512, "steps": 25_000}],
         "masking": {"rate": 0.3},
         "optimizer": {"type": "muon", "beta2": 0.98, "bias_correction": True},

@@ -41,14 +41,17 @@ def pretrain(
 ) -> int:
     """Train up to step `until`, and return the step.
 
-    It starts from the newest checkpoint in `folder`, else from `initial`, else from random weights.
+    It starts from the newest checkpoint in `folder`, else from `initial`, else from scratch.
     """
     until = config.steps if until is None else min(until, config.steps)
     train, valid = (TokenStore.open(tokens, split, tokenizer) for split in ("train", "valid"))
     hosts.on_lead(lambda: describe(folder, config.model, tokenizer))
     steps = Steps(config, tokenizer.size, seed, make_mesh(jax.devices()))
     restored = checkpoints.restore(folder, steps.abstract_state)
-    done, state = restored or (0, steps.initial_state(initial()))
+    done, state = restored or (
+        0,
+        steps.initial_state(initial() or _counted(steps, train, tokenizer)),
+    )
     if done >= until:
         return done
     size = sum(weight.size for weight in jax.tree.leaves(state.params))
@@ -163,3 +166,12 @@ def _log_epochs(config: BertConfig, phase: Phase, examples: Examples) -> None:
             "vocabulary or longer phases, or set `bert.masking.whole_words: false`.",
             100 * spent,
         )
+
+
+def _counted(steps: Steps, train: TokenStore, tokenizer: Tokenizer) -> Params | None:
+    if steps.config.embeddings == "random":
+        return None
+    from bert_flax.pretraining.start import with_counted_embeddings
+
+    params = jax.jit(steps.model.fresh)(jax.random.key(steps.seed))
+    return with_counted_embeddings(params, train, tokenizer, steps.seed)

@@ -105,8 +105,9 @@ class Study(Settings):
         for index, source in enumerate(self.corpus.sources if self.corpus else ()):
             if source.path in (self.output, *self.output.parents):
                 raise refusal(f"corpus.sources.{index}.path", "`output` lies inside this folder")
-        for task in self.corpus.remove_overlap if self.corpus else ():
-            self._check_exists("corpus.remove_overlap", task)
+        for key in ("remove_overlap", "task_text"):
+            for task in getattr(self.corpus, key, ()):
+                self._check_exists(f"corpus.{key}", task)
         for name, system in self.systems.items():
             self._check_tasks(f"systems.{name}", system)
             for stage in (need.partition("/")[0] for need in system.needs()):

@@ -17,6 +17,7 @@ from bert_flax.files import Path
 from bert_flax.parallel import Workers
 from bert_flax.progress import track
 from tasks.datasets.task import Task
+from tasks.labels.example import Example
 from tasks.report.corpus import corpus_report
 from tasks.report.markdown import markdown
 from tasks.study import implied
@@ -35,9 +36,10 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage])
 
     def build(folder: Path) -> list[Path]:
         if not (folder / "stats.json").exists():  # else only the report was lost
-            found = (_sentences(study, config, name) for name in config.remove_overlap)
+            found = (_sentences(study, config, name) for name in config.guarded_tasks)
             unwanted = [sentence for sentences in found for _, sentence in sentences]
-            corpus = build_corpus(config, study.language, folder, unwanted)
+            added = {key: _training_texts(study, task) for key, task in config.task_sources.items()}
+            corpus = build_corpus(config, study.language, folder, unwanted, added)
             # Now, while the corpus can still be redone without --force.
             if study.bert and shaped(study.bert).layout == "pairs":
                 check_documents(corpus)
@@ -57,7 +59,7 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage])
         implied=functools.partial(implied.of_corpus, config),
         inputs=lambda: {key: source.files() for key, source in sources.items()},
         format_of=lambda key, path: sources[key].format_of(path),
-        needs=tuple(tasks[name] for name in config.remove_overlap),
+        needs=tuple(tasks[name] for name in config.guarded_tasks),
         is_read=lambda name: name.endswith(".txt"),
         mends_from=mends_from,
     )
@@ -89,6 +91,18 @@ def overlap_stage(
 
 def read_overlap(study: Study) -> dict[str, Any]:
     return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
+
+
+def _training_texts(study: Study, name: str) -> list[str]:
+    task = Task.open(study.folder.task(name))
+
+    def texts(examples: Sequence[Example]) -> list[str]:
+        if task.kind.labels_words:
+            return [" ".join(example.inputs) for example in examples]
+        return [text for example in examples for text in example.inputs]
+
+    held = {*texts(task.dev), *texts(task.test)}  # the search passes over very short sentences
+    return [text for text in texts(task.train) if text not in held]
 
 
 def _sentences(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Literal
@@ -9,18 +10,21 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
 from classic_embeddings.words import words
 from tasks.datasets.task import Task
 from tasks.kinds import KINDS
 from tasks.labels.example import Inputs, Labels
 from tasks.systems.baselines import solvers
+from tasks.systems.baselines.stems import StemVectors, stem_vectorizer
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
 VERSION = 2  # since then the weights may be sparse
 _THRESHOLDS = (0, -0.25, 0.25, -0.5, -0.75, -1, -1.5, -2)  # a tie goes to the earlier
 _TEXTS_AT_ONCE = 1024
+_MOST_DENSE_WEIGHTS = 32_000_000
 
 
 class LinearSystem(System):
@@ -39,7 +43,10 @@ class LinearSystem(System):
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedLinear":
         """The problem is convex, so one fit serves every seed."""
-        return run.once("task", (self, task), lambda: self._fit(task))
+        return run.once("task", (self, task), lambda: self._fit(task, self.stem_vectors(run)))
+
+    def stem_vectors(self, run: Workspace) -> StemVectors | None:
+        return None
 
     def load(self, folder: Path, run: Workspace) -> "FittedLinear":
         about, arrays = load_fitted(folder, VERSION)
@@ -53,18 +60,24 @@ class LinearSystem(System):
         options = {key: about[key] for key in ("strength", "threshold", "compares") if key in about}
         return FittedLinear(vectorizers, weights, bias, about["labels"], **options)
 
-    def _fit(self, task: Task) -> "FittedLinear":
+    def _fit(self, task: Task, vectors: StemVectors | None) -> "FittedLinear":
         from sklearn.exceptions import ConvergenceWarning
 
         inputs, dev_inputs = ([example.inputs for example in s] for s in (task.train, task.dev))
         vectorizers = {unit: _vectorizer(unit).fit(map(" ".join, inputs)) for unit in self.units}
         compares = task.has_pairs and not task.kind.has_classes
-        train, dev = (_features(vectorizers, split, compares) for split in (inputs, dev_inputs))
+        train = _features(vectorizers, inputs, compares)
+        solve = functools.partial(self._solve, task)
+        if vectors and not compares and len(task.labels) * train.shape[1] <= _MOST_DENSE_WEIGHTS:
+            vectorizers["stems"] = vectors.vectorizer
+            counts = vectors.vectorizer.transform(map(" ".join, inputs))
+            solve = functools.partial(solvers.fit_through, vectors.table, counts, solve)
+        dev = _features(vectorizers, dev_inputs, compares)
 
         def candidates() -> Iterator[FittedLinear]:
             for strength in self.strengths:
                 with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                    weights, bias = self._solve(task, train, strength)
+                    weights, bias = solve(train, strength)
                 for threshold in _THRESHOLDS if task.kind.several_labels else [None]:
                     yield FittedLinear(
                         vectorizers, weights, bias, task.labels, strength, threshold, compares
@@ -113,6 +126,17 @@ class SvmSystem(LinearSystem):
     type: Literal["svm"]
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
     """The values of the linear SVM's C from which dev chooses."""
+    stems: bool = False
+    """Also use vectors of word stems, which it learns from this run's corpus."""
+
+    def needs(self) -> tuple[str, ...]:
+        return ("corpus",) if self.stems else ()
+
+    def stem_vectors(self, run: Workspace) -> StemVectors | None:
+        if not self.stems:
+            return None
+        folder = run.folder / "corpus"
+        return run.once("stems", folder, lambda: StemVectors.learn(Corpus.open(folder)))
 
     def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.svm import LinearSVC
@@ -137,6 +161,12 @@ class FittedLinear:
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
         return self.best(_features(self.vectorizers, inputs, self.compares))
+
+    def scores(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        """For each text, one row with a score for each label, counted from the threshold."""
+        features = _features(self.vectorizers, inputs, self.compares)
+        scores = np.asarray(features @ self.weights + self.bias) - (self.threshold or 0)
+        return list(scores[:, None])
 
     def best(self, features: Any) -> list[Labels]:
         answers: list[Labels] = []
@@ -174,6 +204,8 @@ class FittedLinear:
 def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
+    if unit == "stems":
+        return stem_vectorizer(terms)
     if unit == "words":  # its own pattern would cut the words of Indic scripts at each vowel
         options: dict[str, Any] = {"tokenizer": words, "token_pattern": None}
     else:

@@ -88,6 +88,11 @@ class FittedPerceptron:
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
         return self.best([_numbers(self.index, words, self.clusters) for words in inputs])
 
+    def scores(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        """For each sentence, a row for each word with a score for each tag."""
+        sentences = (_numbers(self.index, words, self.clusters) for words in inputs)
+        return [self.weights.sums(sentence, self.weights.values) for sentence in sentences]
+
     def best(self, sentences: list[np.ndarray]) -> list[Labels]:
         emissions = (self.weights.sums(sentence, self.weights.values) for sentence in sentences)
         paths = (_viterbi(scores, self.transitions) for scores in emissions)

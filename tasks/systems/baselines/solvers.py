@@ -1,7 +1,7 @@
 """Fitting a linear model to classes, to sets of labels, or to numbers."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,29 @@ def fit_by_class(
         kept[number] = np.argpartition(np.abs(weights), -shape[1])[-shape[1] :]
         values[number] = weights[kept[number]]
     return sparse_weights(values, kept, width), bias
+
+
+def fit_through(
+    table: np.ndarray,
+    counts: Any,
+    solve: Callable[[Any, float], Solution],
+    features: Any,
+    strength: float,
+) -> Solution:
+    """Fit to `features` and to the vectors `counts @ table`.
+
+    The weights are for `features` and `counts`, so predicting does not need the table.
+    """
+    import scipy.sparse
+
+    vectors = counts @ table
+    mean = vectors.mean(axis=0)
+    scale = np.linalg.norm(vectors - mean) / len(vectors) ** 0.5 or 1  # as long as a TF-IDF row
+    added = scipy.sparse.csr_matrix((vectors - mean) / scale)
+    weights, bias = solve(scipy.sparse.hstack([features, added], format="csr"), strength)
+    dense = weights.toarray() if scipy.sparse.issparse(weights) else weights
+    own, of_vectors = np.split(dense, [features.shape[1]])
+    return np.vstack([own, table @ of_vectors / scale]), bias - mean @ of_vectors / scale
 
 
 def sparse_weights(values: np.ndarray, features: np.ndarray, width: int) -> Any:

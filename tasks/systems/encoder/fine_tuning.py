@@ -10,6 +10,7 @@ from bert_flax.engine.allocator import release_freed_memory
 from bert_flax.model.blocks import Params
 from tasks.datasets.task import Task
 from tasks.systems.encoder.fitted import FittedBert
+from tasks.systems.encoder.inputs import masked
 from tasks.systems.encoder.windows import Window
 from tasks.systems.fitting.objective import HeadObjective, merged, place
 from tasks.systems.fitting.recipes import FineTuning
@@ -25,6 +26,7 @@ def fine_tuning(
     recipe: FineTuning,
     best_epoch: bool,
     freeze_layers: int | None,
+    masking: float,
 ) -> Problem:
     """`model` has no weights yet, and `start` gives all of them for a seed."""
     collator = model.collator
@@ -34,7 +36,8 @@ def fine_tuning(
     dev = collator.windows(dev_inputs) if best_epoch else []
 
     # Most of a multilingual model is embeddings that the task never reads.
-    used = np.unique(np.concatenate([window.ids for window in (*windows, *dev)]))
+    mask = [collator.tokenizer.special.mask] if masking else []
+    used = np.unique(np.concatenate([window.ids + mask for window in (*windows, *dev)]))
     objective = HeadObjective(model.network.clone(vocab_size=len(used)), model.head)
 
     def renumbered(windows: list[Window]) -> list[Window]:
@@ -42,6 +45,8 @@ def fine_tuning(
 
     # A training step takes three times a prediction's work, to compile as well as to run.
     items = collator.items(renumbered(windows), recipe.batch_size, passes=recipe.epochs)
+    if masking:
+        items = masked(items, masking, int(np.searchsorted(used, mask[0])))
 
     def trimmed(seed: int) -> Params:
         params = start(seed)

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bert_flax.files import Path
 from bert_flax.interop.export import export_model
 from bert_flax.model.blocks import Params
@@ -34,6 +36,10 @@ class FittedBert:
         items = self.collator.items(self.collator.windows(inputs), batch_size)
         objective = HeadObjective(self.network, self.head)
         return objective.predict(self.params, items, inputs, probabilities)
+
+    def logits(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[np.ndarray]:
+        items = self.collator.items(self.collator.windows(inputs), batch_size)
+        return HeadObjective(self.network, self.head).logits(self.params, items, inputs)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         tokenizer = self.collator.tokenizer

@@ -66,3 +66,17 @@ class Collator:
         if not self.labels_words and (full := sum(len(w.ids) == self.length for w in windows)):
             message += f"; {full:,} texts reach `length`, {self.length}, and are cut there"
         log.info("%s", message)
+
+
+def masked(items: Items, share: float, mask: int) -> Items:
+    """With a share of the pieces hidden, so that a head also learns from their context."""
+
+    def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
+        for group, batch in zip(groups[first:], items.collate(groups, first), strict=True):
+            ids, _, _, positions, _ = batch.inputs
+            # Each epoch has other groups, and a resumed fit the same ones.
+            draws = np.random.default_rng([*group.items]).random(ids.shape)
+            ids[(draws < share) & (positions > 0)] = mask
+            yield batch
+
+    return dataclasses.replace(items, collate=collate)

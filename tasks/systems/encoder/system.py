@@ -5,7 +5,7 @@ import functools
 import json
 import logging
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import jax
 import numpy as np
@@ -29,11 +29,12 @@ from tasks.systems.encoder.fine_tuning import fine_tuning
 from tasks.systems.encoder.fitted import FittedBert
 from tasks.systems.encoder.inputs import Collator
 from tasks.systems.encoder.network import EncoderNetwork
+from tasks.systems.encoder.with_linear import WithLinear, linear_system
 from tasks.systems.fitting.recipes import FineTuning
 from tasks.systems.fitting.system import NeuralSystem, Rates
 from tasks.systems.fitting.trial import Problem
 from tasks.systems.saving import load_fitted
-from tasks.systems.system import Workspace
+from tasks.systems.system import Fitted, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,8 @@ class BertSystem(NeuralSystem):
     """The share of the steps over which the rate rises: 0.1 for whole texts and 0 for words."""
     dropout: Share | None = None
     """The default is the model's own."""
+    masking: Share = 0
+    """The share of the training pieces that are replaced by [MASK], anew in each epoch."""
     layer_decay: float = Field(1, gt=0, le=1)
     """Each layer's rate is this share of the rate of the layer above."""
     freeze_layers: NonNegativeInt | None = None
@@ -83,8 +86,8 @@ class BertSystem(NeuralSystem):
         return self
 
     def beside(self, sections: Mapping[str, Any]) -> Self:
-        inherited = sections["bert"].recipe if "bert" in sections and not self.model else "paper"
-        recipe = self.recipe or inherited
+        ours = None if self.model else sections.get("bert")
+        recipe: RecipeName = self.recipe or (ours.recipe if ours else "paper")
         preset = {
             k: v for k, v in presets.PRESETS[recipe].items() if k not in self.model_fields_set
         }
@@ -103,7 +106,9 @@ class BertSystem(NeuralSystem):
         return system.model_copy(update={"epochs": presets.epochs_for(recipe, steps)})
 
     def needs(self) -> tuple[str, ...]:
-        return () if self.model else ("export",)
+        if self.model:
+            return ()
+        return ("export", "corpus") if self.linear else ("export",)
 
     def outside_files(self) -> list[Path]:
         return model_files(self.model) if self.model else []
@@ -142,9 +147,25 @@ class BertSystem(NeuralSystem):
             params = self._initial(source, len(model.head.labels), seed)
             return model.network.select(params) | model.head.init()
 
-        return fine_tuning(model, start, task, recipe, self.best_epoch, self.freeze_layers)
+        return fine_tuning(
+            model, start, task, recipe, self.best_epoch, self.freeze_layers, self.masking
+        )
 
-    def load(self, folder: Path, run: Workspace) -> FittedBert:
+    def fit_or_resume(
+        self,
+        task: Task,
+        seed: int,
+        run: Workspace,
+        checkpoint: Path | None,
+        chosen: Mapping[str, Any],
+    ) -> Fitted:
+        # First, since it has no checkpoint and the encoder's fit does.
+        baseline = linear_system(task.kind.labels_words, has_corpus=not self.model)
+        linear = baseline.fit(task, seed, run) if self.linear else None
+        encoder = cast(FittedBert, super().fit_or_resume(task, seed, run, checkpoint, chosen))
+        return WithLinear.fit(encoder, linear, task) if linear else encoder
+
+    def load(self, folder: Path, run: Workspace) -> FittedBert | WithLinear:
         source = load_pretrained(str(folder))
         problem_type = json.loads((folder / "config.json").read_bytes()).get("problem_type")
         heads = {(not one.labels_words, one.problem_type): one for one in self._heads().values()}
@@ -153,7 +174,8 @@ class BertSystem(NeuralSystem):
         params = model.network.select(source.params)
         for weight, name in head.export_names.items():
             params[weight] = load_fitted(folder / weight)[1][name]
-        return dataclasses.replace(model, params=params)
+        encoder = dataclasses.replace(model, params=params)
+        return WithLinear.load(encoder, folder, run) if self.linear else encoder
 
     def _check_depth(self, name: str, source: Pretrained) -> None:
         if (self.freeze_layers or 0) >= (layers := source.config.layers):

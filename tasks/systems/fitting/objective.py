@@ -67,28 +67,39 @@ class HeadObjective(Objective):
         self, params: Params, items: Items, inputs: Sequence[Inputs], probabilities: bool = False
     ) -> list[Prediction]:
         """Unless they are asked for, the probabilities are empty: a CRF's take another pass."""
+        chosen, shares, _ = self._outputs(params, items, inputs, probabilities, False)
+        return list(map(Prediction, map(self.head.decode, chosen), shares))
+
+    def logits(
+        self, params: Params, items: Items, inputs: Sequence[Inputs]
+    ) -> list[Float[np.ndarray, "places labels"]]:
+        return self._outputs(params, items, inputs, False, True)[2]
+
+    def _outputs(
+        self, params: Params, items: Items, inputs: Sequence[Inputs], *wanted: bool
+    ) -> list[list[np.ndarray]]:
+        """Each output of `_forward`, by example."""
         groups, params = list(items.batching.by_length()), place(params)
-        chosen, shares = [np.empty(0)] * len(items.places), [np.empty(0)] * len(items.places)
+        gathered = [[np.empty(0)] * len(items.places) for _ in range(3)]
         for group, batch in zip(groups, items.collate(groups, 0), strict=True):
-            outputs = _forward(self, probabilities, params, place(batch, BY_EXAMPLE))
+            outputs = _forward(self, *wanted, params, place(batch, BY_EXAMPLE))
             places = [items.places[item] for item in group.items]
-            for found, output in zip((chosen, shares), jax.device_get(outputs), strict=True):
+            for found, output in zip(gathered, jax.device_get(outputs), strict=True):
                 by_item = regroup([output[batch.scored]], places)
                 for item, rows in zip(group.items, by_item, strict=True):
                     found[item] = rows
         places = [len(one) if self.head.labels_words else 1 for one in inputs]
-        labels = map(self.head.decode, regroup(chosen, places))
-        return list(map(Prediction, labels, regroup(shares, places)))
+        return [regroup(found, places) for found in gathered]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _forward(
-    objective: HeadObjective, probabilities: bool, params: Params, batch: HeadBatch
-) -> tuple[Array, Array]:
+    objective: HeadObjective, probabilities: bool, raw: bool, params: Params, batch: HeadBatch
+) -> tuple[Array, Array, Array]:
     logits: Any = objective.network.apply({"params": params}, *batch.inputs)
     head, arguments = objective.head, (params, logits, batch.scored)
     shares = head.probabilities(*arguments) if probabilities else logits[..., :0]
-    return head.choose(*arguments), shares
+    return head.choose(*arguments), shares, logits if raw else logits[..., :0]
 
 
 def merged(params: Params, frozen: Params | None) -> Params:

@@ -1,0 +1,85 @@
+"""A vector for each piece, from the company that it keeps and from how it is spelt.
+
+This is the SVD of positive PMI (Levy and Goldberg 2014). It takes seconds, and gives a small model
+what it would otherwise spend its first epochs on.
+"""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from bert_flax.vocab.tokenizer import Tokenizer
+
+_MOST_PIECES = 20_000_000
+_STRETCH = 10_000
+# Neighbours on each side tell a piece's part of speech, and a wider window its topic.
+_CONTEXTS = ((-1,), (1,), (-2,), (2,), (*range(-8, 0), *range(1, 9)))
+
+
+def sample(ids: Int[np.ndarray, "corpus"]) -> Int[np.ndarray, "sample"]:
+    """All of a small corpus, and stretches from all over a large one."""
+    step = max(_STRETCH, len(ids) * _STRETCH // _MOST_PIECES)
+    stretches = [ids[start : start + _STRETCH] for start in range(0, len(ids), step)]
+    return np.concatenate(stretches).astype(np.int32)
+
+
+def piece_vectors(
+    ids: Int[np.ndarray, "sample"], tokenizer: Tokenizer, width: int, seed: int
+) -> Float[np.ndarray, "pieces width"]:
+    """Each has a root mean square of 1."""
+    company = [positive_pmi(_counts(ids, near, tokenizer.size)) for near in _CONTEXTS]
+    features = sparse.hstack([*company, *_spellings(tokenizer)], "csr", np.float32)
+    vectors = row_vectors(features, width, seed, passes=3)
+    # Turned at random, so that no feature of the model starts out with all the variance.
+    turn = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, width)))[0]
+    return (width**0.5 * vectors @ turn[: vectors.shape[1]]).astype(np.float32)
+
+
+def positive_pmi(counts: Any) -> sparse.csr_array:
+    """For items by contexts. Each row is scaled to a length of 1."""
+    cells = sparse.coo_array(counts)
+    # The power keeps rare contexts from deciding (Levy, Goldberg and Dagan 2015).
+    items, contexts = cells.sum(axis=1), cells.sum(axis=0) ** 0.75
+    pmi = np.log(cells.data * contexts.sum() / (items[cells.row] * contexts[cells.col]))
+    kept = pmi > 0
+    return normalize(sparse.csr_array((pmi[kept], (cells.row[kept], cells.col[kept])), cells.shape))
+
+
+def row_vectors(
+    features: Any, width: int, seed: int, passes: int
+) -> Float[np.ndarray, "rows width"]:
+    """Of length 1. They are narrower where there are too few rows or columns."""
+    left, values, _ = randomized_svd(features, width + 1, n_iter=passes, random_state=seed)
+    return normalize(left[:, 1:] * values[1:] ** 0.5)  # the first is what all rows have in common
+
+
+def _counts(ids: np.ndarray, offsets: tuple[int, ...], size: int) -> sparse.csr_array:
+    ones, total = np.ones(len(ids), np.float32), sparse.csr_array((size, size), dtype=np.float32)
+    for offset in offsets:
+        total += sparse.csr_array((ones, (ids, np.roll(ids, -offset))), shape=(size, size))
+    return total
+
+
+def _spellings(tokenizer: Tokenizer) -> tuple[Any, Any]:
+    """Each piece's runs of letters, and its shape. They are all that places a rare piece."""
+
+    def letters(number: int) -> list[str]:
+        text = unicodedata.normalize("NFKD", tokenizer.spellings[number].text.casefold())
+        text = "<" + "".join(c for c in text if not unicodedata.combining(c)) + ">"
+        return [text[at : at + size] for size in (3, 4, 5) for at in range(len(text) - size + 1)]
+
+    def shape(number: int) -> list[str]:
+        starts_word, text = tokenizer.spellings[number]
+        return [f"{starts_word} {unicodedata.category(text[0]) if text else ''}"]
+
+    runs, shapes = (
+        TfidfVectorizer(analyzer=part).fit_transform(range(tokenizer.size))
+        for part in (letters, shape)
+    )
+    return runs, shapes / 2

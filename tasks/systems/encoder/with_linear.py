@@ -1,0 +1,184 @@
+"""A fine-tuned encoder and a linear model, whose scores are added with weights from dev.
+
+With few labels each knows what the other does not: one has read the corpus, and the other sees
+every spelling in the training set.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from bert_flax import files
+from bert_flax.files import Path
+from bert_flax.model.blocks import Params
+from tasks.datasets.task import Task
+from tasks.heads.crf import Crf
+from tasks.heads.head import Head, Logits, Scored, Targets
+from tasks.labels.example import Inputs, Labels
+from tasks.systems.baselines.linear import FittedLinear, SvmSystem
+from tasks.systems.baselines.perceptron import FittedPerceptron, PerceptronSystem
+from tasks.systems.encoder.fitted import FittedBert
+from tasks.systems.fitting.objective import Prediction
+from tasks.systems.system import Workspace
+
+Linear = FittedLinear | FittedPerceptron
+Scores = Sequence[np.ndarray]  # for each example, a row for each place
+
+VERSION = 1
+_OFFSETS = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
+_MOST_PLACES = 40_000  # of dev: two weights need no more
+_LONGEST = 64
+_EXAMPLES_AT_ONCE = 32
+
+
+def linear_system(labels_words: bool, has_corpus: bool = False) -> SvmSystem | PerceptronSystem:
+    if labels_words:
+        return PerceptronSystem(type="perceptron")
+    return SvmSystem(type="svm", stems=has_corpus)
+
+
+@dataclasses.dataclass(frozen=True)
+class WithLinear:
+    encoder: FittedBert
+    linear: Linear
+    weights: tuple[float, float] = (1, 0)  # of the encoder's scores and of the linear model's
+    offset: float = 0  # added to every score, where a text may have any number of labels
+    chosen: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, encoder: FittedBert, linear: Linear, task: Task) -> Self:
+        """The weights make dev's labels most likely, which is steadier than its best score."""
+        alone = cls(encoder, linear)
+        inputs, gold = zip(*task.dev, strict=True)
+        scores = alone._scores(inputs)
+        has_classes = task.kind.has_classes
+        weights, share = alone._likeliest(scores, gold) if has_classes else _closest(scores, gold)
+
+        def on_dev(model: WithLinear) -> float:
+            return task.kind.headline(gold, [one.labels for one in model._decode(scores, False)])
+
+        chosen = {"linear_weight": round(share, 3), "dev_without_linear": on_dev(alone)}
+        if not task.kind.several_labels:
+            return cls(encoder, linear, weights, 0, chosen)
+        return max((cls(encoder, linear, weights, by, chosen) for by in _OFFSETS), key=on_dev)
+
+    @classmethod
+    def load(cls, encoder: FittedBert, folder: Path, run: Workspace) -> Self:
+        linear = linear_system(encoder.head.labels_words).load(folder / "linear", run)
+        about = files.read_json(folder / "linear" / "sum.json", version=VERSION)
+        return cls(encoder, linear, tuple(about["weights"]), about["offset"])
+
+    def save(self, folder: Path) -> None:
+        self.encoder.save(folder)
+        self.linear.save(folder / "linear")
+        about = {"weights": self.weights, "offset": self.offset}
+        files.write_json(folder / "linear" / "sum.json", about, version=VERSION)
+
+    def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
+        return self.encoder.describe(inputs) | self.chosen
+
+    def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
+        return [one.labels for one in self.decode(inputs, batch_size, probabilities=False)]
+
+    def decode(
+        self, inputs: Sequence[Inputs], batch_size: int = 32, probabilities: bool = True
+    ) -> list[Prediction]:
+        return self._decode(self._scores(inputs, batch_size), probabilities)
+
+    def _scores(self, inputs: Sequence[Inputs], batch_size: int = 32) -> Scores:
+        """The two models' scores, side by side in a last axis."""
+        pairs = zip(
+            self.encoder.logits(inputs, batch_size), self.linear.scores(inputs), strict=True
+        )
+        return [np.stack(pair, axis=-1, dtype=np.float32) for pair in pairs]
+
+    def _head(self) -> tuple[Head, Params]:
+        """The head that reads the sum, and its weights from each model, side by side too."""
+        if not isinstance(self.linear, FittedPerceptron):
+            return self.encoder.head, {}
+        theirs = np.pad(self.linear.transitions, ((0, 0), (0, 1)))  # it does not score the end
+        ours = self.encoder.params.get("crf", 0 * theirs)
+        return Crf(self.encoder.head.labels), {"crf": np.stack([ours, theirs], axis=-1)}
+
+    def _decode(self, scores: Scores, probabilities: bool) -> list[Prediction]:
+        (head, params), weights = self._head(), np.array(self.weights, np.float32)
+        params = jax.tree.map(lambda pair: pair @ weights, params)
+        order, found = sorted(range(len(scores)), key=lambda n: len(scores[n])), {}
+        for start in range(0, len(order), _EXAMPLES_AT_ONCE):
+            group = order[start : start + _EXAMPLES_AT_ONCE]
+            sums = [scores[n] @ weights + np.float32(self.offset) for n in group]
+            width = max(_LONGEST, 2 ** (len(sums[-1]) - 1).bit_length()) if head.labels_words else 1
+            batch = _padded(sums, _EXAMPLES_AT_ONCE, width)
+            chosen, shares = jax.device_get(_choose(head, probabilities, params, *batch))
+            for row, n in enumerate(group):
+                places = row, slice(len(scores[n]))
+                found[n] = Prediction(head.decode(chosen[places]), shares[places])
+        return [found[n] for n in range(len(scores))]
+
+    def _likeliest(
+        self, scores: Scores, gold: Sequence[Labels]
+    ) -> tuple[tuple[float, float], float]:
+        """The weights, and the linear model's share of the spread of the sum."""
+        from scipy.optimize import minimize
+
+        head, params = self._head()
+        step = -(-sum(map(len, scores)) // _MOST_PLACES)
+        scores, targets = scores[::step], list(map(head.targets, gold[::step]))
+        shape = len(scores), _LONGEST if head.labels_words else 1
+        logits, scored = _padded(scores, *shape)
+        dev = params, logits, scored, _padded(targets, *shape)[0]
+        rows = logits[scored]
+        if head.problem_type is None:  # a softmax sees only the differences between labels
+            rows = rows - rows.mean(axis=1, keepdims=True)
+        units = np.sqrt(np.square(rows, dtype=float).mean(axis=(0, 1))).clip(min=1e-9)
+        unaided = float(_loss(head, np.zeros(2, np.float32), *dev)[0]) or 1
+
+        def loss(sizes: np.ndarray) -> tuple[float, np.ndarray]:
+            value, slope = _loss(head, np.float32(sizes / units), *dev)
+            # Where dev has no mistake, the weights would grow without end.
+            pull = 1e-5 * sizes
+            return float(value) / unaided + pull @ sizes, slope / units / unaided + 2 * pull
+
+        sizes = minimize(loss, np.ones(2), jac=True, bounds=[(0, None)] * 2, tol=1e-9).x
+        if not sizes.any():  # on this dev neither is better than chance
+            return (1, 0), 0
+        return tuple((sizes / units).tolist()), float(sizes[1] / sizes.sum())
+
+
+def _closest(scores: Scores, gold: Sequence[Labels]) -> tuple[tuple[float, float], float]:
+    """For numbers, the weighted mean with the least squared error."""
+    ours, theirs = np.array(scores, float).reshape(-1, 2).T
+    error, apart = np.array(gold, float).ravel() - ours, theirs - ours
+    share = float(np.clip(error @ apart / (apart @ apart or 1), 0, 1))
+    return (1 - share, share), share
+
+
+def _padded(examples: Scores, rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """A batch, and which of its places are real. Longer examples are cut."""
+    batch = np.zeros((rows, width, *examples[0].shape[1:]), examples[0].dtype)
+    scored = np.zeros((rows, width), bool)
+    for row, example in enumerate(examples):
+        batch[row, : len(example)], scored[row, : len(example)] = example[:width], True
+    return batch, scored
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.value_and_grad, argnums=1)
+def _loss(
+    head: Head, weights: Array, params: Params, logits: Array, scored: Scored, targets: Targets
+) -> Array:
+    params, logits = jax.tree.map(lambda pair: (pair * weights).sum(axis=-1), (params, logits))
+    return head.loss(params, logits, scored, targets)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _choose(
+    head: Head, probabilities: bool, params: Params, logits: Logits, scored: Scored
+) -> tuple[Array, Array]:
+    shares = head.probabilities(params, logits, scored) if probabilities else logits[..., :0]
+    return head.choose(params, logits, scored), shares
