@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 from bert_flax.model.config import ModelConfig
 from classic_embeddings.flair.config import FlairConfig
-from tasks.budget.machine import FORWARD, Cost, Machine, layer_bytes, layer_work, weights
+from tasks.budget.machine import (
+    COMPILER_BYTES,
+    FORWARD,
+    Cost,
+    Machine,
+    layer_bytes,
+    layer_work,
+    weights,
+)
 from tasks.budget.workload import Encoder, Workload
 from tasks.datasets.task import SPLITS, Task
 from tasks.study.config import Study
@@ -84,7 +92,8 @@ def _encoder(
         if task.name == study.tasks_of(system)[0]:
             seconds += loading_seconds(encoder, machine)
 
-    size = 2 * encoder.bytes + 4 * (4 + system.best_epoch) * trained + layers * train.bytes
+    size = COMPILER_BYTES + 2 * encoder.bytes + layers * train.bytes
+    size += 4 * (4 + system.best_epoch) * trained
     if not system.linear:
         return Cost(seconds, size)
     if task.kind.labels_words:
@@ -116,7 +125,7 @@ def _linear(
     seconds = 1e-7 * features * characters
     if is_first:
         solving = 2e-8 * trained * len(system.strengths) * max(1, len(task.labels))
-        seconds += 1 + 3e-7 * features * characters + 10 * solving
+        seconds += 0.3 + 2e-7 * features * characters + 10 * solving
     return Cost(machine.slowness * seconds, 1e8 + 15 * features * characters)
 
 
@@ -125,7 +134,7 @@ def _perceptron(
 ) -> Cost:
     train, dev, test = (work.task_words(task.name, split) for split in SPLITS)
     per_word = 1 + (len(task.labels) / 80) ** 2
-    seconds = system.epochs * per_word * (1.5e-5 * train + 1e-5 * dev) + 3e-5 * (dev + test)
+    seconds = system.epochs * per_word * (1e-5 * train + 0.7e-5 * dev) + 3e-5 * (dev + test)
     if is_first:
         seconds += 3e-5 * (train + dev) + (5 if system.clusters else 0)
     return Cost(machine.slowness * seconds, 2000 * train)
@@ -158,4 +167,6 @@ def _recurrent(
     flops += reading * work.task_characters(task.name) * is_first
     rates = machine.rates(ModelConfig(hidden=256, heads=4), "auto")
     seconds = 1.5 * flops * rates.flop + is_first * _LSTM_SHAPES * rates.compiling
-    return Cost(seconds, 12 * size + 4 * width * (train + dev) + 5e8 * bool(reading))
+    return Cost(
+        seconds, COMPILER_BYTES + 12 * size + 4 * width * (train + dev) + 5e8 * bool(reading)
+    )

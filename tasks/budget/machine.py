@@ -13,6 +13,7 @@ from bert_flax.pretraining.plan import TOPOLOGIES
 
 TIMED_LAYERS = 2
 FORWARD = 1 / 3  # of a training step's time
+COMPILER_BYTES = 6e8  # that XLA takes and keeps, once it has compiled a training step
 UTILISATION = 0.4  # of a TPU's peak, as `plan --tpu` assumes
 _TPU_KINDS = {"v5e": "TPU v5 lite", "v6e": "TPU v6 lite"}  # the others are called as they are typed
 _COMPILING_ENDS = 1.0  # embeddings, head and loss take as long to compile as so many layers

@@ -8,7 +8,7 @@ from bert_flax.pretraining.config import Phase
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.budget.fits import fit_cost, loading_seconds
-from tasks.budget.machine import FORWARD, Cost, Machine, layer_bytes, weights
+from tasks.budget.machine import COMPILER_BYTES, FORWARD, Cost, Machine, layer_bytes, weights
 from tasks.budget.workload import Workload
 from tasks.study.config import Study
 from tasks.study.layout import Result
@@ -16,7 +16,7 @@ from tasks.study.run import all_stages
 from tasks.systems.encoder.system import BertSystem
 
 START = "start"  # no stage: importing the libraries, and the checks before any work
-_LIBRARY_BYTES = 6e8
+_LIBRARY_BYTES = 3e8
 _CHARACTERS = 150  # in a Flair dictionary
 
 
@@ -34,13 +34,13 @@ def _stage(name: str, study: Study, work: Workload, machine: Machine) -> Cost:
         case ["tasks", task]:
             return Cost(slowness * 1e-6 * work.task_characters(task), 3e7)
         case ["corpus"]:
-            seconds = work.text.reading_seconds + slowness * 1e-6 * characters
-            return Cost(2 * slowness + seconds / machine.cores**0.8, 2e8 + work.text.words)
+            seconds = work.text.reading_seconds + slowness * 4e-7 * characters
+            return Cost(slowness + seconds / machine.cores**0.8, 2e8 + work.text.words)
         case ["overlap"]:
             return Cost(slowness * (1 + 1e-7 * characters / machine.cores**0.8), 1e8)
         case ["vocab"] if study.vocab:
             distinct = min(work.distinct_words, 1e6)
-            seconds = 1e-7 * characters + 8e-5 * distinct / min(machine.cores, 16) ** 0.5
+            seconds = 1e-7 * characters + 4e-5 * distinct / min(machine.cores, 16) ** 0.5
             return Cost(slowness * (1 + seconds), 1500 * distinct)
         case ["vocab"]:
             return Cost(slowness * (4 + 2e-8 * characters + 2e-5 * work.distinct_words), 5e8)
@@ -52,7 +52,7 @@ def _stage(name: str, study: Study, work: Workload, machine: Machine) -> Cost:
             return _pretraining(study, work, machine)
         case ["export"]:
             size = work.encoder(study).bytes
-            return Cost(slowness + 2 * size * machine.byte_seconds, 3 * size)
+            return Cost(0.2 * slowness + 2 * size * machine.byte_seconds, 3 * size)
         case ["fasttext"] if study.fasttext:
             return _vectors(study.fasttext, work.text.words, work, machine)
         case ["bpemb", shape]:
@@ -62,7 +62,7 @@ def _stage(name: str, study: Study, work: Workload, machine: Machine) -> Cost:
             return _character_models(study.flair, work, machine)
         case ["report"]:
             fits = sum(len(study.tasks_of(system)) for system in study.systems.values())
-            return Cost(slowness * (3 + 0.3 * fits * study.seeds), 2e8)
+            return Cost(slowness * (1 + 0.1 * fits * study.seeds), 2e8)
     raise NotImplementedError(f"no estimate for the stage {name}")
 
 
@@ -111,7 +111,7 @@ def _pretraining(study: Study, work: Workload, machine: Machine) -> Cost:
 
     # The weights, their gradient, two moments and a copy that is being saved.
     state = 4 * 6 * weights(config.model, encoder.pieces)
-    return Cost(seconds, state + max(map(activations, config.schedule())))
+    return Cost(seconds, COMPILER_BYTES + state + max(map(activations, config.schedule())))
 
 
 def _steps(phase: Phase) -> int:

@@ -37,7 +37,7 @@ from tasks.systems.fitting.objective import place
 
 log = logging.getLogger(__name__)
 
-_PYTHON_SECONDS = 0.02  # for `_python_work`, on the machine on which the constants were measured
+_PYTHON_SECONDS = 0.033  # for `_python_work`, on the machine on which the constants were measured
 _SECONDS_OF_STEPS = 0.6
 _BUSY_THREADS = 1.5  # the fewest that a step keeps at work, given two cores or more
 _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
