@@ -137,8 +137,13 @@ def test_offline_it_goes_from_scratch_and_holds_the_whole_comparison(tmp_path):
     study, comments = loaded(init("--hours", 0.2), tmp_path)
     assert study.bert.recipe == "fast" and "neither cached nor within reach" in comments
     assert list(study.systems) == ["bert", "perceptron", "svm", "majority"]
-    assert study.corpus.remove_overlap == ("ner", "topic")
+    assert study.corpus.remove_overlap == study.corpus.task_text == ("ner", "topic")
     assert public_model() in refusal(init("--recipe", "adapt"))
+
+
+def test_a_task_file_is_not_taken_as_text_too():
+    outcome = command("init", SAMPLE / "topic", "--language", "eu", "--task", TASKS[1])
+    assert "train.jsonl is among the files of the text" in refusal(outcome)
 
 
 def test_a_budget_that_is_too_small_is_refused_with_one_that_does(tmp_path):

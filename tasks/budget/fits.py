@@ -21,6 +21,7 @@ from tasks.systems.baselines.linear import LinearSystem, SvmSystem
 from tasks.systems.baselines.perceptron import PerceptronSystem
 from tasks.systems.encoder.packing import cheapest_packing
 from tasks.systems.encoder.system import BertSystem
+from tasks.systems.encoder.with_linear import linear_system
 from tasks.systems.recurrent.bpemb import BpembSystem
 from tasks.systems.recurrent.fasttext import FastTextPart
 from tasks.systems.recurrent.flair import FlairPart
@@ -29,6 +30,7 @@ from tasks.systems.recurrent.system import RecurrentSystem
 
 _PREDICTED_AT_ONCE = 32
 _LSTM_SHAPES = 8
+_MOST_STEM_WORDS = 8e6
 
 
 class _Pass(NamedTuple):
@@ -96,11 +98,14 @@ def _encoder(
     size += 4 * (4 + system.best_epoch) * trained
     if not system.linear:
         return Cost(seconds, size)
-    if task.kind.labels_words:
-        linear = _perceptron(PerceptronSystem(type="perceptron"), task, is_first, work, machine)
+    baseline = linear_system(task.kind.labels_words, has_corpus=not system.model)
+    if isinstance(baseline, PerceptronSystem):
+        linear = _perceptron(baseline, task, is_first, work, machine)
     else:
-        linear = _linear(SvmSystem(type="svm"), task, is_first, work, machine)
-    return Cost(seconds + scoring + linear.seconds, size + linear.bytes)  # dev chooses its weight
+        linear = _linear(baseline, task, is_first, work, machine)
+    # Dev chooses the weights of the sum, and is scored with and without it.
+    seconds += 2 * scoring + is_first * rates.compiling * (1 if task.kind.labels_words else 0.2)
+    return Cost(seconds + linear.seconds, size + linear.bytes)
 
 
 def _pass(
@@ -126,7 +131,12 @@ def _linear(
     if is_first:
         solving = 2e-8 * trained * len(system.strengths) * max(1, len(task.labels))
         seconds += 0.3 + 2e-7 * features * characters + 10 * solving
-    return Cost(machine.slowness * seconds, 1e8 + 15 * features * characters)
+    size = 1e8 + 15 * features * characters
+    if is_first and isinstance(system, SvmSystem) and system.stems:
+        texts = [name for name, one in work.tasks.items() if not one.kind.labels_words]
+        learning = 4.5e-6 * min(work.text.words, _MOST_STEM_WORDS) * (task.name == texts[0])
+        seconds, size = 1.5 * seconds + learning, size + 5e8
+    return Cost(machine.slowness * seconds, size)
 
 
 def _perceptron(

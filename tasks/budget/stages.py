@@ -17,6 +17,7 @@ from tasks.systems.encoder.system import BertSystem
 
 START = "start"  # no stage: importing the libraries, and the checks before any work
 _LIBRARY_BYTES = 3e8
+_MOST_COUNTED = 2e7  # pieces, for the first embeddings
 _CHARACTERS = 150  # in a Flair dictionary
 
 
@@ -89,6 +90,9 @@ def _pretraining(study: Study, work: Workload, machine: Machine) -> Cost:
     config = study.bert.model_copy(update={"model": encoder.config})
     held_out = study.corpus.held_out * work.corpus_pieces(encoder.tokenizer) if study.corpus else 0
     seconds = loading_seconds(encoder, machine) if config.init else 0
+    if config.embeddings == "counted" and not config.init:
+        counted = min(work.corpus_pieces(encoder.tokenizer), _MOST_COUNTED)
+        seconds += machine.slowness * 4.5e-6 * counted
     for phase in config.schedule():
         step, steps = machine.pretraining_step(config, encoder.pieces, phase), _steps(phase)
         # Measuring and the first weights are compiled too.

@@ -70,7 +70,7 @@ class Workload:
             for name, config in study.tasks.items()
         }
         learnt = Tokenizer.open(study.folder.vocab) if "vocab" in done else None
-        text = _stored_text(study) if "corpus" in done else _raw_text(study)
+        text = _stored_text(study) if "corpus" in done else _raw_text(study, tasks)
         return Workload(text, tasks, learnt=learnt)
 
     def encoder(self, study: Study, name: str | None = None) -> Encoder:
@@ -165,10 +165,19 @@ class Workload:
         return self.once(tokenizer, count)
 
 
-def _raw_text(study: Study) -> Text:
-    sources = study.corpus.sources if study.corpus else ()
-    samples = (list(samples_of(one, source_language(one, study.language))) for one in sources)
-    return Text.joined(list(map(Text.of, sources, samples)))
+def task_text(task: Task) -> Text:
+    """What `corpus.task_text` adds."""
+    sentences = [" ".join(example.inputs) for example in task.train]
+    words = sum(sentence.count(" ") + 1 for sentence in sentences)
+    return Text(words, sentences, words)
+
+
+def _raw_text(study: Study, tasks: Mapping[str, Task]) -> Text:
+    if not (corpus := study.corpus):
+        return Text.joined([])
+    samples = (list(samples_of(s, source_language(s, study.language))) for s in corpus.sources)
+    added = (task_text(tasks[name]) for name in corpus.task_text)
+    return Text.joined([*map(Text.of, corpus.sources, samples), *added])
 
 
 def _stored_text(study: Study) -> Text:

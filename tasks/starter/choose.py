@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from bert_flax.errors import UserError
@@ -33,43 +34,44 @@ class Chooser:
     familiarity: Familiarity | None  # where it was measured
 
     def decide(self, recipe: RecipeName | None) -> Decision:
-        if recipe == "adapt":
-            return self._first_of([(self._adapting(is_forced=True), "as asked")])
-        scratch: RecipeName = recipe or "fast"
-        reason, roads = "as asked", []
-        shapes = self._shapes(scratch)
-        if recipe:
-            pass
-        elif not (known := self.familiarity):
-            reason = "since the public model is not at hand"
-        elif known.unknown > rules.MOST_UNKNOWN:
-            reason = "since the public model cannot spell this language"
-        elif shapes[0] == rules.SHAPES[-1]:
-            reason = "since there is text and time enough for a full-sized model"
-        else:
-            road = self._adapting(is_forced=False)
-            roads.append((road, "since the time allows it"))
-            reason = f"since adapting would pay from about {self._least_hours(road):g} hours"
-            if not self._fits_in_memory(road.least):
-                reason = "since adapting would not fit in memory"
-        roads += [(rules.from_scratch(scratch, shape, self._tasks), reason) for shape in shapes]
-        return self._first_of(roads)
-
-    def _first_of(self, roads: list[tuple[Road, str]]) -> Decision:
-        for road, reason in roads:
+        tried = []
+        for road, reason in self._roads(recipe):
             if self._fits(self._with_steps(road.least, road, share=0)):
                 return self._along(road, reason)
-        possible = [road for road, _ in (roads[0], roads[-1]) if self._fits_in_memory(road.least)]
+            tried.append(road)
+        possible = [road for road in (tried[0], tried[-1]) if self._fits_in_memory(road.least)]
         if not possible:
             raise UserError(f"No run would fit in the memory of {self._machine}.")
         least = min(map(self._least_hours, possible))
         if not self.is_asked_for:
-            return dataclasses.replace(self, hours=2 * least)._first_of(roads)
+            return dataclasses.replace(self, hours=2 * least).decide(recipe)
         data = "this text and these tasks" if self._tasks else "this text"
         raise UserError(
             f"--hours: {self.hours:g} is too little for {data} on {self._machine}. The least that "
             f"would do is --hours {least:g}."
         )
+
+    def _roads(self, recipe: RecipeName | None) -> Iterator[tuple[Road, str]]:
+        """The best first, each with its reason. A shape is timed only if its turn comes."""
+        if recipe == "adapt":
+            yield self._adapting(is_forced=True), "as asked"
+            return
+        has_much_text = self.situation.work.text.words >= rules.SHAPES[-1].fewest_words
+        if recipe:
+            reason = "as asked"
+        elif not self.familiarity:
+            reason = "since the public model is not at hand"
+        elif self.familiarity.unknown > rules.MOST_UNKNOWN:
+            reason = "since the public model cannot spell this language"
+        elif has_much_text and self._shapes("fast")[0] == rules.SHAPES[-1]:
+            reason = "since there is text and time enough for a full-sized model"
+        else:
+            yield (road := self._adapting(is_forced=False)), "since the time allows it"
+            reason = f"since adapting would need about {self._least_hours(road):g} hours"
+            if not self._fits_in_memory(road.least):
+                reason = "since adapting would not fit in memory"
+        for shape in self._shapes(scratch := recipe or "fast"):
+            yield rules.from_scratch(scratch, shape, self._tasks), reason
 
     def _adapting(self, is_forced: bool) -> Road:
         assert self.familiarity

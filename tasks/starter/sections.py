@@ -49,7 +49,7 @@ class Situation:
             "held_out": rules.held_out(words),
         }
         if self.tasks:
-            corpus |= {"remove_overlap": list(self.tasks)}
+            corpus |= {"remove_overlap": list(self.tasks), "task_text": list(self.tasks)}
         sections: Section = {
             "language": self.language,
             "output": f"runs/{self.language}",
@@ -129,7 +129,8 @@ class Situation:
     def _vocabulary_limits(self) -> tuple[int, int]:
         sample = [document for source in self.sources for document in source.sample]
         stride = max(1, sum(source.text.sampled_words for source in self.sources) // 100_000)
-        return vocabulary_limits(sample[::stride], self.work.text.words, self.language)
+        words = sum(source.text.words for source in self.sources)
+        return vocabulary_limits(sample[::stride], words, self.language)
 
     @functools.cached_property
     def _has_pairs(self) -> bool:

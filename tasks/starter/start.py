@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.load import load_pretrained
@@ -13,12 +14,13 @@ from bert_flax.pretraining.recipes import RecipeName
 from tasks.budget import timing
 from tasks.budget.machine import tpu_machine
 from tasks.budget.sample import Text
-from tasks.budget.workload import Encoder, Workload
+from tasks.budget.workload import Encoder, Workload, task_text
+from tasks.datasets.task import SPLITS
 from tasks.starter import rules
 from tasks.starter.choose import Chooser
 from tasks.starter.familiarity import Familiarity, measure_familiarity
 from tasks.starter.folders import TaskFolder, read_task
-from tasks.starter.sections import Situation, public_model
+from tasks.starter.sections import Section, Situation, public_model
 from tasks.starter.survey import Surveyed, survey
 from tasks.starter.write import config_text
 from tasks.study.config import language_code
@@ -41,7 +43,10 @@ def starter_config(
     language, sources = _surveyed(paths, language, flags)
     found = {folder.name: read_task(folder) for folder in folders}
     tasks = {name: task for name, (_, task) in found.items()}
-    work = Workload(Text.joined([source.text for source in sources]), tasks)
+    sections = {name: section for name, (section, _) in found.items()}
+    _check_apart(sources, sections)
+    texts = [*(source.text for source in sources), *map(task_text, tasks.values())]
+    work = Workload(Text.joined(texts), tasks)
     machine = absent_machine or timing.this_machine()
 
     familiarity, is_absent = None, False
@@ -51,10 +56,9 @@ def starter_config(
         except UserError as error:
             if recipe == "adapt":
                 raise
-            log.warning("%s The config does without it.", error)
+            log.warning("The config does without the public model. %s", error)
             is_absent = True
 
-    sections = {name: section for name, (section, _) in found.items()}
     situation = Situation(language, sources, sections, work, machine)
     limit = rules.CPU_HOURS if machine.platform == "cpu" else rules.ACCELERATOR_HOURS
     chooser = Chooser(situation, hours or limit, bool(hours), familiarity)
@@ -72,6 +76,17 @@ def _surveyed(
         raise UserError(f"--{first['loc'][0]}: {reason}.") from None
     except ValueError as error:
         raise UserError(f"--language: {error}.") from None
+
+
+def _check_apart(sources: Sequence[Surveyed], tasks: Mapping[str, Section]) -> None:
+    """Read as raw text, a test file would show the model its labels."""
+    read = {str(path) for source in sources for path in Source(**source.settings).files()}
+    for name, entry in tasks.items():
+        if shared := [entry[split] for split in SPLITS if entry.get(split) in read]:
+            raise UserError(
+                f"--task {name}: {shared[0]} is among the files of the text too. Keep the raw text "
+                "in a folder of its own: the config adds the tasks' training texts by itself."
+            )
 
 
 def _meet_public_model(work: Workload, measure: bool) -> Familiarity | None:
