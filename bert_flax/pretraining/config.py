@@ -169,9 +169,8 @@ class BertConfig(Settings):
             given = given | {"init": {"model": given["init"]}}
         config = validate(given := overridden(preset, given))
         steps = sum(phase.steps for phase in config.phases)
-        scaled = scaled_settings(
-            config.recipe, steps, steps * config.batch_size, config.model.hidden
-        )
+        examples = steps * config.batch_size
+        scaled = scaled_settings(config.recipe, steps, examples, config.model, not config.init)
         return validate(overridden(scaled, given))
 
     @model_validator(mode="after")

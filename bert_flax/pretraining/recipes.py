@@ -5,6 +5,8 @@ A run records the values and not the recipe's name, so a released value must nev
 
 from typing import Any, Literal
 
+from bert_flax.model.config import ModelConfig
+
 RecipeName = Literal["paper", "fast", "adapt"]
 Section = dict[str, Any]
 
@@ -16,7 +18,7 @@ PRESETS: dict[str, Section] = {
         "model": {"type": "modernbert", "dropout": 0},
         "embeddings": "counted",
         "phases": [{"length": 128, "steps": 225_000}, {"length": 512, "steps": 25_000}],
-        "masking": {"rate": 0.3},
+        "masking": {"rate": 0.25, "whole_words": False},
         "optimizer": {"type": "muon", "beta2": 0.98, "bias_correction": True},
     },
     "adapt": {
@@ -31,20 +33,34 @@ PRESETS: dict[str, Section] = {
 }
 
 
-def scaled_settings(recipe: RecipeName, steps: int, examples: int, hidden: int) -> Section:
+def scaled_settings(
+    recipe: RecipeName, steps: int, examples: int, model: ModelConfig, is_new: bool
+) -> Section:
     """The settings that follow from the length of the run and the width of the model."""
     if recipe == "paper":
         return {}
     optimizer: Section = {"warmup_steps": min(steps // 15, 2500)}
     if recipe == "fast":
-        optimizer["learning_rate"] = float(f"{3e-3 * min(1, 256 / hidden) ** 1.5:.2g}")
+        optimizer["learning_rate"] = rate_for_width(3e-3, model.hidden)
     optimizer["decay_steps"] = max(1, steps // 2)
     # Measuring then takes about a fortieth of a short run.
     held_out = {
         "every_steps": min(5000, -(-steps // 4)),
         "examples": min(4096, 16 + examples // 64),
     }
-    return {"optimizer": optimizer, "held_out": held_out}
+    settings: Section = {"optimizer": optimizer, "held_out": held_out}
+    # A small model learns sooner if most layers see only their neighbours. A large one would lose
+    # its fused attention by it.
+    if recipe == "fast" and is_new and model.is_modern and model.hidden < 512:
+        local = {"window": 16, "rotary_base": 1000}
+        settings["model"] = {"rotary_base": 1000, "local_attention": local}
+    return settings
+
+
+def rate_for_width(rate: float, hidden: int) -> float:
+    """From the learning rate that suits a width of 256."""
+    scale = (256 / hidden) ** 1.5 if hidden > 256 else min(2, (256 / hidden) ** 0.75)
+    return float(f"{rate * scale:.2g}")
 
 
 def overridden(preset: Any, given: Any) -> Any:

@@ -12,7 +12,7 @@ from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_PIECE_SIZE = 0.08  # four times a random start's, so that the first updates do not undo it
+_PIECE_SIZE = 0.25  # far above a random start's, so that updates do not soon undo it
 _LOGIT_SIZE = 0.45
 
 

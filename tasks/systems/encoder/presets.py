@@ -2,23 +2,30 @@
 
 from typing import Any
 
-from bert_flax.pretraining.recipes import RecipeName
+from bert_flax.pretraining.recipes import RecipeName, rate_for_width
 from tasks.kinds import Kind
 
-# For every task.
-PRESETS: dict[RecipeName, dict[str, Any]] = {
+_PRESETS: dict[RecipeName, dict[str, Any]] = {
     "paper": {},
-    "fast": {"dropout": 0.1, "crf": True, "best_epoch": True, "linear": True},
+    "fast": {"dropout": 0.1, "masking": 0.15, "crf": True, "best_epoch": True, "linear": True},
     "adapt": {"dropout": 0.1, "crf": True, "best_epoch": True, "linear": True},
 }
 
 # A small training set gets more epochs: as many as make this many updates, within the limits.
-_EPOCHS = {"fast": (1500, 4, 15), "adapt": (600, 3, 8)}
+_EPOCHS = {"paper": (0, 3, 25), "fast": (2000, 4, 25), "adapt": (600, 3, 8)}
+_FAST_RATE = 5e-4  # at a width of 256
+
+
+def for_model(recipe: RecipeName, hidden: int | None) -> dict[str, Any]:
+    """For every task. The width is known only of this run's own model."""
+    if recipe == "fast" and hidden:
+        return _PRESETS[recipe] | {"learning_rate": (rate_for_width(_FAST_RATE, hidden),)}
+    return _PRESETS[recipe]
 
 
 def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
     if recipe != "paper":
-        rate = 5e-4 if recipe == "fast" else 5e-5
+        rate = _FAST_RATE if recipe == "fast" else 5e-5
         return {"batch_size": 16, "learning_rate": (rate,), "warmup": 0.1}
     # The paper's for texts, and for words the defaults of the transformers example that it used.
     if kind.labels_words:
@@ -26,6 +33,8 @@ def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
     return {"epochs": 3, "batch_size": 16, "learning_rate": (2e-5,), "warmup": 0.1}
 
 
-def epochs_for(recipe: RecipeName, steps_in_epoch: int) -> int:
+def epochs_for(recipe: RecipeName, steps_in_epoch: int, wanted_steps: int | None) -> int:
     steps, fewest, most = _EPOCHS[recipe]
+    if wanted_steps:
+        steps, fewest = wanted_steps, 1
     return min(max(round(steps / steps_in_epoch), fewest), most)

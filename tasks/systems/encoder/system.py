@@ -52,6 +52,9 @@ class BertSystem(NeuralSystem):
     This run's BERT takes its own recipe, and any other model `paper`."""
     epochs: PositiveInt | None = None
     """Passes through the training set. The default is 3."""
+    steps: PositiveInt | None = None
+    """In place of `epochs`: each task gets the epochs that make about so many updates, from 1 to
+    25, or to 8 with the `adapt` recipe."""
     learning_rate: Rates | None = None
     """One, or a list for dev to choose from. The default is 2e-5 for whole texts and 5e-5
     for words. A small model needs more."""
@@ -85,25 +88,26 @@ class BertSystem(NeuralSystem):
             raise refusal("freeze_layers", "with `pretrained: false`, they would stay random")
         return self
 
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise refusal("steps", "give this or `epochs`, not both")
+        return self
+
     def beside(self, sections: Mapping[str, Any]) -> Self:
         ours = None if self.model else sections.get("bert")
         recipe: RecipeName = self.recipe or (ours.recipe if ours else "paper")
-        preset = {
-            k: v for k, v in presets.PRESETS[recipe].items() if k not in self.model_fields_set
-        }
+        preset = presets.for_model(recipe, ours.model.hidden if ours and not ours.init else None)
+        preset = {key: value for key, value in preset.items() if key not in self.model_fields_set}
         return self.model_copy(update=preset | {"recipe": None if recipe == "paper" else recipe})
 
     def for_task(self, task: Task) -> Self:
         """With a value for each key whose default depends on the task."""
         recipe = self.recipe or "paper"
-        unset = {
-            k: v for k, v in presets.by_kind(recipe, task.kind).items() if getattr(self, k) is None
-        }
-        system = self.model_copy(update=unset)
-        if system.epochs:
-            return system
-        steps = -(-len(task.train) // (system.batch_size or 1))
-        return system.model_copy(update={"epochs": presets.epochs_for(recipe, steps)})
+        defaults = presets.by_kind(recipe, task.kind)
+        steps = -(-len(task.train) // (self.batch_size or defaults["batch_size"]))
+        defaults["epochs"] = presets.epochs_for(recipe, steps, self.steps)
+        return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})
 
     def needs(self) -> tuple[str, ...]:
         if self.model:
@@ -126,6 +130,8 @@ class BertSystem(NeuralSystem):
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
         defaults = presets.by_kind(self.recipe or "paper", kind)
+        if self.steps:
+            defaults.pop("epochs", None)
         return defaults | {"learning_rate": list(defaults["learning_rate"])}
 
     def problem(self, task: Task, run: Workspace) -> Problem:
