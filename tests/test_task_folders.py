@@ -72,8 +72,10 @@ def test_splits_are_told_from_the_names(tmp_path, names):
         (("train.txt", "train2.txt", "test.txt"), SENTENCES, "both train.txt and train2.txt"),
         (("train_dev.txt", "test.txt"), SENTENCES, "could be train or dev"),
         (("train.txt", "test.txt"), "Ane 1\nda 0\n\n" * 30, "mine:tagging=FOLDER"),
+        (("train.tsv", "test.tsv"), "", "train.tsv is empty"),
+        (("train.csv", "test.csv"), "testua,gaia\nKaixo denoi,a\n", "no flag for `columns`"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_doubtful_folder_is_refused(tmp_path, names, content, cause):
     with pytest.raises(UserError, match=cause):

@@ -73,9 +73,17 @@ def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
 def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
     """Its entry under `tasks`, and what a run will read from that."""
     paths = _splits(folder)
-    kind = folder.kind or _kind(folder, paths["train"])
-    entry = {"kind": kind.name, **{split: os.fspath(path) for split, path in paths.items()}}
-    task = Task.read(folder.name, TaskConfig.model_validate(entry))
+    try:
+        kind = folder.kind or _kind(folder, paths["train"])
+        entry = {"kind": kind.name, **{split: os.fspath(path) for split, path in paths.items()}}
+        task = Task.read(folder.name, TaskConfig.model_validate(entry))
+    except UserError as error:
+        if "`columns" not in str(error):
+            raise
+        raise UserError(
+            f"{error} `init` has no flag for `columns`: change the file, or leave this task out "
+            "and add it to the config afterwards."
+        ) from None
     log.info("tasks.%s: the kind is %s", folder.name, kind)
     task.log_findings()
     return entry, task
@@ -112,7 +120,11 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
                 f"no file in {folder.path} has `{split}` in its name. A task needs a train file "
                 "and a test file, such as train.tsv and test.tsv, and may have a dev file."
             )
-    return {split: folder.path / found[split][0] for split in SPLITS if split in found}
+    paths = {split: folder.path / found[split][0] for split in SPLITS if split in found}
+    for path in paths.values():
+        if not path.stat().length:
+            raise folder.refusal(f"{path} is empty.")
+    return paths
 
 
 def _kind(folder: TaskFolder, path: Path) -> Kind:
