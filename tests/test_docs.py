@@ -24,7 +24,7 @@ SMALL = {
     "vocab": {"size": 700},
     "bert": YAML(typ="safe").load(CONFIG)["bert"] | {"recipe": "paper"},
     "fasttext": {"dim": 8, "epochs": 1, "buckets": 100},
-    "systems": {"bert": {"epochs": 1, "length": 32}},
+    "systems": {"bert": {"epochs": 1, "steps": None, "length": 32}},
     "seeds": 1,
 }
 

@@ -49,10 +49,10 @@ class Choice:
     hidden: int | None = None  # or else the public model's
     pieces: int | None = None  # or else the public model's, trimmed
     steps: int = FEWEST_STEPS
-    epochs: int | None = None  # of each fit; or else the recipe's
+    fit_steps: int | None = None  # updates in each fit; or else the recipe's
     seeds: int = 1
     rival_tasks: tuple[str, ...] = ()
-    rival_epochs: int | None = 3
+    rival_steps: int | None = 450
     rival_seeds: int = 1
     fasttext: bool = False
     flair: bool = False
@@ -80,14 +80,14 @@ def adapting(layers: int, is_known: bool, tasks: Sequence[str]) -> Road:
     share = 0.1 if is_known else 0.35
     upgrades: list[Upgrade] = [
         (0.05, {"layers": max(1, 2 * layers // 3)}),
-        (0.05, {"epochs": 3}),
+        (0.05, {"fit_steps": 450}),
         (0.05, {"layers": layers}),
         *_rival(share, tasks),
         (share, {"fasttext": True}),
-        *((share + 0.05, {"epochs": n, "rival_epochs": n}) for n in (4, 6, None)),
+        (share + 0.05, {"fit_steps": None, "rival_steps": None}),
         *((share + 0.1, {"seeds": n, "rival_seeds": n}) for n in (2, 3)),
     ]
-    return Road(Choice("adapt", max(1, layers // 2), epochs=2), 20_000, 5, 40, upgrades)
+    return Road(Choice("adapt", max(1, layers // 2), fit_steps=300), 20_000, 5, 40, upgrades)
 
 
 def adapting_to_a_new_language(layers: int, tasks: Sequence[str]) -> Road:
@@ -95,20 +95,20 @@ def adapting_to_a_new_language(layers: int, tasks: Sequence[str]) -> Road:
     road = adapting(layers, False, tasks)
     upgrades = [one for one in road.upgrades if "layers" not in one[1]]
     return road._replace(
-        least=Choice("adapt", layers, epochs=3), least_pieces=2e7, upgrades=upgrades
+        least=Choice("adapt", layers, fit_steps=450), least_pieces=2e7, upgrades=upgrades
     )
 
 
 def from_scratch(recipe: RecipeName, shape: Shape, tasks: Sequence[str]) -> Road:
     """The paper's recipe has its own number of epochs for a fit, which is small."""
-    epochs = (3, 4, 6, None) if recipe == "fast" else ()
-    least = Choice(recipe, *shape[:3], epochs=2 if epochs else None)
+    longer = (450, 700, 1000, None) if recipe == "fast" else ()
+    least = Choice(recipe, *shape[:3], fit_steps=250 if longer else None)
     upgrades: list[Upgrade] = [
-        *((0.35, {"epochs": n}) for n in epochs),
+        *((0.35, {"fit_steps": n}) for n in longer),
         (0.35, {"fasttext": True}),
         *_rival(0.5, tasks),
         *((0.5, {"seeds": n}) for n in (2, 3)),
-        (0.6, {"rival_epochs": None}),
+        (0.6, {"rival_steps": None}),
         *((0.6, {"rival_seeds": n}) for n in (2, 3)),
     ]
     return Road(least, 200_000, 40, 500, upgrades)

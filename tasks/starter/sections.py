@@ -88,15 +88,15 @@ class Situation:
         return bert if self._has_pairs else bert | {"examples": "packed"}
 
     def _systems(self, choice: Choice, precision: Section) -> Section:
-        ours: Section = {"type": "bert"} | ({"epochs": choice.epochs} if choice.epochs else {})
+        ours: Section = {"type": "bert"} | ({"steps": choice.fit_steps} if choice.fit_steps else {})
         if choice.recipe == "paper" and choice.hidden != ModelConfig().hidden:
             ours["learning_rate"] = 3e-4
         systems = {"bert": ours | precision}
         if choice.rival_tasks:
             name = public_model()
             rival: Section = {"type": "bert", "model": name, "recipe": "adapt", "linear": False}
-            if choice.rival_epochs:
-                rival["epochs"] = choice.rival_epochs
+            if choice.rival_steps:
+                rival["steps"] = choice.rival_steps
             if len(choice.rival_tasks) < len(self.tasks):
                 rival["tasks"] = list(choice.rival_tasks)
             if choice.rival_seeds < choice.seeds:

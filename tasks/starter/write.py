@@ -94,8 +94,8 @@ def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> 
         yield f"`{RIVAL}` is the public model as anyone can download it.{unfitted}"
     elif not lacks_public_model:
         yield f"The budget has no room to fit {name} itself, as a rival."
-    if situation.tasks and choice.epochs:
-        yield "`epochs` is set to fit the time. Without it, the recipe chooses for each task."
+    if situation.tasks and choice.fit_steps:
+        yield "A system's `steps` keeps its fits within the time. Without it, they are longer."
 
 
 def _comment(text: str) -> list[str]:
