@@ -2,12 +2,15 @@ import json
 import shutil
 
 import flair
+import jax
 import numpy as np
 import pytest
 import torch
-from flair.data import Sentence
-from flair.embeddings import FlairEmbeddings, PooledFlairEmbeddings
+from flair.data import Dictionary, Sentence
+from flair.embeddings import DocumentRNNEmbeddings, FlairEmbeddings, PooledFlairEmbeddings
+from flair.models import TextClassifier
 from test_failures import no_room_beyond
+from test_recurrent import add_second_biases, lstm_weights
 
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
@@ -17,7 +20,9 @@ from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from classic_embeddings.flair.train import LanguageModelTrainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.failures import exit_status
+from tasks.heads.softmax import TextSoftmax
 from tasks.systems.recurrent.flair import FlairSystem
+from tasks.systems.recurrent.networks import Classifier
 from tasks.systems.recurrent.tables import Memory, NamedEmbedder, VectorTable
 
 CONFIG = FlairConfig(
@@ -72,6 +77,41 @@ def test_pooling_is_flairs_a_sentence_at_a_time(models, tmp_path):
     for words, vectors in zip(SENTENCES, read, strict=True):
         (sentence,) = theirs.embed(Sentence(list(words)))
         np.testing.assert_allclose(vectors, [token.embedding for token in sentence], atol=1e-5)
+
+
+def test_the_classifiers_loss_and_gradients_are_flairs(models):
+    torch.manual_seed(0)
+    head, dictionary = TextSoftmax(("a", "b", "c")), Dictionary(add_unk=False)
+    targets = np.array([[dictionary.add_item(label)] for label in head.labels])
+    embeddings = FlairEmbeddings(str(models / "forward.pt"))
+    document = DocumentRNNEmbeddings([embeddings], 4, bidirectional=True, rnn_type="LSTM")
+    theirs = TextClassifier(document, "class", label_dictionary=dictionary).eval()
+    sentences = [Sentence(list(words)) for words in SENTENCES]
+    for sentence, label in zip(sentences, head.labels, strict=True):
+        sentence.add_label("class", label)
+    their_loss = theirs.forward_loss(sentences)[0]
+    their_loss.backward()
+
+    def converted(read):
+        layers = {"reprojection": document.word_reprojection_map, "classifier": theirs.decoder}
+        return {"lstm": lstm_weights(document.rnn, read)} | {
+            name: {"kernel": read(layer.weight).numpy().T, "bias": read(layer.bias).numpy()}
+            for name, layer in layers.items()
+        }
+
+    rows = [torch.stack([token.embedding for token in sentence]) for sentence in sentences]
+    vectors = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).numpy()
+    present = np.arange(vectors.shape[1]) < np.c_[list(map(len, sentences))]
+
+    def loss(params):
+        logits = Classifier(4, 3).apply({"params": params}, vectors, present)
+        return head.loss(params, logits, present[:, :1], targets)
+
+    params = converted(torch.detach)
+    add_second_biases(params["lstm"], document.rnn)
+    ours = jax.jit(jax.value_and_grad(loss))(params)
+    expected = their_loss.item(), converted(lambda weight: weight.grad)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
 
 
 def test_a_resumed_run_ends_with_the_same_weights(models, corpus, tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from tasks.systems.fitting.batching import Batching
 from tasks.systems.fitting.recipes import Annealing
 from tasks.systems.recurrent import tables
 from tasks.systems.recurrent.lstm import BiLSTM
+from tasks.systems.recurrent.networks import pool
 from tasks.systems.recurrent.system import RecurrentSystem
 from tasks.systems.system import Workspace
 
@@ -42,6 +43,24 @@ def test_the_crf_against_enumerating_every_path():
         assert tuple(best[row, mask]) == max(totals, key=totals.get)
 
 
+def lstm_weights(theirs, read):
+    """What `read` gives for each weight of a PyTorch LSTM, under our names."""
+    found = {}
+    for name, end in (("forward", "l0"), ("backward", "l0_reverse")):
+        own = {
+            key: read(getattr(theirs, f"{key}_{end}")).numpy().T.copy()
+            for key in ("weight_ih", "weight_hh", "bias_ih")
+        }
+        found[f"{name}_input"] = {"kernel": own["weight_ih"], "bias": own["bias_ih"]}
+        found[f"{name}_state"] = own["weight_hh"]
+    return found
+
+
+def add_second_biases(params, theirs):
+    params["forward_input"]["bias"] += theirs.bias_hh_l0.detach().numpy()
+    params["backward_input"]["bias"] += theirs.bias_hh_l0_reverse.detach().numpy()
+
+
 def test_the_lstm_and_its_gradients_are_pytorchs():
     torch.manual_seed(0)
     theirs, lengths = torch.nn.LSTM(3, 4, bidirectional=True), [5, 3, 1]
@@ -50,20 +69,8 @@ def test_the_lstm_and_its_gradients_are_pytorchs():
     states = torch.nn.utils.rnn.pad_packed_sequence(states)[0]
     (states * weight).sum().backward()
 
-    def converted(read):
-        found = {}
-        for name, end in (("forward", "l0"), ("backward", "l0_reverse")):
-            own = {
-                key: read(getattr(theirs, f"{key}_{end}")).numpy().T
-                for key in ("weight_ih", "weight_hh", "bias_ih")
-            }
-            found[f"{name}_input"] = {"kernel": own["weight_ih"], "bias": own["bias_ih"]}
-            found[f"{name}_state"] = own["weight_hh"]
-        return found
-
-    params = converted(torch.detach)
-    params["forward_input"]["bias"] += theirs.bias_hh_l0.detach().numpy()
-    params["backward_input"]["bias"] += theirs.bias_hh_l0_reverse.detach().numpy()
+    params = lstm_weights(theirs, torch.detach)
+    add_second_biases(params, theirs)
     present = np.arange(5)[:, None] < lengths
 
     def both(params, x):
@@ -71,8 +78,20 @@ def test_the_lstm_and_its_gradients_are_pytorchs():
         return ours, pull(weight.numpy())
 
     ours = jax.jit(both)(params, x.detach().numpy())
-    expected = states.detach().numpy(), (converted(lambda p: p.grad), x.grad.numpy())
+    expected = states.detach().numpy(), (lstm_weights(theirs, lambda p: p.grad), x.grad.numpy())
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+def test_pooling_leaves_out_the_padding(pooling):
+    lengths = [5, 2, 1, 0]
+    present = np.arange(5)[:, None] < lengths
+    states = np.random.default_rng(0).uniform(-1, 1, (5, 4, 6)) * present[..., None]
+    pooled = pool(states, present, pooling)
+    for row, length in enumerate(lengths[:-1]):
+        expected = getattr(np, pooling)(states[:length, row], axis=0)
+        np.testing.assert_allclose(pooled[row], expected, atol=1e-6)
+    assert np.isfinite(pooled[-1]).all()
 
 
 def test_the_rate_halves_as_pytorchs_and_training_ends_after_ten_halvings():
@@ -182,3 +201,37 @@ def test_predictions_depend_on_no_earlier_call_batch_size_reload_or_disk(
     monkeypatch.setattr(tables, "LARGEST_IN_MEMORY", 0)
     assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
     assert first.describe([("Berria", "da")])["coverage"] == {"toy": 50}
+
+
+class Faint(Contextual):
+    """Features that hardly vary, as a small character model's do. The last is constant."""
+
+    def embed(self, sentences):
+        return (0.5 + np.float32([1e-3] * len(WORDS) + [0]) * v for v in super().embed(sentences))
+
+
+class FaintToy(RecurrentSystem):
+    def embedders(self, run):
+        return [tables.NamedEmbedder("faint", Faint())]
+
+
+def test_a_standardising_classifier_learns_from_faint_features_and_reloads(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 100)
+    train, dev = examples(classed, 320, 0), examples(classed, 32, 1)
+    task, workspace = Task("a", KINDS["classification"], train, dev, []), Workspace(Path(tmp_path))
+    settings = {"hidden": 16, "epochs": 12, "batch_size": 32, "length": 16}
+    system = FaintToy(standardise=True, pooling="mean", optimizer="adam", **settings)
+    inputs, gold = zip(*examples(classed, 60, 2), strict=True)
+    with on_one_device():
+        fitted = system.fit(task, 0, workspace)
+        fitted.save(Path(tmp_path))
+        predicted = fitted.predict(inputs)
+        assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
+    assert task.kind.headline(gold, predicted) > 90
+
+    rows = np.concatenate(
+        list(Faint().embed([one.inputs[0].split() for one in train])), dtype=float
+    )
+    kept = fitted.params["standardiser"]  # training has left them alone
+    np.testing.assert_allclose(kept["mean"], rows.mean(axis=0), rtol=1e-6)
+    np.testing.assert_allclose(kept["deviation"], [*rows.std(axis=0)[:-1], 1], rtol=1e-3)

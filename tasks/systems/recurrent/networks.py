@@ -1,13 +1,17 @@
 """Flair's two networks over word vectors. They give logits for each word, or for the whole text."""
 
+from typing import Literal
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from bert_flax.model.dropout import Dropout
 from tasks.heads.head import Logits
-from tasks.systems.recurrent.lstm import BiLSTM, uniform
+from tasks.systems.recurrent.lstm import BiLSTM, States, uniform
 
+Pooling = Literal["ends", "mean", "max"]
 Present = Bool[Array, "batch length"]
 Vectors = Float[Array, "batch length width"]
 
@@ -40,13 +44,39 @@ class Classifier(nn.Module):
 
     hidden: int
     labels: int
+    pooling: Pooling = "ends"  # the other two read every word's state
+    standardises: bool = False
     dropout: float = 0.3068
 
     @nn.compact
     def __call__(self, vectors: Vectors, present: Present) -> Logits:
+        if self.standardises:
+            vectors = Standardiser(name="standardiser")(vectors)
         drop = Dropout(self.dropout)
         x = nn.Dense(vectors.shape[-1], kernel_init=_xavier, name="reprojection")(drop(vectors))
         states = BiLSTM(self.hidden, name="lstm")(x.swapaxes(0, 1), present.T)
-        is_last = jnp.arange(len(states))[:, None] == present.sum(axis=1) - 1
-        ends = jnp.concatenate([states[0], (states * is_last[..., None]).sum(axis=0)], axis=-1)
-        return nn.Dense(self.labels, kernel_init=_xavier, name="classifier")(drop(ends))[:, None]
+        text = drop(pool(states, present.T, self.pooling))
+        return nn.Dense(self.labels, kernel_init=_xavier, name="classifier")(text)[:, None]
+
+
+class Standardiser(nn.Module):
+    """Its weights come from the training words. They are saved with the rest, but not learnt."""
+
+    @nn.compact
+    def __call__(self, vectors: Vectors) -> Vectors:
+        mean = self.param("mean", nn.initializers.zeros, vectors.shape[-1:])
+        deviation = self.param("deviation", nn.initializers.ones, vectors.shape[-1:])
+        return jax.lax.stop_gradient((vectors - mean) / deviation)
+
+
+def pool(
+    states: States, present: Bool[Array, "length batch"], pooling: Pooling
+) -> Float[Array, "batch features"]:
+    """One vector for each text. The states at padding are zero, and a row may be all padding."""
+    lengths = present.sum(axis=0)
+    if pooling == "mean":
+        return states.sum(axis=0) / jnp.maximum(lengths, 1)[:, None]
+    if pooling == "max":
+        return jnp.where(present[..., None], states, -1).max(axis=0)  # no state is below -1
+    is_last = jnp.arange(len(states))[:, None] == lengths - 1
+    return jnp.concatenate([states[0], (states * is_last[..., None]).sum(axis=0)], axis=-1)

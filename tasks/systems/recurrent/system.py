@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
@@ -22,8 +22,9 @@ from tasks.systems.fitting.objective import HeadBatch, HeadObjective
 from tasks.systems.fitting.recipes import Annealing
 from tasks.systems.fitting.system import NeuralSystem, Rates
 from tasks.systems.fitting.trial import Problem, Trained
+from tasks.systems.recurrent.adam import AdamAnnealing
 from tasks.systems.recurrent.fitted import FittedRecurrent, Reader
-from tasks.systems.recurrent.networks import Classifier, Tagger
+from tasks.systems.recurrent.networks import Classifier, Pooling, Tagger
 from tasks.systems.recurrent.tables import Memory, NamedEmbedder
 from tasks.systems.saving import load_fitted
 from tasks.systems.system import Workspace
@@ -39,27 +40,37 @@ class RecurrentSystem(NeuralSystem):
     """At most. The default is 50 for classification and 150 otherwise."""
     batch_size: PositiveInt | None = None
     """The default is 64 for classification and 32 otherwise."""
-    learning_rate: Rates = (0.1,)
-    """One, or a list for dev to choose from."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """The paper has plain SGD."""
+    learning_rate: Rates | None = None
+    """One, or a list for dev to choose from. The default is 0.1 for `sgd` and 0.003 for `adam`."""
     patience: NonNegativeInt = 3
     """The rate halves after more epochs than this without a gain on dev. Ten halvings end it."""
     length: PositiveInt = 512
     """In words. A longer text is cut; a longer sentence is labelled in several parts."""
+    pooling: Pooling = "ends"
+    """What a classifier reads: the states at the first and last word, as in the paper, or the mean
+    or maximum over all words."""
+    standardise: bool = False
+    """Whether a classifier scales each feature to mean 0 and deviation 1 on the training words."""
 
     @abc.abstractmethod
     def embedders(self, run: Path) -> list[NamedEmbedder]: ...
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
+        rate = 0.003 if self.optimizer == "adam" else 0.1
         if kind.labels_words:
-            return {"hidden": 256, "epochs": 150, "batch_size": 32}
-        return {"hidden": 128, "epochs": 50, "batch_size": 64}
+            return {"hidden": 256, "epochs": 150, "batch_size": 32, "learning_rate": [rate]}
+        return {"hidden": 128, "epochs": 50, "batch_size": 64, "learning_rate": [rate]}
 
     def problem(self, task: Task, run: Workspace) -> Problem:
         reader = run.once("task", (self, task), lambda: self._reader(task.kind, run))
         table = reader.table(tuple(example.inputs for example in task.train))
         objective, defaults = self._objective(task.kind, task.labels), self.defaults(task.kind)
         epochs, size = self.epochs or defaults["epochs"], self.batch_size or defaults["batch_size"]
-        recipe = Annealing(epochs, size, self.learning_rate[0], self.patience)
+        rates = self.learning_rate or defaults["learning_rate"]
+        annealing = AdamAnnealing if self.optimizer == "adam" else Annealing
+        recipe = annealing(epochs, size, rates[0], self.patience)
         model = FittedRecurrent(reader, objective, {}, table.memory)
 
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
@@ -71,6 +82,8 @@ class RecurrentSystem(NeuralSystem):
 
         def initial(seed: int) -> Params:
             params = _random_weights(objective.network, table.width, jax.random.key(seed))
+            if "standardiser" in params:
+                params["standardiser"] = table.moments
             return params | objective.head.init()
 
         def score(params: Params) -> float:
@@ -96,7 +109,11 @@ class RecurrentSystem(NeuralSystem):
 
     def _objective(self, kind: Kind, labels: list[str]) -> HeadObjective:
         hidden = self.hidden or self.defaults(kind)["hidden"]
-        network = (Tagger if kind.labels_words else Classifier)(hidden, len(labels))
+        network: Tagger | Classifier
+        if kind.labels_words:
+            network = Tagger(hidden, len(labels))
+        else:
+            network = Classifier(hidden, len(labels), self.pooling, self.standardise)
         return HeadObjective(network, RECURRENT_HEADS[kind.name](tuple(labels)), sums_losses=True)
 
     def _reader(self, kind: Kind, run: Workspace) -> Reader:

@@ -15,6 +15,7 @@ from bert_flax.progress import track
 from classic_embeddings.embedder import Embedder, Sentence
 
 LARGEST_IN_MEMORY = 1 << 29  # bytes
+_ROWS_AT_ONCE = 4096  # since the table may be on disk
 
 
 class NamedEmbedder(NamedTuple):
@@ -56,6 +57,16 @@ class VectorTable:
         for sentence in range(len(self.sentences) if self.pooled else 0):
             self.read(sentence, memory)
         return memory
+
+    @functools.cached_property
+    def moments(self) -> dict[str, np.ndarray]:
+        """Each feature's mean and deviation over the words. A constant one has a deviation of 1."""
+        from sklearn.preprocessing import StandardScaler
+
+        scaler = StandardScaler()
+        for start in range(0, len(self._rows), _ROWS_AT_ONCE):
+            scaler.partial_fit(self._rows[start : start + _ROWS_AT_ONCE])
+        return {"mean": scaler.mean_.astype("f4"), "deviation": scaler.scale_.astype("f4")}
 
     def in_order(self, earlier: "Memory") -> list[np.ndarray]:
         """Every sentence as it reads after those before it. `earlier` stays as it is."""
