@@ -172,7 +172,7 @@ def _recurrent(
     hidden, epochs = system.hidden or defaults["hidden"], system.epochs or defaults["epochs"]
     size = width**2 + 8 * hidden * (width + hidden)
     train, dev, test = (work.task_words(task.name, split) for split in SPLITS)
-    trials = len(system.learning_rate) if is_first else 1
+    trials = len(system.learning_rate or defaults["learning_rate"]) if is_first else 1
     flops = 6 * size * (trials * epochs * (train + FORWARD * dev) + FORWARD * (dev + test))
     flops += reading * work.task_characters(task.name) * is_first
     rates = machine.rates(ModelConfig(hidden=256, heads=4), "auto")
