@@ -128,6 +128,8 @@ class Chooser:
             spare = self._seconds - self._seconds_of(choice)
             steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
             choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
+        if choice.recipe != "paper" and choice.steps > rules.DROPOUT_FROM_EPOCHS * epoch:
+            choice = dataclasses.replace(choice, dropout=rules.DROPOUT)
         return Decision(choice, reason, choice.steps / epoch, steps == most)
 
     def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:

@@ -18,6 +18,7 @@ SHARES = {"fasttext": 0.05, "flair": 0.15}
 LENGTH, LONG_LENGTH = 128, 512
 LONG_FROM_STEPS = 20_000  # a run this long ends with a tenth of its steps at the long length
 FEWEST_STEPS = 10
+DROPOUT, DROPOUT_FROM_EPOCHS = 0.1, 20  # so that a text read this often is not learnt by heart
 
 
 class Shape(NamedTuple):
@@ -30,7 +31,7 @@ class Shape(NamedTuple):
 # From scratch, the model is the largest of these that sees so many pieces for each weight of its
 # layers, in such a share of the budget.
 SHAPES = (
-    Shape(2, 128, 8000, 0),
+    Shape(3, 128, 8000, 0),
     Shape(3, 192, 8000, 3e4),
     Shape(4, 256, 8000, 1e5),
     Shape(6, 384, 16_000, 1e6),
@@ -49,6 +50,7 @@ class Choice:
     hidden: int | None = None  # or else the public model's
     pieces: int | None = None  # or else the public model's, trimmed
     steps: int = FEWEST_STEPS
+    dropout: float | None = None  # or else the recipe's
     fit_steps: int | None = None  # updates in each fit; or else the recipe's
     seeds: int = 1
     rival_tasks: tuple[str, ...] = ()
@@ -101,7 +103,7 @@ def adapting_to_a_new_language(layers: int, tasks: Sequence[str]) -> Road:
 
 def from_scratch(recipe: RecipeName, shape: Shape, tasks: Sequence[str]) -> Road:
     """The paper's recipe has its own number of epochs for a fit, which is small."""
-    longer = (450, 700, 1000, None) if recipe == "fast" else ()
+    longer = (450, 700, 1000, 1400, None) if recipe == "fast" else ()
     least = Choice(recipe, *shape[:3], fit_steps=250 if longer else None)
     upgrades: list[Upgrade] = [
         *((0.35, {"fit_steps": n}) for n in longer),
@@ -126,9 +128,15 @@ def _rival(share: float, tasks: Sequence[str]) -> list[Upgrade]:
 
 def batch_size(platform: str, devices: int, hidden: int) -> int:
     """From scratch."""
+    if platform == "cpu" and hidden < 256:  # so short a run needs more updates, not larger ones
+        return 16
     if platform == "cpu" or hidden < 512:
         return 32
     return min(256, 32 * devices) if platform == "gpu" else 256
+
+
+def heads(hidden: int) -> int:
+    return hidden // (32 if hidden < 256 else 64)
 
 
 def paper_rate(hidden: int) -> float:

@@ -66,12 +66,15 @@ class Situation:
         return {name: section for name, section in sections.items() if section}
 
     def bert(self, choice: Choice) -> Section:
-        model, machine = {"layers": choice.layers}, self.machine
+        model: Section = {"layers": choice.layers}
+        machine = self.machine
         if choice.hidden:
-            model |= {"hidden": choice.hidden, "heads": choice.hidden // 64}
+            model |= {"hidden": choice.hidden, "heads": rules.heads(choice.hidden)}
             size = rules.batch_size(machine.platform, machine.devices, choice.hidden)
         else:
             size = BertConfig.model_validate({"recipe": choice.recipe}).batch_size
+        if choice.dropout:
+            model["dropout"] = choice.dropout
         # The long phase takes a quarter of the batch, which must divide among the devices too.
         size += -size % (4 * machine.devices)
         is_long = choice.recipe == "paper" or choice.steps >= rules.LONG_FROM_STEPS

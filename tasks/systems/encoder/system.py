@@ -107,7 +107,9 @@ class BertSystem(NeuralSystem):
         defaults = presets.by_kind(recipe, task.kind)
         steps = -(-len(task.train) // (self.batch_size or defaults["batch_size"]))
         defaults["epochs"] = presets.epochs_for(recipe, steps, self.steps)
-        return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})
+        return self.model_copy(
+            update={k: v for k, v in defaults.items() if getattr(self, k) is None}
+        )
 
     def needs(self) -> tuple[str, ...]:
         if self.model:
