@@ -1,5 +1,6 @@
 # bert-flax run configs/basque/fast.yaml
-# The model of paper.yaml by the fast recipe, for under a third of its arithmetic.
+# The model of paper.yaml with the fast recipe's layers and optimizer, for under a third of its
+# arithmetic.
 # It has never been trained at this size, and its learning rate is a guess: watch the first hours.
 extends: paper.yaml
 output: ../../runs/basque-fast

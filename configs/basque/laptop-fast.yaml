@@ -1,5 +1,6 @@
 # bert-flax run configs/basque/laptop-fast.yaml
-# The BERT of laptop.yaml by the fast recipe, for under a third of its arithmetic.
+# The BERT of laptop.yaml with the fast recipe's layers and optimizer, for under a third of its
+# arithmetic.
 # docs/results.md has its held-out loss, and what each setting adds.
 extends: laptop.yaml
 output: ../../runs/basque-laptop-fast
