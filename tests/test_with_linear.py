@@ -17,6 +17,7 @@ from tasks.systems.baselines import solvers
 from tasks.systems.baselines.linear import SvmSystem
 from tasks.systems.baselines.stems import stems
 from tasks.systems.encoder.system import BertSystem
+from tasks.systems.encoder.with_linear import WithLinear
 from tasks.systems.system import Workspace
 
 WORDS = {"Artista": "B-PER", "Donostian": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
@@ -62,6 +63,18 @@ def test_the_linear_model_takes_over_from_an_encoder_that_has_learnt_nothing(
         assert predicted == list(gold)
     about = fitted.describe(inputs)
     assert about["linear_weight"] > 0.5 and about["dev_without_linear"] < 90
+
+
+@pytest.mark.parametrize("kind", ["entities", "classification"])
+def test_dev_may_have_labels_that_train_lacks(trained, kind):
+    strange = Example(("Eusko",), ("B-ORG",))
+    task = Task("toy", KINDS[kind], examples(kind, 96, 0), [strange, *examples(kind, 29, 1)], [])
+    system = BertSystem(type="bert", linear=True, epochs=1, learning_rate=1e-9, length=32)
+    with on_one_device():
+        fitted = system.fit(task, 0, Workspace(trained.output))
+        assert fitted.chosen["linear_weight"] > 0.5
+        only_strange = dataclasses.replace(task, dev=[strange])
+        assert WithLinear.fit(fitted.encoder, fitted.linear, only_strange).weights == (1, 0)
 
 
 def test_stems_drop_endings_capitals_and_accents_in_any_script():

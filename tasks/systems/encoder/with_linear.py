@@ -127,6 +127,11 @@ class WithLinear:
         from scipy.optimize import minimize
 
         head, params = self._head()
+        if head.problem_type is None:  # a softmax gives no likelihood to a label that train lacks
+            known = [n for n, labels in enumerate(gold) if set(labels) <= head.label_ids.keys()]
+            if not known:
+                return (1, 0), 0
+            scores, gold = [scores[n] for n in known], [gold[n] for n in known]
         step = -(-sum(map(len, scores)) // _MOST_PLACES)
         scores, targets = scores[::step], list(map(head.targets, gold[::step]))
         shape = len(scores), _LONGEST if head.labels_words else 1
