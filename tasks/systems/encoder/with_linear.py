@@ -32,6 +32,7 @@ Scores = Sequence[np.ndarray]  # for each example, a row for each place
 VERSION = 1
 _OFFSETS = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
 _MOST_PLACES = 40_000  # of dev: two weights need no more
+_MOST_TRANSITIONS = 2_000_000  # at each word, a CRF weighs sentences by tags by tags
 _LONGEST = 64
 _EXAMPLES_AT_ONCE = 32
 
@@ -133,6 +134,9 @@ class WithLinear:
                 return (1, 0), 0
             scores, gold = [scores[n] for n in known], [gold[n] for n in known]
         step = -(-sum(map(len, scores)) // _MOST_PLACES)
+        if head.labels_words:
+            most = max(_EXAMPLES_AT_ONCE, _MOST_TRANSITIONS // len(head.labels) ** 2)
+            step = max(step, -(-len(scores) // most))
         scores, targets = scores[::step], list(map(head.targets, gold[::step]))
         shape = len(scores), _LONGEST if head.labels_words else 1
         logits, scored = _padded(scores, *shape)
