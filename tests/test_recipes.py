@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import transformers
 from scipy import sparse
+from toy import SAMPLE
 
 from bert_flax.data import cooccurrence
 from bert_flax.pretraining.config import BertConfig
@@ -82,3 +83,15 @@ def test_task_text_names_tasks_and_no_source_of_the_users(project):
     assert "corpus.task_text" in project.refuse("run", "--set", "corpus.task_text=[pos]")
     clash = ["corpus.task_text=[ner]", "corpus.sources.0.name=Task-NER"]
     assert "two sources" in project.refuse("run", "--set", *clash)
+
+
+def test_one_tasks_text_brings_in_no_short_test_item_of_another(project):
+    with open(project.folder / "train.tsv", "a") as file:
+        file.write("\nZebra\tO\ndator\tO\n\nOkapia\tO\ndator\tO\n")
+    (project.folder / "pos.tsv").write_text("Zebra\tNOUN\ndator\tVERB\n\nBai\tINTJ\n")
+    pos = f"{{kind: tagging, train: {SAMPLE}/pos/train.conllu, test: {project.folder}/pos.tsv}}"
+    settings = [f"tasks.pos={pos}", f"tasks.ner.dev={SAMPLE}/ner/test.tsv"]
+    project.succeed("run", "corpus", "--set", *settings, "corpus.task_text=[ner, pos]")
+    corpus = project.output / "corpus"
+    added = "".join((corpus / split / "task-ner.txt").read_text() for split in ("train", "valid"))
+    assert "Okapia dator" in added and "Zebra dator" not in added

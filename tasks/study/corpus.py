@@ -38,7 +38,7 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Mapping[str, Stage])
         if not (folder / "stats.json").exists():  # else only the report was lost
             found = (_sentences(study, config, name) for name in config.guarded_tasks)
             unwanted = [sentence for sentences in found for _, sentence in sentences]
-            added = {key: _training_texts(study, task) for key, task in config.task_sources.items()}
+            added = _training_texts(study, config)
             corpus = build_corpus(config, study.language, folder, unwanted, added)
             # Now, while the corpus can still be redone without --force.
             if study.bert and shaped(study.bert).layout == "pairs":
@@ -93,16 +93,20 @@ def read_overlap(study: Study) -> dict[str, Any]:
     return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
 
 
-def _training_texts(study: Study, name: str) -> list[str]:
-    task = Task.open(study.folder.task(name))
+def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
+    """By source. The search passes over very short sentences, so those are left out here."""
+    tasks = {name: Task.open(study.folder.task(name)) for name in config.guarded_tasks}
 
-    def texts(examples: Sequence[Example]) -> list[str]:
+    def texts(task: Task, examples: Sequence[Example]) -> list[str]:
         if task.kind.labels_words:
             return [" ".join(example.inputs) for example in examples]
         return [text for example in examples for text in example.inputs]
 
-    held = {*texts(task.dev), *texts(task.test)}  # the search passes over very short sentences
-    return [text for text in texts(task.train) if text not in held]
+    held = {text for task in tasks.values() for text in texts(task, [*task.dev, *task.test])}
+    return {
+        source: [text for text in texts(tasks[name], tasks[name].train) if text not in held]
+        for source, name in config.task_sources.items()
+    }
 
 
 def _sentences(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:
