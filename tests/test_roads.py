@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import shutil
 
 import jax
 import numpy as np
@@ -183,3 +184,9 @@ def test_plan_agrees_with_init(tmp_path):
     _, comments = loaded(init("--hours", 0.1), tmp_path)
     plan = json.loads(command("plan", tmp_path / "mine.yaml", "--json").out)
     assert f"takes about {60 * plan['hours']:.0f} min" in comments
+
+
+def test_a_text_may_be_called_as_a_tasks_source_is(tmp_path):
+    text = shutil.copytree(SAMPLE / "corpus", tmp_path / "task-ner")
+    outcome = command("init", text, "--language", "eu", "--task", TASKS[0])
+    assert outcome.status == 0 and "{name: task-ner_2," in outcome.out

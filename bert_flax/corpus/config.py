@@ -69,9 +69,14 @@ class CorpusConfig(Settings):
     @property
     def task_sources(self) -> dict[str, str]:
         """The tasks of `task_text`, by the name of their source."""
-        return {f"task-{task}": task for task in self.task_text}
+        return {task_source(task): task for task in self.task_text}
 
     @property
     def guarded_tasks(self) -> tuple[str, ...]:
         """Those whose dev and test sentences are taken out."""
         return tuple(dict.fromkeys(self.remove_overlap + self.task_text))
+
+
+def task_source(task: str) -> str:
+    """The name of the source that has a task's training texts."""
+    return f"task-{task}"

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from bert_flax.corpus.config import task_source
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -40,7 +41,7 @@ def starter_config(
 ) -> str:
     """`flags` are settings for every source."""
     absent_machine = tpu_machine(tpu) if tpu else None
-    language, sources = _surveyed(paths, language, flags)
+    language, sources = _surveyed(paths, language, flags, folders)
     found = {folder.name: read_task(folder) for folder in folders}
     tasks = {name: task for name, (_, task) in found.items()}
     sections = {name: section for name, (section, _) in found.items()}
@@ -66,10 +67,11 @@ def starter_config(
 
 
 def _surveyed(
-    paths: Sequence[Path], language: str, flags: Mapping[str, Any]
+    paths: Sequence[Path], language: str, flags: Mapping[str, Any], tasks: Sequence[TaskFolder]
 ) -> tuple[str, list[Surveyed]]:
+    taken = [task_source(task.name).lower() for task in tasks]
     try:
-        return (code := language_code(language)), survey(paths, code, flags)
+        return (code := language_code(language)), survey(paths, code, flags, taken)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         reason = first.get("ctx", {}).get("error", first["msg"])

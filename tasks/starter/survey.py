@@ -41,9 +41,11 @@ class _FlaggedSource(Source):
         return f"`--{key.replace(': ', ' ')}`"
 
 
-def survey(paths: Sequence[Path], code: str, flags: Mapping[str, Any]) -> list[Surveyed]:
-    """`flags` are settings that the user gave, for every source."""
-    names: collections.Counter[str] = collections.Counter()
+def survey(
+    paths: Sequence[Path], code: str, flags: Mapping[str, Any], taken: Sequence[str] = ()
+) -> list[Surveyed]:
+    """`flags` are settings that the user gave, for every source. No source gets a `taken` name."""
+    names = collections.Counter(taken)
     found = []
     for path in paths:
         if path in (here := resolve("."), *here.parents):
