@@ -122,7 +122,7 @@ def _leads(choices: Sequence[Choice]) -> str:
     def finding(choice: Choice) -> tuple[str, str]:
         if not (lead := choice.lead):
             return "has no rival", choice.task
-        if not lead.points:
+        if not round(lead.points, 2):
             return "is level", f"{choice.task} (with {lead.rival})"
         side = "leads" if lead.points > 0 else "trails"
         noise = "by more than noise" if lead.p < SIGNIFICANT else "by what may be noise"
