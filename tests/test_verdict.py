@@ -144,3 +144,12 @@ def test_losses_at_different_lengths_are_not_compared():
 def test_a_run_without_tasks_claims_nothing():
     assert said().startswith("No task was evaluated") and advice.STEPS in said()
     assert not list(verdict([], Evidence(None, 1000)))
+
+
+def test_it_says_where_no_public_model_was_tried():
+    tried = outcome("a", bert=(80, 80), public=(70, 70))
+    untried = outcome("b", bert=(80, 80), svm=(70, 70))
+    *_, note = verdict([tried, untried], Evidence(pretraining()))
+    assert note.text.endswith("No public model was fitted to b, so one might do better there.")
+    *_, note = verdict([tried], Evidence(pretraining()))
+    assert "public" not in note.text

@@ -46,7 +46,7 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
     """Nothing for a run that has neither scores nor a BERT."""
     if choices := [_choose(outcome, evidence) for outcome in outcomes]:
         yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
-        yield from (_table(choices), Paragraph(_METHOD))
+        yield from (_table(choices), Paragraph(_METHOD + _without_public_model(choices)))
     elif evidence.pretraining:
         text = "No task was evaluated, so this run cannot say whether its model is worth using."
         text += " To find out, add a task and a few systems to the config."
@@ -155,6 +155,18 @@ def _remedies(choices: Sequence[Choice]) -> str:
     groups = _grouped(target for choice in choices for target in targets(choice))
     parts = (f"{what} for {in_prose(where)} ({why})" for (what, why), where in groups.items())
     return f"The likeliest gain is from {_clauses(parts)}."
+
+
+def _without_public_model(choices: Sequence[Choice]) -> str:
+    """A win over the baselines alone must not pass for one over what can be downloaded."""
+    tasks = [
+        choice.task
+        for choice in choices
+        if choice.own and all(one.origin != "outside" for one in choice.outcome.profiles.values())
+    ]
+    if not tasks:
+        return ""
+    return f" No public model was fitted to {in_prose(tasks)}, so one might do better there."
 
 
 def _table(choices: Sequence[Choice]) -> Table:
