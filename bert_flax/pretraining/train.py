@@ -56,7 +56,8 @@ def pretrain(
         return done
     size = sum(weight.size for weight in jax.tree.leaves(state.params))
     start = f"resuming from step {done:,}" if done else "starting"
-    log.info("bert: %s parameters in %s, %s", f"{size:,}", steps.model.compute.dtype, start)
+    precision = "bfloat16" if steps.model.compute.rounded else steps.model.compute.dtype
+    log.info("bert: %s parameters in %s, %s", f"{size:,}", precision, start)
 
     # All of them now, so that the long phase cannot turn out too large after days of the short.
     ahead = []
