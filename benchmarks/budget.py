@@ -22,9 +22,9 @@ from tasks.study.stage_file import NAME
 
 
 def main():
-    study = load_study(resolve(sys.argv[1]))
+    machine, study = this_machine(), load_study(resolve(sys.argv[1]))
     # From the inputs alone, as before the run.
-    costs = stage_costs(study, Workload.of(study, done=()), this_machine())
+    costs = stage_costs(study, Workload.of(study, done=()), machine)
     ends = {s.name: (study.output / s.name / NAME).stat().mtime for s in all_stages(study)}
     estimated, real = collections.Counter(), collections.Counter()
     for before, name in itertools.pairwise(sorted(ends, key=ends.get)):

@@ -120,7 +120,7 @@ def test_more_time_buys_a_larger_model_and_the_rival(choose):
     assert long.bert.model.hidden > short.bert.model.hidden and long.seeds > short.seeds
     assert RIVAL not in short.systems
     rival = long.systems[RIVAL]
-    assert (rival.model, rival.recipe, rival.linear) == (public_model(), "adapt", False)
+    assert (rival.model, rival.recipe, rival.linear) == (public_model(), "adapt", True)
 
 
 @pytest.mark.parametrize("gain", [1, 2])

@@ -101,6 +101,25 @@ def test_xlmr_goes_on_as_a_bert_that_gives_the_same_logits(project, tmp_path):
     assert len(bert_flax.fill_mask(project.output / "export", "Ane [MASK] da.")[0]) == 5
 
 
+def test_the_adapt_recipe_can_keep_only_the_lowest_layers(trained, project, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(trained.output / "export", num_hidden_layers=3)
+    source, folder = transformers.AutoModelForMaskedLM.from_config(config).eval(), tmp_path / "deep"
+    source.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(trained.output / "export").save_pretrained(folder)
+    settings = [
+        "bert.recipe=adapt",
+        f"bert.init={{model: {folder}, vocabulary: keep}}",
+        "vocab=null",
+    ]
+    project.succeed("run", "init", "--set", *settings, "bert.model.layers=2")
+    cut, ids = (
+        transformers.BertModel.from_pretrained(project.output / "init"),
+        torch.tensor([[2, 9, 3]]),
+    )
+    expected = source.bert(ids, output_hidden_states=True).hidden_states[2]
+    torch.testing.assert_close(cut(ids).last_hidden_state, expected)
+
+
 def test_an_earlier_run_goes_on_from_its_loss_and_first_moves_its_embeddings(trained, project):
     init = f"bert.init={{model: {trained.output}, vocabulary: keep, embedding_steps: 3}}"
     packed = ["bert.examples=packed", "bert.checkpoint.every_steps=1", "bert.checkpoint.keep=5"]

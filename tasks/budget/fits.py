@@ -87,9 +87,11 @@ def _encoder(
     trials = len(system.learning_rate) if is_first else 1
     seconds = trials * (system.epochs * (epoch + system.best_epoch * scoring) + scoring) + testing
     seconds += 2 * encoder.bytes * machine.byte_seconds + 1e-5 * encoder.pieces * machine.slowness
+    if has_crf := system.crf and task.kind.labels_words:
+        moves = work.task_words(task.name, "train") * len(task.labels) ** 2
+        seconds += trials * system.epochs * moves * 2e-8 * machine.slowness
     if is_first:
         shapes = train.shapes + 0.25 * ((1 + system.best_epoch) * dev.shapes + test.shapes)
-        has_crf = system.crf and task.kind.labels_words
         seconds += (0.3 + shapes) * rates.to_compile(layers + has_crf)
         if task.name == study.tasks_of(system)[0]:
             seconds += loading_seconds(encoder, machine)

@@ -38,7 +38,7 @@ from tasks.systems.fitting.objective import place
 log = logging.getLogger(__name__)
 
 _PYTHON_SECONDS = 0.033  # for `_python_work`, on the machine on which the constants were measured
-_SECONDS_OF_STEPS = 0.6
+_SECONDS_OF_STEPS, _SECONDS_OF_PRETRAINING = 0.6, 4.0  # most of a budget rests on the second
 _BUSY_THREADS = 1.5  # the fewest that a step keeps at work, given two cores or more
 _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
 _MOST_PIECES, _MOST_LAYERS = 32_000, 4
@@ -172,7 +172,8 @@ def _pretraining(config: BertConfig, pieces: int, phase: Phase) -> StepTime:
     batch = Batch.blank(phase.batch_size, phase.length, masks, config.layout)
     batch.ids[:] = np.random.default_rng(0).integers(pieces, size=batch.ids.shape)
     batch.groups[:], batch.scored[:], batch.positions[:] = 1, True, np.arange(masks)
-    return _timed(lambda: steps.lower_update(phase), state, place(batch, BY_EXAMPLE), np.int32(1))
+    arguments = state, place(batch, BY_EXAMPLE), np.int32(1)
+    return _timed(lambda: steps.lower_update(phase), *arguments, seconds=_SECONDS_OF_PRETRAINING)
 
 
 def _made_up(shapes: State) -> State:
@@ -184,7 +185,12 @@ def _made_up(shapes: State) -> State:
     )
 
 
-def _timed(lower: Callable[[], jax.stages.Lowered], state: State, *arguments: Any) -> StepTime:
+def _timed(
+    lower: Callable[[], jax.stages.Lowered],
+    state: State,
+    *arguments: Any,
+    seconds: float = _SECONDS_OF_STEPS,
+) -> StepTime:
     with _without_compilation_cache():
         watch = Stopwatch()
         compiled = lower().compile()
@@ -196,7 +202,7 @@ def _timed(lower: Callable[[], jax.stages.Lowered], state: State, *arguments: An
 
     step()  # the first also takes its memory from the system
     threads = min(cores(), _BUSY_THREADS) if jax.default_backend() == "cpu" else 0
-    return StepTime(_typical_seconds(step, _SECONDS_OF_STEPS, threads), compiling)
+    return StepTime(_typical_seconds(step, seconds, threads), compiling)
 
 
 def _typical_seconds(work: Callable[[], None], seconds: float, threads: float = 1) -> float:

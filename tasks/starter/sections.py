@@ -97,7 +97,7 @@ class Situation:
         systems = {"bert": ours | precision}
         if choice.rival_tasks:
             name = public_model()
-            rival: Section = {"type": "bert", "model": name, "recipe": "adapt", "linear": False}
+            rival: Section = {"type": "bert", "model": name, "recipe": "adapt"}
             if choice.rival_steps:
                 rival["steps"] = choice.rival_steps
             if len(choice.rival_tasks) < len(self.tasks):

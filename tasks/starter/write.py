@@ -91,7 +91,7 @@ def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> 
         yield _NO_TASKS
     elif choice.rival_tasks:
         unfitted = f" There is no time to fit it to {', '.join(left_out)}." if left_out else ""
-        yield f"`{RIVAL}` is the public model as anyone can download it.{unfitted}"
+        yield f"`{RIVAL}` is the public model as it comes, fitted with the same care.{unfitted}"
     elif not lacks_public_model:
         yield f"The budget has no room to fit {name} itself, as a rival."
     if situation.tasks and choice.fit_steps:

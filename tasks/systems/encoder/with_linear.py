@@ -30,7 +30,7 @@ Linear = FittedLinear | FittedPerceptron
 Scores = Sequence[np.ndarray]  # for each example, a row for each place
 
 VERSION = 1
-_OFFSETS = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
+_OFFSETS: tuple[float, ...] = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
 _MOST_PLACES = 40_000  # of dev: two weights need no more
 _MOST_TRANSITIONS = 2_000_000  # at each word, a CRF weighs sentences by tags by tags
 _LONGEST = 64
@@ -48,7 +48,7 @@ class WithLinear:
     encoder: FittedBert
     linear: Linear
     weights: tuple[float, float] = (1, 0)  # of the encoder's scores and of the linear model's
-    offset: float = 0  # added to every score, where a text may have any number of labels
+    offset: float = 0  # added to every score: for numbers, or for any number of labels
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -57,16 +57,19 @@ class WithLinear:
         alone = cls(encoder, linear)
         inputs, gold = zip(*task.dev, strict=True)
         scores = alone._scores(inputs)
-        has_classes = task.kind.has_classes
-        weights, share = alone._likeliest(scores, gold) if has_classes else _closest(scores, gold)
+        if task.kind.has_classes:
+            weights, share = alone._likeliest(scores, gold)
+            offsets = _OFFSETS if task.kind.several_labels else _OFFSETS[:1]
+        else:
+            weights, share, intercept = _least_squares(scores, gold)
+            offsets = (intercept,)
 
         def on_dev(model: WithLinear) -> float:
             return task.kind.headline(gold, [one.labels for one in model._decode(scores, False)])
 
         chosen = {"linear_weight": round(share, 3), "dev_without_linear": on_dev(alone)}
-        if not task.kind.several_labels:
-            return cls(encoder, linear, weights, 0, chosen)
-        return max((cls(encoder, linear, weights, by, chosen) for by in _OFFSETS), key=on_dev)
+        models = [cls(encoder, linear, weights, offset, chosen) for offset in offsets]
+        return max(models, key=on_dev) if len(models) > 1 else models[0]
 
     @classmethod
     def load(cls, encoder: FittedBert, folder: Path, run: Workspace) -> Self:
@@ -159,12 +162,20 @@ class WithLinear:
         return tuple((sizes / units).tolist()), float(sizes[1] / sizes.sum())
 
 
-def _closest(scores: Scores, gold: Sequence[Labels]) -> tuple[tuple[float, float], float]:
-    """For numbers, the weighted mean with the least squared error."""
-    ours, theirs = np.array(scores, float).reshape(-1, 2).T
-    error, apart = np.array(gold, float).ravel() - ours, theirs - ours
-    share = float(np.clip(error @ apart / (apart @ apart or 1), 0, 1))
-    return (1 - share, share), share
+def _least_squares(
+    scores: Scores, gold: Sequence[Labels]
+) -> tuple[tuple[float, float], float, float]:
+    """For numbers: the weights, the linear model's share, and the intercept."""
+    from sklearn.linear_model import LinearRegression
+
+    pairs = np.array(scores, float).reshape(-1, 2)
+    # A model that gives nearly one number for all texts would get a weight that float32 cannot bear.
+    is_varied = pairs.std(axis=0) > 1e-3 * pairs.std(axis=0).max()
+    line = LinearRegression(positive=True).fit(pairs * is_varied, np.array(gold, float).ravel())
+    sizes = line.coef_ * pairs.std(axis=0)
+    if not sizes.any():
+        return (1, 0), 0, 0
+    return tuple(line.coef_.tolist()), float(sizes[1] / sizes.sum()), float(line.intercept_)
 
 
 def _padded(examples: Scores, rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
