@@ -169,7 +169,7 @@ def _least_squares(
     from sklearn.linear_model import LinearRegression
 
     pairs = np.array(scores, float).reshape(-1, 2)
-    # A model that gives nearly one number for all texts would get a weight that float32 cannot bear.
+    # A model that gives nearly one number for all texts would get a weight too large for float32.
     is_varied = pairs.std(axis=0) > 1e-3 * pairs.std(axis=0).max()
     line = LinearRegression(positive=True).fit(pairs * is_varied, np.array(gold, float).ravel())
     sizes = line.coef_ * pairs.std(axis=0)
