@@ -23,7 +23,7 @@ from tasks.budget.machine import Machine, tpu_machine
 from tasks.budget.sample import Text
 from tasks.budget.stages import stage_costs
 from tasks.budget.workload import Encoder, Workload
-from tasks.starter import start
+from tasks.starter import rules, start
 from tasks.starter.choose import Chooser
 from tasks.starter.familiarity import Familiarity, measure_familiarity
 from tasks.starter.folders import read_flags, read_task
@@ -158,6 +158,11 @@ def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch
     study, comments = loaded(init("--hours", 1), tmp_path)
     assert study.bert.init.model == study.systems[RIVAL].model == public
     assert "knows this language" in comments and not study.vocab
+    assert "will probably not beat" not in comments
+
+    halved = rules.adapting(2, True, [])._replace(upgrades=[])
+    monkeypatch.setattr(rules, "adapting", lambda *_: halved)
+    assert "will probably not beat" in loaded(init("--hours", 1), tmp_path)[1]
 
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from tasks.budget.plan import duration
 from tasks.starter import rules
 from tasks.starter.choose import Chooser, Decision
+from tasks.starter.rules import Choice
 from tasks.starter.sections import RIVAL, public_model
 
 _ON_ONE_LINE = ("vocab", "fasttext", "flair")
@@ -94,8 +95,22 @@ def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> 
         yield f"`{RIVAL}` is the public model as it comes, fitted with the same care.{unfitted}"
     elif not lacks_public_model:
         yield f"The budget has no room to fit {name} itself, as a rival."
+    if situation.tasks and _is_outmatched(chooser, choice):
+        yield (
+            f"This model will probably not beat what you could download, since {name} knows the "
+            "language and this run cannot afford all its layers."
+        )
     if situation.tasks and choice.fit_steps:
         yield "A system's `steps` keeps its fits within the time. Without it, they are longer."
+
+
+def _is_outmatched(chooser: Chooser, choice: Choice) -> bool:
+    known = chooser.familiarity
+    if not known or known.relative_loss >= rules.KNOWS_BELOW or known.unknown > rules.MOST_UNKNOWN:
+        return False
+    if choice.hidden:
+        return choice.hidden < rules.SHAPES[-1].hidden
+    return choice.layers < chooser.situation.work.outside[public_model()].config.layers
 
 
 def _comment(text: str) -> list[str]:
