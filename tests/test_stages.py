@@ -96,8 +96,8 @@ def test_a_file_is_read_again_only_when_its_stamp_changes(prepared, tmp_path, mo
 
 @pytest.mark.parametrize("force", [[], ["--force"]])
 def test_a_corpus_that_comes_out_differently_costs_no_weights(released, monkeypatch, force):
-    def with_other_rules(config, language, folder, unwanted, build=corpus.build_corpus):
-        build(config, language, folder, unwanted)
+    def with_other_rules(config, language, folder, *texts, build=corpus.build_corpus):
+        build(config, language, folder, *texts)
         path = folder / "train/news.txt"
         path.write_text(path.read_text().replace(".", "!", 1))
         return Corpus.open(folder)

@@ -111,7 +111,7 @@ def test_the_adapt_recipe_can_keep_only_the_lowest_layers(trained, project, tmp_
         f"bert.init={{model: {folder}, vocabulary: keep}}",
         "vocab=null",
     ]
-    project.succeed("run", "init", "--set", *settings, "bert.model.layers=2")
+    project.succeed("run", "bert", "--set", *settings, *SHORT[1:], "bert.model.layers=2")
     cut, ids = (
         transformers.BertModel.from_pretrained(project.output / "init"),
         torch.tensor([[2, 9, 3]]),
