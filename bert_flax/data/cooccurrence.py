@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer, strip_accents_unicode
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
@@ -70,8 +70,7 @@ def _spellings(tokenizer: Tokenizer) -> tuple[Any, Any]:
     """Each piece's runs of letters, and its shape. They are all that places a rare piece."""
 
     def letters(number: int) -> list[str]:
-        text = unicodedata.normalize("NFKD", tokenizer.spellings[number].text.casefold())
-        text = "<" + "".join(c for c in text if not unicodedata.combining(c)) + ">"
+        text = f"<{strip_accents_unicode(tokenizer.spellings[number].text.casefold())}>"
         return [text[at : at + size] for size in (3, 4, 5) for at in range(len(text) - size + 1)]
 
     def shape(number: int) -> list[str]:

@@ -61,7 +61,7 @@ class Chooser:
             reason = "as asked"
         elif not self.familiarity:
             reason = "since the public model is not at hand"
-        elif self.familiarity.unknown > rules.MOST_UNKNOWN:
+        elif not self.familiarity.can_spell:
             reason = "since the public model cannot spell this language"
         elif has_much_text and self._shapes("fast")[0] == rules.SHAPES[-1]:
             reason = "since there is text and time enough for a full-sized model"
@@ -76,11 +76,11 @@ class Chooser:
     def _adapting(self, is_forced: bool) -> Road:
         assert self.familiarity
         layers = self.situation.work.outside[public_model()].config.layers
-        is_known = self.familiarity.relative_loss < rules.KNOWS_BELOW
+        is_known = self.familiarity.knows
         if not (is_known or is_forced):
             return rules.adapting_to_a_new_language(layers, self._tasks)
         road = rules.adapting(layers, is_known, self._tasks)
-        if self.familiarity.unknown > rules.MOST_UNKNOWN:  # trimming would keep no piece for it
+        if not self.familiarity.can_spell:  # trimming would keep no piece for it
             return road._replace(
                 least=dataclasses.replace(road.least, pieces=rules.SHAPES[0].pieces)
             )

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from bert_flax.interop.load import Pretrained
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
+from tasks.starter.rules import KNOWS_BELOW, MOST_UNKNOWN
 
 _ROWS, _ROWS_AT_ONCE, _LENGTH = 24, 8, 64
 _MASK_EVERY = 7
@@ -21,6 +22,14 @@ class Familiarity(NamedTuple):
     # takes out how finely the language is cut: small pieces are easy to guess in any language.
     relative_loss: float
     unknown: float  # the share of pieces that it cannot spell
+
+    @property
+    def knows(self) -> bool:
+        return self.relative_loss < KNOWS_BELOW
+
+    @property
+    def can_spell(self) -> bool:
+        return self.unknown <= MOST_UNKNOWN
 
 
 def measure_familiarity(model: Pretrained, sentences: Sequence[str]) -> Familiarity:

@@ -61,8 +61,8 @@ def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> 
     if lacks_public_model:
         yield f"{name} is neither cached nor within reach."
     elif known := chooser.familiarity:
-        verdict = "knows" if known.relative_loss < rules.KNOWS_BELOW else "does not know"
-        if known.unknown > rules.MOST_UNKNOWN:
+        verdict = "knows" if known.knows else "does not know"
+        if not known.can_spell:
             yield f"{name} has no piece for {known.unknown:.0%} of a sample of the text."
         else:
             yield (
@@ -106,7 +106,7 @@ def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> 
 
 def _is_outmatched(chooser: Chooser, choice: Choice) -> bool:
     known = chooser.familiarity
-    if not known or known.relative_loss >= rules.KNOWS_BELOW or known.unknown > rules.MOST_UNKNOWN:
+    if not (known and known.knows and known.can_spell):
         return False
     if choice.hidden:
         return choice.hidden < rules.SHAPES[-1].hidden

@@ -6,7 +6,6 @@ They let a linear model weigh a word that no labelled text has, by the words tha
 import collections
 import dataclasses
 import itertools
-import unicodedata
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +24,9 @@ _LONGEST_SENTENCE = 1000  # in letters: its pairs grow as the square
 
 def stems(text: str) -> list[str]:
     """The start of each word, without capitals and accents: a stemmer for no one language."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    from sklearn.feature_extraction.text import strip_accents_unicode
+
+    plain = strip_accents_unicode(text)
     return [word[:_LETTERS] for word in words(plain.lower()) if word[0].isalpha()]
 
 
