@@ -19,10 +19,10 @@ vocab: {size: 8000, lossless: true}
 
 bert:
   recipe: fast
-  model: {layers: 4, hidden: 256, heads: 8}
+  model: {layers: 3, hidden: 192, heads: 6}
   batch_size: 16
   phases:
-    - {length: 128, steps: 6000}
+    - {length: 128, steps: 2500}
 
 tasks:
   nerc-id: {benchmark: nerc-id}

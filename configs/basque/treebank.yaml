@@ -18,10 +18,10 @@ vocab: {size: 8000, lossless: true}
 
 bert:
   recipe: fast
-  model: {layers: 4, hidden: 256, heads: 8}
+  model: {layers: 3, hidden: 192, heads: 6}
   batch_size: 16
   phases:
-    - {length: 128, steps: 6000}
+    - {length: 128, steps: 2500}
 
 tasks:
   treebank: {benchmark: ud-basque, kind: treebank}
@@ -36,6 +36,7 @@ systems:
     warmup: 0.1
     layer_decay: 0.9
     best_epoch: true
+    precision: bfloat16 # for a CPU that has it; on any other, leave this out
   bert: {type: bert}
   perceptron: {type: perceptron}
 
