@@ -180,6 +180,18 @@ def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch
     assert "will probably not beat" in loaded(init("--hours", 1), tmp_path)[1]
 
 
+def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
+    """A corpus has no marked spans for a teacher to label."""
+    monkeypatch.setattr(start, "measure_familiarity", lambda *_: KNOWN)
+    (folder := tmp_path / "spans").mkdir()
+    for split in ("train", "test"):
+        rows = ({"text": f"[Ane] {split} {n} [bera] da.", "label": "ab"[n % 2]} for n in range(30))
+        (folder / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    flags = "--language", "eu", "--hours", 1, "--task", f"spans:span_pair={folder}"
+    study, _ = loaded(command("init", SAMPLE / "corpus", *flags), tmp_path)
+    assert RIVAL in study.systems and STUDENT not in study.systems
+
+
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
     monkeypatch.delattr(timing, "this_machine")
     study, comments = loaded(init("--tpu", "V3-8", "--recipe", "paper"), tmp_path)

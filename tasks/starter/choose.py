@@ -142,10 +142,18 @@ class Chooser:
         return not choice.rival_tasks or public_model() in self.situation.work.outside
 
     def _has_teacher(self, choice: Choice) -> bool:
-        """A model that is small already can learn only from a rival that knows the language."""
+        """Whether some model can label the corpus for a student.
+
+        Our model teaches if it is large. Otherwise the public model does, if it knows the language.
+        A task with marked spans cannot be taught, since a corpus has none to label.
+        """
         if self.situation.is_large(choice):
-            return bool(self._tasks)
-        return bool(choice.rival_tasks and self.familiarity and self.familiarity.knows)
+            tasks = self._tasks
+        elif self.familiarity and self.familiarity.knows:
+            tasks = list(choice.rival_tasks)
+        else:
+            return False
+        return any(not self.situation.work.tasks[task].kind.marks_spans for task in tasks)
 
     def _with_steps(self, choice: Choice, road: Road, share: float) -> Choice:
         """With the pre-training that is due to it, at this share of the budget."""
