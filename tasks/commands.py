@@ -1,7 +1,6 @@
 """What each command does and prints. Each imports its own code, so that the others start fast."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import logging
@@ -43,7 +42,9 @@ def quickstart(arguments: Namespace) -> None:
     from tasks.study import quickstart
 
     study = quickstart.sample_study(arguments.output)
-    if results := _build(study, arguments.verbose):
+    with quickstart.without_advice():
+        results = _build(study, arguments.verbose)
+    if results:
         with _terminal(arguments.verbose):
             print(f"\n{quickstart.first_prediction(study, results)}")
 
@@ -91,27 +92,15 @@ def plan(arguments: Namespace) -> None:
 
 
 def _plan_for_tpu(arguments: Namespace) -> None:
-    from bert_flax.model.tpus import Tpu
-    from bert_flax.pretraining.plan import absent_tpu, has_compiler, plan_phase
+    from tasks.budget.tpu import plan_for_tpu
     from tasks.report.terminal import plan_table
-    from tasks.study.warm_start import planned_model
 
-    study, share = _study(arguments), arguments.utilisation
-    if not (config := study.bert):
+    study = _study(arguments)
+    if not study.bert:
         raise UserError(f"{arguments.config} has no `bert` section to plan for.")
-    if not 0 < share <= 1:
+    if not 0 < arguments.utilisation <= 1:
         raise UserError("--utilisation: expected a share between 0 and 1, such as 0.4.")
-    config, pieces = planned_model(study, config)
-    tpu = Tpu.named(arguments.tpu)
-    mesh = absent_tpu(arguments.tpu) if has_compiler() else None
-    phases = [plan_phase(config, pieces, phase, tpu, mesh, share) for phase in config.schedule()]
-    plan = {
-        "tpu": arguments.tpu,
-        "cores": tpu.devices,
-        "compiled": mesh is not None,
-        "utilisation": share,
-        "phases": [dataclasses.asdict(phase) for phase in phases],
-    }
+    plan = plan_for_tpu(study, study.bert, arguments.tpu, arguments.utilisation)
     print(json.dumps(plan, indent=2) if arguments.json else plan_table(plan))
 
 

@@ -192,6 +192,7 @@ def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
     done = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "model-written and model-labelled" in done.stdout and ".[classic]" in done.stderr
+    assert done.stderr.count("warning:") == 1 and "bert-flax predict" in done.stdout
     runs = json.loads((tmp_path / "my run/results.json").read_text())["runs"]
     assert {run["task"] for run in runs} == {"topic", "sentiment", "pos", "ner"}
     assert all("model-written and model-labelled" in run["note"] for run in runs)

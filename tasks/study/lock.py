@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import filelock
 
 from bert_flax import files
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, first_line
 from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 
@@ -69,7 +69,7 @@ def _lease(path: Path) -> Iterator[None]:
                     os.kill(os.getpid(), signal.SIGKILL)  # a last save would corrupt the other's
                 files.write(path, f"{me} {time.time()}")
             except Exception as error:  # the next renewal may get through
-                log.warning("The lock %s could not be renewed: %s", path, error)
+                log.warning("The lock %s could not be renewed: %s", path, first_line(error))
 
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()

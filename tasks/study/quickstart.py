@@ -1,16 +1,20 @@
 """A first run, on the sample that is installed with the package."""
 
+import contextlib
 import json
 import logging
 import shlex
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.settings import resolve
+from bert_flax.vocab import alphabet
 from classic_embeddings import extra
 from tasks.serving.bundle import open_bundle
+from tasks.study import splits
 from tasks.study.bundling import write_bundle
 from tasks.study.config import Study
 from tasks.study.loading import load_study
@@ -31,6 +35,18 @@ def sample_study(output: str) -> Study:
         log.warning("Leaving out fastText and Flair. For them, run: %s", extra.INSTALL)
     config = resolve(str(resources.files("tasks") / "sample" / name))
     return load_study(config, [*settings, f"output={json.dumps(output, ensure_ascii=False)}"])
+
+
+@contextlib.contextmanager
+def without_advice() -> Iterator[None]:
+    """Leave out the warnings about the sample's config, which is not the user's to change."""
+    for logger in (loggers := (alphabet.log, splits.log)):
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.setLevel(logging.NOTSET)
 
 
 def first_prediction(study: Study, results: dict[str, Any]) -> str:
