@@ -1,6 +1,7 @@
 # bert-flax run configs/basque/basqueglue.yaml
-# A small model from scratch and the baselines on eight of BasqueGLUE's nine tasks. For the ninth
-# and the mean, put wic's train.zip under data_dir and add `wic: {benchmark: wic}`.
+# A small model from scratch and the baselines on eight of BasqueGLUE's nine tasks, and on the
+# treebank. For the ninth and the mean, put wic's train.zip under data_dir and add
+# `wic: {benchmark: wic}`.
 language: eu
 output: ../../runs/basque-basqueglue
 data_dir: ../../../shared/data/benchmarks
@@ -13,7 +14,7 @@ corpus:
     - {name: more-text, path: ../../../shared/data/more-text}
   held_out: 0.004
   # No `task_text`: some tasks' training sentences are in other tasks' test sets.
-  remove_overlap: [nerc-id, nerc-od, intent, slot, bhtc, bec, vaxx, qnli, coref]
+  remove_overlap: [nerc-id, nerc-od, intent, slot, bhtc, bec, vaxx, qnli, coref, treebank]
 
 vocab: {size: 8000, lossless: true}
 
@@ -34,6 +35,7 @@ tasks:
   vaxx: {benchmark: vaxx}
   qnli: {benchmark: qnli}
   coref: {benchmark: coref}
+  treebank: {benchmark: ud-basque, kind: treebank}
 
 systems:
   bert: {type: bert}
