@@ -46,6 +46,11 @@ def suggestion(wrong: str, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}."
 
 
+def install_command(extra: str) -> str:
+    """The command that installs an extra from the bert-flax folder, as the README gives it."""
+    return f'pip install -c constraints.txt ".[{extra}]"'
+
+
 def ending_signals() -> list[signal.Signals]:
     """At a shutdown, systemd sends SIGHUP straight after SIGTERM. Under nohup it stays ignored."""
     hangup = getattr(signal, "SIGHUP", None)

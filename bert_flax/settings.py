@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from bert_flax.errors import suggestion
+from bert_flax.errors import install_command, suggestion
 from bert_flax.files import Path
 
 
@@ -88,7 +88,9 @@ def resolve(value: Any) -> Path:
     text = os.path.expanduser(value)
     if text.startswith("gs://"):
         if not importlib.util.find_spec("gcsfs"):
-            raise ValueError('gs:// paths need `pip install ".[tpu]"`')
+            raise ValueError(
+                f"gs:// paths need gcsfs. In the bert-flax folder, run `{install_command('tpu')}`"
+            )
         return Path(text)
     if "://" in text:
         raise ValueError("only local and gs:// paths are read; download this first")

@@ -2,9 +2,9 @@
 
 import importlib.util
 
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, install_command
 
-INSTALL = 'pip install -c constraints.txt ".[classic]"'
+INSTALL = install_command("classic")
 _LIBRARIES = ("fasttext", "numba", "flair", "torch")
 
 

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 from bert_flax.engine.allocator import keep_freed_memory
 from bert_flax.engine.config import HostsConfig
 from bert_flax.engine.mesh import EVERYWHERE, place_batch
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, install_command
 from bert_flax.progress import NOTICE
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,10 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     devices = jax.devices()
     found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
     if platform and devices[0].platform != platform:
-        extra = {"tpu": "tpu", "gpu": "cuda"}.get(platform)
-        advice = f'Install with `pip install ".[{extra}]"`.' if extra else "Set JAX_PLATFORMS=cpu."
+        if extra := {"tpu": "tpu", "gpu": "cuda"}.get(platform):
+            advice = f"In the bert-flax folder, run `{install_command(extra)}`."
+        else:
+            advice = "Set JAX_PLATFORMS=cpu."
         raise UserError(f"platform: `{platform}` is required, but JAX found {found}. {advice}")
     log.log(NOTICE, "devices: %s", found)
 
