@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from bert_flax.data.batches import Batch
-from bert_flax.engine import checkpoints, hosts
+from bert_flax.engine import hosts, saving
+from bert_flax.engine.checkpoints import step_folder
 from bert_flax.engine.mesh import make_mesh, place_batch
 from bert_flax.engine.step import State, cross_entropy
 from bert_flax.files import Path
@@ -72,15 +73,15 @@ def rehearse(config: BertConfig, pieces: int, phases: list[Phase], folder: Path)
 
     log.log(NOTICE, "check: saving and restoring in %s", folder)
     start = time.perf_counter()
-    with checkpoints.Saver(folder, 2, ()) as saver:
+    with saving.Saver(folder, 2, ()) as saver:
         saver.save(1, state)
     saved = time.perf_counter()
-    restored = checkpoints.restore(folder, steps.abstract_state)
+    restored = saving.restore(folder, steps.abstract_state)
     seconds = saved - start, time.perf_counter() - saved
     if not (restored and jax.jit(_are_equal)(restored[1], state)):
         problems.append("The restored checkpoint is not the one that was saved.")
 
-    params = checkpoints.read_tree(folder / "checkpoints/1/params", steps.abstract_state.params)
+    params = saving.read_tree(step_folder(folder, 1) / "params", steps.abstract_state.params)
     checks = [
         PhaseCheck(**timing, **_against_cpu(steps, phase, state.params, params))
         for phase, timing in zip(phases, timings, strict=True)

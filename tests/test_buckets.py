@@ -135,14 +135,14 @@ def check_an_outage(folder, reference):
     from toy import Project
 
     from bert_flax import files
-    from bert_flax.engine import checkpoints
+    from bert_flax.engine.saving import Saver
     from bert_flax.files import Path
     from bert_flax.pretraining.train import _PhaseTrainer
 
     project, reference = Project(folder), Project(reference)
     project.output = Path("gs://toy/outage")
     remote = ["--set", f"output={project.output}", "bert.checkpoint.every_steps=3"]
-    save, wait = _PhaseTrainer.save, checkpoints.Saver.wait_until_reachable
+    save, wait = _PhaseTrainer.save, Saver.wait_until_reachable
 
     def saving(trainer):
         if trainer.done == 3:
@@ -158,9 +158,9 @@ def check_an_outage(folder, reference):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gcsfs.retry, "asyncio", types.SimpleNamespace(sleep=soon))
-        patch.setattr(checkpoints, "SECONDS_BETWEEN_TRIES", 0.5)
+        patch.setattr("bert_flax.engine.saving.SECONDS_BETWEEN_TRIES", 0.5)
         patch.setattr(_PhaseTrainer, "save", saving)
-        patch.setattr(checkpoints.Saver, "wait_until_reachable", waiting)
+        patch.setattr(Saver, "wait_until_reachable", waiting)
         said = project.succeed("run", "export", *remote).err
         assert "was not saved" in said and "Training goes on, unsaved" in said, said
         assert project.weights() == reference.weights() and project.losses() == reference.losses()

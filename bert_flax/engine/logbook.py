@@ -5,10 +5,10 @@ import json
 import logging
 import tempfile
 import threading
-import time
 from typing import Any, Self
 
 from bert_flax import files
+from bert_flax.engine.events import EventFile
 from bert_flax.errors import first_line
 from bert_flax.files import Path
 
@@ -23,8 +23,8 @@ def read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
     path = folder / f"{name}.jsonl"
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     rows = []
-    for line in lines[:-1]:  # a kill can leave the last unfinished
-        with contextlib.suppress(ValueError):  # a power cut can leave any full of NULs
+    for line in lines[:-1]:  # a kill can leave the last line unfinished
+        with contextlib.suppress(ValueError):  # a power cut can leave a line of NULs
             rows.append(json.loads(line))
     files.check_version(path, max((row["version"] for row in rows), default=0), VERSION)
     return rows
@@ -34,8 +34,6 @@ class Logbook:
     """Goes on from step `done`, forgetting what an earlier run logged beyond it."""
 
     def __init__(self, folder: Path, done: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter  # slow: it imports PyTorch
-
         self._folder = folder
         # A bucket's files cannot grow, so they grow here and are uploaded.
         self._scratch = tempfile.TemporaryDirectory() if files.is_remote(folder) else None
@@ -45,10 +43,7 @@ class Logbook:
         for name in (TRAIN, HELD_OUT):
             kept = [row for row in read_rows(folder, name) if done and row["step"] <= done]
             files.write(self._local / f"{name}.jsonl", "".join(json.dumps(r) + "\n" for r in kept))
-        # Not SummaryWriter, whose thread dies on a full disk and leaves the trainer waiting.
-        files.make_folder(board := self._local / "tensorboard")
-        self._board = EventsWriter(str(board / "events"), f".{time.time_ns()}")
-        self._post(done + 1 if done else 0, session_log={"status": "START"})  # hides later steps
+        self._events = EventFile(self._local / "tensorboard", first_step=done + 1 if done else 0)
         if self._scratch:
             self._uploader.start()
 
@@ -56,18 +51,11 @@ class Logbook:
         with open(self._local / f"{name}.jsonl", "a") as file:
             file.write(json.dumps({"step": step, **values, "version": VERSION}) + "\n")
         group = "train" if name == TRAIN else name
-        known = [(key, value) for key, value in values.items() if value is not None]
-        scalars = [{"tag": f"{group}/{key}", "simple_value": value} for key, value in known]
-        self._post(step, summary={"value": scalars})
-
-    def _post(self, step: int, **content: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
-        self._board.flush()
+        scalars = {f"{group}/{key}": value for key, value in values.items() if value is not None}
+        self._events.write_scalars(step, scalars)
 
     def flush(self) -> None:
-        """Training never waits for an upload, and goes on if it fails."""
+        """Start an upload to the bucket now. Training does not wait, and goes on if it fails."""
         self._is_due.set()
 
     def _upload_now_and_then(self) -> None:
@@ -79,7 +67,7 @@ class Logbook:
             try:
                 for path in files.files_under(self._local):
                     files.copy(path, self._folder / files.relative(path, self._local))
-            except Exception as error:  # gcsfs's are no OSError
+            except Exception as error:  # gcsfs's errors are not OSErrors
                 if not has_failed:
                     log.warning("The log has not reached %s: %s", self._folder, first_line(error))
                 has_failed = True
@@ -90,7 +78,6 @@ class Logbook:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._board.close()
         if self._scratch:
             self._is_closed = True
             self.flush()

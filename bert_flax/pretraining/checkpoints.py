@@ -6,7 +6,8 @@ import hashlib
 import jax
 
 from bert_flax import files
-from bert_flax.engine.checkpoints import read_tree, saved_steps
+from bert_flax.engine.checkpoints import saved_steps, step_folder
+from bert_flax.engine.saving import read_tree
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.model.blocks import Compute, Params
@@ -18,9 +19,9 @@ VERSION = 1
 
 
 def describe(folder: Path, model: ModelConfig, tokenizer: Tokenizer) -> None:
-    """Keep beside the weights all that is needed to use them, and never mix two vocabularies."""
+    """Save the model's config and tokenizer. Refuse if the checkpoints have another tokenizer."""
     if saved_steps(folder):
-        # Either file may be lost: the stage's record has vouched for the config and the tokens.
+        # A lost file is no error: the stage's record has already checked the config and tokens.
         with contextlib.suppress(FileNotFoundError, files.Damaged):
             files.read_json(folder / "model.json", version=VERSION)  # refuses a newer format
         stored = tokenizer
@@ -48,11 +49,14 @@ def read_model(folder: Path, step: int) -> tuple[ModelConfig, Params, Tokenizer]
     except (FileNotFoundError, UserError):
         raise UserError(f"{folder / 'tokenizer.json'} is missing or damaged. {remedy}") from None
     shapes = jax.eval_shape(PreTraining(config, Compute(), tokenizer.size).fresh, jax.random.key(0))
-    return config, read_tree(folder / "checkpoints" / str(step) / "params", shapes), tokenizer
+    return config, read_tree(step_folder(folder, step) / "params", shapes), tokenizer
 
 
 def model_checksum(folder: Path, step: int) -> str:
-    """Of the model itself. Orbax names its files at random, so their checksums never repeat."""
+    """A checksum of the config, tokenizer and weights.
+
+    Orbax names its files at random, so a checksum of the files would differ between equal models.
+    """
     config, params, tokenizer = read_model(folder, step)
     checksum = hashlib.sha256(config.model_dump_json(exclude_defaults=True).encode())
     checksum.update(tokenizer.checksum.encode())

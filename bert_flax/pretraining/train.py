@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_flax.data.batches import Batch, Examples
 from bert_flax.data.store import TokenStore
-from bert_flax.engine import checkpoints, hosts
+from bert_flax.engine import hosts, saving
 from bert_flax.engine.loop import Loop, Trainer
 from bert_flax.engine.mesh import make_mesh, place_batch
 from bert_flax.engine.step import Metrics, State
@@ -47,11 +47,10 @@ def pretrain(
     train, valid = (TokenStore.open(tokens, split, tokenizer) for split in ("train", "valid"))
     hosts.on_lead(lambda: describe(folder, config.model, tokenizer))
     steps = Steps(config, tokenizer.size, seed, make_mesh(jax.devices()))
-    restored = checkpoints.restore(folder, steps.abstract_state)
-    done, state = restored or (
-        0,
-        steps.initial_state(initial() or _counted(steps, train, tokenizer)),
-    )
+    if restored := saving.restore(folder, steps.abstract_state):
+        done, state = restored
+    else:
+        done, state = 0, steps.initial_state(initial() or _counted(steps, train, tokenizer))
     if done >= until:
         return done
     size = sum(weight.size for weight in jax.tree.leaves(state.params))
@@ -76,7 +75,7 @@ def pretrain(
     with (
         Loop(settings.every_minutes, steps.mesh) as loop,
         Monitor(steps, folder, done) as monitor,
-        checkpoints.Saver(folder, settings.keep, phase_ends, min_minutes) as saver,
+        saving.Saver(folder, settings.keep, phase_ends, min_minutes) as saver,
         Progress("bert", until, "steps", done) as progress,
     ):
         for phase, update, examples, held_out in ahead:
@@ -100,7 +99,7 @@ class _PhaseTrainer(Trainer):
     examples: Examples
     held_out: HeldOut
     monitor: Monitor
-    saver: checkpoints.Saver
+    saver: saving.Saver
     state: State
     done: int
     end: int
