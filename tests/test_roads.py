@@ -27,7 +27,7 @@ from tasks.starter import rules, start
 from tasks.starter.choose import Chooser
 from tasks.starter.familiarity import Familiarity, measure_familiarity
 from tasks.starter.folders import read_flags, read_task
-from tasks.starter.sections import RIVAL, STUDENT, Situation, public_model
+from tasks.starter.sections import PUBLIC, STUDENT, Situation, public_model
 from tasks.starter.survey import survey
 from tasks.study.loading import load_study
 
@@ -118,8 +118,8 @@ def test_the_estimate_fills_the_budget(choose, seed):
 def test_more_time_buys_a_larger_model_and_the_rival(choose):
     (short, _), (long, _) = choose(0.1, NEW, 5e6), choose(20, NEW, 5e6)
     assert long.bert.model.hidden > short.bert.model.hidden and long.seeds > short.seeds
-    assert RIVAL not in short.systems
-    rival = long.systems[RIVAL]
+    assert PUBLIC not in short.systems
+    rival = long.systems[PUBLIC]
     assert (rival.model, rival.recipe, rival.linear) == (public_model(), "adapt", True)
 
 
@@ -131,11 +131,11 @@ def test_more_time_buys_a_student_and_more_words_for_it(choose):
     assert fewer.teacher_words < more.teacher_words
 
 
-@pytest.mark.parametrize(("known", "teacher"), [(KNOWN, RIVAL), (NEW, None)])
-def test_a_small_model_is_taught_by_a_rival_that_knows_the_language(choose, known, teacher):
+@pytest.mark.parametrize(("known", "teacher"), [(KNOWN, PUBLIC), (NEW, None)])
+def test_a_small_model_is_taught_by_a_public_model_that_knows_the_language(choose, known, teacher):
     study, _ = choose(20, known, 2e5, recipe="fast")
     student = study.systems.get(STUDENT)
-    assert RIVAL in study.systems and (student and student.teacher) == teacher
+    assert PUBLIC in study.systems and (student and student.teacher) == teacher
 
 
 @pytest.mark.parametrize("gain", [1, 2])
@@ -145,13 +145,13 @@ def test_bfloat16_is_taken_only_where_it_is_faster(choose, gain):
             return self.given._replace(flop=self.given.flop / (precision != "bfloat16" or gain))
 
     study, _ = choose(4, KNOWN, machine=Rounding(**vars(LAPTOP)))
-    precisions = {one.precision for one in (study.bert, *map(study.systems.get, ("bert", RIVAL)))}
+    precisions = {one.precision for one in (study.bert, *map(study.systems.get, ("bert", PUBLIC)))}
     assert precisions == {"bfloat16" if gain > 1 else "auto"}
 
 
 def test_offline_it_goes_from_scratch_and_holds_the_whole_comparison(tmp_path):
     study, comments = loaded(init("--hours", 0.2), tmp_path)
-    assert study.bert.recipe == "fast" and "neither cached nor within reach" in comments
+    assert study.bert.recipe == "fast" and "could not be downloaded" in comments
     assert list(study.systems) == ["bert", "perceptron", "svm", "majority"]
     assert study.corpus.remove_overlap == study.corpus.task_text == ("ner", "topic")
     assert public_model() in refusal(init("--recipe", "adapt"))
@@ -171,7 +171,7 @@ def test_a_budget_that_is_too_small_is_refused_with_one_that_does(tmp_path):
 def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch):
     monkeypatch.setattr(start, "measure_familiarity", lambda *_: KNOWN)
     study, comments = loaded(init("--hours", 1), tmp_path)
-    assert study.bert.init.model == study.systems[RIVAL].model == public
+    assert study.bert.init.model == study.systems[PUBLIC].model == public
     assert "knows this language" in comments and not study.vocab
     assert "will probably not beat" not in comments
 
@@ -189,7 +189,7 @@ def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
         (folder / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     flags = "--language", "eu", "--hours", 1, "--task", f"spans:span_pair={folder}"
     study, _ = loaded(command("init", SAMPLE / "corpus", *flags), tmp_path)
-    assert RIVAL in study.systems and STUDENT not in study.systems
+    assert PUBLIC in study.systems and STUDENT not in study.systems
 
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):

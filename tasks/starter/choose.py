@@ -1,4 +1,4 @@
-"""Fitting the rules to a budget: which road, how far along it, and how many steps."""
+"""Fitting the rules to a budget: the recipe, its upgrades and the steps of pre-training."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ from classic_embeddings import extra
 from tasks.budget.machine import layer_weights
 from tasks.starter import rules
 from tasks.starter.familiarity import Familiarity
-from tasks.starter.rules import Choice, Road, Shape
+from tasks.starter.rules import Choice, Shape, UpgradePath
 from tasks.starter.sections import Situation, public_model
 
 _LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
@@ -21,7 +21,7 @@ _LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
 
 class Decision(NamedTuple):
     choice: Choice
-    reason: str  # for its recipe
+    reason: str  # why it has this recipe, as the end of a sentence
     epochs: float  # of pre-training
     is_text_used_up: bool  # whether the text, and not the time, limits pre-training
 
@@ -30,20 +30,20 @@ class Decision(NamedTuple):
 class Chooser:
     situation: Situation
     hours: float
-    is_asked_for: bool  # if not, the hours are only a limit
-    familiarity: Familiarity | None  # where it was measured
+    has_budget: bool  # whether the user gave the hours; if not, they are a limit and no target
+    familiarity: Familiarity | None  # None if it was not measured
 
     def decide(self, recipe: RecipeName | None) -> Decision:
         tried = []
-        for road, reason in self._roads(recipe):
-            if self._fits(self._with_steps(road.least, road, share=0)):
-                return self._along(road, reason)
-            tried.append(road)
-        possible = [road for road in (tried[0], tried[-1]) if self._fits_in_memory(road.least)]
+        for path, reason in self._upgrade_paths(recipe):
+            if self._fits(self._with_steps(path.least, path, share=0)):
+                return self._upgraded(path, reason)
+            tried.append(path)
+        possible = [path for path in (tried[0], tried[-1]) if self._fits_in_memory(path.least)]
         if not possible:
             raise UserError(f"No run would fit in the memory of {self._machine}.")
         least = min(map(self._least_hours, possible))
-        if not self.is_asked_for:
+        if not self.has_budget:
             return dataclasses.replace(self, hours=2 * least).decide(recipe)
         data = "this text and these tasks" if self._tasks else "this text"
         raise UserError(
@@ -51,8 +51,8 @@ class Chooser:
             f"would do is --hours {least:g}."
         )
 
-    def _roads(self, recipe: RecipeName | None) -> Iterator[tuple[Road, str]]:
-        """The best first, each with its reason. A shape is timed only if its turn comes."""
+    def _upgrade_paths(self, recipe: RecipeName | None) -> Iterator[tuple[UpgradePath, str]]:
+        """The best first, each with its reason. This is lazy, since timing a shape is slow."""
         if recipe == "adapt":
             yield self._adapting(is_forced=True), "as asked"
             return
@@ -60,40 +60,39 @@ class Chooser:
         if recipe:
             reason = "as asked"
         elif not self.familiarity:
-            reason = "since the public model is not at hand"
+            reason = "since the public model is not available"
         elif not self.familiarity.can_spell:
-            reason = "since the public model cannot spell this language"
+            reason = "since the public model's vocabulary does not cover this language"
         elif has_much_text and self._shapes("fast")[0] == rules.SHAPES[-1]:
-            reason = "since there is text and time enough for a full-sized model"
+            reason = "since there is enough text and time for a full-sized model"
         else:
-            yield (road := self._adapting(is_forced=False)), "since the time allows it"
-            reason = f"since adapting would need about {self._least_hours(road):g} hours"
-            if not self._fits_in_memory(road.least):
+            path = self._adapting(is_forced=False)
+            yield path, "since the time allows it"
+            reason = f"since adapting would need about {self._least_hours(path):g} hours"
+            if not self._fits_in_memory(path.least):
                 reason = "since adapting would not fit in memory"
-        for shape in self._shapes(scratch := recipe or "fast"):
+        scratch = recipe or "fast"
+        for shape in self._shapes(scratch):
             yield rules.from_scratch(scratch, shape, self._tasks), reason
 
-    def _adapting(self, is_forced: bool) -> Road:
+    def _adapting(self, is_forced: bool) -> UpgradePath:
         assert self.familiarity
         layers = self.situation.work.outside[public_model()].config.layers
         is_known = self.familiarity.knows
         if not (is_known or is_forced):
             return rules.adapting_to_a_new_language(layers, self._tasks)
-        road = rules.adapting(layers, is_known, self._tasks)
-        if not self.familiarity.can_spell:  # trimming would keep no piece for it
-            return road._replace(
-                least=dataclasses.replace(road.least, pieces=rules.SHAPES[0].pieces)
-            )
-        return road
+        path = rules.adapting(layers, is_known, self._tasks)
+        if not self.familiarity.can_spell:  # it needs a new vocabulary, not a trimmed one
+            least = dataclasses.replace(path.least, pieces=rules.SHAPES[0].pieces)
+            return path._replace(least=least)
+        return path
 
     def _shapes(self, recipe: RecipeName) -> list[Shape]:
-        """The best one, and then each smaller one."""
+        """The largest shape that the text and the budget can train, and then each smaller one."""
 
-        def config(shape: Shape) -> BertConfig:
-            return BertConfig.model_validate(self.situation.bert(Choice(recipe, *shape[:3])))
-
-        def is_trained(shape: Shape, flop_seconds: float) -> bool:
-            phase = (bert := config(shape)).schedule()[0]
+        def can_train(shape: Shape, flop_seconds: float) -> bool:
+            bert = BertConfig.model_validate(self.situation.bert(Choice.of_shape(recipe, shape)))
+            phase = bert.schedule()[0]
             steps = rules.SHAPE_SHARE * self._seconds / flop_seconds
             steps /= step_flops(bert, shape.pieces, phase)
             wanted = rules.PIECES_FOR_A_WEIGHT * shape.layers * layer_weights(bert.model)
@@ -103,28 +102,28 @@ class Chooser:
         timed, best = -1, 0
         while best > timed:  # a wider model does more arithmetic in a second, so it is timed anew
             timed, shape = best, shapes[best]
-            bert = self.situation.study(Choice(recipe, *shape[:3])).bert
+            bert = self.situation.study(Choice.of_shape(recipe, shape)).bert
             assert bert
             step = bert, shape.pieces, bert.schedule()[0]
             flop = self.situation.machine.pretraining_step(*step).seconds / step_flops(*step)
-            best = max((n for n, one in enumerate(shapes) if is_trained(one, flop)), default=0)
+            best = max((n for n, one in enumerate(shapes) if can_train(one, flop)), default=0)
         return shapes[best::-1]
 
-    def _along(self, road: Road, reason: str) -> Decision:
-        choice = road.least
-        for share, change in road.upgrades + (
-            rules.SPARE_TIME if self.is_asked_for else rules.NO_BUDGET
-        ):
+    def _upgraded(self, path: UpgradePath, reason: str) -> Decision:
+        """Take each upgrade that fits, and give the time that is left to pre-training."""
+        choice = path.least
+        extras = rules.SPARE_TIME if self.has_budget else rules.NO_BUDGET
+        for share, change in path.upgrades + extras:
             better = dataclasses.replace(choice, **change)
-            if self._is_possible(better, change) and self._fits(
-                self._with_steps(better, road, share)
-            ):
+            if not self._is_possible(better, change):
+                continue
+            if self._fits(self._with_steps(better, path, share)):
                 choice = better
         epoch = self._steps_in_epoch(choice)
-        most = epoch * (road.most_epochs if self.is_asked_for else road.enough_epochs)
-        choice = self._with_steps(choice, road, share=0)
+        most = epoch * (path.most_epochs if self.has_budget else path.enough_epochs)
+        choice = self._with_steps(choice, path, share=0)
         least, most = choice.steps, max(most, choice.steps)
-        for _ in range(3):  # saving and measuring do not grow evenly with the steps
+        for _ in range(3):  # checkpoints and evaluations make the time non-linear in the steps
             spare = self._seconds - self._seconds_of(choice)
             steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
             choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
@@ -139,7 +138,7 @@ class Chooser:
                 return False
         if "teacher_words" in change and not self._has_teacher(choice):
             return False
-        return not choice.rival_tasks or public_model() in self.situation.work.outside
+        return not choice.public_tasks or public_model() in self.situation.work.outside
 
     def _has_teacher(self, choice: Choice) -> bool:
         """Whether some model can label the corpus for a student.
@@ -150,21 +149,21 @@ class Chooser:
         if self.situation.is_large(choice):
             tasks = self._tasks
         elif self.familiarity and self.familiarity.knows:
-            tasks = list(choice.rival_tasks)
+            tasks = list(choice.public_tasks)
         else:
             return False
         return any(not self.situation.work.tasks[task].kind.marks_spans for task in tasks)
 
-    def _with_steps(self, choice: Choice, road: Road, share: float) -> Choice:
-        """With the pre-training that is due to it, at this share of the budget."""
+    def _with_steps(self, choice: Choice, path: UpgradePath, share: float) -> Choice:
+        """The choice with as many steps as fill `share` of the budget, within the path's limits."""
         epoch = self._steps_in_epoch(choice)
-        least = min(road.least_pieces / self._pieces_in_step(choice), road.most_epochs * epoch)
-        due = min(share * self._seconds / self._step_seconds(choice), road.enough_epochs * epoch)
+        least = min(path.least_pieces / self._pieces_in_step(choice), path.most_epochs * epoch)
+        due = min(share * self._seconds / self._step_seconds(choice), path.enough_epochs * epoch)
         return dataclasses.replace(choice, steps=math.ceil(max(rules.FEWEST_STEPS, least, due)))
 
-    def _least_hours(self, road: Road) -> float:
-        """With a margin, since the next timing will differ."""
-        hours = 1.1 * self._seconds_of(self._with_steps(road.least, road, share=0)) / 3600
+    def _least_hours(self, path: UpgradePath) -> float:
+        """For the smallest run, rounded up with a margin, since the next timing will differ."""
+        hours = 1.1 * self._seconds_of(self._with_steps(path.least, path, share=0)) / 3600
         digits = 1 - math.floor(math.log10(hours))
         return round(hours + 0.5 / 10**digits, digits)
 
@@ -183,9 +182,8 @@ class Chooser:
         assert study.bert
         encoder = self.situation.work.encoder(study)
         bert = study.bert.model_copy(update={"model": encoder.config})
-        return self.situation.machine.pretraining_step(
-            bert, encoder.pieces, bert.schedule()[0]
-        ).seconds
+        step = self.situation.machine.pretraining_step(bert, encoder.pieces, bert.schedule()[0])
+        return step.seconds
 
     def _pieces_in_step(self, choice: Choice) -> int:
         return self.situation.bert(choice)["batch_size"] * rules.LENGTH
@@ -205,4 +203,5 @@ class Chooser:
 
     @property
     def _tasks(self) -> list[str]:
+        """The tasks' names, from the smallest task."""
         return sorted(self.situation.tasks, key=self.situation.work.task_characters)

@@ -18,10 +18,10 @@ _MASK_EVERY = 7
 
 
 class Familiarity(NamedTuple):
-    # Its loss on masked pieces, over that of a guess by their frequency in the sample. Dividing
-    # takes out how finely the language is cut: small pieces are easy to guess in any language.
+    # The model's loss on masked pieces, divided by the loss of guessing them from their frequency
+    # in the sample. The division corrects for small pieces, which are easy in any language.
     relative_loss: float
-    unknown: float  # the share of pieces that it cannot spell
+    unknown: float  # the share of the sample's pieces that are [UNK]
 
     @property
     def knows(self) -> bool:

@@ -35,7 +35,7 @@ _ENTITIES, _TAGGING, _CLASSES, _SEVERAL, _NUMBERS = (
 )
 _TREES, _SPANS = KINDS["treebank"], KINDS["span_pair"]
 
-Reading = list[Example] | UserError
+Attempt = list[Example] | UserError  # the outcome of reading a file as one kind of task
 
 
 class TaskFolder(NamedTuple):
@@ -46,7 +46,7 @@ class TaskFolder(NamedTuple):
     def refusal(self, problem: str) -> UserError:
         return UserError(f"--task {self.name}: {problem}")
 
-    def doubt(self, problem: str, *kinds: Kind) -> str:
+    def ambiguity(self, problem: str, *kinds: Kind) -> str:
         flags = " or ".join(f"`--task {self.name}:{kind}=FOLDER`" for kind in kinds)
         return f"{problem} Say which it is, with {flags}."
 
@@ -72,7 +72,7 @@ def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
 
 
 def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
-    """Its entry under `tasks`, and what a run will read from that."""
+    """The task's entry in the config, and the task as a run will read it."""
     paths = _splits(folder)
     try:
         kind = folder.kind or _kind(folder, paths["train"])
@@ -113,8 +113,11 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
             )
     if "test" not in found and "dev" in found:
         found["test"] = found.pop("dev")
-        message = "tasks.%s: there is no test file, so %s is reported, and a tenth of train is dev."
-        log.warning(message, folder.name, found["test"][0])
+        log.warning(
+            "tasks.%s: there is no test file, so %s is the test set, and a tenth of train is dev.",
+            folder.name,
+            found["test"][0],
+        )
     for split in ("train", "test"):
         if split not in found:
             raise folder.refusal(
@@ -133,12 +136,14 @@ def _kind(folder: TaskFolder, path: Path) -> Kind:
         remedy = f"For parts of speech alone, give `--task {folder.name}:{_TAGGING}=FOLDER`."
         log.info("tasks.%s: %s has trees. %s", folder.name, path, remedy)
         return _TREES
-    if isinstance(_reading(path, _SPANS), list):
+    if isinstance(_try_reading(path, _SPANS), list):
         return _SPANS
-    entities, tags = _reading(path, _ENTITIES), _reading(path, _TAGGING)
+    entities, tags = _try_reading(path, _ENTITIES), _try_reading(path, _TAGGING)
     if _are_sentences(entities) or _are_sentences(tags):
         return _word_kind(folder, path, entities, tags)
-    classes, several, numbers = (_reading(path, kind) for kind in (_CLASSES, _SEVERAL, _NUMBERS))
+    classes, several, numbers = (
+        _try_reading(path, kind) for kind in (_CLASSES, _SEVERAL, _NUMBERS)
+    )
     has_several = isinstance(several, list) and any(len(one.labels) > 1 for one in several)
     if isinstance(numbers, list):
         values = {float(example.labels[0]) for example in numbers}
@@ -156,31 +161,32 @@ def _kind(folder: TaskFolder, path: Path) -> Kind:
         raise folder.refusal(f"read as labelled texts, {classes} Read as tagged words, {tags}")
     if has_several:
         problem = f"the items of {path} could have one label each, or several."
-        raise folder.refusal(folder.doubt(problem, _CLASSES, _SEVERAL))
+        raise folder.refusal(folder.ambiguity(problem, _CLASSES, _SEVERAL))
     if all(" " not in one.inputs[0] and _ENTITIES.recognises(one.labels[0]) for one in classes):
         raise entities if isinstance(entities, UserError) else _no_sentences(folder, path)
     return _CLASSES
 
 
 def _has_trees(path: Path) -> bool:
-    """Malformed ones count, so that they are refused with their line."""
+    """Malformed trees count too, so that reading the task reports their line."""
     try:
         return bool(read_labelled(path, _TREES, Columns(), WarningCounts()))
     except UserError:
         return False
 
 
-def _word_kind(folder: TaskFolder, path: Path, entities: Reading, tags: Reading) -> Kind:
+def _word_kind(folder: TaskFolder, path: Path, entities: Attempt, tags: Attempt) -> Kind:
     if isinstance(entities, list):
         others = _TAGGING.classes(tags) if isinstance(tags, list) else set()
         if not all(map(_ENTITIES.recognises, others)) and _differ(tags, entities):
             problem = f"{path} has both entities and other tags."
-            raise folder.refusal(folder.doubt(problem, _ENTITIES, _TAGGING))
+            raise folder.refusal(folder.ambiguity(problem, _ENTITIES, _TAGGING))
         return _ENTITIES
     assert isinstance(tags, list)
     labels = [label for example in tags for label in example.labels]
     if 2 * sum(map(_ENTITIES.recognises, labels)) > len(labels):
-        raise folder.refusal(f"{entities} For that, give `--task {folder.name}:{_TAGGING}=FOLDER`.")
+        remedy = f"If these are not entity tags, give `--task {folder.name}:{_TAGGING}=FOLDER`."
+        raise folder.refusal(f"{entities} {remedy}")
     if all(label.isdecimal() for label in labels):
         raise folder.refusal(
             f"the tags in {path} are numbers, which do not show whether they mark entities. "
@@ -189,7 +195,7 @@ def _word_kind(folder: TaskFolder, path: Path, entities: Reading, tags: Reading)
     return _TAGGING
 
 
-def _differ(tags: Reading, entities: list[Example]) -> bool:
+def _differ(tags: Attempt, entities: list[Example]) -> bool:
     """Whether the two readings are of different labels. Spans of characters suit either kind."""
     return isinstance(tags, list) and any(
         Tagging().from_iob2(one.labels) != other.labels
@@ -201,18 +207,18 @@ def _no_sentences(folder: TaskFolder, path: Path) -> UserError:
     return folder.refusal(f"{path} has tagged words, but no empty line between its sentences.")
 
 
-def _are_sentences(reading: Reading) -> bool:
+def _are_sentences(attempt: Attempt) -> bool:
     """A table of texts and labels also reads as one long sentence, whose words are the texts."""
-    if isinstance(reading, UserError):
+    if isinstance(attempt, UserError):
         return False
-    words = [word for example in reading for word in example.inputs]
+    words = [word for example in attempt for word in example.inputs]
     phrases = sum((" " in word.strip() and len(word) > 15) or len(word) > 30 for word in words)
-    return 1 < len(reading) < len(words) and 4 * phrases < len(words)
+    return 1 < len(attempt) < len(words) and 4 * phrases < len(words)
 
 
-def _reading(path: Path, kind: Kind) -> Reading:
-    tally = WarningCounts()
+def _try_reading(path: Path, kind: Kind) -> Attempt:
+    warnings = WarningCounts()
     try:
-        return examples_of(path, read_labelled(path, kind, Columns(), tally), kind, (), tally)
+        return examples_of(path, read_labelled(path, kind, Columns(), warnings), kind, (), warnings)
     except UserError as error:
         return error

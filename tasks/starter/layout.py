@@ -9,11 +9,14 @@ import regex
 from bert_flax.corpus.sentences import SentenceSplitter
 
 _ENDS_A_SENTENCE = regex.compile(r"[\p{STerm}…|:།][\p{Pe}\p{Pf}\"']*$", regex.REVERSE)
-_WIDTHS = range(15, 200)  # characters; text is not wrapped to others
+_WIDTHS = range(15, 200)  # the line lengths, in characters, that text may be wrapped to
 
 
 def layout(lines: list[str], small_files: int, split: SentenceSplitter) -> dict[str, Any]:
-    """A source's settings for text that starts with `lines`, in a folder of `small_files`."""
+    """The `documents` and `unwrap` settings for a file that starts with `lines`.
+
+    `small_files` is how many files its source has if they are the size of articles, or else 0.
+    """
     filled = [line for line in lines if line] or [""]
     gaps = sum(bool(line) and not after for line, after in itertools.pairwise(lines[:-1]))
     if _is_wrapped(filled):
@@ -27,7 +30,10 @@ def layout(lines: list[str], small_files: int, split: SentenceSplitter) -> dict[
 
 
 def _is_wrapped(lines: list[str]) -> bool:
-    """Many lines stop inside a sentence: before lower case or, without case, at the margin."""
+    """Whether many lines end inside a sentence.
+
+    Such a line is followed by a lower-case letter or, in a script without case, is nearly full.
+    """
     if (width := max(map(len, lines))) not in _WIDTHS:
         return False
     broken = [pair for pair in itertools.pairwise(lines) if not _ENDS_A_SENTENCE.search(pair[0])]

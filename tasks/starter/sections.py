@@ -20,11 +20,11 @@ from tasks.study.config import Study
 
 Section = dict[str, Any]
 
-RIVAL, STUDENT = "public", "small"
+PUBLIC, STUDENT = "public", "small"
 
 
 def public_model() -> str:
-    """The one that the adapt recipe continues."""
+    """The name of the model that the `adapt` recipe continues."""
     init = BertConfig.model_validate({"recipe": "adapt"}).init
     assert init
     return init.model
@@ -32,6 +32,8 @@ def public_model() -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Situation:
+    """What `init` has found out about the text, the tasks and the machine."""
+
     language: str
     sources: Sequence[Surveyed]
     tasks: Mapping[str, Section]
@@ -58,21 +60,21 @@ class Situation:
             "platform": "tpu" if self.machine.platform == "tpu" else None,
             "corpus": corpus,
             "vocab": choice.pieces and {"size": self._pieces(choice.pieces), "lossless": True},
-            "bert": (bert := self.bert(choice)) | (precision := self._precision(choice, bert)),
+            "bert": self.bert(choice) | self._precision(choice),
             "fasttext": choice.fasttext and rules.fasttext(words),
             "flair": choice.flair and rules.flair(words, self.machine.platform),
         }
         if self.tasks:
-            systems = self._systems(choice, precision, self._kinds)
+            systems = self._systems(choice, self._kinds)
             sections |= {"tasks": dict(self.tasks), "systems": systems, "seeds": choice.seeds}
         return {name: section for name, section in sections.items() if section}
 
     def with_offers(self, choice: Choice, offers: Sequence[Offer]) -> Section:
-        """The sections on comparison, had the benchmarks been among the tasks."""
+        """`tasks`, `systems` and `seeds` as they would be with the offered benchmarks added."""
         kinds = [*self._kinds, *(offer.benchmark.kind for offer in offers)]
         return {
             "tasks": {**self.tasks, **{offer.task: offer.settings for offer in offers}},
-            "systems": self._systems(choice, self._precision(choice, self.bert(choice)), kinds),
+            "systems": self._systems(choice, kinds),
             "seeds": choice.seeds,
         }
 
@@ -101,21 +103,21 @@ class Situation:
         bert["optimizer"] = {"learning_rate": rate, "warmup_steps": warmup, "bias_correction": True}
         return bert if self._has_pairs else bert | {"examples": "packed"}
 
-    def _systems(self, choice: Choice, precision: Section, kinds: Sequence[Kind]) -> Section:
+    def _systems(self, choice: Choice, kinds: Sequence[Kind]) -> Section:
         ours: Section = {"type": "bert"} | ({"steps": choice.fit_steps} if choice.fit_steps else {})
         if choice.recipe == "paper" and choice.hidden != ModelConfig().hidden:
             ours["learning_rate"] = 3e-4
-        systems = {"bert": ours | precision}
-        if choice.rival_tasks:
+        systems = {"bert": ours | self._precision(choice)}
+        if choice.public_tasks:
             name = public_model()
-            rival: Section = {"type": "bert", "model": name, "recipe": "adapt"}
-            if choice.rival_steps:
-                rival["steps"] = choice.rival_steps
-            if len(choice.rival_tasks) < len(self.tasks):
-                rival["tasks"] = list(choice.rival_tasks)
-            if choice.rival_seeds < choice.seeds:
-                rival["seeds"] = choice.rival_seeds
-            systems[RIVAL] = rival | self._faster_precision(self.work.outside[name].config)
+            public: Section = {"type": "bert", "model": name, "recipe": "adapt"}
+            if choice.public_steps:
+                public["steps"] = choice.public_steps
+            if len(choice.public_tasks) < len(self.tasks):
+                public["tasks"] = list(choice.public_tasks)
+            if choice.public_seeds < choice.seeds:
+                public["seeds"] = choice.public_seeds
+            systems[PUBLIC] = public | self._faster_precision(self.work.outside[name].config)
         if choice.teacher_words:
             systems[STUDENT] = self._student(choice)
         if any(kind.labels_words for kind in kinds):
@@ -130,21 +132,21 @@ class Situation:
         return hidden > rules.STUDENT["hidden"]
 
     def _student(self, choice: Choice) -> Section:
-        """A large model of ours teaches one that is cut from it. A small one is itself taught."""
-        student: Section = {"type": "bert", "teacher": RIVAL}
+        """If our model is large, it teaches a smaller one. If not, the public model teaches it."""
+        student: Section = {"type": "bert", "teacher": PUBLIC}
         if self.is_large(choice):
             student |= {"teacher": "bert", **rules.STUDENT}
         if choice.teacher_words < self.work.text.words:
             student["teacher_words"] = choice.teacher_words
         return student | {"seeds": 1}
 
-    def _precision(self, choice: Choice, bert: Section) -> Section:
+    def _precision(self, choice: Choice) -> Section:
         if choice.hidden:
-            return self._faster_precision(BertConfig.model_validate(bert).model)
+            return self._faster_precision(BertConfig.model_validate(self.bert(choice)).model)
         return self._faster_precision(self.work.outside[public_model()].config)
 
     def _faster_precision(self, model: ModelConfig) -> Section:
-        """An accelerator takes bfloat16 by default, if it has it."""
+        """Only a CPU needs the setting: an accelerator that has bfloat16 uses it by default."""
         if self.machine.platform != "cpu":
             return {}
         rounded, full = (self.machine.rates(model, name).flop for name in ("bfloat16", "float32"))

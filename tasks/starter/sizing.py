@@ -5,7 +5,7 @@ from bert_flax.vocab.train import lossless_sizes
 
 
 def vocabulary_limits(sample: list[list[str]], total_words: int, code: str) -> tuple[int, int]:
-    """The fewest pieces and the most, with room for what cleaning will take."""
+    """The smallest and largest vocabulary, the latter with a margin for text that is filtered."""
     sentences = [sentence for document in sample for sentence in document]
     language = Language.of(code, "\n".join(sentences))
     words = str.split if language.is_spaced else language.word_spans

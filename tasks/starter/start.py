@@ -40,7 +40,7 @@ def starter_config(
     tpu: str | None = None,
     recipe: RecipeName | Literal["auto"] = "auto",
 ) -> str:
-    """`flags` are settings for every source."""
+    """The config as YAML, with comments. `flags` are settings that every source gets."""
     absent_machine = tpu_machine(tpu) if tpu else None
     language, sources = _surveyed(paths, language, flags, folders)
     found = {folder.name: read_task(folder) for folder in folders}
@@ -52,13 +52,14 @@ def starter_config(
     machine = absent_machine or timing.this_machine()
 
     familiarity, is_absent = None, False
-    if (may_adapt := recipe in ("auto", "adapt")) or tasks:
+    may_adapt = recipe in ("auto", "adapt")
+    if may_adapt or tasks:
         try:
-            familiarity = _meet_public_model(work, measure=may_adapt)
+            familiarity = _load_public_model(work, measure=may_adapt)
         except UserError as error:
             if recipe == "adapt":
                 raise
-            log.warning("The config does without the public model. %s", error)
+            log.warning("The config leaves out the public model. %s", error)
             is_absent = True
 
     situation = Situation(language, sources, sections, work, machine)
@@ -67,7 +68,7 @@ def starter_config(
     decision = chooser.decide(None if recipe == "auto" else recipe)
     if offered := offers(language, "\n".join(work.text.sentences), tasks):
         names = ", ".join(offer.benchmark.name for offer in offered)
-        log.info("The config has a line, commented out, for each benchmark that suits: %s", names)
+        log.info("The config lists this language's benchmarks, commented out: %s", names)
     return config_text(chooser, decision, is_absent, offered)
 
 
@@ -86,7 +87,11 @@ def _surveyed(
 
 
 def _with_dev_cut(section: Section, task: Task) -> Section:
-    """A task has a note if its dev file stands in for a hidden test set."""
+    """Where dev has to be cut from train, cut it in blocks.
+
+    That is so without a dev file, and where the dev file replaces a test set whose labels are
+    hidden, which the task's `note` then says.
+    """
     return section if "dev" in section and not task.note else section | {"dev_cut": "blocks"}
 
 
@@ -101,9 +106,10 @@ def _check_apart(sources: Sequence[Surveyed], tasks: Mapping[str, Section]) -> N
             )
 
 
-def _meet_public_model(work: Workload, measure: bool) -> Familiarity | None:
-    """Loading all of it shows that a run will find it too."""
-    log.info("loading %s", name := public_model())
+def _load_public_model(work: Workload, measure: bool) -> Familiarity | None:
+    """Add the model to `work`. Its weights are always loaded, to be sure that a run can too."""
+    name = public_model()
+    log.info("loading %s", name)
     model = load_pretrained(name)
     work.outside[name] = Encoder(model.config, model.tokenizer, model.vocab_size)
     return measure_familiarity(model, work.text.sentences) if measure else None

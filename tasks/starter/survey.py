@@ -49,7 +49,10 @@ def survey(
     found = []
     for path in paths:
         if path in (here := resolve("."), *here.parents):
-            raise UserError(f"{path} would hold the config and the run too. Run this outside it.")
+            raise UserError(
+                f"{path} contains the current folder, so the config and the run would be read as "
+                "text too. Run `init` from outside it."
+            )
         given = {"name": _name(path), "path": str(path), **_tfds_settings(path, code), **flags}
         language = source_language(_FlaggedSource(**given), code)
         for settings in _with_layouts(given, language):
@@ -75,7 +78,10 @@ def _tfds_settings(path: Path, code: str) -> Settings:
 
 
 def _with_layouts(given: Settings, language: Language) -> list[Settings]:
-    """One source or, if a few files cannot share a layout, one for each file."""
+    """One source or, if a few files cannot share a layout, one for each file.
+
+    `given` is merged in twice, so that its keys come first and its values win over a layout's.
+    """
     source, split = _FlaggedSource(**given), SentenceSplitter(language, SentenceConfig())
     if source.format == "tfds":
         return [given]
@@ -84,9 +90,9 @@ def _with_layouts(given: Settings, language: Language) -> list[Settings]:
         return [given]
     count = len(plain) * len(everything) // len(paths)
     are_articles = count >= 4 and statistics.median(p.stat().length for p in plain) < _ARTICLE
+    small_files = count if are_articles else 0
     layouts = {
-        path: layout(_start(source, path, len(plain)), count * are_articles, split)
-        for path in plain
+        path: layout(_first_lines(source, path, len(plain)), small_files, split) for path in plain
     }
     usual = max(layouts.values(), key=list(layouts.values()).count)
     # `unwrap` would join the lines of the other formats too.
@@ -97,15 +103,15 @@ def _with_layouts(given: Settings, language: Language) -> list[Settings]:
         return [one | layouts.get(path, {}) | one for path, one in zip(paths, placed, strict=True)]
     if not is_shared:
         log.warning(
-            "The files of %s are laid out in different ways, and are all read in the commonest. "
-            "To read each in its own, give them as separate folders or globs.",
+            "The files of %s have different layouts, and all are read with the most common one. "
+            "To give each layout its own settings, name the files as separate folders or globs.",
             source.path,
         )
     return [given | (usual if fits_all else {"documents": usual["documents"]}) | given]
 
 
-def _start(source: Source, path: Path, among: int) -> list[str]:
-    start = itertools.islice(lines(source, path), max(200, SAMPLE_LINES // among))
+def _first_lines(source: Source, path: Path, file_count: int) -> list[str]:
+    start = itertools.islice(lines(source, path), max(200, SAMPLE_LINES // file_count))
     return [line.strip() for _, line in start]
 
 
@@ -116,10 +122,10 @@ def _surveyed(settings: Settings, language: Language) -> Surveyed:
     if not (text := Text.of(source, samples)).words:
         raise errors[0] if errors else UserError(f"No text can be read from {source.path}.")
     if errors:
-        message = "%s The config passes over such records, of which the sample has %d."
+        message = "%s The config skips such records. The sample has %d of them."
         log.warning(message, errors[0], len(errors))
         settings = settings | {"skip_malformed": True}
-    # A field that one file lacks would be an error there, so each is then left to find its own.
+    # The field is named only if all files have it, since it would be an error in one that does not.
     fields = {sample.field for sample, _ in samples} - {None}
     is_all = len(samples) == len(source.files())
     if is_all and len(fields) == 1 and plain_name(str(field := fields.pop())) != "text":

@@ -13,25 +13,26 @@ from tasks.starter import rules
 from tasks.starter.benchmarks import Offer
 from tasks.starter.choose import Chooser, Decision
 from tasks.starter.rules import Choice
-from tasks.starter.sections import RIVAL, STUDENT, public_model
+from tasks.starter.sections import PUBLIC, STUDENT, public_model
 
 _ON_ONE_LINE = ("vocab", "fasttext", "flair")
 _NO_PAIRS = (
-    "Too few of this text's documents have several sentences, so BERT cannot learn which follows "
-    "which. If that is wrong, put a blank line between documents, and run `init` again."
+    "Too few documents have several sentences, so BERT is not trained on pairs of sentences. If "
+    "the documents were misread, put a blank line between them, and run `init` again."
 )
 _NO_TASKS = (
     "To compare the model with others, run `init` again with `--task NAME=FOLDER` for each set of "
     "labelled data."
 )
 _BENCHMARKS = (
-    "This language has public benchmarks. They are commented out below, with all that they need: "
-    "delete those that you do not want, and uncomment the rest. List them in "
-    "`corpus.remove_overlap` before the first run. The time above does not include them."
+    "This language has public benchmarks. They are commented out below, with the systems that they "
+    "need: delete those that you do not want, and uncomment the rest. Before the first run, list "
+    "them in `corpus.remove_overlap`, which keeps their dev and test sentences out of the corpus. "
+    "The time above does not include them."
 )
 _NEXT = (
     "Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan "
-    "mine.yaml` gives each stage's time. docs/config-keys.md has every key."
+    "mine.yaml` estimates each stage's time. docs/config-keys.md explains every key."
 )
 
 
@@ -39,14 +40,17 @@ def config_text(
     chooser: Chooser, decision: Decision, lacks_public_model: bool, offers: Sequence[Offer]
 ) -> str:
     sections = chooser.situation.sections(decision.choice)
-    reasons = list(_reasons(chooser, decision, lacks_public_model))
+    reasons = [
+        *_on_pretraining(chooser, decision, lacks_public_model),
+        *_on_systems(chooser, decision.choice, lacks_public_model),
+    ]
     if "examples" in sections["bert"]:
         reasons.append(_NO_PAIRS)
     if offers:
         reasons.append(_BENCHMARKS)
     lines = [line for reason in (*reasons, _NEXT) for line in _comment(reason)]
 
-    # What only the benchmarks need is written too, commented out.
+    # Lines that only the benchmarks need are written as comments.
     optional = chooser.situation.with_offers(decision.choice, offers) if offers else {}
     in_use = {line for name, section in sections.items() for line in _lines(name, section)}
     remarks = {_entry(offer.task, offer.settings): f"  # {offer.description}" for offer in offers}
@@ -76,65 +80,72 @@ def _entry(key: str, value: Any) -> str:
     return f"  {_flow(key)}: {_flow(value)}"
 
 
-def _reasons(chooser: Chooser, decision: Decision, lacks_public_model: bool) -> Iterator[str]:
+def _on_pretraining(
+    chooser: Chooser, decision: Decision, lacks_public_model: bool
+) -> Iterator[str]:
+    """The comments on the run's time and on the choice of recipe."""
     situation, choice, name = chooser.situation, decision.choice, public_model()
     costs, words = situation.costs(choice), situation.work.text.words
     seconds = sum(cost.seconds for cost in costs.values())
-    guess = " That is a guess from its peak speed." if situation.machine.is_guessed else ""
+    guess = " That is a guess from the TPU's peak speed." if situation.machine.is_guessed else ""
     yield (
         f"Written by `bert-flax init` for about {int(float(f'{words:.2g}')):,} words. On "
         f"{situation.machine.name} the run takes about {duration(seconds)}, of which pre-training "
-        f"has {duration(costs['bert'].seconds)}.{guess}"
+        f"takes {duration(costs['bert'].seconds)}.{guess}"
     )
     if lacks_public_model:
-        yield f"{name} is neither cached nor within reach."
+        yield f"The public model, {name}, is not cached and could not be downloaded."
     elif known := chooser.familiarity:
         verdict = "knows" if known.knows else "does not know"
         if not known.can_spell:
-            yield f"{name} has no piece for {known.unknown:.0%} of a sample of the text."
+            yield f"In a sample, {known.unknown:.0%} of the text's pieces are unknown to {name}."
         else:
             yield (
-                f"{name} {verdict} this language: on a sample, its loss is "
-                f"{known.relative_loss:.2f} times that of guessing by frequency, and below "
-                f"{rules.KNOWS_BELOW} counts as knowing."
+                f"{name} {verdict} this language: on a sample, its masked-LM loss is "
+                f"{known.relative_loss:.2f} times that of guessing pieces by their frequency. A "
+                f"ratio below {rules.KNOWS_BELOW} counts as knowing."
             )
 
     model = "is trained from scratch"
     if not choice.hidden:
         layers = situation.work.outside[name].config.layers
-        model = (
-            "continues it"
-            if choice.layers == layers
-            else f"continues {choice.layers} of its {layers} layers"
-        )
-    passes = float(f"{decision.epochs:.2g}")
-    yield f"Our model {model}, {decision.reason}. It reads the text {passes:g} times."
-    if chooser.is_asked_for and decision.is_text_used_up and seconds < 0.9 * 3600 * chooser.hours:
+        model = f"is adapted from {name}"
+        if choice.layers < layers:
+            model = f"is adapted from {choice.layers} of the {layers} layers of {name}"
+    epochs = float(f"{decision.epochs:.2g}")
+    unit = "epoch" if epochs == 1 else "epochs"
+    yield f"Your model {model}, {decision.reason}. It is pre-trained for {epochs:g} {unit}."
+    if chooser.has_budget and decision.is_text_used_up and seconds < 0.9 * 3600 * chooser.hours:
         yield (
-            f"That leaves some of the {chooser.hours:g} hours unused: with more passes, the model "
-            "would only learn so little text by heart. More text would help."
+            f"That leaves some of the {chooser.hours:g} hours unused: with more epochs on so "
+            "little text, the model would only memorise it. More text would help."
         )
 
-    left_out = [task for task in situation.tasks if task not in choice.rival_tasks]
+
+def _on_systems(chooser: Chooser, choice: Choice, lacks_public_model: bool) -> Iterator[str]:
+    """The comments on what the model is compared with."""
+    situation, name = chooser.situation, public_model()
+    left_out = [task for task in situation.tasks if task not in choice.public_tasks]
     if not situation.tasks:
         yield _NO_TASKS
-    elif choice.rival_tasks:
-        unfitted = f" There is no time to fit it to {', '.join(left_out)}." if left_out else ""
-        yield f"`{RIVAL}` is the public model as it comes, fitted with the same care.{unfitted}"
+    elif choice.public_tasks:
+        unfitted = f" There is no time for it on {', '.join(left_out)}." if left_out else ""
+        yield f"For comparison, `{PUBLIC}` fine-tunes {name} with no more pre-training.{unfitted}"
     elif not lacks_public_model:
-        yield f"The budget has no room to fit {name} itself, as a rival."
+        yield f"There is no time to also fine-tune {name} itself, for comparison."
     if choice.teacher_words:
         yield (
-            f"`{STUDENT}` is quick enough for an archive. It learns from its teacher's labels on "
-            "the corpus, and `bert-flax bundle` packs it for colleagues."
+            f"`{STUDENT}` is a distilled student, fast enough to label large collections of text. "
+            "It learns from the labels that its `teacher` gives the corpus. `bert-flax bundle` "
+            "packs it for use on other machines."
         )
     if situation.tasks and _is_outmatched(chooser, choice):
         yield (
-            f"This model will probably not beat what you could download, since {name} knows the "
-            "language and this run cannot afford all its layers."
+            f"Your model will probably not beat {name}, which knows the language already and is "
+            "larger."
         )
     if situation.tasks and choice.fit_steps:
-        yield "A system's `steps` keeps its fits within the time. Without it, they are longer."
+        yield "`steps` under `systems` shortens fine-tuning to save time. Remove it to fit longer."
 
 
 def _is_outmatched(chooser: Chooser, choice: Choice) -> bool:
