@@ -8,19 +8,20 @@ from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.cost import step_flops
 
-TIMED_LAYERS = 2
-FORWARD = 1 / 3  # of a training step's time
-COMPILER_BYTES = 6e8  # that XLA takes and keeps, once it has compiled a training step
-UTILISATION = 0.4  # of a TPU's peak, as `plan --tpu` assumes
-_COMPILING_ENDS = 1.0  # embeddings, head and loss take as long to compile as so many layers
+TIMED_LAYERS = 2  # in the model that is timed
+FORWARD = 1 / 3  # the forward pass's share of a training step's time
+LSTM_SLOWDOWN = 1.5  # an LSTM's time for a FLOP, relative to that of `Machine.lstm_rates`
+COMPILER_BYTES = 6e8  # the memory that XLA keeps once it has compiled a training step
+UTILISATION = 0.4  # the share of a TPU's peak FLOP/s, as `plan --tpu` assumes by default
+_COMPILING_ENDS = 1.0  # embeddings, head and loss take as long to compile as this many layers
 
 
 class Rates(NamedTuple):
     """Seconds that layers of one width take, in one precision."""
 
-    flop: float  # for each of `layer_work`
-    weight: float  # for Adam to update one
-    compiling: float  # for a training step of `TIMED_LAYERS` layers
+    flop: float  # for one FLOP, as `layer_work` counts them
+    weight: float  # for Adam to update one weight
+    compiling: float  # to compile a training step of `TIMED_LAYERS` layers
 
     def to_compile(self, layers: float) -> float:
         return self.compiling * compile_ratio(layers, TIMED_LAYERS)
@@ -38,14 +39,14 @@ class StepTime(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Machine:
-    """One whose speed is given. `timing.TimedMachine` measures it."""
+    """A machine whose rates are `given`. The subclass `timing.TimedMachine` measures them."""
 
     name: str
     platform: str
     devices: int
     cores: int
     memory: float  # bytes that a model may take, over all devices
-    slowness: float  # of Python, where 1 is the machine on which the constants were measured
+    slowness: float  # Python's time, relative to the machine where the constants were measured
     byte_seconds: float  # to write a byte to a file and take its checksum
     given: Rates | None = None
 
@@ -55,12 +56,16 @@ class Machine:
 
     @property
     def shortest_step(self) -> float:
-        """Seconds. On an accelerator, a small step waits for Python."""
+        """The seconds that Python needs to launch a step, however small the step is."""
         return self.slowness * (0.002 if self.platform == "cpu" else 0.01)
 
     def rates(self, model: ModelConfig, precision: str) -> Rates:
         assert self.given
         return self.given
+
+    def lstm_rates(self) -> Rates:
+        """LSTMs are not timed. Their estimates start from the rates of a narrow transformer."""
+        return self.rates(ModelConfig(hidden=256, heads=4), "auto")
 
     def pretraining_step(self, config: BertConfig, pieces: int, phase: Phase) -> StepTime:
         rates = self.rates(config.model, config.precision)
@@ -70,12 +75,21 @@ class Machine:
 
 
 def tpu_machine(name: str) -> Machine:
-    """A TPU that is not attached, by arithmetic from its peak."""
+    """A TPU that is not attached, with rates worked out from its peak FLOP/s."""
     tpu = Tpu.named(name)
     devices, core = tpu.devices, tpu.core
     rates = Rates(flop=1 / (devices * core.flops * UTILISATION), weight=0, compiling=15)
     memory = devices * core.memory * 2**30
-    return Machine(f"a TPU {tpu.name}", "tpu", devices, 24, memory, 2, 1e-8, rates)
+    return Machine(
+        name=f"a TPU {tpu.name}",
+        platform="tpu",
+        devices=devices,
+        cores=24,
+        memory=memory,
+        slowness=2,
+        byte_seconds=1e-8,
+        given=rates,
+    )
 
 
 def layer_weights(model: ModelConfig) -> int:

@@ -30,7 +30,7 @@ def plan_here(study: Study) -> dict[str, Any]:
 
 
 def stages_table(plan: dict[str, Any]) -> Table:
-    """Neighbouring seeds share a row."""
+    """The plan as a table, in which consecutive seeds of a fit share a row."""
     rows = []
     for (_, is_done), group in itertools.groupby(
         plan["stages"], key=lambda stage: (stage["stage"].partition("/seed-")[0], stage["done"])

@@ -22,10 +22,16 @@ from tasks.budget.stopwatch import Stopwatch
 
 _SAMPLE_WORDS, SAMPLE_LINES, _SAMPLE_FILES = 200_000, 2000, 100
 _LANGUAGE_CHARACTERS = 50_000
-_EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2, ".xlsx": 3}  # what is usual for text
+_EXPANSION = {
+    ".gz": 3,
+    ".bz2": 4,
+    ".xz": 4,
+    ".parquet": 2,
+    ".xlsx": 3,
+}  # text's bytes per byte of file
 _LETTER = regex.compile(r"[\p{L}\p{N}]")
-_BYTES_PER_WORD = 200  # more than any markup has, so that a file without text is not read whole
-_LONGEST_WORD = 20  # characters, on average; a longer paragraph than the words wanted is cut
+_BYTES_PER_WORD = 200  # a bound on the input that is read, in case a file has little text
+_LONGEST_WORD = 20  # a document is cut after this many characters for each word that is wanted
 
 
 @dataclasses.dataclass
@@ -36,11 +42,11 @@ class Sample:
     field: Field | None = None
     words: int = 0
     size: float = 0  # bytes of input
-    seconds: float = 0  # that it took to read
+    seconds: float = 0  # spent reading it
     is_whole: bool = True
 
     def words_in(self, size: int) -> int:
-        """An estimate for input of `size` bytes that starts with this."""
+        """The estimated words in an input of `size` bytes that starts with this sample."""
         return self.words if self.is_whole else max(self.words, int(self.words * size / self.size))
 
 
@@ -54,7 +60,7 @@ class Text(NamedTuple):
 
     @staticmethod
     def of(source: Source, samples: Sequence[tuple[Sample, int]]) -> "Text":
-        """From what `samples_of` gives."""
+        """The whole source, extrapolated from its `samples_of`."""
         words = sum(sample.words_in(size) for sample, size in samples)
         words *= sum(map(_text_bytes, source.files()))
         words //= sum(size for _, size in samples) or 1
@@ -65,7 +71,7 @@ class Text(NamedTuple):
 
     @staticmethod
     def joined(sources: Sequence["Text"]) -> "Text":
-        """Each source has the share of the sample that it has of the words."""
+        """A corpus of these sources. Its sample draws on each in proportion to its words."""
         words, sentences, sampled = sum(source.words for source in sources), [], 0
         for source in sources:
             wanted = _SAMPLE_WORDS * source.words / max(words, 1)
@@ -76,7 +82,7 @@ class Text(NamedTuple):
 
     @property
     def growth(self) -> float:
-        """How many times the sample the whole is."""
+        """The size of the whole text, as a multiple of the sample's."""
         return max(1, self.words / max(self.sampled_words, 1))
 
 
@@ -103,16 +109,17 @@ def some_files(paths: list[Path]) -> list[Path]:
 def samples_of(source: Source, language: Language) -> Iterator[tuple[Sample, int]]:
     """Samples of some of the source's files, each with the bytes that it stands for."""
     split, said = SentenceSplitter(language, SentenceConfig()), set[str]()
-    groups = (
-        [source.files()] if source.format == "tfds" else [[p] for p in some_files(source.files())]
-    )
+    if source.format == "tfds":
+        groups = [source.files()]
+    else:
+        groups = [[path] for path in some_files(source.files())]
     total = sum(_text_bytes(path) for group in groups for path in group) or 1
     for paths in groups:
         size = sum(map(_text_bytes, paths))
         words = max(_SAMPLE_WORDS // len(groups), _SAMPLE_WORDS * size // total)
         with contextlib.closing(records(source, paths, said=said)) as stream:
             sample = take_sample(stream, words, language, split)
-        # Not a stray record, but the wrong field or a broken table.
+        # So many errors are not stray records: the field is wrong, or the table is broken.
         is_table = source.format_of(paths[0]) in ("csv", "tsv")
         most = len(sample.documents) / 4 if is_table else 100 * len(sample.documents)
         if sample.field and len(sample.errors) > most:

@@ -1,23 +1,31 @@
-"""The time and memory of each stage. `benchmarks/budget.py` sets them beside a real run's.
+"""The time and memory of each stage. `benchmarks/budget.py` compares them with a real run's.
 
-A time that is not a network's arithmetic is a count times a constant, scaled by `Machine.slowness`.
+A network's time comes from its FLOPs. Any other time is a count, such as of characters, times a
+measured constant and `Machine.slowness`.
 """
 
-from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import Phase
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.budget.fits import fit_cost, labelling_cost, loading_seconds, more_result_cost
-from tasks.budget.machine import COMPILER_BYTES, FORWARD, Cost, Machine, layer_bytes, weights
+from tasks.budget.machine import (
+    COMPILER_BYTES,
+    FORWARD,
+    LSTM_SLOWDOWN,
+    Cost,
+    Machine,
+    layer_bytes,
+    weights,
+)
 from tasks.budget.workload import Workload
 from tasks.study.config import Study
 from tasks.study.layout import Labelling, MoreResult, Result
 from tasks.study.stages import all_stages
 from tasks.systems.encoder.system import BertSystem
 
-START = "start"  # no stage: importing the libraries, and the checks before any work
+START = "start"  # not a real stage: importing the libraries, and the checks before any work
 _LIBRARY_BYTES = 3e8
-_MOST_COUNTED = 2e7  # pieces, for the first embeddings
+_MOST_COUNTED = 2e7  # pieces whose co-occurrences are counted to initialise the embeddings
 _CHARACTERS = 150  # in a Flair dictionary
 
 
@@ -104,32 +112,27 @@ def _pretraining(study: Study, work: Workload, machine: Machine) -> Cost:
         counted = min(work.corpus_pieces(encoder.tokenizer), _MOST_COUNTED)
         seconds += machine.slowness * 4.5e-6 * counted
     for phase in config.schedule():
-        step, steps = machine.pretraining_step(config, encoder.pieces, phase), _steps(phase)
-        # Measuring and the first weights are compiled too.
+        step = machine.pretraining_step(config, encoder.pieces, phase)
+        steps = phase.end - phase.start
+        # The evaluation is compiled too and, without a warm start, the weights' initialisation.
         seconds += steps * step.seconds + step.compiling * (1.3 if config.init else 1.6)
         rows = min(config.held_out.examples, 1 + held_out / phase.length)
-        times = 1 + (not phase.start) + (steps - 1) // config.held_out.every_steps
-        seconds += times * -(-rows // phase.batch_size) * FORWARD * step.seconds
+        evaluations = (1 if phase.start else 2) + (steps - 1) // config.held_out.every_steps
+        seconds += evaluations * -(-rows // phase.batch_size) * FORWARD * step.seconds
 
     saves: float = config.steps // config.checkpoint.every_steps + len(config.schedule())
     saves = max(saves, seconds / (60 * config.checkpoint.every_minutes))
     seconds += saves * (machine.slowness + 3 * encoder.bytes * machine.byte_seconds)
 
     def activations(phase: Phase) -> float:
-        rows, kept = (
-            phase.batch_size // phase.accumulate,
-            2 if config.remat else config.model.layers,
-        )
+        rows = phase.batch_size // phase.accumulate
+        kept_layers = 2 if config.remat else config.model.layers
         logits = 8 * rows * int(config.masking.budget(phase.length)) * encoder.pieces
-        return kept * layer_bytes(config.model, rows, phase.length) + logits
+        return kept_layers * layer_bytes(config.model, rows, phase.length) + logits
 
     # The weights, their gradient, two moments and a copy that is being saved.
     state = 4 * 6 * weights(config.model, encoder.pieces)
     return Cost(seconds, COMPILER_BYTES + state + max(map(activations, config.schedule())))
-
-
-def _steps(phase: Phase) -> int:
-    return phase.end - phase.start
 
 
 def _vectors(config: FastTextConfig, words: float, work: Workload, machine: Machine) -> Cost:
@@ -144,7 +147,7 @@ def _vectors(config: FastTextConfig, words: float, work: Workload, machine: Mach
 def _character_models(config: FlairConfig, work: Workload, machine: Machine) -> Cost:
     inputs = config.embedding + (2 * config.layers - 1) * config.hidden
     size = config.hidden * (4 * inputs + _CHARACTERS)
-    flop = machine.rates(ModelConfig(hidden=256, heads=4), "auto").flop
-    seconds = len(DIRECTIONS) * config.epochs * work.characters * 6 * size * 1.5 * flop
+    flop = machine.lstm_rates().flop
+    seconds = len(DIRECTIONS) * config.epochs * work.characters * 6 * size * LSTM_SLOWDOWN * flop
     states = 4 * 16 * config.layers * config.hidden * config.length * config.batch_size
     return Cost(10 * machine.slowness + seconds, 5e8 + 12 * size + states)

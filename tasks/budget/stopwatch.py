@@ -4,7 +4,7 @@ import time
 
 
 class Stopwatch:
-    """For work that keeps at least so many threads busy. 0 is for work that waits on a device."""
+    """For work that keeps at least `threads` busy. Give 0 for work that waits on a device."""
 
     def __init__(self, threads: float = 1) -> None:
         self._threads, self._wall, self._cpu = threads, time.perf_counter(), time.process_time()

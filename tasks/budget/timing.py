@@ -38,8 +38,9 @@ from tasks.systems.fitting.objective import place
 log = logging.getLogger(__name__)
 
 _PYTHON_SECONDS = 0.033  # for `_python_work`, on the machine on which the constants were measured
-_SECONDS_OF_STEPS, _SECONDS_OF_PRETRAINING = 0.6, 4.0  # most of a budget rests on the second
-_BUSY_THREADS = 1.5  # the fewest that a step keeps at work, given two cores or more
+_SECONDS_OF_STEPS = 0.6  # how long a step is repeated to time it
+_SECONDS_OF_PRETRAINING = 4.0  # longer, since pre-training takes most of a budget
+_BUSY_THREADS = 1.5  # a step keeps at least this many busy, on two cores or more
 _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
 _MOST_PIECES, _MOST_LAYERS = 32_000, 4
 _FIT_ROWS, _FIT_LENGTH = 4, 128  # about the positions of a batch of sentences
@@ -57,17 +58,17 @@ class TimedMachine(Machine):
         changes = {"layers": TIMED_LAYERS, "dropout": 0.1, "attention_dropout": None}
         changes |= {"feed_forward": model.inner, "positions": _FIT_LENGTH}
         if precision == "auto" and self.platform == "cpu":
-            precision = "float32"  # so that it is timed once
+            precision = "float32"  # which is what `auto` means there, so both share one timing
         return _layer_rates(model.model_copy(update=changes), precision)
 
     def pretraining_step(self, config: BertConfig, pieces: int, phase: Phase) -> StepTime:
-        """The arithmetic, corrected by how far it is off for a smaller step of the same kind."""
+        """The estimate from FLOPs, corrected by its error on a smaller step that is timed."""
         whole = super().pretraining_step(config, pieces, phase)
         layers = min(config.model.layers, _MOST_LAYERS)
         if whole.seconds > _LONGEST_STEP:
             layers = min(layers, TIMED_LAYERS)
         rows = phase.batch_size * _LONGEST_STEP * config.model.layers / (whole.seconds * layers)
-        if self.platform != "cpu":  # or a step that is quick might not fit in memory
+        if self.platform != "cpu":  # an accelerator's memory runs out before a step gets slow
             rows = min(rows, 32 * self.devices)
         rows = max(1, int(min(rows, phase.batch_size // phase.accumulate)) // self.devices)
         model = config.model.model_copy(update={"layers": layers})
@@ -117,7 +118,9 @@ def _byte_seconds() -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class _AnyLoss(Objective):
+class _DummyObjective(Objective):
+    """The cheapest loss that gives every layer a gradient."""
+
     encoder: Any
 
     def counts(self, batch: Any) -> Metrics:
@@ -137,8 +140,8 @@ def _layer_rates(model: ModelConfig, precision: str) -> Rates:
     ids = np.tile(np.arange(_FIT_LENGTH, dtype=np.int32), (rows, 1))
     batch = place((ids, 0 * ids, 1 + 0 * ids), BY_EXAMPLE)
     shapes = jax.eval_shape(encoder.init, jax.random.key(0), *batch)["params"]
-    state = place(_made_up(State(shapes, jax.eval_shape(_ADAM.init, shapes))), EVERYWHERE)
-    step = jax.jit(Step(_AnyLoss(encoder), _ADAM).__call__, donate_argnums=0)
+    state = place(_random_state(State(shapes, jax.eval_shape(_ADAM.init, shapes))), EVERYWHERE)
+    step = jax.jit(Step(_DummyObjective(encoder), _ADAM).__call__, donate_argnums=0)
     arguments = batch, dropout_key(0), np.int32(0)
     seconds, compiling = _timed(lambda: step.lower(state, *arguments), state, *arguments)
 
@@ -150,14 +153,14 @@ def _layer_rates(model: ModelConfig, precision: str) -> Rates:
 
 @functools.cache
 def _weight_seconds() -> float:
-    """Adam waits for memory, so the weights must be too many for a cache."""
+    """Adam's time for one weight. Memory bounds it, so it is timed on more than a cache holds."""
 
     def update(state: State, gradients: Any) -> tuple[State, None]:
         updates, moments = _ADAM.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), moments), None
 
     shapes = [jax.ShapeDtypeStruct((1024, 2048), np.float32)] * 4
-    start = _made_up(State(shapes, jax.eval_shape(_ADAM.init, shapes)))
+    start = _random_state(State(shapes, jax.eval_shape(_ADAM.init, shapes)))
     state, gradients = place(start), place(jax.tree.map(np.copy, start.params))
     step = jax.jit(update, donate_argnums=0)
     seconds, _ = _timed(lambda: step.lower(state, gradients), state, gradients)
@@ -167,7 +170,7 @@ def _weight_seconds() -> float:
 def _pretraining(config: BertConfig, pieces: int, phase: Phase) -> StepTime:
     log.info("timing pre-training at length %d", phase.length)
     steps = Steps(config, pieces, 0, make_mesh(jax.local_devices()))
-    state = place_whole(_made_up(steps.abstract_state), steps.abstract_state)
+    state = place_whole(_random_state(steps.abstract_state), steps.abstract_state)
     masks = int(config.masking.budget(phase.length))
     batch = Batch.blank(phase.batch_size, phase.length, masks, config.layout)
     batch.ids[:] = np.random.default_rng(0).integers(pieces, size=batch.ids.shape)
@@ -176,7 +179,7 @@ def _pretraining(config: BertConfig, pieces: int, phase: Phase) -> StepTime:
     return _timed(lambda: steps.lower_update(phase), *arguments, seconds=_SECONDS_OF_PRETRAINING)
 
 
-def _made_up(shapes: State) -> State:
+def _random_state(shapes: State) -> State:
     """Drawn by NumPy, since JAX would take longer to compile its generator than the step."""
     random = np.random.default_rng(0)
     return State(
@@ -200,7 +203,7 @@ def _timed(
         nonlocal state
         state = jax.block_until_ready(compiled(state, *arguments))[0]
 
-    step()  # the first also takes its memory from the system
+    step()  # a warm-up, since the first step also allocates memory
     threads = min(cores(), _BUSY_THREADS) if jax.default_backend() == "cpu" else 0
     return StepTime(_typical_seconds(step, seconds, threads), compiling)
 
@@ -220,7 +223,7 @@ def _typical_seconds(work: Callable[[], None], seconds: float, threads: float = 
 
 @contextlib.contextmanager
 def _without_compilation_cache() -> Iterator[None]:
-    """An earlier timing has left these programs there, but a run's own are yet to be compiled."""
+    """To time a real compilation, although an earlier timing may have cached the same program."""
 
     def switch(is_on: bool) -> None:
         jax.config.update("jax_enable_compilation_cache", is_on)

@@ -26,8 +26,8 @@ from tasks.systems.distillation.shape import student_shape
 from tasks.systems.distillation.transfer_set import MOST_WORDS
 from tasks.systems.encoder.system import BertSystem
 
-_SENTENCES = 5000  # of the sample, to count pieces in
-_SIGNS = 3000  # pieces that trimming keeps, though the corpus lacks them
+_SENTENCES = 5000  # sampled from each source of a stored corpus
+_ALWAYS_KEPT = 3000  # pieces that trimming keeps even if the corpus lacks them
 
 
 class Encoder(NamedTuple):
@@ -50,22 +50,24 @@ def read_encoder(name: str) -> Encoder:
 
 class Split(NamedTuple):
     lengths: tuple[int, ...]  # in pieces, of each text or window
-    distinct: int  # pieces
+    distinct: int  # how many different pieces it has
 
 
 @dataclasses.dataclass(eq=False)
 class Workload:
-    """It keeps what it has worked out, since `init` tries many configs on the same data."""
+    """The data that a config works on. Counts are cached, since `init` tries many configs."""
 
     text: Text
     tasks: Mapping[str, Task]
-    outside: dict[str, Encoder] = dataclasses.field(default_factory=dict)  # by name
+    outside: dict[str, Encoder] = dataclasses.field(
+        default_factory=dict
+    )  # public or local, by name
     learnt: Tokenizer | None = None  # the run's vocabulary, if that stage is done
     _kept: dict[object, Any] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def of(study: Study, done: Collection[str]) -> "Workload":
-        """It reads the stages that are `done`, and otherwise their inputs."""
+        """From the outputs of the stages that are `done`, and from the inputs of the others."""
         tasks = {
             name: Task.open(study.folder.task(name))
             if task_stage(name) in done
@@ -107,7 +109,7 @@ class Workload:
         return Encoder(config, teacher.tokenizer, min(system.vocab_size, self._trimmed(teacher)))
 
     def taught_words(self, words: int | None) -> float:
-        """That a teacher labels, if it is asked for so many."""
+        """How many words a teacher labels, if `teacher_words` is `words`."""
         return min(self.text.words, MOST_WORDS if words is None else words)
 
     def source(self, study: Study) -> Encoder:
@@ -116,7 +118,7 @@ class Workload:
         return self.encoder(study, source_of(study.bert.init))
 
     def stand_in(self, size: int) -> Tokenizer:
-        """BPE cuts text into about as many pieces as the unigram model, and is learnt at once."""
+        """A BPE vocabulary: it is far quicker to learn than a unigram one, and cuts about alike."""
 
         def learn() -> Tokenizer:
             backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=SPECIAL_PIECES[1]))
@@ -162,15 +164,19 @@ class Workload:
         return self.once((task, split, tokenizer, length), cut)
 
     def once(self, key: object, build: Callable[[], Any]) -> Any:
+        """The result of `build`, cached under `key`."""
         if key not in self._kept:
             self._kept[key] = build()
         return self._kept[key]
 
     def _trimmed(self, source: Encoder) -> int:
+        """The size of the source's vocabulary, once trimmed to the corpus."""
         used = self._counts(source.tokenizer)[1] * self.text.growth**0.3
-        return min(source.pieces, int(used) + _SIGNS)
+        return min(source.pieces, int(used) + _ALWAYS_KEPT)
 
     def _size(self, task: str, split: str) -> tuple[int, int]:
+        """The split's characters and words."""
+
         def count() -> tuple[int, int]:
             texts = [" ".join(example.inputs) for example in getattr(self.tasks[task], split)]
             return sum(map(len, texts)), sum(text.count(" ") + 1 for text in texts)
@@ -188,7 +194,7 @@ class Workload:
 
 
 def task_text(task: Task) -> Text:
-    """What `corpus.task_text` adds."""
+    """The task's training texts, which `corpus.task_text` adds to the corpus."""
     sentences = [" ".join(example.inputs) for example in task.train]
     words = sum(sentence.count(" ") + 1 for sentence in sentences)
     return Text(words, sentences, words)
