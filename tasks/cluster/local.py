@@ -30,7 +30,7 @@ class LocalExecutor:
         self._study = study
         self._fits: list[Stage] = []
         self._threads: ThreadPoolExecutor | None = None
-        self._mine = threading.local()
+        self._slot = threading.local()  # each thread's process, and its environment
         self._processes: dict[int, Any] = {}  # by process id
         self._is_stopping = False
 
@@ -58,8 +58,8 @@ class LocalExecutor:
         slots = itertools.count()
 
         def take_slot() -> None:
-            self._mine.process = None
-            self._mine.variables = slot_variables(next(slots), count, gpus)
+            self._slot.process = None
+            self._slot.variables = slot_variables(next(slots), count, gpus)
 
         self._threads = ThreadPoolExecutor(count, "fits", take_slot)
         return count
@@ -82,18 +82,18 @@ class LocalExecutor:
             self._threads.shutdown()
 
     def _do(self, job: Job) -> JobResult:
-        mine = self._mine
+        slot = self._slot
         try:
-            if not (mine.process or self._is_stopping):
-                mine.process = process_pool(1, mine.variables)
-                mine.pid = mine.process.submit(os.getpid).result()
-                self._processes[mine.pid] = mine.process
+            if not (slot.process or self._is_stopping):
+                slot.process = process_pool(1, slot.variables)
+                slot.pid = slot.process.submit(os.getpid).result()
+                self._processes[slot.pid] = slot.process
             if self._is_stopping:
                 return JobResult(None, {}, [], KeyboardInterrupt())
-            return mine.process.submit(do_job, "", pickle.dumps(self._study), job).result()
+            return slot.process.submit(do_job, "", pickle.dumps(self._study), job).result()
         except BrokenExecutor:
-            mine.process = None
-            self._processes.pop(getattr(mine, "pid", 0), None)
+            slot.process = None
+            self._processes.pop(getattr(slot, "pid", 0), None)
             raise OSError(WORKER_DIED) from None
 
 

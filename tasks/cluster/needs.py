@@ -16,11 +16,19 @@ from tasks.study.stage import Stage, with_needs
 log = logging.getLogger(__name__)
 
 CORES_FOR_A_FIT = 8  # a step of fine-tuning gains little from more
-_ANY_MACHINE = Machine("any", "cpu", 1, 1, 0, 1, 0, Rates(0, 0, 0))  # memory is the same on all
+_ANY_MACHINE = Machine("any", "cpu", 1, 1, 0, 1, 0, Rates(0, 0, 0))  # memory needs no timing
+_THREAD_VARIABLES = (
+    "NPROC",
+    "LOKY_MAX_CPU_COUNT",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
 
 
 def memory_needs(study: Study, fits: Sequence[Stage]) -> dict[str, int]:
-    """Peak bytes by stage, as `plan` estimates them. What the fits are made from is done."""
+    """Each fit's peak bytes, as `plan` estimates them. The stages that they need must be done."""
     done = {stage.name for stage in with_needs(fits)}.intersection(
         ["corpus", "vocab", *map(task_stage, study.tasks)]
     )
@@ -29,17 +37,23 @@ def memory_needs(study: Study, fits: Sequence[Stage]) -> dict[str, int]:
 
 
 def holds_accelerator() -> bool:
-    """A TPU serves one process. So does a GPU that this one has used: JAX keeps its memory."""
+    """Whether this process keeps others from using the accelerator.
+
+    A TPU serves only one process. On a GPU, JAX keeps the memory once it has used the device.
+    """
     devices = jax.local_devices()
     if devices[0].platform != "gpu":
         return devices[0].platform == "tpu"
     is_used = any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
     if is_used and len(devices) > 1:
-        log.log(NOTICE, "The fits take turns. To have one on each GPU, stop now and run again.")
+        log.log(
+            NOTICE,
+            "This process already holds the GPUs, so the fits run one at a time. To run one on "
+            "each GPU, stop now and run the same command again.",
+        )
     return is_used
 
 
 def thread_limits(cores: int) -> dict[str, str]:
-    """The variables by which XLA and the other libraries keep to so many cores."""
-    names = ("NPROC", "LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    return dict.fromkeys((*names, "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), str(cores))
+    """The environment variables that limit XLA and the other libraries to `cores`."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(cores))

@@ -34,6 +34,8 @@ class RayExecutor:
         self._fits: list[Stage] = []
         self._unfinished: set[Any] = set()
         self._ray: Any = None
+        self._memory: dict[str, int] = {}  # each fit's peak bytes
+        self._multiword_files: list[Path] = []
         self._has_warned = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
@@ -41,7 +43,8 @@ class RayExecutor:
         if self._fits or any(stage.name in ("corpus", "overlap") for stage in pending):
             self._ray = _connect(self._config.address)
             self._call = self._ray.remote(call)
-            self._call_once = self._ray.remote(max_calls=1)(call)  # JAX never lets go of a device
+            # JAX never frees an accelerator, so a process that has used one must end.
+            self._call_once = self._ray.remote(max_calls=1)(call)
             total = self._ray.cluster_resources()
             counts = (
                 f"{total[kind]:g} {kind}(s)" for kind in ("CPU", "GPU", "TPU") if kind in total
@@ -59,23 +62,27 @@ class RayExecutor:
         if not self._fits:
             return None
         if self._study.bert and holds_accelerator():  # Ray would give it to a fit too
-            log.warning("This process holds its node's accelerator, so the fits stay in it.")
+            log.warning(
+                "This process holds its node's accelerator, so the fits run here, and not on Ray."
+            )
             return None
         self._multiword_files = _multiword_files(self._study)
         self._memory = memory_needs(self._study, self._fits)
         nodes = self._nodes()
         needs = fit_needs(self._config, nodes, uses_devices=True, memory=0)
-        return max(1, sum(_holds(node, needs) for node in nodes))
+        return max(1, sum(_capacity(node, needs) for node in nodes))
 
     def submit(self, job: Job) -> Future[JobResult]:
         memory, nodes = self._memory.get(job.stage, 0), self._nodes()
         needs = fit_needs(self._config, nodes, job.uses_devices, memory)
-        if not self._has_warned and not any(_holds(node, needs) for node in nodes):
+        if not self._has_warned and not any(_capacity(node, needs) for node in nodes):
             self._has_warned = True
             log.warning(
                 "%s waits for a node with %g CPU(s) and %g GPU(s). Add one, or lower `cluster.cpus`"
                 " or `cluster.gpus`.",
-                *(job.stage, needs["num_cpus"], needs["num_gpus"]),
+                job.stage,
+                needs["num_cpus"],
+                needs["num_gpus"],
             )
         arguments = self._run, pickle.dumps(self._study), job, self._multiword_files
         return self._submit(needs | {"name": job.stage}, do_job, *arguments)
@@ -96,7 +103,7 @@ class RayExecutor:
         if is_accelerated := needs.get("num_gpus") or needs.get("resources"):
             variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # others may share the card
         else:
-            variables["JAX_PLATFORMS"] = "cpu"  # its node may have an accelerator that is another's
+            variables["JAX_PLATFORMS"] = "cpu"  # the node's accelerator may belong to another job
         options = needs | {"runtime_env": {"env_vars": variables}}
         remote = self._call_once if is_accelerated else self._call
         task = remote.options(**options).remote(function, *arguments)
@@ -119,10 +126,15 @@ class RayExecutor:
 def fit_needs(
     config: ClusterConfig, nodes: Sequence[dict[str, float]], uses_devices: bool, memory: int
 ) -> dict[str, Any]:
-    """No more than one node has, unless the config says so: Ray would wait for ever."""
+    """The resources that a fit asks of Ray.
+
+    By default they are no more than one node has, since Ray would wait for ever for more.
+    """
     gpus, tpus = (max(node.get(kind, 0) for node in nodes) for kind in ("GPU", "TPU"))
     gpus = min(1, gpus) if config.gpus is None else config.gpus
-    accelerator = None if not uses_devices else "GPU" if gpus else "TPU" if tpus else None
+    accelerator = None
+    if uses_devices and (gpus or tpus):
+        accelerator = "GPU" if gpus else "TPU"
     suitable = [node for node in nodes if node.get(accelerator or "CPU")]
     largest = max(suitable, key=lambda node: node.get("memory", 0), default={})
     usual = min(2 if accelerator else CORES_FOR_A_FIT, int(largest.get("CPU", CORES_FOR_A_FIT)))
@@ -134,14 +146,17 @@ def fit_needs(
     }
 
 
-def _holds(node: dict[str, float], needs: dict[str, Any]) -> int:
-    """How many such fits at once."""
+def _capacity(node: dict[str, float], needs: dict[str, Any]) -> int:
+    """How many fits with these `needs` the node can run at once."""
     wanted = {"CPU": needs["num_cpus"], "GPU": needs["num_gpus"], **needs["resources"]}
     return int(min(node.get(kind, 0) // amount for kind, amount in wanted.items() if amount))
 
 
 def _multiword_files(study: Study) -> list[Path]:
-    """A fit learns multiword tokens from these, and would do without if it could not see them."""
+    """The CoNLL-U training files, from which a fit learns multiword tokens.
+
+    Each node checks that it sees them, since a fit would silently go on without them.
+    """
     paths = (path for task in study.tasks.values() for path in task.own_train(study.data_dir))
     return [path for path in paths if read_tokens(path)]
 
@@ -156,11 +171,12 @@ def _connect(address: str) -> Any:
         import ray
     except ModuleNotFoundError:
         raise UserError(
-            'cluster: this needs Ray. In the bert-flax folder: pip install ".[cluster]"'
+            "This needs Ray, from the `cluster` extra. In the bert-flax folder, run: "
+            'pip install -c constraints.txt ".[cluster]"'
         ) from None
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with warnings.catch_warnings():  # Ray's children start new programs at once
+        with warnings.catch_warnings():  # the fork is safe: Ray's children call exec at once
             warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
             ray.init(address, **options)
     except (ConnectionError, ValueError) as error:

@@ -20,7 +20,7 @@ from tasks.study.jobs import Job, JobResult
 from tasks.study.stage import Stage
 from tasks.study.stage_file import NAME
 
-# The stages of the run in hand. They keep a model and its compiled steps from one job to the next.
+# The current run's stages. They keep a model and its compiled steps from one job to the next.
 _stages: dict[str, dict[str, Stage]] = {}
 
 
@@ -30,12 +30,17 @@ def call(function: Callable, *arguments: Any) -> Any:
 
 
 def do_job(run: str, pickled_study: bytes, job: Job, reads: Sequence[Path] = ()) -> JobResult:
-    """`run` tells one command from another, whose folders may hold something else by now."""
+    """Build the job's stage, and return its outputs, messages and error, if it had one.
+
+    `run` identifies the command, since a Ray worker may outlive it, and its cached stages are then
+    out of date. `reads` are files that this node must be able to see.
+    """
     console.use_compilation_cache()  # before JAX is imported
     from bert_flax.engine import hosts
     from tasks.study.stages import all_stages
 
-    study, outputs, found, error = pickle.loads(pickled_study), None, {}, None
+    study = pickle.loads(pickled_study)
+    outputs, found, error = None, {}, None
     with _keeping_messages() as records:
         try:
             _check_visible(study.output / job.stage / NAME, *reads)
@@ -66,13 +71,13 @@ def _build(stage: Stage, folder: Path, part: tuple[int, int] | None) -> Sequence
         if part:
             stage.build_part(folder, *part)
             return None
-        files.remove_partial_files(folder)  # of a process that died at this job
+        files.remove_partial_files(folder)  # left by a process that died during this job
         return stage.build(folder)
 
 
 @contextlib.contextmanager
 def _keeping_messages() -> Iterator[list[logging.LogRecord]]:
-    """The run's process shows them. Progress is left out, since several fits share its screen."""
+    """Collect log records for the run's process to show, without progress: fits share a screen."""
     handler = logging.handlers.BufferingHandler(sys.maxsize)
     for name in ("bert_flax.progress", "bert_flax.engine.hosts"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -81,7 +86,7 @@ def _keeping_messages() -> Iterator[list[logging.LogRecord]]:
 
 
 def _portable(error: BaseException) -> BaseException:
-    """Pickling would lose its causes, so it is put into words here."""
+    """An error that can be pickled. Its message is worked out here, as pickling drops causes."""
     if isinstance(error, KeyboardInterrupt):
         return KeyboardInterrupt()
     if not (message := explain(error)):
