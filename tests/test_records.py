@@ -148,7 +148,7 @@ def test_a_saved_predictor_gives_the_same_records(tmp_path):
 @pytest.mark.parametrize("text", ["a", "word " * 2000, "字" * 10_000])
 def test_an_endless_stream_starts_small_and_its_batches_stay_bounded(text):
     label = predictor("classification")
-    batches = label.stream_batches(iter(lambda: text, None))
+    batches = map(label.records, label.unit_batches(iter(lambda: text, None)))
     sizes = [len(next(batches)) for _ in range(5)]
     assert sizes[0] < sizes[3] == sizes[4] <= min(10_000, 300_000 / len(text))
 

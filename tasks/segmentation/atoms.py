@@ -17,7 +17,7 @@ _ATOM = regex.compile(
     r"|(?P<mark>\p{RI}{1,2}|(?![\s\p{Cc}\p{Cf}])\X)",
     regex.V1,
 )
-# People type one of these for another.
+# Apostrophes and hyphens that people type interchangeably.
 _LOOK_ALIKES = str.maketrans("‘’`´ʼ‐‑", "'''''--")
 
 
@@ -44,12 +44,12 @@ def _category(group: str | None, text: str) -> Category:
 
 @functools.lru_cache(1 << 16)
 def fold(text: str) -> str:
-    """What two spellings of a word share: no case, one apostrophe, one hyphen and one space."""
+    """The text in lower case and NFC, with one kind of apostrophe, of hyphen and of space."""
     return " ".join(unicodedata.normalize("NFC", text.lower()).translate(_LOOK_ALIKES).split())
 
 
 def joins_within(atoms: list[Atom], spans: Iterable[tuple[int, int]]) -> list[bool]:
-    """For each atom, whether it goes on the word of the one before, if the spans are the words."""
+    """For each atom, whether it is in the same word as the one before. `spans` are the words."""
     inside = bytearray(atoms[-1].end if atoms else 0)
     for start, end in spans:
         inside[start + 1 : end] = b"\1" * (end - start - 1)

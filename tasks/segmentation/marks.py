@@ -26,12 +26,13 @@ _SIDES: dict[tuple[bool, bool], Side] = {
     (False, False): "neither",
 }
 _NOTHING = Atom(0, 0, "", "mark")  # beyond the ends of the text
-_LEAST_TYPES = 3  # different words that make a rule for their whole shape
-_RARE = 2  # uses of a word
+_LEAST_TYPES = 3  # different words that are needed to make a rule for all words of their shape
+_RARE = 2  # a word is rare if it occurs no more often than this
 _LONGEST_CLITIC = 3
 # Initials, ordinals and `U.S.` keep their stop where other words do not.
 _SPECIAL_SHAPES = ("A", "number", "year", "dotted")
-# A training set's `a - b` may have had those spaces in the raw text, and then it says nothing.
+# The vote of a mark that stands alone. `a - b` may have had those spaces in the raw text too, and
+# then it does not show how `a-b` is cut.
 _FREE_WEIGHT = 0.5
 
 
@@ -77,6 +78,7 @@ class MarkRules:
         return cls(rules)
 
     def apply(self, atoms: list[Atom], joins: list[bool]) -> None:
+        """Overwrite `joins` beside each mark that has a rule."""
         for index, atom in enumerate(atoms):
             if atom.category != "mark":
                 continue
@@ -107,7 +109,7 @@ class MarkRules:
 
 
 def _uses(sentences: Sequence[Inputs]) -> Iterator[_Use]:
-    """A training set hides the spaces, so a mark counts in every position it may have had."""
+    """Each mark, in every position that it may have had: a training set does not keep spaces."""
     texts = functools.cache(lambda word: [atom.text for atom in atoms_of(word)])
     rows = [
         [(text, place > 0) for word in sentence for place, text in enumerate(texts(word))]
@@ -136,7 +138,10 @@ def _uses(sentences: Sequence[Inputs]) -> Iterator[_Use]:
 
 
 def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Context | None]:
-    """From the general to the particular. A number is never taken by its value."""
+    """A mark's contexts, from the general to the particular. Of a number, only the shape counts.
+
+    None is a level that does not apply to this mark.
+    """
 
     def context(
         before: str, after: str, least_support: float, names: "Side | None" = None
@@ -177,7 +182,7 @@ def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Con
 
 
 def _vote(context: _Context, uses: dict[_Use, int], words: collections.Counter[str]) -> Side | None:
-    """The side that most different words take, or None if too few speak for it."""
+    """The side that most different words take, or None if it has too little support."""
     votes: dict[Side, float] = collections.defaultdict(float)
     is_inner = next(iter(uses)).position == "inner"
     is_one_word = context.names and not context.least_support
@@ -233,7 +238,7 @@ def _kind(text: str) -> str:
 
 @functools.lru_cache(1 << 16)
 def _shape(text: str) -> str:
-    """That of an atom's text."""
+    """The shape of an atom's text, such as `Aa` for `Ali`, `year` for `1998` or `mark`."""
     if not text:
         return "nothing"
     if text[0] in ".'" and text[1:2].isalpha():

@@ -28,9 +28,9 @@ class Token(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class MultiwordTokens:
     tokens: dict[str, list[str]]
-    """Those that training has seen."""
+    """The words of each multiword token in the training set."""
     affixes: dict[str, list[str]]
-    """For the others: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
+    """For unseen tokens: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
     words: list[str]
     clitics: list[str]
     """Endings that are words after any word, although no mark shows where they begin."""
@@ -57,7 +57,7 @@ class MultiwordTokens:
                 joins[index] = joins[index + 1] = True
 
     def expand(self, token: str) -> list[str]:
-        """The token's words, folded. It is one word if the list is empty."""
+        """The token's words, folded, or an empty list if it is a single word."""
         if not (self.tokens or self.clitics):
             return []
         text = fold(token)
@@ -113,7 +113,10 @@ def _affixes(usual: dict[str, tuple[str, ...]], words: set[str]) -> dict[str, li
 
 
 def _clitics(sentences: Sequence[Sequence[Token]], tokens: set[str]) -> list[str]:
-    """`n't` always follows a word, and `t` is none. That is not so of `c'est` or `n'ụlọ`."""
+    """Words like English `n't`: they always follow a word, and their end (`t`) is never a token.
+
+    `c'est` and `n'ụlọ` look alike, and are not clitics.
+    """
     leaning: set[str] = set()
     free: set[str] = set()
     for sentence in sentences:

@@ -78,7 +78,7 @@ class Phrases:
         )
 
     def join(self, text: str, spans: list[Offsets]) -> list[Offsets]:
-        """From the left, the longest run of words that is one."""
+        """Merge the spans that form one word, taking the longest match from the left."""
         if not self.known:
             return spans
         joined, first = [], 0

@@ -51,7 +51,7 @@ class Segmenter:
     multiword: MultiwordTokens
     stops: InnerStops
     joints: list[str] = dataclasses.field(default_factory=list)
-    """Where two words that touch are one token in CoNLL-U."""
+    """The patterns, from `range_joints`, of touching words that CoNLL-U writes as one token."""
 
     @classmethod
     def learn(
@@ -84,10 +84,12 @@ class Segmenter:
         return [word for start, end in spans for word in self._words_of(text, start, end)]
 
     def sentences(self, text: str, split: Callable[[str], list[str]]) -> list[list[Word]]:
-        """`split` proposes sentences. None ends inside a word, or at a stop that is a word's.
+        """The text's words, in the sentences that `split` proposes.
 
-        A blank line always ends one, as after a headline.
+        A proposed end is ignored inside a word, and after a stop that belongs to a word, as in
+        `Dr.`. A blank line always ends a sentence, as after a headline.
         """
+        # `split` may change the spaces, so its sentences are found by counting other characters.
         visible = itertools.compress(itertools.count(1), map(operator.not_, map(str.isspace, text)))
         sizes = (len("".join(sentence.split())) for sentence in split(text))
         proposed = [next(itertools.islice(visible, size - 1, None)) for size in sizes if size]
@@ -107,7 +109,7 @@ class Segmenter:
         return sentences
 
     def tokens(self, words: Sequence[Word]) -> list[list[Word]]:
-        """A sentence's words, with those together that the training set would give a range."""
+        """A sentence's words, grouped into tokens. CoNLL-U gives a group of several a range."""
         tokens = [[word] for word in words[:1]]
         for word, following in itertools.pairwise(words):
             if not (following.start < word.end or self._is_joint(word, following)):
@@ -168,7 +170,10 @@ class Segmenter:
 
 
 def _cut_at_marks(token: Token) -> list[Token]:
-    """`John's` and `dis-moi` are examples for the rules of marks, which serve unseen words too."""
+    """Split a token whose words meet at marks, as `John's` and `dis-moi` do, into those words.
+
+    `MarkRules` then learns from it, and its rules apply to unseen words too.
+    """
     joints = (a[-1:] + b[:1] for a, b in itertools.pairwise(token.words))
     if "".join(token.words) == token.text and not any(map(str.isalnum, joints)):
         return [Token(word, (word,)) for word in token.words]

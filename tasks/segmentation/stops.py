@@ -12,7 +12,7 @@ from tasks.segmentation.atoms import fold
 
 _LONGEST_ABBREVIATION = 5
 _LEAST_USES = 2
-_LEAST_SHARE = 0.3  # of a word's uses, that have a stop and more words after it
+_LEAST_SHARE = 0.3  # of an abbreviation's uses must have a stop and then more words
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pydantic
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.segmentation.conllu import read_tokens
 from tasks.segmentation.segmenter import Segmenter
 
 if TYPE_CHECKING:
@@ -17,15 +18,13 @@ if TYPE_CHECKING:
 VERSION = 1
 FILE = "segmenter.json"
 
-_learn = functools.lru_cache(1)(Segmenter.learn)  # every seed of a task asks for the same
+_learn = functools.lru_cache(1)(Segmenter.learn)  # every seed of a task learns the same segmenter
 
 
 def learn_segmenter(
     language: str, config: "TaskConfig", task: "Task", data_dir: Path | None = None
 ) -> Segmenter:
     """The stored splits hold only words, so multiword tokens come from the training file."""
-    from tasks.segmentation.conllu import read_tokens  # a bundle starts sooner without the readers
-
     tokens = [sentence for path in config.own_train(data_dir) for sentence in read_tokens(path)]
     sentences = tuple(example.inputs for example in task.train)
     return _learn(language, sentences, tuple(map(tuple, tokens)))

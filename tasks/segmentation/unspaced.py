@@ -24,7 +24,7 @@ _KNOWN_COST, _DEFAULT_COST, _FRAGMENT_COST = 1, 1.5, 3
 _GUESS_WEIGHT = 4
 _EPOCHS = 4
 _MOST_GAPS = 300_000  # that the perceptron learns from
-_BY_CHARACTER = 0.98  # the share of words with one character
+_BY_CHARACTER = 0.98  # a set is cut by character if this share of its words has only one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class UnspacedWords:
     """The categories of atoms in which each character is a word."""
     words: list[str]
     weights: dict[str, float]
-    """A positive sum joins two atoms."""
+    """The perceptron's, by feature. Two atoms are joined if their gap's sum is positive."""
 
     @classmethod
     def learn(cls, sentences: Sequence[Inputs], language: Language) -> Self:
@@ -59,7 +59,10 @@ class UnspacedWords:
 
 
 def _cut_by_character(sentences: Sequence[Inputs]) -> list[str]:
-    """Chinese and Korean sets often are, and may cut `1998` and Latin words in the same way."""
+    """The categories of atoms that the training set cuts into single characters.
+
+    Chinese and Korean sets often do that, and some cut `1998` and Latin words in the same way.
+    """
     is_single: dict[str, list[bool]] = collections.defaultdict(list)
     for word, count in collections.Counter(itertools.chain.from_iterable(sentences)).items():
         if atoms := atoms_of(word):
@@ -86,7 +89,7 @@ def _examples(
         text += word
     atoms, present = atoms_of(text), _unspaced_words(sentence)
     gold = joins_within(atoms, spans)
-    # A word of this sentence alone counts as unseen, or nothing would be learnt about such words.
+    # A word that only this sentence has counts as unseen, so that the model learns of unseen words.
     found = _features(
         atoms, default_joins(language, text, atoms), lambda word: uses[word] > (word in present)
     )

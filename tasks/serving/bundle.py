@@ -36,7 +36,8 @@ class BundledModel:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        about, linear = files.read_json(folder / FILE, version=VERSION), None
+        about = files.read_json(folder / FILE, version=VERSION)
+        linear = None
         if about["linear"]:
             from tasks.serving.linear.stored import load_scorer
 

@@ -1,4 +1,4 @@
-"""From a model's confidence to the probability that its answer is right, as dev shows it."""
+"""Calibration on the dev set: from a model's confidence to the probability that it is right."""
 
 import dataclasses
 import itertools
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 VERSION = 1
 FILE = "calibration.json"
 
-_TINY = 1e-7  # float32 tells no probability nearer to 1 from 1
+_TINY = 1e-7  # float32 cannot tell a probability that is nearer to 1 from 1 itself
 _DECIMALS = 4
 
 
@@ -32,7 +32,7 @@ class Curve(NamedTuple):
     a: float = 0
     b: float = 0
     c: float = 0
-    ceiling: float = 1  # dev vouches for no more confidence than it has seen
+    ceiling: float = 1  # the highest score on dev, beyond which the curve is not trusted
 
     @classmethod
     def learn(cls, log_confidences: np.ndarray, is_right: Sequence[bool]) -> Self:
@@ -129,7 +129,10 @@ def _log(probabilities: np.ndarray) -> np.ndarray:
 def _log_confidences(
     kind: Kind, labels: Sequence[str], predictions: Sequence[Prediction]
 ) -> tuple[np.ndarray, np.ndarray, list[list[tuple[int, int, str]]]]:
-    """What the model itself gives each whole answer, and all the spans; and each one's spans."""
+    """The model's log probability of each whole answer and of every span, and the answers' spans.
+
+    The spans' log probabilities are one flat array, in the order of the answers.
+    """
     if not (kind.has_classes and predictions):  # a number comes with no confidence
         return np.full(len(predictions), np.log(0.5)), np.zeros(0), [[] for _ in predictions]
     column = {label: number for number, label in enumerate(labels)}

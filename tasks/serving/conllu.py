@@ -1,6 +1,5 @@
 """Writing a predictor's sentences as CoNLL-U."""
 
-import collections
 import itertools
 import re
 import unicodedata
@@ -30,7 +29,7 @@ class ConlluSentences:
             )
         self._predictor = predictor
         self._columns = TREE_COLUMNS if kind.has_trees else {"tags": _column_of_tags(predictor)}
-        self._counts = collections.Counter[int]()  # of the latest item's sentences
+        self._item, self._sentence = -1, 0  # the latest item, and how many sentences it has had
 
     def __call__(self, unit: Unit, record: Record) -> str:
         comments, rows = [], self._rows(unit)
@@ -42,9 +41,10 @@ class ConlluSentences:
                 cells[at] = str(value)
         rows = [[_tidy(cell) for cell in cells] for cells in rows]
 
-        self._counts = collections.Counter({unit.item: self._counts[unit.item] + 1})
+        self._sentence = self._sentence + 1 if unit.item == self._item else 1
+        self._item = unit.item
         if not any(re.match(r"#\s*sent_id\s*=", line) for line in comments):
-            comments.append(f"# sent_id = {unit.item + 1}-{self._counts[unit.item]}")
+            comments.append(f"# sent_id = {unit.item + 1}-{self._sentence}")
         if not any(re.match(r"#\s*text\s*=", line) for line in comments):
             comments.append(f"# text = {_tidy(''.join(_written(rows)))}")
         return "\n".join([*comments, *map("\t".join, rows), "", ""])
@@ -69,7 +69,7 @@ class ConlluSentences:
 
 
 def _column_of_tags(predictor: Predictor) -> int:
-    """The one that a tagger was trained on, or else the one that its tags suit."""
+    """The column that a tagger was trained on, or else UPOS or XPOS, whichever its tags suit."""
     name = column_name(predictor.columns.label or "")
     is_named = isinstance(predictor.columns.label, str) or not predictor.columns.text
     if is_named and name in ("LEMMA", "UPOS", "XPOS", "FEATS", "DEPREL"):

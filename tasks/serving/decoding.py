@@ -14,21 +14,21 @@ from tasks.labels.example import Inputs, Labels
 Scores = np.ndarray  # [places, labels]
 
 _NUMBER, _ANY_LABELS = "regression", "multi_label_classification"  # problem types of transformers
-_MOST_TRANSITIONS = 2_000_000  # at each word, Viterbi weighs sentences by tags by tags
-_LOWEST_TRANSITION = -300  # below the best; two such factors still fit in a float64
+_MOST_TRANSITIONS = 2_000_000  # bounds Viterbi's array at each word: [tags, sentences, tags]
+_LOWEST_TRANSITION = -300  # relative to the highest; e to twice this still fits in a float64
 
 
 class Prediction(NamedTuple):
     labels: Labels
-    # With no columns for a number, or if they were not asked for. A parser gives five: those of
-    # the fields that it has chosen.
+    # A column for each label. There are none in regression, or if they were not asked for. A parser
+    # has five: the probability of each field that it has chosen.
     probabilities: Scores
     # Under a CRF, the probabilities at each word given the tag that was chosen for the one before.
     conditionals: Scores | None = None
 
 
 class Model(Protocol):
-    """One with a true `wants_large_batches` is given as many inputs at once as memory allows."""
+    """What a predictor needs. A model may set `wants_large_batches`, if each call is costly."""
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]: ...
 
@@ -51,7 +51,7 @@ class Decoding(Protocol):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Decoder:
-    """For a logit for each label."""
+    """Decodes a head that gives one logit for each label."""
 
     labels: Sequence[str]
     problem_type: str | None = None  # None is a softmax
@@ -86,8 +86,8 @@ class Decoder:
                 for row, its_shares in zip(flat, shares[:, None], strict=True)
             ]
         if self.transitions is None:
-            tags, shares = flat.argmax(axis=1), softmax(flat) if probabilities else flat[:, :0]
-            given = None
+            tags, given = flat.argmax(axis=1), None
+            shares = softmax(flat) if probabilities else flat[:, :0]
         else:
             lengths = np.array(chains) if chains else sizes
             tags, shares, given = _crf(flat, lengths, self.transitions, probabilities)

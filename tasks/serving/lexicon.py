@@ -52,6 +52,6 @@ def count_lemmas(examples: Iterable[Example]) -> LemmaCounts:
 def lexicon_scores(xp: Any, gates: Any, counts: Any) -> Any:
     """What is added to the scripts' logits. The parser gives each word its own two `gates`.
 
-    `xp` is NumPy or its twin in JAX.
+    `xp` is `numpy` or `jax.numpy`.
     """
     return gates[..., :1] * (counts[..., 0] > 0) + gates[..., 1:] * xp.log1p(counts[..., 1])

@@ -14,7 +14,7 @@ _REMEDY = "Copy the whole bundle again."
 
 
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
-    """For the files that are there now. Those that users may edit are added afterwards."""
+    """List the files that are in the folder now. Write those that users may edit afterwards."""
     listed = {path.name: _summary(path) for path in files.files_under(folder)}
     files.write_json(folder / FILE, about | {"files": listed}, version=VERSION)
 

@@ -1,6 +1,6 @@
 """From the vectors of a sentence's words to its tags, lemmas and tree.
 
-Training shares the functions that take `xp`, which is NumPy or its twin in JAX.
+Training shares the functions that take `xp`, which is `numpy` or `jax.numpy`.
 """
 
 import dataclasses
@@ -55,7 +55,10 @@ def pair_scores(xp: Any, outputs: Mapping[str, Any]) -> Any:
 def relation_logits(
     xp: Any, weights: Weights, outputs: Mapping[str, Any], of_heads: Any, offsets: Any
 ) -> Any:
-    """At one head for each word. `of_heads` is its `relation_head`, `offsets` words further on."""
+    """Each word's logits for the relation to one given head.
+
+    `of_heads` has those heads' `relation_head` outputs, and `offsets` their signed distances.
+    """
     kernel = weights["biaffine"]["kernel"]  # [dependent, relations, head]
     sides = xp.stack([offsets < 0, offsets == 0, offsets > 0], axis=-1).astype(of_heads.dtype)
     heads = xp.concatenate([xp.maximum(of_heads, 0), sides], axis=-1)
@@ -74,7 +77,8 @@ class TreeDecoder:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        about, weights = files.read_json(folder / FILE, version=VERSION), dict[str, Any]()
+        about = files.read_json(folder / FILE, version=VERSION)
+        weights: dict[str, Any] = {}
         with np.load(io.BytesIO((folder / WEIGHTS_FILE).read_bytes())) as arrays:
             for path, array in arrays.items():
                 layer, name = path.split("/")
@@ -105,7 +109,7 @@ class TreeDecoder:
         return [self._parse(words, outputs) for words, outputs in sentences]
 
     def _outputs(self, logits: Sequence[Scores]) -> Iterator[dict[str, np.ndarray]]:
-        """For each sentence. A word has thousands of logits, so only a few words' are held."""
+        """Each sentence's `word_outputs`, a few at a time, since a word has thousands of logits."""
         ends = np.cumsum([len(rows) for rows in logits], dtype=int)
         first = 0
         while first < len(logits):

@@ -17,7 +17,6 @@ from tasks.kinds.kind import Quote
 from tasks.labels.example import Example, Inputs
 from tasks.serving.calibration import Calibration
 from tasks.serving.decoding import Model
-from tasks.serving.decoding import Prediction as Prediction
 
 if TYPE_CHECKING:
     from tasks.datasets.unlabelled import Item
@@ -30,8 +29,8 @@ FILE = "predictor.json"
 Given = str | Sequence[str] | Mapping[str, Any]
 Record = dict[str, Any]
 
-_MOST_UNITS = 10_000  # in a batch; also as far as a pooled memory reaches
-# Characters, since not every script has spaces. The first batch is small, to answer soon.
+_MOST_UNITS = 10_000  # in a batch, which is also how far pooled Flair embeddings remember
+# In characters, since not every script has spaces. A stream's first batch is small, to answer soon.
 _FIRST_BATCH, _FULL_BATCH, _LARGE_BATCH = 4_000, 256_000, 5_000_000
 
 
@@ -66,7 +65,7 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: Path, model: Model) -> Self:
-        """What `save` wrote, around this model."""
+        """The predictor that `save` wrote to the folder, with `model` as its model."""
 
         @functools.cache
         def cutter() -> "Cutter":
@@ -74,10 +73,8 @@ class Predictor:
 
             return Cutter.load(folder)
 
-        about, calibration = (
-            files.read_json(folder / FILE, version=VERSION),
-            Calibration.load(folder),
-        )
+        about = files.read_json(folder / FILE, version=VERSION)
+        calibration = Calibration.load(folder)
         try:
             about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
             predictor = cls(model, calibration=calibration, cutter=cutter, **about)
@@ -99,9 +96,9 @@ class Predictor:
 
     @property
     def example(self) -> list[str]:
-        """The text or texts of an item that it takes, for cards and the API's page."""
+        """The text or texts of a sample item, for model cards and the API's page."""
         if not self.kind.marks_spans:
-            return ["A text.", "Its pair."][: 1 + self.takes_pairs]
+            return ["A text.", "Its pair."] if self.takes_pairs else ["A text."]
         return ["A [span].", "Its [pair]."] if self.takes_pairs else ["A [span] and its [pair]."]
 
     def __call__(self, items: str | Iterable[Given]) -> list[Record]:
@@ -114,22 +111,19 @@ class Predictor:
 
     def stream(self, items: str | Iterable[Given]) -> Iterator[Record]:
         """The same records, with only a batch of them in memory."""
-        return itertools.chain.from_iterable(self.stream_batches(items))
-
-    def stream_batches(
-        self, items: str | Iterable[Given], is_idle: Callable[[], bool] = lambda: False
-    ) -> Iterator[list[Record]]:
-        """A batch ends early if `is_idle` says that the next item would have to be waited for."""
-        return map(self.records, self.unit_batches(items, is_idle))
+        return itertools.chain.from_iterable(map(self.records, self.unit_batches(items)))
 
     def unit_batches(
         self, items: str | Iterable[Given], is_idle: Callable[[], bool] = lambda: False
     ) -> Iterator[list[Unit]]:
-        """The same batches, before they are labelled."""
+        """The items' units, in batches for `records`.
+
+        A batch ends early if `is_idle` says that the next item would have to be waited for.
+        """
         return self._batches(items, _FIRST_BATCH, is_idle)
 
     def items_in(self, path: Path) -> "Iterator[Item]":
-        """Any form of task file, with labels or without, or else a text on each line."""
+        """The items of a task file, with labels or without, or of a file with a text a line."""
         from tasks.datasets.unlabelled import read_items
 
         return read_items(Path(path), self.kind, self.columns, self._spellings)
@@ -141,8 +135,9 @@ class Predictor:
         return count_items(Path(path), self.kind, self.columns, self._spellings)
 
     def units(self, item: Given, index: int) -> list[Unit]:
-        """An item, checked and cut. Its `index` counts from 0."""
-        units = self._units(item, index, where := f"Item {index + 1}")
+        """The item, checked and cut into units. Its `index` counts from 0."""
+        where = f"Item {index + 1}"
+        units = self._units(item, index, where)
         for unit in units:
             self.kind.check_item(unit.inputs, where)
         return units
@@ -164,22 +159,21 @@ class Predictor:
         if self.kind.labels_words:
             source = item.sentence if isinstance(item, Forms) else None
             return [Unit(index, inputs, " ".join(parts), _spaced(parts), source)] if parts else []
-        if len(parts) != 1 + self.takes_pairs:
-            wanted = "two texts, parted by a tab" if self.takes_pairs else "one text"
+        if len(parts) != (2 if self.takes_pairs else 1):
+            wanted = "two texts, separated by a tab" if self.takes_pairs else "one text"
             raise UserError(f"{where}: this task takes {wanted}.")
         return [Unit(index, self.kind.from_texts(inputs, where))]
 
     def records(self, units: Sequence[Unit]) -> list[Record]:
-        """One for each unit, from one call of the model."""
+        """A record for each unit, from one call of the model."""
         predictions = self.model.decode([unit.inputs for unit in units]) if units else []
         scores = self.calibration.scores(self.kind, self.labels, predictions)
         margin = {} if self.calibration.margin is None else {"margin": self.calibration.margin}
         records = []
         for unit, prediction, (score, of_spans) in zip(units, predictions, scores, strict=True):
             example = Example(unit.inputs, prediction.labels)
-            fields = self.kind.encode(example) | self.kind.extra_fields(
-                example, unit.quote, of_spans
-            )
+            fields = self.kind.encode(example)
+            fields = fields | self.kind.extra_fields(example, unit.quote, of_spans)
             records.append({"index": unit.item, **fields, "score": score, **margin})
         return records
 

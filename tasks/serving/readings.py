@@ -23,12 +23,12 @@ class Reading(abc.ABC):
     length: int
     family: Family
 
-    name: ClassVar[str]  # in a bundle
+    name: ClassVar[str]  # by which a bundle's model.json refers to it
     labels_words: ClassVar[bool] = False
 
     @abc.abstractmethod
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        """To train on. Their places, in order, are those of the inputs."""
+        """The windows to train on. Their places, in order, are those of the inputs."""
 
     @abc.abstractmethod
     def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
@@ -37,7 +37,7 @@ class Reading(abc.ABC):
     def predictions(
         self, decoder: Decoding, run: Run, inputs: Sequence[Inputs], probabilities: bool = True
     ) -> list[Prediction]:
-        """Of an encoder alone. Its CRF decodes each window by itself, as it was trained to."""
+        """For an encoder with no linear part. A CRF decodes each window alone, as in training."""
         chains: list[int] = []
 
         def noting_sizes(found: list[Window]) -> Sequence[np.ndarray]:

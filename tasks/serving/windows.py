@@ -14,7 +14,7 @@ from tasks.labels.mentions import unmarked
 
 T = TypeVar("T")
 
-_CONTEXT = 8  # a window that overlaps gives one piece in so many to each of its neighbours
+_CONTEXT = 8  # an overlapping window keeps 1/8 of its length on each side for context
 
 
 class Window(NamedTuple):
@@ -32,7 +32,7 @@ def pooled(logits: Sequence[np.ndarray], counts: Sequence[int]) -> list[np.ndarr
 
 
 def spread(parts: Sequence[T], size: int, count: int) -> Iterator[Sequence[T]]:
-    """So many stretches of this size, evenly spaced from the start to the end."""
+    """`count` slices of length `size`, evenly spaced from the start to the end."""
     starts = (number * max(len(parts) - size, 0) // max(count - 1, 1) for number in range(count))
     return (parts[start : start + size] for start in starts)
 
@@ -45,7 +45,7 @@ def text_windows(
 
 
 def word_windows(tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int) -> list[Window]:
-    """As many as each sentence needs. Their places, in order, are the words of all sentences."""
+    """As many windows as each sentence needs. Their places, in order, are all the words."""
     sentences = _word_pieces(tokenizer, inputs, length)
     return [window for encoded in sentences for window in _split(tokenizer, encoded, length)]
 
@@ -61,13 +61,13 @@ def overlapping_windows(
 def span_windows(
     tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
 ) -> list[Window]:
-    """One for each item, with its two `spans`. What is farthest from them is left out first."""
+    """A window for each item, with its two `spans`. Pieces far from them are dropped first."""
     items = list(map(unmarked, inputs))
     encoded = iter(tokenizer.encode_with_offsets([text for texts, _ in items for text in texts]))
     windows, special = [], tokenizer.special
     for texts, mentions in items:
         ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
-        between = [special.sep] * (1 + family.is_roberta) if len(texts) > 1 else []
+        between = _between_texts(tokenizer, family) if len(texts) > 1 else []
         first, *second = (one or [special.unk] for one in ids)
         whole = np.array([special.cls, *first, *between, *itertools.chain(*second), special.sep])
         starts = 1, 1 + len(first) + len(between)
@@ -95,6 +95,11 @@ def covering(
         yield _slide(tokenizer, [next(encoded) for _ in texts], length, family)
 
 
+def _between_texts(tokenizer: Tokenizer, family: Family) -> list[int]:
+    """The separators between the two texts of a pair."""
+    return [tokenizer.special.sep] * (2 if family.is_roberta else 1)
+
+
 def _slide(
     tokenizer: Tokenizer, texts: list[list[int]], length: int, family: Family
 ) -> Iterator[Window]:
@@ -104,7 +109,7 @@ def _slide(
     """
     cls, sep = tokenizer.special.cls, tokenizer.special.sep
     one, other = texts[0], texts[1] if len(texts) > 1 else []
-    between = [sep] * (1 + family.is_roberta) if len(texts) > 1 else []
+    between = _between_texts(tokenizer, family) if len(texts) > 1 else []
     room = length - 2 - len(between)
     first = min(len(one), max(room - len(other), (room + (len(one) > len(other))) // 2))
     shares = (one, first), (other, min(len(other), room - first))

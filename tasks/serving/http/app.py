@@ -94,7 +94,10 @@ def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:
 
 
 async def _unless_left(request: Request, answer: asyncio.Future[list[Record]]) -> list[Record]:
-    """After the body, the only message that can come is that the client has left."""
+    """Await the answer, and cancel it if the client disconnects.
+
+    After the body, a disconnection is the only message that `receive` can give.
+    """
     leaving = asyncio.ensure_future(request.receive())
     leaving.add_done_callback(lambda _: answer.cancel())
     try:

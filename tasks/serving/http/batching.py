@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from tasks.serving.predictor import Given, Predictor, Record, Unit
 
 BATCH_CHARACTERS = 16_000  # a batch is closed once it has this many
-LARGE_BYTES = 32_000  # of a request
-WORKERS = 2  # for the other requests: one can cut and decode, in Python, while one is in the model
+LARGE_BYTES = 32_000  # a larger request goes to the worker for large ones
+WORKERS = 2  # for small requests: one can cut and decode, in Python, while one is in the model
 
 
 @dataclasses.dataclass(eq=False)
@@ -57,7 +57,7 @@ class Batcher:
 
 
 class _Worker(threading.Thread):
-    """It never waits for a batch to fill: what arrives during one batch makes the next."""
+    """A worker never waits for a batch to fill: what arrives during one batch makes the next."""
 
     def __init__(self, predictor: Predictor, arrivals: _Arrivals) -> None:
         super().__init__(daemon=True)
@@ -75,7 +75,7 @@ class _Worker(threading.Thread):
             self._label(self._next_batch())
 
     def _new_jobs(self) -> list[_Job | None]:
-        """It waits for one only if there is no other work."""
+        """The jobs that have arrived. This blocks for one only if there is no other work."""
         jobs = [] if self._waiting else [self.arrivals.get()]
         with contextlib.suppress(queue.Empty):
             while None not in jobs[-1:]:
@@ -83,7 +83,7 @@ class _Worker(threading.Thread):
         return jobs
 
     def _cut(self, job: _Job) -> None:
-        """All of it, so that a bad item is found before the model does any work."""
+        """Cut all the job's items into units, so that a bad one is found before the model runs."""
         try:
             for index, item in enumerate(job.items):
                 if job.answer.cancelled():

@@ -56,7 +56,7 @@ class RefusalResponse(JSONResponse):
 
 
 class Intake:
-    """Counts the requests that the server holds. An upload counts for what has come of it."""
+    """Counts the requests and bytes that the server holds, with those of unfinished uploads."""
 
     def __init__(self) -> None:
         self._requests = self._bytes = 0
@@ -92,7 +92,7 @@ class Intake:
             message = f"The body is over {BODY_BYTES:,} bytes. Send less in each request."
             raise Refusal(413, message, is_uploading=is_uploading)
         if self._requests >= QUEUE_REQUESTS or self._bytes + added > QUEUE_BYTES:
-            message = "The server has all the work that it can queue. Try again shortly."
+            message = "The server's queue is full. Try again shortly."
             raise Refusal(503, message, is_uploading=is_uploading)
 
 

@@ -75,7 +75,10 @@ class TextRecord(Record):
     label: str | float | None = Field(None, description="A class, or a number in regression.")
     labels: list[str] = Field([], description="In place of `label`, if a text may have several.")
     label_scores: list[float] = Field([], description="The probability of each of the `labels`.")
-    margin: float | None = Field(None, description="A number is right if it is off by no more.")
+    margin: float | None = Field(
+        None,
+        description="In regression, a number counts as right if its error is within this.",
+    )
 
 
 class SpanPairRecord(TextRecord):

@@ -18,7 +18,7 @@ from tasks.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_FINISH = 3  # for the requests at hand, after Ctrl-C
+SECONDS_TO_FINISH = 3  # for the requests under way, after Ctrl-C
 
 
 def run(predictor: Predictor, host: str, port: int) -> None:
@@ -41,10 +41,10 @@ def run(predictor: Predictor, host: str, port: int) -> None:
 
 @contextlib.contextmanager
 def _until_signal() -> Iterator[None]:
-    """uvicorn raises the signal that stopped it once it has ended. For a server, that is normal.
+    """Treat Ctrl-C or SIGTERM, which uvicorn raises again once it has stopped, as a normal end.
 
-    uvloop hides it from the command's watchdog, which ends the process if one vast text keeps the
-    model busy. So it is raised once more.
+    The command's watchdog ends the process if a very long text keeps the model busy. uvloop hides
+    the signal from that watchdog, so it is raised once more here.
     """
     try:
         yield

@@ -16,13 +16,13 @@ import numpy as np
 from tasks.labels.example import Inputs
 from tasks.labels.tagsets import Tagsets
 from tasks.serving.decoding import Prediction
-from tasks.serving.linear.words import ENDINGS, LOWER, OWN, WordFeatures, remembered
+from tasks.serving.linear.words import CONTEXT_FREE, ENDINGS, LOWER, WordFeatures, remembered
 
 FILE = "parser.npz"
 
 Keys = np.ndarray  # uint32, with the features as the last axis
 
-_SCALE = 0.1  # of its scores, to read them as logits
+_SCALE = 0.1  # the perceptron's scores times this are read as logits
 _ARCS_AT_ONCE = 1 << 14
 
 # What is known of a word when its head is chosen. The tags are predicted ones.
@@ -52,7 +52,7 @@ _DISTANCES = np.array([2, 3, 4, 5, 7, 11])  # where each band after the first st
 
 
 class Sentence(NamedTuple):
-    """What the words alone decide."""
+    """A sentence's features that depend only on its words, and not on predicted tags."""
 
     words: Inputs
     keys: Keys  # [words, features]
@@ -102,7 +102,7 @@ class LinearParser:
 
     @staticmethod
     def spare(tagsets: Tagsets) -> int:
-        """Room for the classes of the last key."""
+        """How many extra weights the table needs at its end, for the classes of the last key."""
         return max(len(tagsets.upos), len(tagsets.relations), _attributes(tagsets.feats).shape[1])
 
     @classmethod
@@ -126,7 +126,7 @@ class LinearParser:
 
     @classmethod
     def load(cls, folder: pathlib.Path) -> Self:
-        """From a bundle."""
+        """The parser of a bundle."""
         with np.load(folder / FILE, allow_pickle=False) as file:
             return cls.from_arrays(dict(file))
 
@@ -167,7 +167,7 @@ class LinearParser:
         bundles = feats.scores.argmax(axis=1)
 
         tagged = _mixed(np.stack([tags, bundles], axis=1), 9)
-        keys = np.hstack([sentence.keys[:, OWN], tagged])[owners]
+        keys = np.hstack([sentence.keys[:, CONTEXT_FREE], tagged])[owners]
         keys = keys ^ _mixed(candidates[:, None], 10)
         keys = np.hstack([keys, lemmas, lemmas ^ tagged[owners, :1]])
         scripts = Choice(

@@ -21,9 +21,8 @@ def save_words(
     features = [name for name, number in index.items() if weights.counts[number]]
     counts = weights.counts[[0, *map(index.__getitem__, features)]]
     values = weights.values.astype(np.float16 if small else np.float32)
-    _save(
-        folder, {"features": features}, SparseRows(counts, weights.columns, values, weights.width)
-    )
+    rows = SparseRows(counts, weights.columns, values, weights.width)
+    _save(folder, {"features": features}, rows)
 
 
 def save_texts(
@@ -36,7 +35,7 @@ def save_texts(
 ) -> None:
     """A vocabulary is a unit's terms and their inverse document frequencies."""
     values, scales = weights.values.astype(np.float32), np.ones(weights.width, np.float32)
-    if small and weights.width > 1:  # a number would show the rounding, and one column is small
+    if small and weights.width > 1:  # regression would show the rounding, and would save little
         scales[:] = 1e-30
         np.maximum.at(scales, weights.columns, np.abs(values) / 127)
         values = np.rint(values / scales[weights.columns]).astype(np.int8)

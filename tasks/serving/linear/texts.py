@@ -20,7 +20,7 @@ Vector = tuple[np.ndarray, np.ndarray]  # the features that a text has, in order
 
 
 def stems(text: str) -> list[str]:
-    """The start of each word, without capitals and accents: a stemmer for no one language."""
+    """The start of each word, without capitals and accents: a stemmer for any language."""
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
         text = "".join(c for c in decomposed if not unicodedata.combining(c))

@@ -13,31 +13,34 @@ from tasks.serving.linear.sparse import SparseRows
 # For each feature that one word decides, where that word stands, counted from the tagged word.
 _OFFSETS = np.array([0, 0, *range(-2, 3), *range(-2, 3), *[0] * 12, -1, -1, 1, 1])
 _PLACES = np.arange(len(_OFFSETS))
-# The places of the word in lower case, of its last one to six letters, and of most that is its own.
+# Places among the features: of the word in lower case, and of its last one to six letters.
 LOWER, ENDINGS = 4, list(range(18, 24))
-OWN = [0, LOWER, 9, 13, *ENDINGS]
+# The bias, and the tagged word's lower case, shape, first two letters and endings.
+CONTEXT_FREE = [0, LOWER, 9, 13, *ENDINGS]
 
 
 def remembered(function: Callable) -> Callable:
-    """A function of a word that keeps its answers for the common words, in bounded memory."""
+    """Cache a function of a word. Very long words are not cached, so that memory stays bounded."""
     cached = functools.lru_cache(1 << 14)(function)
     return lambda word: cached(word) if len(word) <= 40 else function(word)
 
 
 class WordFeatures:
-    """Every word has as many features, and the name of each starts with its place among them."""
+    """All words have the same number of features. A feature's name starts with its place."""
 
     def __init__(
-        self, number: Callable[[str], int | None], classes: Callable[[str], list[int]] | None = None
+        self,
+        number: Callable[[str], int | None],
+        clusters: Callable[[str], list[int]] | None = None,
     ) -> None:
-        """`number` gives a name's number, if it has one. `classes` gives a word's clusters."""
-        self._number, self._classes = number, classes
-        self._of_word = remembered(self._own)
+        """`number` gives a feature's number, if it has one. `clusters` gives those of a word."""
+        self._number, self._clusters = number, clusters
+        self._of_word = remembered(self._describe)
 
     def __call__(self, sentence: Inputs) -> np.ndarray:
-        """A row of numbers for each word. 0 is a feature that has none."""
+        """A row of features' numbers for each word. An unknown feature is 0."""
         cased = ["", "", *sentence, "", ""]
-        lower, shape, own = zip(*map(self._of_word, cased), strict=True)
+        lower, shape, single = zip(*map(self._of_word, cased), strict=True)
         joint = []
         for at in range(2, len(cased) - 2):
             values: list[object] = [
@@ -45,13 +48,14 @@ class WordFeatures:
                 f"{lower[at]} {lower[at + 1]}",
                 " ".join(shape[at - 1 : at + 2]),
             ]
-            if self._classes:
-                values += [one for word in cased[at - 1 : at + 2] for one in self._classes(word)]
+            if self._clusters:
+                values += [one for word in cased[at - 1 : at + 2] for one in self._clusters(word)]
             joint.append(self._numbers(values, len(_PLACES)))
         words = np.arange(2, len(cased) - 2)[:, None] + _OFFSETS
-        return np.hstack([np.array(own)[words, _PLACES], np.array(joint, int, ndmin=2)])
+        return np.hstack([np.array(single)[words, _PLACES], np.array(joint, int, ndmin=2)])
 
-    def _own(self, word: str) -> tuple[str, str, np.ndarray]:
+    def _describe(self, word: str) -> tuple[str, str, np.ndarray]:
+        """Its lower case, its shape, and the features that it gives itself and its neighbours."""
         lower, shape = word.lower(), _shape(word)
         values = [
             "always",

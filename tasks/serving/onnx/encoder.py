@@ -97,11 +97,10 @@ class EncoderWriter:
         for index in range(self.config.layers):
             layer = encoder[f"layer_{index}"]
             places = read if index == self.config.layers - 1 else self._all
-            x = (
-                self._modern_layer(x, layer, places, index)
-                if modern
-                else self._layer(x, layer, places)
-            )
+            if modern:
+                x = self._modern_layer(x, layer, places, index)
+            else:
+                x = self._layer(x, layer, places)
         return self._norm(x, encoder["norm"]) if modern else x
 
     def _embeddings(self, ids: Value, weights: Weights) -> Value:
@@ -169,9 +168,8 @@ class EncoderWriter:
     def _select(self, x: Value, places: _Places) -> Value:
         if places.are_all:
             return x
-        return self.graph(
-            "GatherND", x, self.graph("Unsqueeze", places.positions, [2]), batch_dims=1
-        )
+        op = self.graph
+        return op("GatherND", x, op("Unsqueeze", places.positions, [2]), batch_dims=1)
 
     def _mean(self, x: Value, included: Value) -> Value:
         op = self.graph

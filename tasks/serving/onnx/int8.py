@@ -63,7 +63,10 @@ class _MeasuringGraph(Graph):
 def measure_ranges(
     write: Callable[[Graph], None], windows: Sequence[Window], folder: pathlib.Path
 ) -> list[np.ndarray]:
-    """For `Int8Graph`, from the float32 model that `write` makes. It passes through `folder`."""
+    """The `ranges` for `Int8Graph`, measured on the float32 model that `write` makes.
+
+    That model is saved in a temporary folder inside `folder`.
+    """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         write(graph := _MeasuringGraph())
         graph.save(path := pathlib.Path(scratch) / FILE)
@@ -75,7 +78,7 @@ def measure_ranges(
 
 
 def _at_least_typical(sizes: np.ndarray) -> np.ndarray:
-    """A feature that was small in the sample may be larger in another text."""
+    """Raise sizes to the median: a feature that is small in the sample may be large elsewhere."""
     return sizes.clip(min=max(np.median(sizes), sizes.max() / 1000, 1e-12))
 
 

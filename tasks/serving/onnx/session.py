@@ -20,7 +20,7 @@ _MOST_PADDING = 32  # positions in a batch: about what another call of the model
 
 
 class Session:
-    """Several threads may call it at once."""
+    """An onnxruntime session that takes windows. Several threads may call it at once."""
 
     def __init__(self, path: pathlib.Path) -> None:
         options = onnxruntime.SessionOptions()
@@ -35,9 +35,8 @@ class Session:
 
     def __call__(self, windows: Sequence[Window]) -> list[np.ndarray]:
         """The model's outputs for one batch."""
-        ids, mask, segments = np.zeros(
-            (3, len(windows), max(len(one.ids) for one in windows)), np.int64
-        )
+        length = max(len(one.ids) for one in windows)
+        ids, mask, segments = np.zeros((3, len(windows), length), np.int64)
         places = np.zeros((len(windows), max(len(one.places) for one in windows)), np.int64)
         spans = np.zeros((2, len(windows), max(len(one.spans) for one in windows)), np.int64)
         for row, window in enumerate(windows):
@@ -94,7 +93,7 @@ def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
 
 
 def _threads() -> int:
-    """0 lets onnxruntime take every core, even those that this process may not use."""
+    """How many threads to use. 0 leaves it to onnxruntime, which ignores CPU affinity."""
     if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return int(wanted)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
