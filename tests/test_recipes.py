@@ -10,6 +10,9 @@ from toy import SAMPLE
 
 from bert_flax.data import cooccurrence
 from bert_flax.pretraining.config import BertConfig
+from tasks.datasets.task import Task
+from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.study.stage import settings_of
 from tasks.systems.encoder.system import BertSystem
 
@@ -38,6 +41,16 @@ def test_only_this_runs_model_inherits_the_recipe_for_fine_tuning():
     assert (ours.recipe, ours.crf, ours.linear) == ("fast", False, True)
     theirs = BertSystem(type="bert", model="someone/model")
     assert settings_of("s", theirs.beside(sections)) == settings_of("s", theirs)
+
+
+@pytest.mark.parametrize("settings", [{}, {"steps": 40}, {"recipe": "fast"}, {"teacher": "large"}])
+def test_a_default_that_may_be_written_out_is_the_value_in_use(settings):
+    """Otherwise writing it out would change the fit, and leave the old one marked as done."""
+    system = BertSystem(type="bert", model="someone/model", **settings).beside({})
+    task = Task("toy", KINDS["classification"], [Example(("a",), ("b",))] * 64, [], [])
+    in_use = system.for_task(task).model_dump(mode="json")
+    for key, value in system.defaults(task.kind).items():
+        assert getattr(system, key) is not None or in_use[key] == value, key
 
 
 def test_positive_pmi_is_its_definition():

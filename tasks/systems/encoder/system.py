@@ -179,7 +179,7 @@ class BertSystem(NeuralSystem):
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
         defaults = presets.by_kind(self.recipe or "paper", kind)
-        if self.steps:
+        if self.steps or self.teacher:  # then the epochs depend on the amount of training data
             defaults.pop("epochs", None)
         return defaults | {"learning_rate": list(defaults["learning_rate"])}
 
