@@ -129,7 +129,7 @@ def test_a_size_or_a_test_set_that_is_added_costs_only_itself(copy, fits):
     assert len(fits) == 4 and row["more_tests"]["again"]["count"] == 2
     shutil.rmtree(copy.output / "results/perceptron/ner/seed-0/model")
     failed = copy.call("run", "evaluate", "--set", *settings, "tasks.ner.more_tests.new=test.tsv")
-    assert failed.status == 2 and "no model/, which `more_tests.new` needs" in failed.err
+    assert failed.status == 2 and "model is missing, and `more_tests.new` needs it" in failed.err
 
 
 def test_other_folds_need_force_and_lost_predictions_are_pooled_again(copy):

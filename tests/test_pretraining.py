@@ -97,7 +97,7 @@ def test_any_kept_checkpoint_can_be_exported(trained, tmp_path):
     assert "for 12 steps" in (tmp_path / "early/README.md").read_text()
     assert "[12, 18, 20]" in trained.refuse("export", "--output", tmp_path / "none", "--step", 13)
     other = ("--output", tmp_path / "none", "--set", "bert.examples=packed")
-    assert "not of this config: bert.examples was" in trained.refuse("export", *other)
+    assert "with another config: bert.examples was" in trained.refuse("export", *other)
     assert "not empty" in trained.refuse("export", "--output", tmp_path / "early")
 
 

@@ -17,7 +17,7 @@ Tags = Int[Array, "batch places"]
 # From a label to the next. The last row and column stand for the sentence's start and end.
 Transitions = Float[Array, "labels+1 labels+1"]
 
-_NEVER = -1e9
+_MINUS_INFINITY = -1e9
 
 
 class Crf(WordSoftmax):
@@ -52,9 +52,9 @@ def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) 
     # Or the gradient would keep a table of batch by labels by labels for every place.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(totals: Array, place: Any) -> tuple[Array, None]:
-        emitted, counts = place
+        emitted, is_scored = place
         onward = jax.nn.logsumexp(totals[:, :, None] + transitions, axis=1) + emitted
-        return jnp.where(counts, onward, totals), None
+        return jnp.where(is_scored, onward, totals), None
 
     start, places = _trellis(emissions, scored)
     totals, _ = jax.lax.scan(step, start, places)
@@ -62,32 +62,33 @@ def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) 
 
 
 def _trellis(emissions: Logits, scored: Scored) -> tuple[Array, Any]:
-    """The scores before the first place, and each place's. No word can have the edge's label."""
+    """The initial scores and the inputs of the scan. No word may take the boundary's label."""
     batch, _, labels = emissions.shape
-    start = jnp.full((batch, labels + 1), _NEVER).at[:, -1].set(0)
-    padded = jnp.pad(emissions, ((0, 0), (0, 0), (0, 1)), constant_values=_NEVER)
+    start = jnp.full((batch, labels + 1), _MINUS_INFINITY).at[:, -1].set(0)
+    padded = jnp.pad(emissions, ((0, 0), (0, 0), (0, 1)), constant_values=_MINUS_INFINITY)
     return start, (padded.swapaxes(0, 1), scored.T[..., None])
 
 
 def _path_score(
     transitions: Transitions, emissions: Logits, scored: Scored, tags: Tags
 ) -> Float[Array, "batch"]:
-    edge = len(transitions) - 1
-    path = jnp.pad(tags, ((0, 0), (1, 1)), constant_values=edge)
-    counts = jnp.pad(scored, ((0, 0), (1, 1)), constant_values=True)
-    latest = jax.lax.cummax(counts * jnp.arange(path.shape[1]), axis=1)
+    boundary = len(transitions) - 1
+    path = jnp.pad(tags, ((0, 0), (1, 1)), constant_values=boundary)
+    is_scored = jnp.pad(scored, ((0, 0), (1, 1)), constant_values=True)
+    latest = jax.lax.cummax(is_scored * jnp.arange(path.shape[1]), axis=1)
     moves = transitions[jnp.take_along_axis(path, latest[:, :-1], axis=1), path[:, 1:]]
-    emitted = (emissions * jax.nn.one_hot(tags, edge)).sum(axis=-1)
-    return (moves * counts[:, 1:]).sum(axis=1) + (emitted * scored).sum(axis=1)
+    emitted = (emissions * jax.nn.one_hot(tags, boundary)).sum(axis=-1)
+    return (moves * is_scored[:, 1:]).sum(axis=1) + (emitted * scored).sum(axis=1)
 
 
 def _expected_path_score(
-    transitions: Transitions, emissions: Logits, scored: Scored, shares: Logits
+    transitions: Transitions, emissions: Logits, scored: Scored, probabilities: Logits
 ) -> Float[Array, "batch"]:
     """The scored places of a row must come first, as they do in an encoder's batch."""
-    edge = jax.nn.one_hot(len(transitions) - 1, len(transitions))
-    counts = jnp.pad(scored, ((0, 0), (1, 1)))[..., None]
-    path = jnp.where(counts, jnp.pad(shares, ((0, 0), (1, 1), (0, 1))), edge)
+    boundary = jax.nn.one_hot(len(transitions) - 1, len(transitions))
+    is_scored = jnp.pad(scored, ((0, 0), (1, 1)))[..., None]
+    path = jnp.where(is_scored, jnp.pad(probabilities, ((0, 0), (1, 1), (0, 1))), boundary)
     moves = (jnp.matmul(path[:, :-1], transitions, precision="highest") * path[:, 1:]).sum(axis=-1)
     is_move = jnp.pad(scored, ((0, 0), (1, 0)), constant_values=True)
-    return (moves * is_move).sum(axis=1) + ((emissions * shares).sum(axis=-1) * scored).sum(axis=1)
+    emitted = (emissions * probabilities).sum(axis=-1)
+    return (moves * is_move).sum(axis=1) + (emitted * scored).sum(axis=1)

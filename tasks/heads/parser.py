@@ -24,8 +24,9 @@ from tasks.serving import parsing
 from tasks.serving.lexicon import LemmaCounts, Lexicon, count_lemmas, lexicon_scores
 from tasks.serving.readings import Reading, WordVectors
 
-_NEVER = -1e9
-_RATE, _LARGEST_FACTOR = 1e-3, 20  # of the new weights; and against the encoder's rate
+_MINUS_INFINITY = -1e9
+_NEW_LAYERS_RATE = 1e-3
+_LARGEST_FACTOR = 20  # by which the new layers' learning rate may exceed the encoder's
 _FIRST_PIECE_WEIGHT = 0.3
 
 
@@ -56,8 +57,8 @@ class Parser(Head):
         tagsets, random = self.lexicon.tagsets, np.random.default_rng(seed)
         arc, relation = int(np.clip(width // 2, 16, 256)), int(np.clip(width // 4, 16, 96))
 
-        def dense(size: int, spread: float = 0, bias: float = 0) -> Params:
-            kernel = random.normal(0, spread * width**-0.5, (width, size))
+        def dense(size: int, scale: float = 0, bias: float = 0) -> Params:
+            kernel = random.normal(0, scale * width**-0.5, (width, size))
             return {"kernel": kernel.astype(np.float32), "bias": np.full(size, bias, np.float32)}
 
         layers = {name: dense(len(names)) for name, names in dataclasses.asdict(tagsets).items()}
@@ -70,7 +71,7 @@ class Parser(Head):
 
     def rate_factors(self, rate: float) -> Mapping[str, float]:
         """At a pre-trained encoder's rate, new layers would need many times the epochs."""
-        factor = float(np.clip(_RATE / rate, 1, _LARGEST_FACTOR))
+        factor = float(np.clip(_NEW_LAYERS_RATE / rate, 1, _LARGEST_FACTOR))
         return dict.fromkeys(("classifier", *self.unexported), factor)
 
     def targets(self, labels: Labels) -> np.ndarray:
@@ -109,11 +110,11 @@ class Parser(Head):
         weights = self._folded(params["parser"])
         outputs = parsing.word_outputs(weights, logits)
 
-        of_upos = cross_entropy(outputs["upos"], upos)
+        upos_loss = cross_entropy(outputs["upos"], upos)
         # So that the classifier that transformers loads is a tagger by itself.
-        of_upos += _FIRST_PIECE_WEIGHT * cross_entropy(outputs["first_piece"], upos)
+        upos_loss += _FIRST_PIECE_WEIGHT * cross_entropy(outputs["first_piece"], upos)
         scripts = outputs["scripts"] + lexicon_scores(jnp, outputs["gates"], counts)
-        of_lemmas = _log_total(scripts, applies) - _log_total(scripts, is_right)
+        lemma_loss = _masked_logsumexp(scripts, applies) - _masked_logsumexp(scripts, is_right)
 
         places, sentences = jnp.arange(scored.shape[1]), jnp.cumsum(~scored, axis=1)
         may_be_head = (sentences[:, :, None] == sentences[:, None]) & scored[:, None]
@@ -121,13 +122,14 @@ class Parser(Head):
         buckets = jax.nn.one_hot(parsing.distance_buckets(len(places)), parsing.BUCKETS)
         arcs = parsing.pair_scores(jnp, outputs)
         arcs += jnp.einsum("bdk,dhk->bdh", outputs["distances"], buckets)
-        of_heads = is_head.astype(arcs.dtype) @ outputs["relation_head"]
-        named = parsing.relation_logits(jnp, weights, outputs, of_heads, offsets)
+        head_vectors = is_head.astype(arcs.dtype) @ outputs["relation_head"]
+        relation_logits = parsing.relation_logits(jnp, weights, outputs, head_vectors, offsets)
         is_inside = is_head.any(axis=-1)  # a long sentence's head may lie in another window
-        of_arcs = is_inside * (_log_total(arcs, may_be_head) - _log_total(arcs, is_head))
+        arc_loss = _masked_logsumexp(arcs, may_be_head) - _masked_logsumexp(arcs, is_head)
+        relation_loss = cross_entropy(relation_logits, relations)
 
-        losses = of_upos, cross_entropy(outputs["feats"], feats), of_lemmas, of_arcs
-        stacked = jnp.stack([*losses, is_inside * cross_entropy(named, relations)], axis=-1)
+        word_losses = upos_loss, cross_entropy(outputs["feats"], feats), lemma_loss
+        stacked = jnp.stack([*word_losses, is_inside * arc_loss, is_inside * relation_loss], -1)
         return (stacked * shares * scored[..., None]).sum()
 
     def soft_loss(self, params: Params, logits: Logits, scored: Scored, taught: Any) -> Array:
@@ -184,5 +186,5 @@ def _script_parts(script: str) -> list[str]:
     return [casing, f"{bool(prefix or new_prefix)} {bool(new_suffix)}", str(min(len(suffix), 10))]
 
 
-def _log_total(logits: Array, included: Array) -> Array:
-    return jax.nn.logsumexp(jnp.where(included, logits, _NEVER), axis=-1)
+def _masked_logsumexp(logits: Array, included: Array) -> Array:
+    return jax.nn.logsumexp(jnp.where(included, logits, _MINUS_INFINITY), axis=-1)

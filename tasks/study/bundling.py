@@ -34,7 +34,7 @@ from tasks.systems.system import System
 log = logging.getLogger(__name__)
 
 _REQUIREMENTS = "requirements.txt"
-_USUAL_INT8_LOSS = 0.3
+_USUAL_INT8_LOSS = 0.3  # points on dev; a larger loss gets a warning
 
 _USAGE = """\
 ## Use
@@ -76,7 +76,7 @@ def write_bundle(
     inputs, gold = zip(*splits.dev, strict=True)
     kind, metric = predictor.kind, predictor.kind.headlines[0]
 
-    with working_on(output), _appearing(pathlib.Path(output)) as local:
+    with working_on(output), _atomic_folder(pathlib.Path(output)) as local:
         folder = Path(local)
         save_model(predictor.model, local, int8_sample(splits) if int8 else None)
         predictions = load_model(folder).decode(inputs)
@@ -107,9 +107,8 @@ def write_bundle(
     message = "%s: %.1f MB in %s. Its %s on dev is %.2f, and the run's is %.2f."
     log.info(message, result.stage, size / 1e6, precision, metric, dev[metric], before)
     if int8 and before - dev[metric] > _USUAL_INT8_LOSS:
-        log.warning(
-            "int8 costs %.2f on dev. Without --int8, it loses nothing.", before - dev[metric]
-        )
+        message = "int8 lowers the score on dev by %.2f. Leave out --int8 to keep the full score."
+        log.warning(message, before - dev[metric])
 
 
 def why_no_bundle(name: str, system: System) -> str | None:
@@ -140,7 +139,7 @@ def _check_output(output: Path) -> None:
 
 
 @contextlib.contextmanager
-def _appearing(output: pathlib.Path) -> Iterator[pathlib.Path]:
+def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
     """A hidden folder, whose files appear at `output` once they are all written."""
     is_new = not output.exists()
     partial = (output.parent if is_new else output) / f".bundle.{os.getpid()}.partial"

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -27,12 +26,11 @@ from tasks.report.cards import CardTask
 from tasks.report.corpus import sizes_table
 from tasks.report.examples import pipeline_tag, task_example
 from tasks.report.markdown import markdown
-from tasks.report.parts import counted, in_prose
 from tasks.study.config import Study
 from tasks.study.layout import MODEL, Result
+from tasks.study.lineage import base_model, origin_text, pretrained_from, public_name, teacher_name
 from tasks.study.scores import note_on, read_scores
 from tasks.systems.encoder.system import BertSystem
-from tasks.systems.system import System
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +47,11 @@ def export_card(study: Study, config: BertConfig, tokenizer: Tokenizer, step: in
         corpus = markdown([sizes_table(read_stats(study.folder.corpus))])
     settings = study.shared() | config.model_dump(mode="json")
     settings["examples"] = config.layout
-    if base := _pretrained_from(study):
-        settings["init"]["model"] = _public_name(base)
+    if base := pretrained_from(study):
+        settings["init"]["model"] = public_name(base)
     text = cards.pretrained_text(study.language, config.model, tokenizer, step, corpus, settings)
     metadata = _metadata(study, base, "fill-mask", [config.model.type])
-    return card.model_card(metadata, text, NO_SCORES, cards.terms(_public_name(base)))
+    return card.model_card(metadata, text, NO_SCORES, cards.terms(public_name(base)))
 
 
 def update_export_card(study: Study) -> None:
@@ -61,9 +59,9 @@ def update_export_card(study: Study) -> None:
 
     def upgrade(text: str) -> str:
         if model_type := card.first_format_type(text):
-            base = _pretrained_from(study)
+            base = pretrained_from(study)
             metadata = _metadata(study, base, "fill-mask", [model_type])
-            return card.upgraded(text, metadata, cards.terms(_public_name(base)))
+            return card.upgraded(text, metadata, cards.terms(public_name(base)))
         return text
 
     if is_utf8(study.folder.model_card):
@@ -77,7 +75,7 @@ def write_export_scores(study: Study, runs: Sequence[dict[str, Any]]) -> None:
     for run in runs:
         fits.setdefault((run["system"], run["task"]), []).append(run)
     rows = [
-        (_task(study, task), seeds, _teacher(study.systems[system]))
+        (_task(study, task), seeds, teacher_name(study.systems[system]))
         for (system, task), seeds in fits.items()
     ]
     scores = cards.pretrained_scores(f"bert-{study.language}", rows)
@@ -99,14 +97,14 @@ def fit_card(
     The scores table calls the run's model `model`. `variants` are other forms of it, such as a
     quantised one, with their scores on dev.
     """
-    task, base = _task(study, result.task), _base_model(study, study.systems[result.system])
+    task, base = _task(study, result.task), base_model(study, study.systems[result.system])
     labels = Task.open(study.folder.task(result.task)).labels
-    opening = cards.fit_opening(study.language, task, _origin(study, result), labels)
+    opening = cards.fit_opening(study.language, task, origin_text(study, result), labels)
     metadata = _metadata(study, base, pipeline_tag(task.config.kind), tags, library)
     if task.on_hub:
         metadata["datasets"] = [task.on_hub[0]]
     scores = _fit_scores(study, result, model, variants)
-    terms = cards.terms(_public_name(base), task)
+    terms = cards.terms(public_name(base), task)
     return card.model_card(metadata, f"{opening}\n{usage}", scores, terms)
 
 
@@ -210,71 +208,6 @@ def _fit_scores(
 ) -> CardScores:
     name, row = f"{result.system}-{study.language}-{result.task}", read_scores(study, result.stage)
     return cards.fit_scores(name, _task(study, result.task), row, model, variants)
-
-
-def _origin(study: Study, result: Result) -> str:
-    system, kind = study.systems[result.system], study.tasks[result.task].kind
-    made = f"It was made with bert-flax, as the system {result.system}, for a task of kind {kind}."
-    if not isinstance(system, BertSystem):
-        return made
-    start = _start(study, system)
-    if system.layers and system.pretrained:
-        name, source = study.encoders_in(system.teacher)[0]
-        part = f"The lowest {counted(system.layers, 'layer')}"
-        part = "New layers on the embeddings" if system.hidden else part
-        relation = "descends" if source.layers else "started"
-        start = f"{part} of {name}, which {relation} from {start}."
-    else:
-        start = f"Trained from {start}."
-    if not (teacher := _teacher(system)):
-        return f"{start} {made}"
-    bases = (_public_name(_base_model(study, one)) for _, one in study.encoders_in(teacher))
-    names = list(dict.fromkeys(filter(None, bases)))
-    built_on = f" (built on {in_prose(names)})" if names else ""
-    return f"{start} It was taught by {teacher}{built_on}, which labelled a corpus for it. {made}"
-
-
-def _start(study: Study, system: BertSystem) -> str:
-    """The weights that its training began with, or that of the teacher that it is cut from."""
-    if not (source := _source(study, system)):
-        return "random weights"
-    base = _public_name(_base_model(study, system))
-    if not _starts_from_export(study, source):
-        return str(base)
-    corpus = f"a corpus in {card.language_name(study.language)}"
-    return f"{base}, adapted to {corpus}" if base else f"an encoder pre-trained on {corpus}"
-
-
-def _teacher(system: System) -> str | None:
-    """None also for a control, which has a teacher but learns nothing from its labels."""
-    return system.teacher if isinstance(system, BertSystem) and system.teacher_words != 0 else None
-
-
-def _base_model(study: Study, system: System) -> str | None:
-    """The hub name or the folder of the model from outside the run that a system descends from."""
-    if not (isinstance(system, BertSystem) and (source := _source(study, system))):
-        return None
-    return _pretrained_from(study) if _starts_from_export(study, source) else source.base_model()
-
-
-def _source(study: Study, system: BertSystem) -> BertSystem | None:
-    """The system itself, or the teacher that it is cut from. None for random weights."""
-    if system.pretrained and system.layers:
-        return _source(study, study.encoders_in(system.teacher)[0][1])
-    return system if system.pretrained else None
-
-
-def _starts_from_export(study: Study, system: BertSystem) -> bool:
-    return system.base_model() in (None, os.fspath(study.folder.export))
-
-
-def _pretrained_from(study: Study) -> str | None:
-    return study.bert.init.model if study.bert and study.bert.init else None
-
-
-def _public_name(model: str | None) -> str | None:
-    """A card is published, so it names a folder without its path."""
-    return Path(model).name if model and is_folder(model) else model
 
 
 def _metadata(

@@ -48,7 +48,7 @@ def check_here(study: Study, config: BertConfig, phases: list[Phase]) -> dict[st
             files.remove_folder(scratch)
             if is_new:
                 files.remove_empty_folders(study.output)
-    versions = environment(True, config.precision)
+    versions = environment(uses_devices=True, precision=config.precision)
     return {
         "device": versions.pop("device"),
         "devices": jax.device_count(),

@@ -196,7 +196,7 @@ class Study(Settings):
             for seed in self.seeds_of(others[name])
         ]
         if len(seeds) < 2:
-            raise refusal(f"{key}.of", "one seed is no ensemble")
+            raise refusal(f"{key}.of", "this has only one seed, and a vote needs two or more")
 
         def voter(result: Result) -> Voter:
             folder = self.folder.result(result.stage)
@@ -229,7 +229,7 @@ class Study(Settings):
             able = [task for task in able if task not in with_spans]
         encoders = dict(self.encoders_in(name))
         if student.layers and not encoders:
-            raise refusal(f"{key}.layers", f"`{name}` has no layers: it is no `type: bert`")
+            raise refusal(f"{key}.layers", f"`{name}` has no layers: only `type: bert` has")
         source = next(iter(encoders)) if student.layers else None
 
         def teacher_of(task: str) -> Teacher:
@@ -298,7 +298,7 @@ class Study(Settings):
                 raise refusal(
                     f"{key}.files.{name}", f"`{task}` has no `{test}` in its `more_tests`"
                 )
-        able = f"this system does only {' and '.join(system.kinds)}"
+        able = f"this system does only these kinds: {', '.join(system.kinds)}"
         for task in system.tasks or ():
             self._check_exists(f"{key}.tasks", task)
             if self.tasks[task].kind.name not in system.kinds:

@@ -154,10 +154,8 @@ def _held_out_splits(study: Study, task: Task) -> dict[str, list[Example]]:
 
 def _search(study: Study, config: CorpusConfig, workers: Workers | None) -> dict[str, Any]:
     wanted = [(name, *pair) for name in study.tasks for pair in held_out(study, config, name)]
-    probes, corpus = (
-        Probes(sentence for *_, sentence in wanted),
-        Corpus.open(study.folder.corpus),
-    )
+    probes = Probes(sentence for *_, sentence in wanted)
+    corpus = Corpus.open(study.folder.corpus)
     sources: dict[int, set[str]] = collections.defaultdict(set)
     jobs = (
         (source, group)

@@ -6,8 +6,8 @@ from typing import Any
 from bert_flax import files
 from tasks.report.costs import Cost, of_vote
 from tasks.study.config import Study
-from tasks.study.evaluation import read_scores
 from tasks.study.layout import Result
+from tasks.study.scores import read_scores
 from tasks.study.timing import read_timing
 
 

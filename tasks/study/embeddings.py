@@ -14,6 +14,7 @@ from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.study import implied
 from tasks.study.config import Study
+from tasks.study.layout import EMBEDDING_FILES
 from tasks.study.stage import Stage, settings_of
 from tasks.systems.recurrent.bpemb import BpembSystem
 
@@ -36,7 +37,7 @@ def _fasttext(study: Study, config: FastTextConfig, corpus: Stage) -> Stage:
         train_vectors(config, text, folder, seed=study.seed, weights=study.weights)
 
     return dataclasses.replace(
-        _vector_stage(study, "fasttext", train, ("vectors.bin",), corpus),
+        _vector_stage(study, "fasttext", train, corpus),
         settings=study.shared() | settings_of("fasttext", config),
         implied=functools.partial(implied.of_fasttext, config),
     )
@@ -51,16 +52,14 @@ def _bpemb(study: Study, name: str, system: BpembSystem, corpus: Stage) -> Stage
             system.pieces, config, text, folder, seed=study.seed, weights=study.weights
         )
 
-    return _vector_stage(study, name, train, ("bpe.model", "vectors.vec"), corpus)
+    return _vector_stage(study, name, train, corpus)
 
 
 def _vector_stage(
-    study: Study,
-    name: str,
-    train: Callable[[Corpus, Path], None],
-    outputs: tuple[str, ...],
-    corpus: Stage,
+    study: Study, name: str, train: Callable[[Corpus, Path], None], corpus: Stage
 ) -> Stage:
+    outputs = EMBEDDING_FILES[name.partition("/")[0]]
+
     def build(folder: Path) -> list[Path]:
         # Training writes stats.json last.
         if not all((folder / file).exists() for file in (*outputs, "stats.json")):

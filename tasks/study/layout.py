@@ -33,7 +33,7 @@ _FILES = {
     ),
 }
 # What a fitted system reads of a stage's vectors or character models.
-_EMBEDDINGS = {
+EMBEDDING_FILES = {
     "fasttext": ("vectors.bin",),
     "flair": ("forward.pt", "backward.pt"),
     "bpemb": ("bpe.model", "vectors.vec"),
@@ -184,7 +184,9 @@ class RunFolder:
         return self.root / more_test_stage(task, test) / "test.jsonl"
 
     def embedding_files(self, stage: str) -> list[Path]:
-        return [self.root / stage / name for name in _EMBEDDINGS.get(stage.partition("/")[0], ())]
+        return [
+            self.root / stage / name for name in EMBEDDING_FILES.get(stage.partition("/")[0], ())
+        ]
 
     def result(self, stage: str) -> ResultFolder:
         return ResultFolder(self.root / stage)

@@ -55,7 +55,7 @@ def is_locked(run: Path) -> bool:
 def _lease(path: Path) -> Iterator[None]:
     """A bucket has no locks, so the owner keeps rewriting a file. Silence means that it died."""
     me, ending = uuid.uuid4().hex, threading.Event()
-    _wait_out(path)
+    _wait_for_expiry(path)
     files.write(path, f"{me} 0")
     time.sleep(LEASE_SECONDS / 30)  # of two that started together, the later writer wins
     if not _read(path).startswith(me):
@@ -81,10 +81,11 @@ def _lease(path: Path) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def _wait_out(path: Path) -> None:
+def _wait_for_expiry(path: Path) -> None:
     if not (first := _read(path)):
         return
-    log.log(NOTICE, "%s exists. Watching for %.0f s whether it is in use.", path, LEASE_SECONDS)
+    message = "%s exists. Waiting %.0f s to see whether another run still holds it."
+    log.log(NOTICE, message, path, LEASE_SECONDS)
     for _ in range(12):
         time.sleep(LEASE_SECONDS / 12)
         if not (now := _read(path)):

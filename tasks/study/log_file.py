@@ -42,10 +42,8 @@ class LogFile(logging.Handler):
 
 @contextlib.contextmanager
 def logging_into(path: Path) -> Iterator[LogFile]:
-    handler, loggers = (
-        LogFile(path),
-        [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")],
-    )
+    handler = LogFile(path)
+    loggers = [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")]
     for logger in loggers:
         logger.addHandler(handler)
     try:

@@ -97,6 +97,7 @@ def _outcome(study: Study, name: str, runs: BySystem) -> Outcome:
         published=_published(benchmark, task),
         is_official=not (task.folds or task.borrowed),
         folds=config.folds or 0,
+        borrowed=task.borrowed,
         curve={size: titled(found) for size, found in read_curve(study, name).items()},
         more_tests={
             key: dataclasses.replace(plain, test=more.test, runs=titled(more.runs))
@@ -126,8 +127,8 @@ def _profile(study: Study, name: str, task: str) -> Profile:
     voters = (titles[voter.system] for voter in map(Result.of, system.voters(task)) if voter)
     members, teachers = tuple(dict.fromkeys(voters)), tuple[str, ...]()
     if teacher := getattr(system, "teacher", None):
-        theirs = _profile(study, teacher, task)
-        teachers = (titles[teacher], *theirs.members, *theirs.teachers)
+        profile = _profile(study, teacher, task)
+        teachers = (titles[teacher], *profile.members, *profile.teachers)
     return Profile(
         _origin(study, system),
         system.uses_devices,

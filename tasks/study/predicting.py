@@ -12,11 +12,11 @@ from tasks.segmentation.stored import learn_segmenter, load_segmenter
 from tasks.serving import calibration
 from tasks.serving.calibration import Calibration
 from tasks.serving.cutter import Cutter
-from tasks.serving.predictor import Predictor as Predictor
+from tasks.serving.predictor import Predictor
 from tasks.study.config import Study
-from tasks.study.evaluation import read_scores
 from tasks.study.layout import Result
 from tasks.study.records import Records, Status
+from tasks.study.scores import read_scores
 from tasks.study.stage import Stage
 from tasks.study.stages import all_stages
 from tasks.systems.system import Workspace

@@ -162,7 +162,7 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     step = kept[-1] if step is None else step
     state, detail, damaged = Records(study.output).status(_bert(study, study.bert, None, ()))
     if state == "stale":  # the card and the choice of heads go by the config
-        raise UserError(f"{study.output / 'bert'} is not of this config: {detail}.")
+        raise UserError(f"{study.output / 'bert'} was trained with another config: {detail}.")
     if _touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
         raise UserError(f"{detail}.")
     _write_export(study, study.bert, step, folder)

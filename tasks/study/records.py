@@ -229,7 +229,7 @@ class Records:
                     f"This version has built {need.name} again, and may do so differently even "
                     "from the same settings and files"
                 )
-            return f"it was made from another {need.name} than has been built since"
+            return f"it was made from another {need.name}, which has since been built again"
         return None
 
     def _will_differ(self, need: Stage, status: Status) -> bool:

@@ -39,7 +39,7 @@ def report_stage(
 ) -> Stage:
     """`experiments` are the fits on smaller training sets, and the scores on more tests."""
     fits = filter(None, (Result.of(stage.name) for stage in results))
-    ours = [fit for fit in fits if study.systems[fit.system].scores_the_export()]
+    on_card = [fit for fit in fits if study.systems[fit.system].scores_the_export()]
     card = study.folder.model_card
 
     def build(folder: Path) -> list[Path]:
@@ -62,12 +62,12 @@ def report_stage(
             raise UserError(f"bert-flax has no record of making {taken}. Move or rename it.")
         for path, content in (contents | pages).items():
             files.write(path, content)
-        write_export_scores(study, [read_scores(study, fit.stage) for fit in ours])
+        write_export_scores(study, [read_scores(study, fit.stage) for fit in on_card])
         log.info("report: %s", study.folder.report)
         return list(contents)
 
     def fault_elsewhere() -> str | None:
-        if not (ours and card.exists()):
+        if not (on_card and card.exists()):
             return None
         if not is_utf8(card):
             return f"{card} is not UTF-8"
@@ -75,7 +75,7 @@ def report_stage(
         return "the model card has no scores" if awaits_scores(card.read_text("utf-8")) else None
 
     def check() -> None:
-        if ours and card.exists() and not is_utf8(card):
+        if on_card and card.exists() and not is_utf8(card):
             raise UserError(f"{card} is not UTF-8, so it cannot take the scores. Save it as UTF-8.")
 
     needs = (

@@ -32,8 +32,8 @@ def more_result_stage(
     def build(_: Path) -> None:
         if not (model := study.folder.result(fit.stage).model).exists():
             raise UserError(
-                f"{model.parent} has no model/, which `more_tests.{result.test}` needs. Remove it, "
-                "and run again."
+                f"{model} is missing, and `more_tests.{result.test}` needs it. "
+                f"Remove {model.parent}, and run again."
             )
         run.turn_to(system)
         test = _stored_test(study, result)
@@ -87,10 +87,8 @@ def predictions_stage(
 ) -> Stage:
     more = result.test if isinstance(result, MoreResult) else None
     name = f"{result.task}/{more}" if more else result.task
-    key, path = (
-        f"systems.{result.system}.files.{name}",
-        system.files[name][result.seed - study.seed],
-    )
+    key = f"systems.{result.system}.files.{name}"
+    path = system.files[name][result.seed - study.seed]
     stage = more_test_stage(result.task, more) if more else task_stage(result.task)
 
     def read(task: Task, test: list[Example], warnings: list[str]) -> list[Labels]:

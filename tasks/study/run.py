@@ -74,7 +74,7 @@ def _run(
         _warn_if_unevaluated(study)
 
     def start() -> None:
-        _check_not_users(study.folder.results, study.folder.checksums)
+        _check_may_overwrite(study.folder.results, study.folder.checksums)
         pending = runner.check()
         if executor:
             executor.connect(pending)
@@ -155,7 +155,7 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
     return ("evaluate" if is_result(stage) else stage.name) in names
 
 
-def _check_not_users(*paths: Path) -> None:
+def _check_may_overwrite(*paths: Path) -> None:
     """These are written anew if they are empty or cut short, but never over another's file."""
     for path in paths:
         if path.exists() and not files.may_be_our_json(path):
@@ -163,7 +163,7 @@ def _check_not_users(*paths: Path) -> None:
 
 
 def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> None:
-    ours = {RunFolder(run).old, *(run / stage.name for stage in everything)}
+    written = {RunFolder(run).old, *(run / stage.name for stage in everything)}
     absent: set[str] = set()
     for stage in everything:
         try:
@@ -176,7 +176,7 @@ def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> N
             absent.add(str(error))
             continue
         for key, paths in () if is_result(stage) else inputs.items():
-            if inside := next((path for path in paths if ours.intersection(path.parents)), None):
+            if inside := next((path for path in paths if written.intersection(path.parents)), None):
                 raise UserError(
                     f"{key}: {inside} lies in a folder that this run writes to. Keep inputs and "
                     "`output` apart."

@@ -51,8 +51,8 @@ class _Fits:
 
     def run(self) -> None:
         self._work()
-        for failure in self._failures.values():
-            raise failure
+        if self._failures:
+            raise next(iter(self._failures.values()))
 
     def _work(self) -> None:
         """Start whatever is ready. The config's order keeps a loaded model in use for longest."""

@@ -87,10 +87,10 @@ def settings_of(key: str, config: Settings) -> dict[str, Any]:
 
     Leaving defaults out lets a later version add keys without making anything stale.
     """
-    return dict(_chosen(key, config))
+    return dict(_non_default(key, config))
 
 
-def _chosen(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
+def _non_default(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
     plain = config.model_dump(mode="json")  # without the unrecorded fields
     for name, value in plain.items():
         inner, default = getattr(config, name), type(config).model_fields[name].default
@@ -101,7 +101,7 @@ def _chosen(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
                 yield f"{key}.{name}", {}
         elif isinstance(inner, tuple) and inner and isinstance(inner[0], Settings):
             for index, item in enumerate(inner):
-                yield from _chosen(f"{key}.{name}.{index}", item)
+                yield from _non_default(f"{key}.{name}.{index}", item)
         elif inner != default:
             yield f"{key}.{name}", value
 

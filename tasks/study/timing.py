@@ -64,7 +64,7 @@ def timed_predict(fitted: Fitted, inputs: Sequence[Inputs], folder: ResultFolder
     with _compilations() as spans:
         start = time.perf_counter()
         predicted = fitted.predict(inputs)
-        seconds = time.perf_counter() - start - _covered(spans)
+        seconds = time.perf_counter() - start - _union_length(spans)
     words = sum(len(part.split()) for item in inputs for part in item)
     speed = words / seconds if seconds > 0 else None
     _write(folder, read_timing(folder)._replace(words_per_second=speed))
@@ -89,7 +89,7 @@ def _compilations() -> Iterator[list[Span]]:
         monitoring.unregister_event_time_span_listener(listen)
 
 
-def _covered(spans: Sequence[Span]) -> float:
+def _union_length(spans: Sequence[Span]) -> float:
     """The length of their union: one function is traced inside another."""
     total = reached = 0.0
     for start, end in sorted(spans):

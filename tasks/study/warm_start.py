@@ -77,6 +77,7 @@ def init_stage(
         export_model(shape, params, tokenizer, folder)
 
     settings = settings_of("bert.init", init)
+    # The keys on training the embeddings first affect pre-training, not the initial weights.
     settings = {key: value for key, value in settings.items() if "embedding" not in key}
     given = config.model.model_dump(mode="json", exclude_unset=True)
     vectors = ["fasttext"] if by_vectors else []

@@ -108,5 +108,8 @@ class Vote:
 
     def _load(self, voter: Voter) -> Any:
         if not voter.model.exists():
-            raise UserError(f"{voter.model.parent} has no model/. Remove it, and run again.")
+            raise UserError(
+                f"{voter.model} is missing, and the ensemble needs it. "
+                f"Remove {voter.model.parent}, and run again."
+            )
         return voter.system.load(voter.model, self.run)

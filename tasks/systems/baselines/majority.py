@@ -17,7 +17,7 @@ from tasks.systems.baselines.chain import FittedChain
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
-_DOUBT = 0.25
+_OTHERS_PROBABILITY = 0.25  # shared by the labels that are not predicted
 
 
 class MajoritySystem(System):
@@ -62,14 +62,14 @@ class FittedMajority:
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
         """It has no probabilities of its own: its answer gets most, and the rest is shared."""
-        names, rest = np.array(self.labels, str), _DOUBT / max(1, len(self.labels) - 1)
+        names, rest = np.array(self.labels, str), _OTHERS_PROBABILITY / max(1, len(self.labels) - 1)
         found = []
         for labels in self.predict(inputs):
             if self.by_word is None:
                 is_chosen = np.isin(names, labels)[None]
             else:
                 is_chosen = np.array(labels, str)[:, None] == names
-            found.append(Prediction(labels, np.where(is_chosen, 1 - _DOUBT, rest)))
+            found.append(Prediction(labels, np.where(is_chosen, 1 - _OTHERS_PROBABILITY, rest)))
         return found
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:

@@ -79,7 +79,8 @@ class _Learner:
 
     def __init__(self, parser: LinearParser) -> None:
         self.parser = parser
-        self._dated = np.zeros(len(parser.weights))  # the sum of the changes times their steps
+        # The sum of each update times its step, from which `mean` finds the averaged weights.
+        self._step_weighted = np.zeros(len(parser.weights))
         self._step = 1
 
     def learn(self, sentence: Sentence, targets: np.ndarray) -> None:
@@ -108,7 +109,7 @@ class _Learner:
 
     def mean(self) -> LinearParser:
         """With the weights averaged over all steps."""
-        weights = self.parser.weights - (self._dated / self._step).astype(np.float32)
+        weights = self.parser.weights - (self._step_weighted / self._step).astype(np.float32)
         return dataclasses.replace(self.parser, weights=weights)
 
     def _learn_classes(self, choice: Choice, gold: np.ndarray) -> None:
@@ -121,7 +122,7 @@ class _Learner:
             places = (self.parser.places(keys) + columns).ravel()
             changes = np.broadcast_to(np.float32(amounts), keys.shape).ravel()
             np.add.at(self.parser.weights, places, changes)
-            np.add.at(self._dated, places, changes * np.float64(self._step))
+            np.add.at(self._step_weighted, places, changes * np.float64(self._step))
 
 
 def _rivals(scores: np.ndarray, gold: np.ndarray) -> np.ndarray:

@@ -58,18 +58,18 @@ class PerceptronSystem(System):
             clusters = run.once("model", self, lambda: Clusters.learn(_vectors(run)))
         if task.kind.has_trees:
             return fit_parser(task, seed, self.epochs, clusters)
-        index, train, dev = run.once("task", (self, task), lambda: _numbered(task, clusters))
+        index, train, dev = run.once("task", (self, task), lambda: _feature_ids(task, clusters))
         stream, gold = task.numbered_labels(), [example.labels for example in task.dev]
         tags = [np.fromiter(stream, int, len(sentence)) for sentence in train]
         learner, random = _Learner(len(index) + 1, len(task.labels)), np.random.default_rng(seed)
 
-        def one_more(epoch: int) -> FittedPerceptron:
+        def train_epoch(epoch: int) -> FittedPerceptron:
             for number in random.permutation(len(train)):
                 learner.learn(train[number], tags[number])
             return FittedPerceptron(index, clusters, *learner.mean(), task.labels, epoch)
 
         epochs = track(range(1, self.epochs + 1), task.name, self.epochs, "epochs")
-        return max(map(one_more, epochs), key=lambda f: task.kind.headline(gold, f.best(dev)))
+        return max(map(train_epoch, epochs), key=lambda f: task.kind.headline(gold, f.best(dev)))
 
     def load(self, folder: Path, run: Workspace) -> "FittedPerceptron | FittedParser":
         about, arrays = load_fitted(folder, VERSION)
@@ -148,7 +148,7 @@ class _Learner:
         counts, columns = np.zeros(features, np.int64), np.zeros(0, np.int32)
         self._weights = SparseRows(counts, columns, np.zeros((0, 2)), labels)
         self._transitions = np.zeros((labels + 1, labels), np.float32)
-        self._dated_transitions = np.zeros(self._transitions.shape)
+        self._step_weighted = np.zeros(self._transitions.shape)
         self._step = 1
 
     def learn(self, sentence: np.ndarray, gold: np.ndarray) -> None:
@@ -162,7 +162,7 @@ class _Learner:
             for tags, sign in ((gold, 1), (guess, -1)):
                 cells = np.r_[-1, tags[:-1]], tags
                 np.add.at(self._transitions, cells, np.float32(sign))
-                np.add.at(self._dated_transitions, cells, float(sign * self._step))
+                np.add.at(self._step_weighted, cells, float(sign * self._step))
         self._step += 1
 
     def mean(self) -> tuple[SparseRows, np.ndarray]:
@@ -170,7 +170,7 @@ class _Learner:
         rows = self._weights
         rows.compact()
         values = (rows.values[:, 0] - rows.values[:, 1] / self._step).astype(np.float32)
-        transitions = (self._transitions - self._dated_transitions / self._step).astype(np.float32)
+        transitions = (self._transitions - self._step_weighted / self._step).astype(np.float32)
         return SparseRows(rows.counts.copy(), rows.columns.copy(), values, rows.width), transitions
 
 
@@ -184,18 +184,15 @@ def _viterbi(emissions: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     return np.array(tags[::-1])
 
 
-def _numbered(task: Task, clusters: Clusters | None) -> tuple[dict[str, int], Any, Any]:
+def _feature_ids(task: Task, clusters: Clusters | None) -> tuple[dict[str, int], Any, Any]:
+    """A number for each feature of the training set, and train and dev as such numbers."""
     growing: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
     classes = clusters.of if clusters else None
-    train = list(
-        map(WordFeatures(growing.__getitem__, classes), (one.inputs for one in task.train))
-    )
+    adding = WordFeatures(growing.__getitem__, classes)
+    train = [adding(example.inputs) for example in task.train]
     index = dict(growing)
-    return (
-        index,
-        train,
-        list(map(WordFeatures(index.get, classes), (one.inputs for one in task.dev))),
-    )
+    known = WordFeatures(index.get, classes)
+    return index, train, [known(example.inputs) for example in task.dev]
 
 
 def _vectors(run: Workspace) -> WordVectors:

@@ -72,8 +72,9 @@ def fit_through(
     added = scipy.sparse.csr_matrix((vectors - mean) / scale)
     weights, bias = solve(scipy.sparse.hstack([features, added], format="csr"), strength)
     dense = weights.toarray() if scipy.sparse.issparse(weights) else weights
-    own, of_vectors = np.split(dense, [features.shape[1]])
-    return np.vstack([own, table @ of_vectors / scale]), bias - mean @ of_vectors / scale
+    feature_weights, vector_weights = np.split(dense, [features.shape[1]])
+    count_weights = table @ vector_weights / scale
+    return np.vstack([feature_weights, count_weights]), bias - mean @ vector_weights / scale
 
 
 def sparse_weights(values: np.ndarray, features: np.ndarray, width: int) -> Any:

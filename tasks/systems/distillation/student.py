@@ -19,7 +19,7 @@ from tasks.datasets.task import Task
 from tasks.systems.distillation.shape import student_shape
 from tasks.systems.distillation.transfer_set import MOST_WORDS, sample
 
-_SPREAD = 0.1  # of such a student's embeddings: so wide that training does not wash them out
+_EMBEDDING_STD = 0.1  # of such a student's embeddings: so wide that training does not wash them out
 
 
 def student_vocabulary(
@@ -67,4 +67,4 @@ def _narrowed(table: np.ndarray, width: int) -> np.ndarray:
     rows = table / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9)
     rows -= rows.mean(axis=0)
     narrow = rows @ np.linalg.eigh(rows.T @ rows).eigenvectors[:, -width:]
-    return (narrow * _SPREAD / narrow.std()).astype(np.float32)
+    return (narrow * _EMBEDDING_STD / narrow.std()).astype(np.float32)

@@ -27,6 +27,7 @@ def best_model(fits: tuple[Fit, ...], kind: Kind) -> Path:
     best = max(fits, key=lambda f: files.read_json(f.scores, version=1)["dev"][kind.headlines[0]])
     if not best.model.exists():
         raise UserError(
-            f"{best.model.parent} has no model/, which a student needs. Remove it, and run again."
+            f"{best.model} is missing, and a student needs it. "
+            f"Remove {best.model.parent}, and run again."
         )
     return best.model

@@ -72,7 +72,8 @@ def fine_tuning(
         log.info("%s: this epoch scores %.2f on dev", task.name, score)
         return score
 
-    def whole(trained: Trained) -> Params:
+    def all_weights(trained: Trained) -> Params:
+        """The trained weights, with the frozen layers or the unused embeddings put back."""
         if frozen:
             return merged(trained.params, _split(start(trained.seed), freeze_layers)[1])
         # Weight decay is all that AdamW does to a row without a gradient.
@@ -85,7 +86,7 @@ def fine_tuning(
 
     def finish(trained: Trained) -> FittedBert:
         release_freed_memory()  # the optimizer's state, before predicting copies the weights
-        head, params = model.head.finish(whole(trained))
+        head, params = model.head.finish(all_weights(trained))
         chosen = {"learning_rate": trained.learning_rate}
         chosen |= {"epoch": trained.epoch} if best_epoch else {}
         settings = settings_used(recipe, "adamw")
@@ -94,8 +95,9 @@ def fine_tuning(
             model, head=head, params=params, chosen=chosen, training=settings
         )
 
-    judge, targets = score if best_epoch else None, mixture.targets if mixture else None
-    return Problem(task, objective, items, recipe, initial, judge, finish, frozen, targets)
+    dev_score = score if best_epoch else None
+    targets = mixture.targets if mixture else None
+    return Problem(task, objective, items, recipe, initial, dev_score, finish, frozen, targets)
 
 
 def _split(params: Params, freeze_layers: int | None) -> tuple[Params, Params]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bert_flax.model.config import ModelConfig
-from tasks.systems.fitting.batching import Batching, Group
+from tasks.systems.fitting.batching import Batching, Group, compilation_cost
 
 
 class Packing(Batching):
@@ -28,7 +28,7 @@ class Packing(Batching):
         padded = np.array([group.length for group in super().shuffled(np.random.default_rng(0))])
         # In positions. On a CPU, attention over twice `hidden` of them doubles a layer's time.
         work = passes * self._rows * (padded * (1 + padded / (2 * config.hidden))).sum()
-        self.cost = work + len(set(padded)) * max(5e3, 5e10 / weights)  # and compiling
+        self.cost = work + len(set(padded)) * compilation_cost(weights)
 
     def shuffled(self, random: np.random.Generator) -> Iterator[Group]:
         """Items of equal length swap places, so rows change with each epoch but shapes do not."""

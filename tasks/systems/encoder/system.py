@@ -96,7 +96,7 @@ class BertSystem(NeuralSystem):
         return self
 
     @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def _has_epochs_or_steps(self) -> Self:
         if self.epochs and self.steps:
             raise refusal("steps", "give this or `epochs`, not both")
         return self
@@ -108,7 +108,9 @@ class BertSystem(NeuralSystem):
             if is_given and not getattr(self, needed):
                 raise refusal(key, f"this needs `{needed}` too")
         if self.layers and self.model:
-            raise refusal("layers", "these are the teacher's: give this or `model`, not both")
+            raise refusal(
+                "layers", "give this or `model`, not both: the layers come from the teacher"
+            )
         return self
 
     def with_teachers(self, teachers: Mapping[str, Teacher], base_model: str | None) -> Self:
@@ -137,10 +139,10 @@ class BertSystem(NeuralSystem):
         return self.model or self._base_model
 
     def beside(self, sections: Mapping[str, Any]) -> Self:
-        ours = sections.get("bert") if self._starts_from_export else None
+        bert = sections.get("bert") if self._starts_from_export else None
         usual: RecipeName = "fast" if self.hidden else "adapt" if self.layers else "paper"
-        recipe: RecipeName = self.recipe or (ours.recipe if ours else usual)
-        preset = presets.for_model(recipe, ours.model.hidden if ours and not ours.init else None)
+        recipe: RecipeName = self.recipe or (bert.recipe if bert else usual)
+        preset = presets.for_model(recipe, bert.model.hidden if bert and not bert.init else None)
         if self.teacher:
             preset = preset | presets.for_student(self.hidden)
         preset = {key: value for key, value in preset.items() if key not in self.model_fields_set}

@@ -33,8 +33,8 @@ VERSION = 1
 _OFFSETS: tuple[float, ...] = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
 _MOST_PLACES = 40_000  # of dev: two weights need no more
 _MOST_TRANSITIONS = 2_000_000  # at each word, a CRF weighs sentences by tags by tags
-_LONGEST = 64
-_LEAST_SENTENCES = 32
+_MOST_WORDS = 64
+_FEWEST_SENTENCES = 32
 
 
 def linear_system(labels_words: bool, has_corpus: bool = False) -> SvmSystem | PerceptronSystem:
@@ -58,7 +58,7 @@ class WithLinear:
         inputs, gold = zip(*task.dev, strict=True)
         scores = alone._scores(inputs)
         if task.kind.has_classes:
-            weights, share = alone._likeliest(scores, gold)
+            weights, share = alone._maximum_likelihood(scores, gold)
             offsets = _OFFSETS if task.kind.several_labels else _OFFSETS[:1]
         else:
             weights, share, intercept = _least_squares(scores, gold)
@@ -105,9 +105,10 @@ class WithLinear:
         """The head that reads the sum, and its weights from each model, side by side too."""
         if not isinstance(self.linear, FittedPerceptron):
             return self.encoder.head, {}
-        theirs = np.pad(self.linear.transitions, ((0, 0), (0, 1)))  # it does not score the end
-        ours = self.encoder.params.get("crf", 0 * theirs)
-        return Crf(self.encoder.head.labels), {"crf": np.stack([ours, theirs], axis=-1)}
+        # The perceptron has no scores for the end of a sentence.
+        linear = np.pad(self.linear.transitions, ((0, 0), (0, 1)))
+        encoder = self.encoder.params.get("crf", 0 * linear)
+        return Crf(self.encoder.head.labels), {"crf": np.stack([encoder, linear], axis=-1)}
 
     @property
     def decoder(self) -> Decoder:
@@ -116,10 +117,10 @@ class WithLinear:
         return Decoder(head.labels, head.problem_type, transitions)
 
     def _decode(self, scores: Scores, probabilities: bool) -> list[Prediction]:
-        ours, theirs = ([pair[..., side] for pair in scores] for side in (0, 1))
-        return self.decoder(weighted_sum(ours, theirs, self.weights, self.offset), probabilities)
+        encoder, linear = ([pair[..., side] for pair in scores] for side in (0, 1))
+        return self.decoder(weighted_sum(encoder, linear, self.weights, self.offset), probabilities)
 
-    def _likeliest(
+    def _maximum_likelihood(
         self, scores: Scores, gold: Sequence[Labels]
     ) -> tuple[tuple[float, float], float]:
         """The weights, and the linear model's share of the spread of the sum."""
@@ -133,23 +134,24 @@ class WithLinear:
             scores, gold = [scores[n] for n in known], [gold[n] for n in known]
         step = -(-sum(map(len, scores)) // _MOST_PLACES)
         if head.labels_words:
-            most = max(_LEAST_SENTENCES, _MOST_TRANSITIONS // len(head.labels) ** 2)
+            most = max(_FEWEST_SENTENCES, _MOST_TRANSITIONS // len(head.labels) ** 2)
             step = max(step, -(-len(scores) // most))
         scores, targets = scores[::step], list(map(head.targets, gold[::step]))
-        shape = len(scores), _LONGEST if head.labels_words else 1
+        shape = len(scores), _MOST_WORDS if head.labels_words else 1
         logits, scored = _padded(scores, *shape)
         dev = params, logits, scored, _padded(targets, *shape)[0]
         rows = logits[scored]
         if head.problem_type is None:  # a softmax sees only the differences between labels
             rows = rows - rows.mean(axis=1, keepdims=True)
         units = np.sqrt(np.square(rows, dtype=float).mean(axis=(0, 1))).clip(min=1e-9)
-        unaided = float(_loss(head, np.zeros(2, np.float32), *dev)[0]) or 1
+        uniform_loss = float(_loss(head, np.zeros(2, np.float32), *dev)[0]) or 1
 
         def loss(sizes: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = _loss(head, np.float32(sizes / units), *dev)
+            value, gradient = _loss(head, np.float32(sizes / units), *dev)
             # Where dev has no mistake, the weights would grow without end.
-            pull = 1e-5 * sizes
-            return float(value) / unaided + pull @ sizes, slope / units / unaided + 2 * pull
+            penalty = 1e-5 * sizes
+            total = float(value) / uniform_loss + penalty @ sizes
+            return total, gradient / units / uniform_loss + 2 * penalty
 
         sizes = minimize(loss, np.ones(2), jac=True, bounds=[(0, None)] * 2, tol=1e-9).x
         if not sizes.any():  # on this dev neither is better than chance

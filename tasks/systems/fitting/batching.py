@@ -27,8 +27,7 @@ class Batching:
         """For `passes` through the items, by a model that multiplies each by so many `weights`."""
         self._lengths, self._size = np.asarray(lengths), size
         self._rows = -(-size // jax.local_device_count()) * jax.local_device_count()
-        # In positions, roughly what one more compilation costs.
-        price = max(5e3, 5e10 / weights) * (1 if jax.default_backend() == "cpu" else 100)
+        price = compilation_cost(weights) * (1 if jax.default_backend() == "cpu" else 100)
         typical = [self._lengths[items].max() for items in self._mixed(np.random.default_rng(0))]
         top = min(limit, -(-self._lengths.max() // 16) * 16)
         self._steps = _padded_lengths(np.array(typical), top, price / (passes * self._rows))
@@ -55,6 +54,11 @@ class Batching:
     def _group(self, items: np.ndarray) -> Group:
         step = np.searchsorted(self._steps, self._lengths[items].max())
         return Group(items, self._rows, self._steps[step])
+
+
+def compilation_cost(weights: int) -> float:
+    """Roughly how many positions a CPU could process in the time that one compilation takes."""
+    return max(5e3, 5e10 / weights)
 
 
 def _padded_lengths(lengths: np.ndarray, top: int, price: float) -> list[int]:

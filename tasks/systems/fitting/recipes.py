@@ -69,6 +69,13 @@ class Annealing:
         return count_plateaus([*scores[:1], *later], self.patience)
 
 
+class AdamAnnealing(Annealing):
+    """The same schedule, with Adam in place of plain SGD."""
+
+    def optimizer(self, head: Head) -> optax.GradientTransformation:
+        return _ADAM
+
+
 Recipe = FineTuning | Annealing
 
 
@@ -81,6 +88,7 @@ def settings_used(recipe: Recipe, optimizer: str) -> dict[str, Any]:
 
 # The same object for the same settings lets seeds share their compiled steps.
 _SGD = optax.chain(clip(5.0), optax.sgd(1.0))
+_ADAM = optax.chain(clip(5.0), optax.adam(1.0))
 
 
 @functools.cache
@@ -88,7 +96,8 @@ def _adamw(
     epsilon: float, weight_decay: float, layer_decay: float, factors: tuple[tuple[str, float], ...]
 ) -> optax.GradientTransformation:
     def by_depth(updates: Any, _: Any) -> Any:
-        layers = 1 + max(int(name[6:]) for name in updates["encoder"] if name.startswith("layer_"))
+        names = (name for name in updates["encoder"] if name.startswith("layer_"))
+        layers = 1 + max(int(name.removeprefix("layer_")) for name in names)
         depths = {"embeddings": layers + 1} | {f"layer_{n}": layers - n for n in range(layers)}
         encoder = {
             name: optax.tree.scale(layer_decay ** depths.get(name, 0), update)

@@ -46,6 +46,14 @@ class Search:
             raise Diverged(self._problem.task.name)
         return self._winner or self._train(loop)
 
+    def score_only_rate(self, loop: Loop) -> tuple[float, Trained | None]:
+        """Score a single rate on dev, which `run` would skip. No weights if it diverges."""
+        if not self._scores:
+            score, self._winner = self._score(self._rates[0], loop)
+            self._scores.append(score)
+            self._save()
+        return self._scores[0], self._winner
+
     def _is_searching(self) -> bool:
         return len(self._rates) > max(1, len(self._scores))
 
@@ -64,10 +72,10 @@ class Search:
 
     def _try_next_rate(self, loop: Loop) -> float:
         rate = self._rates[number := len(self._scores)]
-        apart = self._checkpoint and rate_checkpoint(self._checkpoint, number)
-        if apart and apart.exists():
+        job_checkpoint = self._checkpoint and rate_checkpoint(self._checkpoint, number)
+        if job_checkpoint and job_checkpoint.exists():
             self._trial = None
-            score, trained = try_alone(self._problem, rate, apart, loop)
+            score, trained = try_alone(self._problem, rate, job_checkpoint, loop)
         else:
             score, trained = self._score(rate, loop)
         if trained and self._seed == _SEED and all(score > earlier for earlier in self._scores):
@@ -121,9 +129,4 @@ def try_alone(
     problem: Problem, rate: float, checkpoint: Path, loop: Loop
 ) -> tuple[float, Trained | None]:
     """One rate of a search, as a job of its own. The checkpoint keeps its score and weights."""
-    search = Search(problem, [rate], _SEED, checkpoint)
-    if not search._scores:
-        score, search._winner = search._score(rate, loop)
-        search._scores.append(score)
-        search._save()
-    return search._scores[0], search._winner
+    return Search(problem, [rate], _SEED, checkpoint).score_only_rate(loop)

@@ -16,9 +16,8 @@ from tasks.heads import RECURRENT_HEADS
 from tasks.kinds import Kind, kind_named
 from tasks.systems.fitting.batching import Group
 from tasks.systems.fitting.objective import HeadBatch, HeadObjective
-from tasks.systems.fitting.recipes import Annealing, settings_used
+from tasks.systems.fitting.recipes import AdamAnnealing, Annealing, settings_used
 from tasks.systems.fitting.trial import Problem, Trained
-from tasks.systems.recurrent.adam import AdamAnnealing
 from tasks.systems.recurrent.fitted import FittedRecurrent, Reader
 from tasks.systems.recurrent.networks import Classifier, Tagger
 from tasks.systems.recurrent.system import RecurrentSystem

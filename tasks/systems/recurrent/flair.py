@@ -34,19 +34,20 @@ class FlairPart(ModelUser):
         return self
 
     def needs(self) -> tuple[str, ...]:
-        return () if self._theirs() else ("flair",)
+        return () if self._outside_models() else ("flair",)
 
     def outside_files(self) -> list[Path]:
-        return [model for model in self._theirs().values() if not isinstance(model, str)]
+        return [model for model in self._outside_models().values() if not isinstance(model, str)]
 
     def check(self) -> None:
         extra.require("flair", "torch")
-        self._load(self._theirs())
+        self._load(self._outside_models())
 
     def embedders(self, run: Path) -> list[NamedEmbedder]:
-        return self._load(self._theirs() or _in_folder(run / "flair"))
+        return self._load(self._outside_models() or _in_folder(run / "flair"))
 
-    def _theirs(self) -> dict[str, Path | str]:
+    def _outside_models(self) -> dict[str, Path | str]:
+        """The file or name of each direction that the config gives. Empty for this run's."""
         if self.model and is_folder(self.model):
             return _in_folder(Path(self.model))
         if self.model:

@@ -36,11 +36,11 @@ class BiLSTM(nn.Module):
         return jnp.concatenate(both, axis=-1)
 
 
-def _cell(gates: Array, memory: Array, present: Array) -> tuple[Array, Array]:
+def _cell(gates: Array, cell: Array, present: Array) -> tuple[Array, Array]:
     """Padding leaves an empty state, from which the backward direction starts."""
-    admit, keep, candidate, show = jnp.split(gates, 4, axis=-1)
-    memory = (_sigmoid(keep) * memory + _sigmoid(admit) * jnp.tanh(candidate)) * present
-    return _sigmoid(show) * jnp.tanh(memory), memory
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
+    cell = (_sigmoid(forget_gate) * cell + _sigmoid(input_gate) * jnp.tanh(candidate)) * present
+    return _sigmoid(output_gate) * jnp.tanh(cell), cell
 
 
 def _sigmoid(x: Array) -> Array:
@@ -68,18 +68,18 @@ def _forward(reverse: bool, inputs: Gates, recurrent: Array, present: Array) -> 
 
 
 def _backward(reverse: bool, saved: Any, d_states: States) -> tuple[Gates, Array, None]:
-    gates, states, memories, recurrent, present = saved
+    gates, states, cells, recurrent, present = saved
     transposed = recurrent.T
 
     def step(later: Any, now: Any) -> Any:
         d_state, *operands, is_present = now
-        _, pull = jax.vjp(functools.partial(_cell, present=is_present), *operands)
-        d_gates, d_memory = pull((d_state + later[0], later[1]))
-        return (d_gates @ transposed, d_memory), d_gates
+        _, pullback = jax.vjp(functools.partial(_cell, present=is_present), *operands)
+        d_gates, d_cell = pullback((d_state + later[0], later[1]))
+        return (d_gates @ transposed, d_cell), d_gates
 
     empty = jnp.zeros_like(states[0])
     _, d_gates = jax.lax.scan(
-        step, (empty, empty), (d_states, gates, memories, present), reverse=not reverse
+        step, (empty, empty), (d_states, gates, cells, present), reverse=not reverse
     )
     return d_gates, jnp.einsum("lbh,lbg->hg", states, d_gates), None
 

@@ -21,6 +21,7 @@ Pooling = Literal["ends", "mean", "max"]
 
 class RecurrentSystem(NeuralSystem):
     reloads_needs: ClassVar[bool] = True
+    # The keys of `RECURRENT_HEADS`, which would import JAX. A test checks that the two agree.
     kinds: ClassVar[tuple[str, ...]] = ("classification", "stance", "tagging", "entities")
 
     hidden: PositiveInt | None = Field(None, le=8192)

@@ -47,7 +47,7 @@ class VectorTable:
         """The sentence's vectors, joined to the memory's once it has taken them in."""
         if not self.pooled:
             return self[sentence]
-        recalled = memory.take_in(self.sentences[sentence], self[sentence][:, : self.pooled])
+        recalled = memory.update_with(self.sentences[sentence], self[sentence][:, : self.pooled])
         return np.concatenate([self[sentence], recalled], axis=1)
 
     @functools.cached_property
@@ -93,7 +93,7 @@ class VectorTable:
 class Memory(dict[str, np.ndarray]):
     """Each word's element-wise minimum over its vectors so far (Akbik et al. 2019)."""
 
-    def take_in(self, words: Sentence, vectors: np.ndarray) -> list[np.ndarray]:
+    def update_with(self, words: Sentence, vectors: np.ndarray) -> list[np.ndarray]:
         for word, vector in zip(words, vectors, strict=True):
             self[word] = np.minimum(self.get(word, vector), vector)
         return [self[word] for word in words]
