@@ -14,6 +14,7 @@ from tasks.datasets.predicted import read_predicted
 from tasks.datasets.task import Task, TaskConfig
 from tasks.labels.chunks import chunks
 from tasks.labels.example import Example
+from tasks.scoring.compare import score_files
 
 
 def sample(name, kind, suffix):
@@ -80,6 +81,8 @@ FORMS_OF_LABELS = {
     "capitals": lines(lambda t, g, p: p.upper(), LABELLED) + "\n\n",
     "under a header": "label\n" + lines(lambda t, g, p: p, LABELLED),
     "glue": table(("index", "prediction"), enumerate(p for *_, p in LABELLED), "\t"),
+    "pandas": table(("", 0), enumerate(p for *_, p in LABELLED)),
+    "gold and predicted": table(("gold", "pred"), [row[1:] for row in LABELLED]),
     "fasttext": lines(lambda t, g, p: f"__label__{p} 0.93", LABELLED),
     "json array": json.dumps([label for *_, label in LABELLED]),
     "jsonl": lines(lambda t, g, p: json.dumps({"text": t, "label": p}), LABELLED),
@@ -180,3 +183,50 @@ def test_the_tasks_columns_do_not_hide_a_column_after_the_gold(tmp_path):
     config = TaskConfig(kind="entities", train="a", test="b", columns={"text": 1, "label": 2})
     for row in ("{0} {1} {2}\n", "{0} {2} {1}\n"):
         assert read(tmp_path, columns(row), NER[0], config)[0] == [tags for *_, tags in TAGGED]
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS_OF_LABELS if form != "capitals"])
+def test_the_score_command_reads_the_same_forms(tmp_path, form):
+    (path := tmp_path / "run.txt").write_text(FORMS_OF_LABELS[form])
+    scores = score_files(Path(SAMPLE / "topic/test.jsonl"), Path(path), TOPIC[0].kind)
+    right = sum(gold == predicted for _, gold, predicted in LABELLED)
+    assert scores["micro_f1"] == pytest.approx(100 * right / len(LABELLED)) != 100
+
+
+def test_a_gold_column_that_has_been_corrected_since_is_not_taken_for_predictions(tmp_path):
+    config = TaskConfig(kind="entities", train="a", test="b", columns={"text": 1, "label": 2})
+    content = columns("{0} {1} {2}\n").replace(" O O\n", " B-PER O\n", 1)
+    assert read(tmp_path, content, NER[0], config) == ([tags for *_, tags in TAGGED], [])
+
+
+BACKWARDS = [(number, *row) for number, row in enumerate(LABELLED)][::-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lines(lambda n, t, g, p: json.dumps({"idx": n, "label": p}), BACKWARDS), "row 46 comes"),
+        (table(("prediction", "id"), [(p, n) for n, _, _, p in BACKWARDS]), "row 46 comes"),
+        (table(("id", "pred"), [(n or 1, p) for n, _, _, p in BACKWARDS[::-1]]), "each once"),
+        (table(("gold", "pred"), [row[2:] for row in BACKWARDS]), "`gold` is"),
+        (lines(lambda n, t, g, p: json.dumps({"review": t, "pred": p}), BACKWARDS), "`review` is"),
+        (lines(lambda n, t, g, p: json.dumps({"label": g, "pred": p}), BACKWARDS), "`label` is"),
+        (table(("id", "pred", "notes"), [(n, p, "") for n, _, _, p in BACKWARDS]), "labels alone"),
+    ],
+    ids=itertools.count(),
+)
+def test_other_columns_show_that_labels_alone_are_out_of_order(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, content, *TOPIC)
+
+
+def test_ids_that_may_be_the_test_sets_own_only_get_a_warning(tmp_path):
+    content = table(("id", "pred"), [(10 * n, p) for n, _, _, p in BACKWARDS])
+    assert "row 460 comes after row 470" in read(tmp_path, content, *TOPIC)[1][0]
+
+
+def test_a_label_that_could_be_a_header_is_a_label(tmp_path):
+    examples = [Example((f"text {n}",), (label,)) for n, label in enumerate(["neg", "pos", "neg"])]
+    config = TaskConfig(kind="classification", train="a", test="b")
+    task = Task("t", "classification", examples, examples, examples)
+    assert read(tmp_path, "pos\nneg\npos\n", task, config)[0] == [("pos",), ("neg",), ("pos",)]

@@ -17,16 +17,18 @@ from tasks.kinds import Kind
 from tasks.labels.records import Record
 
 Lines = list[tuple[int, str]]
+Table = list[tuple[int, dict[str, str]]]  # each line's number, and its cells by their header
 IsLabel = Callable[[str], bool]
 
 # What other tools call the column of their predictions. It goes before a column of gold labels.
 PREDICTION_HEADERS = (
     *("prediction", "predictions", "predicted", "pred", "preds", "y_pred"),
     *("predicted_label", "predicted_labels", "predicted_tag", "predicted_tags"),
-    *("pred_label", "pred_labels", "pred_tag", "pred_tags"),
+    *("pred_label", "pred_labels", "pred_tag", "pred_tags", "predicted label"),
 )
-_ROW_NUMBERS = ("", "id", "idx", "index")
-_OTHER_HEADERS = (*_ROW_NUMBERS, "score", "probability", "confidence", "gold", "true", "y_true")
+ID_HEADERS = ("", "id", "idx", "index")
+GOLD_HEADERS = ("gold", "true", "y_true")
+_OTHER_HEADERS = (*ID_HEADERS, *GOLD_HEADERS, "score", "probability", "confidence")
 _LINES_ABOVE_HEADER = 10
 _FASTTEXT = re.compile(r"(__label__\S+( [\d.e-]+)? ?)+")
 _PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
@@ -36,19 +38,32 @@ def read_bare_labels(
     path: Path, kind: Kind, is_label: IsLabel, lengths: Sequence[int]
 ) -> list[Record] | None:
     """None if the file holds more than labels. `lengths` are those of the test set's sentences."""
+    if (lines := _lines(path, is_label)) is None:
+        return None
+    if items := _json_array(lines):
+        return [Record(f"{path}, item {n}", {"label": item}) for n, item in enumerate(items, 1)]
+    column = [
+        (number, next((cells[name] for name in _label_headers(kind) if name in cells), ""))
+        for number, cells in _table(lines, kind, is_label)
+    ]
+    if kind.labels_words:
+        return _sentences(path, column or lines, is_label, lengths)
+    return _texts(path, column or lines, kind, None if column else is_label, len(lengths))
+
+
+def bare_table(path: Path, kind: Kind) -> Table:
+    """The rows under a header that names no texts. Any other file has none."""
+    return _table(_lines(path, kind.recognises) or [], kind, kind.recognises)
+
+
+def _lines(path: Path, is_label: IsLabel) -> Lines | None:
     if text.suffix(path) in (*sheets.SUFFIXES, ".parquet", ".arrow", ".conllu"):
         return None
     try:
         lines = [(number, line.strip(" ")) for number, line in text.lines(path)]
     except UserError:  # JSON may have longer lines, and the usual readers name any other fault
         return None
-    lines = [(number, line) for number, line in lines if not is_comment(line) or is_label(line)]
-    if items := _json_array(lines):
-        return [Record(f"{path}, item {n}", {"label": item}) for n, item in enumerate(items, 1)]
-    column = _column(path, lines, kind)
-    if kind.labels_words:
-        return _sentences(path, column or lines, is_label, lengths)
-    return _texts(path, column or lines, kind, None if column else is_label, len(lengths))
+    return [(number, line) for number, line in lines if not is_comment(line) or is_label(line)]
 
 
 def _json_array(lines: Lines) -> list[Any] | None:
@@ -59,34 +74,25 @@ def _json_array(lines: Lines) -> list[Any] | None:
     return None
 
 
-def _column(path: Path, lines: Lines, kind: Kind) -> Lines | None:
-    """The labels under a header that names no texts, as GLUE's `index` and `prediction`."""
+def _label_headers(kind: Kind) -> tuple[str, ...]:
+    return (*PREDICTION_HEADERS, *kind.label_headers)
+
+
+def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> Table:
+    """The rows under a header such as GLUE's `index` and `prediction`. A blank one has no cells."""
     for at, separator in itertools.product(range(min(len(lines), _LINES_ABOVE_HEADER)), "\t,;"):
         names = [cell.strip(' "').lower() for cell in lines[at][1].split(separator)]
-        headers = [name for name in (*PREDICTION_HEADERS, *kind.label_headers) if name in names]
+        names = ["", "prediction"] if names == ["", "0"] and not at else names  # as pandas writes
+        headers = [name for name in _label_headers(kind) if name in names]
         if not headers or not set(names) <= {*headers, *_OTHER_HEADERS}:
             continue
         below = [pair for pair in lines[at + 1 :] if pair[1] != lines[at][1]]
-        if len(names) == 1:
-            return below
-        rows = [(n, next(csv.reader([line], delimiter=separator), [])) for n, line in below]
-        if names[0] in _ROW_NUMBERS:
-            _check_order(path, rows)
-        place = names.index(headers[0])
-        return [(n, "".join(cells[place : place + 1]).strip()) for n, cells in rows]
-    return None
-
-
-def _check_order(path: Path, rows: list[tuple[int, list[str]]]) -> None:
-    numbered = [(n, int(cells[0])) for n, cells in rows if cells and cells[0].strip().isdecimal()]
-    ids = [number for _, number in numbered]
-    if ids and sorted(ids) == list(range(min(ids), min(ids) + len(ids))):
-        for (_, before), (line, number) in itertools.pairwise(numbered):
-            if number < before:
-                raise UserError(
-                    f"{path}:{line}: row {number} comes after row {before}. Labels without their "
-                    "texts must be in the order of the test set: sort them, or remove the numbers."
-                )
+        if len(names) > 1:
+            rows = ((n, next(csv.reader([line], delimiter=separator), [])) for n, line in below)
+            return [(n, dict(zip(names, map(str.strip, row), strict=False))) for n, row in rows]
+        if not is_label(names[0]):  # `pos` may be a header or a sentiment
+            return [(number, {names[0]: line} if line else {}) for number, line in below]
+    return []
 
 
 def _texts(

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 
 from bert_flax import text
@@ -16,12 +17,19 @@ from tasks.datasets.forms import sheets
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.forms.formulas import without_apostrophes
 from tasks.datasets.read import examples_of
+from tasks.datasets.row_order import check_order
 from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import Kind
 from tasks.labels.example import Example, Labels
-from tasks.labels.records import Record, WarningCounts
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 Reading = Callable[[], list[Record]]
+
+_NEARLY_GOLD = 0.01  # of the items: the test set may have been corrected since the other tool ran
+_FORMS = (
+    "Give a file like the task's own, a table or JSON with `text` and `prediction`, or the task's "
+    "labels alone, one on each line."
+)
 
 
 def read_predicted(
@@ -29,58 +37,76 @@ def read_predicted(
 ) -> list[Labels]:
     """The labels of each test item.
 
-    A file may hold the gold labels too, so a reading that gives those is the last resort.
+    A file may hold the gold labels too, so a reading that gives nearly those is the last resort.
     """
     kind, gold = task.kind, [example.labels for example in test]
     known = kind.classes([*task.train, *task.dev, *test])
     errors: list[tuple[bool, UserError]] = []
-    is_gold = False
-    for read in _readings(path, kind, config, known, [len(labels) for labels in gold]):
+    found: list[tuple[int, list[Labels]]] = []  # each with its number of mistakes
+    for read in readings(path, kind, config.columns, known, gold, WarningCounts()):
         records: list[Record] = []
         try:
             records = read()
             examples = examples_of(path, records, kind, config.labels, WarningCounts())
             _check_items(path, kind, examples, test, records)
+            if not any(example.inputs for example in examples):
+                check_order(path, kind, test, warnings)
             predicted = _in_known_spelling(path, kind, examples, known, warnings)
         except UserError as error:
             errors.append((bool(records), error))
             continue
-        if predicted != gold:
-            return predicted
-        is_gold = True
-    if not is_gold:
+        found.append((sum(map(operator.ne, predicted, gold)), predicted))
+        if found[-1][0] > max(1, _NEARLY_GOLD * len(gold)):
+            break
+    if not found:
         raise max(errors, key=lambda error: error[0])[1]  # that of a reading which found labels
-    warnings.append(
-        f"{path} has exactly the gold labels. If its predictions are in another column, call that "
-        "`prediction` or, without a header, put it last."
-    )
-    return gold
+    mistakes, predicted = max(found, key=lambda reading: reading[0])
+    warnings += like_gold(path, mistakes, len(gold))
+    return predicted
 
 
-def _readings(
-    path: Path, kind: Kind, config: TaskConfig, known: set[str], lengths: list[int]
+def like_gold(path: Path, mistakes: int, items: int) -> list[str]:
+    """A warning, if what was read is too good to be predictions."""
+    if mistakes > _NEARLY_GOLD * items:
+        return []
+    how = f"the gold labels in all but {mistakes} items" if mistakes else "exactly the gold labels"
+    return [
+        f"{path} has {how}. If its predictions are in another column, call that `prediction` or, "
+        "without a header, put it last."
+    ]
+
+
+def readings(
+    path: Path,
+    kind: Kind,
+    columns: Columns,
+    known: set[str],
+    gold: Sequence[Labels],
+    tally: WarningCounts,
 ) -> list[Reading]:
+    """The ways to read the file, the likeliest first."""
     spellings = {plain_spelling(label) for label in known}
 
     def is_label(cell: str) -> bool:
         is_numbered = cell.removesuffix(".0").isdecimal()
         return is_numbered or kind.recognises(cell) or plain_spelling(cell) in spellings
 
-    if bare := read_bare_labels(path, kind, functools.cache(is_label), lengths):
+    if bare := read_bare_labels(path, kind, functools.cache(is_label), list(map(len, gold))):
         return [lambda: bare]
 
-    def read(columns: Columns) -> list[Record]:
-        return read_labelled(
-            path, kind, columns, WarningCounts(), need_inputs=False, is_predicted=True
-        )
+    def read(chosen: Columns) -> list[Record]:
+        try:
+            return read_labelled(path, kind, chosen, tally, need_inputs=False, is_predicted=True)
+        except NoLabels as error:
+            if "`columns`" not in str(error):
+                raise
+            raise UserError(f"{path}: no predictions were found. {_FORMS}") from None
 
-    usual = list(dict.fromkeys((config.columns, Columns())))
-    for name in _prediction_headers(path):
-        for columns in usual:
-            with contextlib.suppress(UserError):
-                records = read(columns.model_copy(update={"label": name}))
-                return [functools.partial(list, records)]
-    return [functools.partial(read, columns) for columns in usual]
+    usual = list(dict.fromkeys((columns, Columns())))
+    for name, one in itertools.product(_prediction_headers(path), usual):
+        with contextlib.suppress(UserError):
+            return [functools.partial(list, read(one.model_copy(update={"label": name})))]
+    return [functools.partial(read, one) for one in usual]
 
 
 def _prediction_headers(path: Path) -> Sequence[str]:

@@ -24,17 +24,13 @@ def read_examples(
     names: Sequence[str] = (),
     *,
     need_inputs: bool = True,
-    is_predicted: bool = False,
 ) -> list[Example]:
     """Labels that are numbers get their `names`, and entities come back in IOB2.
 
-    Without `need_inputs`, JSON may hold labels alone. If the file `is_predicted`, a rare tag on
-    its first word is no sign of a header.
+    Without `need_inputs`, JSON may hold labels alone.
     """
     tally = WarningCounts()
-    records = read_labelled(
-        path, kind, columns or Columns(), tally, need_inputs=need_inputs, is_predicted=is_predicted
-    )
+    records = read_labelled(path, kind, columns or Columns(), tally, need_inputs=need_inputs)
     examples = examples_of(path, records, kind, names, tally)
     for warning in tally.warnings():
         log.warning("%s", warning)

@@ -1,25 +1,30 @@
 """Scoring one file against another, once they are known to line up."""
 
+import functools
 import logging
+import operator
+from collections.abc import Callable
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
+from tasks.datasets.columns import Columns
 from tasks.datasets.forms.formulas import without_apostrophes
-from tasks.datasets.read import read_examples
+from tasks.datasets.predicted import like_gold, readings
+from tasks.datasets.read import examples_of, read_examples
+from tasks.datasets.row_order import check_order
 from tasks.kinds import Kind, Scores
 from tasks.labels.example import Example
 from tasks.labels.names import is_placeholder
+from tasks.labels.records import WarningCounts
 
 log = logging.getLogger(__name__)
 
 
 def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = False) -> Scores:
     """If the words or texts of the two differ, they are scored only `by_position`."""
-    truths, guesses = (
-        _read(gold, kind, is_predicted=False),
-        _read(predicted, kind, is_predicted=True),
-    )
+    truths = _read(gold, functools.partial(read_examples, gold, kind, need_inputs=False))
+    guesses = _read(predicted, functools.partial(_predictions, predicted, kind, truths))
     if all(is_placeholder(label) for truth in truths for label in truth.labels):
         raise UserError(f"{gold} has placeholders for labels, so nothing can be scored against it.")
     unit, parts = ("sentence", "words") if kind.labels_words else ("text", "texts")
@@ -48,15 +53,31 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
     true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
     _check_labels(predicted, kind, kind.classes(truths), kind.classes(guesses))
+    warnings = like_gold(predicted, sum(map(operator.ne, true, guessed)), len(true))
+    if not guesses[0].inputs and not by_position:
+        check_order(predicted, kind, truths, warnings)
+    for warning in warnings:
+        log.warning("%s", warning)
     return kind.evaluate(true, guessed)
 
 
-def _read(path: Path, kind: Kind, *, is_predicted: bool) -> list[Example]:
+def _predictions(path: Path, kind: Kind, truths: list[Example]) -> list[Example]:
+    gold, tally = [truth.labels for truth in truths], WarningCounts()
+    (read,) = readings(path, kind, Columns(), kind.classes(truths), gold, tally)
+    examples = examples_of(path, read(), kind, (), tally)
+    for warning in tally.warnings():
+        log.warning("%s", warning)
+    return examples
+
+
+def _read(path: Path, read: Callable[[], list[Example]]) -> list[Example]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     try:
-        examples = read_examples(path, kind, need_inputs=False, is_predicted=is_predicted)
-    except UserError as error:  # its remedy may be a key of the task's config
+        examples = read()
+    except UserError as error:
+        if "`columns" not in str(error) and "`labels" not in str(error):
+            raise
         raise UserError(
             f"{error} `score` reads no config: it takes the usual names of columns, or a run's "
             "copy of a split, such as tasks/TASK/test.jsonl."

@@ -73,7 +73,10 @@ def read_labelled(
     need_inputs: bool = True,
     is_predicted: bool = False,
 ) -> list[Record]:
-    """A record for each text or sentence, with its `label`."""
+    """A record for each text or sentence, with its `label`.
+
+    If the file `is_predicted`, a rare tag on its first word is no sign of a header.
+    """
     form = form_of(path, kind, columns)
     if kind.has_trees:
         return _trees(path, form, kind, columns, tally)
