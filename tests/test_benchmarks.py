@@ -17,6 +17,7 @@ from tasks.datasets.catalogue import File, all_benchmarks, benchmark_named, benc
 from tasks.datasets.catalogue.basque import basque_benchmarks
 from tasks.datasets.catalogue.families import family_benchmarks
 from tasks.datasets.read import read_examples
+from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import KINDS
 
 SIZES = {
@@ -125,6 +126,17 @@ def test_a_treebank_downloads_as_trees_or_as_tags_and_keeps_its_multiword_tokens
         text = "Ana mira el gato del vecino."
         written = project.succeed("predict", "majority", task, text, "--to", "conllu").out
         assert "5-6\tdel\t" in written and "6\tel\t" in written
+
+
+def test_a_benchmarks_documents_stay_whole_in_its_folds(tmp_path):
+    benchmark = benchmark_named("ud:wo_wtb")
+    (tmp_path / benchmark.folder).mkdir(parents=True)
+    for split, (file,) in benchmark.files.items():
+        sentences = conllu(12, split).strip().split("\n\n")
+        marked = (("" if n % 4 else "# newdoc\n") + one for n, one in enumerate(sentences))
+        benchmark.path(file, Path(tmp_path)).write_text("\n\n".join(marked) + "\n\n")
+    task = Task.read("trees", TaskConfig(benchmark="ud:wo_wtb", folds=3), Path(tmp_path))
+    assert len(set(task.documents)) == len(set(zip(task.documents, task.folds, strict=True))) == 9
 
 
 def test_a_web_page_in_place_of_a_file_is_refused(served, monkeypatch):

@@ -60,6 +60,25 @@ def test_spans_are_found_by_words_by_characters_and_by_brackets(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        'text,start1,end1,start2,end2,label\n" Ane, dio bera",1,4,10,14,a\n',
+        "Text\tspan1_index\tspan1_text\tspan2_index\tspan2_text\tlabel\n"
+        "Ane, dio bera\t0\tAne\t2\tbera\ta\n",
+    ],
+)
+def test_a_table_marks_spans_as_json_does(tmp_path, content):
+    (path := tmp_path / "a.csv").write_text(content)
+    ((inputs, _),) = read_examples(Path(path), KINDS["span_pair"])
+    assert bracketed(inputs)[0].strip() == "[Ane], dio [bera]"
+
+
+def test_ends_that_count_their_last_character_get_a_warning(tmp_path, caplog):
+    read(tmp_path, text="Ane da bera", start1=0, end1=2, start2=7, end2=10)
+    assert "2 span(s) start or end inside a word" in caplog.text
+
+
+@pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({}, "this task labels two spans"),

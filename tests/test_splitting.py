@@ -208,3 +208,14 @@ def test_more_folds_than_items_are_refused(tmp_path):
     (tmp_path / "a.txt").write_text("a B-X\nb O\n\n" * 9 + "c B-X\nd O\n")
     with pytest.raises(UserError, match="too few items for 3 folds"):
         read(tmp_path, train="a.txt", folds=3)
+
+
+def test_held_out_items_in_a_further_training_file_are_left_out(tmp_path):
+    parts = {"own": (0, 1), "other": (2, 3, 4, 5), "dev": (2,), "test": (3,)}
+    for name, numbers in parts.items():
+        rows = "".join(f"text {number},{'ab'[number % 2]}\n" for number in numbers)
+        (tmp_path / f"{name}.csv").write_text(f"text,label\n{rows}")
+    own, other, dev, test = (tmp_path / f"{name}.csv" for name in parts)
+    task = Task.read("t", TaskConfig(kind="classification", train=[own, other], dev=dev, test=test))
+    assert [one.inputs[0][-1] for one in task.train] == list("0145") and task.borrowed == 2
+    assert "2 item(s) of the other training files" in task.warnings[0]

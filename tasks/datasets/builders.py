@@ -18,9 +18,11 @@ from bert_flax import files
 from bert_flax.errors import UserError, first_line
 from bert_flax.files import Path
 from tasks.datasets.catalogue import Benchmark, File, all_benchmarks, benchmark_named, bibtex
-from tasks.datasets.read import read_examples
+from tasks.datasets.forms.dispatch import read_labelled
+from tasks.datasets.read import examples_of
 from tasks.kinds import Kind
 from tasks.labels.example import Example
+from tasks.labels.records import WarningCounts
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +70,10 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
         with tempfile.TemporaryDirectory() as scratch:
             if path.suffix == ".zip":
                 path = _unzipped(path, Path(scratch))
-            return read_examples(path, self._benchmark.kind, self._benchmark.columns)
+            # Its warnings are dropped, since a user cannot mend a published file.
+            kind, tally = self._benchmark.kind, WarningCounts()
+            records = read_labelled(path, kind, self._benchmark.columns, tally)
+            return examples_of(path, records, kind, (), tally)
 
 
 def read_benchmark(

@@ -16,7 +16,7 @@ from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task_config import SPLITS as SPLITS
 from tasks.datasets.task_config import TaskConfig as TaskConfig
-from tasks.datasets.task_files import Source, read_files
+from tasks.datasets.task_files import Source, read_files, read_named
 from tasks.kinds import Kind, kind_named
 from tasks.labels.example import Example
 
@@ -58,12 +58,18 @@ class Task:
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
         """From the user's files, or from a named benchmark's."""
         if config.benchmark:
-            from tasks.datasets.builders import read_benchmark
-
-            source = Source(read_benchmark(config.benchmark, data_dir, config.kind), {}, [], [])
+            source = read_named(config.benchmark, config, data_dir)
         else:
             source = read_files(name, config)
         splits, borrowed = source.splits, source.borrowed
+        if not config.folds:  # there, each fold does this for itself
+            held_out = [*splits.get("dev", ()), *splits["test"]]
+            borrowed = [borrowed[place] for place in _apart_from(config.kind, held_out, borrowed)]
+            if copies := len(source.borrowed) - len(borrowed):
+                source.warnings.append(
+                    f"{copies:,} item(s) of the other training files are in dev or test, and are "
+                    "left out of training."
+                )
         given = splits | ({"train": splits["train"] + borrowed} if borrowed else {})
         check_splits(name, config.kind, given, declared=config.labels)
         task = cls(name, config.kind, [], [], [], source.note, warnings=tuple(source.warnings))
@@ -176,7 +182,7 @@ class Task:
         else:
             places, cut = splitting.contiguous_dev(self.kind, examples, documents)
         dev = [examples[place] for place in sorted(places)]
-        others = [others[place] for place in self._apart_from(dev, others)]
+        others = [others[place] for place in _apart_from(self.kind, dev, others)]
         train = [example for place, example in enumerate(examples) if place not in places] + others
         return dataclasses.replace(
             self, train=train, dev=dev, dev_cut=cut, borrowed=len(others), is_scattered=not cut
@@ -206,15 +212,16 @@ class Task:
     def _fold(self, number: int) -> Self:
         """Two documents may share a sentence, so duplicates are also taken out of training."""
         test = [one for one, fold in zip(self.test, self.folds, strict=True) if fold == number]
-        places = self._apart_from(test, self.test)
+        places = _apart_from(self.kind, test, self.test)
         documents = [self.documents[place] if self.documents else None for place in places]
         others = self.train[len(self.train) - self.borrowed :]
-        others = [others[place] for place in self._apart_from(test, others)]
+        others = [others[place] for place in _apart_from(self.kind, test, others)]
         task = dataclasses.replace(self, test=test, note=None, folds=(), documents=())
         return task._with_dev_cut([self.test[place] for place in places], documents, others)
 
-    def _apart_from(self, held_out: Sequence[Example], examples: Sequence[Example]) -> list[int]:
-        """The places of the `examples` that are no duplicates of those held out."""
-        identity = functools.partial(splitting.identity, self.kind)
-        taken = set(map(identity, held_out)) if examples else set()
-        return [place for place, example in enumerate(examples) if identity(example) not in taken]
+
+def _apart_from(kind: Kind, held_out: Sequence[Example], examples: Sequence[Example]) -> list[int]:
+    """The places of the `examples` that are no duplicates of those held out."""
+    identity = functools.partial(splitting.identity, kind)
+    taken = set(map(identity, held_out)) if examples else set()
+    return [place for place, example in enumerate(examples) if identity(example) not in taken]

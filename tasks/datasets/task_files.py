@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets import hidden
+from tasks.datasets.catalogue import benchmark_named
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.read import examples_of
@@ -59,6 +60,25 @@ def read_files(name: str, config: TaskConfig) -> Source:
             source.warnings.append(f"{path} is left out of the folds: {found}.")
         else:
             return _without_test(name, config, source, split, f"{path} cannot be scored: {found}.")
+    return source
+
+
+def read_named(name: str, config: TaskConfig, copies: Path | None) -> Source:
+    """A benchmark. Where its splits are cut, its files say where the documents start."""
+    from tasks.datasets.builders import read_benchmark  # TFDS is slow to import
+
+    benchmark = benchmark_named(name, config.kind)
+    source = Source(read_benchmark(name, copies, config.kind), {}, [], [])
+    if config.kind.labels_words and (config.folds or "dev" not in source.splits):
+        for split, parts in benchmark.files.items():
+            paths = (benchmark.path(file, copies) for file in parts)
+            records = [
+                record
+                for path in paths
+                if path.exists()  # the first release kept none of its downloads
+                for record in read_labelled(path, config.kind, benchmark.columns, WarningCounts())
+            ]
+            source.starts[split] = _starts(records, source.splits[split])
     return source
 
 

@@ -11,7 +11,10 @@ from tasks.labels.mentions import Mention
 
 _FROM_ONE = "span(s) lie one word before their index, which is taken to count from 1"
 _ELSEWHERE = "span(s) are not at their index, and are taken from their one place in the text"
-_INSIDE_WORD = "span(s) start inside a word. Offsets should count characters from 0"
+_INSIDE_WORD = (
+    "span(s) start or end inside a word. Offsets should count characters from 0, and an end is "
+    "the place after the last one"
+)
 
 
 def span_fields(present: dict[str, Any], texts: Sequence[str], where: str) -> dict[str, Any]:
@@ -46,8 +49,9 @@ def _by_characters(
             f"{end} are `{span[:40]}`."
         )
     start, end = end - len(span.lstrip()), start + len(span.rstrip())
-    joint = whole[start - 1 : start + 1] if start else ""
-    return start, end, _INSIDE_WORD if joint.isalpha() and not is_unspaced(joint) else ""
+    joints = (whole[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(whole))
+    is_inside = any(joint.isalpha() and not is_unspaced(joint) for joint in joints)
+    return start, end, _INSIDE_WORD if is_inside else ""
 
 
 def _by_words(present: dict[str, Any], number: int, whole: str, where: str) -> tuple[int, int, str]:

@@ -16,6 +16,7 @@ from tasks.datasets.forms import sheets
 from tasks.datasets.forms.blocks import Block, row_blocks
 from tasks.datasets.forms.cells import ONE_COLUMN, Row, even_rows, sample_cells, table_rows
 from tasks.datasets.forms.comments import Lines, is_comment, without_comments
+from tasks.datasets.forms.fields import by_name
 from tasks.datasets.forms.header import (
     Header,
     Places,
@@ -25,6 +26,7 @@ from tasks.datasets.forms.header import (
     other_columns,
 )
 from tasks.datasets.forms.list_cells import are_lists, list_in
+from tasks.datasets.forms.span_fields import span_fields
 from tasks.kinds import Kind
 from tasks.labels.names import LABEL_HEADERS
 from tasks.labels.records import NoLabels, Record, WarningCounts
@@ -82,7 +84,7 @@ def read_table(
         return list(_annotations(path, header, rows[1:], kind))
     others: Places = {}
     if header:
-        if labelled and may_have_label_columns(kind, columns):
+        if kind.marks_spans or (labelled and may_have_label_columns(kind, columns)):
             others = other_columns(path, header)
         places = header.places
         rows = _without(rows[0][1], rows, {*places.values(), *others.values()})
@@ -244,6 +246,7 @@ def _records(
     if are_lists(column("label")):
         sizes = {len(list_in(cell) or ()) for cell in column("label")}
         lists |= {"label"} if of_words or kind.several_labels or sizes <= {0, 1} else set()
+    has_offsets = kind.marks_spans and "start1" in by_name(others)
     for number, cells in rows:
         fields: dict[str, Any] = {}
         for role, at in places.items() if cells else ():
@@ -252,11 +255,14 @@ def _records(
                 fields[role] = list_in(cell) or []
             else:  # spans count a text's first spaces too, whether they are read or predicted
                 has_spans = "label" in lists or (role == "text" and not labelled)
-                fields[role] = cell if of_words and has_spans else cell.strip(" ")
-        if cells and others:
-            fields["other_columns"] = {
-                name: "".join(cells[at : at + 1]) for name, at in others.items()
-            }
+                is_counted = has_spans if of_words else has_offsets and role != "label"
+                fields[role] = cell if is_counted else cell.strip(" ")
+        rest = {name: "".join(cells[at : at + 1]) for name, at in others.items()}
+        if cells and kind.marks_spans:
+            texts = [fields[role] for role in ("text", "text_pair") if role in fields]
+            fields |= span_fields(by_name(rest), texts, f"{path}:{number}")
+        elif cells and others:
+            fields["other_columns"] = rest
         yield Record(f"{path}:{number}", fields)
 
 
