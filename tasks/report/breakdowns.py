@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tasks.report.marks import marks, with_legend
-from tasks.report.outcome import Outcome
+from tasks.report.outcome import Outcome, over_seeds
 from tasks.report.parts import Table, counted, in_prose, metric_name, spread
 from tasks.scoring.names import count_by_familiarity
 from tasks.scoring.statistics import Compared, compare
@@ -62,7 +62,7 @@ def _more_tests(outcome: Outcome) -> Table:
     sizes = in_prose([f"{name} ({counted(len(test.test), outcome.unit)})" for name, test in tests])
     caption = (
         f"The models of {outcome.title} on each test set: {sizes}. Scores are "
-        f"{metric_name(outcome.metric)}, as mean ± standard deviation over seeds."
+        f"{metric_name(outcome.metric)}, {over_seeds([outcome])}."
     )
     whole = "The further sets are scored by models that were fitted on all folds together."
     return Table(
@@ -98,9 +98,9 @@ def _names(outcome: Outcome) -> Table:
             row.append(spread(scores.tolist()) if in_gold else "")
     found = marks(systems, columns)
     caption = (
-        f"Test F1 on {outcome.title} for names seen and unseen in training, as mean ± standard "
-        f"deviation over seeds. Of the {seen + unseen:,} names in the test set, {seen:,} are seen "
-        f"and {unseen:,} unseen."
+        f"Test F1 on {outcome.title} for names seen and unseen in training, "
+        f"{over_seeds([outcome])}. Of the {seen + unseen:,} names in the test set, {seen:,} are "
+        f"seen and {unseen:,} unseen."
     )
     return Table(
         ["System", "All", "Seen", "Unseen"],

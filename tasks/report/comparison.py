@@ -9,7 +9,7 @@ from tasks.report.curve import learning_curve
 from tasks.report.disagreements import disagreements
 from tasks.report.linear import linear_note
 from tasks.report.marks import COLLAPSED, marks, with_legend
-from tasks.report.outcome import Outcome
+from tasks.report.outcome import Outcome, over_seeds
 from tasks.report.parts import Heading, Paragraph, Part, Table, in_prose, metric_name, spread
 from tasks.scoring import statistics as bootstrap
 
@@ -91,7 +91,7 @@ def _scores(outcome: Outcome) -> Table:
 
     columns = {number: outcome.compared_by(metric) for number, metric in enumerate(metrics, 2)}
     found = marks(list(outcome.runs), columns)
-    caption = f"Test scores on {outcome.title}, as mean ± standard deviation over seeds."
+    caption = f"Test scores on {outcome.title}, {over_seeds([outcome])}."
     caption = with_legend(caption, found)
     if found and (untested := [headers[n] for n, compared in columns.items() if not compared]):
         caption += f" Differences in {in_prose(untested)} are neither tested nor marked."

@@ -36,6 +36,8 @@ def learning_curve(outcome: Outcome) -> Iterator[Part]:
         f"Test {metric} on {outcome.title} by the size of the training set, as means over seeds. "
         "The intervals cover the test items and the seeds, but not the choice of each subset."
     )
+    if outcome.borrowed:
+        caption += f" Each size also has {outcome.borrowed:,} {outcome.unit}s from further files."
     has_collapsed = any(_has_collapsed(outcome, system, list(outcome.curve)) for system in curves)
     notes = ["† A seed gave every test item the same label."] if has_collapsed else []
     yield Heading("Learning curve", 3)

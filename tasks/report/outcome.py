@@ -53,6 +53,7 @@ class Outcome:
     published: Sequence[Published] = ()
     is_official: bool = True  # whether a benchmark is on its own splits, with nothing added
     folds: int = 0
+    borrowed: int = 0  # the training items that are from further files
     # The runs by the size of the training set, and the further test sets by name.
     curve: dict[int, dict[str, list[Run]]] = dataclasses.field(default_factory=dict)
     more_tests: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)
@@ -130,3 +131,25 @@ def systems_in(outcomes: Sequence[Outcome]) -> list[str]:
     """In the config's order."""
     places = {system: one.profiles[system].place for one in outcomes for system in one.runs}
     return sorted(places, key=places.__getitem__)
+
+
+def has_seeds(outcomes: Sequence[Outcome]) -> bool:
+    """Whether any system has more than one."""
+    return any(len(runs) > 1 for outcome in outcomes for runs in outcome.runs.values())
+
+
+def over_seeds(outcomes: Sequence[Outcome]) -> str:
+    """For the caption of a table of scores."""
+    if has_seeds(outcomes):
+        return "as mean ± standard deviation over seeds"
+    return "from one run of each system"
+
+
+def on_every_task(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in systems_in(outcomes) if all(name in one.runs for one in outcomes)]
+
+
+def has_mean(outcomes: Sequence[Outcome]) -> bool:
+    """A mean over tasks is left out if only the commonest label would have one."""
+    profiles = (outcomes[0].profiles[system] for system in on_every_task(outcomes))
+    return len(outcomes) > 1 and not all(profile.is_trivial for profile in profiles)

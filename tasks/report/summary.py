@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tasks.report import published
 from tasks.report.linear import mixes_in_linear
 from tasks.report.marks import COLLAPSED, marks, with_legend
-from tasks.report.outcome import Outcome, systems_in
+from tasks.report.outcome import Outcome, has_mean, on_every_task, over_seeds, systems_in
 from tasks.report.parts import Heading, Paragraph, Part, Table, in_prose, metric_name, spread
 from tasks.report.plots import scores_plot
 from tasks.report.suites import suite_tables
@@ -49,10 +49,10 @@ def summary_table(outcomes: Sequence[Outcome]) -> Table:
         cells = (published.quoted(published.row_of(o.published, key), o.metric) for o in outcomes)
         rows.append([title, *cells])
     columns = {number: outcome.compared for number, outcome in enumerate(outcomes, 1)}
-    caption = "Test scores, as mean ± standard deviation over seeds."
+    caption = f"Test scores, {over_seeds(outcomes)}."
 
-    if mean := _mean(outcomes, systems):
-        columns[len(headers)] = mean
+    if has_mean(outcomes):
+        columns[len(headers)] = mean = _mean(outcomes)
         headers.append("Mean")
         cells = (f"{mean[0][system].mean:.2f}" if system in mean[0] else "" for system in systems)
         for row in rows:
@@ -77,11 +77,8 @@ def _header(outcome: Outcome) -> str:
     return f"{outcome.title} {metric_name(outcome.metric)}{mark}"
 
 
-def _mean(outcomes: Sequence[Outcome], systems: Sequence[str]) -> Compared | None:
-    """None if only the commonest label would have one."""
-    whole = [system for system in systems if all(system in one.runs for one in outcomes)]
-    if len(outcomes) < 2 or all(outcomes[0].profiles[system].is_trivial for system in whole):
-        return None
+def _mean(outcomes: Sequence[Outcome]) -> Compared:
+    whole = on_every_task(outcomes)
     tasks = [(one.kind, {system: one.by_item[system] for system in whole}) for one in outcomes]
     return compare_means(tasks, [1] * len(tasks))
 

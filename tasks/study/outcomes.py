@@ -35,7 +35,7 @@ _BORROWED = "Our training set has items from further files."
 
 
 def read_outcomes(study: Study, results: Sequence[Stage]) -> list[Outcome]:
-    """In the config's order of tasks."""
+    """Each task's outcome, in the config's order."""
     runs: dict[str, BySystem] = {name: {} for name in study.tasks}
     for stage in results:
         row, folder = read_scores(study, stage.name), study.folder.result(stage.name)
@@ -65,7 +65,7 @@ def task_titles(study: Study) -> dict[str, str]:
 
 
 def _distinct(given: Mapping[str, str | None]) -> dict[str, str]:
-    """Where two would be the same, the name from the config is added."""
+    """The titles, with the name from the config added to any two that would be the same."""
     titles = {name: visible(title or "") or name for name, title in given.items()}
     while (counts := collections.Counter(titles.values())).total() > len(counts):
         titles = {n: f"{t} ({n})" if counts[t] > 1 and t != n else t for n, t in titles.items()}
@@ -108,7 +108,7 @@ def _outcome(study: Study, name: str, runs: BySystem) -> Outcome:
 
 
 def _published(benchmark: Benchmark | None, task: Task) -> list[Published]:
-    """Folds test on other items than anyone has published scores for."""
+    """The published scores. There are none to compare with folds, which test on other items."""
     rows = list(benchmark.published_rows) if benchmark and not task.folds else []
     if task.borrowed:
         return [row._replace(differs=f"{row.differs} {_BORROWED}".strip()) for row in rows]

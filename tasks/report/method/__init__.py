@@ -15,7 +15,7 @@ def method(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Part]:
         pretraining.embeddings(facts),
         evaluation.data(facts, outcomes),
         *(systems.system(setup, outcomes) for setup in facts.systems),
-        evaluation.tests(outcomes),
+        evaluation.tests(facts, outcomes),
         evaluation.software(facts),
     )
     yield Heading("Method")

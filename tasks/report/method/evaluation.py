@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tasks.report.method.facts import Facts, Piece, Splits
-from tasks.report.outcome import Outcome
+from tasks.report.outcome import Outcome, has_mean, has_seeds
 from tasks.report.parts import in_prose, metric_name
 from tasks.report.references import cite
 from tasks.scoring.statistics import RESAMPLES, SIGNIFICANT
@@ -53,27 +53,29 @@ def _splits(outcome: Outcome, splits: Splits) -> Iterator[str]:
         yield f" Of the training {unit}, {splits.borrowed:,} are from further files."
     if sizes := [f"{size:,}" for size in sorted(outcome.curve)[:-1]]:
         yield f" For its learning curve, systems are also fitted on {in_prose(sizes)} {unit}, "
-        yield "with the whole dev set."
+        yield f"with the whole dev set{' and all the further files' if splits.borrowed else ''}."
     if more := [f"{name} ({len(one.test):,})" for name, one in outcome.more_tests.items()]:
-        yield f" The same models are also tested on the {unit} of {in_prose(more)}."
+        which = "Models fitted on all folds are" if outcome.folds else "The same models are also"
+        yield f" {which} tested on the {unit} of {in_prose(more)}."
     if outcome.note and not outcome.folds:
         yield f" {outcome.note}"
 
 
-def tests(outcomes: Sequence[Outcome]) -> Iterator[Piece]:
+def tests(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
     if not outcomes:
         return
-    yield (
-        "Whatever is chosen during a fit is chosen on dev; a list of learning rates is tried with "
-        "one seed, and the best serves all. Scores are means over seeds. A 95% interval comes from "
-        f"{RESAMPLES:,} bootstrap resamples of the test items, each shifted by a draw from "
-        "Student's t for the mean over seeds, where there are several. Two systems are compared on "
-        "the same resamples"
-    )
+    yield "Whatever is chosen during a fit is chosen on dev"
+    if any("learning_rate" in keys for setup in facts.systems for keys in setup.chosen.values()):
+        yield "; a list of learning rates is tried with one seed, and the best serves all"
+    yield ". Scores are means over seeds." if has_seeds(outcomes) else "."
+    yield f" A 95% interval comes from {RESAMPLES:,} bootstrap resamples of the test items"
+    if has_seeds(outcomes):
+        yield ", each shifted by a draw from Student's t for the mean over seeds"
+    yield ". Two systems are compared on the same resamples"
     yield cite("koehn-2004-statistical")
     yield f", by a two-sided test at {SIGNIFICANT}, with the correction of Holm"
     yield from (cite("holm-1979-simple"), " for all pairs of systems on that task and metric.")
-    if len(outcomes) > 1:
+    if has_mean(outcomes):
         yield " For a mean over tasks, each task is resampled on its own."
 
 

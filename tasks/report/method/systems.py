@@ -28,6 +28,13 @@ _TYPES = {
     ),
     "predictions": ("is another tool, whose predictions are scored as ours are",),
 }  # fmt: skip
+_ON_TREES = {
+    "majority": "gives each word its commonest tags, and attaches it to a neighbour",
+    "perceptron": (
+        "predicts tags, features and lemmas as edit scripts, and takes the best tree over its "
+        "scores of single arcs"
+    ),
+}
 _RECURRENT = ("fasttext", "flair", "stacked", "bpemb")
 # Keys that the opening sentence covers, or that choose the defaults of others.
 _SAID = ("model", "pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "of")
@@ -95,6 +102,8 @@ def _other(setup: Setup, settings: Settings, done: Sequence[Outcome]) -> Iterato
         yield f", from {setup.model.name}"
     if setup.type in _RECURRENT and (tagged := _tagged(done)):
         yield from (f". On {tagged} it ends in a CRF", cite(_CRF))
+    if setup.type in _ON_TREES and (parsed := [one.title for one in done if one.kind.has_trees]):
+        yield f". On {in_prose(parsed)} it {_ON_TREES[setup.type]}"
     yield "."
 
 
