@@ -1,4 +1,4 @@
-"""The heads, and which kinds of task they learn. A system does the kinds that it has a head for."""
+"""The heads, and the head that each neural system uses for each kind of task."""
 
 from tasks.heads.crf import Crf
 from tasks.heads.head import Head

@@ -1,4 +1,4 @@
-"""A linear-chain conditional random field. Places that are not `scored` are stepped over."""
+"""A linear-chain conditional random field. It skips the places that are not `scored`."""
 
 import functools
 from collections.abc import Mapping
@@ -14,7 +14,8 @@ from tasks.heads.head import Logits, Scored, Targets
 from tasks.heads.softmax import WordSoftmax
 
 Tags = Int[Array, "batch places"]
-# From a label to the next. The last row and column stand for the sentence's start and end.
+# The score of each label after each other. The last row and column stand for the sentence's
+# boundary: its start and its end.
 Transitions = Float[Array, "labels+1 labels+1"]
 
 _MINUS_INFINITY = -1e9
@@ -29,14 +30,16 @@ class Crf(WordSoftmax):
         return {"crf": np.zeros((len(self.labels) + 1,) * 2, np.float32)}
 
     def rate_factors(self, rate: float) -> Mapping[str, float]:
-        return {"crf": 200}  # its scores start at 0 and must move by units, a weight by hundredths
+        # Transitions start at 0 and must grow to several units, while an encoder's weights move by
+        # hundredths.
+        return {"crf": 200}
 
     def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
         return negative_log_likelihood(params["crf"], logits, scored, targets).sum()
 
     def soft_loss(self, params: Params, logits: Logits, scored: Scored, taught: Logits) -> Array:
         """The expected `loss`, if each word's label is drawn with the teacher's probabilities."""
-        taught /= taught.sum(axis=-1, keepdims=True).clip(min=1e-9)  # tiny ones are not stored
+        taught /= taught.sum(axis=-1, keepdims=True).clip(min=1e-9)  # tiny ones were dropped
         expected = _expected_path_score(params["crf"], logits, scored, taught)
         return (_log_partition(params["crf"], logits, scored) - expected).sum()
 
@@ -49,7 +52,8 @@ def negative_log_likelihood(
 
 
 def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) -> Array:
-    # Or the gradient would keep a table of batch by labels by labels for every place.
+    # Without the checkpoint, the backward pass would keep a [batch, labels, labels] array for every
+    # place.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(totals: Array, place: Any) -> tuple[Array, None]:
         emitted, is_scored = place

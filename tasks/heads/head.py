@@ -1,4 +1,4 @@
-"""What a head defines."""
+"""The base class of the heads."""
 
 import abc
 import dataclasses
@@ -19,7 +19,8 @@ from tasks.serving.readings import Reading, Texts
 Logits = Float[Array, "batch places labels"]
 Scored = Bool[Array, "batch places"]
 Targets = Shaped[Any, "batch places ..."]  # or a tuple of such arrays
-TargetsAt = Callable[[np.ndarray], Any]  # for these places, which are numbered through the items
+# From place numbers, which count on through all the items, to the targets at those places.
+TargetsAt = Callable[[np.ndarray], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +33,16 @@ class Head(abc.ABC):
     labels: tuple[str, ...]
 
     labels_words: ClassVar[bool] = False
-    reading: ClassVar[type[Reading]] = Texts  # under an encoder
+    reading: ClassVar[type[Reading]] = Texts  # where an encoder's output is read
     takes_linear: ClassVar[bool] = True  # whether a baseline's scores can be added to its logits
-    # In transformers, after `BertFor`. None is the bare encoder.
+    # The name of the transformers class, after `BertFor`. None exports the bare encoder.
     architecture: ClassVar[str | None] = "SequenceClassification"
     problem_type: ClassVar[str | None] = None  # in config.json, where transformers cannot infer it
-    # For a weight of `init`, its name in the folder that holds it beside an exported encoder.
+    # For each weight that `init` creates, its name in the subfolder that stores it beside the
+    # export.
     export_names: ClassVar[Mapping[str, str]] = {}
-    # A head whose layers transformers lacks has a name. These layers are saved with its fields.
+    # A head has a name only if transformers lacks some of its layers. Those `unexported` layers are
+    # saved beside the export, along with the head's fields.
     name: ClassVar[str | None] = None
     unexported: ClassVar[tuple[str, ...]] = ()
 
@@ -52,15 +55,15 @@ class Head(abc.ABC):
         return {label: number for number, label in enumerate(self.labels)}
 
     def places(self, inputs: Sequence[Inputs]) -> list[int]:
-        """How many each example has."""
+        """The number of places in each example."""
         return [len(one) if self.labels_words else 1 for one in inputs]
 
     def init(self, width: int = 0, seed: int = 0) -> Params:
-        """The head's initial weights, if it has any beyond those of a network of this width."""
+        """The initial weights of the head itself, if it has any, for a network of this width."""
         return {}
 
     def rate_factors(self, rate: float) -> Mapping[str, float]:
-        """For the weights that need another learning rate than the encoder's, under AdamW."""
+        """Multipliers of AdamW's learning rate, for the weights that need a different one."""
         return {}
 
     @abc.abstractmethod
@@ -72,14 +75,14 @@ class Head(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:
-        """The sum over the scored places."""
+        """The loss, summed over the scored places."""
 
     @abc.abstractmethod
     def soft_loss(self, params: Params, logits: Logits, scored: Scored, taught: Logits) -> Array:
-        """As `loss`, but against a teacher's probabilities of each label, or its numbers."""
+        """As `loss`, but against a teacher's probabilities, or its values for regression."""
 
     def decoder(self, params: Params) -> Decoding:
-        """For the weights that `finish` has given."""
+        """What turns logits into labels. `params` are the weights that `finish` has returned."""
         return Decoder(self.labels, self.problem_type, params.get("crf"))
 
     def finish(self, params: Params) -> tuple[Self, Params]:

@@ -32,9 +32,9 @@ _FIRST_PIECE_WEIGHT = 0.3
 
 @dataclasses.dataclass(frozen=True)
 class Parser(Head):
-    """`labels` are the UPOS tags. The network gives their logits, and then each word's vector."""
+    """`labels` are the UPOS tags. The network outputs their logits, joined to a word vector."""
 
-    classes: tuple[str, ...] = ()  # of all the tagsets
+    classes: tuple[str, ...] = ()  # all the tagsets, as `Tagsets.flat` lists them
     lemmas: LemmaCounts = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     name: ClassVar[str] = "parser"
@@ -70,7 +70,7 @@ class Parser(Head):
         return {"parser": layers | {"biaffine": {"kernel": np.zeros(shape, np.float32)}}}
 
     def rate_factors(self, rate: float) -> Mapping[str, float]:
-        """At a pre-trained encoder's rate, new layers would need many times the epochs."""
+        """The new layers get a higher rate. At the encoder's, they would need many more epochs."""
         factor = float(np.clip(_NEW_LAYERS_RATE / rate, 1, _LARGEST_FACTOR))
         return dict.fromkeys(("classifier", *self.unexported), factor)
 
@@ -92,7 +92,10 @@ class Parser(Head):
         return self.annotated(examples, None)
 
     def annotated(self, examples: Sequence[Example], shares: np.ndarray | None) -> AnnotatedWords:
-        """`shares` are a teacher's probabilities of each word's five fields, and None is gold."""
+        """The targets for these examples.
+
+        `shares` are a teacher's probabilities for each word's five fields, or None for gold labels.
+        """
         words = [word for example in examples for word in example.inputs]
         lemmas = (word.lemma for example in examples for word in unpacked(example.labels))
         scripts = np.fromiter(map(functools.cache(self._script), words, lemmas), np.int32)
@@ -111,7 +114,7 @@ class Parser(Head):
         outputs = parsing.word_outputs(weights, logits)
 
         upos_loss = cross_entropy(outputs["upos"], upos)
-        # So that the classifier that transformers loads is a tagger by itself.
+        # This extra loss makes the classifier that transformers loads a usable tagger by itself.
         upos_loss += _FIRST_PIECE_WEIGHT * cross_entropy(outputs["first_piece"], upos)
         scripts = outputs["scripts"] + lexicon_scores(jnp, outputs["gates"], counts)
         lemma_loss = _masked_logsumexp(scripts, applies) - _masked_logsumexp(scripts, is_right)
@@ -143,7 +146,10 @@ class Parser(Head):
         return self, params | {"parser": self._folded(jax.device_get(params["parser"]))}
 
     def _folded(self, layers: Params) -> Params:
-        """A class's weights, plus those of its parts. So a rare class learns from common ones."""
+        """Add to each class's weights those of its parts, such as `Case=Abs` in a set of features.
+
+        Classes share their parts, so a rare class learns from the common ones.
+        """
         layers = dict(layers)
         for name, parts in self._parts.items():
             shared = layers.pop(f"{name}_parts")

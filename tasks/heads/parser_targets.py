@@ -10,25 +10,25 @@ from tasks.serving.lexicon import Lexicon
 
 
 class ParserTargets(NamedTuple):
-    """Each has a row for each word."""
+    """Each field has a row for each word."""
 
     classes: Any  # UPOS, features, the offset to the head (0 for the root), and the relation
-    weights: Any  # of the loss on each field of an `Annotation`
+    weights: Any  # the weight of the loss on each field of an `Annotation`
     applies: Any  # for each script
-    is_right: Any  # several scripts may give the word's lemma
-    counts: Any  # for each script, as in `Candidates`
+    is_right: Any  # whether each edit script gives the word's lemma, as several may
+    counts: Any  # for each edit script, the lexicon's counts, as in `Candidates`
 
 
 @dataclasses.dataclass(frozen=True)
 class AnnotatedWords:
-    """The targets of many words. Those with a column for each script are made batch by batch."""
+    """The targets of many words. Arrays with a column for each edit script are built per batch."""
 
     lexicon: Lexicon
     words: list[str]
     classes: np.ndarray
-    scripts: np.ndarray  # one that gives the word's lemma, or -1
+    scripts: np.ndarray  # for each word, an edit script that gives its lemma, or -1
     weights: np.ndarray
-    is_counted: np.ndarray  # whether the word is among the lexicon's
+    is_counted: np.ndarray  # whether the lexicon's counts include this occurrence
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -48,6 +48,7 @@ class AnnotatedWords:
             gives_lemma = np.array([one == lemma for one in candidates.lemmas])
             at = row, candidates.scripts
             applies[at], is_right[at] = True, gives_lemma
-            # Without the word itself, or the parser would learn that every right lemma is known.
+            # Leave this occurrence out of the counts. Otherwise the parser would learn that the
+            # right lemma is always in the lexicon.
             counts[at] = candidates.counts - gives_lemma[:, None] * self.is_counted[place]
         return ParserTargets(self.classes[places], self.weights[places], applies, is_right, counts)

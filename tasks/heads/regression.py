@@ -14,7 +14,7 @@ from tasks.labels.example import Labels
 
 @dataclasses.dataclass(frozen=True)
 class SquaredError(Head):
-    # Of the training set, so that one learning rate suits both shares and prices.
+    # The training set's. Standardising lets one learning rate suit targets of any scale.
     mean: float = 0
     deviation: float = 1
 

@@ -64,7 +64,7 @@ print(predictor([{items}]))
 def write_bundle(
     study: Study, system: str, task: str, output: Path, *, seed: int | None, int8: bool
 ) -> None:
-    """Without a seed, the finished one that is best on dev."""
+    """Bundle one fit into `output`. Without a `seed`, take the finished one that is best on dev."""
     if system in study.systems and (obstacle := why_no_bundle(system, study.systems[system])):
         raise UserError(obstacle)
     if isinstance(study.systems.get(system), BertSystem):
@@ -129,7 +129,7 @@ def why_no_bundle(name: str, system: System) -> str | None:
 
 
 def _check_output(output: Path) -> None:
-    """Hidden files, such as those of a new git repository, are no obstacle."""
+    """Require a new or empty local folder. Hidden files, such as `.git`, do not count."""
     if files.is_remote(output):
         raise UserError(f"{output}: a bundle is written to a local disk. Upload it afterwards.")
     if output.exists() and not output.is_dir():
@@ -140,7 +140,7 @@ def _check_output(output: Path) -> None:
 
 @contextlib.contextmanager
 def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
-    """A hidden folder, whose files appear at `output` once they are all written."""
+    """Yield a hidden folder to write in, and move its files to `output` once all are written."""
     is_new = not output.exists()
     partial = (output.parent if is_new else output) / f".bundle.{os.getpid()}.partial"
     partial.mkdir(parents=True)

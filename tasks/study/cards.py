@@ -1,4 +1,4 @@
-"""The cards of a run's models: gathering their facts, writing each once, and keeping it true."""
+"""The model cards of a run. Each is written once, and then its scores and licence are updated."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 VERSION = 1
 CARD = "README.md"
 FIT_CARD = f"{MODEL}/{CARD}"  # in a result's folder
-# Beside model/. It shows that a card was written, and keeps the scores measured for it.
+# This file, beside model/, records that a card was written, and keeps the scores measured for it.
 CARD_RECORD = "card.json"
 
 
@@ -55,7 +55,7 @@ def export_card(study: Study, config: BertConfig, tokenizer: Tokenizer, step: in
 
 
 def update_export_card(study: Study) -> None:
-    """Its scores are the report stage's to write."""
+    """Update the card's licence, and upgrade a card of format 1. The report writes its scores."""
 
     def upgrade(text: str) -> str:
         if model_type := card.first_format_type(text):
@@ -70,7 +70,7 @@ def update_export_card(study: Study) -> None:
 
 
 def write_export_scores(study: Study, runs: Sequence[dict[str, Any]]) -> None:
-    """From the rows of results.json that fine-tune the export. With none, withdraw its scores."""
+    """Put on the export's card the scores of these rows of results.json, or none if it is empty."""
     fits: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for run in runs:
         fits.setdefault((run["system"], run["task"]), []).append(run)

@@ -1,4 +1,4 @@
-"""`bert-flax check`: what can be found out in minutes, before days are paid for."""
+"""`bert-flax check`: a rehearsal of a few minutes, which finds faults before days of training."""
 
 import dataclasses
 import importlib.metadata
@@ -26,7 +26,7 @@ _SCRATCH = ".check"
 
 
 def phases_left(study: Study, config: BertConfig, until: int | None) -> list[Phase]:
-    """Each from the step that the run has reached."""
+    """The phases that remain, each cut to the steps that are still to be done."""
     done, until = max(saved_steps(study.folder.bert), default=0), until or config.steps
     cut = (
         dataclasses.replace(phase, start=max(done, phase.start), end=min(until, phase.end))
@@ -36,11 +36,11 @@ def phases_left(study: Study, config: BertConfig, until: int | None) -> list[Pha
 
 
 def check_here(study: Study, config: BertConfig, phases: list[Phase]) -> dict[str, Any]:
-    """It names no path and quotes no text, so that it can go into a bug report."""
+    """Rehearse on this machine. The result has no paths or text, so it can go into a bug report."""
     hosts.start(study.platform, study.hosts)
     config, pieces = planned_model(study, config)
     scratch, is_new = study.output / _SCRATCH, not study.output.exists()
-    hosts.on_lead(lambda: files.remove_folder(scratch))  # that of a check which was killed
+    hosts.on_lead(lambda: files.remove_folder(scratch))  # a killed check may have left it
     try:
         rehearsal = rehearse(config, pieces, phases, scratch)
     finally:
@@ -76,7 +76,7 @@ def check_for_tpu(study: Study, config: BertConfig, tpu: Tpu, until: int | None)
 
 
 def _plugins() -> dict[str, str]:
-    """What JAX reaches its devices through."""
+    """The versions of the packages through which JAX reaches its devices and storage."""
     names = ((one.name, one.version) for one in importlib.metadata.distributions())
     prefixes = "jaxlib", "libtpu", "jax-cuda", "nvidia-cudnn", "orbax", "gcsfs"
     return dict(sorted(pair for pair in names if pair[0].startswith(prefixes)))

@@ -19,7 +19,7 @@ class Checksums:
         self._known: dict[str, dict[str, str]] = {}
         self._bytes_read, self._is_lost = 0, True
         if self._path.exists():
-            with contextlib.suppress(files.Damaged):  # it only saves time
+            with contextlib.suppress(files.Damaged):  # it is only a cache
                 self._known = files.read_json(self._path, version=VERSION).get("files", {})
                 self._is_lost = False
 
@@ -42,7 +42,7 @@ class Checksums:
 
     @property
     def is_worth_saving(self) -> bool:
-        """An idle run writes nothing, unless that would spare the next one much reading."""
+        """Whether the cache was lost or has gained much. Otherwise an idle run writes nothing."""
         return self._is_lost or self._bytes_read > _WORTH_SAVING
 
 

@@ -1,4 +1,4 @@
-"""Making room in a stage's folder. Earlier work goes to old/, and the user's own files stay."""
+"""Clearing a stage's folder. Earlier outputs move to old/, and the user's own files stay."""
 
 import fnmatch
 import logging
@@ -22,7 +22,7 @@ class Clearer:
         self._run, self._records = run, records
 
     def clear(self, stage: Stage, keep: Collection[str] = ()) -> Moves:
-        """Move what the stage wrote to old/. Without a record, that is taken to be everything."""
+        """Move the stage's outputs to old/. Without a record, every file counts as an output."""
         record, present = self._records.record(stage), self._records.present(stage)
         names = [name for name in present if name not in keep and _wrote(stage, record, name)]
         if stage.is_disposable and record and record.outputs:
@@ -68,7 +68,7 @@ class Clearer:
         files.remove_empty_folders(self._run / stage.name)
 
     def _mark_empty(self, stage: Stage) -> None:
-        """The record stays, to say that any file in the folder from now on is the user's."""
+        """Keep an empty record, so that any later file in the folder counts as the user's."""
         write_record(self._run / stage.name, StageRecord({}, {}, {}, outputs={}))
 
 
@@ -78,7 +78,7 @@ def _wrote(stage: Stage, record: StageRecord | None, name: str) -> bool:
     if record.outputs is None and not stage.is_trained:
         return name not in record.found and may_write(stage.name, name)
     patterns = () if record.outputs == {} else (*stage.extras, *stage.unchecked)
-    if stage.removable and record.checksums:  # today's records list the files in there
+    if stage.removable and record.checksums:  # since format 2, a record lists that folder's files
         patterns = tuple(one for one in patterns if one != f"{stage.removable}/*")
     return name in (record.outputs or ()) or any(fnmatch.fnmatch(name, one) for one in patterns)
 

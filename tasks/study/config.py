@@ -45,7 +45,7 @@ SYSTEMS: dict[str, type[System]] = {
     "predictions": PredictionsSystem,
 }
 
-# The section behind each stage that a system may read, where it is not the stage's namesake.
+# The config section that a stage needs, where the two have different names.
 _SECTIONS = {"export": "bert", "bpemb": "corpus"}
 _NEEDS = {
     "vocab": "corpus",
@@ -67,10 +67,11 @@ class ClusterConfig(Settings):
     address: str = Field(min_length=1)
     """`local` starts Ray on this machine. Otherwise `auto`, or the head node's HOST:PORT."""
     cpus: PositiveInt | None = None
-    """For each neural fit. The default is 2 beside an accelerator and otherwise 8, or all that a
-    node has if that is fewer."""
+    """The CPUs for each neural fit. The default is 2 beside an accelerator and otherwise 8, or all
+    that a node has if that is fewer."""
     gpus: float | None = Field(None, ge=0, le=1)
-    """For each neural fit: 1, a share such as 0.5, or 0. The default is 1 if any node has one."""
+    """The GPUs for each neural fit: 1, a share such as 0.5, or 0. The default is 1 if any node has
+    one."""
 
 
 class Study(Settings):
@@ -84,7 +85,7 @@ class Study(Settings):
     seed: int = Field(0, ge=0, lt=2**31 - 1000)
     """Decides every model's initial weights and random draws. The splits do not depend on it."""
     platform: Literal["cpu", "gpu", "tpu"] | None = None
-    """Refuse to run on anything else."""
+    """Refuse to run on any other kind of device."""
     data_dir: UserPath | None = None
     """A folder with copies of the named benchmarks. Without it they are downloaded."""
     hosts: HostsConfig | None = None
@@ -155,7 +156,7 @@ class Study(Settings):
                 raise refusal(f"systems.{name}", f"nothing can learn from itself: {circle}")
             system = self.systems[name]
             parts = [getattr(system, "teacher", None)]
-            if isinstance(system, EnsembleSystem):  # which may not have another as a member
+            if isinstance(system, EnsembleSystem):  # an ensemble cannot be a member of another
                 parts = [n for n in system.of if not isinstance(self.systems.get(n), type(system))]
             return max(
                 (1 + depth(n, (*users, name)) for n in parts if n in self.systems), default=0
@@ -241,7 +242,8 @@ class Study(Settings):
             labelled = Labelling(name, task, student.teacher_words).stage
             return Teacher((*stages, labelled), self.output / labelled, fits, self.language)
 
-        # A variant has a teacher of its own, who has seen no more than the student may.
+        # Each variant has its own teacher, which has seen no more of the training data than the
+        # student.
         tasks = tuple(task for task in self.tasks_of(student) if task in able)
         teachers = {name: teacher_of(name) for name in self._variant_names(tasks)}
         student = student.with_teachers(teachers, encoders[source].base_model() if source else None)
@@ -267,7 +269,7 @@ class Study(Settings):
         return [name for name in able if system.tasks is None or name in system.tasks]
 
     def variants_of(self, task: str, system: System | None = None) -> list[Variant]:
-        """All that is fitted for a task, itself included. Folds come before what pools them."""
+        """The variants that are fitted for a task, itself included. Folds precede their pooling."""
         if system and not system.has_model:
             return [Variant(task)]
         config = self.tasks[task]
@@ -306,7 +308,7 @@ class Study(Settings):
 
     @property
     def weights(self) -> dict[str, float]:
-        """Of the sources whose weight is not 1."""
+        """The weight of each corpus source, leaving out those of 1."""
         sources = self.corpus.sources if self.corpus else ()
         return {source.name: source.weight for source in sources if source.weight != 1}
 

@@ -49,7 +49,7 @@ def corpus_stage(
             added = _training_texts(study, config)
             workers = executor.shard_workers() if executor else None
             corpus = build_corpus(config, study.language, folder, unwanted, added, workers)
-            # Now, while the corpus can still be redone without --force.
+            # Check now, while the corpus can still be rebuilt without --force.
             if study.bert and shaped(study.bert).layout == "pairs":
                 check_documents(corpus)
         files.write(folder / "report.md", markdown(corpus_report(read_stats(folder))))
@@ -81,7 +81,7 @@ def overlap_stage(
     tasks: Mapping[str, Sequence[Stage]],
     executor: Executor | None,
 ) -> Stage:
-    """A stage of its own, so that a new task is searched for and nothing trained goes stale."""
+    """The search is a separate stage, so that adding a task leaves the corpus and models valid."""
 
     def build(folder: Path) -> list[Path]:
         report = _search(study, config, executor.shard_workers() if executor else None)
@@ -111,7 +111,11 @@ def read_overlap(study: Study) -> dict[str, Any]:
 
 
 def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
-    """By source. The search passes over very short sentences, so those are left out here."""
+    """The tasks' training texts to add to the corpus, by source.
+
+    Texts that are also in dev or test are removed here, since the overlap search skips very short
+    sentences.
+    """
     tasks = {name: Task.open(study.folder.task(name)) for name in config.guarded_tasks}
 
     def texts(task: Task, examples: Sequence[Example]) -> list[str]:
@@ -132,7 +136,7 @@ def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
 
 
 def held_out(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:
-    """Each sentence of a task's dev and test sets, after the name of its split."""
+    """The split's name and the sentence, for each sentence of a task's dev and test sets."""
     task = Task.open(study.folder.task(name))
     cut = SentenceSplitter(study.language, config.sentences)
     for split, examples in _held_out_splits(study, task).items():
@@ -145,7 +149,7 @@ def held_out(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[st
 
 
 def _held_out_splits(study: Study, task: Task) -> dict[str, list[Example]]:
-    """With folds every item is tested, those of dev too."""
+    """The dev and test sets, by name. With folds, `test` already holds the items of dev."""
     name = Variant.of(task.name).task
     paths = {test: study.folder.more_test(name, test) for test in study.tasks[name].more_tests}
     more = {test: read_stored(path, task.kind) for test, path in paths.items()}

@@ -12,16 +12,21 @@ from tasks.study.timing import read_timing
 
 
 def read_cost(study: Study, system: str, task: str) -> Cost:
-    """Of the first seed. Later ones reuse its search, its compiled steps and its features."""
+    """The first seed's cost. Later seeds reuse its search, its compiled steps and its features."""
     if voters := study.systems[system].voters(task):
         return of_vote([_of_fit(study, voter) for voter in map(Result.of, voters) if voter])
     return _of_fit(study, Result(system, task, study.seed))
 
 
 def _of_fit(study: Study, result: Result) -> Cost:
-    """A later seed costs what it adds to the first, but predicts no faster on new text."""
+    """One fit's cost.
+
+    The embeddings are counted for the first seed only. The speed is the first seed's too, since
+    later seeds reuse its vectors of the test set.
+    """
     size: dict[str, Any] = {}
-    with contextlib.suppress(FileNotFoundError, files.Damaged):  # a stopped run has yet to mend it
+    # The file may be lost or damaged, if the run stopped before repairing it.
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
         size = read_scores(study, result.stage).get("size", {})
     first = result._replace(seed=study.seed)
     on_disk = [size.get("bytes"), size.get("embedding_bytes") if result == first else 0]

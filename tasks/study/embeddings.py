@@ -120,7 +120,10 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
 
 
 def _holds_archive(path: Path) -> bool:
-    """NumPy and PyTorch save ZIP archives, whose index comes last. So a cut one is noticed."""
+    """Whether the file exists. Raises `files.Damaged` if it is truncated.
+
+    NumPy and PyTorch save ZIP archives, whose index comes last, so a truncated one has none.
+    """
     if not path.exists():
         return False
     with path.open("rb") as file:

@@ -140,7 +140,8 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
                 predicted = timed_predict(fitted, inputs, folder)
             else:
                 predicted = fitted.predict(inputs)
-            if folds and split == "test":  # this model was trained on them, and was only timed
+            # This model has trained on these items, so it was only timed.
+            if folds and split == "test":
                 predicted = rescoring.pooled_labels(study, task, folds)
             write_jsonl(folder.predictions(split), task.kind, map(Example, inputs, predicted))
             labels[split] = gold, predicted
@@ -169,7 +170,8 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
         is_read=lambda name: not name.startswith(f"{MODEL}/"),
         removable=MODEL,  # it is large, and the scores stand without it
         extras=(CARD_RECORD,),
-        unchecked=(TIMING, FIT_CARD, f"{MODEL}/*"),  # the last only in records of format 1
+        # The last pattern is only for records of format 1.
+        unchecked=(TIMING, FIT_CARD, f"{MODEL}/*"),
         loads=tuple(earlier[need] for need in (*vectors, task_stage(task_name))),
         after=(first,) if first else (),
         count_parts=count_parts,

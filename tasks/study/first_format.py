@@ -1,4 +1,4 @@
-"""Records of format 1, read as today's. They are never rewritten.
+"""Reading stage records of format 1 as if they had the current format. They are never rewritten.
 
 They have each output's size and one digest, but no checksums and no formats. The vocabulary's
 digest covers sentencepiece.model, which held a temporary name and so cannot be made again.
@@ -70,7 +70,7 @@ def renamed_source(stage: Stage, record: StageRecord, folder: Path) -> str | Non
 
 
 def _size_if_whole(page: Path) -> int:
-    """The report's pages were not recorded, so only their last line shows a cut."""
+    """The page's size, or -1 if it is truncated. It has no record, so only its ending can tell."""
     content = page.read_bytes() if page.exists() else b""
     ending = b"</html>\n" if page.suffix == ".html" else b"\n"
     return len(content) if content.endswith(ending) else -1
@@ -94,7 +94,10 @@ def _without_digest(record: StageRecord) -> StageRecord:
 def _vocabulary_of(
     stage: Stage, record: StageRecord, folder: Path, checksums: Checksums
 ) -> str | None:
-    """Today's digest of the vocabulary that the stage was made with, from what it holds of it."""
+    """The current format's digest of the vocabulary that the stage was built with.
+
+    It is computed from the stage's own copy or checksum of the tokenizer.
+    """
     # BERT also needs `tokens`, whose digest covers the vocabulary.
     if stage.name == "bert" or not matches_digest(stage, record, folder, checksums):
         return None

@@ -1,4 +1,4 @@
-"""A large teacher labels the corpus sooner in int8, if it has only a CPU."""
+"""Quantising a large teacher to int8, which labels the corpus faster on a CPU."""
 
 import importlib.util
 import logging
@@ -18,7 +18,7 @@ from tasks.systems.system import Fitted
 log = logging.getLogger(__name__)
 
 NARROWEST = 512  # a narrower encoder gains too little to pay for being quantised
-_MOST_LOSS = 1.0  # on dev, where a few items can move the score by half of that
+_MOST_LOSS = 1.0  # points on dev, where a few items can move the score by half a point
 
 
 def fastest_form(teacher: Fitted, task: Task) -> Fitted | BundledModel:

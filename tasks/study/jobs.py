@@ -21,7 +21,7 @@ class Job(NamedTuple):
 class JobResult(NamedTuple):
     outputs: Sequence[Path] | None
     environment: dict[str, str]  # of the process that did it
-    messages: list[tuple[str, int, str]]  # that it logged, with the logger's name and the level
+    messages: list[tuple[str, int, str]]  # what it logged: the logger, the level and the text
     error: BaseException | None
 
 
@@ -30,10 +30,10 @@ class Executor(Protocol):
         """Called before any work, with the stages that are going to be built."""
 
     def shard_workers(self) -> Workers | None:
-        """For the corpus, unless this machine's own cores are to clean it."""
+        """The workers that clean the corpus, or None to use this machine's cores."""
 
     def jobs_at_once(self) -> int | None:
-        """Called when the fits are due. None leaves them to the run's own process."""
+        """How many fits may run at once, asked when they are due. None runs them in-process."""
 
     def submit(self, job: Job) -> Future[JobResult]: ...
 
@@ -42,6 +42,9 @@ class Executor(Protocol):
 
 
 def series_of(stage: Stage) -> tuple[str, ...] | None:
-    """What the seeds of one system on one task have in common. Only such stages become jobs."""
+    """A key shared by the seeds of one system on one task.
+
+    It is None for a stage that never runs as a job.
+    """
     fit = Result.of(stage.name) or MoreResult.of(stage.name) or Labelling.of(stage.name)
     return fit[:-1] if fit else None

@@ -27,15 +27,17 @@ from tasks.systems.distillation.transfer_set import MOST_WORDS, size, transfer_s
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.system import Fitted, Workspace
 
-SHARD_WORDS = 20_000  # a stop loses at most these: up to a minute of XLM-R base on two cores
-_FEWEST_SHARDS = 5  # for a part, which has to load the teacher and choose the text again
-_WORD = re.compile(r"\w\S*")  # not punctuation that was cut off, which the total does not count
+SHARD_WORDS = 20_000  # a stop loses at most one shard: a minute of XLM-R base on two cores
+# A parallel job gets at least this many shards, since it must load the teacher and choose the text
+# again.
+_FEWEST_SHARDS = 5
+_WORD = re.compile(r"\w\S*")  # skips punctuation that was split off, as the corpus's count does
 
 
 def labelling_stage(
     study: Study, run: Workspace, labelling: Labelling, earlier: Mapping[str, Stage]
 ) -> Stage:
-    """The teacher is its seed that is best on dev."""
+    """The labels come from the teacher's seed that is best on dev."""
     name, task_name, words = labelling
     system = study.systems[name]
     seeds = [Result(name, task_name, seed).stage for seed in study.seeds_of(system)]
@@ -90,7 +92,7 @@ def labelling_stage(
 
 
 def _check_students(study: Study) -> None:
-    """Refuse one that cannot be cut from its teacher now, and not after the teacher's fit."""
+    """Refuse a student that cannot be cut from its teacher, before the teacher is fitted."""
 
     def shape(system: BertSystem) -> ModelConfig:
         if system.layers:

@@ -8,7 +8,7 @@ from bert_flax.files import Path
 
 REPORT_PAGES = ("report.html", "report.md")
 MODEL, TIMING = "model", "timing.json"  # in a result's folder
-VERDICT = "verdict.txt"  # in the report's
+VERDICT = "verdict.txt"  # in the report's folder
 
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 # What each stage may write. One that is trained on the corpus lists its files itself.
@@ -116,7 +116,7 @@ class MoreResult(NamedTuple):
 
 
 class Labelling(NamedTuple):
-    """A teacher's soft labels for a task, on so many words of the corpus or else on all."""
+    """A teacher's soft labels for a task, on `words` words of the corpus, or on all if None."""
 
     teacher: str
     task: str

@@ -36,7 +36,7 @@ def origin_text(study: Study, result: Result) -> str:
 
 
 def _start(study: Study, system: BertSystem) -> str:
-    """The weights that its training began with, or that of the teacher that it is cut from."""
+    """Names the initial weights of the system, or of the teacher that it is cut from."""
     if not (source := _source(study, system)):
         return "random weights"
     base = public_name(base_model(study, system))
@@ -47,7 +47,7 @@ def _start(study: Study, system: BertSystem) -> str:
 
 
 def teacher_name(system: System) -> str | None:
-    """None also for a control, which has a teacher but learns nothing from its labels."""
+    """The system's teacher. A control with `teacher_words: 0` counts as having none."""
     return system.teacher if isinstance(system, BertSystem) and system.teacher_words != 0 else None
 
 

@@ -57,7 +57,8 @@ def _parse(source: str, name: str, folder: Path | None) -> Any:
         return written
 
     def null(constructor: SafeConstructor, node: Any) -> Written | None:
-        # A bare `bert:` may mean the defaults or no BERT, so only a written `null` removes.
+        # A bare `bert:` could mean the defaults or no BERT, so only an explicit `null` removes a
+        # key.
         return None if node.value else string(constructor, node)
 
     class Constructor(SafeConstructor):
@@ -104,7 +105,8 @@ def _apply(tree: Any, override: str) -> Any:
         section = node if isinstance(node, dict) else {}
         return _merge(section, {name: changed(section.get(step), rest)}, depth=1)
 
-    # The default phases stand in no file, yet `plan` advises settings inside them.
+    # The default phases are in no file, but `plan` suggests settings inside them, so add them
+    # first.
     if steps[:2] == ["bert", "phases"] and isinstance(bert := tree.get("bert"), dict):
         phases = [phase.model_dump(exclude_defaults=True) for phase in BertConfig().phases]
         phases = PRESETS.get(str(bert.get("recipe")), {}).get("phases", phases)
@@ -113,7 +115,7 @@ def _apply(tree: Any, override: str) -> Any:
 
 
 def _without_nulls(node: Any, depth: int = 3) -> Any:
-    """`null` takes back a section or a setting that an extended file has."""
+    """Drop each key that is `null`, which removes a section or setting of an extended file."""
     if not (isinstance(node, dict) and depth):
         return node
     return {k: _without_nulls(v, depth - 1) for k, v in node.items() if v is not None}
@@ -139,7 +141,7 @@ def _explain(error: Any, tree: Any, path: Path) -> str:
 
 
 def _briefly(value: Any) -> str:
-    if isinstance(value, dict | list):  # never printed: aliases can make one of any size
+    if isinstance(value, dict | list):  # YAML aliases can make these huge, so are not printed
         return "keys and values" if isinstance(value, dict) else f"a list of {len(value)}"
     return "nothing" if value == "" else f"`{str(value)[:40]}`"
 

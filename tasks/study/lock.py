@@ -29,7 +29,7 @@ def locked(run: Path) -> Iterator[None]:
             files.make_folder(run)
             if files.is_remote(run):
                 held.enter_context(_lease(run / _NAME))
-            else:  # the wait outlasts a glance by `status`
+            else:  # wait a moment, since `status` takes the lock briefly
                 held.enter_context(filelock.FileLock(run / _NAME, timeout=0.5))
         except filelock.Timeout:
             raise UserError(f"Another bert-flax is running in {run}.") from None
@@ -53,7 +53,7 @@ def is_locked(run: Path) -> bool:
 
 @contextlib.contextmanager
 def _lease(path: Path) -> Iterator[None]:
-    """A bucket has no locks, so the owner keeps rewriting a file. Silence means that it died."""
+    """A bucket has no locks, so the owner keeps rewriting a file. If that stops, it has died."""
     me, ending = uuid.uuid4().hex, threading.Event()
     _wait_for_expiry(path)
     files.write(path, f"{me} 0")
@@ -66,7 +66,8 @@ def _lease(path: Path) -> Iterator[None]:
             try:
                 if not _read(path).startswith(me):
                     log.warning("Another run has taken over %s, so this one stops.", path.parent)
-                    os.kill(os.getpid(), signal.SIGKILL)  # a last save would corrupt the other's
+                    # SIGKILL, since a last checkpoint would corrupt the other run's.
+                    os.kill(os.getpid(), signal.SIGKILL)
                 files.write(path, f"{me} {time.time()}")
             except Exception as error:  # the next renewal may get through
                 log.warning("The lock %s could not be renewed: %s", path, first_line(error))

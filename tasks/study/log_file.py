@@ -1,4 +1,4 @@
-"""The run's own record of its messages, also of those that a quiet terminal leaves out."""
+"""run.log, which has all of a run's messages, including those that a quiet terminal hides."""
 
 import contextlib
 import logging
@@ -31,7 +31,8 @@ class LogFile(logging.Handler):
         if not (self._has_begun and self._lines):
             return
         new, self._lines = "".join(self._lines).encode(errors="backslashreplace"), []
-        with contextlib.suppress(Exception):  # the log is never worth a failure, nor hiding one
+        # A failure to log must not stop the run or hide an error.
+        with contextlib.suppress(Exception):
             if files.is_remote(self._path):
                 earlier = self._path.read_bytes() if self._path.exists() else b""
                 files.write(self._path, earlier + new)

@@ -25,7 +25,7 @@ def int8_sample(task: Task) -> list[Inputs]:
 
 
 def save_model(model: Any, folder: pathlib.Path, sample: Sequence[Inputs] | None) -> None:
-    """Given a sample of inputs, it is quantised."""
+    """Write the model's weights. With a `sample` of inputs, they are quantised to int8."""
     if isinstance(model, FittedParser):  # it scores and decodes in one
         model.save_for_bundle(folder, small=bool(sample))
         save_settings(Path(folder), {"linear_parser": True}, None, False, (0, 1), 0)
@@ -47,7 +47,7 @@ def save_model(model: Any, folder: pathlib.Path, sample: Sequence[Inputs] | None
 def _save_encoder(
     model: FittedBert, folder: pathlib.Path, sample: Sequence[Inputs] | None
 ) -> dict[str, Any]:
-    """Returns how text is laid out for it."""
+    """Write the ONNX graph and the tokenizer, and return the settings for encoding inputs."""
     from tasks.serving.onnx import session
     from tasks.serving.onnx.encoder import EncoderWriter
     from tasks.serving.onnx.graph import Graph

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Predictor:
-    """Without a seed, the finished one that is best on dev."""
+    """Load one fit. Without a `seed`, take the finished one that is best on dev."""
     folder = study.folder.result(chosen_result(study, system, task, seed)).model
     try:
         fitted = study.systems[system].load(folder, Workspace(study.output))
@@ -94,7 +94,7 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
 
 
 def _status(records: Records, stage: Stage, voters: list[str]) -> Status:
-    """An ensemble loads its voters. The corpus, checkpoints and teacher need no longer be there."""
+    """The status of a fit and of its voters. Its corpus, checkpoints and teacher may be gone."""
     loaded = [need for need in stage.needs if need.name in voters]
     found = [records.status(one) for one in (*loaded, stage)]
     return next((status for status in found if status.state != "done"), found[-1])

@@ -161,7 +161,7 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
     step = kept[-1] if step is None else step
     state, detail, damaged = Records(study.output).status(_bert(study, study.bert, None, ()))
-    if state == "stale":  # the card and the choice of heads go by the config
+    if state == "stale":  # the card and the exported heads are taken from the config
         raise UserError(f"{study.output / 'bert'} was trained with another config: {detail}.")
     if _touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
         raise UserError(f"{detail}.")
@@ -175,7 +175,7 @@ def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> 
 
     model, params, tokenizer = read_model(study.folder.bert, step)
     config = config.model_copy(update={"model": model})  # a warm start's is not in the config
-    if config.layout == "packed":  # these have learnt nothing here
+    if config.layout == "packed":  # packed rows train neither of these heads
         for part in ("nsp",) if config.init else ("nsp", "pooler"):
             params.pop(part, None)
     export_model(model, params, tokenizer, folder)

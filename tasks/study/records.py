@@ -30,7 +30,7 @@ class Records:
         self.checksums = Checksums(run)
 
     def status(self, stage: Stage) -> Status:
-        """For a command that is about to use the stage. Any damage comes with its remedy."""
+        """The status for a command that is about to use the stage. Damage comes with a remedy."""
         for part in (stage, *stage.loads):
             status = self.folder_status(part)
             if status.state == "damaged" or (part is not stage and status.state == "missing"):
@@ -40,7 +40,7 @@ class Records:
         return Status("done")
 
     def folder_status(self, stage: Stage) -> Status:
-        """Of this folder alone, whatever the state of those that it was made from."""
+        """The status of this folder alone, whatever the state of the stages that it needs."""
         try:
             record = self._read(stage)
             return self._recorded(stage, record) if record else self._unrecorded(stage)
@@ -48,7 +48,7 @@ class Records:
             return Status("damaged", str(error))
 
     def survey(self, stages: Sequence[Stage]) -> dict[Stage, Status]:
-        """The status of each, where whatever was made from a stale stage is stale too."""
+        """Each stage's status. A stage that was made from a stale one is stale too."""
         found: dict[Stage, Status] = {}
         for stage in stages:
             found[stage] = self.folder_status(stage)
@@ -59,7 +59,7 @@ class Records:
         return found
 
     def record(self, stage: Stage) -> StageRecord | None:
-        """None also where it cannot be read."""
+        """The stage's record, or None if it is missing or cannot be read."""
         with contextlib.suppress(files.Damaged):
             return self._read(stage)
         return None
@@ -70,7 +70,7 @@ class Records:
         return record is not None and record.outputs is None
 
     def is_outdated(self, stage: Stage) -> bool:
-        """Whether something that it was made from has been built again, to other content."""
+        """Whether a stage that it needs has since been rebuilt with different content."""
         record = self.record(stage)
         return record is not None and self._changed_need(stage, record) is not None
 
@@ -124,7 +124,7 @@ class Records:
     def finish(
         self, stage: Stage, outputs: Sequence[Path] | None, elsewhere: dict[str, str] | None = None
     ) -> None:
-        """`elsewhere` is the environment of the other process that built it, if one did."""
+        """Record the outputs. `elsewhere` is the environment of the job that built it, if any."""
         folder, record = self._run / stage.name, self.record(stage)
         assert record, "`begin` comes first"
         if outputs is None:
@@ -167,7 +167,7 @@ class Records:
             lost = f"its checkpoint ({record.progress}) is gone or damaged"
             return Status("missing", lost if record.progress else "")
         damaged = self.damaged(stage, record) if record.outputs else ()
-        for name in damaged:  # a later bert-flax may have changed it, and then it must stay
+        for name in damaged:  # refuse a file that a later bert-flax has upgraded
             path = self.path(stage, name)
             files.check_version(path, files.version_of(path), record.versions.get(name, 1))
         try:
@@ -207,7 +207,7 @@ class Records:
         for key in {**inputs, **record.inputs}:
             if record.inputs.get(key) != inputs.get(key):
                 return f"what {key} names has changed"
-        if record.formats:  # telling a format may take reading, so it waits for a new name
+        if record.formats:  # detecting a format may mean reading, so do it only after a rename
             keys = (
                 key for key, paths in stage.inputs().items() if _names(paths) != record.names[key]
             )
@@ -233,15 +233,19 @@ class Records:
         return None
 
     def _will_differ(self, need: Stage, status: Status) -> bool:
-        """Training does not repeat exactly. Any other stage that is merely lost may well."""
+        """Whether `need` will have different content once it is rebuilt.
+
+        Training does not repeat exactly, but any other stage that is merely lost may come back the
+        same.
+        """
         if status.state == "stale":
             return need.is_trained or self.record(need) is not None
-        if need.is_disposable:  # it is shown as missing where another would be stale
+        if need.is_disposable:  # its state is "missing" where another stage's would be "stale"
             return status.state == "missing" and bool(status.detail)
         return status.state == "partial" or (status.state == "missing" and need.is_trained)
 
     def _was_made_from(self, stage: Stage, need: Stage) -> bool:
-        """A student is not made from a seed that its teacher has gained since."""
+        """Whether the record lists `need`. It does not for a seed that a teacher gained later."""
         record = self.record(stage)
         return record is None or need.name in record.needs
 

@@ -49,7 +49,7 @@ def more_result_stage(
 
 
 def fold_results(study: Study, result: Result) -> list[Result]:
-    """Those that this result pools."""
+    """The fits of the folds that this result pools, if there are any."""
     variant = Variant.of(result.task)
     count = 0 if variant.fold else study.tasks[variant.task].folds or 0
     return [result._replace(task=variant._replace(fold=n + 1).name) for n in range(count)]

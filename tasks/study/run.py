@@ -46,7 +46,7 @@ def run_study(
     force: bool = False,
     executor: Executor | None = None,
 ) -> dict[str, Any] | None:
-    """Returns the content of results.json, if the run evaluates."""
+    """Build the named stages, or all. Returns the content of results.json if the run evaluates."""
     with logging_into(study.folder.log) as log_file:
         return _run(study, names, until, force, executor, log_file)
 
@@ -109,7 +109,7 @@ def _run(
 def _update_summaries(
     study: Study, runner: Runner, everything: list[Stage]
 ) -> dict[str, Any] | None:
-    """Leave no score or figure of an earlier result anywhere, and return results.json."""
+    """Remove the summaries that are out of date, then update results.json and return it."""
     results = list(filter(is_result, everything))
     found = runner.records.survey(with_needs(results))
     finished = [stage for stage in results if found[stage].state == "done"]
@@ -146,7 +146,7 @@ def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list
 
 
 def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
-    if stage.name == "overlap" and "corpus" in names:  # on a machine that has the tasks
+    if stage.name == "overlap" and "corpus" in names:  # only if this machine has the tasks' data
         absent = [name for name in study.tasks if not is_at_hand(study, name)]
         if absent and "report" not in names:
             message = "The overlap check waits for a full run: the data of %s is not at hand."
@@ -156,7 +156,7 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
 
 
 def _check_may_overwrite(*paths: Path) -> None:
-    """These are written anew if they are empty or cut short, but never over another's file."""
+    """Refuse to overwrite the user's own files. An empty or truncated one of ours is rewritten."""
     for path in paths:
         if path.exists() and not files.may_be_our_json(path):
             raise UserError(f"{path} was not written by bert-flax. Move it, or change `output`.")

@@ -26,7 +26,7 @@ class Runner:
         named: Sequence[str],
         force: bool,
     ) -> None:
-        """Of `everything` in the config, `stages` are to run, as the user `named` them."""
+        """`everything` is the config's stages, `stages` those to run, and `named` the user's."""
         self._run, self._stages, self._named, self._force = run, stages, named, force
         self._summaries = [stage for stage in everything if stage.is_disposable]
         self.records = Records(run)
@@ -37,7 +37,7 @@ class Runner:
         self.has_replaced = False  # whether a stale stage has been moved to old/
 
     def check(self) -> list[Stage]:
-        """Find every fault that can be found before any work, and the stages that may be built."""
+        """Refuse what can be seen to fail before any work, and return the stages to build."""
         self._found = found = self.records.survey(self._stages)
         pending: list[Stage] = []
         for stage, status in found.items():
@@ -58,7 +58,7 @@ class Runner:
         self.conclude(stage)
 
     def begin(self, stage: Stage, is_here: bool) -> bool:
-        """Ready the folder for this process or another, and say if there is anything to build."""
+        """Prepare the folder for this process or a job, and return whether it needs building."""
         is_due = hosts.on_lead(functools.partial(self._prepare, stage, is_here))
         self.skipped += not is_due
         return is_due
@@ -75,7 +75,7 @@ class Runner:
                 self.records.pause(stage, progress)
             elif isinstance(error, UserError) and moves:
                 self._clearer.undo(stage, moves)
-            elif not stage.is_trained:  # never where weights might lie
+            elif not stage.is_trained:  # never delete from a folder that may hold trained weights
                 self._clearer.undo(stage, [])
 
     def withdraw(self, stage: Stage) -> None:
@@ -85,7 +85,7 @@ class Runner:
             self._clearer.clear(stage)
 
     def _is_due(self, stage: Stage, status: Status, status_of: Callable[[Stage], Status]) -> bool:
-        """Whether it is to be built. Refuses what would lose or repeat work unasked."""
+        """Whether to build the stage. Raises if that would lose or repeat work without --force."""
         if status.state == "stale":
             self._check_replaceable(stage, status)
         is_lost_fit = status.state == "damaged" and stage.is_fitted
@@ -115,7 +115,11 @@ class Runner:
         )
 
     def _check_replaceable(self, stage: Stage, status: Status) -> None:
-        """--force reaches trained weights only through what `status` would have shown as stale."""
+        """Refuse to replace a stale stage without --force.
+
+        Even --force replaces trained weights only if `status` would have shown the stage as stale
+        before this run began.
+        """
         is_unforeseen = self._found[stage].state != "stale"
         trained = self._trained_among([one for one in self._stages if stage in with_needs([one])])
         if self._force and not (is_unforeseen and trained):
@@ -146,7 +150,7 @@ class Runner:
         return f" That would also train anew: {', '.join(names)}." if names else ""
 
     def _trained_among(self, stages: Collection[Stage]) -> list[str]:
-        """The names of those that hold weights."""
+        """The names of those of the stages that hold trained weights."""
         trained = (stage for stage in self._stages if stage.is_trained and stage in stages)
         return [one.name for one in trained if self.records.folder_status(one).state != "missing"]
 
@@ -165,7 +169,7 @@ class Runner:
         if start := self._mends_from(stage, status):
             log.warning("%s: %s, so it is mended from %s.", folder, status.detail, start)
             self._clearer.set_aside(stage, status.damaged)
-            return True  # under its finished record, so that what was made from it stays done
+            return True  # the record stays finished, so later stages stay done
         is_restarted = status.state == "missing" and status.detail and self.records.is_begun(stage)
         if status.state == "damaged" or is_restarted:
             log.warning("%s: %s, so it is built again.", folder, status.detail)
@@ -174,7 +178,7 @@ class Runner:
             for summary in self._summaries:  # first, so that not even a kill leaves one behind
                 if stage in summary.needs:
                     self.withdraw(summary)
-        # A stage that is only made again keeps what it does not check, such as an edited card.
+        # A damaged stage that is rebuilt keeps its unchecked files, such as an edited card.
         keep = stage.unchecked if status.damaged and not stage.is_trained else ()
         if status.state != "partial" and not (stage.is_trained and status.state == "missing"):
             moves = self._clearer.clear(stage, keep)

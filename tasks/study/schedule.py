@@ -33,7 +33,11 @@ def run_stages(runner: Runner, stages: Sequence[Stage], executor: Executor | Non
 
 
 class _Fits:
-    """A system that fails on a task costs only its remaining seeds there, and what needs them."""
+    """Runs the fits one by one in this process.
+
+    If a system fails on a task, its other seeds there and the stages that need them are skipped.
+    The remaining fits still run, and the first failure is raised at the end.
+    """
 
     def __init__(self, runner: Runner, stages: list[Stage]) -> None:
         self._runner, self._stages = runner, stages
@@ -89,13 +93,13 @@ class _Fits:
 
 
 class _FitsAsJobs(_Fits):
-    """Other processes fill the folders. This one alone keeps their records."""
+    """Runs the fits as jobs. Other processes fill the folders, and only this one writes records."""
 
     def __init__(self, runner: Runner, stages: list[Stage], executor: Executor, width: int) -> None:
         super().__init__(runner, stages)
         self._executor, self._width = executor, width
         self._running: dict[Future[JobResult], tuple[Stage, Job]] = {}
-        self._errors: dict[Stage, BaseException] = {}  # while its other parts are still running
+        self._errors: dict[Stage, BaseException] = {}  # held until a stage's other parts end
         self._progress = Progress("evaluate", len(stages), "fits")
         self._signals = DeferredSignals()
 

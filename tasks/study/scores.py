@@ -17,7 +17,8 @@ def read_scores(study: Study, stage: str) -> dict[str, Any]:
 def note_on(study: Study, task: str) -> str | None:
     """The config's note, and any on how the splits came about."""
     notes = [study.tasks[task].note]
-    with contextlib.suppress(FileNotFoundError, files.Damaged):  # a stopped run has yet to mend it
+    # The file may be lost or damaged, if the run stopped before repairing it.
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
         path = study.folder.task(task) / "task.json"
         notes.append(files.read_json(path, version=TASK_VERSION).get("note"))
     return " ".join(filter(None, notes)) or None

@@ -9,11 +9,11 @@ from tasks.study.cards import FIT_CARD
 from tasks.study.layout import ResultFolder, RunFolder
 from tasks.systems.system import System
 
-_NOT_WEIGHTS = ("__metadata__", "memory")  # the latter is a tagger's pooled vectors
+_NOT_WEIGHTS = ("__metadata__", "memory")  # `memory` is a tagger's pooled vectors
 
 
 def saved_files(folder: ResultFolder) -> list[Path]:
-    """Those of model/, but for its card, which is the user's to edit."""
+    """The files in model/, except for the card, which is the user's to edit."""
     return [path for path in files.files_under(folder.model) if path != folder.path / FIT_CARD]
 
 
@@ -37,7 +37,7 @@ def _embedding_bytes(system: System, run: RunFolder) -> int | None:
 
 
 def _parameters(path: Path) -> int:
-    """From the header alone. Arrays of integers are the indices of sparse weights."""
+    """The number of floats in a safetensors file. Its integers only index sparse weights."""
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
     arrays = (array for name, array in header.items() if name not in _NOT_WEIGHTS)

@@ -47,7 +47,7 @@ class Stage:
     beside: tuple[str, ...] = ()
     # What is wrong with what it wrote into other stages' files, if anything.
     fault_elsewhere: Callable[[], str | None] = lambda: None
-    # Takes that back, once it is out of date.
+    # Removes what it wrote into other stages' files, once that is out of date.
     withdraw: Callable[[], None] = lambda: None
     # The needs that are read again whenever its outputs are used.
     loads: tuple["Stage", ...] = ()
@@ -55,7 +55,8 @@ class Stage:
     # How it is built.
     # Stages that come first, though it does not go stale with them.
     after: tuple["Stage", ...] = ()
-    # Given how many jobs can run at once: in how many parts most of its work can be done ahead.
+    # Given how many jobs can run at once, the number of parts to split its work into. The parts run
+    # before `build`.
     count_parts: Callable[[int], int] = lambda width: 0
     # Does one part, given the folder, its number and the count. `build` then finds that work done.
     build_part: Callable[[Path, int, int], object] = lambda folder, number, count: None
@@ -63,7 +64,8 @@ class Stage:
     check: Callable[[], object] = lambda: None
     # What an unfinished folder holds that is worth resuming from. It may raise `files.Damaged`.
     progress: Callable[[Path], str | None] = lambda folder: None
-    # Given the damaged outputs: what `build` can make them again from, without starting anew.
+    # Given the damaged outputs, names what `build` can repair them from, as in "step 2,000". None
+    # means that it must start again.
     mends_from: Callable[[Path, Sequence[str]], str | None] = lambda folder, damaged: None
     # Called whenever a run has built it or found it done, to update what is not checked.
     afterwards: Callable[[], None] = lambda: None
@@ -74,7 +76,7 @@ class Stage:
     # Whether it holds nothing but a quick summary of others, and so is rebuilt without --force.
     is_disposable: bool = False
     uses_devices: bool = False
-    precision: str | None = None  # the config's, which the record gives as it was on the device
+    precision: str | None = None  # as the config has it; the record has the precision in use
     on_every_host: bool = False
 
     @property

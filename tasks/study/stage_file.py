@@ -9,7 +9,7 @@ from bert_flax.files import Path
 
 VERSION = 2
 NAME = "stage.json"
-# Days of training must not hang on one small file.
+# A second copy, so that losing one small file does not cost days of training.
 COPY = ".stage.json"
 
 

@@ -39,7 +39,10 @@ def _write(folder: ResultFolder, timing: Timing) -> None:
 
 @contextlib.contextmanager
 def timing_fit(folder: ResultFolder, parts: Sequence[ResultFolder] = ()) -> Iterator[None]:
-    """Adds up the sittings of a fit, and its parts. After a kill, its time is unknown."""
+    """Record a fit's time, summed over its resumed runs and parallel `parts`.
+
+    If a run was killed, the time is unknown and none is recorded.
+    """
     ahead = sum(read_timing(part).fit_seconds or 0 for part in parts)
     earlier = read_timing(folder).fit_seconds if folder.checkpoint.exists() else ahead
     folder.timing.unlink(missing_ok=True)
@@ -73,7 +76,7 @@ def timed_predict(fitted: Fitted, inputs: Sequence[Inputs], folder: ResultFolder
 
 @contextlib.contextmanager
 def _compilations() -> Iterator[list[Span]]:
-    """When JAX traced, lowered, compiled or read its cache of programs."""
+    """Collect the times at which JAX traces, lowers, compiles or reads its cache of programs."""
     from jax import monitoring
 
     spans: list[Span] = []
@@ -90,7 +93,7 @@ def _compilations() -> Iterator[list[Span]]:
 
 
 def _union_length(spans: Sequence[Span]) -> float:
-    """The length of their union: one function is traced inside another."""
+    """The total time that the spans cover. They overlap when one function is traced in another."""
     total = reached = 0.0
     for start, end in sorted(spans):
         total += max(0, end - max(start, reached))

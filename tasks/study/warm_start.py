@@ -48,7 +48,11 @@ def inherited_vocab_stage(
 
 
 def _trimmed(source: Tokenizer, corpus: Corpus, language: Language, in_use: Path) -> Tokenizer:
-    """A run that began without the alphabet and the signs gets the same vocabulary again."""
+    """The trimmed vocabulary.
+
+    A run that began with a vocabulary trimmed without the language's alphabet gets that one again,
+    so that its weights stay valid.
+    """
     tokenizer = trim(source, corpus, language.alphabet)
     if in_use.exists() and in_use.read_bytes() != tokenizer.definition.encode():
         plain = trim(source, corpus, None)
@@ -94,13 +98,16 @@ def init_stage(
 
 
 def shaped(config: BertConfig) -> BertConfig:
-    """With the shape of the model that it starts from, if any."""
+    """The config with the shape of the model that it starts from, if any."""
     init = config.init
     return with_shape_of(source_of(init), config) if init else config
 
 
 def planned_model(study: Study, config: BertConfig) -> tuple[BertConfig, int]:
-    """The config with its shape filled in, and its pieces. Before trimming, that is all of them."""
+    """The config with its shape filled in, and the size of its vocabulary.
+
+    Until the vocabulary has been trimmed, the size is that of the source model's.
+    """
     pieces = study.vocab.size if study.vocab else 0
     if (init := config.init) and not pieces:
         if init.vocabulary == "trim" and (study.folder.vocab / "stats.json").exists():

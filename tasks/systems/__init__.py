@@ -1,1 +1,1 @@
-"""The systems that are compared (section 4). Each can fit a task and then predict."""
+"""The systems that a config compares. Each can be fitted to a task, and then predict."""

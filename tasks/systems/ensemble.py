@@ -27,13 +27,14 @@ class Voter(NamedTuple):
 
     system: System
     model: Path
-    predictions: tuple[Path, ...]  # those that it has stored, of dev and test
+    predictions: tuple[Path, ...]  # its stored predictions for test and dev
 
 
 class EnsembleSystem(System):
     type: Literal["ensemble"]
     of: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
-    """A system's name, or a list. All their seeds vote, and a tie goes to the earlier."""
+    """A system's name, or a list of names. All their seeds vote, and a tie goes to the system that
+    is listed first."""
 
     _voters: Mapping[str, Mapping[str, Voter]] = PrivateAttr({})
 
@@ -90,7 +91,10 @@ class Vote:
         files.write_json(folder / "model.json", about, version=VERSION)
 
     def _voted_tree(self, parses: Sequence[Prediction]) -> Prediction:
-        """A parser gives the probabilities of its own choices alone, so the others count as 0."""
+        """The voted parse, with the voters' mean probability of each field.
+
+        A parser gives probabilities only for its own choices, so one that disagrees counts as 0.
+        """
         labels = self.kind.vote([one.labels for one in parses])
         voted = np.array(unpacked(labels), object)
         shares = [

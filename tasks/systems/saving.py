@@ -9,7 +9,7 @@ from bert_flax import files
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 
-VERSION = 1  # a system whose format has changed since gives its own
+VERSION = 1  # a system whose format has changed passes a later version
 
 
 def save_fitted(

@@ -1,4 +1,4 @@
-"""What a system is."""
+"""The base class of the systems, and the protocol that a fitted one follows."""
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -20,16 +20,19 @@ class Fitted(Protocol):
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]: ...
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        """The same labels, with a probability for each of the task's."""
+        """The labels of `predict`, with a probability for each of the task's labels."""
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        """What dev chose, and the `coverage` of these inputs' words by each model, in percent."""
+        """The `details` of scores.json.
+
+        They are the choices made on dev, and each model's `coverage` of these inputs, in percent.
+        """
 
     def save(self, folder: Path) -> None: ...
 
 
 class Workspace:
-    """The run folder, and what one seed or task leaves in memory for the next."""
+    """The run folder, and a cache of what one fit has loaded and the next can reuse."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -37,14 +40,15 @@ class Workspace:
         self._kept: dict[str, tuple[object, Any]] = {}
 
     def turn_to(self, system: "System") -> None:
-        """Let go of what another system has left."""
+        """Empty the cache, unless this is the system that filled it."""
         if self._system is not system:
             self._system, self._kept = system, {}
 
     def once(self, slot: str, key: object, build: Callable[[], T]) -> T:
-        """A slot keeps only its latest value, since any may take gigabytes.
+        """The value cached in `slot` for this key, or else a new one from `build`.
 
-        `key` must hold all that the value depends on: a task itself, and not its name.
+        A slot keeps only its latest value, since each may take gigabytes. `key` must hold all that
+        the value depends on: a task itself, and not its name.
         """
         if slot not in self._kept or self._kept[slot][0] != key:
             self._kept.pop(slot, None)
@@ -60,20 +64,21 @@ class ModelUser(Settings):
         return ()
 
     def outside_files(self) -> list[Path]:
-        """The files beyond this run that decide its results."""
+        """The files outside the run folder that its results depend on."""
         return []
 
     def check(self) -> None:
-        """Refuse now what would otherwise fail after days of pre-training."""
+        """Raise a `UserError` now for what would otherwise fail after days of pre-training."""
 
 
 class System(ModelUser, abc.ABC):
     """An entry of `systems`. A subclass adds its `type` and its settings."""
 
-    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)  # the names of those that it can do
+    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)  # the kinds of task that it can do
     uses_devices: ClassVar[bool] = False
     reloads_needs: ClassVar[bool] = False  # whether predicting reads the stages of `needs` again
-    can_collapse: ClassVar[bool] = True  # whether one label for everything would be a failure
+    # Whether to flag a fit that gives every item the same label.
+    can_collapse: ClassVar[bool] = True
     has_model: ClassVar[bool] = True  # without one it has no dev score and no cost either
 
     title: str | None = unrecorded(None, min_length=1)
@@ -84,11 +89,11 @@ class System(ModelUser, abc.ABC):
     """The default is the top-level `seeds`."""
 
     def voters(self, task: str) -> list[str]:
-        """The stages of other systems' fits that it is made from."""
+        """For an ensemble, the stages of the fits that vote in it."""
         return []
 
     def taught_by(self, task: str) -> tuple[str, ...]:
-        """The stages of a teacher's work that it learns from."""
+        """For a student, the stages of its teacher's fits and soft labels."""
         return ()
 
     def scores_the_export(self) -> bool:
@@ -96,11 +101,14 @@ class System(ModelUser, abc.ABC):
         return False
 
     def beside(self, sections: Mapping[str, Any]) -> Self:
-        """With the defaults filled in that depend on the other sections of the config."""
+        """A copy with the defaults that depend on the config's other `sections` filled in."""
         return self
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
-        """The values of the keys whose default depends on the kind of task."""
+        """The values of the keys whose default depends on the kind of task.
+
+        Writing one of these values in the config makes no fit stale, so it must be the one in use.
+        """
         return {}
 
     def searched_rates(self) -> tuple[float, ...]:
@@ -108,7 +116,10 @@ class System(ModelUser, abc.ABC):
         return ()
 
     def try_rate(self, task: Task, run: Workspace, number: int, checkpoint: Path) -> None:
-        """Score one of those on dev, ahead of the `fit_or_resume` that has this `checkpoint`."""
+        """Score one of the `searched_rates` on dev, so that several can be tried in parallel.
+
+        A later `fit_or_resume` with the same `checkpoint` uses the result.
+        """
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -118,9 +129,12 @@ class System(ModelUser, abc.ABC):
     def fit_or_resume(
         self, task: Task, seed: int, run: Workspace, checkpoint: Path, chosen: Mapping[str, Any]
     ) -> Fitted:
-        """As `fit`. It may keep a `checkpoint` file, and reuse what the first seed has `chosen`."""
+        """As `fit`, but it may save to and resume from `checkpoint`.
+
+        `chosen` holds the first seed's choices on dev, such as its learning rate, for reuse.
+        """
         return self.fit(task, seed, run)
 
     @abc.abstractmethod
     def load(self, folder: Path, run: Workspace) -> Fitted:
-        """What `Fitted.save` wrote."""
+        """Read back the model that `Fitted.save` wrote."""

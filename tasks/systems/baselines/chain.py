@@ -1,4 +1,4 @@
-"""The floor for a treebank: each word's commonest tags, and its neighbour for a head."""
+"""The majority baseline for a treebank: each word's commonest tags, and a neighbour as its head."""
 
 import collections
 import dataclasses
@@ -19,8 +19,9 @@ _CONFIDENCE = 0.75
 @dataclasses.dataclass(frozen=True)
 class FittedChain:
     by_word: dict[str, list[str]]  # UPOS, features, lemma and relation
-    commonest: list[str]  # the same, for a word that training lacks
-    step: int  # 1 if more heads are the next word than the one before, or else -1
+    commonest: list[str]  # the same fields, for a word that is not in the training set
+    # 1 if a word's head is more often the next word than the previous one, and otherwise -1.
+    step: int
 
     @classmethod
     def learn(cls, train: Sequence[Example]) -> Self:
@@ -58,7 +59,7 @@ class FittedChain:
 
 
 def _commonest(words: Sequence[Annotation], relation: str) -> list[str]:
-    """`relation` is for a word that was always the root."""
+    """The commonest UPOS, features, lemma and relation. A constant root gets `relation`."""
     upos, feats, lemmas, _, _ = zip(*words, strict=True)
     relations = [word.relation for word in words if word.head] or [relation]
     return [

@@ -26,7 +26,7 @@ from tasks.systems.baselines.stems import StemVectors, stem_vectorizer
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
-VERSION = 2  # since then the weights may be sparse
+VERSION = 2  # from version 2 on, the weights may be sparse
 _THRESHOLDS = (0, -0.25, 0.25, -0.5, -0.75, -1, -1.5, -2)  # a tie goes to the earlier
 _TEXTS_AT_ONCE = 1024
 _MOST_DENSE_WEIGHTS = 32_000_000
@@ -35,7 +35,8 @@ _MOST_DENSE_WEIGHTS = 32_000_000
 class LinearSystem(System):
     kinds: ClassVar[tuple[str, ...]] = tuple(k.name for k in KINDS.values() if not k.labels_words)
     units: ClassVar[tuple[str, ...]]
-    # Features times classes. Beyond it, fitting all classes together would take over a gigabyte.
+    # The limit on features times classes. Beyond it, fitting all classes together would take over a
+    # gigabyte.
     most_joint_weights: ClassVar[int]
 
     strengths: tuple[PositiveFloat, ...]
@@ -107,11 +108,12 @@ class LinearSystem(System):
 
 class TfidfSystem(LinearSystem):
     units = ("words",)
-    most_joint_weights = 4_000_000  # L-BFGS holds some thirty copies
+    most_joint_weights = 4_000_000  # L-BFGS holds about thirty copies of the weights
 
     type: Literal["tfidf"]
     strengths: tuple[PositiveFloat, ...] = Field((1, 3, 10, 30, 100), min_length=1)
-    """The values of logistic regression's C, or of ridge's 1/alpha, from which dev chooses."""
+    """The values to try for logistic regression's C, or for ridge's 1/alpha. The best on dev is
+    kept."""
 
     def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.linear_model import LogisticRegression
@@ -132,7 +134,7 @@ class SvmSystem(LinearSystem):
 
     type: Literal["svm"]
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
-    """The values of the linear SVM's C from which dev chooses."""
+    """The values to try for the linear SVM's C. The best on dev is kept."""
     stems: bool = False
     """Also use vectors of word stems, which it learns from this run's corpus."""
 
@@ -163,7 +165,7 @@ class FittedLinear:
     bias: np.ndarray
     labels: list[str]
     strength: float
-    threshold: float | None = None  # with one, a text gets every label that scores above it
+    threshold: float | None = None  # for multilabel: a text gets every label that scores above it
     compares: bool = False  # whether the features compare the two texts of a pair
     has_spans: bool = False  # whether they compare two spans instead
 
@@ -179,7 +181,7 @@ class FittedLinear:
         return Decoder(self.labels, several if self.labels else "regression")
 
     def scores(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each text, one row with a score for each label, counted from the threshold."""
+        """For each text, one row with each label's score minus the threshold."""
         features = _features(self.vectorizers, inputs, self.compares, self.has_spans)
         scores = np.asarray(features @ self.weights + self.bias) - (self.threshold or 0)
         return list(scores[:, None])
@@ -234,7 +236,7 @@ def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
 
     if unit == "stems":
         return stem_vectorizer(terms)
-    if unit == "words":  # its own pattern would cut the words of Indic scripts at each vowel
+    if unit == "words":  # scikit-learn's pattern would split Indic words at each vowel
         options: dict[str, Any] = {"tokenizer": words, "token_pattern": None}
     else:
         options = {"analyzer": "char_wb", "ngram_range": NGRAMS}
@@ -244,7 +246,10 @@ def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
 def _features(
     vectorizers: dict[str, Any], inputs: Sequence[Inputs], compares: bool, has_spans: bool
 ) -> Any:
-    """Of a pair's joined text, or else of its texts' product, difference and cosine."""
+    """The TF-IDF features of each item's joined text.
+
+    With `compares`, they are instead the product, difference and cosine of its two texts' vectors.
+    """
     import scipy.sparse
 
     parts = []

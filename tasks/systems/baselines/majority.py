@@ -1,4 +1,4 @@
-"""The floor: the vote of the training labels for every text, or each word's commonest tag."""
+"""The majority baseline: the commonest label for every text, or each word's commonest tag."""
 
 import collections
 import dataclasses
@@ -44,14 +44,14 @@ class MajoritySystem(System):
         about = load_fitted(folder)[0]
         if "step" in about:
             return FittedChain(**about)
-        if "labels" not in about:  # earlier releases left them to the task
+        if "labels" not in about:  # earlier releases did not save the labels with the model
             about["labels"] = Task.open(run.folder / "tasks" / folder.parent.parent.name).labels
         return FittedMajority(**about)
 
 
 @dataclasses.dataclass(frozen=True)
 class FittedMajority:
-    commonest: Any  # one label, or else a list of any number
+    commonest: Any  # one label, or a list of them for a multilabel task
     by_word: dict[str, str] | None
     labels: list[str]
 
@@ -61,7 +61,7 @@ class FittedMajority:
         return [tuple(self.by_word.get(word, self.commonest) for word in one) for one in inputs]
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        """It has no probabilities of its own: its answer gets most, and the rest is shared."""
+        """The probabilities are nominal: a fixed one for the answer, and the rest shared out."""
         names, rest = np.array(self.labels, str), _OTHERS_PROBABILITY / max(1, len(self.labels) - 1)
         found = []
         for labels in self.predict(inputs):

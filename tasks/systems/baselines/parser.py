@@ -1,4 +1,4 @@
-"""The perceptron on a treebank: it learns a `LinearParser`, every part from each sentence."""
+"""The perceptron for a treebank. It trains all parts of a `LinearParser` on each sentence."""
 
 import dataclasses
 import pathlib
@@ -20,7 +20,7 @@ from tasks.systems.saving import save_fitted
 
 VERSION = 1
 
-_MARGIN = 20  # by which the right answer must win, or else it is learnt from
+_MARGIN = 20  # the weights are updated unless the right answer wins by this much
 _WEIGHTS_PER_WORD = 128
 _MOST_WEIGHTS = 1 << 24
 _PATIENCE = 2  # epochs without a better score on dev
@@ -51,7 +51,7 @@ class FittedParser:
 
 
 def fit_parser(task: Task, seed: int, epochs: int, clusters: Clusters | None) -> FittedParser:
-    """That of the epoch which is best on dev."""
+    """Train a parser, and return it as it was after the epoch that is best on dev."""
     tagsets = Tagsets.of(task.train)
     words = sum(len(example.inputs) for example in task.train)
     size = min(1 << (_WEIGHTS_PER_WORD * words).bit_length(), _MOST_WEIGHTS)
@@ -108,7 +108,7 @@ class _Learner:
         self._step += 1
 
     def mean(self) -> LinearParser:
-        """With the weights averaged over all steps."""
+        """The parser with its weights averaged over all steps."""
         weights = self.parser.weights - (self._step_weighted / self._step).astype(np.float32)
         return dataclasses.replace(self.parser, weights=weights)
 

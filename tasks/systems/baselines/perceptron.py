@@ -28,8 +28,8 @@ from tasks.systems.baselines.parser import FittedParser, fit_parser
 from tasks.systems.saving import load_fitted, save_fitted
 from tasks.systems.system import System, Workspace
 
-VERSION = 2  # in 1, the weights and the transitions were one dense table
-SCALE = 0.25  # of its scores, to read them as those of a CRF
+VERSION = 2  # in version 1, the weights and the transitions were one dense table
+SCALE = 0.25  # its scores are multiplied by this to serve as a CRF's log potentials
 
 
 class PerceptronSystem(System):
@@ -37,9 +37,10 @@ class PerceptronSystem(System):
 
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
-    """Dev chooses among them."""
+    """The most passes through the training set. The epoch that is best on dev is kept."""
     clusters: bool | None = None
-    """Use clusters of this run's fastText vectors. The default is yes, if it trains any."""
+    """Use clusters of this run's fastText vectors as features. The default is true if the config
+    has a `fasttext` section."""
 
     def beside(self, sections: Collection[str]) -> Self:
         wanted = "fasttext" in sections if self.clusters is None else self.clusters
@@ -94,7 +95,7 @@ class FittedPerceptron:
     index: dict[str, int]  # 0 is for the features that training never saw
     clusters: Clusters | None
     weights: SparseRows  # a row for each feature, a column for each tag
-    transitions: np.ndarray  # a row for each tag before, then one for the sentence's start
+    transitions: np.ndarray  # a row for each previous tag, then one for the sentence's start
     labels: list[str]
     epoch: int
 
@@ -111,7 +112,7 @@ class FittedPerceptron:
 
     @property
     def decoder(self) -> Decoder:
-        """For the scores times `SCALE`. The perceptron does not score the end of a sentence."""
+        """It expects the scores times `SCALE`. The end of a sentence has no transition scores."""
         return Decoder(self.labels, None, SCALE * np.pad(self.transitions, ((0, 0), (0, 1))))
 
     def best(self, sentences: list[np.ndarray]) -> list[Labels]:
@@ -142,7 +143,10 @@ class FittedPerceptron:
 
 
 class _Learner:
-    """Each weight is a pair: its value, and the sum of its changes times their steps."""
+    """Each weight is a pair: its value, and the sum of each of its updates times the step.
+
+    The second lets `mean` average over all steps without touching every weight at each one.
+    """
 
     def __init__(self, features: int, labels: int) -> None:
         counts, columns = np.zeros(features, np.int64), np.zeros(0, np.int32)

@@ -11,7 +11,7 @@ from tasks.labels.example import Labels
 
 Solution = tuple[Any, np.ndarray]  # the weights, features by outputs, and each output's bias
 
-_KEPT_WEIGHTS = 16_000_000  # of a model that is fitted class by class
+_KEPT_WEIGHTS = 16_000_000  # the most weights that `fit_by_class` keeps in all
 
 
 def fit_values(regressor: Any, features: Any, labels: Sequence[Labels]) -> Solution:
@@ -68,7 +68,7 @@ def fit_through(
 
     vectors = counts @ table
     mean = vectors.mean(axis=0)
-    scale = np.linalg.norm(vectors - mean) / len(vectors) ** 0.5 or 1  # as long as a TF-IDF row
+    scale = np.linalg.norm(vectors - mean) / len(vectors) ** 0.5 or 1  # to a TF-IDF row's norm
     added = scipy.sparse.csr_matrix((vectors - mean) / scale)
     weights, bias = solve(scipy.sparse.hstack([features, added], format="csr"), strength)
     dense = weights.toarray() if scipy.sparse.issparse(weights) else weights
@@ -78,7 +78,7 @@ def fit_through(
 
 
 def sparse_weights(values: np.ndarray, features: np.ndarray, width: int) -> Any:
-    """From a row for each class, of its weights and of their features' numbers."""
+    """A sparse [features, classes] matrix, from each class's weights and their feature numbers."""
     import scipy.sparse
 
     starts = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]

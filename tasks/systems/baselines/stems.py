@@ -18,7 +18,7 @@ _WIDTH = 300
 _MOST_WORDS = 8_000_000
 _MOST_STEMS = 40_000
 _CONTEXTS = 10_000
-_LONGEST_SENTENCE = 1000  # in letters: its pairs grow as the square
+_LONGEST_SENTENCE = 1000  # in characters, since a sentence's pairs of stems grow quadratically
 
 
 def stem_vectorizer(terms: list[str] | None) -> Any:
@@ -34,7 +34,7 @@ class StemVectors:
 
     @classmethod
     def learn(cls, corpus: Corpus) -> Self | None:
-        """None, if hardly any stem recurs."""
+        """Returns None if fewer than two stems occur in more than one sentence."""
         from bert_flax.data.cooccurrence import positive_pmi, row_vectors
 
         step = -(-corpus.total("train").words // _MOST_WORDS)

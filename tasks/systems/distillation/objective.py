@@ -1,4 +1,4 @@
-"""A student's objective: its teacher's probabilities, and the gold labels among them."""
+"""A student's objective, and its training data: a mixture of soft labels and gold labels."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ from tasks.heads.head import Logits
 from tasks.systems.distillation.soft_labels import SoftLabels
 from tasks.systems.fitting.objective import HeadBatch, HeadObjective
 
-GOLD_SHARE = 0.15  # of an epoch's items, at least: the training set is repeated until it has that
+GOLD_SHARE = 0.15  # the training set is repeated until it makes up this share of an epoch
 _MOST_REPEATS = 10
 
 
@@ -26,7 +26,7 @@ class Distillation(HeadObjective):
 
 @dataclasses.dataclass(frozen=True)
 class Mixture(SoftLabels):
-    """One epoch of a student."""
+    """A student's data for one epoch: the repeated training set, then the teacher's labels."""
 
     @classmethod
     def of(cls, task: Task, taught: SoftLabels) -> Self:
@@ -38,5 +38,5 @@ class Mixture(SoftLabels):
 
 
 def gold_repeats(gold: int, taught: int) -> int:
-    """For so many items of each kind."""
+    """How often to repeat `gold` training items beside `taught` items that a teacher labelled."""
     return min(_MOST_REPEATS, max(1, math.ceil(GOLD_SHARE / (1 - GOLD_SHARE) * taught / gold)))

@@ -4,11 +4,14 @@ from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.recipes import NEAR_ATTENTION
 
-HEAD_WIDTH = 32  # of attention, in a student with a width of its own
+HEAD_WIDTH = 32  # of each attention head, in a student that sets `hidden`
 
 
 def student_shape(teacher: ModelConfig, layers: int, hidden: int | None) -> ModelConfig:
-    """New layers are a ModernBERT's, which learn word order from far less text than a BERT's."""
+    """With `hidden` the student is a ModernBERT, which learns word order from less text than BERT.
+
+    Without it, the student has the teacher's shape with fewer layers.
+    """
     if hidden:
         if hidden > teacher.embedding_width:
             raise UserError(

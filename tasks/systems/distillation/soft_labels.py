@@ -1,7 +1,7 @@
-"""What a teacher makes of the transfer set, stored in shards so that labelling can resume.
+"""A teacher's predictions on the transfer set, stored in shards so that labelling can resume.
 
-A shard is two files: the items with the teacher's labels, as JSON Lines, and its probabilities.
-A parser's are those of the five fields that it has given each word.
+A shard is two files: the items with the teacher's labels, as JSON Lines, and its probabilities. For
+a parser, these are the probabilities of the five fields that it has given each word.
 """
 
 import dataclasses
@@ -28,7 +28,7 @@ _NEGLIGIBLE = 1e-4  # smaller probabilities are not stored, since a tagger may h
 @dataclasses.dataclass(frozen=True)
 class SoftLabels:
     inputs: list[Inputs]
-    rows: sparse.csr_array  # for each place, the probability of each label, or else the number
+    rows: sparse.csr_array  # for each place, each label's probability or the regression value
 
     @classmethod
     def open(cls, folder: Path, task: Task) -> Self:

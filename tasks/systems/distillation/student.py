@@ -19,7 +19,7 @@ from tasks.datasets.task import Task
 from tasks.systems.distillation.shape import student_shape
 from tasks.systems.distillation.transfer_set import MOST_WORDS, sample
 
-_EMBEDDING_STD = 0.1  # of such a student's embeddings: so wide that training does not wash them out
+_EMBEDDING_STD = 0.1  # of narrowed embeddings: large enough that training does not erase them
 
 
 def student_vocabulary(
@@ -50,7 +50,8 @@ def cut_student(
         params, upper = teacher.params, {f"layer_{n}" for n in range(layers, teacher.config.layers)}
         encoder = {name: weights for name, weights in encoder.items() if name not in upper}
     encoder["embeddings"] = encoder["embeddings"] | {"pieces": table}
-    is_projected = config.embedding_width != config.hidden  # which only its own family can store
+    # Only the teacher's family of models can store embeddings that are narrower than the layers.
+    is_projected = config.embedding_width != config.hidden
     return dataclasses.replace(
         teacher,
         config=config,
@@ -63,7 +64,10 @@ def cut_student(
 
 
 def _narrowed(table: np.ndarray, width: int) -> np.ndarray:
-    """The rows' principal components. Their lengths go first, as the layer norm would take them."""
+    """The rows' first `width` principal components.
+
+    The rows are normalised first, since the layer norm would discard their lengths anyway.
+    """
     rows = table / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9)
     rows -= rows.mean(axis=0)
     narrow = rows @ np.linalg.eigh(rows.T @ rows).eigenvectors[:, -width:]

@@ -16,14 +16,14 @@ class Fit(NamedTuple):
 
 
 class Teacher(NamedTuple):
-    stages: tuple[str, ...]  # all that the student reads
-    soft_labels: Path | None  # unless it is to learn from the gold labels alone
-    encoders: tuple[Fit, ...]  # the seeds of the encoder that it is cut from, if it is
-    language: str  # whose letters such a student keeps
+    stages: tuple[str, ...]  # all the teacher's stages that the student reads
+    soft_labels: Path | None  # None if the student learns from the gold labels alone
+    encoders: tuple[Fit, ...]  # for a student with `layers`, the fits that it may be cut from
+    language: str  # such a student keeps the pieces for this language's alphabet
 
 
 def best_model(fits: tuple[Fit, ...], kind: Kind) -> Path:
-    """Of the seed that is best on dev."""
+    """The model folder of the seed that is best on dev."""
     best = max(fits, key=lambda f: files.read_json(f.scores, version=1)["dev"][kind.headlines[0]])
     if not best.model.exists():
         raise UserError(

@@ -13,7 +13,7 @@ from tasks.datasets.task import Task
 from tasks.labels.example import Inputs
 
 MOST_WORDS = 10_000_000  # a student holds its transfer set in memory
-_CANDIDATES = 10  # words that are looked at, for each one that is wanted
+_CANDIDATES = 10  # how many times more words are ranked than are kept
 _SENTENCES_AT_ONCE = 50_000
 
 
@@ -24,9 +24,9 @@ def transfer_set(
     held_out: Sequence[str],
     cut: Callable[[str], Inputs] | None,
 ) -> Iterator[Inputs]:
-    """About so many words, those most like the training set first.
+    """Items with about `words` words in all, starting with those most like the training set.
 
-    None of the `held_out` sentences is among them. `cut` gives a sentence's words, if the task
+    None of the `held_out` sentences is among them. `cut` splits a sentence into words, if the task
     labels words.
     """
     documents = list(_without(held_out, sample(corpus, min(_CANDIDATES * words, MOST_WORDS))))
@@ -45,7 +45,7 @@ def transfer_set(
 
 
 def size(item: Inputs) -> int:
-    """In words, as the corpus counts them."""
+    """The number of words in an item, counted as the corpus counts them."""
     return sum(text.count(" ") + 1 for text in item)
 
 
@@ -59,7 +59,7 @@ def sample(corpus: Corpus, words: int) -> Iterator[list[str]]:
 
 
 def _without(sentences: Sequence[str], documents: Iterable[list[str]]) -> Iterator[list[str]]:
-    """`Probes` passes over short sentences, so those are compared whole."""
+    """The documents without these sentences. `Probes` skips short ones, so those match exactly."""
     probes, unwanted = Probes(sentences), {tuple(bare_words(text)) for text in sentences}
     for group in groups(documents, _SENTENCES_AT_ONCE):
         found = {(match.document, n) for match in probes.find(group) for n in match.sentences}
@@ -69,7 +69,10 @@ def _without(sentences: Sequence[str], documents: Iterable[list[str]]) -> Iterat
 
 
 def _passages(documents: list[list[str]], task: Task) -> list[Inputs]:
-    """Runs of sentences as long as the training texts. Half of the pairs are neighbours."""
+    """Join sentences into passages as long as the training texts.
+
+    For a task with pairs, half of the pairs are neighbouring passages and half are not.
+    """
     lengths = itertools.cycle(len(text) for example in task.train for text in example.inputs)
     passages: list[str] = []
     for document in documents:

@@ -14,7 +14,7 @@ from tasks.systems.distillation.soft_labels import read_shards
 
 @dataclasses.dataclass(frozen=True)
 class TreeMixture:
-    """One epoch of a student, as `Mixture` is for the other kinds."""
+    """A student parser's data for one epoch, as `Mixture` is for the other kinds of task."""
 
     inputs: list[Inputs]
     targets: AnnotatedWords

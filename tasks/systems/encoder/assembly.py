@@ -91,14 +91,14 @@ def load(system: BertSystem, folder: Path, run: Workspace) -> FittedBert | WithL
 
 
 def load_exported(system: BertSystem, folder: Path) -> FittedBert:
-    """Only the part of a fit that transformers loads."""
+    """Load only the part of a fit that transformers loads, without a CRF or a linear model."""
     source = load_pretrained(str(folder))
     model = _model(system, source, _exported_head(folder, source, ENCODER_HEADS))
     return dataclasses.replace(model, params=model.network.select(source.params))
 
 
 def _saved_head(system: BertSystem, folder: Path, source: Pretrained) -> tuple[Head, Params]:
-    """With the weights that lie beside the export."""
+    """A saved fit's head, and those of its weights that are stored beside the export."""
     if name := _settings(folder).get(HEAD_KEY):
         about, arrays = load_fitted(folder / HEAD)
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
@@ -147,7 +147,7 @@ def _heads(system: BertSystem) -> Heads:
 
 
 def _initial(system: BertSystem, source: Pretrained, network: EncoderNetwork, seed: int) -> Params:
-    """The seed draws every weight that was not pre-trained."""
+    """The initial weights. Those that were not pre-trained are drawn from the seed."""
     keys, hidden = jax.random.split(jax.random.key(seed), 3), source.config.hidden
     params = source.params
     if not system.pretrained:

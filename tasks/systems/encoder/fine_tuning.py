@@ -31,7 +31,7 @@ def fine_tuning(
     masking: float,
     mixture: Mixture | TreeMixture | None = None,
 ) -> Problem:
-    """`model` has no weights yet, and `start` gives all of them for a seed.
+    """The `Problem` of fine-tuning `model`, whose initial weights `start` gives for each seed.
 
     A student learns from its `mixture` in place of the training set.
     """
@@ -62,7 +62,7 @@ def fine_tuning(
     def initial(seed: int) -> Params:
         return _split(trimmed(seed), freeze_layers)[0]
 
-    # They are pre-trained, and so the same for every seed.
+    # The frozen weights are pre-trained, and so the same for every seed.
     frozen = None if freeze_layers is None else place(_split(trimmed(0), freeze_layers)[1])
 
     def score(params: Params) -> float:
@@ -85,7 +85,7 @@ def fine_tuning(
         return _with_pieces(trained.params, table)
 
     def finish(trained: Trained) -> FittedBert:
-        release_freed_memory()  # the optimizer's state, before predicting copies the weights
+        release_freed_memory()  # free the optimizer's state before predicting copies the weights
         head, params = model.head.finish(all_weights(trained))
         chosen = {"learning_rate": trained.learning_rate}
         chosen |= {"epoch": trained.epoch} if best_epoch else {}

@@ -23,8 +23,8 @@ from tasks.systems.encoder.network import EncoderNetwork
 from tasks.systems.fitting.objective import HeadObjective
 from tasks.systems.saving import save_fitted
 
-HEAD = "head"  # the folder of what transformers has no place for
-HEAD_KEY = "bert_flax_head"  # in config.json, if there is such a folder
+HEAD = "head"  # the subfolder for the layers that transformers has no place for
+HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in that subfolder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,8 @@ class FittedBert:
     collator: Collator
     params: Params
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
-    training: dict[str, Any] = dataclasses.field(default_factory=dict)  # its settings; not saved
+    # The settings that it was trained with, for the report; `save` leaves them out.
+    training: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
         return [one.labels for one in self.decode(inputs, batch_size, probabilities=False)]

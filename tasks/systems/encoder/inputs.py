@@ -24,7 +24,7 @@ class Placed(NamedTuple):
     window: Window
     row: int
     slot: int  # how many windows come before it in the row
-    start: int  # its first position there
+    start: int  # its first position in the row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Collator:
 
     def items(self, windows: list[Window], batch_size: int, passes: int = 1) -> Items:
         lengths, places = [len(w.ids) for w in windows], [len(w.places) for w in windows]
-        width = 2 ** (max(places) - 1).bit_length()  # few shapes to compile
+        width = 2 ** (max(places) - 1).bit_length()  # a power of two, so few shapes are compiled
         packing = cheapest_packing(lengths, batch_size, self.config, passes)
 
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
@@ -48,7 +48,7 @@ class Collator:
     def batch(
         self, windows: list[Window], group: Group, per_row: int = 1, width: int | None = None
     ) -> HeadBatch:
-        """The arguments of the network, for windows that have at most `width` places."""
+        """The batch for a group of windows, each of which has at most `width` places."""
         ids, segments, texts, positions = np.zeros((4, group.rows, group.length), np.int32)
         placed = []
         for number, item in enumerate(group.items):
@@ -74,7 +74,7 @@ class Collator:
     def _places(
         self, placed: list[Placed], group: Group, per_row: int, width: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Where the network reads, and which places of its output are real."""
+        """The positions that the network reads, and which of its outputs are not padding."""
         places = np.zeros((group.rows, per_row, min(width, group.length)), np.int32)
         scored = np.zeros(places.shape, bool)
         for window, row, slot, start in placed:
@@ -84,7 +84,10 @@ class Collator:
 
 
 class WordVectorCollator(Collator):
-    """A row's words stay in one row, with a gap after each sentence: a parser's padding is dear."""
+    """Keeps all the words of a packed row in one row of output, with a gap after each sentence.
+
+    A row for each sentence would need more padding, which is expensive for a parser.
+    """
 
     def _places(
         self, placed: list[Placed], group: Group, per_row: int, width: int
@@ -110,12 +113,12 @@ class SpanPairCollator(Collator):
 
 
 def masked(items: Items, share: float, mask: int) -> Items:
-    """With a share of the pieces hidden, so that a head also learns from their context."""
+    """The items with a share of their pieces masked, so that the model must also use context."""
 
     def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
         for group, batch in zip(groups[first:], items.collate(groups, first), strict=True):
             ids, _, _, positions, _ = batch.inputs
-            # Each epoch has other groups, and a resumed fit the same ones.
+            # Seeding by the group gives new masks in each epoch, and the same masks after resuming.
             draws = np.random.default_rng([*group.items]).random(ids.shape)
             ids[(draws < share) & (positions > 0)] = mask
             yield batch

@@ -24,7 +24,8 @@ class EncoderNetwork(Block):
     whole_text: bool
     pooler_activation: str = "tanh"
 
-    fewest_places: ClassVar[tuple[int, ...]] = (1, 1, 1)  # the shape of the last argument
+    # The smallest shape of `__call__`'s last argument, for tracing.
+    fewest_places: ClassVar[tuple[int, ...]] = (1, 1, 1)
 
     @nn.compact
     def __call__(
@@ -64,7 +65,7 @@ class EncoderNetwork(Block):
 
     @nn.nowrap
     def new_weights(self, key: Array) -> Params:
-        """Those that no pre-trained model has."""
+        """Random values for the weights that no pre-trained model has."""
         return {"classifier": new_dense(key, self.config.hidden, self.labels)}
 
     @nn.nowrap
@@ -84,14 +85,15 @@ class EncoderNetwork(Block):
 
 
 class WordVector(Block):
-    """From a word's first piece, which has its stem, and its last, which has its ending."""
+    """A word's vector, from its first piece, which has its stem, and its last, with its ending."""
 
     @nn.compact
     def __call__(self, first: Array, last: Array) -> Float[Array, "rows words hidden"]:
         config = self.config
         pieces = Dropout(config.dropout)(jnp.concat([first, last], axis=-1))
         vectors = self.norm("norm", self.activate(self.dense("dense", config.hidden, pieces)))
-        return Dropout(min(2 * config.dropout, 0.5))(vectors)  # wide heads on little data
+        # Doubled, since the parser's layers are wide and its data is small.
+        return Dropout(min(2 * config.dropout, 0.5))(vectors)
 
 
 class WordVectorNetwork(EncoderNetwork):

@@ -11,7 +11,7 @@ from tasks.systems.fitting.batching import Batching, Group, compilation_cost
 
 
 class Packing(Batching):
-    """Batches of `size` items, of which each `per_row` share a row, in the order of the batch."""
+    """Batches of `size` items, in which each run of `per_row` items shares a row."""
 
     def __init__(
         self, lengths: Sequence[int], size: int, per_row: int, config: ModelConfig, passes: int
@@ -26,7 +26,8 @@ class Packing(Batching):
         super().__init__(totals, size // per_row, limit=limit, weights=weights, passes=passes)
 
         padded = np.array([group.length for group in super().shuffled(np.random.default_rng(0))])
-        # In positions. On a CPU, attention over twice `hidden` of them doubles a layer's time.
+        # The cost is counted in positions. On a CPU, attention doubles a layer's time once a row
+        # has twice `hidden` positions.
         work = passes * self._rows * (padded * (1 + padded / (2 * config.hidden))).sum()
         self.cost = work + len(set(padded)) * compilation_cost(weights)
 
@@ -48,7 +49,10 @@ class Packing(Batching):
 def cheapest_packing(
     lengths: Sequence[int], size: int, config: ModelConfig, passes: int
 ) -> Packing:
-    """Fuller rows have less padding and fewer shapes, but their attention costs more."""
+    """The packing with the lowest estimated cost.
+
+    Fuller rows have less padding and fewer shapes, but their attention costs more.
+    """
     most = size if jax.default_backend() == "cpu" else 1  # elsewhere, padding costs little
     divisors = (number for number in range(1, most + 1) if size % number == 0)
     options = (Packing(lengths, size, per_row, config, passes) for per_row in divisors)
@@ -56,7 +60,7 @@ def cheapest_packing(
 
 
 def _balanced_rows(descending: list[int], per_row: int) -> list[list[int]]:
-    """Each item's index goes to the shortest row that has room. Only the first may not be full."""
+    """Put each item's index in the shortest row with room. Only the first row may be part full."""
     rows: list[list[int]] = [[] for _ in range(0, len(descending), per_row)]
     room = [len(descending) % per_row or per_row] + [per_row] * (len(rows) - 1)
     open_rows = [(0, row) for row in range(len(rows))]

@@ -18,16 +18,17 @@ _STUDENT: dict[str, Any] = {
     "linear": False,
 }
 
-# A small training set gets more epochs: as many as make this many updates, within the limits.
+# Each is (updates, fewest epochs, most epochs). A fit gets the epochs that make about that many
+# updates, so a small training set gets more.
 _EPOCHS = {"paper": (0, 3, 25), "fast": (2000, 4, 25), "adapt": (600, 3, 8)}
 _STUDENT_EPOCHS = (4000, 2, 25)
-# A parser has far more new weights to learn than a tagger. The paper has none.
+# A parser has far more new weights to learn than a tagger. The paper has no parser to follow.
 _PARSER_EPOCHS = {"paper": (2700, 3, 30), "fast": (10_000, 6, 60), "adapt": (2700, 3, 30)}
 _FAST_RATE, _STUDENT_RATE = 5e-4, 1e-3  # at a width of 256
 
 
 def for_model(recipe: RecipeName, hidden: int | None) -> dict[str, Any]:
-    """For every task. The width is known only of this run's own model."""
+    """The settings that suit every task. `hidden` is known only for this run's own model."""
     if recipe == "fast" and hidden:
         return _PRESETS[recipe] | {"learning_rate": (rate_for_width(_FAST_RATE, hidden),)}
     return _PRESETS[recipe]
@@ -44,7 +45,8 @@ def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
     if recipe != "paper" or kind.has_trees:
         rate = _FAST_RATE if recipe == "fast" else 5e-5
         return {"batch_size": 16, "learning_rate": (rate,), "warmup": 0.1}
-    # The paper's for texts, and for words the defaults of the transformers example that it used.
+    # For texts these are the paper's settings. For words they are the defaults of the transformers
+    # example that the paper used.
     if kind.labels_words:
         return {"epochs": 3, "batch_size": 8, "learning_rate": (5e-5,), "warmup": 0.0}
     return {"epochs": 3, "batch_size": 16, "learning_rate": (2e-5,), "warmup": 0.1}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # a config is read without JAX
     from tasks.systems.encoder.with_linear import WithLinear
     from tasks.systems.fitting.trial import Problem
 
-# Each with the key that it needs.
+# Each of a student's keys, with the other key that it needs.
 _STUDENT_KEYS = {
     "teacher_words": "teacher",
     "layers": "teacher",
@@ -39,22 +39,25 @@ class BertSystem(NeuralSystem):
     pretrained: bool = True
     """False is a control: the same shape and vocabulary, with random weights."""
     recipe: RecipeName | None = None
-    """The [defaults](recipes.md#fine-tuning) of the keys below, which here are those of `paper`.
-    This run's BERT takes its own recipe, and any other model `paper`."""
+    """Chooses the [defaults](recipes.md#fine-tuning) of the keys below. Those shown here are for
+    `paper`. This run's BERT defaults to the recipe that it was pre-trained with, and any other
+    model to `paper`."""
     epochs: PositiveInt | None = None
     """Passes through the training set. The default is 3, and more for a treebank."""
     steps: PositiveInt | None = None
-    """In place of `epochs`: each task gets the epochs that make about so many updates, from 1 to
-    25, or to 8 with the `adapt` recipe. A treebank gets up to 30, or 60 with `fast`."""
+    """In place of `epochs`: each task gets enough epochs for about this many updates. That is from
+    1 to 25 epochs, or to 8 with the `adapt` recipe. A treebank gets up to 30, or 60 with `fast`."""
     learning_rate: Rates | None = None
-    """One, or a list for dev to choose from. The default is 2e-5 for whole texts and 5e-5
-    for words. A small model needs more."""
+    """One rate, or a list from which the best on dev is kept. The default is 2e-5 for whole texts
+    and 5e-5 for words. A small model needs a higher rate."""
     batch_size: PositiveInt | None = None
     """The default is 16 for whole texts and treebanks, and 8 for tagging and entities."""
     length: int = Field(128, ge=8)
-    """In pieces. A longer text is cut for training. To predict, it is read in several windows."""
+    """The most pieces in an input. A longer text is truncated for training, and read in several
+    windows for prediction."""
     warmup: Share | None = None
-    """The share of the steps over which the rate rises: 0.1, but 0 for tagging and entities."""
+    """The share of the steps over which the learning rate rises. The default is 0.1, but 0 for
+    tagging and entities."""
     dropout: Share | None = None
     """The default is the model's own."""
     masking: Share = 0
@@ -62,32 +65,34 @@ class BertSystem(NeuralSystem):
     layer_decay: float = Field(1, gt=0, le=1)
     """Each layer's rate is this share of the rate of the layer above."""
     freeze_layers: NonNegativeInt | None = None
-    """The embeddings and so many of the lowest layers are not trained, which saves time and memory.
+    """Do not train the embeddings and this many of the lowest layers, which saves time and memory.
     0 freezes only the embeddings. The default is to train everything."""
     best_epoch: bool = False
     """Keep the epoch that is best on dev, not the last."""
     crf: bool = False
-    """For tagging and entities, choose a sentence's labels together."""
+    """For tagging and entities, add a CRF, which chooses a sentence's labels together."""
     linear: bool = False
-    """Also fit the task's linear baseline, and add its scores with a weight that dev chooses.
+    """Also fit the task's linear baseline, and add its scores with a weight that is fitted on dev.
     It does not apply to a treebank."""
     teacher: Name | None = None
-    """Another system or an ensemble. It labels the corpus, and this one learns from that as well as
-    from the training set. [Students](students.md) have defaults of their own."""
+    """The name of another system or an ensemble. The teacher labels the corpus, and this system
+    learns from those labels as well as from the training set. [Students](students.md) have defaults
+    of their own."""
     teacher_words: int | None = Field(None, ge=0, le=MOST_WORDS)
     """How many words the teacher labels for each task. The default is the whole corpus, up to ten
     million. 0 is a control: the student learns from the training set alone."""
     layers: PositiveInt | None = Field(None, le=256)
-    """In place of `model`: the student is so many of its teacher's lowest layers."""
+    """In place of `model`: the student starts from this many of its teacher's lowest layers."""
     hidden: PositiveInt | None = Field(None, multiple_of=HEAD_WIDTH)
-    """With this, those `layers` are new and so wide, and only the embeddings are the teacher's."""
+    """Makes the student's `layers` new ones of this width. Only the embeddings then come from the
+    teacher."""
     vocab_size: int = Field(30_000, ge=100)
-    """The most of its teacher's pieces that a student with `layers` keeps."""
+    """A student with `layers` keeps at most this many of its teacher's pieces."""
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
     """As `bert.precision`."""
 
     _teachers: Mapping[str, Teacher] = PrivateAttr({})  # by task
-    _base_model: str | None = PrivateAttr(None)  # of the teacher that it is cut from
+    _base_model: str | None = PrivateAttr(None)  # the base model of the teacher that it is cut from
 
     @model_validator(mode="after")
     def _freezes_only_pretrained_layers(self) -> Self:
@@ -149,7 +154,10 @@ class BertSystem(NeuralSystem):
         return self.model_copy(update=preset | {"recipe": None if recipe == "paper" else recipe})
 
     def for_task(self, task: Task, items: int | None = None) -> Self:
-        """With the defaults that depend on the task. A student's epoch has more `items`."""
+        """A copy with the defaults that depend on the task filled in.
+
+        `items` is the size of a student's epoch, which is larger than the training set.
+        """
         recipe = self.recipe or "paper"
         defaults = presets.by_kind(recipe, task.kind)
         steps = -(-(items or len(task.train)) // (self.batch_size or defaults["batch_size"]))
@@ -200,7 +208,7 @@ class BertSystem(NeuralSystem):
     ) -> Fitted:
         from tasks.systems.encoder.with_linear import Linear, WithLinear, linear_system
 
-        # First, since it has no checkpoint and the encoder's fit does.
+        # The baseline has no checkpoint, so it is fitted before the encoder, which can resume.
         baseline = linear_system(task.kind.labels_words, has_corpus=not self.model)
         linear = baseline.fit(task, seed, run) if self.has_linear(task.kind) else None
         encoder = cast("FittedBert", super().fit_or_resume(task, seed, run, checkpoint, chosen))

@@ -1,7 +1,7 @@
-"""A fine-tuned encoder and a linear model, whose scores are added with weights from dev.
+"""A fine-tuned encoder and a linear model, whose scores are added with weights fitted on dev.
 
-With few labels each knows what the other does not: one has read the corpus, and the other sees
-every spelling in the training set.
+With little labelled data the two complement each other: the encoder has read the corpus, and the
+linear model has a weight for every spelling in the training set.
 """
 
 import dataclasses
@@ -31,8 +31,8 @@ Scores = Sequence[np.ndarray]  # for each example, a row for each place
 
 VERSION = 1
 _OFFSETS: tuple[float, ...] = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
-_MOST_PLACES = 40_000  # of dev: two weights need no more
-_MOST_TRANSITIONS = 2_000_000  # at each word, a CRF weighs sentences by tags by tags
+_MOST_PLACES = 40_000  # of dev, which is plenty to fit two weights
+_MOST_TRANSITIONS = 2_000_000  # limits a CRF's [sentences, tags, tags] array at each word
 _MOST_WORDS = 64
 _FEWEST_SENTENCES = 32
 
@@ -48,12 +48,12 @@ class WithLinear:
     encoder: FittedBert
     linear: Linear
     weights: tuple[float, float] = (1, 0)  # of the encoder's scores and of the linear model's
-    offset: float = 0  # added to every score: for numbers, or for any number of labels
+    offset: float = 0  # added to every score, for regression and multilabel tasks
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fit(cls, encoder: FittedBert, linear: Linear, task: Task) -> Self:
-        """The weights make dev's labels most likely, which is steadier than its best score."""
+        """Fit the weights by maximum likelihood on dev, which is steadier than by its score."""
         alone = cls(encoder, linear)
         inputs, gold = zip(*task.dev, strict=True)
         scores = alone._scores(inputs)
@@ -102,7 +102,7 @@ class WithLinear:
         return [np.stack(pair, axis=-1, dtype=np.float32) for pair in pairs]
 
     def _head(self) -> tuple[Head, Params]:
-        """The head that reads the sum, and its weights from each model, side by side too."""
+        """The head that decodes the sum, and both models' transitions stacked as in `_scores`."""
         if not isinstance(self.linear, FittedPerceptron):
             return self.encoder.head, {}
         # The perceptron has no scores for the end of a sentence.
@@ -148,7 +148,7 @@ class WithLinear:
 
         def loss(sizes: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = _loss(head, np.float32(sizes / units), *dev)
-            # Where dev has no mistake, the weights would grow without end.
+            # Without this L2 penalty, the weights would grow without end if dev has no mistake.
             penalty = 1e-5 * sizes
             total = float(value) / uniform_loss + penalty @ sizes
             return total, gradient / units / uniform_loss + 2 * penalty
@@ -162,7 +162,7 @@ class WithLinear:
 def _least_squares(
     scores: Scores, gold: Sequence[Labels]
 ) -> tuple[tuple[float, float], float, float]:
-    """For numbers: the weights, the linear model's share, and the intercept."""
+    """For regression: the two weights, the linear model's share, and the intercept."""
     from sklearn.linear_model import LinearRegression
 
     pairs = np.array(scores, float).reshape(-1, 2)

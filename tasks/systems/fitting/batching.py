@@ -19,12 +19,15 @@ class Group(NamedTuple):
 
 
 class Batching:
-    """Batches of items of similar length. Each shape is compiled, so it must save enough work."""
+    """Batches of items of similar length.
+
+    Each padded length is compiled separately, so one is added only if it saves enough work.
+    """
 
     def __init__(
         self, lengths: Sequence[int], size: int, *, limit: int, weights: int, passes: int = 1
     ) -> None:
-        """For `passes` through the items, by a model that multiplies each by so many `weights`."""
+        """`weights` is the model's size, and `passes` how often it will read the items."""
         self._lengths, self._size = np.asarray(lengths), size
         self._rows = -(-size // jax.local_device_count()) * jax.local_device_count()
         price = compilation_cost(weights) * (1 if jax.default_backend() == "cpu" else 100)
@@ -62,7 +65,7 @@ def compilation_cost(weights: int) -> float:
 
 
 def _padded_lengths(lengths: np.ndarray, top: int, price: float) -> list[int]:
-    """Starting from `top`, add the length that saves most padding, while it saves over `price`."""
+    """The lengths to pad to: `top`, then greedily each that saves more padding than `price`."""
 
     def padded(steps: list[int]) -> int:
         return np.take(steps, np.searchsorted(steps, lengths)).sum()

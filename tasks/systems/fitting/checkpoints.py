@@ -1,4 +1,4 @@
-"""Where a fit's checkpoints lie, and how far they have got."""
+"""The paths of a fit's checkpoints, and the progress that they record."""
 
 import contextlib
 
@@ -11,7 +11,7 @@ def rate_checkpoint(checkpoint: Path, number: int) -> Path:
 
 
 def checkpoints_of(checkpoint: Path) -> list[Path]:
-    """Those that there are of a fit: its own, and those of rates that were tried alone."""
+    """A fit's existing checkpoints: its own, and those of rates that ran as separate jobs."""
     paths = [checkpoint, *files.matching(checkpoint.parent / "rate-*" / checkpoint.name)]
     return [path for path in paths if path.exists()]
 
@@ -19,7 +19,7 @@ def checkpoints_of(checkpoint: Path) -> list[Path]:
 def saved_progress(checkpoint: Path) -> str | None:
     """How far a fit has got, if it has a checkpoint that can be read."""
     for path in checkpoints_of(checkpoint):
-        from bert_flax.engine import snapshot  # with JAX, which `status` seldom needs
+        from bert_flax.engine import snapshot  # imports JAX, which `status` seldom needs
 
         with contextlib.suppress(FileNotFoundError, files.Damaged):
             return snapshot.read_about(path)["progress"]

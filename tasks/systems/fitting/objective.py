@@ -27,7 +27,7 @@ class HeadBatch(NamedTuple):
     frozen: Params | None = None  # weights that the network reads, but that are not trained
 
 
-# The batches for one pass through these groups, from the group of this number on.
+# Given an epoch's groups and the index of the first one that is wanted, yields the batches.
 Collate = Callable[[Sequence[Group], int], Iterator[HeadBatch]]
 
 
@@ -36,7 +36,7 @@ class Items:
     """A split as a network reads it. An item is a text, a sentence, or a part of a long one."""
 
     batching: Batching
-    places: Sequence[int]  # how many each item has
+    places: Sequence[int]  # the number of places in each item
     collate: Collate
 
 
@@ -62,13 +62,13 @@ class HeadObjective(Objective):
         return self.head.loss(params, logits, batch.scored, batch.targets)
 
     def predict(self, params: Params, items: Items, inputs: Sequence[Inputs]) -> list[Labels]:
-        """With weights that are still in training."""
+        """Predict during training, with weights that `Head.finish` has not yet been given."""
         head, params = self.head.finish(params)
         logits = regroup(self.logits(params, items), head.places(inputs))
         return [one.labels for one in head.decoder(params)(logits, False, items.places, inputs)]
 
     def logits(self, params: Params, items: Items) -> list[Float[np.ndarray, "places labels"]]:
-        """For each item."""
+        """Each item's logits, in the order of the items."""
         groups, params = list(items.batching.by_length()), place(params)
         found = [np.empty(0)] * len(items.places)
         for group, batch in zip(groups, items.collate(groups, 0), strict=True):
@@ -89,7 +89,7 @@ def merged(params: Params, frozen: Params | None) -> Params:
 
 
 def regroup(arrays: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:
-    """The same rows in groups of other sizes: by item and not by example, or the reverse."""
+    """Concatenate the arrays, and split their rows again into groups of these sizes."""
     return np.split(np.concatenate(arrays), np.cumsum(sizes[:-1], dtype=int))
 
 

@@ -1,6 +1,7 @@
-"""The two ways in which heads are trained: transformers' and flair's.
+"""The two training recipes: fine-tuning as in transformers, and annealing as in flair.
 
-An optimizer has a rate of 1, and `rate` scales its updates. So every rate shares a compiled step.
+Each optimizer has a learning rate of 1, and the step scales its updates by `rate`. So all learning
+rates share one compiled step.
 """
 
 import dataclasses
@@ -36,7 +37,7 @@ class FineTuning:
         return _adamw(self.epsilon, self.weight_decay, self.layer_decay, factors)
 
     def rate(self, step: Any, steps_in_epoch: int, scores: Sequence[float] = ()) -> Any:
-        """For one step or an array of them."""
+        """The learning rate at one step, or at an array of steps."""
         steps = self.epochs * steps_in_epoch
         warm = int(self.warmup * steps)
         return self.learning_rate * np.interp(step, [0, warm, steps], [not warm, 1, 0])
@@ -64,7 +65,8 @@ class Annealing:
         return self._halvings(scores) >= _MOST_HALVINGS
 
     def _halvings(self, scores: Sequence[float]) -> int:
-        # A head that still gives the commonest label to everything is not on a plateau.
+        # While the score has not moved at all, the model still gives everything the commonest
+        # label. Those epochs do not count as a plateau.
         later = itertools.dropwhile(lambda score: score == scores[0], scores)
         return count_plateaus([*scores[:1], *later], self.patience)
 
@@ -80,13 +82,13 @@ Recipe = FineTuning | Annealing
 
 
 def settings_used(recipe: Recipe, optimizer: str) -> dict[str, Any]:
-    """For the report's method. The rate is left out, since dev may choose another."""
+    """The settings for the report's method, without the rate, which a search may change."""
     settings = {"optimizer": optimizer, **dataclasses.asdict(recipe)}
     del settings["learning_rate"]
     return settings
 
 
-# The same object for the same settings lets seeds share their compiled steps.
+# JAX caches compiled steps by the optimizer's identity, so all seeds reuse these objects.
 _SGD = optax.chain(clip(5.0), optax.sgd(1.0))
 _ADAM = optax.chain(clip(5.0), optax.adam(1.0))
 

@@ -17,11 +17,11 @@ from tasks.systems.fitting.trial import Diverged, Problem, Trained, Trial
 
 log = logging.getLogger(__name__)
 
-_SEED = 0  # the same for every search, so that the rate does not depend on which seed comes first
+_SEED = 0  # every search uses this seed, so the chosen rate does not depend on the fit's seed
 
 
 class Search:
-    """Without a `checkpoint` path it saves nothing."""
+    """Tries each rate, then trains the seed at the best. It saves only with a `checkpoint`."""
 
     def __init__(
         self, problem: Problem, rates: Sequence[float], seed: int, checkpoint: Path | None
@@ -29,7 +29,8 @@ class Search:
         self._problem, self._rates, self._seed = problem, list(rates), seed
         self._checkpoint = checkpoint
         self._scores: list[float] = []  # on dev, of the rates that have been tried
-        self._winner: Trained | None = None  # kept only if its seed is the one that is wanted
+        # The best weights so far, kept only if the fit's seed is `_SEED`.
+        self._winner: Trained | None = None
         self._trial: Trial | None = None
         if checkpoint and checkpoint.exists():
             try:

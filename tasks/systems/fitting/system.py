@@ -29,7 +29,8 @@ class NeuralSystem(System):
 
     learning_rate: Rates | None = None
     checkpoint: FitCheckpointConfig = unrecorded(FitCheckpointConfig())
-    """By default `{every_minutes: 10}`: a fit is saved so often, and on SIGTERM or Ctrl-C."""
+    """By default `{every_minutes: 10}`: a fit is saved at this interval, and on SIGTERM or
+    Ctrl-C."""
 
     @abc.abstractmethod
     def problem(self, task: Task, run: Workspace) -> "Problem": ...
@@ -66,7 +67,7 @@ class NeuralSystem(System):
             with self._loop() as loop:
                 trained = search.run(loop)
         except Diverged:
-            if checkpoint:  # it leads nowhere, and a lower rate would find it stale
+            if checkpoint:  # resuming would diverge again, and a lower rate would make it stale
                 for path in checkpoints_of(checkpoint):
                     path.unlink()
             raise

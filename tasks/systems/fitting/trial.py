@@ -40,14 +40,14 @@ class Trained(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What a system hands over to have a task fitted."""
+    """Everything that a neural system provides to have a task fitted."""
 
     task: Task
     objective: HeadObjective
     items: Items  # of `task.train`, and of what a teacher has labelled
     recipe: Recipe
     initial: Callable[[int], Params]  # the weights to train, for a seed
-    # The score on dev. With it the best epoch is kept, and without it the last.
+    # Scores weights on dev. If it is given, the best epoch is kept, and otherwise the last.
     score: Callable[[Params], float] | None
     finish: Callable[[Trained], Fitted]
     frozen: Params | None = None  # the weights not to train, already on the devices
@@ -100,7 +100,7 @@ class Trial(Trainer):
         rate = np.float32(self._recipe.rate(done, self._steps_in_epoch, self.scores))
         self.state, metrics = _update(self._step, self.state, batch, self._key, done, rate)
         self.done = done + 1
-        if jax.default_backend() == "cpu":  # or the next step's buffers would come on top
+        if jax.default_backend() == "cpu":  # or two steps' buffers would be alive at once
             jax.block_until_ready(self.state)
             self._heap.trim_if_grown()
         return metrics

@@ -38,7 +38,8 @@ def problem(system: RecurrentSystem, task: Task, run: Workspace) -> Problem:
 
     def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
         read = functools.partial(table.read, memory=Memory())  # empty at each epoch
-        for group in groups[:first]:  # a resumed epoch fills the memory as far as it had got
+        # On resuming, rebuild the memory from the batches already done.
+        for group in groups[:first]:
             for sentence in group.items:
                 read(sentence)
         return (reader.batch(group, read, table.width) for group in groups[first:])

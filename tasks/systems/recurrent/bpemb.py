@@ -14,7 +14,7 @@ from tasks.systems.recurrent.tables import NamedEmbedder
 class BpembSystem(RecurrentSystem):
     type: Literal["bpemb"]
     pieces: int = Field(10_000, ge=100, le=1_000_000)
-    """At most. A small corpus may have fewer."""
+    """The most pieces in the vocabulary. A small corpus may give fewer."""
     dim: PositiveInt = Field(100, ge=2, le=4096)
     """The size of a piece's vector."""
     threads: PositiveInt | None = unrecorded(None, le=1024)

@@ -24,7 +24,7 @@ from tasks.systems.saving import save_fitted
 
 
 class Reader:
-    """From a task's inputs to vectors. Those of the last three splits are kept for every seed."""
+    """Turns a task's inputs into vectors, and caches the last three splits for later seeds."""
 
     def __init__(
         self, kind: Kind, parts: list[NamedEmbedder], length: int, disk: pathlib.Path
@@ -68,7 +68,8 @@ class FittedRecurrent:
     params: Params
     memory: Memory  # of the training set: every call of `predict` starts from it
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
-    training: dict[str, Any] = dataclasses.field(default_factory=dict)  # its settings; not saved
+    # The settings that it was trained with, for the report; `save` leaves them out.
+    training: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
         return [one.labels for one in self.decode(inputs, batch_size, probabilities=False)]
@@ -84,7 +85,7 @@ class FittedRecurrent:
         return decoder(self.logits(inputs, batch_size), probabilities, list(map(len, parts)))
 
     def logits(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[np.ndarray]:
-        """A text of more than `length` words has the mean of its windows."""
+        """Each example's logits. A text of over `length` words gets the mean over its windows."""
 
         def run(parts: Sequence[Inputs]) -> list[np.ndarray]:
             logits = self.objective.logits(self.params, self.items_in_order(parts, batch_size))
@@ -98,7 +99,7 @@ class FittedRecurrent:
 
     @property
     def wants_large_batches(self) -> bool:
-        """A pooled memory reaches only as far as one call."""
+        """Pooling reaches only the sentences of the same call, so larger calls do better."""
         return any(part.pooled for part in self.reader.parts)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
@@ -113,7 +114,7 @@ class FittedRecurrent:
         save_fitted(folder, about | {"memory": list(self.memory)}, arrays)
 
     def items_in_order(self, inputs: Sequence[Inputs], size: int, passes: int = 1) -> Items:
-        """To predict on: the memory takes in the sentences as they are given, not as batched."""
+        """Items to predict on. The memory reads the sentences in the order given, not by batch."""
         table = self.reader.table(tuple(inputs))
         read = table.in_order(self.memory).__getitem__
 

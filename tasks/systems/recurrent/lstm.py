@@ -37,7 +37,7 @@ class BiLSTM(nn.Module):
 
 
 def _cell(gates: Array, cell: Array, present: Array) -> tuple[Array, Array]:
-    """Padding leaves an empty state, from which the backward direction starts."""
+    """One LSTM step. Padding zeroes the state, so the backward direction starts from zero."""
     input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
     cell = (_sigmoid(forget_gate) * cell + _sigmoid(input_gate) * jnp.tanh(candidate)) * present
     return _sigmoid(output_gate) * jnp.tanh(cell), cell

@@ -42,7 +42,7 @@ class Classifier(nn.Module):
 
     hidden: int
     labels: int
-    pooling: Pooling = "ends"  # the other two read every word's state
+    pooling: Pooling = "ends"  # "mean" and "max" read every word's state
     standardises: bool = False
     dropout: float = 0.3068
 
@@ -58,7 +58,7 @@ class Classifier(nn.Module):
 
 
 class Standardiser(nn.Module):
-    """Its weights come from the training words. They are saved with the rest, but not learnt."""
+    """Scales each feature by the training words' mean and deviation, which are not trained."""
 
     @nn.compact
     def __call__(self, vectors: Vectors) -> Vectors:

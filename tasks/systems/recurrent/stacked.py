@@ -19,7 +19,8 @@ class StackedSystem(RecurrentSystem):
     parts: tuple[Annotated[FastTextPart | FlairPart, by_type("part", _PARTS)], ...] = Field(
         (FastTextPart(type="fasttext"), FlairPart(type="flair")), min_length=1
     )
-    """Each as a `fasttext` or `flair` system names its model. The default is both of this run."""
+    """The vectors to join. Each part names its model as a `fasttext` or `flair` system does. The
+    default is this run's fastText and Flair."""
 
     def needs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(stage for part in self.parts for stage in part.needs()))

@@ -1,4 +1,4 @@
-"""The Flair system: a BiLSTM tagger or classifier over frozen word vectors (section 3.2)."""
+"""The paper's Flair system (section 3.2): a BiLSTM tagger or classifier on frozen word vectors."""
 
 import abc
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -25,19 +25,24 @@ class RecurrentSystem(NeuralSystem):
     kinds: ClassVar[tuple[str, ...]] = ("classification", "stance", "tagging", "entities")
 
     hidden: PositiveInt | None = Field(None, le=8192)
-    """In each direction. The default is 128 for classification and 256 otherwise."""
+    """The LSTM's size in each direction. The default is 128 for classification and 256
+    otherwise."""
     epochs: PositiveInt | None = None
-    """At most. The default is 50 for classification and 150 otherwise."""
+    """The most passes through the training set. The default is 50 for classification and 150
+    otherwise."""
     batch_size: PositiveInt | None = None
     """The default is 64 for classification and 32 otherwise."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """The paper has plain SGD."""
     learning_rate: Rates | None = None
-    """One, or a list for dev to choose from. The default is 0.1 for `sgd` and 0.003 for `adam`."""
+    """One rate, or a list from which the best on dev is kept. The default is 0.1 for `sgd` and
+    0.003 for `adam`."""
     patience: NonNegativeInt = 3
-    """The rate halves after more epochs than this without a gain on dev. Ten halvings end it."""
+    """The learning rate halves after more epochs than this without a gain on dev. Training ends
+    after ten halvings."""
     length: PositiveInt = 512
-    """In words. A longer text is cut for training. To predict, it is read in several parts."""
+    """The most words in an input. A longer text is truncated for training, and read in several
+    parts for prediction."""
     pooling: Pooling = "ends"
     """What a classifier reads: the states at the first and last word, as in the paper, or the mean
     or maximum over all words."""

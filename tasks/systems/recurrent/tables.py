@@ -35,7 +35,7 @@ class VectorTable:
         self.pooled = sum(part.embedder.width for part in parts if part.pooled)
         self._starts = np.cumsum([0, *map(len, sentences)])
         self._rows = self._allocate(sum(part.embedder.width for part in parts))
-        self.width = self._rows.shape[1] + self.pooled  # of what a head sees
+        self.width = self._rows.shape[1] + self.pooled  # of the network's input
         streams = zip(*(part.embedder.embed(sentences) for part in parts), strict=True)
         for number, vectors in enumerate(track(streams, "vectors", len(sentences), "sentences")):
             np.concatenate(vectors, axis=1, out=self[number])
@@ -44,7 +44,7 @@ class VectorTable:
         return self._rows[self._starts[sentence] : self._starts[sentence + 1]]
 
     def read(self, sentence: int, memory: "Memory") -> np.ndarray:
-        """The sentence's vectors, joined to the memory's once it has taken them in."""
+        """Update the memory with a sentence, and return its vectors joined to the pooled ones."""
         if not self.pooled:
             return self[sentence]
         recalled = memory.update_with(self.sentences[sentence], self[sentence][:, : self.pooled])
@@ -52,7 +52,7 @@ class VectorTable:
 
     @functools.cached_property
     def memory(self) -> "Memory":
-        """After all sentences, which is the same in whatever order they come."""
+        """The memory after all the sentences. It is a minimum, so their order does not matter."""
         memory = Memory()
         for sentence in range(len(self.sentences) if self.pooled else 0):
             self.read(sentence, memory)
@@ -69,7 +69,10 @@ class VectorTable:
         return {"mean": scaler.mean_.astype("f4"), "deviation": scaler.scale_.astype("f4")}
 
     def in_order(self, earlier: "Memory") -> list[np.ndarray]:
-        """Every sentence as it reads after those before it. `earlier` stays as it is."""
+        """Each sentence's vectors, pooled over `earlier` and the sentences up to it.
+
+        `earlier` is not changed.
+        """
         if not self.pooled:
             return np.split(self._rows, self._starts[1:-1])
         memory = Memory(earlier)
@@ -85,7 +88,8 @@ class VectorTable:
         self._disk.mkdir(parents=True, exist_ok=True)
         # The file lasts as long as the mapping.
         with working_on(self._disk), tempfile.TemporaryFile(dir=self._disk) as file:
-            if hasattr(os, "posix_fallocate"):  # a full disk is an error now, and a crash later
+            # Reserve the space, so that a full disk raises an error here and not a crash later.
+            if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, 4 * math.prod(shape))
             return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
 
