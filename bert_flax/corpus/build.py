@@ -54,8 +54,8 @@ def build_corpus(
         shards = []
         for source in sources:
             made_from = (language, config.clean, config.sentences, source.model_dump())
-            waiting = _shard_folder(work / source.name, (made_from, inputs[source.name]))
-            shards.append(clean_source(Cleaner.of(config, source, language), waiting, workers))
+            shard_folder = _shard_folder(work / source.name, (made_from, inputs[source.name]))
+            shards.append(clean_source(Cleaner.of(config, source, language), shard_folder, workers))
         if not any(shards):
             check_source(config.sources[0], Tally(), [])
         everything = [path for paths in shards for path in paths]
@@ -67,7 +67,7 @@ def build_corpus(
     for source, paths in zip(sources, shards, strict=True):
         tally = _write_splits(corpus, source.name, paths, outcomes)
         if source in further:
-            inputs[source.name] = []  # a passing file of our own
+            inputs[source.name] = []  # it was only our temporary file
         else:
             check_source(source, tally, list(corpus.sources[source.name].values()))
         read += tally.documents
@@ -111,20 +111,21 @@ def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
 
 def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
     """Which documents are held out, chosen by hash so that copies stay in one split."""
-
     kept = sifted.verdicts == sifting.KEPT
 
-    def lowest(among: np.ndarray) -> np.ndarray:
+    def lowest_hashes(among: np.ndarray) -> np.ndarray:
         count = len(np.unique(sifted.hashes[among & kept]))
         # Two at least, where there are enough: a held-out pair needs another document too.
         wanted = min(max(2, round(share * count)), count // 2)
-        # Not a book among short articles, which alone would be far more than the share.
+        # Pass over huge documents: one book among short articles would far exceed the share.
         typical = np.sort(sifted.sizes[among & kept])[: count // 2 + 1].max(initial=0)
         is_modest = sifted.sizes <= max(share * sifted.sizes.sum(), 4 * typical)
         return np.unique(sifted.hashes[among & kept & is_modest])[:wanted]
 
-    chosen = np.concatenate([lowest(sifted.is_connected), lowest(~sifted.is_connected)])
-    if not len(chosen):  # one document of each sort: the one without a next sentence
+    chosen = np.concatenate(
+        [lowest_hashes(sifted.is_connected), lowest_hashes(~sifted.is_connected)]
+    )
+    if not len(chosen):  # of one single sentence and one longer document, hold out the sentence
         chosen = sifted.hashes[kept & ~sifted.is_connected & sifted.is_connected[kept].any()][:1]
     return np.isin(sifted.hashes, chosen)
 

@@ -1,4 +1,4 @@
-"""What a user must be told about the corpus that came out."""
+"""Warnings and errors about a finished corpus."""
 
 import logging
 
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
-    """Warn if the filters took most of a source, and refuse one that they emptied."""
+    """Warn if the filters dropped most of a source, and refuse one that they emptied."""
     key, kept = f"corpus.sources: `{source.name}`", sum(counts.words for counts in splits)
     if tally.documents == 1 and sum(counts.sentences for counts in splits) >= 200:
         log.warning("%s is one long document. If it is not, set its `documents`.", key)

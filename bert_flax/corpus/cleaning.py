@@ -65,9 +65,10 @@ class Cleaner:
         return [kept for paragraph in paragraphs if (kept := self._sentences(paragraph, tally))]
 
     def _filter(self, line: str, paragraph: str, tally: Tally) -> str:
-        # From the line as it was read, since some of its white space may be halves of letters.
+        # Mend the line as it was read: in mojibake, a no-break space may be a byte of a letter.
         if self.config.mojibake and (mended := mojibake(line)) != line:
-            tally.change("mojibake", paragraph, paragraph := single_spaced(mended))
+            before, paragraph = paragraph, single_spaced(mended)
+            tally.change("mojibake", before, paragraph)
         for mend in FILTERS:
             if getattr(self.config, mend.__name__) and (after := mend(paragraph)) != paragraph:
                 if isinstance(after, Dropped):
@@ -83,9 +84,10 @@ class Cleaner:
 
     def _sentences(self, paragraph: str, tally: Tally) -> str:
         if HOLE in paragraph and not self.config.holes:
-            tally.change("holes", paragraph, paragraph := paragraph.replace(HOLE, ""))
+            before, paragraph = paragraph, paragraph.replace(HOLE, "")
+            tally.change("holes", before, paragraph)
         sentences = self.split(paragraph)
-        for sentence in sentences if HOLE in paragraph else ():
+        for sentence in sentences:
             if HOLE in sentence:
                 example = excerpt(sentence, sentence.index(HOLE)).replace(HOLE, "{{…}}")
                 tally.drop("holes", sentence, example)
@@ -93,6 +95,7 @@ class Cleaner:
 
 
 def _native(paragraphs: list[str], identifier: Identifier, tally: Tally) -> list[str]:
+    """The paragraphs, without those that are surely in another language."""
     kept = []
     for paragraph, verdict in zip(paragraphs, identifier.foreign(paragraphs), strict=True):
         if verdict:

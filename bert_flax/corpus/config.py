@@ -73,7 +73,7 @@ class CorpusConfig(Settings):
 
     @property
     def guarded_tasks(self) -> tuple[str, ...]:
-        """Those whose dev and test sentences are taken out."""
+        """The tasks whose dev and test sentences are taken out of the corpus."""
         return tuple(dict.fromkeys(self.remove_overlap + self.task_text))
 
 

@@ -48,7 +48,10 @@ def signatures(texts: Sequence[str]) -> tuple[Bool[np.ndarray, "texts"], Signatu
 
 
 def is_near_repeat(signed: Signatures) -> Bool[np.ndarray, "documents"]:
-    """Documents whose signature shares a band of four hashes, and most others, with an earlier."""
+    """True for each document whose signature mostly agrees with an earlier document's.
+
+    Only documents that share a band of four hashes are compared (locality-sensitive hashing).
+    """
     repeats = np.zeros(len(signed), bool)
     for band in signed.view(np.uint64).T:
         _, first, bucket = np.unique(band, return_index=True, return_inverse=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 class Epochs:
     def __init__(self, bounds: np.ndarray, weights: np.ndarray, seed: Sequence[int]) -> None:
-        """Each source has the windows from one of the `bounds` to the next, and a weight."""
+        """Source i has the windows from `bounds[i]` to `bounds[i + 1]`, and `weights[i]`."""
         self._bounds, self._seed = bounds, seed
         self._quota = np.ceil(weights * np.diff(bounds)).astype(np.int64)
         self._epoch = functools.lru_cache(maxsize=2)(self.order)
@@ -22,7 +22,10 @@ class Epochs:
         return windows
 
     def order(self, epoch: int) -> np.ndarray:
-        """Each source's windows as often as its weight says, a fraction being a fresh sample."""
+        """The epoch's windows, shuffled.
+
+        A source of weight 1.5 gives all of its windows once, and a random half of them again.
+        """
         random, bounds = np.random.default_rng([*self._seed, epoch]), self._bounds
         order = np.concatenate(
             [

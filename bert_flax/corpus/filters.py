@@ -12,7 +12,7 @@ import regex
 from bert_flax.corpus.formats.record import HOLE
 from bert_flax.language.characters import INVISIBLE
 
-# Not those that are spelling: see `INVISIBLE`. A zero-width space parts Khmer and Thai words.
+# A zero-width space stays after a Khmer or Thai letter, where it separates words.
 _CONTROL = regex.compile(rf"{INVISIBLE}(?<!\p{{Line_Break=SA}}\u200b)", regex.V1)
 _MARKS = ("&", "<", "[[", "]]", "{{", "}}", "__", "'''")
 _ENTITY = re.compile(r"&(?:amp;)?(#\d{1,7};|#[xX][\da-fA-F]{1,6};|\w{2,8};)")
@@ -55,7 +55,7 @@ def mojibake(text: str) -> str:
 
 @functools.cache
 def _mojibake_clue() -> re.Pattern[str]:
-    """A pattern for what may be a character's bytes. This is far quicker than asking ftfy."""
+    """A pattern for what may be one character's UTF-8 bytes. It is far quicker than asking ftfy."""
     from ftfy.chardata import UTF8_CLUES
 
     of_two, of_three, of_four = (UTF8_CLUES[f"utf8_first_of_{length}"] for length in (2, 3, 4))
@@ -108,7 +108,7 @@ def junk(paragraph: str) -> str | Dropped:
 
 
 def _lacks_letters(paragraph: str, words: list[str]) -> bool:
-    if 2 * len("".join(filter(str.isalpha, words))) > len(paragraph):  # as most text is, quickly
+    if 2 * len("".join(filter(str.isalpha, words))) > len(paragraph):  # a shortcut for most text
         return False
     rest = _ADDRESS.sub("", paragraph).replace(" ", "")
     letters = len(_NOT_LETTERS.sub("", rest))

@@ -20,10 +20,10 @@ from bert_flax.language import Language
 
 log = logging.getLogger(__name__)
 
-_SHORTEST = 50  # bytes; of less, the detector knows too little
-_SURE_LENGTH = 500  # bytes; from here on its word is taken
+_SHORTEST = 50  # bytes; on shorter text, the detector is unreliable
+_SURE_LENGTH = 500  # bytes; on this much text, the detector is trusted without a second check
 _LEAST_SHARE = 25  # percent of a paragraph that must be in the language, if another has more
-_THEIR_CODES = {"nb": "no", "he": "iw", "jv": "jw", "fil": "tl"}
+_CLD2_CODES = {"nb": "no", "he": "iw", "jv": "jw", "fil": "tl"}
 _KNOWN = {code for name, code in pycld2.LANGUAGES if name in pycld2.DETECTED_LANGUAGES}
 _REFUSED = regex.compile(r"[\p{Cc}\p{Noncharacter_Code_Point}]")
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
@@ -49,24 +49,25 @@ class Verdict(NamedTuple):
 class LetterNgrams:
     """The character 4-grams in a sample of the language."""
 
-    runs: frozenset[str]
-    novelty: float  # the share of runs that more such text would have new (Good-Turing)
+    seen: frozenset[str]
+    novelty: float  # the expected share of unseen n-grams in more such text (Good-Turing)
 
     @classmethod
     def of(cls, text: str) -> Self:
         counts: collections.Counter[str] = collections.Counter()
         for word, uses in collections.Counter(_COMMON_WORD.findall(text)).items():
-            for run in _runs(word):
-                counts[run] += uses
+            for ngram in _ngrams(word):
+                counts[ngram] += uses
         once = sum(count == 1 for count in counts.values())
         return cls(frozenset(counts), once / counts.total() if counts else 1)
 
     def is_familiar(self, text: str) -> bool:
         if self.novelty > 0.3:  # the sample is too small to tell
             return False
-        runs = [run for word in _COMMON_WORD.findall(text) for run in _runs(word)]
-        chance = 0.7 * math.sqrt(len(runs))  # about two standard deviations
-        return sum(run not in self.runs for run in runs) <= self.novelty * len(runs) + chance
+        ngrams = [ngram for word in _COMMON_WORD.findall(text) for ngram in _ngrams(word)]
+        unseen = sum(ngram not in self.seen for ngram in ngrams)
+        chance = 0.7 * math.sqrt(len(ngrams))  # about two standard deviations
+        return unseen <= self.novelty * len(ngrams) + chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Identifier:
         return [judged.get(text, default) for text in paragraphs]
 
     def _judge(self, text: str) -> Verdict | None:
-        if not (other := _instead(text, self.varieties)):
+        if not (other := _other_language(text, self.varieties)):
             return None
         size = len(text.encode())
         if size < _NEEDED_LENGTH.get((self.code, other), 0):
@@ -94,7 +95,7 @@ class Identifier:
 
 def identifier_for(language: Language, sample: list[str], source: str) -> Identifier | None:
     """The source's identifier, or None if CLD2 does not know the language in this script."""
-    code = _THEIR_CODES.get(language.code, language.code)
+    code = _CLD2_CODES.get(language.code, language.code)
     paragraphs = [text for text in sample if _is_long_enough(text)]
     if code not in _KNOWN or not (
         language.has_usual_script or _is_recognised(paragraphs, code, language)
@@ -103,7 +104,9 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
         log.warning(
             "corpus, %s: the language identifier does not know `%s`%s, so the language filter "
             "stays off.",
-            *(source, language.code, script),
+            source,
+            language.code,
+            script,
         )
         return None
     if alike := [
@@ -111,17 +114,20 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
     ]:
         log.warning(
             "corpus, %s: the language identifier cannot tell `%s` from %s, so text in those stays.",
-            *(source, language.code, " or ".join(f"`{other}`" for other in alike)),
+            source,
+            language.code,
+            " or ".join(f"`{other}`" for other in alike),
         )
     varieties = ("no", "nn") if language.code == "no" else (code,)
-    native = (text for text in paragraphs if not _instead(text, varieties))
+    native = (text for text in paragraphs if not _other_language(text, varieties))
     return Identifier(code, varieties, LetterNgrams.of(" ".join(native)))
 
 
 def _is_recognised(paragraphs: list[str], code: str, language: Language) -> bool:
-    """Whether text in an unusual script is taken for the language, or is plainly in another.
+    """Whether the detector can be used on a sample that is not in the language's usual script.
 
-    In a script that the language does use, it may only look like another to the detector.
+    It can if it recognises the language, or if the sample is plainly in another. The second does
+    not count for a script that the language does use: the detector may just not know it there.
     """
     found = collections.Counter(_detect(text)[1][0][0] for text in paragraphs)
     ours = sum(n for name, n in found.items() if name == code or (code, name) in _NEEDED_LENGTH)
@@ -130,7 +136,8 @@ def _is_recognised(paragraphs: list[str], code: str, language: Language) -> bool
     return 2 * ours > len(paragraphs) or is_foreign
 
 
-def _instead(text: str, varieties: tuple[str, ...]) -> str | None:
+def _other_language(text: str, varieties: tuple[str, ...]) -> str | None:
+    """The language that the text is clearly in, if that is none of `varieties`."""
     is_sure, shares = _detect(text)
     ours, (best, share) = sum(share for name, share in shares if name in varieties), shares[0]
     if not is_sure or ours >= _LEAST_SHARE or share < 50 or best == "un":
@@ -148,6 +155,6 @@ def _is_long_enough(text: str) -> bool:
     return len(text) >= _SHORTEST or len(text.encode()) >= _SHORTEST
 
 
-def _runs(word: str) -> Iterator[str]:
+def _ngrams(word: str) -> Iterator[str]:
     padded = f" {word} "
     return (padded[start : start + 4] for start in range(max(1, len(padded) - 3)))

@@ -33,7 +33,10 @@ def _is_distinctive(units: list[str]) -> bool:
 
 
 class Probes:
-    """A sentence of five words or more is found wherever its words stand in a row."""
+    """Sentences to search for. One matches wherever its words stand in a row.
+
+    Those of under five words are too common to search for. `searched` numbers the others.
+    """
 
     def __init__(self, sentences: Iterable[str]) -> None:
         self._words = [_units(sentence) for sentence in sentences]

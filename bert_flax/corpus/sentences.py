@@ -91,4 +91,6 @@ class SentenceSplitter:
 
 def _built_in(code: str) -> SentenceConfig:
     rules = resources.files(__package__) / "languages" / f"{code}.yaml"
-    return SentenceConfig(**YAML(typ="safe").load(rules.read_bytes()) if rules.is_file() else {})
+    if not rules.is_file():
+        return SentenceConfig()
+    return SentenceConfig(**YAML(typ="safe").load(rules.read_bytes()))

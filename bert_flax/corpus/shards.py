@@ -30,10 +30,9 @@ _OVERHEAD = 50  # for each record, so that empty ones fill a shard too
 class Shard:
     documents: list[Document]
     tally: Tally
-    # Of each document, and of each one's distinct paragraphs, of which it has `counts`.
-    hashes: np.ndarray
-    paragraphs: np.ndarray
-    counts: np.ndarray
+    hashes: np.ndarray  # one for each document
+    paragraphs: np.ndarray  # the hashes of each document's distinct paragraphs, end to end
+    counts: np.ndarray  # how many of those each document has
 
     @classmethod
     def of(cls, documents: list[Document], tally: Tally) -> Self:

@@ -36,8 +36,8 @@ class Sifted(NamedTuple):
 class _Job(NamedTuple):
     shard: bytes
     is_copy: np.ndarray
-    boilerplate: np.ndarray  # the hashes of those of its paragraphs that are
-    first_seen: np.ndarray  # which of its documents have one of them for the first time
+    boilerplate: np.ndarray  # the hashes of the shard's boilerplate paragraphs
+    first_seen: np.ndarray  # true for a document in which one of those occurs for the first time
 
 
 def sift(
@@ -118,7 +118,8 @@ def _without(boilerplate: set[int], document: Document, is_first: bool, tally: T
         return document
     is_common = [digest in boilerplate for digest in duplicates.digests(document).tolist()]
     common = list(itertools.compress(document, is_common))
-    # Mostly such paragraphs, in their first document: this is an article that many have reprinted.
+    # A document that is mostly repeated paragraphs, and has them first, is a much reprinted
+    # article. This one copy of it stays.
     if is_first and sum(map(len, common)) > max(_SHORTEST_ARTICLE, sum(map(len, document)) / 2):
         return document
     for paragraph in common:

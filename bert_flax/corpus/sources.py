@@ -95,7 +95,7 @@ class Source(Settings):
         return found[0].parent
 
     def format_of(self, path: Path) -> Format:
-        """The form in which one of its files is read."""
+        """The format in which one of the source's files is read."""
         suffix = text.suffix(path).partition("-")[0]  # a part of a dump ends in .xml-p1p9999
         if suffix in _ARCHIVES:
             raise UserError(f"{path}: unpack this first. Only .gz, .bz2 and .xz are read packed.")
@@ -107,4 +107,5 @@ class Source(Settings):
         return self.format or detect(path, suffix, self.encoding or "utf-8", self.fields)
 
     def setting(self, key: str) -> str:
+        """How a message names one of this source's config keys."""
         return f"`{key}` on source `{self.name}`"

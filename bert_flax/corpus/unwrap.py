@@ -25,7 +25,7 @@ def unwrap(lines: list[str]) -> list[str]:
         if not before or (fitted and not line[0].islower()):
             found.append([line])
         elif (head := _BROKEN.search(before)) and (tail := _WORD.match(line)):
-            # The hyphen may be a compound's own, so it goes only if the whole word occurs too.
+            # The hyphen may belong to a compound, so drop it only if the word occurs without it.
             if (head[1] + tail[0]).lower() in seen:
                 found[-1][-1] = found[-1][-1][:-1]
             found[-1].append(line)

@@ -11,8 +11,8 @@ UNSPACED = (
     r"[[\p{lb=SA}\p{lb=ID}\p{lb=CJ}\p{lb=AK}\p{lb=AS}\p{Han}\p{Tibetan}\p{Javanese}\p{Balinese}]"
     r"&&[\p{L}\p{M}]--\p{Latin}--\p{Hangul}]"
 )
-# Control and formatting characters that are no script's spelling. The zero-width joiners, the
-# Mongolian vowel separator and Arabic's number signs are.
+# Control and formatting characters, except those that are part of a script's spelling: the
+# zero-width joiners, the Mongolian vowel separator and Arabic's number signs.
 INVISIBLE = r"[\p{Cc}\p{Bidi_Control}[[\p{Cf}&&\p{Script=Common}]--\p{PCM}]]"
 ZERO_WIDTH_SPACE = "\u200b"
 SUFFIX_SPACE = "\u202f"  # joins a Mongolian suffix to its word; anywhere else it is a space
@@ -57,7 +57,7 @@ def unicode_scripts(script: str) -> set[str]:
 
 @functools.cache
 def letters_of(script: str) -> str:
-    """Its letters and the marks that go on them. Korean's Han characters are too rare to count."""
+    """A script's letters and combining marks. Korean's Han characters are too rare to count."""
     names = {"Hang"} if script == "Kore" else unicode_scripts(script) - _SHARED_SCRIPTS
     return "".join(matching(f"[[:sc={name}:]&[[:L:][:M:]]]") for name in sorted(names))
 

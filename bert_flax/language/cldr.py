@@ -34,13 +34,13 @@ def parse(code: str) -> Code:
 
 
 def scripts_of(language: str) -> list[str]:
-    """Those in which CLDR has the language."""
+    """The scripts in which CLDR has the language."""
     return sorted(script for known, script in _locales() if known == language)
 
 
 @functools.cache
 def conventions(language: str, script: str) -> Conventions:
-    # For a locale that it lacks, ICU answers from the machine's own, so it is never asked.
+    # Never ask ICU about a locale that it lacks: it would answer for the machine's locale.
     if not (name := _locales().get((language, script))):
         return Conventions()
     locale, data = icu.Locale(name), icu.LocaleData(name)
@@ -68,7 +68,7 @@ def _abbreviations(locale: icu.Locale) -> tuple[str, ...]:
 
 
 def _if_encoded(script: str) -> str:
-    """Some codes name a style of a script, as `Aran` does, or nothing at all."""
+    """The code if Unicode has letters for it, or else "". `Aran`, for one, names only a style."""
     try:
         return script if script and characters.letters_of(script) else ""
     except icu.ICUError:

@@ -24,9 +24,8 @@ Line = tuple[int, str]
 _ONE_COLUMN = "\x1f"  # a separator that no text has
 _DECLARED = re.compile(r'"?sep=([,;|\t])"?[,;]*')  # a first line that Excel understands
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_QUOTED_CELL = re.compile(
-    r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)'
-)  # a sample may cut one
+# The sample may end inside a cell, before its closing quote.
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)')
 _SAMPLE_LINES = 1000
 
 
@@ -69,7 +68,7 @@ def _separator(source: Source, start: list[Line], default: str) -> str:
         return default
     if _evenness(tables["\t"]) > 0.5:
         return "\t"
-    likely = [separator for separator in ";|," if _parts_columns(separator, start)]
+    likely = [separator for separator in ";|," if _separates_columns(separator, start)]
     return max(likely, key=lambda separator: _evenness(tables[separator]), default=default)
 
 
@@ -78,8 +77,11 @@ def _evenness(rows: list[list[str]]) -> float:
     return sum(len(cells) == width for cells in rows) / len(rows) if width > 1 else 0
 
 
-def _parts_columns(separator: str, start: list[Line]) -> bool:
-    """In prose, a space follows a comma. Between columns none does, or an id comes before it."""
+def _separates_columns(separator: str, start: list[Line]) -> bool:
+    """Whether most lines use the mark as a separator, and not as punctuation.
+
+    In prose, a space follows a comma. Between columns none does, or an id comes before it.
+    """
     mark = re.escape(separator)
     between = re.compile(rf'{mark}(?! )(?!(?<=\d.)\d+ )|^\S*\d{mark}|{mark} "')
     unquoted = _QUOTED.sub('""', "\n".join(line for _, line in start))
@@ -88,7 +90,7 @@ def _parts_columns(separator: str, start: list[Line]) -> bool:
 
 
 class _Lines:
-    """Lines that can be looked at ahead, and are read again if a quote joins none of them."""
+    """Lines with look-ahead, to find where a quoted cell that spans several lines ends."""
 
     def __init__(self, stream: Iterable[Line]) -> None:
         self._stream, self._ahead = iter(stream), collections.deque[Line]()
@@ -104,7 +106,7 @@ class _Lines:
             yield line[1]
 
     def quoted_row(self, first: str, separator: str, width: int = 0) -> list[str] | None:
-        """The row that starts with `first`, if its quotes close and it has any `width` asked."""
+        """Take the row that starts at `first`. None if its quotes stay open or `width` is wrong."""
         ended = (f"{line}\n" for line in itertools.chain([first], self.following()))
         reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
         try:

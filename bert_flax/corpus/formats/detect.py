@@ -1,4 +1,4 @@
-"""The form of a file, from its name and its opening."""
+"""The format of a file, from its name and its first bytes."""
 
 import re
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def detect(path: Path, suffix: str, encoding: str, fields: Sequence[Field]) -> F
         return found
     lines = opening.strip("\n").split("\n")
     is_cut = len(start) == _OPENING_BYTES and len(lines) > 1
-    return _form_of_lines((lines[:-1] if is_cut else lines)[:OPENING_LINES], fields)
+    return _format_of_lines((lines[:-1] if is_cut else lines)[:OPENING_LINES], fields)
 
 
 def apparent_format(opening: str) -> Format | None:
@@ -66,7 +66,7 @@ def apparent_format(opening: str) -> Format | None:
 
 
 def _first_bytes(path: Path) -> bytes:
-    """Empty if the file is gone, so that a name which it once had still tells a format."""
+    """The start of the file. It is empty if the file is gone, and the name alone then decides."""
     try:
         with text.opened(path) as file:
             return file.read(_OPENING_BYTES)
@@ -82,7 +82,7 @@ def _is_one_value(opening: str) -> bool:
     return not first.rstrip().endswith("}") if rest else bool(_WRAPPER.match(first))
 
 
-def _form_of_lines(lines: list[str], fields: Sequence[Field]) -> Format:
+def _format_of_lines(lines: list[str], fields: Sequence[Field]) -> Format:
     filled = [line for line in lines if line.strip()]
     if len(filled) > 1 and _CSV_HEADER.fullmatch(filled[0]):
         names = re.split("[,;]", filled[0].replace('"', ""))

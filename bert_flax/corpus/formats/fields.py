@@ -33,8 +33,8 @@ def named_column(names: Sequence[str], fields: Iterable[Field]) -> int | None:
 def clear_column(rows: Iterable[Sequence[Any]]) -> int | None:
     """The index of the column that has far more prose than any other, if one has.
 
-    It must lead in characters and in bytes, or a script alone would make one side of a
-    translation win.
+    It must lead in both characters and bytes. Otherwise, in a table of translations, one language
+    could win only because of its script.
     """
     columns: dict[int, set[str]] = {}
     for row in rows:
@@ -55,7 +55,7 @@ def clear_column(rows: Iterable[Sequence[Any]]) -> int | None:
 
 
 def text_field(sample: Sequence[Mapping[str, Any]], fields: Sequence[Field]) -> str:
-    """The field to read in records like these. One that they lack is reported on reading it."""
+    """The field to read in records like these. If they lack it, reading a record reports that."""
     names = list(dict.fromkeys(name for record in sample for name in record))
     index = named_column(names, fields)
     if index is None and list(fields) == ["text"]:

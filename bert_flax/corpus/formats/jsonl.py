@@ -20,7 +20,8 @@ from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 
-_LONGEST_NOTE = 100  # characters beside an array; more is an article with its tags
+# An object with a longer string beside its array is a record: an article with its tags, say.
+_LONGEST_NOTE = 100
 
 
 def read_jsonl(source: Source, path: Path) -> Iterator[RawDocument]:

@@ -95,6 +95,5 @@ class _Dump:
             prefix = page.get("title", "").rpartition(":")[0].partition(":")[0].lower()
             is_main = page["ns"] == "0" if "ns" in page else prefix not in self._other_namespaces
             is_article = is_main and "redirect" not in page
-            self.records.append(
-                RawDocument(page["where"], page.get("text", "") * is_article, parse)
-            )
+            markup = page.get("text", "") if is_article else ""
+            self.records.append(RawDocument(page["where"], markup, parse))

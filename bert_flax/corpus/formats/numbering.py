@@ -10,7 +10,7 @@ import regex
 # Cells of their own, as in `12<TAB>`, `GEN 1:1<TAB>` and `2|255|`, are never part of a sentence.
 _ID_CELL = r"(?=[^\t]{0,30}\d)\S{1,30}(?: \S{1,15}){0,2} *\t+"
 _ID_CELLS = regex.compile(rf" *{_ID_CELL}(?:{_ID_CELL}(?=\S))*|(?:\d+\|)+")
-# Before a space, as in `12 `, `12. `, `[12] `, `3:16 ` and `1 John 3:16 `, a number may be.
+# A number before a space may belong to the sentence: `12 `, `12. `, `[12] `, `1 John 3:16 `.
 _NUMBER = regex.compile(
     r"\s*(?:(?P<chapter>(?:(?:\d ?)?[\p{L}\p{M}]+\.? )?\d{1,3}:|\d{1,3}\.)|[\[(])?"
     r"(?P<number>\d{1,9})(?P<mark>[.):\]]?)(?:\s+|$)"
@@ -26,7 +26,7 @@ class _Number(NamedTuple):
 
     @property
     def runs_on(self) -> bool:
-        """Whether a word follows that would have a capital if it opened a sentence."""
+        """Whether a lower-case word follows, which suggests that the number is in the sentence."""
         return self.rest[:1].title() != self.rest[:1]
 
     def follows(self, before: "_Number | None", step: int = 1) -> bool:
@@ -48,7 +48,10 @@ def counts_up(lines: Sequence[str]) -> bool:
 
 
 def is_numbered(lines: Sequence[str]) -> bool:
-    """Years do not count from 1, and the word after an ordinal or an amount is in lower case."""
+    """Whether the lines open with line or verse numbers, and not with years or amounts.
+
+    Years do not count from 1, and the word after an ordinal or an amount is in lower case.
+    """
     if has_id_cells(lines):
         return True
     if not counts_up(lines):
@@ -61,9 +64,10 @@ def is_numbered(lines: Sequence[str]) -> bool:
 def without_numbers(
     lines: Iterable[tuple[int, str]], opening: Sequence[str]
 ) -> Iterator[tuple[int, str]]:
-    """A number goes only if it is written as those of the `opening` are, and fits their count.
+    """The lines without their line or verse numbers.
 
-    A line that held nothing else is left out, since a blank one would end its document.
+    A number is removed only if it is written like those in `opening`, and continues the count.
+    A line that held only a number is left out, since a blank line would end its document.
     """
     styles = collections.Counter(number.style for number in map(_number, opening) if number)
     style = styles.most_common(1)[0][0] if styles and not has_id_cells(opening) else None

@@ -11,7 +11,7 @@ from bert_flax.files import Path
 
 log = logging.getLogger(__name__)
 
-# The others have their format's name.
+# Any other format is read by the module of its own name.
 _MODULES = {
     "text": "plain", "numbered": "plain", "json": "jsonl", "csv": "delimited", "tsv": "delimited",
     "html": "web", "warc": "web",
@@ -27,7 +27,8 @@ def records(
 ) -> Generator[RawDocument]:
     """The records of all the source's files, or of `paths` among them.
 
-    Unless it is `quiet`, each choice made for a file is logged, if it is not among those `said`.
+    What was detected in a file, such as its column of text, is logged unless `quiet` is set.
+    `said` collects those messages, so that several calls give each only once.
     """
     if source.format == "tfds":
         from bert_flax.corpus.formats.tfds import read_tfds
@@ -50,7 +51,7 @@ def records(
 
 
 def _choice(source: Source, name: str, first: RawDocument) -> str:
-    """What was found for a file, where the source does not say."""
+    """A message about what was detected in a file and not set in the config, or nothing."""
     if name == "numbered" and not source.format:
         return (
             f"the numbers of its lines are left out. {source.setting('format: text')} keeps them."

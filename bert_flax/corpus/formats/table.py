@@ -39,7 +39,7 @@ def is_heading(source: Source, cells: Sequence[str]) -> bool:
 def table_records(
     source: Source, name: str, joint: str, rows: Iterator[Row]
 ) -> Iterator[RawDocument]:
-    """A document a row, whose place is `name`, `joint` and its number.
+    """A document for each row. Messages locate it by `name`, `joint` and number: `a.csv:12`.
 
     A table without a column to read is refused at once, and not when its rows are asked for.
     """
@@ -58,7 +58,7 @@ def _records(
     is_named = names.count(names[column]) == 1 and re.search(r"[^\d\s]", names[column])
     field = names[column].strip() if is_named else column + 1
     named = [place for place, name in enumerate(names, 1) if name.strip()]
-    fewest = max(column + 1, *named[-1:] or [len(names)])
+    fewest = max(column + 1, named[-1] if named else len(names))
     for number, cells, problem in rows:
         if not problem and (len(cells) < fewest or any(map(str.strip, cells[len(names) :]))):
             problem = (
@@ -101,7 +101,7 @@ def _continues(row: Row, above: list[Row]) -> bool:
 
 
 def _stands_out(first: list[str], below: list[list[str]]) -> bool:
-    """A header in any language is short names, above numbers or above much longer cells."""
+    """Whether the first row is a header: short names, above numbers or much longer cells."""
     names = list(filter(None, map(str.strip, first)))
     if names == list(map(str, range(len(names)))):  # as pandas heads columns without names
         return True

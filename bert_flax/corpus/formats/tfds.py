@@ -11,7 +11,7 @@ from bert_flax import text
 from bert_flax.corpus.formats.fields import text_field
 from bert_flax.corpus.formats.record import RawDocument, check_size, paragraphs
 from bert_flax.corpus.sources import Source
-from bert_flax.errors import UserError, suggestion
+from bert_flax.errors import UserError, first_line, suggestion
 from bert_flax.files import Path
 
 _FRAME = struct.Struct("<Q4x")  # a TFRecord's length, and that length's checksum
@@ -33,8 +33,7 @@ def read_tfds(source: Source) -> Iterator[RawDocument]:
     except UserError:
         raise
     except Exception as error:  # TFDS, ArrayRecord and protobuf have no one type for this
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise UserError(f"{folder} is cut short or cannot be read: {reason}") from None
+        raise UserError(f"{folder} is cut short or cannot be read: {first_line(error)}") from None
 
 
 def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:

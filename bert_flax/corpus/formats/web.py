@@ -56,7 +56,7 @@ def read_warc(source: Source, path: Path) -> Iterator[RawDocument]:
 
 
 class _StrictReader:
-    """warcio takes the EOFError of a cut archive for its proper end."""
+    """A file that reports a truncated archive. warcio would take its EOFError for a normal end."""
 
     def __init__(self, file: IO[bytes], path: Path) -> None:
         self._file, self._path, self.tell = file, path, file.tell
@@ -103,7 +103,7 @@ def _page(source: Source, content_type: str, content: bytes, where: str) -> Docu
     try:
         name = codecs.lookup(encoding).name
         "".encode(name)  # some codecs are not for text
-        # Not the last few bytes, if a crawler has cut the page inside a character.
+        # An incremental decoder ignores the last bytes if a crawler cut the page in a character.
         page = codecs.getincrementaldecoder(_AS_IN_BROWSERS.get(name, name))().decode(content)
         if "\0" in page:
             raise UnicodeError

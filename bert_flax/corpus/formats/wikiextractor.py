@@ -18,7 +18,7 @@ from bert_flax.files import Path
 
 
 def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
-    """The elements have no root and may hold stray markup, so this is not XML."""
+    """Read by lines and not as XML, since the elements have no root and may hold stray markup."""
     name, start, size, body = str(path), "", 0, list[str]()
     for number, line in lines(source, path):
         where, mark = f"{name}:{number}", line.strip()
@@ -43,7 +43,7 @@ def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
 def _from_json(line: str, where: str) -> Document:
     record = text.json_object(line, where)
     document = _unescaped(text.string(text.field(record, "text", where), where), where)
-    return document[document[0] == record.get("title") :]
+    return document[1:] if document[0] == record.get("title") else document
 
 
 def _unescaped(content: str, where: str) -> Document:

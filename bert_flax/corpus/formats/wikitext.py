@@ -44,18 +44,20 @@ _BLOCK_TAGS = {
 }  # fmt: skip
 _WRAPPERS = re.compile(r"lang(?:-[\w-]+)?|nowrap|nobr|small|transl")
 
-# A template that hangs on the word or the stop before it is a footnote, where words have spaces.
+# A template that touches the word or the punctuation before it is a footnote, as in
+# `in 1990.{{citation needed}}`. After a word, that holds only in scripts that use spaces.
 _FOOTNOTE = regex.compile(
     rf"""(?<=[\p{{STerm}},;:”»]|\S"){HOLE}++|(?<=\p{{STerm}}) (?:{HOLE} ?)++$"""
     rf"|(?<=\p{{LB=AL}}\p{{M}}*){HOLE}++(?=\p{{Term}})"
 )
-_SCRIPT_VARIANTS = re.compile(r"-\{(?:[^{}|]*+\|)?(?:[a-z-]++:)?([^{};]*+)[^{}]*+\}-")  # the first
+# Of the variants in `-{zh-hans:A;zh-hant:B}-`, the first is kept.
+_SCRIPT_VARIANTS = re.compile(r"-\{(?:[^{}|]*+\|)?(?:[a-z-]++:)?([^{};]*+)[^{}]*+\}-")
 _TAG = re.compile(r"<(?!br|hr|img)(/?)[a-z]\w*+[^<>]*+(?<!/)>", re.I)
 _ASIDE = re.compile(rf" ?\((?:[^(){HOLE}]*+{HOLE}[^()]*+|[ ,;]*+)\)")
 
 
 def prose(hidden: frozenset[str], markup: str, where: str) -> Document:
-    """`hidden` has the wiki's own names for files and categories, in lower case."""
+    """A page's paragraphs. `hidden` has the wiki's names for files and categories, lower-cased."""
     markup = _NOTES.sub("", markup)
     if sum(-1 if closes else 1 for closes in _TAG.findall(markup)) > MOST_UNCLOSED:
         markup = _TAG.sub(" ", markup)  # careless HTML, which browsers forgive
@@ -140,7 +142,8 @@ def _template(parts: Parts) -> str:
         if name in ("convert", "cvt") and values:
             is_double = len(values) > 3 and values[2][:1].isdigit()  # 1 to 2 km, or 6 ft 2 in
             return " ".join(values[: 4 if is_double else 2])
-        return values[-1] if len(values) > (name in ("lang", "transl")) else HOLE
+        needed = 2 if name in ("lang", "transl") else 1  # these have a language code first
+        return values[-1] if len(values) >= needed else HOLE
     is_box = any("\n" in text for _, text in parts[:5])
     return "" if is_box else HOLE
 
