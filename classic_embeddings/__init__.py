@@ -1,3 +1,3 @@
-"""The floor for the paper's other two model families, fastText and Flair."""
+"""The paper's other two model families: fastText vectors and Flair language models."""
 
 __all__: list[str] = []

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float
 
-Sentence = tuple[str, ...]  # its words; never none
+Sentence = tuple[str, ...]  # its words, of which there is at least one
 
 
 class Embedder(Protocol):

@@ -29,7 +29,7 @@ def write_bin(
     inputs: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    """`inputs` holds the rows at `places`. The others were never trained, and are zero."""
+    """Write a .bin whose input matrix has `inputs` at the rows `places`, and zeros elsewhere."""
     words, dim = len(vocabulary.words), config.dim
     settings = [dim, config.window, config.epochs, config.min_count, config.negatives, 1]
     settings += [_NEGATIVE_SAMPLING, _CBOW, config.buckets, *config.ngram_sizes, 100]

@@ -72,4 +72,6 @@ def _train_unsupervised(**arguments: Any) -> Any:
     except RuntimeError as error:
         if "NaN" not in str(error):
             raise
-        raise UserError("fasttext.learning_rate: the training has diverged. Lower it.") from None
+        raise UserError(
+            "fasttext.learning_rate: the training has diverged. Lower the rate."
+        ) from None

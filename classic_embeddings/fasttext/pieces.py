@@ -27,7 +27,7 @@ _SHAPES = (str.istitle, str.isupper, str.islower, str.isdigit)
 
 
 def piece_settings(corpus: Corpus, dim: int, threads: int | None) -> FastTextConfig:
-    """fastText's, without n-grams. A small corpus is read more often, and subsampled less."""
+    """fastText's settings without n-grams. A small corpus gets more epochs and less subsampling."""
     size = corpus.total("train").words
     return FastTextConfig(
         dim=dim,
@@ -68,7 +68,7 @@ def train_piece_vectors(
         if "required_chars" not in str(error):
             raise
         raise UserError(
-            f"bpemb: the corpus's characters alone are over {pieces} `pieces`."
+            f"bpemb: the corpus's characters alone need over {pieces} pieces. Raise `pieces`."
         ) from None
     files.write(folder / "bpe.model", model.getvalue())
     log.info("bpemb: the pieces are chosen. fastText learns their vectors, as if they were words")
@@ -81,7 +81,7 @@ def train_piece_vectors(
 
 
 class PieceVectors:
-    """A word is its first piece, its last, the mean of all, and its letter case."""
+    """A word's vector joins those of its first and last piece, the mean of all, and its shape."""
 
     def __init__(self, folder: Path) -> None:
         self._cut, self._vectors = _Cutter(folder), load_vectors(folder / "vectors.vec")

@@ -80,8 +80,9 @@ def _epoch(
     def learn(place: int) -> np.ndarray:
         draws = stream.draw(order[place], np.random.default_rng([seed, epoch, place]))
         rate = config.learning_rate * (1 - (epoch + place / len(order)) / config.epochs)
-        # Threads that all wrote to the same few vectors would wait for each other, so each changes
-        # a copy. The more they are, the sooner it is merged: two blocks' worth is ever pending.
+        # Threads that all wrote to the same few position vectors would wait for each other, so
+        # each changes a copy. More threads merge more often, so that no more than about two
+        # blocks' worth of changes is pending at a time.
         sums = np.zeros(2)
         for part in draws.split(-(-threads // 2)):
             before = weights.positions.copy()

@@ -13,7 +13,8 @@ from classic_embeddings.fasttext.kernel import Draws
 from classic_embeddings.fasttext.vocabulary import END, Splitter, Vocabulary
 
 _NOISE_SLOTS_PER_WORD = 50
-_LONGEST_SENTENCE = 256  # its words do not see each other's changes to the n-grams that they share
+# Longer ones are cut, since the words of a sentence do not see each other's updates to n-grams.
+_LONGEST_SENTENCE = 256
 
 
 class Stream:
@@ -42,7 +43,7 @@ class Stream:
                 self._offsets.append(file.tell())
 
         rarity = config.subsampling * vocabulary.total / vocabulary.counts
-        self._kept = np.append(np.sqrt(rarity) + rarity, 0)  # the last is for an END too rare
+        self._kept = np.append(np.sqrt(rarity) + rarity, 0)  # the 0 is for an END with no row
         mass = np.sqrt(vocabulary.counts)
         slots = np.rint(_NOISE_SLOTS_PER_WORD * mass / mass.mean()).astype(int).clip(min=1)
         self._noise = np.repeat(np.arange(len(index), dtype=np.int32), slots)

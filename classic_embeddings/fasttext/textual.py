@@ -24,7 +24,7 @@ def write_vec(path: Path, words: Sequence[str], vectors: Iterable[np.ndarray], d
 
 
 def read_vec(path: Path) -> tuple[list[str], np.ndarray]:
-    """Only spaces and tabs part the columns, so a word may hold any other white space."""
+    """The words and their vectors. A word may hold any white space but spaces and tabs."""
     stripped = (
         (number, line.replace("\t", " ").rstrip(" "))
         for number, line in text.lines(path, advice=_ADVICE)

@@ -14,13 +14,17 @@ from classic_embeddings.words import words
 
 _CODE_POINTS = 0x110000
 _LARGEST_SPLIT = 20_000_000  # bytes: all of the text that is ever in memory
-_SPLITS = 10  # in an epoch at least, unless that leaves a split under as many batches
+_FEWEST_SPLITS = 10  # in an epoch, unless they would be too small
+_FEWEST_BATCHES = 10  # in a split
 _HELD_OUT_CHARACTERS = 500_000
 _CASE_CHANGES = (str.lower, str.upper)  # each for one sentence in a hundred, as flair does
 
 
 class Characters:
-    """A split is the text between two looks at the held-out loss."""
+    """The alphabet, the held-out text, and the training text in splits.
+
+    As in flair, a split is the text that is trained on between two evaluations.
+    """
 
     def __init__(
         self, config: FlairConfig, corpus: Corpus, weights: Mapping[str, float], seed: int
@@ -34,7 +38,9 @@ class Characters:
         if size < 20 * config.batch_size:
             raise UserError(f"flair.batch_size: too many rows for a corpus of {size:,} bytes.")
         batches = size // (config.batch_size * config.length)
-        self.splits = max(-(-size // _LARGEST_SPLIT), min(_SPLITS, batches // _SPLITS))
+        self.splits = max(
+            -(-size // _LARGEST_SPLIT), min(_FEWEST_SPLITS, batches // _FEWEST_BATCHES)
+        )
 
         # From all over the held-out text, and little enough to cost a fraction of a split.
         wanted = min(_HELD_OUT_CHARACTERS, max(50_000, size // self.splits // 4))

@@ -42,7 +42,7 @@ def train_language_models(
 
 
 def held_out_loss(model: LanguageModel, ids: np.ndarray, config: FlairConfig) -> float:
-    """In nats a character. The rows are long, since each starts from an empty state."""
+    """The loss in nats per character. Rows are kept long, since each starts from an empty state."""
     rows = max(1, min(config.batch_size, len(ids) // 1000))
     state, total, count = model.init_hidden(rows), 0.0, 0
     model.eval()
@@ -91,7 +91,8 @@ class LanguageModelTrainer:
             self._losses.append(loss)
             message = "%s: split %d of %d, held-out perplexity %.3f"
             log.info(message, self._title, len(self._losses), splits, math.exp(loss))
-        self._check(min(self._losses), math.log(len(self._model.dictionary)) + 0.1)  # guessing
+        guessing = math.log(len(self._model.dictionary))
+        self._check(min(self._losses), guessing + 0.1)
         self._finish()
 
     def _train_split(self) -> None:
@@ -143,7 +144,7 @@ class LanguageModelTrainer:
 
     def _finish(self) -> None:
         self._model.load_state_dict(self._best)
-        self._model.cpu()  # so that the file loads anywhere; flair's returns nothing
+        self._model.cpu()  # so that the file loads without a GPU
         with files.scratch(self._stem.parent) as scratch:
             with working_on(self._stem.with_suffix(".pt")):
                 _save_model(self._model, scratch / "model.pt")
