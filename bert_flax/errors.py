@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 
 class UserError(Exception):
-    """Something that the user can mend. The message names the file and line, or the config key."""
+    """Something that the user can fix. The message names the file and line, or the config key."""
 
 
 class HubUnreachable(UserError):
@@ -24,13 +24,13 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's message, which may be empty or run to pages."""
+    """The first line of a library's error message, which may be empty or run to pages."""
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 @contextlib.contextmanager
 def working_on(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Name a file or folder for a failure that names none, as a full disk and a lack of memory."""
+    """Attach `path` to any error, so that a full disk or a lack of memory is reported with it."""
     try:
         yield
     except Exception as error:
@@ -52,7 +52,10 @@ def install_command(extra: str) -> str:
 
 
 def ending_signals() -> list[signal.Signals]:
-    """At a shutdown, systemd sends SIGHUP straight after SIGTERM. Under nohup it stays ignored."""
+    """SIGTERM, and SIGHUP unless it is ignored, as under nohup.
+
+    At a shutdown, systemd sends SIGHUP straight after SIGTERM, so both must be handled.
+    """
     hangup = getattr(signal, "SIGHUP", None)
     if hangup and signal.getsignal(hangup) != signal.SIG_IGN:
         return [signal.SIGTERM, hangup]

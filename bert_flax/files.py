@@ -65,11 +65,11 @@ def _is_file(info: dict[str, Any]) -> bool:
 
 
 def is_reachable(folder: Path) -> bool:
-    """Whether its bucket answers within a few seconds."""
+    """Whether the folder is local, or its bucket answers within a few seconds."""
     if is_remote(folder):
         try:
             fsspec.filesystem("gs").exists(f"{folder}/.reachable", timeout=_SECONDS_TO_ANSWER)
-        except Exception:  # gcsfs, aiohttp and google-auth each have their own
+        except Exception:  # gcsfs, aiohttp and google-auth each have their own error types
             return False
     return True
 
@@ -87,7 +87,7 @@ def checksum(path: Path) -> str:
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the file does, and costs no reading."""
+    """A string that changes whenever the file does. It is made without reading the file."""
     if is_remote(path):
         return _remote_stamp(fsspec.filesystem("gs").info(os.fspath(path)))
     status = os.stat(path)
@@ -95,7 +95,7 @@ def stamp(path: Path) -> str:
 
 
 def stamps(paths: Sequence[Path]) -> list[str]:
-    """Several files in a bucket take one listing, and not a call each."""
+    """The `stamp` of each file. Files in a bucket take one listing, and not a request each."""
     listed: dict[str, Any] = {}
     if len(paths) > 1 and all(map(is_remote, paths)):
         folder = os.path.commonpath([os.fspath(path).removeprefix("gs://") for path in paths])
@@ -135,10 +135,10 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
 
 def write(path: Path, content: str | bytes) -> None:
     with writing(path) as file:
-        # A file's name may hold bytes that are no text. In JSON, such an escape reads back.
-        file.write(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
+        if isinstance(content, str):
+            # It may quote a file name that is not valid UTF-8. JSON reads such an escape back.
+            content = content.encode(errors="backslashreplace")
+        file.write(content)
 
 
 def copy(source: Path, target: Path) -> None:
@@ -152,9 +152,11 @@ def make_folder(folder: Path) -> None:
 
 
 def remove_partial_files(folder: Path, *, recursive: bool = True) -> None:
-    """Clear what `writing` left when its process was killed. No other may be writing there."""
+    """Delete what a killed `writing` left. No other process may be writing in the folder."""
+    if is_remote(folder):
+        return
     search = pathlib.Path(folder).rglob if recursive else pathlib.Path(folder).glob
-    for path in () if is_remote(folder) else list(search(".*.[0-9]*.partial")):
+    for path in list(search(".*.[0-9]*.partial")):
         path.unlink()
 
 
@@ -167,7 +169,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def remove_empty_folders(folder: Path) -> None:
-    """In and below a folder, itself included, but not inside hidden ones such as .git."""
+    """Remove a folder's empty subfolders, and itself if empty. Hidden ones such as .git stay."""
     if is_remote(folder):
         return
     for name in ["", *glob.glob("**/", root_dir=folder, recursive=True)][::-1]:
@@ -182,12 +184,13 @@ def free_name(stem: Path) -> Path:
 
 
 def set_aside(path: Path, stem: Path) -> Path:
+    """Move a file or folder to the `free_name` of `stem`, and return that."""
     move(path, target := free_name(stem))
     return target
 
 
 def move(path: Path, target: Path) -> None:
-    """A file or a folder."""
+    """Move a file or a folder."""
     if is_remote(path):
         fsspec.filesystem("gs").mv(os.fspath(path), os.fspath(target), recursive=path.is_dir())
     else:
@@ -207,7 +210,7 @@ def temporary_folder(folder: Path) -> pathlib.Path:
 
 @contextlib.contextmanager
 def scratch(folder: Path) -> Iterator[pathlib.Path]:
-    """The temporary folder, for work that does not outlive its process."""
+    """Make the `temporary_folder` of `folder`, and delete it afterwards."""
     (path := temporary_folder(folder)).mkdir(parents=True, exist_ok=True)
     try:
         yield path
@@ -241,7 +244,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
 
 
 def may_be_our_json(path: Path) -> bool:
-    """Whether the file starts as those of `write_json` do, as far as it goes."""
+    """Whether `write_json` may have written the file, even if it is now empty or cut short."""
     with path.open("rb") as file:
         return b'{"version":'.startswith(b"".join(file.read(64).strip(b"\0").split())[:11])
 

@@ -1,4 +1,4 @@
-"""Taking a signal to stop at the right moment: neither never, nor before a checkpoint."""
+"""Handling Ctrl-C and SIGTERM: during a long native call, or only after a checkpoint."""
 
 import signal
 import threading

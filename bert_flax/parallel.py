@@ -21,19 +21,22 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 def cores() -> int:
-    """Those that this process may use, which in a container are fewer than the machine's."""
+    """How many cores this process may use. In a container, that is fewer than the machine has."""
     return loky.cpu_count()
 
 
 def process_pool(count: int, variables: dict[str, str]) -> loky.ProcessPoolExecutor:
-    """New processes and not forks, since JAX may be running. They end when this one does."""
+    """A pool of new processes, which end with this one. Forking is unsafe once JAX is running."""
     return loky.ProcessPoolExecutor(
-        count, initializer=_serve, initargs=(os.getpid(),), env=variables
+        count, initializer=_start_worker, initargs=(os.getpid(),), env=variables
     )
 
 
 class Workers:
-    """One worker is this process itself. With `submit`, they are a cluster's."""
+    """A pool of `count` processes. With a `count` of 1, the work is done in this process.
+
+    With `submit`, the work goes to a cluster through that function instead.
+    """
 
     def __init__(self, count: int, submit: Callable[..., Future] | None = None) -> None:
         self._count, self._ahead = count, 3 * count
@@ -47,7 +50,7 @@ class Workers:
                 self._pool.submit(_import, module)
 
     def map(self, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-        """Takes items only as fast as they are done, so that memory stays flat."""
+        """The results in order. Only a few items are read ahead, so that memory stays flat."""
         if not self._submit:
             return map(function, items)
         return _results((self._submit(function, item) for item in items), self._ahead)
@@ -71,7 +74,7 @@ def prefetch(items: Iterator[A], ahead: int) -> Generator[A]:
 
 
 def _results(futures: Iterable[Future[B]], ahead: int) -> Iterator[B]:
-    """Each one's result in turn, with no more than `ahead` later ones started."""
+    """Each future's result in turn, with no more than `ahead` later futures started."""
     queue: collections.deque[Future[B]] = collections.deque()
     for future in futures:
         queue.append(future)
@@ -85,7 +88,7 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def _serve(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)

@@ -24,7 +24,9 @@ _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}{postfix}]"
 class RecentRate:
     """How fast work has gone lately, leaving out the start and long stalls such as compiling."""
 
-    _SPANS, _SHORTEST_SPAN, _STALL = 100, 1.0, 5  # a count, seconds, and times slower than usual
+    _SPANS = 100  # how many timed stretches of work are remembered
+    _SHORTEST_SPAN = 1.0  # seconds
+    _STALL = 5  # a stretch this many times slower than the median is left out
 
     def __init__(self) -> None:
         self._spans: collections.deque[tuple[float, float]] = collections.deque(maxlen=self._SPANS)
@@ -99,7 +101,7 @@ class Progress:
 
 @contextlib.contextmanager
 def stopwatch(title: str, stays: bool) -> Iterator[None]:
-    """A line above the bars, for work that may have none. It `stays` if that took a while."""
+    """Show the elapsed time above the bars. With `stays`, work of over a second leaves its line."""
     if not _is_drawn():
         yield
         return

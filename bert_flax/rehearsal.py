@@ -62,7 +62,10 @@ class Rehearsal:
 
 
 def rehearse(config: BertConfig, pieces: int, phases: list[Phase], folder: Path) -> Rehearsal:
-    """All hosts call it together. `folder` is new, and is the caller's to remove."""
+    """Train, save, restore and export in `folder`, which must be new. The caller removes it.
+
+    All hosts call this together.
+    """
     steps = Steps(config, pieces, 0, make_mesh(jax.devices()))
     state, timings, problems = steps.initial_state(), [], []
     for phase in phases:
@@ -115,9 +118,8 @@ def _train(steps: Steps, phase: Phase, state: State) -> tuple[State, dict[str, A
     first, _ = timed(1)  # it also loads the program
     count = hosts.on_lead(lambda: int(np.clip(_SECONDS / first, 2, _MOST_STEPS)))
     seconds, loss = timed(count)
-    flops, peak = cost.step_flops(steps.config, steps.model.vocab_size, phase), None
-    if per_device := peak_flops(steps.mesh.devices[0]):
-        peak = flops / seconds / (per_device * steps.mesh.size)
+    flops = cost.step_flops(steps.config, steps.model.vocab_size, phase)
+    peak = peak_flops(steps.mesh.devices[0])
     timing = {
         "length": phase.length,
         "batch_size": phase.batch_size,
@@ -125,7 +127,7 @@ def _train(steps: Steps, phase: Phase, state: State) -> tuple[State, dict[str, A
         "seconds_to_compile": compiling,
         "seconds_per_step": seconds,
         "positions_per_second": phase.batch_size * phase.length / seconds,
-        "flop_utilisation": peak,
+        "flop_utilisation": flops / seconds / (peak * steps.mesh.size) if peak else None,
         "peak_bytes": cost.peak_bytes(update),
         "memory_bytes": cost.memory_limit(jax.local_devices()[0]),
         "hours_left": (phase.end - phase.start) * seconds / 3600,
@@ -152,7 +154,7 @@ def _made_up(steps: Steps, phase: Phase, first: int, count: int) -> Batch:
 
 
 def _against_cpu(steps: Steps, phase: Phase, shards: Params, params: Params) -> dict[str, Any]:
-    """Without dropout. The loss comes from the whole mesh, and the logits from one device."""
+    """Compare the whole mesh's loss, and one device's logits, with the CPU's. Dropout is off."""
     log.log(NOTICE, "check: comparing length %d with the CPU", phase.length)
     rows, size = _made_up(steps, phase, 0, _COMPARED_ROWS), _COMPARED_ROWS * steps.mesh.size
 

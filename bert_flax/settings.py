@@ -56,7 +56,7 @@ def refusal(key: str, message: str) -> ValidationError:
 
 
 def by_type(what: str, classes: Mapping[str, type[Settings]]) -> BeforeValidator:
-    """For an entry whose `type` key says which class reads the others."""
+    """A validator for an entry whose `type` key says which class reads its other keys."""
 
     def read(given: Any) -> Settings:
         if not isinstance(given, dict):
@@ -75,7 +75,7 @@ def unrecorded(default: Any = ..., **limits: Any) -> Any:
 
 
 class Written(str):
-    """A string that remembers where the user wrote it."""
+    """A string from a config, which remembers where the user wrote it."""
 
     folder: Path
     place: str
@@ -118,7 +118,7 @@ def is_folder(name: str) -> bool:
 
 
 def listed(given: Any) -> Any:
-    """For a key that takes one value or a list."""
+    """The value as a list, for a key that takes one value or a list."""
     return given if isinstance(given, list | tuple) else [given]
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 import fsspec
 
 from bert_flax.errors import UserError
-from bert_flax.files import Path
+from bert_flax.files import Path, is_remote
 
 MAX_CHARACTERS = 20_000_000  # in one line or one document
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
@@ -38,8 +38,8 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
     """A user's file, decompressed. A failure to read it becomes a message that names it."""
     try:
         if is_compressed(path) and not path.stat().length:
-            raise EOFError  # gzip takes no bytes for no text
-        with fsspec.filesystem("gs" if "://" in os.fspath(path) else "file").open(
+            raise EOFError  # gzip would read an empty file as empty text
+        with fsspec.filesystem("gs" if is_remote(path) else "file").open(
             os.fspath(path), compression=COMPRESSION.get(path.suffix.lower())
         ) as file:
             yield file
@@ -48,7 +48,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
     except EOFError:
         raise UserError(f"{path} is cut short: the archive has no end. Fetch it again.") from None
     except (OSError, lzma.LZMAError, zlib.error) as error:
-        if getattr(error, "errno", None) == errno.ENOSPC:  # in writing what was read
+        if getattr(error, "errno", None) == errno.ENOSPC:  # the caller's write failed
             raise
         raise UserError(f"{path} cannot be read: {error}") from None
 
@@ -76,9 +76,9 @@ def lines(
                     nul = "there is a NUL, so perhaps " if found[0] == "\0" else ""
                     raise UserError(f"{path}:{number}: {nul}{wrong_encoding}")
                 line = line if keep_ends else line.removesuffix("\n")
-                # Files that were joined have a BOM each, but one that fills a cell is a word.
-                is_marked = line[:1] == "\ufeff" and (number == 1 or line[1:2] not in [*"\t ,;|"])
-                yield number, line[1:] if is_marked else line
+                # Joined files have a BOM each. One that fills a cell is a word, and stays.
+                has_bom = line[:1] == "\ufeff" and (number == 1 or line[1:2] not in [*"\t ,;|"])
+                yield number, line[1:] if has_bom else line
     except UnicodeError:
         raise UserError(f"{path}:{number + 1}: {wrong_encoding}") from None
 

@@ -41,7 +41,7 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """An endless sequence of masked examples of one length, which can be entered anywhere."""
+    """An endless sequence of masked examples of one length, with random access."""
 
     def __init__(
         self,
@@ -81,7 +81,10 @@ class Examples:
         return Batch(ids, rows.segments, rows.groups, positions, targets, scored, rows.is_random)
 
     def _draws(self, first: int, count: int) -> list[np.ndarray]:
-        """Every example owns a stretch of one random stream, so slicing a batch changes nothing."""
+        """The uniform random numbers of these examples.
+
+        Each has its own stretch of one stream, so it is the same in whichever batch it is built.
+        """
         ends = np.cumsum([pairs.DRAWS, self._length, self._masks, self._masks])
         stream = np.random.PCG64([self._seed, self._length]).advance(first * int(ends[-1]))
         return np.split(np.random.Generator(stream).random((count, ends[-1])), ends[:-1], axis=1)

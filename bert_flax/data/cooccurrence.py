@@ -1,4 +1,4 @@
-"""A vector for each piece, from the company that it keeps and from how it is spelt.
+"""A vector for each piece, from the pieces that occur near it and from how it is spelt.
 
 This is the SVD of positive PMI (Levy and Goldberg 2014). It takes seconds, and gives a small model
 what it would otherwise spend its first epochs on.
@@ -32,17 +32,17 @@ def sample(ids: Int[np.ndarray, "corpus"]) -> Int[np.ndarray, "sample"]:
 def piece_vectors(
     ids: Int[np.ndarray, "sample"], tokenizer: Tokenizer, width: int, seed: int
 ) -> Float[np.ndarray, "pieces width"]:
-    """Each has a root mean square of 1."""
-    company = [positive_pmi(_counts(ids, near, tokenizer.size)) for near in _CONTEXTS]
-    features = sparse.hstack([*company, *_spellings(tokenizer)], "csr", np.float32)
+    """A vector for each piece, with a root mean square of 1."""
+    contexts = [positive_pmi(_counts(ids, near, tokenizer.size)) for near in _CONTEXTS]
+    features = sparse.hstack([*contexts, *_spellings(tokenizer)], "csr", np.float32)
     vectors = row_vectors(features, width, seed, passes=3)
-    # Turned at random, so that no feature of the model starts out with all the variance.
-    turn = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, width)))[0]
-    return (width**0.5 * vectors @ turn[: vectors.shape[1]]).astype(np.float32)
+    # Rotated at random, so that no feature of the model starts out with all the variance.
+    rotation = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, width)))[0]
+    return (width**0.5 * vectors @ rotation[: vectors.shape[1]]).astype(np.float32)
 
 
 def positive_pmi(counts: Any) -> sparse.csr_array:
-    """For items by contexts. Each row is scaled to a length of 1."""
+    """The positive PMI of an items-by-contexts table of counts, with rows scaled to length 1."""
     cells = sparse.coo_array(counts)
     # The power keeps rare contexts from deciding (Levy, Goldberg and Dagan 2015).
     items, contexts = cells.sum(axis=1), cells.sum(axis=0) ** 0.75
@@ -54,7 +54,7 @@ def positive_pmi(counts: Any) -> sparse.csr_array:
 def row_vectors(
     features: Any, width: int, seed: int, passes: int
 ) -> Float[np.ndarray, "rows width"]:
-    """Of length 1. They are narrower where there are too few rows or columns."""
+    """A unit vector for each row, by SVD. A table with few rows or columns gives narrower ones."""
     left, values, _ = randomized_svd(features, width + 1, n_iter=passes, random_state=seed)
     return normalize(left[:, 1:] * values[1:] ** 0.5)  # the first is what all rows have in common
 
@@ -67,7 +67,7 @@ def _counts(ids: np.ndarray, offsets: tuple[int, ...], size: int) -> sparse.csr_
 
 
 def _spellings(tokenizer: Tokenizer) -> tuple[Any, Any]:
-    """Each piece's runs of letters, and its shape. They are all that places a rare piece."""
+    """Each piece's character n-grams, and its shape. A rare piece has no other features."""
 
     def letters(number: int) -> list[str]:
         text = f"<{strip_accents_unicode(tokenizer.spellings[number].text.casefold())}>"

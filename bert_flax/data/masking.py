@@ -23,8 +23,8 @@ class MaskingConfig(Settings):
 def word_starts(tokenizer: Tokenizer) -> Bool[np.ndarray, "pieces"]:
     """For each id, whether its piece opens something to be masked as a whole.
 
-    Without spaces a word would be a clause, too long ever to be masked. There every piece opens
-    one, as does the first byte of a character that may be of such a script.
+    In a script without spaces, a "word" would be a clause, too long ever to be masked. So there
+    every piece counts as a word, as does the first byte of any character of three bytes or more.
     """
     starts = tokenizer.starts_word | [is_unspaced(text) for _, text in tokenizer.spellings]
     starts[[number for number, byte in tokenizer.byte_pieces.items() if byte >= 0xE0]] = True

@@ -37,5 +37,5 @@ class PackedSampler:
         opens[:, 0], opens[:, -1], closes[:, -1] = True, False, True
         text = self._ids.take(place - 2 * document - 1, mode="clip")
         ids = np.select([opens, closes], [special.cls, special.sep], text.astype(np.int32))
-        none = np.zeros_like(ids)
-        return Rows(ids, none, opens.cumsum(axis=1, dtype=np.int32), ~(opens | closes), none[:, 0])
+        zeros, groups = np.zeros_like(ids), opens.cumsum(axis=1, dtype=np.int32)
+        return Rows(ids, zeros, groups, is_text=~(opens | closes), is_random=zeros[:, 0])

@@ -1,7 +1,7 @@
 """Sentence pairs for next-sentence prediction, any of which can be built on its own.
 
 A document is cut into evenly spaced windows, one example each. An epoch visits the windows in a
-shuffled order. The label is a fair coin that knows nothing of A, so only B can give it away.
+shuffled order. Whether B is random is drawn independently of A, so A gives no clue to the label.
 """
 
 import logging
@@ -20,7 +20,7 @@ from bert_flax.vocab.tokenizer import SpecialIds
 log = logging.getLogger(__name__)
 
 DRAWS = 8  # the uniform numbers that one pair takes
-SHORT_SHARE = 0.1  # of pairs aim at a shorter length, as the inputs of tasks will be
+SHORT_SHARE = 0.1  # this share of the pairs is cut shorter, since tasks have short inputs too
 
 
 class Pairs(NamedTuple):
@@ -80,7 +80,8 @@ class PairSampler:
             raise UserError("corpus.sources: too few documents have two sentences of real text.")
         windows = np.where(connected, -(-np.diff(self._offsets) // self._room), 0)
         self._first_window = np.concatenate([[0], np.cumsum(windows)])
-        # Unrelated sentences may fill a random B together. Alone, their shortness would tell.
+        # A random B may run through several one-sentence documents. From only one, it would be
+        # short enough to give the label away.
         self._run_starts = np.flatnonzero(np.r_[True, connected[1:] | connected[:-1], True])
 
         bounds, weight = np.cumsum([0, *store.sources.values()]), store.weights(weights)
@@ -117,12 +118,12 @@ class PairSampler:
         is_random = coin < 0.5
         other, limit = self._random_segment(document, place, retry)
         b_first = np.where(is_random, other, middle)
-        # No longer than the true one would be: near a document's end, length would tell them apart.
+        # A random B is no longer than the true one, or its length would give the label away.
         wanted = np.minimum(target - a_length, offset[end] - offset[middle])
         b_end = np.where(is_random, self._segment_end(other, wanted, limit), end)
         b_length = offset[b_end] - offset[b_first]
 
-        # The longer side gives way, at either end.
+        # If the pair is too long, the longer segment is trimmed, at random from both ends.
         a_kept = np.minimum(a_length, np.maximum(self._room - b_length, self._room // 2))
         b_kept = np.minimum(b_length, self._room - a_kept)
         a_start = offset[first] + _between(0, a_length - a_kept + 1, trim_a)

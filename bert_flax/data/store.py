@@ -22,7 +22,10 @@ _WORDS_REMEMBERED = 2_000_000
 
 @dataclasses.dataclass(frozen=True)
 class TokenStore:
-    """Three levels, each holding offsets into the one before, with a last entry for the end."""
+    """`sentences` holds offsets into `ids`, and `documents` offsets into `sentences`.
+
+    Both have one more entry, for the end.
+    """
 
     ids: np.ndarray
     sentences: np.ndarray
@@ -53,12 +56,12 @@ class TokenStore:
 
 
 def tokenizer_checksum(folder: Path) -> str:
-    """Of the vocabulary whose ids the store holds."""
+    """The checksum of the tokenizer whose ids the store holds."""
     return files.read_json(folder / "index.json", version=VERSION)["tokenizer"]
 
 
 def count_pieces(folder: Path, split: Split) -> int:
-    """Without fetching the ids from a bucket."""
+    """The number of pieces in a split. It comes from the file's size, so nothing is downloaded."""
     dtype = files.read_json(folder / "index.json", version=VERSION)["dtype"]
     return (folder / f"{split}.ids").stat().length // np.dtype(dtype).itemsize
 
@@ -102,14 +105,14 @@ def _write(
 
 
 class _Encoder:
-    """No piece crosses a space, so each distinct word is encoded once."""
+    """Encodes each distinct word only once, which is exact since no piece crosses a space."""
 
     def __init__(self, tokenizer: Tokenizer, dtype: str) -> None:
         self._tokenizer, self._dtype, self.size = tokenizer, dtype, np.dtype(dtype).itemsize
         self._known: dict[str, bytes] = {}
 
     def __call__(self, documents: list[list[str]]) -> list[list[bytes]]:
-        """Sentences and documents that come to no pieces are left out."""
+        """The ids of each sentence, as bytes. Sentences and documents with none are left out."""
         if len(known := self._known) > _WORDS_REMEMBERED:
             known.clear()
         split = [[sentence.split(" ") for sentence in document] for document in documents]

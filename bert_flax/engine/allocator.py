@@ -11,7 +11,7 @@ _KEPT_IN_A_FIT = 750 * 2**20  # room for the buffers of one step of fine-tuning 
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large buffer back to the system, which must then clear it anew."""
+    """Stop glibc from returning large buffers to the system, which would zero them each step."""
     settings = {_ARENA_MAX: 1, _MMAP_THRESHOLD: _LARGEST_KEPT, _TRIM_THRESHOLD: 2**31 - 1}
     if _IS_GLIBC:
         for setting, value in settings.items():

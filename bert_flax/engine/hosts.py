@@ -52,12 +52,16 @@ def keep_libtpu_offline(tpu_type: str) -> None:
 
 
 def _sees_tpu() -> bool:
-    """On import, JAX puts the TPU first among its platforms if the machine has one."""
+    """Whether the machine has a TPU. If so, JAX lists it among its platforms on import."""
     return "tpu" in (jax.config.values["jax_platforms"] or "")
 
 
 def _may_have_peers() -> bool:
-    """Notebooks and GKE have no metadata server to ask. GKE lists its hosts instead."""
+    """Whether this TPU may have other hosts.
+
+    Notebooks and GKE set TPU_SKIP_MDS_QUERY, since they have no metadata server to ask. GKE lists
+    its hosts in a variable instead.
+    """
     listed = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES", "")
     return "TPU_SKIP_MDS_QUERY" not in os.environ or "," in listed
 
@@ -127,7 +131,7 @@ class Poll:
         self._pending: jax.Array | None = None
 
     def __call__(self, *requests: int) -> list[int]:
-        """The maximum of each over all hosts. It comes a call late, so that no host waits."""
+        """Each request's maximum over all hosts, from the call before, so that no host waits."""
         row = np.array(requests, np.int32)
         rows = place_batch(lambda _, count: np.tile(row, (count, 1)), self._mesh.size, self._mesh)
         previous, self._pending = self._pending, self._maximum(rows)

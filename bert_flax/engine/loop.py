@@ -41,14 +41,17 @@ class Trainer(Protocol):
         return False
 
     def can_save(self, done: int) -> bool:
-        """Whether a checkpoint that is due is taken. One before a stop always is."""
+        """Whether to take a checkpoint that is due. One before a stop is taken regardless."""
         return True
 
     def save(self) -> None: ...
 
 
 class Loop:
-    """While it is entered, signals to stop wait for a checkpoint. A second Ctrl-C does not."""
+    """Runs a `Trainer`. Inside its `with` block, a signal to stop first saves a checkpoint.
+
+    A second Ctrl-C stops at once.
+    """
 
     def __init__(
         self, every_minutes: float, mesh: Mesh | None = None, batches_ahead: int = 4

@@ -18,7 +18,7 @@ def make_mesh(devices: Sequence[Any]) -> Mesh:
 
 
 def split_axis(shape: tuple[int, ...], devices: int) -> int | None:
-    """The axis along which a weight is sharded. Vectors are too small to be worth sending."""
+    """The axis along which a weight is sharded, if any. Vectors are too small to be worth it."""
     fitting = (axis for axis, size in enumerate(shape) if size % devices == 0)
     return next(fitting, None) if len(shape) > 1 and devices > 1 else None
 
@@ -43,7 +43,7 @@ class Sharding:
         return jax.tree.map(placed, arrays)
 
     def on_each_device(self, function: Callable[..., Any], takes: Any, gives: Any) -> Any:
-        # By hand, not by the partitioner, which would draw the whole batch's dropout on each core.
+        # Not jit's automatic partitioning, which would draw the whole batch's dropout on each core.
         return jax.shard_map(
             function, mesh=self._mesh, in_specs=takes, out_specs=gives, check_vma=False
         )

@@ -41,10 +41,10 @@ class Objective(Protocol):
 class Step:
     objective: Objective
     optimizer: optax.GradientTransformation
-    # With it, each device computes on its own rows, in so many passes, and draws its own dropout.
-    # Without it, the compiler divides the work.
+    # With a sharding, each device computes on its own rows and draws its own dropout.
+    # Without one, the compiler divides the work.
     sharding: Sharding | None = None
-    passes: int = 1
+    passes: int = 1  # of gradient accumulation, which needs a sharding
 
     def __call__(
         self, state: State, batch: Any, key: Array, done: Array, rate: Array | None = None
@@ -97,7 +97,7 @@ def _accumulate(one_pass: Callable[[Any, Array], Any], batch: Any, keys: Array) 
 def cross_entropy(
     logits: Float[Array, "*items classes"], labels: Int[Array, "*items"]
 ) -> Float[Array, "*items"]:
-    """Picks the label's logit by comparison: the gradient of a look-up would be a scatter."""
+    """Each item's loss. A mask picks the label's logit, as indexing has a slow gradient."""
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
     return jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
 

@@ -38,14 +38,14 @@ _FIRST_METADATA = re.compile(
 
 
 def language_keys(code: str) -> dict[str, list[str]]:
-    """The hub's `language` takes no script or region, so `sr-latn` is `sr` there."""
+    """The metadata for a language. The hub's `language` key has no script: `sr-latn` is `sr`."""
     language, *others = re.split("[-_]", code)
     tag = icu.Locale.createCanonical(code).toLanguageTag()
     return {"language": [language], **({"language_bcp47": [tag]} if others else {})}
 
 
 def language_name(code: str) -> str:
-    """In English, or else the code itself."""
+    """The language's English name, or else its code."""
     return icu.Locale(code).getDisplayName(icu.Locale.getEnglish()) or code
 
 
@@ -72,7 +72,7 @@ def license_in(card: str) -> str | None:
 
 
 def with_license(card: str, license: str) -> str:
-    """The card after a change in the config. A licence that the user has typed into it stays."""
+    """The card with the config's new licence, unless the user has typed another into it."""
     mark = re.search(_LICENSE_MARK.format(r"(\S+)"), card)
     if not mark or mark[1] == license or license_in(card) not in (mark[1], license):
         return card
@@ -122,7 +122,7 @@ def _yaml(keys: Mapping[str, Any]) -> str:
 
 
 def _quoted(value: Any) -> Any:
-    """huggingface_hub reads YAML 1.1, in which a bare `no` is false and `0_1` is a number."""
+    """Quote strings such as `no` and `0_1`, which huggingface_hub's YAML 1.1 would misread."""
     if isinstance(value, Mapping):
         return {key: _quoted(inner) for key, inner in value.items()}
     if isinstance(value, list):

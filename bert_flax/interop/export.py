@@ -28,9 +28,10 @@ def export_model(
     problem_type: str | None = None,
     more_settings: Mapping[str, Any] = {},
 ) -> None:
-    """`length` is where the tokenizer cuts a text, if that is before the last position.
+    """Write the weights, the tokenizer and their configs into `folder`.
 
-    `more_settings` go into config.json.
+    `head` ends the class name, as `MaskedLM` does `BertForMaskedLM`. `length` is where the
+    tokenizer cuts a text, if that is before the last position. `more_settings` go into config.json.
     """
     family, special = family or names.FAMILIES[config.type], tokenizer.special
     if pretraining := {"mlm", "nsp"}.intersection(params):
@@ -51,10 +52,8 @@ def export_model(
         ours[positions] = np.pad(ours[positions], ((family.first_position(special.pad), 0), (0, 0)))
         model["max_position_embeddings"] = len(ours[positions])
         if family.segments:
-            ours[segments], model["type_vocab_size"] = (
-                ours[segments][: family.segments],
-                family.segments,
-            )
+            ours[segments] = ours[segments][: family.segments]
+            model["type_vocab_size"] = family.segments
         else:  # fine-tuning has added the first segment's row at every position
             ours[positions] += ours.pop(segments)[0]
     if labels:
@@ -79,7 +78,7 @@ def export_model(
 
 
 def _write_safetensors(path: Path, ours: dict[str, np.ndarray], keys: dict[str, list[str]]) -> None:
-    """A weight at a time. The library would hold two more copies of the model in memory."""
+    """Write one weight at a time. The library would hold two more copies of the model in memory."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
     for key, parts in sorted(keys.items()):

@@ -34,9 +34,9 @@ def likeliest_pieces(name: str, text: str, top: int) -> list[list[tuple[str, flo
         )
 
     row, model = np.array([ids]), PreTraining(source.config, Compute(), source.vocab_size)
-    logits, _ = jax.jit(model.apply)(
-        {"params": source.params}, row, 0 * row, row >= 0, np.array([masks])
-    )
+    segments, groups = np.zeros_like(row), np.ones_like(row, bool)
+    inputs = row, segments, groups, np.array([masks])
+    logits, _ = jax.jit(model.apply)({"params": source.params}, *inputs)
     shares = np.asarray(jax.nn.softmax(logits[0]))[:, : source.tokenizer.size]
     return [
         list(zip(source.tokenizer.pieces(best.tolist()), probabilities[best].tolist(), strict=True))

@@ -87,9 +87,9 @@ def _from_hub(name: str, weights: bool) -> pathlib.Path:
             return pathlib.Path(snapshot_download(name, allow_patterns=_SMALL_FILES + patterns))
     except (AttributeError, TypeError, ImportError):
         raise  # a bug must not pass for a hub that is down
-    except Exception as error:  # which HTTP library's errors depends on the hub's version
+    except Exception as error:  # their types depend on the version of huggingface_hub
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-            raise  # the cache's disk
+            raise  # the cache's disk failed, not the network
         if folder := _cached(name, weights):
             return folder
         raise _refusal(name, error) from None
@@ -104,7 +104,7 @@ def _weight_patterns(present: set[str]) -> list[str]:
 
 
 def _cached(name: str, weights: bool) -> pathlib.Path | None:
-    """What an earlier download left, if that is all that is wanted."""
+    """The folder of an earlier download, if it has all the files that are needed."""
     from huggingface_hub import snapshot_download
 
     with contextlib.suppress(OSError, ValueError, UserError):
@@ -124,7 +124,7 @@ def _refusal(name: str, error: Exception) -> UserError:
     responses = (getattr(cause, "response", None) for cause in causes(error))
     status = next((response.status_code for response in responses if response is not None), None)
     if isinstance(error, errors.HFValidationError):
-        return UserError(f"{start} no name of a model on the Hugging Face hub: {reason}")
+        return UserError(f"{start} not a valid name for the Hugging Face hub: {reason}")
     if isinstance(error, errors.GatedRepoError):
         return UserError(
             f"`{name}` is gated. Accept its terms at {constants.ENDPOINT}/{name}, and then run "

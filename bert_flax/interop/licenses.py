@@ -20,7 +20,7 @@ LICENSES = tuple(_IDENTIFIERS.split())
 
 
 def license_identifier(name: str) -> str:
-    """In any letter case, and with spaces for hyphens, as in `CC BY-SA 4.0`."""
+    """The hub's identifier for a licence: `cc-by-sa-4.0` for `CC BY-SA 4.0`."""
     identifier = "-".join(name.lower().split())
     if identifier not in LICENSES:
         hint = suggestion(identifier[:40], LICENSES)

@@ -30,7 +30,10 @@ class Pretrained(Shape):
 
 
 def load_pretrained(name: str, *, draw: bool = True) -> Pretrained:
-    """Without `draw`, the fresh parts get no weights, and no accelerator is claimed."""
+    """Load a folder or a hub model. Heads that it lacks get random weights.
+
+    With `draw=False` they get none, and then JAX claims no accelerator.
+    """
     with working_on(name), model_folder(name) as folder:
         shape, tokenizer = read_shape(name, folder), read_tokenizer(name, folder)
         stored = {
@@ -81,7 +84,7 @@ def _renamed(name: str, stored: dict[str, np.ndarray], shape: Shape, expected: P
 
 def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
     if path.exists():
-        path.open("rb").close()  # safetensors says "no such file" of one that it may not read
+        path.open("rb").close()  # safetensors would report a lack of permission as "no such file"
     try:
         if path.suffix == ".safetensors":
             with safetensors.safe_open(path, framework="numpy") as file:

@@ -154,7 +154,7 @@ def weight_names(
 
 
 def reorient(ours: str, weight: np.ndarray) -> np.ndarray:
-    """Flax and PyTorch store a kernel as each other's transpose, so this goes both ways."""
+    """A weight in the other library's layout. Flax's kernels are PyTorch's, transposed."""
     return np.ascontiguousarray(weight.T if ours.endswith("kernel") else weight, np.float32)
 
 

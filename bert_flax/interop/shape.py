@@ -109,7 +109,7 @@ def read_shape(name: str, folder: pathlib.Path) -> Shape:
     ours: dict[str, Any] = {"type": kind if kind == "modernbert" else "bert"}
     if kind == "modernbert":
         _supported(name, theirs, "classifier_activation", [theirs["hidden_activation"]])
-        _check_rotation(name, theirs)
+        _check_rope_scaling(name, theirs)
         theirs |= _as_in_version_4(name, theirs)
         ours |= _local_attention(theirs)
     ours |= {field: theirs[key] for field, key in _KEYS[kind].items() if key in theirs}
@@ -164,8 +164,8 @@ def _kind(family: Family) -> str:
     return "bert" if family.is_roberta else family.model_type
 
 
-def _check_rotation(name: str, theirs: dict[str, Any]) -> None:
-    """Scaling has had two names, and may be given once or for each kind of layer."""
+def _check_rope_scaling(name: str, theirs: dict[str, Any]) -> None:
+    """Refuse scaled rotary positions, under either key and for any kind of layer."""
     for key in ("rope_scaling", "rope_parameters"):
         given = theirs.get(key) or {}
         for rotary in (given, *(value for value in given.values() if isinstance(value, dict))):
@@ -183,7 +183,7 @@ def _supported(name: str, theirs: dict[str, Any], key: str, values: list[Any]) -
 
 
 def _as_in_version_4(name: str, theirs: dict[str, Any]) -> dict[str, Any]:
-    """Version 5 lists the kind of each layer, and the rotary settings of each kind."""
+    """Transformers 5's `layer_types` and `rope_parameters`, under the keys of version 4."""
     older = {}
     for kind, key in (("full", "global_rope_theta"), ("sliding", "local_rope_theta")):
         if rotary := (theirs.get("rope_parameters") or {}).get(f"{kind}_attention"):

@@ -17,8 +17,10 @@ from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 _ROLES = tuple(vars(SpecialIds()))
 # Settings for which transformers leaves tokenizer.json as it is.
 _INERT = {
-    *("model_max_length", "model_input_names"),
-    *("clean_up_tokenization_spaces", "split_special_tokens"),
+    "model_max_length",
+    "model_input_names",
+    "clean_up_tokenization_spaces",
+    "split_special_tokens",
 }
 
 
@@ -61,7 +63,7 @@ def segment(name: str, texts: list[str]) -> list[list[str]]:
 
 
 def _load_export(folder: pathlib.Path) -> tuple[dict[str, Any], str] | None:
-    """Our own exports need no transformers, which takes many seconds to import."""
+    """Read one of our own exports without transformers, which is slow to import. Else None."""
     with contextlib.suppress(Exception):  # transformers then says what is wrong
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         pieces = {role: settings.pop(f"{role}_token") for role in _ROLES}

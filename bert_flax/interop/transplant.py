@@ -24,7 +24,8 @@ def shared_pieces(old: Tokenizer, new: Tokenizer) -> dict[int, int]:
     """The old id of each new piece that the old vocabulary has too, as `##aren` and `aren`."""
     known = _by_spelling(old)
     shared = {n: known[spelling] for n, spelling in enumerate(new.spellings) if spelling in known}
-    # We cut a mark off as a word. XLM-R keeps it on the word before, and has learnt that form.
+    # We make a comma a word of its own, `▁,`. XLM-R keeps it on the word before, so it is that
+    # model's `,` that has been trained.
     for number, (starts_word, text) in enumerate(new.spellings):
         if starts_word and _is_closing_mark(text):
             last = old.encode([f"a{text}"])[0][-1]

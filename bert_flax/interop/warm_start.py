@@ -40,10 +40,13 @@ def starting_weights(
     seed: int,
     similar: tuple[collections.Counter[str], transplant.WordVector] | None = None,
 ) -> Params:
-    """The source's weights, with a row for each piece of `tokenizer`."""
+    """The source's weights, with a row for each piece of `tokenizer`.
+
+    `similar` has the corpus's word counts and its word vectors, for `new_pieces: fasttext`.
+    """
     source = load_pretrained(source_of(init))
     if source.fresh:
-        log.info("init: newly initialised, for want of one: %s", ", ".join(source.fresh))
+        log.info("init: the model has no %s: newly initialised.", " or ".join(source.fresh))
     old, params = source.tokenizer, source.params
     if init.vocabulary == "new":
         shared = transplant.shared_pieces(old, tokenizer)
@@ -66,10 +69,8 @@ def starting_weights(
     if init.new_pieces == "random":
         ordinary, old_table = tokenizer.ordinary, embeddings["pieces"]
         noise = np.random.default_rng(seed).standard_normal(table[ordinary].shape)
-        table[ordinary], bias[ordinary] = (
-            old_table.mean(0) + old_table.std(0) * noise,
-            head["bias"].mean(),
-        )
+        table[ordinary] = old_table.mean(0) + old_table.std(0) * noise
+        bias[ordinary] = head["bias"].mean()
     embeddings["pieces"], head["bias"] = table, bias
     if "positions" in embeddings:
         embeddings["positions"] = embeddings["positions"][: shape.positions]

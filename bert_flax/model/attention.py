@@ -52,7 +52,7 @@ def attend(
     rate: float,
     dropout_key: Array | None,
 ) -> Queries:
-    # Neither kernel takes a key, so neither could repeat its dropout after a restart.
+    # Neither fused kernel takes a random key, so its dropout could not repeat after a restart.
     if dropout_key is None and mask.wanted is None and mask.reach is None:
         _, length, _, width = query.shape
         if kernel == "pallas" and length % _PALLAS_BLOCK == 0 and width <= 128:

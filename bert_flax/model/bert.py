@@ -20,7 +20,7 @@ class Embeddings(Block):
         pieces = self.param("pieces", initial, (self.vocab_size, width))
         table = self.param("positions", initial, (self.config.positions, width))
         first, second = self.param("segments", initial, (SEGMENTS, width))
-        # A slice and a choice if possible, since the gradient of a look-up is a slow scatter.
+        # Slice and `where` if possible, since the gradient of indexing is a slow scatter.
         x = pieces[ids] + (table[: ids.shape[1]] if positions is None else table[positions])
         x += jnp.where(segments[..., None], second, first)
         x = Dropout(self.config.dropout)(self.norm("norm", x))

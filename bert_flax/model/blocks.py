@@ -74,7 +74,7 @@ class Block(nn.Module):
 
 
 def select(states: States, wanted: Wanted | None) -> Float[Array, "batch wanted hidden"]:
-    """`take_along_axis` as a product, whose gradient is a product too."""
+    """The states at the `wanted` positions. A one-hot product has a faster gradient than gather."""
     if wanted is None:
         return states
     choice = jax.nn.one_hot(wanted, states.shape[1], dtype=states.dtype)

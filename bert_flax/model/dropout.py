@@ -58,6 +58,5 @@ class Dropout(nn.Module):
             return x
         keep = keep_mask(self.make_rng("dropout"), self.rate, x.shape)
         # Scaled in float32: bfloat16 would round 1/0.9 by 0.16%, the same way every time.
-        return jnp.where(keep, x.astype(jnp.float32) / keep_probability(self.rate), 0).astype(
-            x.dtype
-        )
+        scaled = x.astype(jnp.float32) / keep_probability(self.rate)
+        return jnp.where(keep, scaled, 0).astype(x.dtype)

@@ -19,12 +19,12 @@ class Embeddings(Block):
 
 
 def rotate(x: Heads, positions: Int[Array, "#batch length"], base: float) -> Heads:
-    """Turn each pair of features by an angle that grows with the position (Su et al. 2021)."""
+    """Rotary position embeddings (Su et al. 2021): rotate each pair of features by position."""
     half = x.shape[-1] // 2
     angles = positions[..., None, None] * base ** -(jnp.arange(half) / half)
     cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
-    turned = first * cos - second * sin, second * cos + first * sin
-    return jnp.concat(turned, axis=-1).astype(x.dtype)
+    rotated = first * cos - second * sin, second * cos + first * sin
+    return jnp.concat(rotated, axis=-1).astype(x.dtype)
 
 
 class Layer(Block):
@@ -38,7 +38,8 @@ class Layer(Block):
             base, reach = local.rotary_base, local.window // 2
         mask = AttentionMask(groups, wanted, reach)
 
-        context = self.norm("attention_norm", x) if self.index else x  # the embeddings have one
+        # The first layer's input has just been through the embeddings' norm.
+        context = self.norm("attention_norm", x) if self.index else x
         query = rotate(self.heads("query", select(context, wanted)), mask.queries, base)
         key = rotate(self.heads("key", context), mask.keys, base)
         mixed = self.attention(query, key, self.heads("value", context), mask)

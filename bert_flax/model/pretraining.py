@@ -59,5 +59,6 @@ class PreTraining(Block):
 
     @nn.nowrap
     def fresh(self, key: Array) -> Params:
+        """Randomly initialised weights."""
         ids = jnp.zeros((1, 1), jnp.int32)
         return self.init(key, ids, ids, ids == 0, ids)["params"]

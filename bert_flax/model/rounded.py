@@ -16,7 +16,7 @@ def rounded_product(
     *_: object,
     **__: object,
 ) -> Float[Array, "*batch outputs"]:
-    """For `nn.Dense`'s `dot_general`, whose other arguments always ask for this product."""
+    """`x @ kernel`, as `nn.Dense`'s `dot_general`. Its other arguments are always the same."""
     return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], -1)
 
 

@@ -9,10 +9,10 @@ from bert_flax.model.hardware import CORES, Core
 
 class _Generation(NamedTuple):
     device_kind: str  # as JAX has it
-    counted: int  # a name counts so many for each chip
-    devices: int  # and JAX sees so many
-    axes: int
-    chips: tuple[int, ...]
+    counted: int  # what one chip adds to the number in a name: a v3-8 has four chips
+    devices: int  # JAX devices on one chip
+    axes: int  # of the topology
+    chips: tuple[int, ...]  # the sizes that exist
 
 
 def _doublings(first: int, last: int) -> tuple[int, ...]:
@@ -66,7 +66,7 @@ class Tpu(NamedTuple):
 
     @property
     def topology(self) -> str:
-        """For the compiler. Where Google offers several shapes, it is the most even one."""
+        """The shape as the compiler names it. Where Google offers several, it is the most even."""
         if _GENERATIONS[self.generation].axes == 2:
             rows = 2 ** ((self.chips.bit_length() - 1) // 2)
             return f"{self.generation}:{rows}x{self.chips // rows}"

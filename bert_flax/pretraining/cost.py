@@ -1,8 +1,7 @@
-"""What a step costs in arithmetic and memory, and how fast a run is going."""
+"""What a step costs in arithmetic and memory."""
 
 import os
 import re
-import time
 from typing import Any
 
 import jax
@@ -20,13 +19,16 @@ def step_flops(config: BertConfig, vocab_size: int, phase: Phase) -> int:
 
     queries = (model.layers - 1) * length + masks + 1  # the last layer skips most positions
     kernels = model.layers * length * keys_and_values + queries * others + masks * hidden**2
-    kernels += hidden * (hidden + 2) * (config.layout == "pairs")
+    if config.layout == "pairs":  # the pooler and the NSP head
+        kernels += hidden * (hidden + 2)
     rest = queries * 2 * length * hidden + masks * hidden * vocab_size
     # Forward, then backward to the inputs and to the weights. Each product is also an addition.
     if phase.only_embeddings:
         return 2 * (2 * kernels + 3 * rest) * phase.batch_size
-    muon = sum(min(shape) ** 2 * (2 * max(shape) + min(shape)) for shape in model.kernels)
-    muon *= model.layers * MUON_ITERATIONS * (config.optimizer.type == "muon")
+    muon = 0
+    if config.optimizer.type == "muon":
+        iteration = sum(min(shape) ** 2 * (2 * max(shape) + min(shape)) for shape in model.kernels)
+        muon = model.layers * MUON_ITERATIONS * iteration
     return 2 * (3 * (kernels + rest) * phase.batch_size + muon)
 
 
@@ -35,7 +37,10 @@ def guessed_bytes(config: BertConfig, vocab_size: int, phase: Phase, devices: in
     model, length = config.model, phase.length
     rows = phase.batch_size // (devices * phase.accumulate)
     weights = model.layers * sum(a * b for a, b in model.kernels) + vocab_size * model.hidden
-    state = 12 / (devices if config.sharding == "full" else 1) + 2 + 4 * (phase.accumulate > 1)
+    # Bytes for each weight: itself and two moments, a bfloat16 copy, and any summed gradient.
+    state = 12 / (devices if config.sharding == "full" else 1) + 2
+    if phase.accumulate > 1:
+        state += 4
     layer = 8 * model.hidden + 4 * model.inner + 2.5 * model.heads * length
     layers = layer + 2 * model.hidden * model.layers if config.remat else layer * model.layers
     activations = length * layers * (2 if config.precision == "float32" else 1)
@@ -72,31 +77,3 @@ def memory_limit(device: Any) -> int:
     if limit := (device.memory_stats() or {}).get("bytes_limit"):
         return limit
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // jax.local_device_count()
-
-
-class Speedometer:
-    """Rates over the wall time since the last reading, saving and evaluation included."""
-
-    def __init__(self, flops_per_step: int, peak_flops: float | None) -> None:
-        self._flops, self._peak = flops_per_step, peak_flops
-        self._reset()
-
-    def _reset(self) -> None:
-        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
-
-    def count(self, tokens: float, waited: float) -> None:
-        self._steps += 1
-        self._tokens += tokens
-        self._waited += waited
-
-    def read(self) -> dict[str, float | None]:
-        seconds = time.perf_counter() - self._since
-        flops = self._flops * self._steps / seconds
-        reading = {
-            "tokens_per_second": self._tokens / seconds,
-            "flops_per_second": flops,
-            "flop_utilisation": self._peak and flops / self._peak,
-            "data_wait_share": self._waited / seconds,
-        }
-        self._reset()
-        return reading

@@ -111,7 +111,6 @@ def _kind(step: _Instruction) -> str:
     if "tpu_custom_call" in step.rest:
         return "Pallas kernel"
     if step.opcode == "fusion":
-        return (
-            "reduce-scatter" if "reduce-scatter" in _attribute("calls", step) else "custom fusion"
-        )
+        is_reduce_scatter = "reduce-scatter" in _attribute("calls", step)
+        return "reduce-scatter" if is_reduce_scatter else "custom fusion"
     return step.opcode.removesuffix("-done")

@@ -22,7 +22,7 @@ class HeldOut:
 
     def __init__(self, steps: Steps, phase: Phase, store: TokenStore, tokenizer: Tokenizer) -> None:
         masking = MaskingConfig(whole_words=steps.config.masking.whole_words)
-        # Pairs come only from documents of several sentences, which must stand for the whole.
+        # Pairs come only from documents of several sentences, so most of the text must be in those.
         is_fair = has_pairs(store) and connected_share(store) >= 0.5
         layout: Layout = "pairs" if is_fair else steps.config.layout
         self._examples = Examples(store, tokenizer, masking, phase.length, seed=0, layout=layout)

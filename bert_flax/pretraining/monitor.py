@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import os
+import time
 from typing import Any, Self
 
 import jax
@@ -36,8 +37,8 @@ class Monitor:
         mesh = self._steps.mesh
         peak = peak_flops(mesh.devices[0])
         flops = self._step_flops(phase)
-        self._recent = RecentRate()  # of steps, and so for one phase
-        self._phase, self._speed = phase, cost.Speedometer(flops, peak and peak * mesh.size)
+        self._recent = RecentRate()  # each phase's steps have their own speed
+        self._phase, self._speed = phase, _Speedometer(flops, peak and peak * mesh.size)
 
     def trace(self, done: int, state: State) -> None:
         """Start or end the profiler's trace, before the update that follows step `done`."""
@@ -84,7 +85,7 @@ class Monitor:
             log.info(message, done, row["loss"], speed, self._time_left(done))
 
     def _time_left(self, done: int) -> str:
-        """Of the whole schedule. A step of a later phase counts by its arithmetic."""
+        """The time to the end of all phases. Later phases' steps are scaled by their FLOPs."""
         phases = self._config.schedule()
         flops = sum(max(0, p.end - max(done, p.start)) * self._step_flops(p) for p in phases)
         if seconds := self._recent.seconds_for(flops / self._step_flops(self._phase)):
@@ -104,3 +105,31 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         with self._open:
             self._tracing.close()
+
+
+class _Speedometer:
+    """Rates over the wall time since the last reading, saving and evaluation included."""
+
+    def __init__(self, flops_per_step: int, peak_flops: float | None) -> None:
+        self._flops, self._peak = flops_per_step, peak_flops
+        self._reset()
+
+    def _reset(self) -> None:
+        self._since, self._steps, self._tokens, self._waited = time.perf_counter(), 0, 0.0, 0.0
+
+    def count(self, tokens: float, waited: float) -> None:
+        self._steps += 1
+        self._tokens += tokens
+        self._waited += waited
+
+    def read(self) -> dict[str, float | None]:
+        seconds = time.perf_counter() - self._since
+        flops = self._flops * self._steps / seconds
+        reading = {
+            "tokens_per_second": self._tokens / seconds,
+            "flops_per_second": flops,
+            "flop_utilisation": self._peak and flops / self._peak,
+            "data_wait_share": self._waited / seconds,
+        }
+        self._reset()
+        return reading

@@ -15,14 +15,14 @@ _ADAM_SIZE = 0.2  # the root mean square of Adam's updates, which Muon's are giv
 
 
 def muon(mesh: Mesh | None) -> optax.GradientTransformation:
-    """Its state is the same on any mesh. On several devices, each takes a share of the matrices."""
-    shared = mesh if mesh and mesh.size > 1 else None
+    """Muon, with the same state on any mesh. Several devices divide the matrices among them."""
+    parallel = mesh if mesh and mesh.size > 1 else None
 
-    def finished(updates: Any, _: Any) -> Any:
-        updates = _orthogonal(updates, shared) if shared else updates
+    def finish(updates: Any, _: Any) -> Any:
+        updates = _orthogonalise(updates, parallel) if parallel else updates
         return jax.tree.map(lambda matrix: _ADAM_SIZE * max(matrix.shape) ** 0.5 * matrix, updates)
 
-    return optax.chain(_scale_by_muon(0 if shared else ITERATIONS), optax.stateless(finished))
+    return optax.chain(_scale_by_muon(0 if parallel else ITERATIONS), optax.stateless(finish))
 
 
 def _scale_by_muon(iterations: int, **options: Any) -> optax.GradientTransformation:
@@ -34,8 +34,8 @@ def _scale_by_muon(iterations: int, **options: Any) -> optax.GradientTransformat
     )
 
 
-def _orthogonal(updates: Any, mesh: Mesh) -> Any:
-    """Matrices of one shape are stacked, and the stack is dealt out among the devices."""
+def _orthogonalise(updates: Any, mesh: Mesh) -> Any:
+    """Run the iterations in parallel: stack matrices of one shape, and shard each stack."""
     matrices, tree = jax.tree.flatten(updates)
     by_shape = collections.defaultdict(list)
     for number, matrix in enumerate(matrices):
@@ -45,14 +45,14 @@ def _orthogonal(updates: Any, mesh: Mesh) -> Any:
         without_momentum = _scale_by_muon(ITERATIONS, beta=0, nesterov=False)
         return without_momentum.update(stack, without_momentum.init(stack))[0]
 
-    def turned(matrix: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    def oriented(matrix: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return matrix if matrix.shape == shape else matrix.T
 
-    dealt = PartitionSpec(AXIS)
-    on_each = jax.shard_map(iterate, mesh=mesh, in_specs=dealt, out_specs=dealt, check_vma=False)
+    spec = PartitionSpec(AXIS)
+    on_each = jax.shard_map(iterate, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     for shape, numbers in by_shape.items():
-        stack = jnp.stack([turned(matrices[number], shape) for number in numbers])
+        stack = jnp.stack([oriented(matrices[number], shape) for number in numbers])
         stack = on_each(jnp.pad(stack, ((0, -len(numbers) % mesh.size), (0, 0), (0, 0))))
         for place, number in enumerate(numbers):
-            matrices[number] = turned(stack[place], matrices[number].shape)
+            matrices[number] = oriented(stack[place], matrices[number].shape)
     return jax.tree.unflatten(tree, matrices)

@@ -13,7 +13,7 @@ from bert_flax.pretraining.muon import muon
 
 
 def learning_rate(config: BertConfig) -> optax.Schedule:
-    """As in the original, the decay runs from step 0 and the warm-up only hides its start."""
+    """The schedule. As in the original BERT, the decay runs from step 0, under the warm-up."""
     optimizer, early = config.optimizer, config.embedding_steps
     steps = config.steps - early
 
@@ -33,7 +33,8 @@ def learning_rate(config: BertConfig) -> optax.Schedule:
     peak = config.init.embedding_learning_rate
 
     def first(done: Any) -> Any:
-        # With no warm-up either, uncorrected steps are up to six times too long and undo the start.
+        # These steps have no warm-up. Without Adam's bias correction they would be up to six times
+        # too long, and would undo the initialisation.
         beta1, beta2 = optimizer.beta1, optimizer.beta2
         correction = (1 - beta2 ** (done + 1)) ** 0.5 / (1 - beta1 ** (done + 1))
         return peak * (1 - done / early) * (1 if optimizer.bias_correction else correction)

@@ -68,7 +68,7 @@ def absent_tpu(name: str) -> Mesh:
 def plan_phase(
     config: BertConfig, pieces: int, phase: Phase, tpu: Tpu, mesh: Mesh | None, utilisation: float
 ) -> PhasePlan:
-    """Without a `mesh` to compile for, the memory too comes from arithmetic."""
+    """A phase's memory and time. Without a `mesh` to compile for, the memory is an estimate."""
     phase.check_divides(tpu.devices)
     flops = cost.step_flops(config, pieces, phase) // tpu.devices
     known: dict[str, Any] = {
@@ -107,14 +107,14 @@ def plan_phase(
 def _remedies(
     config: BertConfig, phase: Phase, cores: int, excess: float
 ) -> Iterator[tuple[BertConfig, int, list[str]]]:
-    """Cheapest first: more passes cost almost nothing, and recomputing costs a third."""
+    """Ways to save memory, cheapest first. More passes are nearly free; `remat` costs a third."""
     share = phase.batch_size // cores
     sharded = config.model_copy(update={"sharding": "full"})
     shard = ["bert.sharding=full"] if config.sharding != "full" else []
     key = f"bert.phases.{phase.index}.accumulate"
     # Memory falls more slowly than the passes rise, so fewer than this cannot be enough.
     least = min(share, phase.accumulate * (1 if shard else excess))
-    for passes in range(phase.accumulate + (not shard), share + 1):
+    for passes in range(phase.accumulate if shard else phase.accumulate + 1, share + 1):
         if share % passes == 0 and passes >= least:
             yield sharded, passes, [*shard, f"{key}={passes}"]
     if not config.remat:

@@ -45,7 +45,7 @@ def scaled_settings(
     if recipe == "fast":
         optimizer["learning_rate"] = rate_for_width(3e-3, model.hidden)
     optimizer["decay_steps"] = max(1, steps // 2)
-    # Measuring then takes about a fortieth of a short run.
+    # With these, held-out evaluation takes about a fortieth of a short run.
     held_out = {
         "every_steps": min(5000, -(-steps // 4)),
         "examples": min(4096, 16 + examples // 64),
@@ -59,7 +59,7 @@ def scaled_settings(
 
 
 def rate_for_width(rate: float, hidden: int) -> float:
-    """From the learning rate that suits a width of 256."""
+    """Scale `rate`, a learning rate that suits a width of 256, to the width `hidden`."""
     scale = (256 / hidden) ** 1.5 if hidden > 256 else min(2, (256 / hidden) ** 0.75)
     return float(f"{rate * scale:.2g}")
 

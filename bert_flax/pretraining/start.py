@@ -19,7 +19,7 @@ _LOGIT_SIZE = 0.45
 def with_counted_embeddings(
     params: Params, store: TokenStore, tokenizer: Tokenizer, seed: int
 ) -> Params:
-    """Pieces start near those that keep the same company, and as likely as they are frequent."""
+    """Set the embeddings from co-occurrence counts, and the MLM bias from pieces' frequencies."""
     log.info("bert: counting which pieces occur together")
     params, ids = jax.tree.map(np.array, params), sample(store.ids)
     table = params["encoder"]["embeddings"]["pieces"]

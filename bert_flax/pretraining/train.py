@@ -58,7 +58,7 @@ def pretrain(
     precision = "bfloat16" if steps.model.compute.rounded else steps.model.compute.dtype
     log.info("bert: %s parameters in %s, %s", f"{size:,}", precision, start)
 
-    # All of them now, so that the long phase cannot turn out too large after days of the short.
+    # Compile every phase now, so that a later one cannot run out of memory after days of training.
     ahead = []
     for phase in config.schedule():
         if done < phase.end and phase.start < until:

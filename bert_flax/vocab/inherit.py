@@ -23,7 +23,7 @@ def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
     if Tokenizer(tokenizer.definition).special != tokenizer.special:
         raise UserError(f"{name} names its special pieces in an unusual way. {advice}")
     if tokenizer.kind not in _SEPARABLE:
-        # It would spell a word in two ways, after a space and without, and the token store has one.
+        # BPE encodes a word differently after a space, and the token store encodes each word alone.
         raise UserError(f"{name} has a {tokenizer.kind} vocabulary, which cannot be kept. {advice}")
 
 
@@ -66,7 +66,7 @@ def _letters(source: Tokenizer, characters: set[str], alphabet: Collection[str] 
     if alphabet is not None:
         # As the source normalises them. Its bytes, if it has them, spell any other character.
         used.update(*source.encode(sorted(alphabet)), source.byte_pieces)
-        characters.update(alphabet, filter(_TYPED_ANYWHERE.fullmatch, spellings))
+        characters = characters.union(alphabet, filter(_TYPED_ANYWHERE.fullmatch, spellings))
     # A letter has a piece for the start of a word, and another for inside one.
     used.update(number for number, text in enumerate(spellings) if text in characters or not text)
     return used

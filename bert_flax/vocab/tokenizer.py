@@ -129,10 +129,8 @@ class Tokenizer:
 
     def with_bert_pairs(self) -> Self:
         """A copy whose template lays out pairs as pre-training does, for transformers."""
-        ids, backend = (
-            [self.special.cls, self.special.sep],
-            tokenizers.Tokenizer.from_str(self.definition),
-        )
+        ids = [self.special.cls, self.special.sep]
+        backend = tokenizers.Tokenizer.from_str(self.definition)
         cls, sep = self.pieces(ids)
         backend.post_processor = processors.TemplateProcessing(
             single=f"{cls} $A {sep}",

@@ -51,7 +51,7 @@ class _Text:
     unit: int  # the least count
     required: str  # the characters that must get a piece
     joins_scripts: bool
-    separators: int = 0  # a size that fits all other characters is stretched for these
+    separators: int = 0  # how many pieces the size may grow by, to fit the script's separators
 
 
 def train_vocabulary(
@@ -99,8 +99,9 @@ def _required(language: Language) -> str:
 def _candidates(config: VocabConfig, text: _Text) -> list[str]:
     """Seed pieces for SentencePiece to choose among. A small corpus needs none.
 
-    To find them SentencePiece writes out each word as often as it is counted, at 13 bytes of
-    memory a byte. So they come from counts scaled down, and the true counts then choose.
+    To find seeds itself, SentencePiece writes out each word as often as it is counted, and needs 13
+    bytes of memory for each byte. So they are found from scaled-down counts, and the final
+    training chooses among them by the true counts.
     """
     size = sum((len(word.encode()) + 3) * count for word, count in text.counts.items())
     if size <= MOST_WRITTEN_OUT:
