@@ -12,6 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.predicted import read_predicted
 from tasks.datasets.task import Task, TaskConfig
+from tasks.kinds import KINDS
 from tasks.labels.chunks import chunks
 from tasks.labels.example import Example
 from tasks.scoring.compare import score_files
@@ -199,6 +200,20 @@ def test_a_gold_column_that_has_been_corrected_since_is_not_taken_for_prediction
     assert read(tmp_path, content, NER[0], config) == ([tags for *_, tags in TAGGED], [])
 
 
+def test_a_column_that_is_not_used_causes_no_warning(tmp_path):
+    config = TaskConfig(kind="entities", train="a", test="b", columns={"text": 1, "label": 2})
+    content = columns("{0} {1} {2}\n").replace(" O O\n", " B-GPE O\n", 1)
+    assert read(tmp_path, content, NER[0], config) == ([tags for *_, tags in TAGGED], [])
+
+
+@pytest.mark.parametrize("content", ["0\n", "[[0]]", "head\n0\n"])
+def test_heads_alone_are_refused_for_a_treebank(tmp_path, content):
+    (gold := tmp_path / "gold.conllu").write_text("1\tNoa\tjoan\tVERB\t_\t_\t0\troot\t_\t_\n")
+    (path := tmp_path / "run.txt").write_text(content)
+    with pytest.raises(UserError, match=r"run\.txt"):
+        score_files(Path(gold), Path(path), KINDS["treebank"])
+
+
 BACKWARDS = [(number, *row) for number, row in enumerate(LABELLED)][::-1]
 
 
@@ -218,6 +233,20 @@ BACKWARDS = [(number, *row) for number, row in enumerate(LABELLED)][::-1]
 def test_other_columns_show_that_labels_alone_are_out_of_order(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, content, *TOPIC)
+
+
+@pytest.mark.parametrize(
+    ("kind", "gold", "content"),
+    [
+        ("regression", [("1.0",), ("2.5",)], "gold,pred\n2.5,2\n1,1\n"),
+        ("multilabel", [("a",), ("a", "b")], 'gold,pred\n"a,b",a\na,b\n'),
+    ],
+)
+def test_a_gold_column_shows_the_order_however_it_is_written(tmp_path, kind, gold, content):
+    examples = [Example((f"text {n}",), labels) for n, labels in enumerate(gold)]
+    config = TaskConfig(kind=kind, train="a", test="b")
+    with pytest.raises(UserError, match="`gold` is"):
+        read(tmp_path, content, Task("t", kind, examples, examples, examples), config)
 
 
 def test_ids_that_may_be_the_test_sets_own_only_get_a_warning(tmp_path):

@@ -63,6 +63,8 @@ def test_spans_are_found_by_words_by_characters_and_by_brackets(tmp_path):
     "content",
     [
         'text,start1,end1,start2,end2,label\n" Ane, dio bera",1,4,10,14,a\n',
+        "text;start1;end1;start2;end2;label\n Ane, dio bera;1;4;10;14;a\n",
+        "label; text; start1; end1; start2; end2\na; Ane, dio bera; 0; 3; 9; 13\n",
         "Text\tspan1_index\tspan1_text\tspan2_index\tspan2_text\tlabel\n"
         "Ane, dio bera\t0\tAne\t2\tbera\ta\n",
     ],
@@ -71,6 +73,11 @@ def test_a_table_marks_spans_as_json_does(tmp_path, content):
     (path := tmp_path / "a.csv").write_text(content)
     ((inputs, _),) = read_examples(Path(path), KINDS["span_pair"])
     assert bracketed(inputs)[0].strip() == "[Ane], dio [bera]"
+
+
+def test_offsets_of_entities_count_the_unquoted_spaces_that_start_a_cell(tmp_path):
+    (path := tmp_path / "a.csv").write_text('text,label\n Ane dio,"[[1,4,""PER""]]"\n')
+    assert read_examples(Path(path), KINDS["entities"]) == [(("Ane", "dio"), ("B-PER", "O"))]
 
 
 def test_ends_that_count_their_last_character_get_a_warning(tmp_path, caplog):

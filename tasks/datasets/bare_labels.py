@@ -38,6 +38,8 @@ def read_bare_labels(
     path: Path, kind: Kind, is_label: IsLabel, lengths: Sequence[int]
 ) -> list[Record] | None:
     """None if the file holds more than labels. `lengths` are those of the test set's sentences."""
+    if kind.has_trees:  # a word of a treebank has several fields, which one label cannot give
+        return None
     if (lines := _lines(path, is_label)) is None:
         return None
     if items := _json_array(lines):

@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from bert_flax import text
 from bert_flax.errors import UserError
@@ -32,6 +33,14 @@ _FORMS = (
 )
 
 
+class _Candidate(NamedTuple):
+    """What one way of reading the file gave."""
+
+    predicted: list[Labels]
+    mistakes: int  # the number of items that differ from the gold labels
+    warnings: list[str]
+
+
 def read_predicted(
     path: Path, test: Sequence[Example], task: Task, config: TaskConfig, warnings: list[str]
 ) -> list[Labels]:
@@ -42,34 +51,38 @@ def read_predicted(
     kind, gold = task.kind, [example.labels for example in test]
     known = kind.classes([*task.train, *task.dev, *test])
     errors: list[tuple[bool, UserError]] = []
-    found: list[tuple[int, list[Labels]]] = []  # each with its number of mistakes
+    found: list[_Candidate] = []
     for read in readings(path, kind, config.columns, known, gold, WarningCounts()):
         records: list[Record] = []
+        noticed: list[str] = []
         try:
             records = read()
             examples = examples_of(path, records, kind, config.labels, WarningCounts())
             _check_items(path, kind, examples, test, records)
             if not any(example.inputs for example in examples):
-                check_order(path, kind, test, warnings)
-            predicted = _in_known_spelling(path, kind, examples, known, warnings)
+                check_order(path, kind, test, noticed)
+            predicted = _in_known_spelling(path, kind, examples, known, noticed)
         except UserError as error:
             errors.append((bool(records), error))
             continue
-        found.append((sum(map(operator.ne, predicted, gold)), predicted))
-        if found[-1][0] > max(1, _NEARLY_GOLD * len(gold)):
+        mistakes = sum(map(operator.ne, predicted, gold))
+        found.append(_Candidate(predicted, mistakes, noticed))
+        if mistakes > max(1, _NEARLY_GOLD * len(gold)):
             break
     if not found:
         raise max(errors, key=lambda error: error[0])[1]  # that of a reading which found labels
-    mistakes, predicted = max(found, key=lambda reading: reading[0])
-    warnings += like_gold(path, mistakes, len(gold))
-    return predicted
+    chosen = max(found, key=lambda candidate: candidate.mistakes)
+    warnings += chosen.warnings + like_gold(path, chosen.mistakes, len(gold))
+    return chosen.predicted
 
 
 def like_gold(path: Path, mistakes: int, items: int) -> list[str]:
     """A warning, if what was read is too good to be predictions."""
     if mistakes > _NEARLY_GOLD * items:
         return []
-    how = f"the gold labels in all but {mistakes} items" if mistakes else "exactly the gold labels"
+    how = "exactly the gold labels"
+    if mistakes:
+        how = f"the gold labels in all but {mistakes} item(s)"
     return [
         f"{path} has {how}. If its predictions are in another column, call that `prediction` or, "
         "without a header, put it last."

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Sequence
 
 from bert_flax.errors import UserError
@@ -15,12 +16,13 @@ from tasks.labels.example import Example
 from tasks.labels.records import Record
 
 _ADVICE = "Labels without their texts must be in the order of the test set"
+_TOKEN = re.compile(r"[^\s,;|\[\]'\"]+")
 
 
 def check_order(path: Path, kind: Kind, test: Sequence[Example], warnings: list[str]) -> None:
     """Refuse a file whose ids, gold labels or texts are not in the order of the test set."""
     rows = _rows(path, kind)
-    texts = [kind.texts(example.inputs)[:1] for example in test]
+    texts = [one.inputs if kind.labels_words else kind.texts(one.inputs)[:1] for one in test]
     names = rows[0].fields.keys() if rows else set()
     gold_names = (*GOLD_HEADERS, *(kind.label_headers if names & {*PREDICTION_HEADERS} else ()))
     for name in names:
@@ -60,11 +62,16 @@ def _check_ids(rows: list[Record], cells: list[str], are_items: bool, warnings: 
 def _check_column(
     rows: list[Record], name: str, cells: list[str], expected: Sequence[Sequence[str]]
 ) -> None:
-    theirs = [plain_spelling(cell).split() for cell in cells]
-    ours = [plain_spelling(" ".join(parts)).split() for parts in expected]
+    theirs = [_tokens(cell) for cell in cells]
+    ours = [_tokens(" ".join(parts)) for parts in expected]
     if theirs != ours and sorted(theirs) == sorted(ours):
         at = next(at for at, one in enumerate(theirs) if one != ours[at])
         raise UserError(
             f"{rows[at].where}: `{name}` is `{cells[at][:60]}`, where the test set has "
             f"`{' '.join(expected[at])[:60]}`. {_ADVICE}."
         )
+
+
+def _tokens(cell: str) -> list[str]:
+    """The cell's words or labels, so that `7` matches `7.0`, and `["a", "b"]` matches `a,b`."""
+    return [token.removesuffix(".0") for token in _TOKEN.findall(plain_spelling(cell))]

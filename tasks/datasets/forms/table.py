@@ -14,7 +14,14 @@ from bert_flax.files import Path
 from tasks.datasets.columns import Columns, may_have_label_columns
 from tasks.datasets.forms import sheets
 from tasks.datasets.forms.blocks import Block, row_blocks
-from tasks.datasets.forms.cells import ONE_COLUMN, Row, even_rows, sample_cells, table_rows
+from tasks.datasets.forms.cells import (
+    ONE_COLUMN,
+    Row,
+    Verbatim,
+    even_rows,
+    sample_cells,
+    table_rows,
+)
 from tasks.datasets.forms.comments import Lines, is_comment, without_comments
 from tasks.datasets.forms.fields import by_name
 from tasks.datasets.forms.header import (
@@ -121,7 +128,14 @@ def _from_text(path: Path, lines: Lines, kind: Kind, columns: Columns, labelled:
     is_alone = len(header.cells) == 1 and text.suffix(path) == ".csv"
     is_quoted = '"' in lines[0][1]  # then every text is, as R writes them
     separator = ONE_COLUMN if is_alone else header.separator
+    # Offsets count a text's leading spaces, unless the header shows that they only pad the cells.
+    if (kind.labels_words or kind.marks_spans) and f"{separator} " not in lines[0][1]:
+        lines = [(number, _keeping_spaces(line)) for number, line in lines]
     return _Table(header, table_rows(path, lines, separator, is_quoted), marked)
+
+
+def _keeping_spaces(line: str) -> str:
+    return Verbatim(f"{line}\n") if " " in line and not isinstance(line, Verbatim) else line
 
 
 def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
