@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from bert_flax.errors import UserError, causes, first_line
+from bert_flax.errors import UserError, causes, first_line, install_command
 from tasks import console
 
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -79,7 +79,7 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and _is_library(error.name):
         return (
             f"This needs `{error.name}`, which is not installed. For the full install, run in the "
-            'bert-flax folder: pip install -c constraints.txt ".[serve]"'
+            f"bert-flax folder: {install_command('serve')}"
         )
     if number := _error_number(error):
         return f"{_place(chain)}{os.strerror(number)}."

@@ -5,10 +5,10 @@ import json
 import logging
 import tempfile
 import threading
+import time
 from typing import Any, Self
 
 from bert_flax import files
-from bert_flax.engine.events import EventFile
 from bert_flax.errors import first_line
 from bert_flax.files import Path
 
@@ -34,6 +34,8 @@ class Logbook:
     """Goes on from step `done`, forgetting what an earlier run logged beyond it."""
 
     def __init__(self, folder: Path, done: int) -> None:
+        from tensorboardX.event_file_writer import EventsWriter  # slow: it imports PyTorch
+
         self._folder = folder
         # A bucket's files cannot grow, so they grow here and are uploaded.
         self._scratch = tempfile.TemporaryDirectory() if files.is_remote(folder) else None
@@ -43,7 +45,10 @@ class Logbook:
         for name in (TRAIN, HELD_OUT):
             kept = [row for row in read_rows(folder, name) if done and row["step"] <= done]
             files.write(self._local / f"{name}.jsonl", "".join(json.dumps(r) + "\n" for r in kept))
-        self._events = EventFile(self._local / "tensorboard", first_step=done + 1 if done else 0)
+        # Not SummaryWriter, whose thread dies on a full disk and leaves the trainer waiting.
+        files.make_folder(board := self._local / "tensorboard")
+        self._board = EventsWriter(str(board / "events"), f".{time.time_ns()}")
+        self._post(done + 1 if done else 0, session_log={"status": "START"})  # hides later steps
         if self._scratch:
             self._uploader.start()
 
@@ -51,8 +56,15 @@ class Logbook:
         with open(self._local / f"{name}.jsonl", "a") as file:
             file.write(json.dumps({"step": step, **values, "version": VERSION}) + "\n")
         group = "train" if name == TRAIN else name
-        scalars = {f"{group}/{key}": value for key, value in values.items() if value is not None}
-        self._events.write_scalars(step, scalars)
+        known = [(key, value) for key, value in values.items() if value is not None]
+        scalars = [{"tag": f"{group}/{key}", "simple_value": value} for key, value in known]
+        self._post(step, summary={"value": scalars})
+
+    def _post(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def flush(self) -> None:
         """Start an upload to the bucket now. Training does not wait, and goes on if it fails."""
@@ -78,6 +90,7 @@ class Logbook:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._board.close()
         if self._scratch:
             self._is_closed = True
             self.flush()

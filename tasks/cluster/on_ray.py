@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from bert_flax.errors import UserError, first_line
+from bert_flax.errors import UserError, first_line, install_command
 from bert_flax.files import Path
 from bert_flax.parallel import Workers
 from bert_flax.progress import NOTICE
@@ -172,7 +172,7 @@ def _connect(address: str) -> Any:
     except ModuleNotFoundError:
         raise UserError(
             "This needs Ray, from the `cluster` extra. In the bert-flax folder, run: "
-            'pip install -c constraints.txt ".[cluster]"'
+            f"{install_command('cluster')}"
         ) from None
     handler = signal.getsignal(signal.SIGTERM)
     try:

@@ -1,11 +1,10 @@
-"""Reading from a run's records what its method says."""
+"""Collecting the facts for a report's method section from the run's records."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bert_flax import files
 from bert_flax.corpus.stored import read_stats
-from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.shape import read_shape
 from bert_flax.pretraining.config import BertConfig
@@ -18,6 +17,7 @@ from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.experiments import dev_origin
 from tasks.study.layout import Result, Variant
+from tasks.study.lineage import public_name
 from tasks.study.outcomes import system_titles
 from tasks.study.scores import read_scores
 from tasks.study.stage import Stage
@@ -96,7 +96,7 @@ def _setup(study: Study, name: str, tasks: dict[str, Task], recorded: dict[str, 
 
 
 def _with_defaults(system: System, task: Task, settings: Settings) -> Settings:
-    """Fits of the first release have not stored their `training`, and these stand in."""
+    """Fill in the defaults, since fits of the first release did not store their `training`."""
     defaults = system.defaults(task.kind)
     if isinstance(system, BertSystem):
         if not system.teacher:
@@ -157,5 +157,4 @@ def _outside(study: Study, system: System) -> Model | None:
 
 
 def _model(name: str) -> Model:
-    """A method is published, so it names a folder without its path."""
-    return Model(Path(name).name, False) if is_folder(name) else Model(name, True)
+    return Model(public_name(name) or name, not is_folder(name))

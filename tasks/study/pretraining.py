@@ -9,6 +9,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.data.pairs import check_documents
 from bert_flax.data.store import build_store
+from bert_flax.engine.checkpoints import saved_steps, step_folder
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.source import with_shape_of
@@ -94,20 +95,14 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         )
         if done < config.steps:
             raise Paused(f"bert: paused at step {done:,} of {config.steps:,}. Run again to go on.")
-        last = files.files_under(folder / "checkpoints" / str(done) / "params")
+        last = files.files_under(step_folder(folder, done) / "params")
         return [folder / "model.json", folder / "tokenizer.json", *last]
 
     def progress(folder: Path) -> str | None:
-        if not (folder / "checkpoints").exists():
-            return None
-        from bert_flax.engine.checkpoints import saved_steps
-
         steps = saved_steps(folder)
         return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
 
     def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
-        from bert_flax.engine.checkpoints import saved_steps
-
         whole = [step for step in saved_steps(folder) if not _touches(damaged, step)]
         return f"step {whole[-1]:,}" if whole else None
 
@@ -151,8 +146,6 @@ def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
 
 def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     """Export any kept checkpoint, by default the newest, even while training goes on."""
-    from bert_flax.engine.checkpoints import saved_steps
-
     if not study.bert:
         raise UserError("The config has no `bert` section.")
     if folder.exists() and (not folder.is_dir() or files.files_under(folder)):

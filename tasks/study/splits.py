@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Splits:
-    """It keeps what the checks have read, for the checks of the stages that come after."""
+    """The stages that store the tasks. What their checks read is kept for later stages' checks."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -32,12 +32,12 @@ class Splits:
         self.stages = {stage.name: stage for name in study.tasks for stage in self._of_task(name)}
 
     def held_out_stages(self, name: str) -> list[Stage]:
-        """Those that hold the task's dev and test sets."""
+        """The stages that hold the task's dev and test sets."""
         more = (more_test_stage(name, test) for test in self._study.tasks[name].more_tests)
         return [self.stages[stage] for stage in (task_stage(name), *more)]
 
     def task(self, name: str) -> Task:
-        """For a check, which may come before the task is stored."""
+        """The task, for a check that may run before it is stored."""
         return self._checked.get(name) or Task.open(self._study.folder.task(name))
 
     def more_test(self, task: Task, name: str, warnings: list[str]) -> list[Example]:
