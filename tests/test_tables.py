@@ -198,7 +198,7 @@ def test_another_column_of_conllu(tmp_path):
             {"text": 1, "label": 2},
             "If this row is a header",
         ),
-        ("a;Bat, bi\nb;Hiru, lau", {"text": 2, "label": 1}, "`,` and `;` each part all rows"),
+        ("a;Bat, bi\nb;Hiru, lau", {"text": 2, "label": 1}, "`,` and `;` both split all rows"),
         ("Bat,a", {"text": 1, "label": 3}, "no column 3"),
         ("", {"text": 1, "label": 2}, "no column 2"),
     ],

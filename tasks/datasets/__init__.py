@@ -1,1 +1,1 @@
-"""Task data (section 4 of the paper)."""
+"""Reading a task's files and making its splits (section 4 of the paper)."""

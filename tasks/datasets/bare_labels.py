@@ -12,15 +12,14 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.forms import sheets
-from tasks.datasets.forms.comments import is_comment
+from tasks.datasets.forms.comments import Lines, is_comment
 from tasks.kinds import Kind
 from tasks.labels.records import Record
 
-Lines = list[tuple[int, str]]
-Table = list[tuple[int, dict[str, str]]]  # each line's number, and its cells by their header
+NamedRows = list[tuple[int, dict[str, str]]]  # each line's number, and its cells by their header
 IsLabel = Callable[[str], bool]
 
-# What other tools call the column of their predictions. It goes before a column of gold labels.
+# What other tools call the column of their predictions. These are looked for before `label`.
 PREDICTION_HEADERS = (
     *("prediction", "predictions", "predicted", "pred", "preds", "y_pred"),
     *("predicted_label", "predicted_labels", "predicted_tag", "predicted_tags"),
@@ -37,7 +36,10 @@ _PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
 def read_bare_labels(
     path: Path, kind: Kind, is_label: IsLabel, lengths: Sequence[int]
 ) -> list[Record] | None:
-    """None if the file holds more than labels. `lengths` are those of the test set's sentences."""
+    """A record for each text or sentence, or None if the file holds more than labels.
+
+    `lengths` has the number of labels of each test item, which for a sentence is its length.
+    """
     if kind.has_trees:  # a word of a treebank has several fields, which one label cannot give
         return None
     if (lines := _lines(path, is_label)) is None:
@@ -53,12 +55,13 @@ def read_bare_labels(
     return _texts(path, column or lines, kind, None if column else is_label, len(lengths))
 
 
-def bare_table(path: Path, kind: Kind) -> Table:
-    """The rows under a header that names no texts. Any other file has none."""
+def bare_table(path: Path, kind: Kind) -> NamedRows:
+    """The rows of a table that has labels but no texts. For any other file the list is empty."""
     return _table(_lines(path, kind.recognises) or [], kind, kind.recognises)
 
 
 def _lines(path: Path, is_label: IsLabel) -> Lines | None:
+    """The file's lines without its comments, or None if it cannot be a plain list of labels."""
     if text.suffix(path) in (*sheets.SUFFIXES, ".parquet", ".arrow", ".conllu"):
         return None
     try:
@@ -80,11 +83,12 @@ def _label_headers(kind: Kind) -> tuple[str, ...]:
     return (*PREDICTION_HEADERS, *kind.label_headers)
 
 
-def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> Table:
-    """The rows under a header such as GLUE's `index` and `prediction`. A blank one has no cells."""
+def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> NamedRows:
+    """The rows under a header such as GLUE's `index` and `prediction`. A blank row has no cells."""
     for at, separator in itertools.product(range(min(len(lines), _LINES_ABOVE_HEADER)), "\t,;"):
         names = [cell.strip(' "').lower() for cell in lines[at][1].split(separator)]
-        names = ["", "prediction"] if names == ["", "0"] and not at else names  # as pandas writes
+        if at == 0 and names == ["", "0"]:  # pandas's header for an index and an unnamed column
+            names = ["", "prediction"]
         headers = [name for name in _label_headers(kind) if name in names]
         if not headers or not set(names) <= {*headers, *_OTHER_HEADERS}:
             continue
@@ -100,17 +104,23 @@ def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> Table:
 def _texts(
     path: Path, lines: Lines, kind: Kind, is_label: IsLabel | None, count: int
 ) -> list[Record] | None:
-    """A text's labels on each line. Without `is_label`, a header has shown that they are."""
+    """A record for each line of labels, or None unless most of the lines hold only labels.
+
+    `is_label` is None if a header has already shown that the lines are labels. `count` is the size
+    of the test set.
+    """
     lines = [(number, line.strip()) for number, line in lines]
     filled = [(number, line) for number, line in lines if line]
     if kind.several_labels:  # an empty line is a text without labels
         filled = lines if any(line for _, line in lines[count:]) else lines[:count]
-    cells: list[tuple[int, Any]] = [(number, _labels_on(line)) for number, line in filled]
+    cells = [(number, _labels_on(line)) for number, line in filled]
 
-    def is_bare(cell: Any) -> bool:
+    def is_bare(cell: str | list[str]) -> bool:
         assert is_label
-        parts = cell if isinstance(cell, list) else _PARTS.findall(cell) * kind.several_labels
-        return all(is_label(part.strip()) for part in [p for p in parts if p.strip()] or [cell])
+        if isinstance(cell, list):
+            return all(map(is_label, cell))
+        parts = [part.strip() for part in _PARTS.findall(cell)] if kind.several_labels else []
+        return all(map(is_label, list(filter(None, parts)) or [cell.strip()]))
 
     verdicts = [is_bare(cell) for _, cell in cells if cell and cell != "[]"] if is_label else [True]
     if 2 * sum(verdicts) <= len(verdicts):
@@ -127,7 +137,11 @@ def _labels_on(line: str) -> str | list[str]:
 def _sentences(
     path: Path, lines: Lines, is_label: IsLabel, lengths: Sequence[int]
 ) -> list[Record] | None:
-    """A sentence's tags on each line, or a tag on each. The gold tag may stand before that."""
+    """A record for each sentence, or None if the lines hold more than tags.
+
+    A line has either all the tags of a sentence, or one word's tag. In the second case the gold tag
+    may come before the predicted one.
+    """
     rows = [(number, _tags_on(line)) for number, line in lines]
     filled = [(number, tags) for number, tags in rows if tags]
     every = [tag for _, tags in filled for tag in tags]
@@ -152,7 +166,7 @@ def _sentences(
 
 
 def _tags_on(line: str) -> list[str]:
-    """As `B-PER O`, or as a list that Python or JSON has written."""
+    """The tags on a line such as `B-PER O`, or in a list that Python or JSON has written."""
     if line.startswith(("[", '"[')) and line.endswith(("]", ']"')):
         return re.findall(r"[^\s,\[\]'\"]+", line)
     return [tag[1:-1] if len(tag) > 2 and tag[0] == tag[-1] == '"' else tag for tag in line.split()]

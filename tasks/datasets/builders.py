@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
-    """Texts or sentences as `inputs`, with their `labels`. TFDS reorders them, hence `index`."""
+    """Examples as `inputs` and `labels`. TFDS shuffles them, so `index` keeps their order."""
 
     VERSION = tfds.core.Version("1.0.0")
     BUILDER_CONFIGS = [  # noqa: RUF012
@@ -79,7 +79,11 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
 def read_benchmark(
     name: str, copies: Path | None, kind: Kind | None = None
 ) -> dict[str, list[Example]]:
-    """The splits that it has. Downloads are kept in the user's cache; copies are read afresh."""
+    """The benchmark's examples, by split.
+
+    `copies` is a folder that has its files, which are then read on every call. Without it, they are
+    downloaded once and kept in the user's cache.
+    """
     benchmark = benchmark_named(name, kind)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tfds.disable_progress_bar()
@@ -131,7 +135,11 @@ def _fetch(benchmark: Benchmark, file: File, copies: Path | None, manager: Any) 
 
 
 def _problem(path: Path, file: File) -> str | None:
-    """A proxy's page of error, or GitHub's page about a file, can pass for columns of words."""
+    """Why this is not the published file, or None if it seems to be.
+
+    HTML is looked for because a proxy's error page, or GitHub's page about a file, would otherwise
+    be read as columns of words.
+    """
     with path.open("rb") as stream:
         if stream.read(1000).lstrip().lower().startswith((b"<!doctype html", b"<html")):
             return "it is a web page"
@@ -141,7 +149,7 @@ def _problem(path: Path, file: File) -> str | None:
 
 
 def _unzipped(path: Path, folder: Path) -> Path:
-    """The JSON Lines file of the same name, from whichever folder of the archive holds it."""
+    """Extract `NAME.jsonl` from `NAME.zip` into `folder`, wherever in the archive it is."""
     wanted = path.with_suffix(".jsonl").name
     try:
         with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:

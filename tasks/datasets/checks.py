@@ -1,4 +1,4 @@
-"""What only a task's splits together can show: misread files, misspelt labels, leaks."""
+"""Checks on a task's splits as a whole: for misread files, misspelt labels and leaks."""
 
 import collections
 import unicodedata
@@ -12,6 +12,7 @@ Splits = Mapping[str, list[Example]]
 
 
 def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str]) -> None:
+    """Refuse splits that were probably misread. `declared` is the task's `labels`."""
     sizes = {len(example.inputs) for examples in splits.values() for example in examples}
     if not kind.labels_words and len(sizes) > 1:
         raise UserError(f"tasks.{name}: some items are pairs of texts, and some are not.")
@@ -28,7 +29,7 @@ def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str
 
 
 def findings(kind: Kind, splits: Splits) -> Iterator[str]:
-    """Any split but `train` may be absent."""
+    """Warnings about the splits, of which only `train` is required."""
     test = splits.get("test", [])
     for split in ("train", "dev"):
         seen = {example.inputs for example in splits.get(split, ())}
@@ -52,13 +53,14 @@ def findings(kind: Kind, splits: Splits) -> Iterator[str]:
 
 
 def plain_spelling(label: str) -> str:
-    """What is left of a label without letter case, a final stop and unseen characters."""
+    """The label in lower case, without a final full stop or invisible characters."""
     plain = unicodedata.normalize("NFKC", label).casefold()
     plain = "".join(c for c in plain if unicodedata.category(c) != "Cf").strip()
     return plain.removesuffix(".") if plain[-2:-1].isalpha() else plain
 
 
 def _spelt_alike(kind: Kind, splits: Splits) -> str | None:
+    """The first group of labels that have the same `plain_spelling`, quoted for a message."""
     spellings = collections.defaultdict(list)
     for label in sorted(set().union(*map(kind.classes, splits.values()))):
         spellings[plain_spelling(label)].append(f"`{repr(label)[1:-1]}`")

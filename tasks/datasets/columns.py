@@ -1,4 +1,4 @@
-"""Where in a task file its parts are."""
+"""Which columns of a task file hold the text and the label."""
 
 from collections.abc import Collection
 from typing import Annotated, Any
@@ -50,12 +50,12 @@ class Columns(Settings):
 
 
 def may_have_label_columns(kind: Kind, columns: Columns) -> bool:
-    """Whether each label may have a column to itself, with 0 or 1 in it."""
+    """Whether the file may give each label a column of its own, which holds 0 or 1."""
     return kind.several_labels and not columns.label
 
 
 def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:
-    """What to look for among the `present` names, which are in lower case."""
+    """The column names to look for in each role. `present` are the file's, in lower case."""
     labels = kind.label_headers
     if kind.labels_words:
         return {"text": WORD_HEADERS, "sentence": SENTENCE_HEADERS, "label": labels}

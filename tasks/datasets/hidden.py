@@ -29,9 +29,10 @@ def read_held_out(
     known: Collection[str],
     tally: WarningCounts,
 ) -> list[Example] | str:
-    """The examples of a dev or test set, or else how it shows that its labels are hidden.
+    """The examples of a dev or test set or, if its labels are hidden, a phrase that says how.
 
-    `known` are the labels of the training set.
+    The phrase is for a message, as in "it has no labels". `known` are the labels of the training
+    set, and `names` is the task's `labels`.
     """
     try:
         records = read_labelled(path, kind, columns, tally)
@@ -65,6 +66,7 @@ def _labels_in(record: Record) -> list[str]:
 
 
 def _only_placeholder(records: list[Record], known: Collection[str]) -> str | None:
+    """The placeholder, such as `-1`, if the file has no real labels at all."""
     labels = {label for record in records for label in _labels_in(record)}
     is_hidden = labels and all(map(is_placeholder, labels)) and not labels <= set(known)
     return min(labels) if is_hidden else None
@@ -73,7 +75,10 @@ def _only_placeholder(records: list[Record], known: Collection[str]) -> str | No
 def _without_placeholders(
     records: list[Record], kind: Kind, known: Collection[str], tally: WarningCounts
 ) -> list[Record]:
-    """Some sets hide single items, such as those on which the annotators did not agree."""
+    """The records that have a real label.
+
+    Some sets hide the labels of single items, such as those on which the annotators disagreed.
+    """
     kept, known = [], {label.removesuffix(".0") for label in known}
     for record in records:
         labels = [label.removesuffix(".0") for label in _labels_in(record)]
@@ -85,7 +90,11 @@ def _without_placeholders(
 
 
 def _has_labels_elsewhere(kind: Kind, rows: list[Sequence[Any]], labels: Collection[str]) -> bool:
-    """Then the file names its columns in another way than the training set, and hides nothing."""
+    """Whether some column holds the task's labels.
+
+    If one does, the labels are not hidden: the file only names its columns differently from the
+    training set.
+    """
     for column in itertools.zip_longest(*rows):
         values = (str(cell[0] if isinstance(cell, list) and cell else cell) for cell in column)
         found = [value for value in values if value in labels or kind.recognises(value)]

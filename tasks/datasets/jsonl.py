@@ -1,4 +1,4 @@
-"""Writing JSON Lines, in the records that a kind of task stores."""
+"""Writing examples as JSON Lines, in the format in which a run stores them."""
 
 import json
 from collections.abc import Iterable

@@ -14,7 +14,7 @@ from bert_flax.errors import UserError
 from tasks.datasets.forms.conllu import is_row
 
 _CHUNK = 1 << 16
-_PATIENCE = 0.01  # seconds
+_IDLE_SECONDS = 0.01
 
 
 class StandardInput:
@@ -23,13 +23,14 @@ class StandardInput:
         self._waiting = collections.deque[tuple[int, str]]()
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Those that are not blank, with their numbers."""
+        """The lines that are not blank, with their numbers."""
         utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
         count, unfinished, has_ended = 0, io.StringIO(), False
         while not has_ended:
             has_ended = not (chunk := self._stream.read1(_CHUNK))
-            first, *others = (decoder.decode(chunk, has_ended) + "\n" * has_ended).split("\n")
+            decoded = decoder.decode(chunk, has_ended)
+            first, *others = (f"{decoded}\n" if has_ended else decoded).split("\n")
             unfinished.write(first)
             if unfinished.tell() > text.MAX_CHARACTERS:
                 raise UserError(
@@ -62,13 +63,17 @@ class StandardInput:
     def is_idle(self) -> bool:
         """Whether the next line would have to be waited for, as under `tail -f`."""
         try:
-            return not self._waiting and not select.select([self._stream], [], [], _PATIENCE)[0]
-        except OSError:  # it is nothing that can be waited on
+            return not self._waiting and not select.select([self._stream], [], [], _IDLE_SECONDS)[0]
+        except OSError:  # the stream is not one that `select` can wait on
             return False
 
 
 def checked(number: int, line: str) -> str:
-    """Bytes that could not be decoded arrive as surrogates, in arguments too."""
+    """The line, unless it is not valid UTF-8.
+
+    Bytes that could not be decoded arrive as surrogates, both from standard input and in
+    command-line arguments.
+    """
     if re.search("[\ud800-\udfff]", line):
         raise UserError(f"Text {number} is not UTF-8.")
     return line

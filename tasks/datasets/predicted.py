@@ -44,9 +44,10 @@ class _Candidate(NamedTuple):
 def read_predicted(
     path: Path, test: Sequence[Example], task: Task, config: TaskConfig, warnings: list[str]
 ) -> list[Labels]:
-    """The labels of each test item.
+    """The predicted labels of each test item. Anything doubtful is added to `warnings`.
 
-    A file may hold the gold labels too, so a reading that gives nearly those is the last resort.
+    The file may also have a column of gold labels. So if one way of reading it gives nearly the
+    gold labels, the other ways are tried, and the one that differs most from the gold is used.
     """
     kind, gold = task.kind, [example.labels for example in test]
     known = kind.classes([*task.train, *task.dev, *test])
@@ -70,14 +71,15 @@ def read_predicted(
         if mistakes > max(1, _NEARLY_GOLD * len(gold)):
             break
     if not found:
-        raise max(errors, key=lambda error: error[0])[1]  # that of a reading which found labels
+        # The error of a reading that found records says more than that of one that found none.
+        raise max(errors, key=lambda error: error[0])[1]
     chosen = max(found, key=lambda candidate: candidate.mistakes)
-    warnings += chosen.warnings + like_gold(path, chosen.mistakes, len(gold))
+    warnings += chosen.warnings + gold_warnings(path, chosen.mistakes, len(gold))
     return chosen.predicted
 
 
-def like_gold(path: Path, mistakes: int, items: int) -> list[str]:
-    """A warning, if what was read is too good to be predictions."""
+def gold_warnings(path: Path, mistakes: int, items: int) -> list[str]:
+    """A warning if the labels that were read are so accurate that they may be the gold column."""
     if mistakes > _NEARLY_GOLD * items:
         return []
     how = "exactly the gold labels"
@@ -97,7 +99,10 @@ def readings(
     gold: Sequence[Labels],
     tally: WarningCounts,
 ) -> list[Reading]:
-    """The ways to read the file, the likeliest first."""
+    """Functions that each read the file in one way, the likeliest first.
+
+    `known` are the task's classes, and `gold` has the labels of each test item.
+    """
     spellings = {plain_spelling(label) for label in known}
 
     def is_label(cell: str) -> bool:
@@ -123,7 +128,10 @@ def readings(
 
 
 def _prediction_headers(path: Path) -> Sequence[str]:
-    """Those that the file may have. A text file is not read again for each that it lacks."""
+    """The usual names of a column of predictions that the file may have.
+
+    Trying a name means reading the whole file, so a text file is first searched for the names.
+    """
     if text.suffix(path) in (*sheets.SUFFIXES, ".parquet", ".arrow"):
         return PREDICTION_HEADERS
     with text.opened(path) as file:
@@ -134,12 +142,15 @@ def _prediction_headers(path: Path) -> Sequence[str]:
 def _check_items(
     path: Path, kind: Kind, found: Sequence[Example], test: Sequence[Example], records: list[Record]
 ) -> None:
-    """Without texts or words, only their numbers can be compared."""
+    """Refuse predictions whose items are not those of the test set, and show the first difference.
+
+    If the file has no texts or words, only the numbers of items and of tags can be compared.
+    """
     has_inputs = any(example.inputs for example in found)
 
     def key(example: Example) -> tuple[str, ...]:
         if not has_inputs:
-            return ("",) * len(example.labels) * kind.labels_words
+            return ("",) * len(example.labels) if kind.labels_words else ()
         return tuple(" ".join(without_apostrophes(part).split()) for part in example.inputs)
 
     theirs, ours = list(map(key, found)), list(map(key, test))
@@ -162,10 +173,11 @@ def _check_items(
     else:
         how = _difference(kind, theirs[first], ours[first], has_inputs)
     where = f" ({records[first].where})" if first < len(records) == len(found) else ""
-    advice = " It has the same items in another order." if sorted(theirs) == sorted(ours) else ""
+    is_reordered = has_inputs and sorted(theirs) == sorted(ours)
+    advice = " It has the same items in another order." if is_reordered else ""
     raise UserError(
         f"{path} does not match the test set: {count}. The first is {unit} {first + 1}{where}, "
-        f"which {how}.{advice * has_inputs}"
+        f"which {how}.{advice}"
     )
 
 
@@ -188,24 +200,30 @@ def _difference(
 def _in_known_spelling(
     path: Path, kind: Kind, examples: list[Example], known: set[str], warnings: list[str]
 ) -> list[Labels]:
-    """Labels that are only written in another way would all count as errors."""
+    """The predicted labels, spelt as the task spells them, so that `POS` is no error for `pos`.
+
+    A label that the task lacks gets a warning, and a file that has only such labels is refused.
+    """
     spellings = {} if kind.is_case_sensitive else {plain_spelling(one): one for one in known}
     twins = {
         label: spellings[plain_spelling(label)]
         for label in kind.classes(examples) - known
         if plain_spelling(label) in spellings
     }
-    order = (lambda labels: sorted(set(labels))) if kind.several_labels else list
-    predicted = [tuple(order([twins.get(x, x) for x in one.labels])) for one in examples]
+    predicted = [tuple(twins.get(label, label) for label in one.labels) for one in examples]
+    if kind.several_labels:
+        predicted = [tuple(sorted(set(labels))) for labels in predicted]
     found = kind.classes(Example((), labels) for labels in predicted)
     if strange := sorted(found - known):
         shown = ", ".join(f"`{label[:40]}`" for label in strange[:5])
-        # `O` is common to all tag sets of entities, and shows nothing.
+        # `O` is in every tag set of entities, so sharing it does not show that they match.
         if all(map(kind.is_filler, found & known)):
-            advice = "Give their names in the task's `labels`" if strange[0].isdecimal() else None
+            advice = "Write them as the task does."
+            if strange[0].isdecimal():
+                advice = "Give their names in the task's `labels`."
             raise UserError(
-                f"{path} has labels such as {shown}, and the task has such as `{min(known)[:40]}`. "
-                f"{advice or 'Write them as the task does'}."
+                f"{path} has labels such as {shown}, but the task has labels such as "
+                f"`{min(known)[:40]}`. {advice}"
             )
         warnings.append(f"{path} has labels that the task lacks, which count as errors: {shown}")
     return predicted

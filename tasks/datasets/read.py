@@ -25,9 +25,10 @@ def read_examples(
     *,
     need_inputs: bool = True,
 ) -> list[Example]:
-    """Labels that are numbers get their `names`, and entities come back in IOB2.
+    """The examples of a labelled file, with any warnings logged.
 
-    Without `need_inputs`, JSON may hold labels alone.
+    Labels that are numbers get their `names`, and entities are converted to IOB2. If `need_inputs`
+    is false, JSON records may hold labels alone.
     """
     tally = WarningCounts()
     records = read_labelled(path, kind, columns or Columns(), tally, need_inputs=need_inputs)
@@ -40,6 +41,7 @@ def read_examples(
 def examples_of(
     path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: WarningCounts
 ) -> list[Example]:
+    """The examples in the `records` of the file at `path`, with their texts in Unicode's NFC."""
     if records and not kind.several_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
     examples = list(kind.examples(records, names, tally))

@@ -1,4 +1,4 @@
-"""Checking the order of predictions that have no texts, by whatever else their rows hold."""
+"""Checking that predictions without texts are in the test set's order, by their other columns."""
 
 import contextlib
 import itertools
@@ -36,6 +36,7 @@ def check_order(path: Path, kind: Kind, test: Sequence[Example], warnings: list[
 
 
 def _rows(path: Path, kind: Kind) -> list[Record]:
+    """The rows of a JSON file or a table, with their fields named in lower case."""
     with contextlib.suppress(UserError):  # as for a workbook, or an array of labels
         if is_json(path):
             return [Record(where, by_name(fields)) for where, fields in read_json(path, kind)]
@@ -44,7 +45,11 @@ def _rows(path: Path, kind: Kind) -> list[Record]:
 
 
 def _check_ids(rows: list[Record], cells: list[str], are_items: bool, warnings: list[str]) -> None:
-    """With a word in each row, a number may be its sentence's or its place there."""
+    """Refuse ids that are shuffled or repeated, and warn of any others that do not rise.
+
+    `are_items` says that each row is one test item. Otherwise each row is a word, and its id may be
+    its sentence's number or its position in the sentence, which both repeat.
+    """
     if not all(map(str.isdecimal, cells)):
         return
     ids = list(map(int, cells))
@@ -56,12 +61,13 @@ def _check_ids(rows: list[Record], cells: list[str], are_items: bool, warnings: 
     if is_shuffled or (are_items and len(set(ids)) < len(ids)):
         raise UserError(f"{problem}, each once: sort them, or remove the numbers.")
     if are_items:  # the test set's own ids need not rise
-        warnings.append(f"{problem}, and these are taken to be.")
+        warnings.append(f"{problem}, so these are assumed to be in that order.")
 
 
 def _check_column(
     rows: list[Record], name: str, cells: list[str], expected: Sequence[Sequence[str]]
 ) -> None:
+    """Refuse a column that has exactly the `expected` values, but in another order."""
     theirs = [_tokens(cell) for cell in cells]
     ours = [_tokens(" ".join(parts)) for parts in expected]
     if theirs != ours and sorted(theirs) == sorted(ours):

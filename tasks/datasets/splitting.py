@@ -1,6 +1,6 @@
 """Choosing the items of a dev set, of folds and of smaller training sets.
 
-Every function returns places in the list that it is given, and none depends on the run's seed.
+Items are returned as indices into the given list, and no choice depends on the run's seed.
 Neighbouring sentences share names and topics, so they stay on the same side of a cut.
 """
 
@@ -17,17 +17,18 @@ from tasks.labels.example import Example
 Documents = Sequence[int | None]  # each item's document, where its file marks them
 Unit = list[int]  # the items that stay together
 
-DEV_PARTS = 10  # dev is one of so many
+DEV_PARTS = 10  # dev is a tenth of the training set
 _MOST_BLOCKS = 10  # in a dev set or a fold, for each class
-_QUANTILES = 5  # stand for the classes of a regression
+_QUANTILES = 5  # a regression is stratified by quantiles, in place of classes
 
 
 def identity(kind: Kind, example: Example) -> tuple[str, ...]:
-    """What duplicates have in common."""
+    """A key that duplicates share: the texts, ignoring letter case and spacing."""
     return tuple(" ".join(part.casefold().split()) for part in kind.texts(example.inputs))
 
 
 def scattered_dev(count: int) -> set[int]:
+    """The indices of a random tenth of `count` items."""
     order = np.random.default_rng(0).permutation(count)
     return set(order[: max(1, round(0.1 * count))].tolist())
 
@@ -35,12 +36,15 @@ def scattered_dev(count: int) -> set[int]:
 def contiguous_dev(
     kind: Kind, examples: Sequence[Example], documents: Documents
 ) -> tuple[set[int], str]:
-    """About a tenth, from all over the list, and whether it is of "documents" or of "blocks"."""
+    """About a tenth of the items, in whole documents or blocks from all over the list.
+
+    Also returns which of the two they are: "documents" or "blocks".
+    """
     cuts = {"documents": documents} if len(set(documents) - {None}) > 1 else {}
     cuts["blocks"] = [None] * len(examples)
     for name, marks in cuts.items():
         strata = _units(kind, examples, marks, DEV_PARTS)
-        for keeps_classes in (True, False):  # with many rare tags, every block has one of its own
+        for keeps_classes in (True, False):  # with many rare tags, every block has a unique one
             dev = set(_every_tenth(kind, examples, strata, keeps_classes))
             if 2 * DEV_PARTS * len(dev) >= len(examples):
                 return dev, name
@@ -67,7 +71,11 @@ def folds_of(
 
 
 def subset_order(kind: Kind, examples: Sequence[Example]) -> list[int]:
-    """A random order in which every start has the classes in their shares, and two labels."""
+    """A random order of the items, whose prefixes are the smaller training sets.
+
+    Every prefix has the classes in about their overall proportions, and the first items have at
+    least two labels between them.
+    """
     random, ranks = np.random.default_rng(0), dict[int, float]()
     for stratum in sorted(_strata(kind, examples), key=len, reverse=True):
         shuffled = random.permutation(stratum).tolist()
@@ -82,7 +90,7 @@ def subset_order(kind: Kind, examples: Sequence[Example]) -> list[int]:
 
 
 def _strata(kind: Kind, examples: Sequence[Example]) -> list[list[int]]:
-    """The items of each class. A text with several labels counts under its rarest."""
+    """The indices of the items of each class. A text with several labels goes under its rarest."""
     if kind.labels_words:
         return [list(range(len(examples)))]
     if not kind.has_classes:
@@ -98,9 +106,10 @@ def _strata(kind: Kind, examples: Sequence[Example]) -> list[list[int]]:
 def _units(
     kind: Kind, examples: Sequence[Example], documents: Documents, parts: int
 ) -> list[list[Unit]]:
-    """For each class, in the file's order: its documents, or blocks to deal out among `parts`.
+    """For each class, in file order, the groups of items that must stay together.
 
-    Outside a document, an item goes where the first of its duplicates goes.
+    A group is a document or else a block of neighbouring items, with enough blocks to share among
+    `parts`. An item that is in no document joins the group of its first duplicate.
     """
     together: dict[object, Unit] = {}
     for place, (example, document) in enumerate(zip(examples, documents, strict=True)):
@@ -124,7 +133,11 @@ def _units(
 def _every_tenth(
     kind: Kind, examples: Sequence[Example], strata: list[list[Unit]], keeps_classes: bool
 ) -> Iterator[int]:
-    """A unit is taken whenever dev has fallen behind its share, unless it is too large."""
+    """The indices of the dev items.
+
+    A unit is taken whenever dev has fallen behind its tenth, unless the unit is too large. With
+    `keeps_classes`, the last unit that has some class is always left for training.
+    """
 
     def classes(unit: Unit) -> set[str]:
         return kind.classes(examples[place] for place in unit) if keeps_classes else set()

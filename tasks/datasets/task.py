@@ -1,4 +1,4 @@
-"""A task: its three splits, stored once so that every system sees the same."""
+"""A task's three splits, which are stored once so that every system gets the same data."""
 
 import dataclasses
 import functools
@@ -16,25 +16,29 @@ from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task_config import SPLITS as SPLITS
 from tasks.datasets.task_config import TaskConfig as TaskConfig
-from tasks.datasets.task_files import Source, read_files, read_named
+from tasks.datasets.task_files import GivenSplits, read_files, read_named
 from tasks.kinds import Kind, kind_named
 from tasks.labels.example import Example
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
-SHORTEST_EPOCH = 2000  # in items, on a subset of a training set that has so many
+SHORTEST_EPOCH = 2000  # in items; a smaller subset of a training set is repeated up to this
 
 _FOLDS_NOTE = (
     "Cross-validated in {} folds: each item is labelled by a model that was trained on the other "
     "folds, and the scores are of all items together."
 )
-_STORED = ("note", "dev_cut", "borrowed", "whole_size", "folds", "documents")  # unless empty
+_STORED = ("note", "dev_cut", "borrowed", "whole_size", "folds", "documents")  # if not empty
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """If it has `folds`, `test` is every item, and only its variants may be scored on their own."""
+    """A task's examples, split into train, dev and test.
+
+    With `folds`, `test` holds every item, and `train` overlaps it. Scores must then come from the
+    single folds, which `variant` gives.
+    """
 
     name: str
     kind: Kind
@@ -43,7 +47,7 @@ class Task:
     test: list[Example]
     note: str | None = None  # what a reader of the scores must know of these splits
     dev_cut: str | None = None  # "documents" or "blocks", if dev was cut from train in that way
-    borrowed: int = 0  # the last so many of `train` are from the other training files
+    borrowed: int = 0  # how many items at the end of `train` are from further training files
     whole_size: int = 0  # of the training set that `train` is a subset of, if it is one
     folds: tuple[int, ...] = ()  # of each test item, from 1
     documents: tuple[int | None, ...] = ()  # of each test item, if there are folds
@@ -56,31 +60,34 @@ class Task:
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
-        """From the user's files, or from a named benchmark's."""
+        """Read a task from the user's files or a named benchmark's, and cut any missing splits."""
         if config.benchmark:
-            source = read_named(config.benchmark, config, data_dir)
+            given = read_named(config.benchmark, config, data_dir)
         else:
-            source = read_files(name, config)
-        splits, borrowed = source.splits, source.borrowed
-        if not config.folds:  # there, each fold does this for itself
+            given = read_files(name, config)
+        splits, borrowed = given.splits, given.borrowed
+        if not config.folds:  # with folds, `_fold` removes the duplicates of each fold
             held_out = [*splits.get("dev", ()), *splits["test"]]
-            borrowed = [borrowed[place] for place in _apart_from(config.kind, held_out, borrowed)]
-            if copies := len(source.borrowed) - len(borrowed):
-                source.warnings.append(
+            borrowed = [
+                borrowed[place] for place in _non_duplicates(config.kind, held_out, borrowed)
+            ]
+            if copies := len(given.borrowed) - len(borrowed):
+                given.warnings.append(
                     f"{copies:,} item(s) of the other training files are in dev or test, and are "
                     "left out of training."
                 )
-        given = splits | ({"train": splits["train"] + borrowed} if borrowed else {})
-        check_splits(name, config.kind, given, declared=config.labels)
-        task = cls(name, config.kind, [], [], [], source.note, warnings=tuple(source.warnings))
+        with_borrowed = splits | ({"train": splits["train"] + borrowed} if borrowed else {})
+        check_splits(name, config.kind, with_borrowed, declared=config.labels)
+        task = cls(name, config.kind, [], [], [], given.note, warnings=tuple(given.warnings))
         if config.folds:
-            task = task._cross_validated(source, config.folds)
+            task = task._cross_validated(given, config.folds)
         elif "dev" in splits:
-            train, dev, test = (given[split] for split in SPLITS)
-            task = dataclasses.replace(task, train=train, dev=dev, test=test)
-            task = dataclasses.replace(task, borrowed=len(borrowed))
+            train, dev, test = (with_borrowed[split] for split in SPLITS)
+            task = dataclasses.replace(
+                task, train=train, dev=dev, test=test, borrowed=len(borrowed)
+            )
         else:
-            documents = None if config.scatters_dev else source.documents("train")
+            documents = None if config.scatters_dev else given.documents("train")
             task = dataclasses.replace(task, test=splits["test"])
             task = task._with_dev_cut(splits["train"], documents, borrowed)
         task._check_labels(str(config.benchmark or config.train_files[0]))
@@ -88,7 +95,7 @@ class Task:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """From what `save` wrote."""
+        """Read the task that `save` wrote to `folder`."""
         stored = files.read_json(folder / "task.json", version=VERSION)
         kind = kind_named(stored["kind"])
         train, dev, test = (read_stored(folder / f"{split}.jsonl", kind) for split in SPLITS)
@@ -103,7 +110,11 @@ class Task:
         files.write_json(folder / "task.json", {"kind": self.kind.name, **others}, version=VERSION)
 
     def variant(self, name: str, size: int | None, fold: int | None) -> Self:
-        """One of its folds, or itself, with only `size` items of its own training set."""
+        """The task under a new `name`, limited to one `fold` and to `size` training items.
+
+        Either limit may be None. Items from further training files are all kept, and do not count
+        towards `size`.
+        """
         task = self._fold(fold) if fold else self
         if size:
             if size > (count := len(task.train) - task.borrowed):
@@ -119,7 +130,10 @@ class Task:
         return dataclasses.replace(task, name=name)
 
     def repeated(self) -> Self:
-        """For a network, which a few epochs of a small subset would leave untrained."""
+        """The task with `train` repeated, if that is a small subset of the training set.
+
+        A few epochs of a small subset would be too few steps to train a network.
+        """
         if self.repeats == 1:
             return self
         return dataclasses.replace(self, train=self.train * self.repeats, whole_size=0)
@@ -135,7 +149,7 @@ class Task:
         return sorted(self.kind.classes(self.train))
 
     def numbered_labels(self) -> Iterator[int]:
-        """Every label of `train`, in order, as its place in `labels`."""
+        """Every label of `train`, in order, as its index in `labels`."""
         index = {label: number for number, label in enumerate(self.labels)}
         return (index[label] for example in self.train for label in example.labels)
 
@@ -144,7 +158,7 @@ class Task:
         return not self.kind.labels_words and len(self.train[0].inputs) == 2
 
     def log_findings(self) -> None:
-        """What a user should know before any system is fitted."""
+        """Log the sizes of the splits, and warn of anything doubtful in them."""
         splits = {split: getattr(self, split) for split in SPLITS}
         sizes = ", ".join(f"{len(splits[split]):,} {split}" for split in SPLITS) + " items"
         if self.folds:
@@ -172,7 +186,11 @@ class Task:
     def _with_dev_cut(
         self, examples: list[Example], documents: splitting.Documents | None, others: list[Example]
     ) -> Self:
-        """Without `documents`, dev is scattered. `others` are only trained on."""
+        """The task with `examples` divided into train and dev.
+
+        Dev is drawn at random if `documents` is None. `others` are the items of further training
+        files, which go to train unless they duplicate a dev item.
+        """
         if len(examples) < 2:
             raise UserError(
                 f"tasks.{self.name}.train: one example is too few to set any aside for dev."
@@ -182,17 +200,21 @@ class Task:
         else:
             places, cut = splitting.contiguous_dev(self.kind, examples, documents)
         dev = [examples[place] for place in sorted(places)]
-        others = [others[place] for place in _apart_from(self.kind, dev, others)]
+        others = [others[place] for place in _non_duplicates(self.kind, dev, others)]
         train = [example for place, example in enumerate(examples) if place not in places] + others
         return dataclasses.replace(
             self, train=train, dev=dev, dev_cut=cut, borrowed=len(others), is_scattered=not cut
         )
 
-    def _cross_validated(self, source: Source, count: int) -> Self:
-        """Its own `train` and `dev` are for the model that is kept, which learns from all folds."""
-        present = [split for split in SPLITS if split in source.splits]
-        examples = [example for split in present for example in source.splits[split]]
-        documents, warnings = source.documents(*present), self.warnings
+    def _cross_validated(self, given: GivenSplits, count: int) -> Self:
+        """The task with all its items in `test`, each assigned to one of `count` folds.
+
+        `train` and `dev` are cut from all the items too. They are for the final model, which is the
+        one that is kept.
+        """
+        present = [split for split in SPLITS if split in given.splits]
+        examples = [example for split in present for example in given.splits[split]]
+        documents, warnings = given.documents(*present), self.warnings
         if None not in documents and (found := len(set(documents))) < count:
             warnings += (f"{found} documents are too few for {count} folds, so they are cut.",)
             documents = [None] * len(examples)
@@ -207,21 +229,27 @@ class Task:
             documents=tuple(documents) if set(documents) != {None} else (),
             warnings=warnings,
         )
-        return task._with_dev_cut(examples, documents, source.borrowed)
+        return task._with_dev_cut(examples, documents, given.borrowed)
 
     def _fold(self, number: int) -> Self:
-        """Two documents may share a sentence, so duplicates are also taken out of training."""
+        """The task that tests on one fold and trains on the others.
+
+        Duplicates of the fold's items are left out of training, since two documents may share a
+        sentence.
+        """
         test = [one for one, fold in zip(self.test, self.folds, strict=True) if fold == number]
-        places = _apart_from(self.kind, test, self.test)
+        places = _non_duplicates(self.kind, test, self.test)
         documents = [self.documents[place] if self.documents else None for place in places]
         others = self.train[len(self.train) - self.borrowed :]
-        others = [others[place] for place in _apart_from(self.kind, test, others)]
+        others = [others[place] for place in _non_duplicates(self.kind, test, others)]
         task = dataclasses.replace(self, test=test, note=None, folds=(), documents=())
         return task._with_dev_cut([self.test[place] for place in places], documents, others)
 
 
-def _apart_from(kind: Kind, held_out: Sequence[Example], examples: Sequence[Example]) -> list[int]:
-    """The places of the `examples` that are no duplicates of those held out."""
+def _non_duplicates(
+    kind: Kind, held_out: Sequence[Example], examples: Sequence[Example]
+) -> list[int]:
+    """The indices of the `examples` that do not duplicate any of `held_out`."""
     identity = functools.partial(splitting.identity, kind)
     taken = set(map(identity, held_out)) if examples else set()
     return [place for place, example in enumerate(examples) if identity(example) not in taken]

@@ -21,7 +21,7 @@ from tasks.datasets.columns import Columns
 from tasks.kinds import KINDS, Kind, kind_named
 
 SPLITS = ("train", "dev", "test")
-_SCATTERED_BENCHMARK = "eiec"  # it was released with that cut, and has no dev set
+_SCATTERED_BENCHMARK = "eiec"  # it has no dev set, and release 0.1 drew one at random
 
 
 def _one_or_several(given: Any) -> Path | tuple[Path, ...]:
@@ -112,7 +112,7 @@ class TaskConfig(Settings):
         tests = {f"more_tests.{name}": path for name, path in self.more_tests.items()}
         for key, path in {"test": self.test, **tests}.items():
             if path and path in (*self.train_files, self.dev):
-                raise refusal(key, "this file is also trained on, or chosen on")
+                raise refusal(key, "this file is also trained on, or used as dev")
             if self.folds and key != "test" and path == self.test:
                 raise refusal(key, "with `folds`, this file is also trained on")
         for name in set(SPLITS).intersection(self.more_tests):
@@ -129,11 +129,11 @@ class TaskConfig(Settings):
 
     @property
     def train_files(self) -> tuple[Path, ...]:
-        """The first is the task's own. The others are only ever trained on."""
+        """The training files. Dev and folds are cut only from the first."""
         return tuple(listed(self.train or ()))
 
     def own_train(self, data_dir: Path | None) -> list[Path]:
-        """The task's own training file, or its parts, where they lie on this machine."""
+        """The local paths of the first training file, or of the parts of a benchmark's."""
         if not self.benchmark:
             return list(self.train_files[:1])
         benchmark = benchmark_named(self.benchmark)
@@ -142,12 +142,18 @@ class TaskConfig(Settings):
 
     @property
     def scatters_dev(self) -> bool:
-        """Whatever could be written before there was a choice keeps its split."""
-        is_new = self.folds or len(self.train_files) > 1
-        is_new = is_new or self.benchmark not in (None, _SCATTERED_BENCHMARK)
-        return (self.dev_cut or ("blocks" if is_new else self.kind.dev_cut)) == "scattered"
+        """Whether a dev set that is cut from train is drawn at random, and not in blocks.
+
+        A config that release 0.1 could read keeps the random cut unless it sets `dev_cut`, so that
+        its splits do not change.
+        """
+        if self.dev_cut:
+            return self.dev_cut == "scattered"
+        if self.folds or len(self.train_files) > 1:
+            return False
+        return self.benchmark in (None, _SCATTERED_BENCHMARK) and self.kind.dev_cut == "scattered"
 
     def paths(self) -> dict[str, Path]:
-        """The files of the splits, by their keys."""
+        """The files of the splits, under `train`, `train.1` and so on, `dev` and `test`."""
         train = {f"train.{n}" if n else "train": path for n, path in enumerate(self.train_files)}
         return train | {split: path for split in SPLITS[1:] if (path := getattr(self, split))}

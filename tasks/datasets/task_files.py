@@ -21,8 +21,8 @@ from tasks.labels.records import Record, WarningCounts
 T = TypeVar("T")
 
 
-class Source(NamedTuple):
-    """A task as it is given, before any split is cut."""
+class GivenSplits(NamedTuple):
+    """A task's examples as its files give them, before any split is cut."""
 
     splits: dict[str, list[Example]]
     starts: dict[str, list[int]]  # by split: the items that start a document
@@ -31,7 +31,7 @@ class Source(NamedTuple):
     note: str | None = None
 
     def documents(self, *splits: str) -> list[int | None]:
-        """A number for each item of these splits, or None if its file marks no documents."""
+        """The document number of each item of these splits, or None if its file marks none."""
         numbers: list[int | None] = []
         for split in splits:
             size, starts = len(self.splits[split]), set(self.starts.get(split, ())) - {0}
@@ -40,36 +40,42 @@ class Source(NamedTuple):
         return numbers
 
 
-def read_files(name: str, config: TaskConfig) -> Source:
-    """As in GLUE, dev stands in for a hidden test set."""
-    source = Source({}, {}, [], [])
+def read_files(name: str, config: TaskConfig) -> GivenSplits:
+    """Read the user's files. If the test labels are hidden, dev is the test set, as in GLUE."""
+    given = GivenSplits({}, {}, [], [])
     first, *others = config.train_files
-    source.splits["train"], source.starts["train"] = _read(first, config, source, config.columns)
+    given.splits["train"], given.starts["train"] = _read(first, config, given, config.columns)
     for path in others:
-        examples, _ = _with_either(config, functools.partial(_read, path, config, source))
-        source.borrowed.extend(examples)
-    known = {label for one in (*source.splits["train"], *source.borrowed) for label in one.labels}
+        examples, _ = _with_columns_or_defaults(
+            config, functools.partial(_read, path, config, given)
+        )
+        given.borrowed.extend(examples)
+    known = {label for one in (*given.splits["train"], *given.borrowed) for label in one.labels}
     for split, path in (("dev", config.dev), ("test", config.test)):
         if not path:
             continue
-        found = _read_held_out(path, config, config.columns, known, source.warnings)
+        found = _read_held_out(path, config, config.columns, known, given.warnings)
         if not isinstance(found, str):
-            source.splits[split] = found
-            source.starts[split] = _starts_in(path, config, found) if config.folds else []
+            given.splits[split] = found
+            given.starts[split] = _starts_in(path, config, found) if config.folds else []
         elif config.folds:
-            source.warnings.append(f"{path} is left out of the folds: {found}.")
+            given.warnings.append(f"{path} is left out of the folds: {found}.")
         else:
-            return _without_test(name, config, source, split, f"{path} cannot be scored: {found}.")
-    return source
+            return _without_test(name, config, given, split, f"{path} cannot be scored: {found}.")
+    return given
 
 
-def read_named(name: str, config: TaskConfig, copies: Path | None) -> Source:
-    """A benchmark. Where its splits are cut, its files say where the documents start."""
+def read_named(name: str, config: TaskConfig, copies: Path | None) -> GivenSplits:
+    """Read a named benchmark.
+
+    If a dev set or folds will be cut from sentences, the original files are read too, because TFDS
+    does not keep where the documents start.
+    """
     from tasks.datasets.builders import read_benchmark  # TFDS is slow to import
 
     benchmark = benchmark_named(name, config.kind)
-    source = Source(read_benchmark(name, copies, config.kind), {}, [], [])
-    if config.kind.labels_words and (config.folds or "dev" not in source.splits):
+    given = GivenSplits(read_benchmark(name, copies, config.kind), {}, [], [])
+    if config.kind.labels_words and (config.folds or "dev" not in given.splits):
         for split, parts in benchmark.files.items():
             paths = (benchmark.path(file, copies) for file in parts)
             records = [
@@ -78,21 +84,26 @@ def read_named(name: str, config: TaskConfig, copies: Path | None) -> Source:
                 if path.exists()  # the first release kept none of its downloads
                 for record in read_labelled(path, config.kind, benchmark.columns, WarningCounts())
             ]
-            source.starts[split] = _starts(records, source.splits[split])
-    return source
+            given.starts[split] = _starts(records, given.splits[split])
+    return given
 
 
 def read_more_test(
     key: str, path: Path, config: TaskConfig, known: Collection[str], warnings: list[str]
 ) -> list[Example]:
-    found = _with_either(config, lambda one: _read_held_out(path, config, one, known, warnings))
+    found = _with_columns_or_defaults(
+        config, lambda one: _read_held_out(path, config, one, known, warnings)
+    )
     if isinstance(found, str):
         raise UserError(f"{key}: {path} cannot be scored: {found}.")
     return found
 
 
-def _with_either(config: TaskConfig, read: Callable[[Columns], T]) -> T:
-    """A file from elsewhere may have the usual columns, where the task's own files do not."""
+def _with_columns_or_defaults(config: TaskConfig, read: Callable[[Columns], T]) -> T:
+    """Call `read` with the task's `columns` and, if that fails, with the default names.
+
+    A further file may come from elsewhere, and be laid out differently from the task's first.
+    """
     try:
         return read(config.columns)
     except UserError:
@@ -103,12 +114,12 @@ def _with_either(config: TaskConfig, read: Callable[[Columns], T]) -> T:
 
 
 def _read(
-    path: Path, config: TaskConfig, source: Source, columns: Columns
+    path: Path, config: TaskConfig, given: GivenSplits, columns: Columns
 ) -> tuple[list[Example], list[int]]:
     tally = WarningCounts()
     records = read_labelled(path, config.kind, columns, tally)
     examples = examples_of(path, records, config.kind, config.labels, tally)
-    source.warnings.extend(tally.warnings())
+    given.warnings.extend(tally.warnings())
     return examples, _starts(records, examples)
 
 
@@ -126,7 +137,10 @@ def _starts_in(path: Path, config: TaskConfig, examples: list[Example]) -> list[
 
 
 def _starts(records: list[Record], examples: list[Example]) -> list[int]:
-    """The examples that start a document. Records without labels have no example."""
+    """The indices of the examples that start a document.
+
+    Records are matched to examples by their words, since a record without labels gives no example.
+    """
     if not any(record.fields.get("starts_document") for record in records):
         return []
     starts, place = [], 0
@@ -140,8 +154,9 @@ def _starts(records: list[Record], examples: list[Example]) -> list[int]:
 
 
 def _without_test(
-    name: str, config: TaskConfig, source: Source, split: str, problem: str
-) -> Source:
+    name: str, config: TaskConfig, given: GivenSplits, split: str, problem: str
+) -> GivenSplits:
+    """Use dev in place of a test set whose labels are hidden, or say what the user can do."""
     if split == "dev":
         raise UserError(
             f"tasks.{name}.dev: {problem} Remove `dev`, and a tenth of train takes its place."
@@ -149,15 +164,15 @@ def _without_test(
     labelling = (
         f"`bert-flax predict CONFIG SYSTEM {name} --file {config.test}` labels it after the run."
     )
-    if "dev" not in source.splits:
+    if "dev" not in given.splits:
         raise UserError(
             f"tasks.{name}.test: {problem} Name the published dev set as `dev`, and that is "
             "reported. If there is none, move a part of the training file to a file of its "
             f"own, and name that as `test`. Either way, {labelling}"
         )
-    source.splits["test"] = source.splits.pop("dev")
-    source.warnings.append(
+    given.splits["test"] = given.splits.pop("dev")
+    given.warnings.append(
         f"{problem} The scores called test will be those on {config.dev}, and a tenth of train "
         f"serves as dev. {labelling}"
     )
-    return source._replace(note=hidden.NOTE)
+    return given._replace(note=hidden.NOTE)

@@ -34,7 +34,11 @@ _CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 
 
 def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> Iterator[Item]:
-    """`labels` are the task's, as its files spell them. They tell such a file from raw text."""
+    """The items of a file, one at a time.
+
+    `labels` are the task's labels as its files spell them. They show whether this is a task file or
+    raw text.
+    """
     if not files.is_remote(path) and (
         pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
     ):
@@ -61,7 +65,10 @@ def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]
 
 
 def count_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> int | None:
-    """For a progress bar, if each line is an item. Of a large file, it is an estimate."""
+    """The number of items, for a progress bar, or None unless each line is one item.
+
+    For a large file the number is estimated from its start.
+    """
     form = form_of(path, kind, columns, labelled=False)
     if form == "conll" and _is_conllu(path):
         return None
@@ -75,7 +82,7 @@ def count_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str
 
 
 def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str) -> Item:
-    """Where words are labelled, a record may have raw `text` in their place."""
+    """The item in a JSON record. For a task that labels words, it may be raw `text`."""
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
@@ -94,7 +101,11 @@ def _item(record: Record, kind: Kind) -> Item:
 
 
 def _is_conllu(path: Path) -> bool:
-    """By its tabs, since a line of raw text may have ten words and start with a number."""
+    """Whether the file is CoNLL-U, by its suffix or by the columns of its first row.
+
+    Only tabs count as separators, since a line of raw text may also have ten words and start with a
+    number.
+    """
     filled = (line for _, line in text.lines(path) if line.strip() and line[0] != "#")
     return text.suffix(path) == ".conllu" or is_row(next(filled, "").split("\t"))
 
@@ -125,7 +136,10 @@ def _is_raw_text(path: Path, kind: Kind, columns: Columns, labels: Collection[st
 
 
 def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
-    """Between tabs only: prose may have such a word between commas or spaces."""
+    """Whether the first line is a header that names the column of texts or words.
+
+    Only tabs count as separators, since prose may have such a name between commas or spaces.
+    """
     first = next(
         (line for _, line in text.lines(path) if line.strip() and not is_comment(line)), ""
     )
@@ -137,7 +151,7 @@ def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
 
 
 def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
-    """Or placeholders where they would be."""
+    """Whether most of the first lines have a label or a placeholder in the label's column."""
     if not kind.labels_words and not isinstance(columns.label, int):
         return False
     place = columns.label - 1 if isinstance(columns.label, int) else -1

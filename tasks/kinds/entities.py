@@ -64,5 +64,5 @@ class Entities(WordKind):
         }
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """On whole entities: word by word, a vote could make one that no system proposed."""
+        """Vote on whole entities. A vote on each word could make one that no system proposed."""
         return tags_of(self.majority_spans(answers), len(answers[0]))

@@ -1,4 +1,4 @@
-"""What a kind of task defines."""
+"""The base class of the kinds of task, and the arithmetic that their scores share."""
 
 import abc
 import collections
@@ -61,13 +61,13 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def inputs(self, record: Record) -> Inputs:
-        """The texts or words of a record. One that holds only labels has none."""
+        """The texts or words of a record, or an empty tuple if it holds only labels."""
 
     @abc.abstractmethod
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterable[Example]:
-        """From all the records of one file. `names` are the task's `labels`.
+        """The examples in all the records of one file. `names` is the task's `labels`.
 
         With `several_labels`, a record also has its `other_columns`, and may lack a `label`.
         """
@@ -93,7 +93,7 @@ class Kind(abc.ABC):
         return ()
 
     def recognises(self, label: str) -> bool:
-        """Whether the form of a cell alone shows that it is a label, as that of `B-PER` does."""
+        """Whether a cell is clearly a label by its form alone, as `B-PER` is."""
         return False
 
     def may_be_header(self, label: str, counts: collections.Counter[str]) -> bool:
@@ -105,17 +105,18 @@ class Kind(abc.ABC):
         return is_placeholder(label) and label not in known
 
     def is_filler(self, label: str) -> bool:
-        """Whether a test set with only this label is hidden, even if training has the label."""
+        """Whether a test set with only this label counts as hidden, even if train has the label."""
         return False
 
     # Stored splits and predictions
 
     @abc.abstractmethod
-    def encode(self, example: Example) -> dict[str, Any]: ...
+    def encode(self, example: Example) -> dict[str, Any]:
+        """The example as a JSON record."""
 
     @abc.abstractmethod
     def decode(self, record: Any) -> Example:
-        """The inverse of `encode`. Anything else raises KeyError, TypeError or ValueError."""
+        """The inverse of `encode`. Any other record raises KeyError, TypeError or ValueError."""
 
     def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
         """What `predict` adds to the stored record. `scores` are those of the `spans`."""
@@ -129,7 +130,7 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        """The first headline, and any other metric that comes cheaply, by sample and seed."""
+        """The first headline, and any other metric in the statistics, as [*samples, *seeds]."""
 
     def evaluate(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         """Every metric, and the `count` of texts or words."""
@@ -146,11 +147,11 @@ class Kind(abc.ABC):
         return self.evaluate(gold, predicted)[self.headlines[0]]
 
     def spans(self, labels: Labels) -> Iterable[Span]:
-        """What counts as one answer, right or wrong."""
+        """The answers in an item's labels. Each is right or wrong as a whole, as an entity is."""
         return ((place, place + 1, label) for place, label in enumerate(labels))
 
     def inner_tag(self, label: str) -> str:
-        """The tag with which a word goes on a span that has this label, if there is one."""
+        """The tag that continues a span with this label, as `I-PER` does, or an empty string."""
         return ""
 
     def count_spans(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
@@ -162,6 +163,7 @@ class Kind(abc.ABC):
         return np.array(rows, float).reshape(-1, 3)
 
     def classes(self, examples: Iterable[Example]) -> set[str]:
+        """The classes that occur in the examples. A regression has none."""
         return {label for one in examples for label in one.labels} if self.has_classes else set()
 
     def f1_by_class(
@@ -182,17 +184,17 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
-        """Whether everything is given the same answer, though the gold has several."""
+        """Whether every item is given the same answer, though the gold labels differ."""
 
     # Ensembles and the report
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """One item's labels, from those of several systems. A tie goes to the earlier."""
+        """One item's labels, by a vote of several systems. A tie goes to the earlier system."""
         places = zip(*answers, strict=True)
         return tuple(collections.Counter(labels).most_common(1)[0][0] for labels in places)
 
     def majority_spans(self, answers: Sequence[Labels]) -> list[Span]:
-        """Those that more than half of the answers have, or half with the first among them."""
+        """The spans that most answers have. If exactly half do, the first answer decides."""
         votes = collections.Counter(span for labels in answers for span in self.spans(labels))
         first = set(self.spans(answers[0]))
         return [span for span, count in votes.items() if 2 * count + (span in first) > len(answers)]
@@ -226,7 +228,7 @@ def count_correct(gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statis
 
 
 def strings(values: Any) -> tuple[str, ...]:
-    """A stored list of strings."""
+    """A stored list of strings as a tuple. Any other value raises TypeError."""
     if not (isinstance(values, list) and all(isinstance(value, str) for value in values)):
         raise TypeError
     return tuple(values)

@@ -37,7 +37,7 @@ class Multilabel(TextKind):
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
-        """The labels are in one column, or else each has a column of 0 and 1."""
+        """Read the labels from one column, or else from a column of 0 and 1 for each label."""
         if not records:
             return
         places, cells = [r.where for r in records], [r.fields.get("label") for r in records]
@@ -58,7 +58,7 @@ class Multilabel(TextKind):
             yield "every training item has one label. Should this be `kind: classification`?"
 
     def is_placeholder(self, label: str, known: Collection[str]) -> bool:
-        """A dash stands for no label."""
+        """Whether the label is hidden. Here a dash is no placeholder: it means no labels."""
         return label in _HIDDEN and label not in known
 
     def encode_labels(self, labels: Labels) -> dict[str, Any]:
@@ -84,12 +84,12 @@ class Multilabel(TextKind):
         return {"macro_f1": self.macro_f1(gold, predicted)}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """Label by label."""
+        """Vote on each label separately."""
         return tuple(sorted(label for *_, label in self.majority_spans(answers)))
 
 
 def _spelling(value: Any) -> str:
-    """In lower case, and with a number in its shortest form: `1.00` and `1,0` are `1`."""
+    """A cell in lower case, with a number in its shortest form: `1.00` and `1,0` become `1`."""
     spelling = "" if is_missing(value) else str(value).strip().lower()
     try:
         return f"{float(spelling.replace(',', '.')):g}"
@@ -102,7 +102,7 @@ def _as_columns(cell: Any) -> dict[str, Any]:
 
 
 def _flag_columns(rows: list[dict[str, Any]]) -> list[str]:
-    """The columns that mostly hold flags. One that numbers the rows is not among them."""
+    """The columns that mostly hold flags such as 0 and 1, apart from any that numbers the rows."""
     found = []
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [value for row in rows if (value := _spelling(row.get(name)))]
@@ -113,7 +113,10 @@ def _flag_columns(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _is_one_of_several_flags(cells: list[Any], rows: list[dict[str, Any]]) -> bool:
-    """A label may be called `topic` or `class`, and have its column beside the others."""
+    """Whether the apparent label column is only one of several columns of flags.
+
+    That happens if one of the labels is itself called `topic` or `class`.
+    """
     values = set(map(_spelling, cells))
     return values != {""} and values <= _FLAGS.keys() and len(_flag_columns(rows)) > 1
 
@@ -121,7 +124,10 @@ def _is_one_of_several_flags(cells: list[Any], rows: list[dict[str, Any]]) -> bo
 def _from_columns(
     places: list[str], rows: list[dict[str, Any]], names: Sequence[str], tally: WarningCounts
 ) -> Iterator[list[str]]:
-    """The columns that `names` lists, in any letter case, or else all that hold flags."""
+    """Each row's labels, from a column of flags for each label.
+
+    The columns are those that `names` lists, in any letter case, or else all that hold flags.
+    """
     headers = {
         label_of(name, places[0]).casefold(): name for row in rows for name in row if name.strip()
     }
@@ -154,7 +160,7 @@ def _from_columns(
 
 
 def _from_cells(places: list[str], cells: list[Any], names: Sequence[str]) -> Iterator[list[str]]:
-    """Lists, strings with a separator, or vectors with 0 or 1 for each label."""
+    """Each cell's labels, from a list, a string with separators, or a vector of 0 and 1."""
     written = {
         cell: where for where, cell in zip(places, cells, strict=True) if isinstance(cell, str)
     }
@@ -191,7 +197,10 @@ def _split(cell: str, separator: str | None, names: Sequence[str]) -> list[str]:
 
 
 def _separator(cells: dict[str, str], names: Sequence[str]) -> str | None:
-    """What parts the labels in one file's cells. Each cell is given with its place."""
+    """The character that separates labels in a file, or None if no cell has several.
+
+    `cells` maps each cell to where it is in the file.
+    """
     found = {mark: cell for cell in cells if cell not in names for mark in _SEPARATOR.findall(cell)}
     if names:
 
@@ -203,7 +212,7 @@ def _separator(cells: dict[str, str], names: Sequence[str]) -> str | None:
     if len(found) > 1:
         first, second = (f"`{repr(mark)[1:-1]}`" for mark in list(found)[:2])
         where = cells[list(found.values())[1]]
-        raise UserError(f"{where}: both {first} and {second} could part the labels. {_REMEDY}")
+        raise UserError(f"{where}: both {first} and {second} could separate the labels. {_REMEDY}")
     if found:
         return next(iter(found))
     whole = {label: where for cell, where in cells.items() for label in _split(cell, None, ())}

@@ -60,13 +60,13 @@ class Regression(TextKind):
         return bool(_parse(label))
 
     def is_placeholder(self, label: str, known: Collection[str]) -> bool:
-        """-1 is a value like any other, unless it lies far below those of the training set."""
+        """Whether the label is hidden. -1 is only if it lies far below the training values."""
         if is_placeholder(label) and (readings := _parse(label)):
             return readings["."] < 2 * min(map(float, known))
         return is_placeholder(label)
 
     def is_filler(self, label: str) -> bool:
-        """Nothing correlates with a constant."""
+        """Always true: no correlation can be computed if every test label is the same."""
         return True
 
     def encode_labels(self, labels: Labels) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Regression(TextKind):
         return {"spearman": float(_correlation(moments, np.ones(len(gold))))}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """The mean."""
+        """The mean of the systems' values."""
         return (repr(float(_values(answers).mean())),)
 
     def show_labels(self, labels: Labels) -> str:
@@ -98,7 +98,7 @@ class Regression(TextKind):
 
 
 def _parse(label: str) -> dict[str, float]:
-    """The finite value of a number under each decimal mark that it can be read with."""
+    """The number's value under each decimal mark that fits it: `1,234` may be 1234 or 1.234."""
     label = unicodedata.normalize("NFKC", label).lower().strip()
     label = label.translate(str.maketrans("−–٫٬", "--. "))
     readings = {}
@@ -120,7 +120,7 @@ def _readings(value: Any, where: str) -> dict[str, float]:
 
 
 def _decimal_mark(numbers: list[tuple[str, dict[str, float]]]) -> str:
-    """The point, unless a number of the file can be read only with a decimal comma."""
+    """The file's decimal mark: a point, unless some number can only be read with a comma."""
     marks = list(_NUMBERS)
     for where, readings in numbers:
         if not (marks := [mark for mark in marks if mark in readings]):
@@ -135,14 +135,17 @@ def _values(labels: Sequence[Labels]) -> np.ndarray:
 
 
 def _moments(gold: np.ndarray, predicted: np.ndarray) -> Statistics:
-    """Both are centred and scaled first, so that the sums of squares lose no precision."""
+    """For each item, the terms that a correlation sums: 1, x, y, x², y² and xy.
+
+    Both sides are centred and scaled first, so that the sums of squares lose no precision.
+    """
     x, y = (values - np.median(values) for values in (gold, predicted))
     x, y = (values / (np.abs(values).max() or 1) for values in (x, y))
     return np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=-1)
 
 
 def _correlation(moments: Statistics, weights: Weights) -> np.ndarray:
-    """Pearson's, in percent. It is 0 if either side is constant."""
+    """Pearson's correlation, in percent. It is 0 if either side is constant."""
     count, x, y, xx, yy, xy = totals(moments, weights)
     x_variance, y_variance = count * xx - x * x, count * yy - y * y
     varies = (x_variance > 1e-12 * count * xx) & (y_variance > 1e-12 * count * yy)

@@ -28,7 +28,11 @@ class Stance(Classification):
             )
 
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
-        """For each side, the right answers and the mentions; then the counts for accuracy."""
+        """Six counts for each item.
+
+        Two are the true positives of FAVOR and AGAINST, two are their gold plus predicted labels,
+        and the last two are for accuracy.
+        """
         true, found = (
             np.array([_SIDES.get(label.lower(), -1) for (label,) in side])[:, None] == [0, 1]
             for side in (gold, predicted)

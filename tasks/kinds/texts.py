@@ -1,4 +1,4 @@
-"""What the kinds share that label a whole text, or a pair of texts."""
+"""The base class of the kinds that label a whole text, or a pair of texts."""
 
 import abc
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class TextKind(Kind):
     def decode_labels(self, record: Any) -> Labels: ...
 
     def macro_f1(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> float:
-        """The mean over the classes that occur on either side."""
+        """The mean F1 of the classes that occur in the gold labels or the predictions."""
         scores = self.f1_by_class(gold, predicted)
         pairs = zip(gold, predicted, strict=True)
         # Summed in order of occurrence, on which the last digit of stored scores depends.
@@ -54,7 +54,10 @@ class TextKind(Kind):
 
 
 def listed_labels(values: list[Any], where: str) -> list[str]:
-    """Sorted, and each once. doccano's first exports wrap a label, and repeat it by annotator."""
+    """The distinct labels in a list, sorted.
+
+    Early doccano exports wrap each label in an object, and repeat it for each annotator.
+    """
     if any(isinstance(v, list) or (isinstance(v, dict) and "start_offset" in v) for v in values):
         raise UserError(f"{where}: these labels are spans of the text. Use `kind: entities`.")
     return sorted(

@@ -48,7 +48,10 @@ class Treebank(WordKind):
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
-        """A record's `label` has a list for each of the `FIELDS`. `lines` says where words are."""
+        """The examples in records whose `label` has a list for each of the `FIELDS`.
+
+        A record may also have `lines`, which says where each word is in the file, for messages.
+        """
         for record in records:
             where, words, columns = record.where, self.inputs(record), record.fields["label"]
             self.check_item(words, where)
@@ -103,7 +106,7 @@ class Treebank(WordKind):
         return {name: percent(part, words) for name, part in zip(self.metrics, right, strict=True)}
 
     def spans(self, labels: Labels) -> list[Span]:
-        """The labelled arcs: a word's place, its head in place of an end, and its relation."""
+        """The labelled arcs, each as the word's index, its head and its universal relation."""
         return [(at, one.head, universal(one.relation)) for at, one in enumerate(unpacked(labels))]
 
     def classes(self, examples: Iterable[Example]) -> set[str]:
@@ -131,7 +134,7 @@ class Treebank(WordKind):
         return packed(voted)
 
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
-        """Only the arcs on which the two differ, as in `nsubj(sings, Ane)`."""
+        """Show only the arcs on which the two systems differ, as in `nsubj(sings, Ane)`."""
         words = ("ROOT", *example.inputs)
         disputed = {at for at, _, _ in set(self.spans(one)) ^ set(self.spans(other))}
 
@@ -175,6 +178,9 @@ def _agreement(gold: str, predicted: str) -> tuple[bool, ...]:
 
 
 def _commonest(values: Iterable[str]) -> str:
-    """A tie goes to the earlier. A tree may need an arc that nobody proposed: that is a `dep`."""
+    """The commonest value, or the earliest of those that tie.
+
+    With no values it is `dep`, the relation of an arc that the tree needs but no system proposed.
+    """
     counts = collections.Counter(values)
     return max(counts, key=counts.__getitem__, default="dep")

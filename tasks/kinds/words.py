@@ -1,4 +1,4 @@
-"""What the kinds share that label each word of a sentence."""
+"""The base class of the kinds that label each word of a sentence."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -43,11 +43,11 @@ class WordKind(Kind):
                 yield Example(words, self.normalised(tags, where))
 
     def from_iob2(self, tags: Labels) -> Labels:
-        """The labels of words that a file marks by spans of characters."""
+        """The words' labels, from the IOB2 tags that a file's character spans were turned into."""
         return tags
 
     def normalised(self, tags: Labels, where: str) -> Labels:
-        """The labels of words that a file tags one by one."""
+        """The words' labels, from the tags that a file gives. `where` is for messages."""
         return tags
 
     def is_filler(self, label: str) -> bool:
@@ -66,7 +66,7 @@ class WordKind(Kind):
         return len(set().union(*predicted)) == 1 < len(set().union(*gold))
 
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
-        """Only the labels of the words on which the two differ."""
+        """Show only the labels of the words on which the two systems differ."""
         words = example.inputs
 
         def shown(labels: Labels) -> str:

@@ -1,1 +1,1 @@
-"""Examples and their labels: names, entity tags, and spans of characters."""
+"""Examples and the types of label: class names, entity tags, spans, trees and lemmas."""

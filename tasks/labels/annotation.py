@@ -34,5 +34,5 @@ def unpacked(labels: Labels) -> list[Annotation]:
 
 
 def universal(relation: str) -> str:
-    """`nmod` for `nmod:poss`."""
+    """The relation without its subtype: `nmod` for `nmod:poss`."""
     return relation.partition(":")[0]

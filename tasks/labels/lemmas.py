@@ -1,7 +1,8 @@
-"""Lemmas as edit scripts, so that a classifier can give one to a word that it has never seen.
+"""Lemmas as edit scripts, so that a classifier can lemmatise a word that it has never seen.
 
-A script sets the word's letter case, and then replaces its prefix and its suffix:
-`["lower", "", "", "ies", "y"]` makes `city` of `Cities`. It applies only to words that have both.
+A script sets the word's letter case, and then replaces its prefix and its suffix: `["lower", "",
+"", "ies", "y"]` turns `Cities` into `city`. It applies only to words that have that prefix and that
+suffix.
 """
 
 import collections
@@ -26,7 +27,7 @@ _LONGEST_COMPARED = 200  # the comparison is quadratic
 
 @functools.lru_cache(1 << 16)
 def lemma_script(word: str, lemma: str) -> str:
-    """The script that keeps the most of the word."""
+    """The script that turns `word` into `lemma`, keeping as much of the word as it can."""
     if lemma == UNKNOWN:
         return NO_LEMMA
     kept, edit = 0, ["lower", "", "", word.lower(), lemma]

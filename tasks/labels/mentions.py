@@ -23,7 +23,7 @@ class Mention(NamedTuple):
 
 
 def marked(texts: Sequence[str], mentions: Sequence[Mention]) -> Inputs:
-    """The two mentions may come in any order, and overlap."""
+    """The texts with marks around the two mentions, which may come in any order and may overlap."""
     edges = [(text, at) for text, start, end in mentions for at in (start, end)]
     found = [_MARK.sub("\ufffd", text) for text in texts]
     for (text, at), mark in sorted(zip(edges, _MARKS, strict=True), reverse=True):
@@ -56,12 +56,12 @@ def without_marks(inputs: Inputs) -> Inputs:
 
 
 def bracketed(inputs: Inputs) -> Inputs:
-    """For people: `[Ane] said that [she] would come.`"""
+    """The texts with brackets for marks, as in `[Ane] said that [she] would come.`"""
     return tuple(text.translate(str.maketrans(_MARKS, "[][]")) for text in inputs)
 
 
 def from_brackets(texts: Inputs) -> Inputs | None:
-    """The inverse of `bracketed`, if there are just two pairs of brackets and each text has one."""
+    """The inverse of `bracketed`, or None unless there are two spans and every text has one."""
     found = [(at, match) for at, text in enumerate(texts) for match in _BRACKETS.finditer(text)]
     if [at for at, _ in found] != [0, len(texts) - 1]:
         return None

@@ -1,4 +1,4 @@
-"""From a label as a file writes it to its name."""
+"""Turning a label, as a file writes it, into its name."""
 
 import json
 import math
@@ -40,6 +40,7 @@ def is_placeholder(label: str) -> bool:
 
 
 def label_of(value: Any, where: str) -> str:
+    """A cell or a JSON value as a label. A missing value, a list or an object is refused."""
     if is_missing(value):
         raise UserError(f"{where}: this row has no label. Give it one, or remove it.")
     if isinstance(value, float) and value.is_integer():  # as pandas writes a column of integers
@@ -53,7 +54,11 @@ def label_of(value: Any, where: str) -> str:
 
 
 def named(label: str, names: Sequence[str], where: str) -> str:
-    """A label that `names` lists is itself, however a number is written. Others count from 0."""
+    """The name of a label. `names` is the task's `labels`, and may be empty.
+
+    A label that is among them is itself, and `1.0` matches the name `1`. Any other label must be a
+    number, which is an index into `names`.
+    """
     if label in names:
         return label
     label = re.sub(r"^(-?\d+)\.0$", r"\1", label)  # as pandas writes a column of integers

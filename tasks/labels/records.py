@@ -1,4 +1,4 @@
-"""What every form of task file is first read into, and what is noticed on the way."""
+"""The records that every task file is first read into, and the warnings that reading gives."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,7 @@ class WarningCounts:
         self._firsts: dict[str, str] = {}
 
     def add(self, what: str, where: str) -> None:
-        """`what` follows a number, as in "span(s) cut a word"."""
+        """Count one case. `what` will follow the count, as in "3 span(s) cut a word"."""
         self._counts[what] += 1
         self._firsts.setdefault(what, where)
 

@@ -77,7 +77,7 @@ def tagged(
 
 
 def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[CharacterSpan]:
-    """doccano's [start, end, label] and its objects, and Label Studio's objects."""
+    """A record's spans, from lists [start, end, label] or doccano's and Label Studio's objects."""
     spans = []
     for given in fields["label"] or []:
         start = end = labels = quoted = None
@@ -97,14 +97,14 @@ def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[Cha
             if label == "O" or re.match("[BIES]-", label):
                 raise UserError(
                     f"{where}: a span has the tag `{label[:40]}`, where a type such as `PER` is "
-                    "due. Give whole entities as spans, or `tokens` with a tag for each."
+                    "expected. Give whole entities as spans, or `tokens` with a tag for each."
                 )
             spans.append(CharacterSpan(start, end, label, quoted))
     return spans
 
 
 def _moved(content: str, span: CharacterSpan, counting: _Counting) -> CharacterSpan:
-    """With offsets that count code points."""
+    """The span with its offsets converted from that `counting` to code points."""
     offsets, surplus = _shifts(content, counting)
     start, end = (
         edge - surplus[bisect.bisect_left(offsets, edge)] for edge in (span.start, span.end)
@@ -114,7 +114,7 @@ def _moved(content: str, span: CharacterSpan, counting: _Counting) -> CharacterS
 
 @functools.lru_cache(maxsize=len(_COUNTINGS))
 def _shifts(content: str, counting: _Counting) -> tuple[list[int], list[int]]:
-    """The offset of each character that may count otherwise, and the surplus before each."""
+    """Where the text has emoji and line breaks, and how far the offsets are ahead before each."""
     offsets, surplus = [], [0]
     for found in _COUNTED.finditer(content):
         offsets.append(found.start() + surplus[-1])
@@ -124,6 +124,7 @@ def _shifts(content: str, counting: _Counting) -> tuple[list[int], list[int]]:
 
 
 def _misfits(document: _Document, counting: _Counting) -> int:
+    """How many edges of the unquoted spans fall on no word's edge, under this `counting`."""
     starts, ends = ({word[side] for word in document.words} for side in (0, 1))
     spans = (_moved(document.text, span, counting) for span in document.spans if not span.quoted)
     return sum((span.start not in starts) + (span.end not in ends) for span in spans)
@@ -142,6 +143,7 @@ def _refuse_word_offsets(documents: list[_Document], counting: _Counting) -> Non
 def _located(
     document: _Document, span: CharacterSpan, usual: _Counting, tally: WarningCounts
 ) -> CharacterSpan:
+    """The span with offsets in code points, found by its quoted text or else by `usual`."""
     where, content = document.where, document.text
     if span.quoted is None:
         moved = _moved(content, span, usual)
@@ -169,7 +171,7 @@ def _located(
 def _without_overlaps(
     document: _Document, spans: list[CharacterSpan], tally: WarningCounts
 ) -> list[CharacterSpan]:
-    """A word has one tag, so the longer of two spans stays. Spaces at their edges do not count."""
+    """The spans without spaces at their edges, and without the shorter of any two that overlap."""
     trimmed = []
     for span in spans:
         inside = document.text[span.start : span.end]
@@ -190,6 +192,7 @@ def _without_overlaps(
 def _cut(
     document: _Document, spans: list[CharacterSpan], tally: WarningCounts
 ) -> tuple[tuple[str, ...], list[Chunk]]:
+    """The document's words, split wherever a span starts or ends, and the spans as chunks."""
     edges = sorted({edge for span in spans if span.start < span.end for edge in span[:2]})
     pieces: list[tuple[int, int]] = []
     cut_words: dict[int, str] = {}  # by the edge that cuts them

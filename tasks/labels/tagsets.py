@@ -1,4 +1,4 @@
-"""The classes that a parser chooses among, and the way from its scores to a sentence's labels."""
+"""The classes that a parser chooses among, and the decoding of its logits into a tree."""
 
 import dataclasses
 import functools
@@ -24,13 +24,13 @@ class Tagsets:
 
     @classmethod
     def of(cls, examples: Iterable[Example]) -> Self:
-        """`_` is a lemma to learn only where the treebank has no other."""
+        """The classes in the examples. `_` is a lemma class only if the treebank has no lemmas."""
         rows = {row for example in examples for row in _classes(example)}
         upos, feats, scripts, relations = map(set, zip(*rows, strict=True))
         return cls(*map(sorted, (upos, feats, scripts - {NO_LEMMA} or scripts, relations)))
 
     def flat(self) -> list[str]:
-        """As one list, in which `upos:NOUN` says what it is."""
+        """All the classes in one list, each with its field in front, as in `upos:NOUN`."""
         return [f"{field}:{name}" for field in _FIELDS for name in getattr(self, field)]
 
     @classmethod
@@ -43,13 +43,13 @@ class Tagsets:
 
     @functools.cached_property
     def lemmas(self) -> Callable[[str], dict[int, str]]:
-        """For a word, the lemma that each script makes of it, by number. Most do not apply."""
+        """A function from a word to its possible lemmas, by the index of the script for each."""
         return ScriptIndex(self.scripts).lemmas
 
     def numbered(self, examples: Iterable[Example]) -> list[np.ndarray]:
-        """For each sentence, [words, 5] in the order of `Annotation`.
+        """For each sentence, an array [words, 5] with the fields in the order of `Annotation`.
 
-        A class is its place in its tagset, or -1 if it has none. A head is itself.
+        A class is given as its index in its tagset, or -1 if it is not there. A head is its number.
         """
         indices = [{name: at for at, name in enumerate(getattr(self, field))} for field in _FIELDS]
         found = []
@@ -71,16 +71,16 @@ class Tagsets:
         arcs: np.ndarray,
         relations: Callable[[np.ndarray], np.ndarray],
     ) -> tuple[Labels, np.ndarray]:
-        """A valid tree from logits, and [words, 5]: the probability of each field as it was chosen.
+        """Decode logits into a valid tree, with the probability of each choice as [words, 5].
 
-        The first three are [words, classes], and `arcs` is as `best_tree` takes it. `relations` is
-        given the chosen heads, and returns [words, relations].
+        `upos`, `feats` and `scripts` are [words, classes], and `arcs` is as `best_tree` takes it.
+        `relations` is called with the chosen heads, and returns [words, relations].
         """
         places = np.arange(len(words))
         arcs = np.array(arcs, np.float32)
         arcs[places, places + 1] = -np.inf
         heads = np.array(best_tree(arcs))
-        of_relations = self._fitting(relations(heads), heads)
+        of_relations = self._root_masked(relations(heads), heads)
         lemmas, of_lemmas = zip(*map(self._lemma, words, scripts), strict=True)
         logits = upos, feats, arcs, of_relations
         chosen = upos.argmax(1), feats.argmax(1), heads, of_relations.argmax(1)
@@ -91,15 +91,21 @@ class Tagsets:
         shares = np.stack(list(map(_probability, logits, chosen)), axis=1)
         return packed(found), np.insert(shares, 2, of_lemmas, axis=1)
 
-    def _fitting(self, logits: np.ndarray, heads: np.ndarray) -> np.ndarray:
-        """In a treebank that has the relation `root`, the root has it and no other word does."""
+    def _root_masked(self, logits: np.ndarray, heads: np.ndarray) -> np.ndarray:
+        """Mask the logits so that the root, and no other word, gets the relation `root`.
+
+        A treebank without that relation needs no mask.
+        """
         is_root = np.array([universal(name) == ROOT for name in self.relations])
         if is_root.all() or not is_root.any():
             return logits
         return np.where((heads == 0)[:, None] == is_root, logits, -np.inf)
 
     def _lemma(self, word: str, logits: np.ndarray) -> tuple[str, float]:
-        """Scripts that make the same lemma add up. If none applies, the word is its own lemma."""
+        """The likeliest lemma and its probability, summed over the scripts that give it.
+
+        If no script applies, the word is its own lemma.
+        """
         if not (lemmas := self.lemmas(word)):
             return " ".join(word.split()) or UNKNOWN, 0
         scores = logits[list(lemmas)]

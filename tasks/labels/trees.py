@@ -10,7 +10,7 @@ _FAR = 1e9  # stands for infinity, so that differences stay numbers
 
 
 def tree_fault(heads: Sequence[int]) -> tuple[int, str] | None:
-    """The first word at which these heads are no tree with one root, and what is wrong."""
+    """The first word that keeps the heads from being a tree with one root, and why, or None."""
     for word, head in enumerate(heads, 1):
         if not 0 <= head <= len(heads):
             return word, f"word {word} has the head {head}, in a sentence of {len(heads)} word(s)"
@@ -42,7 +42,7 @@ def best_tree(scores: np.ndarray) -> list[int]:
 
 
 def _chu_liu_edmonds(scores: np.ndarray) -> list[int]:
-    """Tarjan's form of it, which takes quadratic time.
+    """The maximum spanning tree, by Tarjan's quadratic form of the Chu-Liu-Edmonds algorithm.
 
     Cycles are contracted until one node is left, and only that may take the root as its head.
     """

@@ -1,1 +1,1 @@
-"""Scores, in percent."""
+"""Scoring files, and the statistics behind the report. Scores are in percent."""

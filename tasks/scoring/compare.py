@@ -10,7 +10,7 @@ from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.formulas import without_apostrophes
-from tasks.datasets.predicted import like_gold, readings
+from tasks.datasets.predicted import gold_warnings, readings
 from tasks.datasets.read import examples_of, read_examples
 from tasks.datasets.row_order import check_order
 from tasks.kinds import Kind, Scores
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = False) -> Scores:
-    """If the words or texts of the two differ, they are scored only `by_position`."""
+    """Score the predictions in one file against the gold labels in another.
+
+    Files whose words or texts differ are refused, unless `by_position` is set.
+    """
     truths = _read(gold, functools.partial(read_examples, gold, kind, need_inputs=False))
     guesses = _read(predicted, functools.partial(_predictions, predicted, kind, truths))
     if all(is_placeholder(label) for truth in truths for label in truth.labels):
@@ -53,7 +56,7 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         log.warning("%s has no `text` or `tokens`, so the order is taken on trust.", gold)
     true, guessed = ([example.labels for example in examples] for examples in (truths, guesses))
     _check_labels(predicted, kind, kind.classes(truths), kind.classes(guesses))
-    warnings = like_gold(predicted, sum(map(operator.ne, true, guessed)), len(true))
+    warnings = gold_warnings(predicted, sum(map(operator.ne, true, guessed)), len(true))
     if not guesses[0].inputs and not by_position:
         check_order(predicted, kind, truths, warnings)
     for warning in warnings:
@@ -87,12 +90,12 @@ def _read(path: Path, read: Callable[[], list[Example]]) -> list[Example]:
 
 
 def _check_labels(predicted: Path, kind: Kind, true: set[str], guessed: set[str]) -> None:
-    """Labels that the two files write in different ways would all count as errors."""
+    """Refuse labels that the two files write differently, since all would count as errors."""
     numbered = [all(label.isdecimal() for label in labels) for labels in (true, guessed)]
     if guessed and any(numbered) and not all(numbered) and true.isdisjoint(guessed):
         raise UserError(
-            f"{predicted} has labels such as `{min(guessed)[:40]}`, and the gold file such as "
-            f"`{min(true)[:40]}`. Give names in both, or numbers in both."
+            f"{predicted} has labels such as `{min(guessed)[:40]}`, but the gold file has "
+            f"labels such as `{min(true)[:40]}`. Give names in both, or numbers in both."
         )
     spellings = {plain_spelling(label): label for label in true}
     for label in sorted(guessed - true):

@@ -9,7 +9,7 @@ from tasks.labels.example import Example, Inputs, Labels
 
 
 def has_names(kind: Kind) -> bool:
-    """Whether its answers are runs of words."""
+    """Whether the kind's answers are spans of words, as entities are."""
     return bool(kind.inner_tag("label"))
 
 
@@ -25,9 +25,10 @@ def count_by_familiarity(
     predicted: Sequence[Labels],
     known: Sequence[frozenset[Inputs]],
 ) -> tuple[Statistics, Statistics]:
-    """`Kind.count_spans`, for seen and for unseen names. `known` has each item's seen names.
+    """`Kind.count_spans`, separately for seen and unseen names.
 
-    A predicted entity goes by its own words, so that the two add up to the task's counts.
+    `known` has, for each test item, the names that its model was trained on. A predicted entity is
+    seen or unseen by its own words, so that the two counts add up to the task's.
     """
     counts = np.zeros((2, len(test), 3))
     for item, (example, guess, names) in enumerate(zip(test, predicted, known, strict=True)):

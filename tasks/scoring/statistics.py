@@ -30,7 +30,7 @@ Compared = tuple[dict[str, Estimate], list[Comparison]]
 
 
 class _Draws(NamedTuple):
-    """One system's score, and what it might have been."""
+    """One system's score, and its bootstrap distribution."""
 
     mean: float
     of_items: np.ndarray  # on each resample of the test items
@@ -105,7 +105,9 @@ def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
         lead, gap = better.mean - worse.mean, better.of_both - worse.of_both
         reversals = min((gap <= 0).sum(), (gap >= 0).sum())
         p = 2 * (1 + reversals) / (1 + len(gap))
-        if not reversals:  # counting gives no smaller p, and Holm multiplies it by all the pairs
+        # Counting cannot give a p below 2 / resamples, which is too coarse for Holm's correction
+        # over many pairs. So beyond that, p is computed from the tail.
+        if not reversals:
             spread = (better.of_items - worse.of_items).std()
             p = min(p, 2 * sum(_tail(lead, spread, *noise) for noise in better.seeds + worse.seeds))
         raw.append(max(p, _least_p(better, worse)))
@@ -119,15 +121,18 @@ def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
 
 
 def holm(p: Sequence[float]) -> list[float]:
+    """The p-values after Holm's correction for multiple comparisons, in the same order."""
     order, corrected = np.argsort(p), np.empty(len(p))
     corrected[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(p), 0, -1))
     return corrected.clip(max=1).tolist()
 
 
 def _tail(lead: float, spread: float, error: float, freedom: int) -> float:
-    """The chance of losing a lead to the items' noise, taken as normal, and one system's seeds'.
+    """The chance that noise reverses a lead, for leads that no resample reversed.
 
-    So far out, the chances for the two systems' seeds add up.
+    The test items add normal noise with the deviation `spread`, and one system's seeds add
+    Student's t with the standard `error` and `freedom` degrees of freedom. This far into the tail,
+    the chances for the two systems' seeds can be added.
     """
     from scipy.special import ndtr, stdtr
 
@@ -139,7 +144,7 @@ def _tail(lead: float, spread: float, error: float, freedom: int) -> float:
 
 
 def _least_p(one: _Draws, other: _Draws) -> float:
-    """The chance that all the items on which two systems differ would favour the same one."""
+    """A floor for p: the chance that all items on which two systems differ favour the same one."""
     tasks = zip(one.items, other.items, strict=True)
     return 2 * 0.5 ** sum(int((~np.isclose(*task).all(axis=-1)).sum()) for task in tasks)
 
@@ -151,6 +156,7 @@ def _resampled(
     resamples: int,
     random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
+    """Each system's score on each resample of the test items, as a mean over its seeds."""
     items = next(iter(systems.values())).shape[1]
     found: dict[str, list[np.ndarray]] = {name: [] for name in systems}
     for some in np.array_split(np.arange(resamples), 1 + resamples * items // _CELLS_AT_ONCE):

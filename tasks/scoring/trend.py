@@ -1,4 +1,4 @@
-"""What a learning curve says of more training data."""
+"""Extrapolating a learning curve, to estimate what more training data would add."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ _LEAST_STEP = 1.3  # sizes that are closer than this ratio say too little about 
 
 
 def halvings(sizes: Sequence[int]) -> list[int]:
-    """Up to three sizes, rising to the largest. Each is the nearest to half of the next."""
+    """Up to three of the sizes, rising to the largest, each the nearest to half of the next."""
     chosen = [max(sizes)]
     while len(chosen) < 3 and (smaller := [n for n in sizes if n * _LEAST_STEP <= chosen[0]]):
         chosen.insert(0, min(smaller, key=lambda size: abs(math.log(2 * size / chosen[0]))))
@@ -15,9 +15,10 @@ def halvings(sizes: Sequence[int]) -> list[int]:
 
 
 def next_doubling(sizes: Sequence[int], scores: Sequence[float]) -> float:
-    """The gain at twice the last size, on the power law through three rising points.
+    """The gain from doubling the last size, by a power law through three rising points.
 
-    Points that do not bend down fit none. They go on at the gentler of their two slopes.
+    No power law fits points that do not flatten, so those are continued at the gentler of their two
+    slopes.
     """
     from scipy.optimize import brentq
 

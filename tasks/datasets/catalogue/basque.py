@@ -48,7 +48,7 @@ def basque_benchmarks() -> dict[str, Benchmark]:
 
 
 def _from_suite(suite: Suite, name: str, metric: str | None) -> tuple[Published, ...]:
-    """The suite's column for this benchmark alone, where there is one."""
+    """The suite's published scores for this benchmark, if it has a column to itself."""
     return tuple(
         row._replace(scores={metric: row.scores[task]})
         for task, names in suite.tasks.items()

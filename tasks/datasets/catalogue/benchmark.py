@@ -1,4 +1,4 @@
-"""A named benchmark: where its files are, whose they are, and what others scored."""
+"""A named benchmark: its files, its licence and citation, and its published scores."""
 
 import dataclasses
 from typing import NamedTuple, Self
@@ -66,23 +66,27 @@ class Benchmark:
         return kind_named(self.kind_name)
 
     def by_kind(self) -> dict[str, Self]:
-        """Itself, read as each kind of task that it can be."""
+        """A copy of the benchmark for each kind of task that it can be read as."""
         names = (self.kind_name, *self.other_kinds)
         return {name: dataclasses.replace(self, kind_name=name) for name in names}
 
     @property
     def published_rows(self) -> tuple[Published, ...]:
-        """Those that have the headline score of the kind that it is read as."""
+        """The published rows that have the headline score of this kind of task."""
         return tuple(row for row in self.rows if self.kind.headlines[0] in row.scores)
 
     @property
     def cache_name(self) -> str:
-        """Its TFDS config, which is a folder of the user's cache."""
+        """The name of its TFDS config, and so of its folder in the user's cache."""
         name = self.name.replace(":", ".")
         return f"{name}.{self.kind_name}" if self.kind_name in self.other_kinds else name
 
     def path(self, file: File, data_dir: Path | None) -> Path:
-        """Downloads are laid out as `data_dir` is, so their folder can be carried offline."""
+        """The local path of one of its files.
+
+        Downloads are laid out as `data_dir` is, so their folder can be copied to an offline
+        machine.
+        """
         path = (data_dir or files.cache() / "benchmarks") / self.folder / file.name
         if path.suffix == ".zip" and (unpacked := path.with_suffix(".jsonl")).exists():
             return unpacked

@@ -10,7 +10,10 @@ from tasks.datasets.catalogue.tables import read_tsv
 
 
 def is_same_language(one: str, other: str) -> bool:
-    """As eu, eus and baq are. Swahili is `sw`, `swa` and its standard variety `swh` alike."""
+    """Whether two codes name one language, as `eu`, `eus` and `baq` do.
+
+    A macrolanguage counts as its standard variety, so Swahili is `sw`, `swa` and `swh` alike.
+    """
     return _shortest(one) == _shortest(other)
 
 

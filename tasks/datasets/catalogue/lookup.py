@@ -15,7 +15,7 @@ _MOST_NAMED = 20  # in one message
 
 
 def benchmark_named(name: str, kind: Kind | None = None) -> Benchmark:
-    """In any letter case. With `kind`, it is read as that kind of task, if it can be."""
+    """The benchmark with this name in any letter case, read as `kind` if that is given."""
     known = family_benchmarks() if ":" in name else basque_benchmarks()
     key = _folded(name)
     benchmark = known.get(name) or next((b for b in known.values() if _folded(b.name) == key), None)
@@ -35,7 +35,7 @@ def benchmark_named(name: str, kind: Kind | None = None) -> Benchmark:
 
 
 def benchmarks_for(language: str) -> list[Benchmark]:
-    """Those in the language itself, then those in its varieties or its macrolanguage."""
+    """The benchmarks in this language, and then those in its varieties or its macrolanguage."""
     usable = [benchmark for benchmark in all_benchmarks() if benchmark.has_text]
     same = [b for b in usable if is_same_language(b.language, language)]
     return same + [b for b in usable if is_variety(b.language, language) and b not in same]
@@ -54,7 +54,7 @@ def _family(benchmark: Benchmark) -> str:
 
 
 def _advice(name: str) -> str:
-    """For a folded name that no benchmark has."""
+    """What to suggest for an unknown name, which has been through `_folded`."""
     families = list(dict.fromkeys(map(_family, family_benchmarks().values())))
     family, colon, code = name.partition(":")
     if not colon:

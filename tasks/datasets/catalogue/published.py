@@ -8,7 +8,7 @@ from tasks.datasets.catalogue.tables import read_toml
 
 
 def published_on(name: str) -> tuple[Published, ...]:
-    """`name` is a benchmark's, or a suite's title."""
+    """The published scores on a benchmark, by its name, or on a suite, by its title."""
     return tuple(_rows().get(name, ()))
 
 

@@ -12,5 +12,9 @@ def bibtex(key: str) -> str:
 
 @functools.cache
 def _entries() -> dict[str, str]:
-    text = read_text("references.bib")
+    return parse_bibtex(read_text("references.bib"))
+
+
+def parse_bibtex(text: str) -> dict[str, str]:
+    """The entries by their keys. Each must end with a `}` at the start of a line."""
     return {entry[1]: entry[0] for entry in re.finditer(r"(?ms)^@\w+\{([^,]+),.*?^\}", text)}

@@ -1,1 +1,1 @@
-"""The forms of task file. Each is read into records, which `read.py` makes into examples."""
+"""The formats of task files. Each is read into records, which `read.py` turns into examples."""

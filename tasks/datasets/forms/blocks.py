@@ -1,4 +1,4 @@
-"""A table or a CoNLL file of any size, as blocks of lines that each read as a whole file does."""
+"""Cutting a large table or CoNLL file into blocks of lines, each of which can be read as a file."""
 
 import contextlib
 import csv
@@ -17,13 +17,13 @@ _HEAD = 20  # rows or sentences: more than a title and a header take
 
 
 class Block(NamedTuple):
-    """Every block starts with the head of the file, which shows its columns and separator."""
+    """Some lines of a file, after a copy of its first lines, which show its columns."""
 
     lines: Lines
-    after: int = 0  # the last line of that head, if an earlier block has had it
+    after: int = 0  # the number of the last repeated line, or 0 in the first block
 
     def new(self, records: Iterable[Record]) -> Iterator[Record]:
-        """Those that are not from the repeated head."""
+        """The records that do not come from the repeated first lines."""
         return itertools.dropwhile(lambda r: int(r.where.rpartition(":")[2]) <= self.after, records)
 
 
@@ -41,7 +41,10 @@ def sentence_blocks(path: Path) -> Iterator[Block]:
 
 
 def row_blocks(path: Path, separator: str | None, *, is_verbatim: bool) -> Iterator[Block]:
-    """No block ends inside a quoted cell. Without a `separator`, the first row shows it."""
+    """The blocks of a table, none of which ends inside a quoted cell.
+
+    Without a `separator`, it is guessed from the first row.
+    """
     csv.field_size_limit(text.MAX_CHARACTERS)
     lines = text.lines(path)
     if is_verbatim:
@@ -68,13 +71,14 @@ def row_blocks(path: Path, separator: str | None, *, is_verbatim: bool) -> Itera
 
 
 def _noted(lines: Iterator[tuple[int, str]], taken: Lines) -> Iterator[str]:
+    """Yield the text of each line, and append the line to `taken`."""
     for pair in lines:
         taken.append(pair)
         yield pair[1]
 
 
 def _blocks(groups: Iterator[Lines]) -> Iterator[Block]:
-    """A group of lines is never parted."""
+    """Gather groups of lines into blocks, without splitting any group."""
     head: Lines = []
     filled = 0
     for group in groups:

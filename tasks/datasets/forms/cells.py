@@ -22,7 +22,7 @@ _RULE = re.compile(r" *:?-+:? *")
 
 
 class Verbatim(str):
-    """A line whose cells keep their first spaces and line breaks, since offsets count them."""
+    """A line whose cells keep their leading spaces and line breaks, since offsets count them."""
 
     end: str
 
@@ -33,7 +33,11 @@ class Verbatim(str):
 
 
 def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
-    """Between tabs a quote joins no rows, and is mostly just text."""
+    """Split the lines into rows of cells.
+
+    With tabs or spaces as the separator, each line is one row, and quotes are usually kept as text.
+    `is_quoted` says that they were added around the cells, and removes them.
+    """
     if separator not in "\t ":
         yield from _csv_rows(path, lines, separator)
         return
@@ -45,9 +49,9 @@ def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -
 
 
 def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> list[Row]:
-    """Rows that are all as wide as the first, without comments that are not.
+    """The rows of a table, which must all be as wide as the first. Comments are left out.
 
-    Between tabs, quotes join lines only if the rows come out even in that way and no other.
+    In a tab-separated file, a quoted cell may span lines only if the rows are uneven otherwise.
     """
     rows = list(rows_of(path, lines, separator, is_quoted))
     if separator == "\t":
@@ -96,28 +100,32 @@ def _width(lines: Lines, separator: str) -> int:
 
 
 def loose_cells(line: str, separator: str) -> list[str]:
-    """Of one line alone, whose quotes need not be closed."""
+    """The cells of a single line, whose quotes need not be closed."""
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
 
 
 def _is_stray_comment(cells: list[str], width: int) -> bool:
-    """In a single column, nothing tells a comment from a text."""
+    """Whether a row starts like a comment and is not as wide as the table.
+
+    In a table of one column, a comment cannot be told from a text.
+    """
     return width > 1 and len(cells) != width and bool(cells) and is_comment(cells[0])
 
 
 def _is_from_excel(lines: Lines) -> bool:
-    """Between tabs too, it quotes just those cells that have a comma or a quote."""
+    """Whether a TSV quotes exactly the cells that have a comma or a quote, as Excel does."""
     marked = (cell for _, line in lines for cell in line.split("\t") if _MARKED.search(cell))
     return all(_QUOTED.fullmatch(cell) and _MARKED.search(cell[1:-1]) for cell in marked)
 
 
 def _unquoted(cell: str, is_quoted: bool) -> str:
-    """Only doubled quotes inside show that a spreadsheet added the outer ones."""
+    """The cell without its outer quotes, if `is_quoted` or if it has doubled quotes inside."""
     quoted = _QUOTED.fullmatch(cell)
     return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell
 
 
 def _uneven(path: Path, rows: list[Row]) -> UserError | None:
+    """An error for the first row that is not as wide as the table, or None."""
     filled = [row for row in rows if row[1]]
     first, head = filled[0] if filled else (0, [""])
     used = max((place for place, cell in enumerate(head) if cell.strip()), default=0) + 1
@@ -136,7 +144,7 @@ def _uneven(path: Path, rows: list[Row]) -> UserError | None:
 
 
 def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[Row]:
-    """With no header to show the separator: by the one that gives each row `width` or more."""
+    """The rows of a headerless table, split by the separator that gives `width` or more cells."""
     fitting: dict[str, list[Row]] = {}
     problems = []
     for separator in "\t,;| " if by_spaces else "\t,;|":
@@ -155,7 +163,7 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
             problems.append(error)
     if len(fitting) > 1:
         both = " and ".join(f"`{separator}`" for separator in fitting)
-        raise UserError(f"{path}: {both} each part all rows evenly. Add a header row to tell.")
+        raise UserError(f"{path}: {both} both split all rows evenly. Add a header row.")
     if fitting:
         return next(iter(fitting.values()))
     if problems:
@@ -170,6 +178,6 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
 
 
 def sample_cells(lines: Lines) -> list[list[str]]:
-    """Of the first lines, by any separator."""
+    """The cells of the first lines, split at any of the usual separators."""
     filled = itertools.islice((line for _, line in lines if line.strip()), 50)
     return [[cell.strip('" ') for cell in re.split("[\t,;|]", line)] for line in filled]

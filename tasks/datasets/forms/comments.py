@@ -11,7 +11,7 @@ _HASHTAG = re.compile(r"#\w+\s*")
 
 
 def is_comment(line: str) -> bool:
-    """Whether it starts as one does. A hashtag has no space after its sign."""
+    """Whether the line starts like a comment. A hashtag does not: it has no space after the `#`."""
     return bool(_COMMENT.match(line))
 
 
@@ -20,7 +20,10 @@ def has_tabs(lines: Lines) -> bool:
 
 
 def without_comments(lines: Lines) -> Lines:
-    """Of a file with a word a line, where `#` and `#Korrika` with a label are words."""
+    """Remove the comments from a file with a word on each line.
+
+    A line with `#` or `#Korrika` and then a label is a word, and stays.
+    """
     plain = [(number, line) for number, line in lines if line[:1] != "#"]
     filled = [line for _, line in plain if line.strip() and not line.startswith("-DOCSTART-")]
     if len(plain) == len(lines):
@@ -52,7 +55,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_header(line: str, separator: str) -> bool:
-    """`#` may head the column of the words' numbers."""
+    """Whether the line is a header that calls the column of word numbers `#`."""
     first, *others = _cells(line, separator)
     return separator == "\t" and first == "#" and len(others) > 1 and all(map(str.isalpha, others))
 

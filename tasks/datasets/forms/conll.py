@@ -1,4 +1,4 @@
-"""A word a line, a blank line after each sentence: CoNLL columns and CoNLL-U."""
+"""CoNLL columns and CoNLL-U: a word on each line, and a blank line after each sentence."""
 
 import collections
 import itertools
@@ -28,7 +28,7 @@ def read_conll(path: Path, kind: Kind, columns: Columns) -> list[Record]:
 
 
 def stream_conll(path: Path, kind: Kind, columns: Columns) -> Iterator[Record]:
-    """The same without labels, with only a block of the file in memory."""
+    """As `read_conll` without labels, with only a block of the file in memory."""
     for block in sentence_blocks(path):
         yield from block.new(
             _records(path, _rows(path, block.lines), kind, columns, labelled=False)
@@ -66,7 +66,7 @@ def conll_rows(path: Path, most: int | None = None) -> list[Row]:
 
 
 def _rows(path: Path, given: Iterable[tuple[int, str]]) -> list[Row]:
-    """Tabs part the columns if there are any, so that `10 000` can be a word. `#` can be, too."""
+    """Split the lines at tabs if there are any, so that `10 000` is one word, or else at spaces."""
     lines = without_comments([(number, line.rstrip(" \t")) for number, line in given])
     separator = "\t" if has_tabs(lines) else " "
     cells = (cell for _, line in lines for cell in line.split(separator) if cell)
@@ -96,7 +96,10 @@ def numbers_its_words(rows: list[Row]) -> bool:
 
 
 def has_words_alone(rows: list[Row]) -> bool:
-    """A word a line, in sentences. Lines of a script without spaces are longer than words."""
+    """Whether the rows are sentences with one untagged word on each line.
+
+    The lines must be short, since in a script without spaces a whole text looks like one word.
+    """
     groups = itertools.groupby((cells for _, cells in rows), key=bool)
     sentences = sum(is_filled for is_filled, _ in groups)
     words = [cells[0] for _, cells in rows if cells]
@@ -107,7 +110,10 @@ def has_words_alone(rows: list[Row]) -> bool:
 
 
 def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
-    """A header in the user's own language looks like a word whose tag never comes again."""
+    """Refuse a first row that may be a header with names that we do not know.
+
+    Such a header looks like a word whose tag never occurs again.
+    """
     rows = conll_rows(path, 100)
     if conllu.is_conllu(path, rows) or numbers_its_words(rows):
         return
@@ -127,7 +133,7 @@ def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
 def _column_words(
     path: Path, rows: list[Row], kind: Kind, columns: Columns, labelled: bool
 ) -> Iterator[Row]:
-    """The word comes first, or after its number, and the label last."""
+    """Each row's word and label. By default the word is first, or after its number."""
     filled = [row for row in rows if row[1]]
     if not filled:
         return
@@ -154,7 +160,7 @@ def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:
     for number, cells in filled:
         if len(cells) == 1 and labelled:
             problem = (
-                f"{path}:{number}: expected a word and its label, parted by a tab or a space, "
+                f"{path}:{number}: expected a word and its label, separated by a tab or a space, "
                 f"but found only `{cells[0][:40]}`."
             )
             if any(len(cells) > 1 for _, cells in filled):
@@ -169,7 +175,7 @@ def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:
 
 
 def _column_of_tags(path: Path, filled: list[Row], kind: Kind) -> int:
-    """Among those after a word's number and the word. Others may hold notes, or nothing."""
+    """The column of the tags in a file that numbers its words. Others may hold notes."""
     first, head = filled[0]
     values = {at: {cells[at] for _, cells in filled} for at in range(2, len(head))}
     used = [at for at in values if not all(map(is_placeholder, values[at]))]
@@ -186,7 +192,7 @@ def _column_of_tags(path: Path, filled: list[Row], kind: Kind) -> int:
 
 
 def _check_first_column(path: Path, filled: list[Row]) -> None:
-    """Row numbers, sentence ids and empty cells would otherwise be learnt as the words."""
+    """Refuse row numbers, sentence ids or empty cells where the words should be."""
     wide = [(number, cells) for number, cells in filled if len(cells) > 2]
     firsts = [cells[0] for _, cells in wide[1:]]
     not_words = sum(b[:1].isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))

@@ -1,4 +1,4 @@
-"""The ten columns of CoNLL-U: the words among its rows, and the sentences that they make."""
+"""CoNLL-U: its ten columns, and the words and sentences in its rows."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ class Sentence(NamedTuple):
 
 
 class Forms(tuple[str, ...]):
-    """A sentence's words, with what else their file has, so that it can be written back."""
+    """A sentence's words, which carry their CoNLL-U rows so that `predict` can write them back."""
 
     sentence: Sentence
 
@@ -56,7 +56,7 @@ def column_name(column: str | int) -> str | None:
 
 
 def tagged_words(path: Path, rows: list[Row], label: str | int) -> Iterator[Row]:
-    """FORM and label of each syntactic word: not of ranges, nor of empty nodes."""
+    """The FORM and label of each syntactic word. Ranges and empty nodes are left out."""
     if (name := column_name(label)) not in COLUMNS:
         raise UserError(f"{path}: CoNLL-U has no column `{label}`, only {', '.join(COLUMNS)}.")
     at = COLUMNS.index(name)
@@ -72,7 +72,7 @@ def tagged_words(path: Path, rows: list[Row], label: str | int) -> Iterator[Row]
 
 
 def sentences(path: Path, lines: Lines, rows: list[Row]) -> Iterator[Sentence]:
-    """`rows` are the cells of these `lines`. Comments go with the sentence after them."""
+    """The sentences in `lines`, whose cells are `rows`. Each has the comments above it."""
     comments = [(number, line) for number, line in reversed(lines) if line.startswith("#")]
     found: list[Row] = []
     for number, cells in _checked(path, [*rows, (0, [])]):
@@ -87,7 +87,7 @@ def sentences(path: Path, lines: Lines, rows: list[Row]) -> Iterator[Sentence]:
 
 
 def tree_records(path: Path, found: Iterable[Sentence]) -> list[Record]:
-    """As `Treebank.examples` takes them."""
+    """A record for each sentence, in the form that `Treebank.examples` takes."""
     records = []
     for sentence in found:
         numbers, rows = zip(*sentence.words, strict=True)
@@ -104,7 +104,7 @@ def tree_records(path: Path, found: Iterable[Sentence]) -> list[Record]:
 
 
 def _checked(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
-    """Without comments and headers."""
+    """The rows without comments and headers. A malformed or misnumbered row is refused."""
     previous = 0
     for number, cells in rows:
         if not cells:
@@ -113,7 +113,7 @@ def _checked(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
             continue
         elif not is_row(cells):
             raise UserError(
-                f"{path}:{number}: CoNLL-U has ten columns parted by tabs, an ID first."
+                f"{path}:{number}: CoNLL-U has ten columns separated by tabs, the ID first."
             )
         elif cells[0].isdecimal() and int(cells[0]) != (previous := previous + 1):
             raise UserError(

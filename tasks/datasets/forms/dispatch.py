@@ -1,4 +1,4 @@
-"""Telling a task file's form, and reading it into records whose fields are named by role."""
+"""Detecting a task file's format, and reading it into records with `text` and `label` fields."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -75,7 +75,8 @@ def read_labelled(
 ) -> list[Record]:
     """A record for each text or sentence, with its `label`.
 
-    If the file `is_predicted`, a rare tag on its first word is no sign of a header.
+    If `need_inputs` is false, JSON records may hold labels alone. `is_predicted` turns off the
+    check for an unknown header, since a tool may well predict a tag only once.
     """
     form = form_of(path, kind, columns)
     if kind.has_trees:
@@ -179,7 +180,7 @@ def _read(
 
 
 def _accepted(records: list[Record], tally: WarningCounts) -> Iterator[Record]:
-    """Prodigy exports what its annotators turned down, too."""
+    """The records, without those that Prodigy marks as rejected or ignored."""
     for record in records:
         if "_task_hash" in record.fields and record.fields.get("answer") in ("reject", "ignore"):
             tally.add("item(s) were rejected or ignored, and are left out", record.where)
@@ -188,7 +189,7 @@ def _accepted(records: list[Record], tally: WarningCounts) -> Iterator[Record]:
 
 
 def _are_words(rows: list[Record], kind: Kind) -> bool:
-    """Whether each row is one word. It is not where cells hold lists of words, tags or spans."""
+    """Whether each row is one word, as opposed to a list of words, tags or spans."""
     values = (value for _, fields in rows for value in fields.values())
     return kind.labels_words and all(isinstance(value, str) for value in values)
 

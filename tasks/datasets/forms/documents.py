@@ -1,4 +1,4 @@
-"""Where a file with a word on each line says that a new document starts."""
+"""Finding where documents start in a file that has a word on each line."""
 
 import re
 
@@ -10,7 +10,7 @@ _START = re.compile(r"# ?newdoc\b|-DOCSTART-")
 
 
 def mark_documents(path: Path, sentences: list[Record]) -> None:
-    """The first sentence of each gets the field `starts_document`."""
+    """Set the field `starts_document` on the first sentence of each document."""
     starts = [number for number, line in text.lines(path) if _START.match(line)][::-1]
     for where, fields in sentences:
         while starts and starts[-1] < int(where.rpartition(":")[2]):

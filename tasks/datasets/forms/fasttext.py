@@ -1,4 +1,4 @@
-"""fastText's form: a text a line, with `__label__NAME` before or after it."""
+"""fastText's format: a text on each line, with `__label__NAME` before or after it."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ _LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 
 
 def is_fasttext(path: Path, *, needs_label: bool) -> bool:
-    """If a text may have no label, so may the first lines."""
+    """Whether the first line has a `__label__` or, without `needs_label`, any early line does."""
     first = itertools.islice(_lines(path), 1 if needs_label else 1000)
     return any(_LABEL.search(line) for _, line in first)
 

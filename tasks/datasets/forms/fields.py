@@ -18,7 +18,10 @@ _WORD_FIELDS = ("word", "token", "form", "words", "tokens")
 def labelled_records(
     records: Iterable[Record], kind: Kind, columns: Columns, *, need_inputs: bool = True
 ) -> Iterator[Record]:
-    """One field holds the labels of the whole file. A record that lacks it has none."""
+    """The records with their fields named by role.
+
+    The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
+    """
     records = list(records)
     names = dict.fromkeys(name for record in records for name in by_name(record.fields))
     found = label_fields(names, kind, columns)
@@ -41,7 +44,10 @@ def labelled_records(
 def with_other_columns(
     records: list[Record], kind: Kind, columns: Columns, *, need_inputs: bool
 ) -> list[Record]:
-    """As `labelled_records`, but each keeps all its fields too, and may have no `label`."""
+    """As `labelled_records`, for a file that may give each label a column of its own.
+
+    Each record also keeps all its fields, as `other_columns`, and may have no `label`.
+    """
     names = dict.fromkeys(name for record in records for name in by_name(record.fields))
     found, result = label_fields(names, kind, columns), []
     for where, fields in records:
@@ -53,7 +59,7 @@ def with_other_columns(
 
 
 def tree_record(record: Record) -> Record:
-    """From the fields that `predict` writes for a treebank. Only the heads are required."""
+    """A treebank's record, from the fields that `predict` writes. Only the heads are required."""
     where, present = record.where, by_name(record.fields)
     if not isinstance(present.get("heads"), list):
         raise NoLabels(
@@ -78,7 +84,7 @@ def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[s
 def input_fields(
     fields: Mapping[str, Any], kind: Kind, columns: Columns, where: str, label: Any = None
 ) -> dict[str, Any]:
-    """The `text`, with any `text_pair` or, if the record is one word, its `sentence`."""
+    """A record's `text`, with any `text_pair`, any spans or, if it is one word, its `sentence`."""
     present = by_name(fields)
     names: dict[str, Any]
     if not kind.labels_words:
@@ -99,11 +105,15 @@ def input_fields(
 
 
 def by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields under their names in lower case, without surrounding spaces."""
     return {name.strip().lower(): value for name, value in fields.items()}
 
 
 def _word_fields(present: dict[str, Any], columns: Columns, label: Any) -> dict[str, Any]:
-    """Words are preferred to raw text, unless the labels are spans of that text."""
+    """The field for each role in a task that labels words.
+
+    A list of words is preferred to raw text, unless the labels are spans of that text.
+    """
     chosen = str(columns.text).lower() if columns.text else None
     lists = [name for name in ("tokens", "words", "text") if _is_word_list(present.get(name))]
     if lists and not chosen and not are_spans(label):

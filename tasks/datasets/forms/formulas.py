@@ -7,10 +7,10 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*+(?![+-]\d+([.,]\d+)?\Z)[=+@-])")
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe in front, if it starts as a formula does."""
+    """The cell, with an apostrophe in front if it starts like a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def without_apostrophes(cell: str) -> str:
-    """What a cell has in common with its form after `as_text`."""
+    """The cell without leading apostrophes that `as_text` may have added."""
     return cell.lstrip("'") if re.match(r"'+[\s=+@-]", cell) else cell

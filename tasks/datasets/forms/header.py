@@ -45,7 +45,7 @@ def chosen_columns(columns: Columns, *, labelled: bool) -> dict[str, str | int]:
 
 
 def other_columns(path: Path, header: Header) -> Places:
-    """Those that have a name and hold no text."""
+    """The named columns apart from those of the texts, by their names."""
     texts = {at for role, at in header.places.items() if role != "label"}
     places: Places = {}
     for at, name in enumerate(cell.strip() for cell in header.cells):
@@ -57,7 +57,11 @@ def other_columns(path: Path, header: Header) -> Places:
 def _find(
     path: Path, candidates: Iterable[Header], kind: Kind, columns: Columns, labelled: bool
 ) -> Header | None:
-    """The first that fits. A title may say `Data`, so such a name is the last resort."""
+    """The first candidate that has the task's columns.
+
+    One whose text column has a rarer name, such as `data`, is the last resort, since that line may
+    be a title.
+    """
     last_resort = None
     for number, cells, separator, _ in candidates:
         names = list(map(_heading, cells))
@@ -98,7 +102,10 @@ def _heading(cell: str) -> str:
 
 
 def _candidates(lines: Lines, by_spaces: bool) -> Iterator[Header]:
-    """Any number of comments may stand above the header, which may itself look like one."""
+    """The lines that may be the header, each split by every possible separator.
+
+    Any number of comments may come before the header, which may itself look like a comment.
+    """
     filled = ((number, line) for number, line in lines if line.strip() and not is_comment(line))
     first = list(itertools.islice(filled, _LINES_ABOVE_HEADER + 2))
     above = [(n, line) for n, line in lines if is_comment(line) and first and n < first[0][0]]

@@ -25,12 +25,12 @@ _PARTS_OF_A_RECORD = (
 
 
 def is_json(path: Path) -> bool:
-    """By its name or its start: `predict > labelled.txt` makes one too."""
+    """Whether the file is JSON, by its suffix or its start, as after `predict > labelled.txt`."""
     return text.suffix(path) in (".jsonl", ".json", ".ndjson") or bool(_OPENING.match(_start(path)))
 
 
 def read_json(path: Path, kind: Kind) -> Iterator[Record]:
-    """JSON Lines are streamed. Anything else is parsed whole."""
+    """The file's records. JSON Lines are streamed, and anything else is parsed whole."""
     first, _, rest = _start(path).lstrip().partition("\n")
     is_one_of_many = first.rstrip().endswith("}") and bool(rest.strip())
     has_long_lines = text.suffix(path) in (".jsonl", ".ndjson") and len(first) > _START // 8
@@ -53,7 +53,7 @@ def _lines(path: Path) -> Iterator[Record]:
 
 
 def _whole(path: Path, kind: Kind) -> Iterator[Record]:
-    """Any number of values, each over any number of lines, as `jq` prints them."""
+    """The records in a series of JSON values, each of which may span lines, as `jq` prints them."""
     content, decoder = _content(path), json.JSONDecoder()
     number, start, end = 1, 0, 0
     while filled := _FILLED.search(content, end):
@@ -69,7 +69,11 @@ def _whole(path: Path, kind: Kind) -> Iterator[Record]:
 
 
 def _content(path: Path) -> str:
-    """Not through `text.lines`: an export is often a single line, longer than a line may be."""
+    """The whole file without comments.
+
+    It is not read by `text.lines`, because an export is often one line, and longer than that
+    allows.
+    """
     with text.opened(path) as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:

@@ -29,7 +29,7 @@ def unlabelled_tasks(records: Iterable[Record], kind: Kind, columns: Columns) ->
 def labelled_tasks(
     records: Iterable[Record], kind: Kind, columns: Columns, tally: WarningCounts
 ) -> Iterator[Record]:
-    """Each task that has an annotation, with the labels of the one that is chosen."""
+    """A record for each task that has an annotation, with the labels that `_chosen` picks."""
     tasks = _tasks(records, kind, columns)
     done = [[row for row in rows if _is_done(row.fields)] for rows in tasks]
     if not any(done):
@@ -93,7 +93,10 @@ def _is_done(row: dict[str, Any]) -> bool:
 
 
 def _with_label(rows: list[Record], kind: Kind, columns: Columns) -> Columns:
-    """The project's maker names the field of the labels, and there may be several."""
+    """`columns` with its `label` set to the field that holds the annotations.
+
+    Whoever sets up a Label Studio project names that field, and there may be several.
+    """
     if columns.label:
         return columns
     names = sorted({name for row in rows for name in row.fields.get("answered", ())})
@@ -120,7 +123,7 @@ def _with_answers(record: Record, kind: Kind) -> Record:
 
 
 def _chosen(answers: list[tuple[dict[str, Any], Record]], tally: WarningCounts) -> Record:
-    """The ground truth, or else the commonest answer, or else the latest."""
+    """The annotation marked as ground truth, or else the commonest answer, or else the latest."""
 
     def answer(record: Record) -> tuple[str, ...]:
         parts = (

@@ -36,7 +36,7 @@ def read_parquet(path: Path) -> Iterator[Record]:
 
 
 def _class_names(schema: pyarrow.Schema) -> dict[str, list[str]]:
-    """For each column of type ClassLabel, or of lists of it."""
+    """The names of the classes of each column that holds a ClassLabel, or lists of them."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
     except (TypeError, KeyError, ValueError, AttributeError):
@@ -55,7 +55,7 @@ def _names_in(feature: Any) -> list[str]:
 
 
 def _named(value: Any, names: list[str]) -> Any:
-    """-1 marks an item without a label, and becomes an empty list of them."""
+    """The class names for a number or a list of them. -1, which marks no label, becomes `[]`."""
     if isinstance(value, list):
         return [_named(one, names) for one in value]
     if isinstance(value, int) and -1 <= value < len(names):

@@ -13,7 +13,10 @@ _LANGUAGE_PREFIX = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+)*|simple):")
 
 
 def joined(rows: Iterable[Record]) -> Iterator[Record]:
-    """A record for each sentence. A blank row has no fields, and ends nothing if there are ids."""
+    """Join records of single words into a record for each sentence.
+
+    A sentence ends where the `sentence` id changes or, if there are no ids, at a blank row.
+    """
     sentence, is_after_blank, current = None, True, ""
     gaps, first_gap = 0, ""  # the rows that follow a blank row within one id
     inner_words, ends_are_blank = 0, True
@@ -45,7 +48,7 @@ def joined(rows: Iterable[Record]) -> Iterator[Record]:
 
 
 def check_sentences(path: Path, sentences: Sequence[Record]) -> None:
-    """Rows of words can be misread in ways that lists of words cannot."""
+    """Refuse sentences that were probably misread from a file with a word in each row."""
     columns = [(fields["text"], fields["label"]) for _, fields in sentences]
     pairs = [pair for words, tags in columns for pair in zip(words, tags, strict=True)]
     if 2 * sum(" " in word and " " in tag for word, tag in pairs) > len(pairs):
@@ -61,7 +64,10 @@ def check_sentences(path: Path, sentences: Sequence[Record]) -> None:
 
 
 def have_language_prefixes(sentences: Sequence[Any]) -> bool:
-    """WikiANN writes `eu:Bilbo` for every word. Its files in several languages may be joined."""
+    """Whether every word has its language in front, as WikiANN's `eu:Bilbo` does.
+
+    The prefix may change between sentences, since files in several languages may have been joined.
+    """
 
     def is_prefixed(words: Any) -> bool:
         if not (isinstance(words, list | tuple) and words):

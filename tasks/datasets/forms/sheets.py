@@ -39,7 +39,7 @@ def _cells(values: list[Any]) -> list[str]:
 
 
 def _as_typed(value: Any) -> str:
-    """A sheet holds every number as a float, and shows up to 15 digits of it."""
+    """A cell's value as the sheet shows it: `3` and not `3.0`, with at most 15 digits."""
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else f"{value:.15g}"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,4 +1,4 @@
-"""Where a record says that its two spans are: by words as SuperGLUE's WSC, or by characters."""
+"""Reading a record's two spans, from word indices as in SuperGLUE's WSC, or from offsets."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ _INSIDE_WORD = (
 
 
 def span_fields(present: dict[str, Any], texts: Sequence[str], where: str) -> dict[str, Any]:
-    """The `mentions`, and `notes` for warnings. A record without such fields has neither."""
+    """The record's `mentions`, and any warnings as `notes`. It is empty if no spans are given.
+
+    `present` has the record's fields, under their names in lower case.
+    """
     if isinstance(target := present.get("target"), dict):
         present = present | {name.strip().lower(): value for name, value in target.items()}
     if not present.keys() & {"start1", "span1_index"}:
@@ -35,6 +38,7 @@ def span_fields(present: dict[str, Any], texts: Sequence[str], where: str) -> di
 def _by_characters(
     present: dict[str, Any], number: int, whole: str, where: str
 ) -> tuple[int, int, str]:
+    """The start and end of span `number` from its offsets, and a warning or an empty string."""
     start, end = (_offset(present, f"{edge}{number}", where) for edge in ("start", "end"))
     span = whole[start:end]
     if end > len(whole) or not span.strip():
@@ -55,7 +59,11 @@ def _by_characters(
 
 
 def _by_words(present: dict[str, Any], number: int, whole: str, where: str) -> tuple[int, int, str]:
-    """A published span may differ from the text in its capitals, or lack a word's punctuation."""
+    """The start and end of span `number` from its word index, and a warning or an empty string.
+
+    The match is loose, because a published span may differ from the text in letter case, or lack a
+    word's punctuation.
+    """
     index = _offset(present, f"span{number}_index", where)
     quoted = text.string(text.field(present, f"span{number}_text", where), where).split()
     words = [word.span() for word in re.finditer(r"\S+", whole)]

@@ -1,4 +1,4 @@
-"""CSV, TSV and workbooks, as spreadsheets and scripts save them: a text, or a word, in each row."""
+"""CSV, TSV and workbooks, with a text or a word in each row."""
 
 import collections
 import contextlib
@@ -53,7 +53,7 @@ class _Table(NamedTuple):
 
 
 def has_header(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) -> bool:
-    """Whether a file of text names its columns. CoNLL-U has a reader of its own."""
+    """Whether a text file has a header that names its columns. A CoNLL-U header does not count."""
     header = _header(path, kind, columns, labelled)
     return header is not None and not _CONLLU_HEADER.match(header.separator.join(header.cells))
 
@@ -77,9 +77,10 @@ def read_table(
     labelled: bool = True,
     block: Block | None = None,
 ) -> list[Record]:
-    """A record for each row, by role, and one without fields for each blank row.
+    """A record for each row, with fields named by role. A blank row's record has no fields.
 
-    The records of Label Studio's export keep all their columns, under the header's names.
+    The records of a Label Studio export instead keep all their columns, under the header's names.
+    With a `block`, only its lines are read.
     """
     block = block or Block([])
     if text.suffix(path) in sheets.SUFFIXES:
@@ -94,7 +95,7 @@ def read_table(
         if kind.marks_spans or (labelled and may_have_label_columns(kind, columns)):
             others = other_columns(path, header)
         places = header.places
-        rows = _without(rows[0][1], rows, {*places.values(), *others.values()})
+        rows = _without_header(rows[0][1], rows, {*places.values(), *others.values()})
     else:
         places = _numbered(columns, labelled)
         label = {"label": columns.label - 1} if isinstance(columns.label, int) else {}
@@ -103,7 +104,7 @@ def read_table(
     if len(set(needed)) < len(needed):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
     rows = _without_comment_rows(path, kind, rows, places, tally if labelled else WarningCounts())
-    if marked and not labelled:  # a text to label has less to tell it from a comment
+    if marked and not labelled:  # without labels, a text is easily mistaken for a comment
         kept = {n + i for n, cells in rows for i in range(1 + "".join(cells).count("\n"))}
         for number in marked:
             if number not in kept and number > max(block.after, header.number if header else 0):
@@ -139,7 +140,7 @@ def _keeping_spaces(line: str) -> str:
 
 
 def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
-    """The one sheet that has the columns. Others may hold notes, or the list of labels."""
+    """The only sheet that has the task's columns. Others may hold notes, or a list of labels."""
     book, tables = sheets.read_sheets(path), {}
     for name, rows in book.items():
         marked = [number for number, cells in rows if cells and is_comment(cells[0])]
@@ -166,7 +167,7 @@ def _lines(path: Path, kind: Kind, lines: Iterable[tuple[int, str]]) -> Lines:
 
 
 def _numbered(columns: Columns, labelled: bool) -> Places:
-    """The columns, if all that are needed are chosen by number. Then no header is."""
+    """Each role's column if `columns` gives them all by number, and otherwise an empty dict."""
     chosen = chosen_columns(columns, labelled=labelled)
     places = {role: column - 1 for role, column in chosen.items() if isinstance(column, int)}
     needed = {"text", "label"} if labelled else {"text"}
@@ -188,7 +189,7 @@ def _no_header(path: Path, columns: Columns, labelled: bool, lines: Lines) -> No
 def _past_any_header(
     path: Path, kind: Kind, rows: list[Row], places: Places, labelled: bool
 ) -> list[Row]:
-    """Columns that are chosen by number may have a header all the same."""
+    """The rows without a header, which a file may have even if its columns are given by number."""
     number, first = next((row for row in rows if row[1]), (0, []))
     names = [cell.strip().lower() for cell in first]
     label = places.get("label", len(names))
@@ -200,7 +201,7 @@ def _past_any_header(
         return rows
     others = sum(cells != first and first[label] in cells[label : label + 1] for _, cells in rows)
     if names[label] in (*LABEL_HEADERS, *kind.label_headers) and not others:
-        return _without(first, rows, places.values())
+        return _without_header(first, rows, places.values())
     if labelled and not others and uses.total() > 5 * len(uses) and uses[first[label].strip()] == 1:
         raise UserError(
             f"{path}:{number}: the label `{first[label][:40]}` occurs only here. If this row is a "
@@ -209,8 +210,8 @@ def _past_any_header(
     return rows
 
 
-def _without(header: list[str], rows: list[Row], places: Collection[int]) -> list[Row]:
-    """The header is made blank wherever it stands: files that were joined have it twice."""
+def _without_header(header: list[str], rows: list[Row], places: Collection[int]) -> list[Row]:
+    """The rows with every copy of the header made blank, since joined files have several."""
 
     def names(cells: list[str]) -> list[str]:
         return [cells[at].strip('" ').lower() for at in places if at < len(cells)]
@@ -224,7 +225,10 @@ def _without(header: list[str], rows: list[Row], places: Collection[int]) -> lis
 def _without_comment_rows(
     path: Path, kind: Kind, rows: list[Row], places: Places, tally: WarningCounts
 ) -> list[Row]:
-    """A comment that is as wide as the table is known by what stands where the label should."""
+    """The rows without the comments that have as many columns as the table.
+
+    Such a row starts with `# ` and has no plausible label in the label's column.
+    """
 
     def cell(cells: list[str], role: str) -> str:
         return cells[places[role]].strip() if places.get(role, len(cells)) < len(cells) else ""
@@ -267,7 +271,7 @@ def _records(
             cell = cells[at] if at < len(cells) else ""
             if role in lists:
                 fields[role] = list_in(cell) or []
-            else:  # spans count a text's first spaces too, whether they are read or predicted
+            else:  # offsets count a text's leading spaces, in both labels and predictions
                 has_spans = "label" in lists or (role == "text" and not labelled)
                 is_counted = has_spans if of_words else has_offsets and role != "label"
                 fields[role] = cell if is_counted else cell.strip(" ")
@@ -281,7 +285,7 @@ def _records(
 
 
 def _annotations(path: Path, header: Header, rows: list[Row], kind: Kind) -> Iterator[Record]:
-    """Label Studio writes spans, and several choices, as JSON."""
+    """A record for each row of Label Studio's CSV, which has spans and multiple choices as JSON."""
     names = [cell.strip().lower() for cell in header.cells]
     for number, cells in rows:
         fields: dict[str, Any] = dict(zip(names, cells, strict=False))
