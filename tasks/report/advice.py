@@ -32,14 +32,14 @@ class Pretraining(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What the run shows, apart from its tasks."""
+    """What the run's corpus and pre-training show, for the advice on every task."""
 
     pretraining: Pretraining | None = None
     corpus_words: int | None = None
 
 
 def advise(outcome: Outcome, system: str, evidence: Evidence) -> Advice:
-    """The first rule that applies. A vote is advised as its best member on dev is."""
+    """The first rule of thumb that applies. An ensemble is advised as its best member on dev is."""
     members = outcome.profiles[system].members
     system = next((name for name in outcome.ranked() if name in members), system)
     origin, pretraining = outcome.profiles[system].origin, evidence.pretraining
@@ -71,7 +71,7 @@ def advise(outcome: Outcome, system: str, evidence: Evidence) -> Advice:
 
 
 def on_pretraining(pretraining: Pretraining) -> Advice | None:
-    """None if neither more steps nor more text promises much."""
+    """Advice from the held-out loss, or None if neither more steps nor more text promises much."""
     if not (stretch := _last_stretch(pretraining.held_out)):
         return None
     (start, before), (end, after) = ((row["step"], row["mlm_loss"]) for row in stretch)
@@ -91,9 +91,10 @@ def on_pretraining(pretraining: Pretraining) -> Advice | None:
 
 
 def _last_stretch(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The measurements around the last quarter of the steps at the length that had most.
+    """The held-out measurements at the start and end of the last quarter of pre-training.
 
-    Losses at different lengths are of different examples, and do not compare.
+    Only the sequence length that had the most steps is used, since losses at different lengths are
+    on different examples and cannot be compared.
     """
     groups = ([row for row in rows if row["length"] == one["length"]] for one in rows)
     longest = max(groups, key=lambda group: group[-1]["step"] - group[0]["step"], default=[])

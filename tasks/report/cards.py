@@ -1,4 +1,4 @@
-"""What the model cards say: of a pre-trained encoder, and of a system fitted to a task."""
+"""The text of model cards, for a pre-trained encoder and for a system fitted to a task."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def pretrained_text(
     corpus: str,
     settings: Mapping[str, Any],
 ) -> str:
-    """`corpus` describes the training text, in Markdown."""
+    """The card of a pre-trained encoder. `corpus` describes the training text, in Markdown."""
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     return _PRETRAINED.format(
         language=language,
@@ -95,7 +95,7 @@ def pretrained_text(
 
 
 def pretrained_scores(name: str, fits: Sequence[tuple[CardTask, Rows, str | None]]) -> CardScores:
-    """`fits` has the task, the seeds and any teacher of each fine-tuning of the encoder."""
+    """The encoder's scores. `fits` has the task, seeds and any teacher of each fine-tuning."""
     rows, notes, metrics = [], [], dict[str, list[dict[str, Any]]]()
     for task, seeds, teacher in fits:
         metric, fitted = task.config.kind.headlines[0], seeds[0]["system"]
@@ -119,7 +119,7 @@ def pretrained_scores(name: str, fits: Sequence[tuple[CardTask, Rows, str | None
 
 
 def fit_opening(language: str, task: CardTask, origin: str, labels: Sequence[str]) -> str:
-    """`origin` says, in plain sentences, how the model came about."""
+    """The title and first paragraphs. `origin` says, in plain text, how the model was made."""
     title = f"A model for {task.title} in {language_name(language)}"
     parts: list[Part] = [Heading(title, 1), Paragraph(origin)]
     if labels:
@@ -131,7 +131,7 @@ def fit_opening(language: str, task: CardTask, origin: str, labels: Sequence[str
 
 
 def lost_in_transformers(parts: Sequence[str], system: str, task: str) -> str:
-    """For an encoder whose system has other `parts`."""
+    """A section that warns that transformers does not load these `parts` of the system."""
     warning = Paragraph(
         f"The whole model also has {in_prose(parts)}, which transformers does not load. The "
         "example below runs the encoder alone, so its answers can differ from the whole model's. "
@@ -166,7 +166,10 @@ def _left_out(warning: Paragraph, system: str, task: str) -> str:
 def fit_scores(
     name: str, task: CardTask, row: Mapping[str, Any], model: str, variants: Mapping[str, Scores]
 ) -> CardScores:
-    """`row` has the scores of `model`. `variants` are other forms of it, with their dev scores."""
+    """The scores of a fitted `model`, from its `row` of results.json.
+
+    `variants` has the dev scores of other forms of the model, by their names.
+    """
     kind = task.config.kind
     found = [("test", model, row["test"]), ("dev", model, row["dev"])]
     found += [("dev", variant, scores) for variant, scores in variants.items()]
@@ -185,7 +188,7 @@ def fit_scores(
 
 
 def terms(base: str | None, task: CardTask | None = None) -> str:
-    """Whose terms hold beside the model's licence."""
+    """A note that the terms of the base model and of the data apply, besides the licence."""
     model = f"the base model, {base}, and of " if base else ""
     lines = [f"Whatever this model's licence, the terms of {model}the training data apply too."]
     if task and task.config.benchmark:

@@ -53,7 +53,10 @@ def _two_best(outcome: Outcome, comparisons: list[bootstrap.Comparison]) -> Iter
 
 
 def _costs(outcome: Outcome) -> Table:
-    """Timings are in no other table, so that the others are the same in every run."""
+    """Each system's scores beside its size and speed.
+
+    Timings are in no other table, so that the other tables are the same in every run.
+    """
     ranked = outcome.ranked()
     outside = [system for system in outcome.runs if system not in ranked]
     rows = [
@@ -142,7 +145,7 @@ def _differences(outcome: Outcome, comparisons: list[bootstrap.Comparison]) -> T
 
 
 def tokenizers(outcomes: Sequence[Outcome]) -> Iterator[Part]:
-    """Nothing, unless some system cuts words into pieces."""
+    """The section on tokenizers, which is empty unless some system cuts words into pieces."""
     cuts = [
         (outcome.title, system, details)
         for outcome in outcomes

@@ -1,4 +1,4 @@
-"""What was made of the sources: the paper's Table 1, and what each filter took."""
+"""The report on the corpus: its sources' sizes (the paper's Table 1), and what filters removed."""
 
 import itertools
 from collections.abc import Iterator

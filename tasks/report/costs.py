@@ -7,7 +7,7 @@ HEADERS = ["Parameters", "MB on disk", "Words a second", "Seconds to fit"]
 
 
 class Cost(NamedTuple):
-    """None stands for what was not measured."""
+    """A model's size, speed and time to fit. None stands for what was not measured."""
 
     parameters: float | None = None
     bytes: float | None = None
@@ -15,7 +15,7 @@ class Cost(NamedTuple):
     fit_seconds: float | None = None
 
     def cells(self) -> list[str]:
-        """Under `HEADERS`. Plain numbers, so that a spreadsheet can sort them."""
+        """The cells under `HEADERS`, as plain numbers so that a spreadsheet can sort them."""
         return [
             "" if self.parameters is None else f"{self.parameters:,.0f}",
             _rounded(self.bytes and self.bytes / 1e6),
@@ -25,7 +25,7 @@ class Cost(NamedTuple):
 
 
 def of_vote(voters: Sequence[Cost]) -> Cost:
-    """A vote needs all its voters, and runs them one after another."""
+    """The cost of an ensemble, which keeps all its voters and runs them one after another."""
 
     def total(figures: Sequence[float | None]) -> float | None:
         return None if None in figures else sum(filter(None, figures))
@@ -37,7 +37,7 @@ def of_vote(voters: Sequence[Cost]) -> Cost:
 
 
 def _rounded(figure: float | None) -> str:
-    """To three significant digits, and at most two decimals."""
+    """The figure to three significant digits, and at most two decimals."""
     if figure is None:
         return ""
     figure = float(f"{figure:.3g}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from tasks.report.marks import COLLAPSED
 from tasks.report.outcome import Outcome
 from tasks.report.parts import Heading, Paragraph, Part, Table, metric_name
 from tasks.report.plots import curve_plot
@@ -11,7 +12,7 @@ from tasks.scoring.trend import halvings, next_doubling
 
 
 def learning_curve(outcome: Outcome) -> Iterator[Part]:
-    """Nothing for a task without `train_sizes`."""
+    """The section on a task's learning curve, which is empty without `train_sizes`."""
     if not (outcome.curve and (ranked := outcome.ranked())):
         return
     compared = {
@@ -39,7 +40,7 @@ def learning_curve(outcome: Outcome) -> Iterator[Part]:
     if outcome.borrowed:
         caption += f" Each size also has {outcome.borrowed:,} {outcome.unit}s from further files."
     has_collapsed = any(_has_collapsed(outcome, system, list(outcome.curve)) for system in curves)
-    notes = ["† A seed gave every test item the same label."] if has_collapsed else []
+    notes = [COLLAPSED] if has_collapsed else []
     yield Heading("Learning curve", 3)
     yield Paragraph(_how_much_more(outcome, ranked[0], compared[ranked[0]]))
     yield curve_plot(outcome.name, outcome.title, metric, outcome.unit, curves)
@@ -47,7 +48,10 @@ def learning_curve(outcome: Outcome) -> Iterator[Part]:
 
 
 def _across_sizes(outcome: Outcome, system: str) -> Compared:
-    """The sizes stand in for systems. The largest keeps the interval that other tables give it."""
+    """Compare one system's scores at each training size, as if the sizes were systems.
+
+    The largest size keeps the interval that the other tables give it.
+    """
     by_size = {str(n): outcome.statistics_of(runs[system]) for n, runs in outcome.curve.items()}
     estimates, pairs = compare(outcome.kind, by_size)
     return estimates | {str(max(outcome.curve)): outcome.compared[0][system]}, pairs
@@ -81,7 +85,7 @@ def _how_much_more(outcome: Outcome, system: str, compared: Compared) -> str:
 
 
 def _objection(outcome: Outcome, system: str, compared: Compared, sizes: list[int]) -> str | None:
-    """Why these points cannot be continued."""
+    """Why the curve cannot be extrapolated from these sizes, or None if it can."""
     last = _gain(compared, *sizes[-2:])
     if last.high <= 0:
         return "the last step brought no gain"

@@ -15,7 +15,7 @@ _SHORT_SENTENCE, _WORDS_OF_A_SENTENCE = 15, 3
 
 
 def disagreements(outcome: Outcome, first: str, second: str) -> Table:
-    """Of their first seeds."""
+    """A few of the test items on which the first seeds of two systems differ."""
     answers = (outcome.runs[system][0].predicted for system in (first, second))
     differing = [item for item in zip(outcome.test, *answers, strict=True) if item[1] != item[2]]
     if outcome.kind.has_trees:
@@ -30,7 +30,7 @@ def disagreements(outcome: Outcome, first: str, second: str) -> Table:
 
 
 def _evenly(items: Sequence[T], count: int) -> Sequence[T]:
-    """Spread over all that there are, so that they favour neither system."""
+    """Up to `count` items, evenly spaced so that the sample favours neither system."""
     return items[:: max(1, len(items) // count)][:count]
 
 
@@ -49,7 +49,7 @@ def _by_word(example: Example, one: Labels, other: Labels) -> Iterator[list[str]
 
 
 def _fields(word: Annotation, words: Sequence[str]) -> dict[str, str]:
-    """As in `NOUN`, `lemma etxe`, `nsubj of da` and `Case=Abs`."""
+    """A word's annotation in readable parts: `NOUN`, `lemma etxe`, `nsubj of da`, `Case=Abs`."""
     arc = word.relation
     if word.head:
         head = words[word.head - 1]

@@ -27,13 +27,13 @@ _MARKS = {"best": "<strong>{}</strong>", "close": "<u>{}</u>"}
 
 
 def page(parts: Sequence[Part]) -> str:
-    """The first part is the title. The links to the sections stand before the first of them."""
+    """The whole page. The first part is its title, and links come before the first section."""
     headings = {number: part for number, part in enumerate(parts) if isinstance(part, Heading)}
     sections = {number: heading.text for number, heading in headings.items() if heading.level == 2}
     shown, first = [_part(*numbered) for numbered in enumerate(parts)], min(sections, default=1)
     return _PAGE.format(
         title=_escaped(headings[0].text),
-        style=(resources.files(__package__) / "style.css").read_text(),
+        style=(resources.files(__package__) / "style.css").read_text("utf-8"),
         opening="\n".join(shown[:first]),
         contents=" ".join(f'<a href="#s{n}">{_escaped(text)}</a>' for n, text in sections.items()),
         body="\n".join(shown[first:]),

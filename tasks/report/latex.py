@@ -9,13 +9,13 @@ from tasks.report.parts import Table, visible
 # In points, on the page of a 10-point article.
 PAGE_WIDTH, _PADDING, _SMALL_PADDING = 345, 12, 6
 _SMALL = 0.85  # the width of \footnotesize text
-_BOLD = 1.05  # `text_width` has nearly enough to spare for bold digits
+_BOLD = 1.05  # bold digits are wider, but `text_width` already allows for most of that
 _LINES_ON_A_PAGE = 40
 _MARKS = {"best": r"\textbf", "close": r"\underline"}
 
 
 def latex(table: Table) -> str:
-    """One `tabular`. A table that is too wide or long for a page becomes several."""
+    """The table as one `tabular`, or as several if it is too wide or long for a page."""
     parts = tabulars(table)
     if len(parts) > 1:
         parts = [rf"\par\medskip\noindent{part}" for part in parts]
@@ -45,7 +45,10 @@ def latex_paragraph(text: str) -> str:
 def _wrapped_columns(
     table: Table, rows: list[list[str]], widths: list[float], page: float
 ) -> Iterator[dict[int, float | None]]:
-    """Groups of columns, each led by the first, with each column's share of the line's width."""
+    """Divide the columns into groups that fit the page, each of which repeats the first column.
+
+    A group maps each of its columns to a share of the line's width.
+    """
     least = []
     for number, (header, *cells) in enumerate(zip(*rows, strict=True)):
         whole = [max(cells, key=text_width, default="")] if number in table.numbers else []
@@ -79,7 +82,10 @@ def _tabulars(
     page: float,
     most_lines: int,
 ) -> Iterator[str]:
-    """Those columns, a page at a time. One without a share is as wide as its text."""
+    """A `tabular` for each page of the columns in `shares`.
+
+    A column whose share is None is as wide as its text.
+    """
     rooms = {n: (s * page - _SMALL_PADDING) / _SMALL for n, s in shares.items() if s}
 
     def column(number: int) -> str:

@@ -34,10 +34,12 @@ _LONGEST_WORD = 14  # characters; a longer one may be broken
 
 
 def with_macro(text: str) -> str:
+    """The LaTeX, after the definition of the `unicodetext` macro if it uses that."""
     return f"{_UNICODE_MACRO}\n{text}" if r"\unicodetext" in text else text
 
 
 def breakable(text: str, room: float) -> str:
+    """The text as LaTeX, with line breaks allowed inside any word wider than `room` points."""
     words = ([word] if text_width(word) <= room else word_pieces(word) for word in text.split())
     return " ".join(r"\allowbreak{}".join(map(escape, pieces)) for pieces in words)
 
@@ -60,7 +62,7 @@ def word_pieces(word: str) -> Sequence[str]:
 
 @functools.lru_cache(maxsize=4096)
 def text_width(text: str) -> float:
-    """In points under pdfLaTeX, and rather too much than too little."""
+    """The text's width in points under pdfLaTeX, erring on the wide side."""
 
     def of(character: str) -> float:
         if character in "mwMW%@&—…«»æÆœŒ":
@@ -73,7 +75,7 @@ def text_width(text: str) -> float:
 
 
 def as_printed(text: str) -> str:
-    """As pdfLaTeX prints it: other scripts are romanised, or given as code points."""
+    """The text as pdfLaTeX prints it: other scripts are romanised, or given as code points."""
     return "".join(stand_in or unit for unit, stand_in in _units(text))
 
 

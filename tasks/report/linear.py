@@ -1,4 +1,4 @@
-"""Saying so where a system mixes a linear model's scores into its encoder's."""
+"""The note on a system that mixes a linear model's scores into its encoder's."""
 
 import statistics
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ def mixes_in_linear(rows: Rows) -> bool:
 
 
 def linear_note(rows: Rows, kind: Kind, titles: tuple[str, str] | None = None) -> str | None:
-    """None for a system that has no linear part. `titles` are the system's and the task's."""
+    """The note, or None if the system has no linear part. `titles` are the system's and task's."""
     if not rows or not all("linear_weight" in row["details"] for row in rows):
         return None
     system, task = titles or (rows[0]["system"], rows[0]["task"])

@@ -12,7 +12,7 @@ _MARKS = {"best": "**{}**", "close": "<ins>{}</ins>"}
 
 
 def markdown(parts: Iterable[Part], figures: str = ".") -> str:
-    """`figures` is the folder, as seen from the Markdown file, that has their SVG files."""
+    """The parts as Markdown. `figures` is the folder of the SVG files, relative to the Markdown."""
     return "\n\n".join(_part(part, figures) for part in parts) + "\n"
 
 

@@ -15,7 +15,10 @@ COLLAPSED = "† A seed collapsed: it gave every test item the same label. It st
 def marks(
     systems: Sequence[str], columns: Mapping[int, Compared | None]
 ) -> dict[tuple[int, int], Mark]:
-    """`systems` are the table's first rows. One that has no rival in a column is not marked."""
+    """The mark of each cell that has one, by its row and column.
+
+    `systems` are the table's first rows. A column with only one system has no marks.
+    """
     found: dict[tuple[int, int], Mark] = {}
     for column, compared in columns.items():
         if not (compared and compared[1]):

@@ -1,4 +1,4 @@
-"""What the report knows of one task. Systems go by their titles."""
+"""The results of one task, as the report takes them. Systems are keyed by their titles."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ class Profile(NamedTuple):
     teachers: tuple[str, ...] = ()  # a student's teacher, and all that it is made from
     name: str = ""  # in the config
     place: int = 0  # among the config's systems
-    is_trivial: bool = False  # as the commonest label is
+    is_trivial: bool = False  # whether it is the majority baseline
 
 
 @dataclasses.dataclass
@@ -87,7 +87,7 @@ class Outcome:
         return bootstrap.compare(self.kind, self.by_item)
 
     def compared_by(self, metric: str) -> bootstrap.Compared | None:
-        """None for a metric that cannot be resampled, as macro F1 cannot."""
+        """The comparison by a metric, or None for one that cannot be resampled, like macro F1."""
         if metric == self.metric:
             return self.compared
         if metric not in self.kind.score(
@@ -104,11 +104,11 @@ class Outcome:
         return [dev_score(row, metric) if split == "dev" else row[split][metric] for row in rows]
 
     def mean(self, system: str, split: str) -> float:
-        """Of the headline score. It is rounded, so that equal scores tie for any count of seeds."""
+        """The mean headline score, rounded so that equal scores tie for any number of seeds."""
         return round(statistics.mean(self.scores(system, self.metric, split)), 9)
 
     def ranked(self) -> list[str]:
-        """The best on dev first. Of systems that tie, the smaller on disk comes first.
+        """The systems, the best on dev first. Of those that tie, the smaller on disk comes first.
 
         Other tools' predictions have no dev score, and are left out.
         """
@@ -123,23 +123,23 @@ class Outcome:
 
 
 def dev_score(row: dict[str, Any], metric: str) -> float:
-    """What systems are ranked by. Over folds it is the mean of theirs, which varies less."""
+    """The dev score that systems are ranked by. With folds it is their mean, which varies less."""
     return statistics.mean(fit["dev"][metric] for fit in row.get("folds") or [row])
 
 
 def systems_in(outcomes: Sequence[Outcome]) -> list[str]:
-    """In the config's order."""
+    """The systems that ran on any of the tasks, in the config's order."""
     places = {system: one.profiles[system].place for one in outcomes for system in one.runs}
     return sorted(places, key=places.__getitem__)
 
 
 def has_seeds(outcomes: Sequence[Outcome]) -> bool:
-    """Whether any system has more than one."""
+    """Whether any system has more than one seed."""
     return any(len(runs) > 1 for outcome in outcomes for runs in outcome.runs.values())
 
 
 def over_seeds(outcomes: Sequence[Outcome]) -> str:
-    """For the caption of a table of scores."""
+    """The phrase with which a caption says how the scores of seeds are combined."""
     if has_seeds(outcomes):
         return "as mean ± standard deviation over seeds"
     return "from one run of each system"
@@ -150,6 +150,9 @@ def on_every_task(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def has_mean(outcomes: Sequence[Outcome]) -> bool:
-    """A mean over tasks is left out if only the commonest label would have one."""
+    """Whether the summary has a mean over tasks, which takes a real model that ran on them all.
+
+    The majority baseline alone is not enough.
+    """
     profiles = (outcomes[0].profiles[system] for system in on_every_task(outcomes))
     return len(outcomes) > 1 and not all(profile.is_trivial for profile in profiles)

@@ -38,7 +38,7 @@ _PREVIEW = r"""%% To compile: pdflatex preview; bibtex preview; pdflatex preview
 
 
 def paper_files(parts: Sequence[Part]) -> dict[str, str | bytes]:
-    """By the names of the files."""
+    """The content of each file for a paper, by the file's name."""
     found: dict[str, str | bytes] = {}
     floats = []
     for part in parts:

@@ -34,7 +34,7 @@ class Reference(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A paragraph of method: text, and between it the works that it cites."""
+    """A paragraph of the method section: pieces of text, with citations between them."""
 
     pieces: Sequence[str | tuple[Reference, ...]]
 
@@ -71,7 +71,7 @@ Part = Heading | Paragraph | Verdict | Method | Figure | Table
 
 
 def visible(text: str) -> str:
-    """On one line, with each control or invisible character shown as its code point."""
+    """The text on one line, with each control or invisible character shown as its code point."""
 
     def shown(character: str) -> str:
         is_hidden = unicodedata.category(character) in ("Cc", "Cf")
@@ -86,7 +86,7 @@ def metric_name(key: str) -> str:
 
 
 def in_prose(names: Sequence[str]) -> str:
-    """As in `a, b and c`."""
+    """The names as a list in a sentence: `a, b and c`."""
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
@@ -95,6 +95,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def spread(values: Sequence[float]) -> str:
+    """The mean ± the standard deviation, or the value itself if there is only one."""
     if len(values) < 2:
         return f"{values[0]:.2f}" if values else ""
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"

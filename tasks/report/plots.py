@@ -127,7 +127,7 @@ def _figure(
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = drawn(str)
         figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.set_layout_engine(None)  # once is enough
+        figure.set_layout_engine(None)  # the SVG's layout serves the PDF too
         if any(_printable(label) != label for label in labels):
             figure = drawn(_printable)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
@@ -135,7 +135,7 @@ def _figure(
 
 
 def _printable(text: str) -> str:
-    """A word is romanised if the PDF's font lacks its letters, or would not join or order them."""
+    """The text with each word romanised that the PDF's font lacks or that runs right to left."""
 
     def can_print(character: str) -> bool:
         is_right_to_left = unicodedata.bidirectional(character) in ("R", "AL")

@@ -7,7 +7,7 @@ from tasks.report.parts import in_prose
 
 
 def row_titles(rows: Iterable[Published]) -> dict[tuple[str, Source], str]:
-    """One for each system and source. A system's further rows name their source."""
+    """A title for each system and source. A system's second and later rows name their source."""
     titles: dict[tuple[str, Source], str] = {}
     for row in sorted(rows, key=lambda row: row.source.name):
         title = f"{row.system}, published"
@@ -34,7 +34,7 @@ def source_notes(rows: Iterable[Published]) -> Iterator[str]:
 
 
 def differences(rows: Sequence[Published]) -> Iterator[str]:
-    """How the data behind these rows is not ours."""
+    """Sentences on how the data behind these rows differs from ours."""
     for sentence in dict.fromkeys(row.differs for row in rows if row.differs):
         sources = list(dict.fromkeys(row.source.name for row in rows if row.differs == sentence))
         is_all = all(row.differs == sentence for row in rows)

@@ -1,11 +1,11 @@
-"""The works that a method cites: for methods and models here, and for data in the catalogue."""
+"""The works that the method section cites. Those for benchmarks are in the catalogue."""
 
 import functools
 import re
 import unicodedata
 from importlib import resources
 
-from tasks.datasets import catalogue
+from tasks.datasets.catalogue.references import bibtex, parse_bibtex
 from tasks.report.latex_text import ACCENTS, as_printed, breakable
 from tasks.report.parts import Reference
 
@@ -31,12 +31,12 @@ _MARKS = {command: mark for mark, command in ACCENTS.items()}
 
 
 def cite(*keys: str) -> tuple[Reference, ...]:
-    entries = {key: _entries().get(key) or catalogue.bibtex(key) for key in keys}
+    entries = {key: _entries().get(key) or bibtex(key) for key in keys}
     return tuple(Reference(key, _label(entry), entry) for key, entry in entries.items())
 
 
 def cite_model(name: str) -> tuple[Reference, ...]:
-    """For a hub name: its paper if we know it, or else just its address."""
+    """The reference for a model on the hub: its paper if we know it, or else its address."""
     for pattern, key in _MODELS.items():
         if re.fullmatch(pattern, name.lower()):
             return cite(key)
@@ -66,5 +66,4 @@ def _plain(latex: str) -> str:
 
 @functools.cache
 def _entries() -> dict[str, str]:
-    text = resources.files(__package__).joinpath("references.bib").read_text("utf-8")
-    return {entry.split("{")[1].partition(",")[0]: entry for entry in text.strip().split("\n\n")}
+    return parse_bibtex(resources.files(__package__).joinpath("references.bib").read_text("utf-8"))

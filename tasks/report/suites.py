@@ -15,7 +15,11 @@ Columns = Mapping[str, Sequence[Outcome]]  # a suite's tasks, each with its benc
 
 
 def suite_tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
-    """A task counts if it is on the benchmark's own splits. Of two that are, the first does."""
+    """A table for each suite of which the run has several benchmarks.
+
+    A task counts only if it uses its benchmark's official splits. If two tasks use the same
+    benchmark, the first counts.
+    """
     by_benchmark: dict[str, Outcome] = {}
     suites: dict[str, Suite] = {}
     for outcome in outcomes:

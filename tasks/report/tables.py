@@ -1,4 +1,4 @@
-"""Single tables, for a paper and for a spreadsheet."""
+"""A table as CSV, for a spreadsheet."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ def spreadsheet(table: Table) -> str:
                 found.append(cell.replace(",", "") if is_grouped else cell)
             else:
                 found += [cell, f"{cell} deviation"] if is_header else cell.partition(" ± ")[::2]
-        return list(map(_inert, found))
+        return list(map(_formula_escaped, found))
 
     file = io.StringIO()
     csv.writer(file).writerows(
@@ -31,7 +31,7 @@ def spreadsheet(table: Table) -> str:
     return f"\ufeff{file.getvalue()}"
 
 
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+def _formula_escaped(cell: str) -> str:
+    """The cell, with an apostrophe in front if a spreadsheet would run it as a formula."""
     cell = visible(cell)
     return f"'{cell}" if cell.startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell) else cell

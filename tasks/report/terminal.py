@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from tasks.kinds import kind_named
 from tasks.report.costs import Cost
+from tasks.report.marks import COLLAPSED
 from tasks.report.outcome import dev_score
 from tasks.report.parts import Table, metric_name, spread, visible
 
@@ -42,7 +43,7 @@ def results_table(results: dict[str, Any]) -> str:
     table = _table(rows, ["\nsystem", "\nseeds", *headers], numbers_from=1)
     footnotes = [f"{mark} {note}" for note, mark in marks.items()]
     if any(run.get("collapsed") for run in runs):
-        footnotes.append("† A seed collapsed: it gave every test item the same label. It counts.")
+        footnotes.append(COLLAPSED)
     return "\n".join([table, "", "Test scores: mean ± standard deviation over seeds.", *footnotes])
 
 

@@ -19,7 +19,7 @@ _METHOD = (
 
 
 class Lead(NamedTuple):
-    """On test. It is negative if the choice of dev is behind."""
+    """A system's lead on test. It is negative if the best system on dev is behind there."""
 
     rival: str
     points: float
@@ -33,9 +33,9 @@ class Choice:
     outcome: Outcome
     system: str
     lead: Lead | None
-    own: str | None  # the best on dev of the run's own models
+    our_model: str | None  # the best on dev of the run's own models
     setback: tuple[str, str] | None  # how that fares against the others, as a verb and a remark
-    advice: dict[str, Advice]  # for `system`, and for `own` if it is behind
+    advice: dict[str, Advice]  # for `system`, and for `our_model` if it is behind
 
     @property
     def task(self) -> str:
@@ -43,7 +43,7 @@ class Choice:
 
 
 def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
-    """Nothing for a run that has neither scores nor a BERT."""
+    """The report's opening, which is empty for a run that has neither scores nor a BERT."""
     if choices := [_choose(outcome, evidence) for outcome in outcomes if outcome.ranked()]:
         yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
         yield from (_table(choices), Paragraph(_METHOD + _without_public_model(choices)))
@@ -61,19 +61,19 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
 
 def _choose(outcome: Outcome, evidence: Evidence) -> Choice:
     ranked = outcome.ranked()
-    best, ours = ranked[0], _own_models(outcome)
+    best, ours = ranked[0], _our_models(outcome)
     # A vote that one of our models is part of is no rival to it, nor is its student.
     sources = {s: {s, *one.members, *one.teachers} for s, one in outcome.profiles.items()}
     rivals = [system for system in ranked if sources[system].isdisjoint(ours)]
-    own = ours[0] if ours else None
-    setback = _setback(outcome, own, rivals) if own and rivals else None
-    advised = (best, own) if own and setback else (best,)
+    our_model = ours[0] if ours else None
+    setback = _setback(outcome, our_model, rivals) if our_model and rivals else None
+    advised = (best, our_model) if our_model and setback else (best,)
     advice = {system: advise(outcome, system, evidence) for system in advised}
     others = [*ranked[1:], *(system for system in outcome.runs if system not in ranked)]
-    return Choice(outcome, best, _lead(outcome, best, others), own, setback, advice)
+    return Choice(outcome, best, _lead(outcome, best, others), our_model, setback, advice)
 
 
-def _own_models(outcome: Outcome) -> list[str]:
+def _our_models(outcome: Outcome) -> list[str]:
     """The systems on this run's BERT or, if there are none, on its embeddings."""
     ranked = outcome.ranked()
     bert, embeddings = (
@@ -83,9 +83,10 @@ def _own_models(outcome: Outcome) -> list[str]:
     return bert or embeddings
 
 
-def _setback(outcome: Outcome, own: str, rivals: Sequence[str]) -> tuple[str, str] | None:
+def _setback(outcome: Outcome, system: str, rivals: Sequence[str]) -> tuple[str, str] | None:
+    """How the run's own model fares if it does not beat its rivals, as a verb and a remark."""
     dev, test = (
-        outcome.mean(own, split) - max(outcome.mean(rival, split) for rival in rivals)
+        outcome.mean(system, split) - max(outcome.mean(rival, split) for rival in rivals)
         for split in ("dev", "test")
     )
     if min(dev, test) < 0:
@@ -113,13 +114,13 @@ def _what_to_use(choices: Sequence[Choice]) -> str:
 
     uses = _grouped((title(choice), choice.task) for choice in choices)
     use = _clauses(f"{system} for {in_prose(tasks)}" for system, tasks in uses.items())
-    names = list(dict.fromkeys(choice.own for choice in choices if choice.own))
+    names = list(dict.fromkeys(choice.our_model for choice in choices if choice.our_model))
     ours = f"This run's own model, {names[0]}," if len(names) == 1 else "This run's own model"
     setbacks = _grouped((c.setback[0], c.task + c.setback[1]) for c in choices if c.setback)
     if setbacks:
         how = _clauses(f"{verb} on {in_prose(tasks)}" for verb, tasks in sorted(setbacks.items()))
         return f"{ours} {how}; going by dev, use {use}."
-    if len(uses) == 1 and all(choice.system == choice.own for choice in choices):
+    if len(uses) == 1 and all(choice.system == choice.our_model for choice in choices):
         ((system, tasks),) = uses.items()
         return f"Going by dev, use this run's own model, {system}, for {in_prose(tasks)}."
     return f"Going by dev, use {use}."
@@ -150,7 +151,7 @@ def _leads(choices: Sequence[Choice]) -> str:
 
 
 def _remedies(choices: Sequence[Choice]) -> str:
-    """A system is named only if the advice is not for the task's choice."""
+    """The sentence of advice. It names a system only where that is not the task's choice."""
 
     def targets(choice: Choice) -> Iterator[tuple[tuple[str, str], str]]:
         first = choice.advice[choice.system]
@@ -165,11 +166,12 @@ def _remedies(choices: Sequence[Choice]) -> str:
 
 
 def _without_public_model(choices: Sequence[Choice]) -> str:
-    """A win over the baselines alone must not pass for one over what can be downloaded."""
+    """A caveat for tasks without a public model, where our model has beaten only baselines."""
     tasks = [
         choice.task
         for choice in choices
-        if choice.own and all(one.origin != "outside" for one in choice.outcome.profiles.values())
+        if choice.our_model
+        and all(one.origin != "outside" for one in choice.outcome.profiles.values())
     ]
     if not tasks:
         return ""
@@ -194,6 +196,6 @@ def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[T, list[str]]:
 
 
 def _clauses(clauses: Iterable[str]) -> str:
-    """With a comma before the last, since each may hold an `and` itself."""
+    """Join clauses with a comma before the last too, since each may have an `and` of its own."""
     *others, last = clauses
     return f"{', '.join(others)}, and {last}" if others else last

@@ -66,7 +66,7 @@ def tests(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
         return
     yield "Whatever is chosen during a fit is chosen on dev"
     if any("learning_rate" in keys for setup in facts.systems for keys in setup.chosen.values()):
-        yield "; a list of learning rates is tried with one seed, and the best serves all"
+        yield "; a list of learning rates is tried with one seed, and all seeds use the best"
     yield ". Scores are means over seeds." if has_seeds(outcomes) else "."
     yield f" A 95% interval comes from {RESAMPLES:,} bootstrap resamples of the test items"
     if has_seeds(outcomes):
@@ -85,12 +85,14 @@ def software(facts: Facts) -> Iterator[Piece]:
     yield "."
     stages = facts.environments
     if versions := [
-        f"{name} {found}" for name in _packages(facts) if (found := _any(stages.values(), name))
+        f"{name} {found}"
+        for name in _packages(facts)
+        if (found := _values_of(stages.values(), name))
     ]:
         yield f" The versions were {in_prose(versions)}."
     fits = [one for stage, one in stages.items() if stage.startswith("results/")]
     for what, some in (("Pre-training", [stages.get("bert", {})]), ("Neural fits", fits)):
-        device, precision = (_any(some, key) for key in _HARDWARE)
+        device, precision = (_values_of(some, key) for key in _HARDWARE)
         if device:
             yield f" {what} ran on {device}{precision and f', in {precision}'}."
     if not all(stages.values()):
@@ -98,16 +100,17 @@ def software(facts: Facts) -> Iterator[Piece]:
 
 
 def _packages(facts: Facts) -> list[str]:
-    """Those that had a part in this run, of all that were installed."""
+    """The packages that this run used, out of all whose versions were recorded."""
     used = {*facts.sections, *(setup.type for setup in facts.systems)}
     names = ["bert-flax", "Python", "numpy"]
     names += ["scikit-learn"] if used - {"majority", "predictions", "corpus", "vocab"} else []
     names += ["sentencepiece"] if used & {"vocab", "bpemb"} else []
     names += ["tokenizers"] if "bert" in used else []
-    names += ["jax", "flax", "optax"] if _any(facts.environments.values(), "device") else []
+    names += ["jax", "flax", "optax"] if _values_of(facts.environments.values(), "device") else []
     names += ["fasttext-community"] if used & {"fasttext", "stacked", "bpemb"} else []
     return names + (["flair", "torch"] if used & {"flair", "stacked"} else [])
 
 
-def _any(environments: Iterable[dict[str, str]], key: str) -> str:
+def _values_of(environments: Iterable[dict[str, str]], key: str) -> str:
+    """The values of `key` in the environments, joined by `or`."""
     return " or ".join(dict.fromkeys(one[key] for one in environments if key in one))

@@ -1,4 +1,4 @@
-"""What a method is written from, and how a setting is put into words."""
+"""The facts that the method section is written from, and how a setting is put into words."""
 
 import dataclasses
 import re
@@ -40,7 +40,7 @@ _WORDS = {
 
 
 class Model(NamedTuple):
-    """One from outside the run."""
+    """A model from outside the run."""
 
     name: str  # a folder's or a file's has no path
     is_on_hub: bool
@@ -78,13 +78,13 @@ class Facts:
 
 
 def under(settings: Settings, prefix: str) -> Settings:
-    """Takes the keys below `prefix` out of `settings`."""
+    """Remove the keys below `prefix` from `settings`, and return them without the prefix."""
     keys = [key for key in settings if key.startswith(f"{prefix}.")]
     return {key.removeprefix(f"{prefix}."): settings.pop(key) for key in keys}
 
 
 def listed(settings: Settings) -> str:
-    """As in `batch size 16, dropout 0.1, no stem vectors`. Any key can be put into words."""
+    """The settings in words, as in `batch size 16, dropout 0.1, no stem vectors`."""
 
     def phrase(key: str, value: Any) -> str:
         name = " ".join(_WORDS.get(part, part.replace("_", " ")) for part in key.split("."))
@@ -108,12 +108,13 @@ def shown(value: Any) -> str:
 
 
 def in_common(by_task: Iterable[Settings]) -> Settings:
+    """The settings that are the same on every task."""
     first, *others = by_task
     return {key: value for key, value in first.items() if all(o.get(key) == value for o in others)}
 
 
 def settings_table(facts: Facts) -> Table:
-    """The same settings under their config keys, for a reader who would repeat the run."""
+    """Every setting under its config key, for a reader who wants to repeat the run."""
     found = [("", "", {"language": facts.language, "seed": facts.seed})]
     found += [(f"{section}.", "", settings) for section, settings in facts.sections.items()]
     for setup in facts.systems:

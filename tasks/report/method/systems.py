@@ -37,7 +37,7 @@ _ON_TREES = {
 }
 _RECURRENT = ("fasttext", "flair", "stacked", "bpemb")
 # Keys that the opening sentence covers, or that choose the defaults of others.
-_SAID = ("model", "pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "of")
+_COVERED = ("model", "pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "of")
 
 
 def system(setup: Setup, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
@@ -50,12 +50,12 @@ def system(setup: Setup, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
         yield f"is a vote among all seeds of {in_prose(members)}."
     else:
         yield from _other(setup, common, done)
-    if settings := _unsaid(common):
+    if settings := _other_settings(common):
         yield f" Its settings are {settings}."
     for outcome in done:
-        own = {k: v for k, v in setup.settings[outcome.name].items() if k not in common}
+        specific = {k: v for k, v in setup.settings[outcome.name].items() if k not in common}
         chosen = {k: " or ".join(map(shown, v)) for k, v in setup.chosen[outcome.name].items()}
-        clauses = [f"it has {_unsaid(own)}"] if _unsaid(own) else []
+        clauses = [f"it has {_other_settings(specific)}"] if _other_settings(specific) else []
         clauses += [f"dev chose {listed(chosen)}"] if chosen else []
         if clauses:
             yield f" On {outcome.title}, {'; '.join(clauses)}."
@@ -108,12 +108,14 @@ def _other(setup: Setup, settings: Settings, done: Sequence[Outcome]) -> Iterato
 
 
 def _tagged(done: Sequence[Outcome]) -> str:
+    """The titles of the tasks that tag words, in prose, or an empty string."""
     titles = [one.title for one in done if one.kind.labels_words and not one.kind.has_trees]
     return in_prose(titles) if titles else ""
 
 
-def _unsaid(settings: Settings) -> str:
-    found = {key: value for key, value in settings.items() if key not in _SAID}
+def _other_settings(settings: Settings) -> str:
+    """The settings in words, without those that the opening sentences cover."""
+    found = {key: value for key, value in settings.items() if key not in _COVERED}
     if "best_epoch" in found and not found.pop("best_epoch"):
         found["the last epoch's weights"] = True
     elif "best_epoch" in settings:
