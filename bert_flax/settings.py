@@ -27,9 +27,7 @@ from bert_flax.files import Path
 class Settings(BaseModel):
     """Frozen, with unknown keys refused. What `model_dump` gives is what decides the result."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -8,9 +8,13 @@ import typing
 from pydantic_core import to_json
 
 from bert_flax.settings import Settings
-from tasks.study.config import SYSTEMS, Study
-from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.system import System
+
+# Before the config classes are made. Reading their docstrings would slow every other command.
+Settings.model_config["use_attribute_docstrings"] = True
+
+from tasks.study.config import SYSTEMS, Study  # noqa: E402
+from tasks.systems.recurrent.system import RecurrentSystem  # noqa: E402
+from tasks.systems.system import System  # noqa: E402
 
 INTRODUCTION = """\
 # Config keys

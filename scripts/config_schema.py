@@ -7,8 +7,12 @@ import json
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from bert_flax.settings import listed
-from tasks.study.config import SYSTEMS, Study
+from bert_flax.settings import Settings, listed
+
+# Before the config classes are made. Reading their docstrings would slow every other command.
+Settings.model_config["use_attribute_docstrings"] = True
+
+from tasks.study.config import SYSTEMS, Study  # noqa: E402
 
 
 class AsWritten(GenerateJsonSchema):
