@@ -1,6 +1,14 @@
 # Written by `bert-flax init` for about 2,200,000 words. On a 2-core CPU the run takes about 20 min,
-#   of which pre-training has 7 min.
-# FacebookAI/xlm-roberta-base knows this language: on a sample, its loss is 0.30 times that of
+#   of which pre-training takes 7 min.
+# FacebookAI/xlm-roberta-base knows this language: on a sample, its masked-LM loss is 0.30 times
+#   that of guessing pieces by their frequency. A ratio below 0.6 counts as knowing.
+# Your model is adapted from 8 of the 12 layers of FacebookAI/xlm-roberta-base, as asked. It is
+#   pre-trained for 0.031 epochs.
+# There is no time to also fine-tune FacebookAI/xlm-roberta-base itself, for comparison.
+# `steps` under `systems` shortens fine-tuning to save time. Remove it to fit longer.
+# Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
+#   mine.yaml` estimates each stage's time. docs/config-keys.md explains every key.
+language: on a sample, its loss is 0.30 times that of
 #   guessing by frequency, and below 0.6 counts as knowing.
 # Our model continues 8 of its 12 layers, as asked. It reads the text 0.031 times.
 # The budget has no room to fit FacebookAI/xlm-roberta-base itself, as a rival.

@@ -1,9 +1,9 @@
 # Written by `bert-flax init` for about 8,300,000 words. On a 2-core CPU the run takes about 30 min,
-#   of which pre-training has 15 min.
-# Our model is trained from scratch, as asked. It reads the text 0.34 times.
-# The budget has no room to fit FacebookAI/xlm-roberta-base itself, as a rival.
+#   of which pre-training takes 15 min.
+# Your model is trained from scratch, as asked. It is pre-trained for 0.34 epochs.
+# There is no time to also fine-tune FacebookAI/xlm-roberta-base itself, for comparison.
 # Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
-#   mine.yaml` gives each stage's time. docs/config-keys.md has every key.
+#   mine.yaml` estimates each stage's time. docs/config-keys.md explains every key.
 language: eu
 output: ../../runs/basque-init-fast
 

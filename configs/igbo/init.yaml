@@ -1,6 +1,13 @@
 # Written by `bert-flax init` for about 1,100,000 words. On a 2-core CPU the run takes about 12 min,
-#   of which pre-training has 7 min.
-# FacebookAI/xlm-roberta-base does not know this language: on a sample, its loss is 1.00 times that
+#   of which pre-training takes 7 min.
+# FacebookAI/xlm-roberta-base does not know this language: on a sample, its masked-LM loss is 1.00
+#   times that of guessing pieces by their frequency. A ratio below 0.6 counts as knowing.
+# Your model is trained from scratch, since adapting would need about 24 hours. It is pre-trained
+#   for 4.5 epochs.
+# There is no time to also fine-tune FacebookAI/xlm-roberta-base itself, for comparison.
+# Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
+#   mine.yaml` estimates each stage's time. docs/config-keys.md explains every key.
+language: on a sample, its loss is 1.00 times that
 #   of guessing by frequency, and below 0.6 counts as knowing.
 # Our model is trained from scratch, since adapting would need about 24 hours. It reads the text 4.5
 #   times.
