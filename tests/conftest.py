@@ -13,7 +13,8 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     JAX_COMPILATION_CACHE_DIR=CACHE,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
-    XLA_FLAGS="--xla_backend_optimization_level=0",  # toy models spend their time compiling
+    # Toy models spend their time compiling. The quickstart's test runs without these flags.
+    XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
     LOKY_MAX_CPU_COUNT="8",  # with more, fits would run in other processes, beyond the patches
     TOKENIZERS_PARALLELISM="false",
 )
