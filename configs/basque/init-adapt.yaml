@@ -8,13 +8,6 @@
 # `steps` under `systems` shortens fine-tuning to save time. Remove it to fit longer.
 # Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
 #   mine.yaml` estimates each stage's time. docs/config-keys.md explains every key.
-language: on a sample, its loss is 0.30 times that of
-#   guessing by frequency, and below 0.6 counts as knowing.
-# Our model continues 8 of its 12 layers, as asked. It reads the text 0.031 times.
-# The budget has no room to fit FacebookAI/xlm-roberta-base itself, as a rival.
-# A system's `steps` keeps its fits within the time. Without it, they are longer.
-# Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
-#   mine.yaml` gives each stage's time. docs/config-keys.md has every key.
 language: eu
 output: ../../runs/basque-init-adapt
 

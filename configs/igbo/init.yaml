@@ -7,13 +7,6 @@
 # There is no time to also fine-tune FacebookAI/xlm-roberta-base itself, for comparison.
 # Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
 #   mine.yaml` estimates each stage's time. docs/config-keys.md explains every key.
-language: on a sample, its loss is 1.00 times that
-#   of guessing by frequency, and below 0.6 counts as knowing.
-# Our model is trained from scratch, since adapting would need about 24 hours. It reads the text 4.5
-#   times.
-# The budget has no room to fit FacebookAI/xlm-roberta-base itself, as a rival.
-# Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan
-#   mine.yaml` gives each stage's time. docs/config-keys.md has every key.
 language: ig
 output: ../../runs/igbo-init
 
