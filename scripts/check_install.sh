@@ -3,8 +3,8 @@
 #
 #   scripts/check_install.sh .venv/bin/python
 #
-# The argument is a Python with PyTorch and the pinned transformers. NEWEST names the Python for the
-# install without pins, and is python3.12 by default.
+# The argument is a Python with PyTorch and the pinned transformers. PYTHONS names the two Pythons to
+# install for, and EXTRAS the extras to try, each alone.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 with_torch=$(cd "$(dirname "$1")" && pwd)/$(basename "$1")
@@ -17,22 +17,33 @@ export JAX_PLATFORMS=cpu
 "$with_torch" -m pip install --quiet --target tools uv
 uv() { "$scratch/tools/bin/uv" --quiet --system-certs "$@"; }
 
-echo "== A wheel, with the newest dependencies and no PyTorch"
+read -r older newer <<<"${PYTHONS:-python3.11 python3.12}"
 git clone --quiet "$checkout" clone
 uv build --wheel --python "$with_torch" --out-dir . clone
-uv venv --no-python-downloads --python "${NEWEST:-python3.12}" newest
-uv pip install --python newest ./*.whl
+wheel=$(echo "$scratch"/*.whl)
+mv clone/constraints.txt .
+cp -r clone/tasks/sample "año 1"
+rm -rf clone
+
+# install FOLDER PYTHON wheel|git [EXTRA]. A wheel gets the newest dependencies, and git the pinned.
+install() {
+  local name="bert-flax${4:+[$4]}"
+  echo "== $name from $3 on $2"
+  uv venv --clear --no-python-downloads --python "$2" "$scratch/$1"
+  if [[ $3 == wheel ]]; then
+    uv pip install --python "$scratch/$1" "$name @ file://$wheel"
+  else
+    uv pip install --python "$scratch/$1" -c "$scratch/constraints.txt" "$name @ git+file://$checkout"
+  fi
+}
+
+install newest "$newer" wheel
 newest/bin/python -c '
 import importlib.util, sys, jax, transformers
 print(sys.version.split()[0], "jax", jax.__version__, "transformers", transformers.__version__)
 assert not any(map(importlib.util.find_spec, ("torch", "tests", "configs")))
 assert int(transformers.__version__.split(".")[0]) >= 5'
-
-echo "== A git URL, with the pinned ones"
-uv venv --python "$with_torch" pinned
-uv pip install --python pinned -c clone/constraints.txt "git+file://$checkout"
-cp -r clone/tasks/sample "año 1"
-rm -rf clone
+install pinned "$older" git
 
 echo "== Both at work, beside someone else's tasks.py"
 cd "año 1"
@@ -58,3 +69,36 @@ numpy.testing.assert_allclose([guess["score"] for guess in found], expected, rto
 print(sys.argv[1], "agrees under transformers", transformers.__version__)' "$export"
   done
 done
+
+try_extra() {
+  local bin=../extra/bin text="Ane Goñi Iruñean bizi da."
+  rm -rf runs/extra bundle
+  case $1 in
+    classic)
+      $bin/bert-flax run quickstart.yaml fasttext flair --set output=runs/extra flair.epochs=1
+      $bin/bert-flax neighbours runs/extra Bilbon --top 1
+      ;;
+    serve)
+      $bin/bert-flax bundle core.yaml bert ner --output bundle --int8 --set seeds=1
+      $bin/bert-flax predict bundle "$text"
+      $bin/python -P -c 'import tasks.serving.http.server'
+      ;;
+    cluster) $bin/python -P -c 'import ray, tasks.cluster.on_ray' ;;
+    tpu) $bin/bert-flax plan core.yaml --tpu v3-8 ;;
+    *) $bin/bert-flax predict core.yaml bert ner "$text" ;;
+  esac
+}
+
+for source in "$older wheel" "$newer git"; do
+  # shellcheck disable=SC2086
+  install extra $source
+  try_extra core
+done
+for extra in ${EXTRAS:-classic serve cluster cuda tpu}; do
+  for source in "$older git" "$newer wheel"; do
+    # shellcheck disable=SC2086
+    install extra $source "$extra"
+    try_extra "$extra"
+  done
+done
+echo "== Every install works"

@@ -1,6 +1,7 @@
 """Runs as each format version stored them. They must open whole in every later release."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -24,6 +25,15 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def is_within(before, now):
+    """A record may gain fields, and another CPU may round its numbers in another way."""
+    if isinstance(before, dict):
+        return all(key in now and is_within(value, now[key]) for key, value in before.items())
+    if isinstance(before, list):
+        return len(before) == len(now) and all(map(is_within, before, now))
+    return now == (pytest.approx(before, abs=1e-3) if isinstance(before, float) else before)
+
+
 def states(config):
     return dict(row.split()[:2] for row in command("status", config).out.splitlines()[2:])
 
@@ -34,14 +44,15 @@ def test_a_finished_run_opens_and_every_system_predicts_as_it_did(stored):
     assert tasks.run("finished.yaml") == json.loads(results)["runs"]
     assert (stored / "finished/report.html").exists() and not (stored / "finished/old").exists()
 
-    answers = sorted(stored.glob("finished/results/*/*/seed-0/test.jsonl"))
-    assert len(answers) == len(json.loads(results)["runs"]) == 9
-    for path in answers:
-        system, task = path.parts[-4:-2]
+    runs = json.loads(results)["runs"]
+    assert len(runs) >= 9
+    # With folds, the stored predictions are those of other models than the one that is kept.
+    for system, task in ((run["system"], run["task"]) for run in runs if "folds" not in run):
+        path = stored / "finished/results" / system / task / "seed-0/test.jsonl"
         with on_one_device():
             outcome = command("predict", "finished.yaml", system, task, "--file", path)
         for before, now in zip(lines(path), map(json.loads, outcome.out.splitlines()), strict=True):
-            assert before.items() <= now.items(), (system, task)
+            assert is_within(before, now), (system, task, before, now)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +66,25 @@ def test_a_stored_fit_can_be_bundled(stored, system, task):
     records = map(json.loads, command("predict", "bundle", "--file", path).out.splitlines())
     for before, now in zip(lines(path), records, strict=True):
         assert before.items() <= now.items()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/stored/*/bundles/*.json")), ids=lambda path: path.stem
+)
+def test_a_stored_bundle_answers_as_it_did(path):
+    expected = json.loads(path.read_text())
+    (record,) = tasks.predictor(path.with_suffix(""))([expected["text"]])
+    assert is_within(expected["record"], record), record
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("tests/stored/*/paused-fit.yaml")))
+def test_a_paused_fit_resumes_to_the_same_model(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(config.parent, tmp_path / "copy"))
+    expected = json.loads((config.parent / "resumed.json").read_text())["fit"]
+    with on_one_device():
+        assert "resuming from its checkpoint" in command("run", config.name, "evaluate").err
+        (record,) = tasks.predictor(config.name, "bert", "topic")([expected["text"]])
+    assert is_within(expected, record), record
 
 
 @pytest.mark.parametrize(
@@ -110,7 +140,7 @@ def test_the_papers_optimiser_resumes_too(stored):
     ],
 )
 def test_a_newer_format_is_refused_and_left_as_it_is(stored, file, arguments):
-    newer = (stored / file).read_text().replace('"version": 1', '"version": 9')
+    newer = re.sub(r'"version": \d', '"version": 9', (stored / file).read_text())
     (stored / file).write_text(newer)
     assert f"{file} has format version 9" in refusal(command(*arguments.split()))
     assert (stored / file).read_text() == newer

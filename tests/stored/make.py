@@ -1,6 +1,6 @@
 """Make the stored runs of a new format version. Those of a released one are never made again.
 
-    python tests/stored/make.py FOLDER
+    PYTHONPATH=tests python tests/stored/make.py FOLDER
 
 A run records the paths of its inputs, so give a folder whose path may be published, then move it
 to tests/stored/VERSION.
@@ -8,15 +8,20 @@ to tests/stored/VERSION.
 
 import contextlib
 import json
+import os
 import pathlib
 import shutil
+import signal
 import sys
 from unittest import mock
+
+from toy_treebank import conllu
 
 import tasks
 from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.flair.train import LanguageModelTrainer
 from tasks.cli import main
+from tasks.systems.fitting.trial import Trial
 
 SAMPLE = pathlib.Path(__file__).parents[2] / "tasks" / "sample"
 INPUTS = {  # the first so many lines or sentences of each
@@ -32,7 +37,7 @@ output: finished
 corpus:
   sources: [{name: news, path: news.jsonl}]
   held_out: 0.2
-vocab: {size: 200}
+vocab: {size: 500, lossless: true}
 bert:
   model: {layers: 1, hidden: 8, heads: 2, positions: 32, dropout: 0}
   batch_size: 8
@@ -43,16 +48,35 @@ bert:
 fasttext: {dim: 4, epochs: 2, min_count: 3, buckets: 100, threads: 1}
 flair: {hidden: 4, embedding: 4, length: 50, batch_size: 16, epochs: 1, learning_rate: 1}
 tasks:
-  ner: {kind: entities, train: ner-train.tsv, test: ner-test.tsv}
+  ner: {kind: entities, train: ner-train.tsv, test: ner-test.tsv, dev_cut: blocks}
   topic: {kind: classification, train: topic-train.jsonl, test: topic-test.jsonl}
+  trees: {kind: treebank, train: trees-train.conllu, test: trees-test.conllu}
+  tags: {kind: multilabel, train: tags-train.jsonl, test: tags-test.jsonl}
+  stars: {kind: regression, train: stars-train.jsonl, test: stars-test.jsonl}
+  spans: {kind: span_pair, train: spans-train.jsonl, test: spans-test.jsonl}
+  study:
+    kind: classification
+    train: topic-train.jsonl
+    folds: 2
+    train_sizes: [4]
+    more_tests: {other: topic-test.jsonl}
 systems:
-  bert: {type: bert, length: 32, crf: true, learning_rate: 1e-2}
+  bert:
+    type: bert
+    tasks: [ner, topic, trees]
+    epochs: 3
+    length: 32
+    crf: true
+    linear: true
+    learning_rate: 1e-2
+  small: {type: bert, teacher: bert, layers: 1, teacher_words: 100, epochs: 1, tasks: [topic]}
   stacked: {type: stacked, hidden: 4, epochs: 2, tasks: [ner]}
   bpemb: {type: bpemb, pieces: 100, dim: 4, threads: 1, hidden: 4, epochs: 2, tasks: [topic]}
   majority: {type: majority}
-  tfidf: {type: tfidf}
+  tfidf: {type: tfidf, tasks: [topic]}
+  svm: {type: svm, tasks: [tags, stars, spans, study]}
   perceptron: {type: perceptron, clusters: false, epochs: 2}
-  vote: {type: ensemble, of: [perceptron, majority]}
+  vote: {type: ensemble, of: [perceptron, majority], tasks: [ner]}
 seeds: 1
 """
 PAUSED = """\
@@ -65,6 +89,40 @@ flair: {checkpoint_minutes: 1e-9}
 tasks: null
 systems: null
 """
+PAUSED_FIT = """\
+language: eu
+output: paused-fit
+tasks:
+  topic: {kind: classification, train: topic-train.jsonl, test: topic-test.jsonl}
+systems:
+  bert: {type: bert, model: finished/export, length: 32, epochs: 4, dropout: 0, learning_rate: 1e-2}
+seeds: 1
+"""
+BUNDLES = {  # the system, the task, and whether it is in int8
+    "encoder": ("bert", "ner", False),
+    "student": ("small", "topic", True),
+    "parser": ("bert", "trees", False),
+    "linear": ("svm", "tags", False),
+}
+TEXT = "Ane Goñi Iruñean bizi da."
+
+
+def write_inputs(folder):
+    for name, (source, end, count) in INPUTS.items():
+        (folder / name).write_text(end.join((SAMPLE / source).read_text().split(end)[:count]) + end)
+    for split, count in (("train", 12), ("test", 3)):
+        (folder / f"trees-{split}.conllu").write_text(conllu(count, split))
+    rows = list(map(json.loads, (folder / "topic-train.jsonl").read_text().splitlines()))
+    spans = {"start1": 0, "end1": 1, "start2": 2, "end2": 3}
+    made_up = {
+        "tags": [row | {"label": [row["label"], "new"][: n % 3]} for n, row in enumerate(rows)],
+        "stars": [row | {"label": len(row["text"]) / 10} for row in rows],
+        "spans": [row | spans | {"text": f"a b {row['text']}"} for row in rows],
+    }
+    for name, records in made_up.items():
+        lines = [json.dumps(record) + "\n" for record in records]
+        (folder / f"{name}-train.jsonl").write_text("".join(lines[:9]))
+        (folder / f"{name}-test.jsonl").write_text("".join(lines[9:]))
 
 
 def stopping_after(owner, name):
@@ -76,13 +134,26 @@ def stopping_after(owner, name):
     return mock.patch.object(owner, name, stop)
 
 
+def stopping_at_update(number):
+    def update(trial, batch, done):
+        if done == number:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return original(trial, batch, done)
+
+    original = Trial.update
+    return mock.patch.object(Trial, "update", update)
+
+
 def what_resuming_gives(folder):
     with contextlib.chdir(shutil.copytree(folder, folder.with_name(f"{folder.name}-resumed"))):
         tasks.run("paused.yaml", "bert", "fasttext", "flair")
         vectors = pathlib.Path("paused/fasttext/vectors.vec").read_text().splitlines()
         metrics = pathlib.Path("paused/bert/metrics.jsonl").read_text().splitlines()
         forward = json.loads(pathlib.Path("paused/flair/forward.json").read_text())
+        tasks.run("paused-fit.yaml")
+        (fitted,) = tasks.predictor("paused-fit.yaml", "bert", "topic")([TEXT])
     return {
+        "fit": fitted,
         "losses": [json.loads(line)["loss"] for line in metrics],
         "vector": [float(number) for number in vectors[1].split()[1:]],
         "perplexity": forward["perplexity"],
@@ -91,12 +162,18 @@ def what_resuming_gives(folder):
 
 if __name__ == "__main__":
     (folder := pathlib.Path(sys.argv[1])).mkdir(parents=True)
-    for name, (source, end, count) in INPUTS.items():
-        (folder / name).write_text(end.join((SAMPLE / source).read_text().split(end)[:count]) + end)
-    (folder / "finished.yaml").write_text(FINISHED)
+    write_inputs(folder)
+    (finished := folder / "finished.yaml").write_text(FINISHED)
     (paused := folder / "paused.yaml").write_text(PAUSED)
+    (paused_fit := folder / "paused-fit.yaml").write_text(PAUSED_FIT)
 
-    tasks.run(folder / "finished.yaml", "evaluate")
+    tasks.run(finished, "evaluate")
+    for name, (system, task, int8) in BUNDLES.items():
+        tasks.bundle(finished, system, task, bundle := folder / "bundles" / name, int8=int8)
+        (record,) = tasks.predictor(bundle)([TEXT])
+        bundle.with_suffix(".json").write_text(json.dumps({"text": TEXT, "record": record}) + "\n")
+    with stopping_at_update(1):
+        main(["run", str(paused_fit), "evaluate"])
     main(["run", str(paused), "bert", "--until-step", "3"])
     with stopping_after(checkpoint, "save"):
         main(["run", str(paused), "fasttext"])
@@ -104,6 +181,6 @@ if __name__ == "__main__":
         main(["run", str(paused), "flair"])
     for path in [*folder.glob("*/bert/tensorboard"), *folder.rglob(".work")]:
         shutil.rmtree(path)
-    for path in folder.rglob(".lock"):
+    for path in [*folder.rglob(".lock"), *folder.glob("*/run.log")]:
         path.unlink()
     (folder / "resumed.json").write_text(json.dumps(what_resuming_gives(folder), indent=2) + "\n")
