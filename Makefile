@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 # Modules are compiled as they are first used. Without that cache, every test's process is slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart install test damage lint format reference check-install
+.PHONY: quickstart install test test-slow damage lint format reference check-install
 
 quickstart: $(VENV)/.classic
 	$(BIN)/bert-flax quickstart
@@ -14,7 +14,10 @@ quickstart: $(VENV)/.classic
 install: $(VENV)/.core
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 damage: $(VENV)/.dev
 	$(BIN)/pytest tests/test_damage.py --all-damage

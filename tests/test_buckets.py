@@ -21,6 +21,7 @@ PORT = 9023
 AWAY, REQUESTS = threading.Event(), []
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket(trained, tmp_path):
     pytest.importorskip("gcp_storage_emulator")
     address = f"127.0.0.1:{PORT}"

@@ -110,6 +110,7 @@ def assert_a_signal_saves(project, *settings):
     assert project.states(*ENDLESS)["results/tuned/ner/seed-0"] == "partial"
 
 
+@pytest.mark.slow
 def test_several_fits_at_once_give_the_same_files(alone, tmp_path):
     project = anew(alone, tmp_path / "parallel")
     outcome = project.finish("evaluate", "--set", "parallel_fits=2", devices=1)
@@ -121,6 +122,7 @@ def test_several_fits_at_once_give_the_same_files(alone, tmp_path):
     assert_a_signal_saves(project, "parallel_fits=2")
 
 
+@pytest.mark.slow
 def test_two_ray_nodes_give_the_same_files_though_one_is_killed(alone, tmp_path):
     pytest.importorskip("ray")
     environment = os.environ | {

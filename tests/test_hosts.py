@@ -32,6 +32,7 @@ def outcomes(processes):
     return [process.returncode for process in processes], errors
 
 
+@pytest.mark.slow
 def test_two_hosts_train_as_one_through_a_stop_and_a_death(project, trained, start_hosts):
     settings = ["export", "--set", "bert.checkpoint.every_steps=1"]
     hosts = start_hosts(project, *settings)
@@ -58,6 +59,7 @@ def test_two_hosts_train_as_one_through_a_stop_and_a_death(project, trained, sta
     assert (project.output / "results.json").exists()
 
 
+@pytest.mark.slow
 def test_the_leads_refusal_reaches_every_host(project, start_hosts):
     statuses, errors = outcomes(start_hosts(project, "bert", "--set", "vocab.size=50000"))
     assert statuses == [2, 2] and all("error: vocab.size" in error for error in errors), errors

@@ -38,6 +38,7 @@ def run_all(folder, until=None):
 
 
 @pytest.mark.usefixtures("offline_laptop")
+@pytest.mark.slow
 def test_from_uploaded_text_to_a_report_and_a_bundle(tmp_path, monkeypatch, capsys):
     nbformat.validate(NOTEBOOK)
     shown, mounted, started, home = [], [], [], tmp_path / "drive/MyDrive/bert-flax/my-language"

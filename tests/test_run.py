@@ -185,6 +185,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
     (tmp_path / "core.py").write_text(WITHOUT_THE_EXTRA)
     arguments = [sys.executable, "core.py", "quickstart", "--output", "my run"]

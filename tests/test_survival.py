@@ -8,6 +8,7 @@ import pytest
 from toy import wait_until
 
 
+@pytest.mark.slow
 def test_sigkill_at_any_moment_changes_nothing(prepared, tmp_path, request):
     """`pytest --kills 20` is the long version."""
     kills, rng = request.config.getoption("--kills"), random.Random(0)
@@ -44,6 +45,7 @@ def test_sigkill_at_any_moment_changes_nothing(prepared, tmp_path, request):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_saves_and_exits_and_the_folder_is_locked_until_then(prepared, tmp_path, number):
     project = prepared.copy(tmp_path)
     endless = [
@@ -65,6 +67,7 @@ def test_a_signal_saves_and_exits_and_the_folder_is_locked_until_then(prepared, 
     assert project.states(*endless)["bert"] == "partial"
 
 
+@pytest.mark.slow
 def test_a_failed_save_is_reported_and_the_last_checkpoint_resumes(trained, tmp_path):
     project = trained.copy(tmp_path)
     for folder in ("export", "bert/checkpoints/20"):

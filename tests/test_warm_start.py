@@ -79,6 +79,7 @@ def test_a_trimmed_vocabulary_cuts_the_corpus_as_before(prepared, name):
     assert trimmed.starts_word[ids].sum() == 2
 
 
+@pytest.mark.slow
 def test_xlmr_goes_on_as_a_bert_that_gives_the_same_logits(project, tmp_path):
     public(XLMR)
     small = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8}
