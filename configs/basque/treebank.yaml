@@ -12,12 +12,11 @@ systems:
   xlm-r:
     type: bert
     model: FacebookAI/xlm-roberta-base
-    epochs: 10
+    epochs: 5
     batch_size: 16
     learning_rate: 8e-5
     warmup: 0.1
     layer_decay: 0.9
     best_epoch: true
-    precision: bfloat16 # for a CPU that has it; on any other, leave this out
 
 seeds: 1

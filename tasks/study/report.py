@@ -8,7 +8,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.card import awaits_scores
+from bert_flax.interop.card import awaits_scores, language_name
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.latex import latex, latex_paragraph
 from tasks.report.markdown import markdown
@@ -127,7 +127,7 @@ def _parts(study: Study, results: Sequence[Stage], sources: Sequence[Stage]) -> 
     from tasks.report.summary import summary
 
     ordered = read_outcomes(study, results)
-    yield Heading(f"Text models for {study.language}", 1)
+    yield Heading(f"Text models for {language_name(study.language)}", 1)
     yield from verdict(ordered, read_evidence(study))
     if ordered:
         yield from summary(ordered)
