@@ -8,4 +8,3 @@ systems:
     model: FacebookAI/xlm-roberta-base
     recipe: adapt
     tasks: [ner]
-    precision: bfloat16 # for a CPU that has it; on any other, leave this out

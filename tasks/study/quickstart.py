@@ -64,6 +64,6 @@ def first_prediction(study: Study, results: dict[str, Any]) -> str:
     found = (f"{one['text']}: {one['type']} ({one['score']:.2f})" for one in record["entities"])
     command = shlex.join(["bert-flax", "predict", str(folder), _SENTENCE])
     return (
-        f"The best model for entities is now a bundle, which colleagues can run:\n\n"
+        f"A model for entities is now a bundle, which colleagues can run:\n\n"
         f"  {command}\n  {', '.join(found) or 'It finds no entity.'}\n\n{report}"
     )
