@@ -11,6 +11,7 @@ os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="8",
     TPU_SKIP_MDS_QUERY="1",
+    ORT_DISABLE_TELEMETRY="1",  # some tests import onnxruntime themselves
     JAX_COMPILATION_CACHE_DIR=CACHE,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
     # Toy models spend their time compiling. The quickstart's test runs without these flags.

@@ -5,6 +5,9 @@ import os
 import pathlib
 from collections.abc import Iterator, Sequence
 
+# As it is imported, onnxruntime would write a device id and queue an event for Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
 import onnxruntime
 
@@ -29,7 +32,7 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_mem_pattern = False  # it would keep a plan for every shape of batch
         options.log_severity_level = 3
-        onnxruntime.disable_telemetry_events()
+        onnxruntime.disable_telemetry_events()  # Windows has its own channel for them
         self._model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.inputs = [one.name for one in self._model.get_inputs()]
 
