@@ -68,6 +68,12 @@ class TaskConfig(Settings):
     columns: Columns = Columns()
     labels: tuple[LabelName, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
+    pairs: bool | None = None
+    """Whether each text is [a pair in one cell](formats.md#a-pair-in-one-cell), as with a line
+    break between two sentences. It is asked for if the training file looks so."""
+    keep_copies: bool = False
+    """Train also on [items that are in dev or a test set](formats.md#copies-of-dev-and-test-items),
+    to keep a published split. A named benchmark always does."""
     more_tests: dict[Name, UserPath] = unrecorded({})
     """Further test files, each under a name. The same fitted models are scored on them."""
     train_sizes: Sizes = unrecorded(())
