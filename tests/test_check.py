@@ -1,6 +1,7 @@
 """`bert-flax check`: a rehearsal that changes nothing, and finds what would go wrong."""
 
 import json
+import subprocess
 import types
 
 import jax
@@ -8,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from bert_flax import files
 from bert_flax.pretraining.objective import Steps
 
 ONE_PHASE = "--set", "bert.phases=[{length: 16, steps: 4, batch_size: 8}]"
@@ -49,13 +51,55 @@ def test_devices_that_compute_something_else_stop_the_run_before_it_starts(proje
     assert not project.output.exists()
 
 
-def test_before_renting_it_refuses_what_the_workers_could_not_do(trained, tmp_path, monkeypatch):
+@pytest.fixture
+def bucket(monkeypatch):
+    """gs:// in memory, where nothing has been trained yet."""
+    uploaded = {"gs://bucket/text"}
+
+    def matching(path, on_disk=files.matching):
+        if files.is_remote(path):
+            return [path] if str(path) in uploaded else []
+        return on_disk(path)
+
+    monkeypatch.setattr(files, "matching", matching)
+    monkeypatch.setattr("tasks.study.check.saved_steps", lambda folder: [])
+    return "output=gs://bucket/run"
+
+
+def track(project, monkeypatch, *names):
+    monkeypatch.chdir(project.folder)
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    subprocess.run(["git", "add", *names], check=True)
+
+
+def test_before_renting_it_refuses_an_output_that_would_be_lost(project):
+    assert "Name a folder in a bucket" in project.refuse("check", "--tpu", "v3-8")
+
+
+def test_before_renting_it_refuses_files_that_no_worker_has(project, bucket, monkeypatch):
+    check = "check", "--tpu", "v3-8", "--set", bucket, "corpus.remove_overlap=[ner]"
+    track(project, monkeypatch, "train.tsv")
+    assert "corpus.sources.0.path: the TPU's workers will not have" in project.refuse(*check)
+    assert "Upload it first" in project.refuse(*check, "corpus.sources.0.path=gs://bucket/txet")
+    assert "sources.0.path" in project.refuse(*check, "corpus.sources.0.path='t*.tsv'")
+    check = *check, "corpus.sources.0.path=gs://bucket/text"
+    assert "tasks.ner.test" in project.refuse(*check)
+    track(project, monkeypatch, "test.tsv")
+    assert "will not have" not in project.succeed(*check).err
+    assert "bert.init.model" in project.refuse(*check, "bert.init={model: ., vocabulary: new}")
+    assert "only the stages up to" in project.succeed(*check, "systems.bert.model=.").err
+
+
+def test_before_renting_it_refuses_what_the_workers_could_not_do(
+    trained, bucket, tmp_path, monkeypatch
+):
     project = trained.copy(tmp_path)
     export = tmp_path / "run/export"
-    assert "among 32 device(s)" in project.refuse("check", "--tpu", "v3-32", "--set", "output=new")
-    warm = "--tpu", "v3-8", "--set", f"output={tmp_path}/new", "bert.init.vocabulary=new"
-    project.succeed("check", *warm, f"bert.init.model={export}")
     torch.save(load_file(export / "model.safetensors"), export / "pytorch_model.bin")
+    track(project, monkeypatch, ".")
+    assert "among 32 device(s)" in project.refuse("check", "--tpu", "v3-32", "--set", bucket)
+    warm = "--tpu", "v3-8", "--set", bucket, "bert.init.vocabulary=new"
+    project.succeed("check", *warm, f"bert.init.model={export}")
     (export / "model.safetensors").unlink()
     assert "needs PyTorch" in project.refuse("check", *warm, f"bert.init.model={export}")
     gated = types.SimpleNamespace(gated="auto", private=False)

@@ -54,9 +54,9 @@ def choose(found, tokenizer):
         outside = {public_model(): Encoder(ModelConfig(), tokenizer, 250_000)} if known else {}
         sized = dataclasses.replace(work, text=text._replace(words=int(words)), outside=outside)
         entries = {name: entry for name, (entry, _) in tasks.items()}
-        situation = Situation("eu", sources, entries, sized, machine)
+        situation = Situation("eu", sources, entries, sized, machine, "run")
         study = situation.study(Chooser(situation, hours, True, known).decide(recipe).choice)
-        costs = stage_costs(study, sized, machine).values()
+        costs = stage_costs(study, sized, machine, "run").values()
         assert max(cost.bytes for cost in costs) <= machine.memory
         return study, sum(cost.seconds for cost in costs) / 3600
 
@@ -194,7 +194,11 @@ def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
     monkeypatch.delattr(timing, "this_machine")
-    study, comments = loaded(init("--tpu", "V3-8", "--recipe", "paper"), tmp_path)
+    assert "--output gs://" in refusal(init("--tpu", "v3-8"))
+    assert "--output gs://" in refusal(init("--tpu", "v3-8", "--output", "runs/eu"))
+    flags = "--tpu", "V3-8", "--recipe", "paper", "--output", "gs://bucket/run"
+    study, comments = loaded(init(*flags), tmp_path)
+    assert str(study.output) == "gs://bucket/run"
     assert study.platform == "tpu" and study.bert.layout == "pairs" and "a guess" in comments
     assert "v3-8" in refusal(init("--tpu", "v3"))
 

@@ -32,12 +32,22 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     devices = jax.devices()
     found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
     if platform and devices[0].platform != platform:
-        if extra := {"tpu": "tpu", "gpu": "cuda"}.get(platform):
-            advice = f"In the bert-flax folder, run `{install_command(extra)}`."
-        else:
-            advice = "Set JAX_PLATFORMS=cpu."
-        raise UserError(f"platform: `{platform}` is required, but JAX found {found}. {advice}")
+        raise UserError(
+            f"platform: `{platform}` is required, but JAX found {found}. {_advice(platform)} To go "
+            f"on with this device instead, add `--set platform={devices[0].platform}`. A config "
+            "that `init` sized for another device is better written again."
+        )
     log.log(NOTICE, "devices: %s", found)
+
+
+def _advice(platform: str) -> str:
+    if platform == "cpu":
+        return "To use the CPU, set JAX_PLATFORMS=cpu."
+    command = install_command("cuda" if platform == "gpu" else "tpu")
+    return (
+        f"In a notebook, choose a runtime with a {platform.upper()}. If this machine has one, run "
+        f"`{command}` in the bert-flax folder."
+    )
 
 
 def keep_libtpu_offline(tpu_type: str) -> None:

@@ -28,12 +28,13 @@ HELP
 }
 
 # parse_arguments 'SYNTAX' "$@", where SYNTAX lists what the script takes besides NAME and the
-# common options: any of TYPE, --spot, --queued, --runtime, --create-flag, --delete, --worker, `--`.
+# common options: any of TYPE, --spot, --queued, --runtime, --create-flag, --delete, --force,
+# --worker, `--`.
 parse_arguments() {
   local syntax=" $1 --zone --dry-run "
   shift
   name='' type='' runtime='' worker=0 zone=${CLOUDSDK_COMPUTE_ZONE:-}
-  spot=false queued=false delete=false dry_run=false
+  spot=false queued=false delete=false force=false dry_run=false
   run_arguments=() create_flags=()
 
   while [[ $# -gt 0 ]]; do
@@ -47,6 +48,7 @@ parse_arguments() {
       --spot) spot=true ;;
       --queued) queued=true ;;
       --delete) delete=true ;;
+      --force) force=true ;;
       --create-flag)
         [[ ${2:-} == --* ]] || mistake "$1 needs one of gcloud's flags, as in $1=--internal-ips"
         create_flags+=("$2")
@@ -125,6 +127,35 @@ checkout_files() (
 # COPYFILE_DISABLE stops macOS from adding a ._ twin of each file.
 pack_checkout() { checkout_files | (cd "$root" && COPYFILE_DISABLE=1 tar -czhf - --null -T -); }
 
+# Makes the new FOLDER a checkout of just what the workers get.
+copy_checkout() {
+  mkdir "$1"
+  pack_checkout | tar -xzf - -C "$1"
+  git -C "$1" init --quiet
+  git -C "$1" add --all --force
+}
+
+# check_config COPY refuses a run that would fail on a worker, or be lost with it. In the checkout
+# the check sees files that git does not track, and in its COPY, paths that hold only here.
+check_config() {
+  # The smallest TPU, among whose cores any batch divides, stands for one of an unknown type.
+  local arguments=(--tpu v5e-1) argument previous='' folder
+  if [[ $type == v[2-6]* ]]; then arguments=(--tpu "$type"); fi
+  for argument in "${run_arguments[@]:1}"; do
+    case $previous:$argument in
+      *:--set=* | *:--until-step=*) arguments+=("$argument") ;;
+      --until-step:*) arguments+=(--until-step "$argument") ;;
+      *:[!-]*=*) arguments+=(--set "$argument") ;;
+    esac
+    previous=$argument
+  done
+  command -v bert-flax >/dev/null ||
+    mistake "put bert-flax on your PATH: it checks that the run would not be lost with the TPU"
+  for folder in "$root" "$1"; do
+    (cd "$folder" && bert-flax check "${run_arguments[0]}" "${arguments[@]}" >/dev/null)
+  done
+}
+
 checkout_checksum() { checkout_files | (cd "$root" && xargs -0 cksum --) | checksum; }
 
 checksum() { cksum | cut -d ' ' -f 1; }
@@ -186,8 +217,11 @@ require_ready() {
 # command FALLBACK on a worker that has not been set up.
 call_worker() {
   local script=$remote_folder/worker.sh
-  tpus tpu-vm ssh "$name" --worker="$1" "${keep_alive[@]/#/--ssh-flag=}" \
-    --command="if [ -f $script ]; then bash $script $(quote "${@:3}"); else $2; fi"
+  over_ssh "$1" "if [ -f $script ]; then bash $script $(quote "${@:3}"); else $2; fi"
+}
+
+over_ssh() {
+  tpus tpu-vm ssh "$name" --worker="$1" "${keep_alive[@]/#/--ssh-flag=}" --command="$2"
 }
 
 on_worker() { call_worker "$1" 'echo run setup.sh first >&2; exit 2' "${@:2}"; }

@@ -2,7 +2,8 @@
 # Usage: launch.sh NAME [OPTION ...] -- CONFIG [ARGUMENT ...]
 #
 # Start or resume `bert-flax run CONFIG ARGUMENT ... --check --set platform=tpu` on every worker,
-# detached from this terminal. If that run is already going, do nothing.
+# detached from this terminal. If that run is already going, do nothing. A run is refused if its
+# output is not in a bucket, or if the workers would lack one of its files.
 #
 
 # shellcheck source-path=SCRIPTDIR
@@ -10,10 +11,12 @@ source "$(dirname "$0")/common.sh"
 parse_arguments '--' "$@"
 require_ready
 
-# Only a warning, because the output may come from a file that CONFIG extends.
-if [[ ${run_arguments[*]} != *output=gs://* ]] &&
-  ! grep -q '^output:.*gs://' "$root/${run_arguments[0]}"; then
-  say "warning: an output that is not in a bucket is lost with the TPU; use --set output=gs://..."
+# watch.sh has checked the run before renting, and must be able to resume it days later.
+if [[ -z ${BERT_FLAX_RUN_IS_CHECKED:-} ]]; then
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  copy_checkout "$scratch/checkout"
+  check_config "$scratch/checkout"
 fi
 
 # Hosts can only join each other at the start, so one live worker rules out starting the rest.

@@ -10,7 +10,8 @@
 #   --queued           wait in Google's queue instead of failing when the zone is full
 #   --runtime VERSION  the TPU software version (default: the one for TYPE)
 #   --create-flag FLAG one more flag for gcloud, as in --create-flag=--service-account=EMAIL
-#   --delete           delete the TPU when the run has finished or the watch gives up
+#   --delete           delete the TPU when the run has finished or the watch gives up, unless
+#                      delete.sh finds a run folder on its disks
 
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
@@ -24,6 +25,7 @@ launched=false # the run that the workers report on is ours, and not an earlier 
 relaunches=3   # that are left, for a run that crashes
 good_looks=0   # since the last launch
 may_be_billed=false
+is_unused=false # this script created the TPU and has never reached it, so it holds nothing
 # What gcloud says of a failure that passes by itself, and of a login that has to be renewed.
 passing='no more capacity|insufficient capacity|stockout|ZONE_RESOURCE_POOL_EXHAUSTED'
 passing="$passing|an internal error has occurred|while in state PREEMPTED"
@@ -51,34 +53,19 @@ freeze_checkout() {
   trap 'delete=false; exit 129' HUP
   trap 'delete=false; exit 130' INT
   trap 'delete=false; exit 143' TERM
-  mkdir "$scratch/checkout"
-  pack_checkout | tar -xzf - -C "$scratch/checkout"
+  copy_checkout "$scratch/checkout"
+  # A TPU that is there already may be running something else, so a refusal must not delete it.
+  local delete_later=$delete
+  delete=false
+  check_config "$scratch/checkout"
+  delete=$delete_later
+  export BERT_FLAX_RUN_IS_CHECKED=1
   root=$scratch/checkout
-  git -C "$root" init --quiet
-  git -C "$root" add --all --force
-}
-
-# What would fail on a worker, and can be found before one is paid for.
-check_before_renting() {
-  local arguments=() argument previous=''
-  for argument in "${run_arguments[@]:1}"; do
-    case $previous:$argument in
-      *:--set=* | *:--until-step=*) arguments+=("$argument") ;;
-      --until-step:*) arguments+=(--until-step "$argument") ;;
-      *:[!-]*=*) arguments+=(--set "$argument") ;;
-    esac
-    previous=$argument
-  done
-  if [[ $type != v[2-6]* ]] || ! command -v bert-flax >/dev/null; then
-    say "warning: the config is not checked before renting, which needs bert-flax and a known type"
-  else
-    (cd "$root" && bert-flax check "${run_arguments[0]}" --tpu "$type" \
-      ${arguments[@]+"${arguments[@]}"} >&2)
-  fi
 }
 
 account_for_tpu() {
   if ! $may_be_billed || [[ $(tpu_state 2>/dev/null) == ABSENT ]]; then return; fi
+  if $delete && $is_unused && step delete --force; then return; fi
   if $delete && step delete; then return; fi
   say "$name IS BILLED until you run: $(quote delete.sh "$name" --zone "$zone")" || true
 }
@@ -106,7 +93,7 @@ out_of_patience() {
 try_to_create() {
   may_be_billed=true
   if logged create; then
-    existed=true failures=0
+    existed=true failures=0 is_unused=true
   elif check_login; grep -Eqi "$passing" "$scratch/errors"; then
     say "$zone has no TPU to give just now; trying again"
   elif out_of_patience; then
@@ -132,6 +119,7 @@ check_run() {
     if ! $launched && out_of_patience; then leave 1 "could not reach the workers"; fi
     return
   fi
+  is_unused=false
   # A worker that fails takes the others down, and a death by signal has the higher status.
   status=$(sed -n 's/^exit \([1-9]\)/\1/p' <<<"$states" | sort -n | sed -n 1p)
 
@@ -169,15 +157,16 @@ check_run() {
 }
 
 if $dry_run; then
+  freeze_checkout
   create
   launch
   say "after each pre-emption, it would run delete.sh and then these commands again"
   exit
 fi
 
-freeze_checkout
 state=$(tpu_state)
-if [[ $state == ABSENT ]]; then check_before_renting; else may_be_billed=true; fi
+if [[ $state != ABSENT ]]; then may_be_billed=true; fi
+freeze_checkout
 reported=''
 while true; do
   [[ $state == "$reported" ]] || say "$(date '+%F %T') $name is $state"

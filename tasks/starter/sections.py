@@ -39,6 +39,7 @@ class Situation:
     tasks: Mapping[str, Section]
     work: Workload
     machine: Machine
+    output: str
 
     def costs(self, choice: Choice) -> dict[str, Cost]:
         return stage_costs(self.study(choice), self.work, self.machine)
@@ -56,8 +57,8 @@ class Situation:
             corpus |= {"remove_overlap": list(self.tasks), "task_text": list(self.tasks)}
         sections: Section = {
             "language": self.language,
-            "output": f"runs/{self.language}",
-            "platform": "tpu" if self.machine.platform == "tpu" else None,
+            "output": self.output,
+            "platform": self.machine.platform,
             "corpus": corpus,
             "vocab": choice.pieces and {"size": self._pieces(choice.pieces), "lossless": True},
             "bert": self.bert(choice) | self._precision(choice),

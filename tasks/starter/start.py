@@ -12,6 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.load import load_pretrained
 from bert_flax.pretraining.recipes import RecipeName
+from bert_flax.settings import resolve
 from tasks.budget import timing
 from tasks.budget.machine import tpu_machine
 from tasks.budget.sample import Text
@@ -39,9 +40,11 @@ def starter_config(
     hours: float | None = None,
     tpu: str | None = None,
     recipe: RecipeName | Literal["auto"] = "auto",
+    output: str | None = None,
 ) -> str:
     """The config as YAML, with comments. `flags` are settings that every source gets."""
     absent_machine = tpu_machine(tpu) if tpu else None
+    output = _run_folder(output, paths, is_rented=bool(tpu))
     language, sources = _surveyed(paths, language, flags, folders)
     found = {folder.name: read_task(folder) for folder in folders}
     tasks = {name: task for name, (_, task) in found.items()}
@@ -62,7 +65,7 @@ def starter_config(
             log.warning("The config leaves out the public model. %s", error)
             is_absent = True
 
-    situation = Situation(language, sources, sections, work, machine)
+    situation = Situation(language, sources, sections, work, machine, output or f"runs/{language}")
     limit = rules.CPU_HOURS if machine.platform == "cpu" else rules.ACCELERATOR_HOURS
     chooser = Chooser(situation, hours or limit, bool(hours), familiarity)
     decision = chooser.decide(None if recipe == "auto" else recipe)
@@ -70,6 +73,25 @@ def starter_config(
         names = ", ".join(offer.benchmark.name for offer in offered)
         log.info("The config lists this language's benchmarks, commented out: %s", names)
     return config_text(chooser, decision, is_absent, offered)
+
+
+def _run_folder(output: str | None, texts: Sequence[Path], is_rented: bool) -> str | None:
+    """`--output` in full, since a config's relative paths start from wherever it is saved."""
+    if is_rented and not (output or "").startswith("gs://"):
+        raise UserError(
+            "--tpu needs `--output gs://BUCKET/FOLDER`: a TPU's own disk, and any model on it, is "
+            "lost when the TPU is pre-empted or deleted."
+        )
+    if output is None:
+        return None
+    try:
+        folder = resolve(output)
+    except ValueError as error:
+        raise UserError(f"--output: {error}.") from None
+    for text in texts:
+        if text in (folder, *folder.parents):
+            raise UserError(f"--output: {folder} lies in {text}, and would be read as text too.")
+    return str(folder)
 
 
 def _surveyed(

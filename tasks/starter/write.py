@@ -30,6 +30,11 @@ _BENCHMARKS = (
     "them in `corpus.remove_overlap`, which keeps their dev and test sentences out of the corpus. "
     "The time above does not include them."
 )
+_UPLOAD = (
+    "A rented TPU cannot read this machine's files. Upload the text and the tasks to your bucket, "
+    "and give their gs:// paths below. `bert-flax check mine.yaml --tpu TYPE` names any that are "
+    "left."
+)
 _NEXT = (
     "Save this as mine.yaml. `bert-flax run mine.yaml` builds everything, and `bert-flax plan "
     "mine.yaml` estimates each stage's time. docs/config-keys.md explains every key."
@@ -46,6 +51,8 @@ def config_text(
     ]
     if "examples" in sections["bert"]:
         reasons.append(_NO_PAIRS)
+    if chooser.situation.machine.is_guessed:
+        reasons.append(_UPLOAD)
     if offers:
         reasons.append(_BENCHMARKS)
     lines = [line for reason in (*reasons, _NEXT) for line in _comment(reason)]

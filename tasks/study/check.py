@@ -3,6 +3,10 @@
 import dataclasses
 import importlib.metadata
 import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,13 +15,18 @@ from bert_flax import files
 from bert_flax.engine import hosts
 from bert_flax.engine.checkpoints import saved_steps
 from bert_flax.errors import UserError
+from bert_flax.files import Path
 from bert_flax.interop.hub import needs_login_or_pytorch
 from bert_flax.interop.source import source_of
 from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.rehearsal import rehearse
+from bert_flax.settings import Settings, is_folder
 from tasks.study.config import Study
 from tasks.study.environment import environment
+from tasks.study.layout import task_stage
+from tasks.study.stage import with_needs
+from tasks.study.stages import all_stages
 from tasks.study.warm_start import planned_model
 
 log = logging.getLogger(__name__)
@@ -63,8 +72,16 @@ def check_here(study: Study, config: BertConfig, phases: list[Phase]) -> dict[st
     }
 
 
-def check_for_tpu(study: Study, config: BertConfig, tpu: Tpu, until: int | None) -> None:
-    """Refuse what would fail only on the TPU, which has neither your login nor PyTorch."""
+def check_for_tpu(study: Study, config: BertConfig | None, tpu: Tpu, until: int | None) -> None:
+    """Refuse what would fail only on the TPU, which lacks your files, your login and PyTorch."""
+    if not files.is_remote(study.output):
+        raise UserError(
+            f"output: {study.output} would be on the TPU's own disk, which is lost when the TPU is "
+            "pre-empted or deleted. Name a folder in a bucket, as in `output: gs://my-bucket/run`."
+        )
+    _check_workers_have_inputs(study)
+    if not config:
+        return
     for phase in phases_left(study, config, until):
         phase.check_divides(tpu.devices)
     if config.init and (problem := needs_login_or_pytorch(name := source_of(config.init))):
@@ -73,6 +90,60 @@ def check_for_tpu(study: Study, config: BertConfig, tpu: Tpu, until: int | None)
             "transformers' `save_pretrained`, model and tokenizer, upload that folder to your "
             "bucket, and name it here."
         )
+
+
+def _check_workers_have_inputs(study: Study) -> None:
+    """A worker has only the buckets, and a copy of the files that git tracks in this checkout."""
+    tracked = _tracked_files()
+    for_later = _unused_in_pretraining(study)
+    for key, path in _paths("", study.model_copy(update={"output": None})):
+        is_needed = not key.startswith(for_later)
+        if files.is_remote(path):
+            if is_needed and not files.matching(path):
+                raise UserError(f"{key}: there is no file at {path}. Upload it first.")
+            continue
+        named = set(files.matching(path))
+        if named and named <= tracked:
+            continue
+        problem = (
+            f"{key}: the TPU's workers will not have {path}. Upload it with `gcloud storage cp "
+            "--recursive`, and give its gs:// path here."
+        )
+        if is_needed:
+            raise UserError(problem)
+        log.warning("%s As it is, the TPU can run only the stages up to `export`.", problem)
+
+
+def _unused_in_pretraining(study: Study) -> tuple[str, ...]:
+    """How the keys begin that only the evaluation reads, if the config also pre-trains."""
+    if not study.bert:
+        return ()
+    export = [stage for stage in all_stages(study) if stage.name == "export"]
+    needed = {stage.name for stage in with_needs(export)}
+    unused = [f"tasks.{name}." for name in study.tasks if task_stage(name) not in needed]
+    if len(unused) == len(study.tasks):
+        unused.append("data_dir")
+    return ("systems.", *unused)
+
+
+def _paths(key: str, value: Any) -> Iterator[tuple[str, Path]]:
+    """Every file or folder that a part of a config names, with its dotted key."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and is_folder(value)):
+        yield key, Path(value)
+    if isinstance(value, tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, Settings | dict):
+        for name, inner in dict(value).items():
+            yield from _paths(f"{key}.{name}".removeprefix("."), inner)
+
+
+def _tracked_files() -> set[Path]:
+    """As `checkout_files` in scripts/tpu/common.sh lists them. Outside a checkout, none."""
+    if not shutil.which("git"):
+        return set()
+    command = ["git", "ls-files", "-z", "--", ":/", ":/!.venv", ":/!runs"]
+    listing = subprocess.run(command, capture_output=True, check=False).stdout
+    return {Path(os.path.abspath(name)) for name in os.fsdecode(listing).split("\0") if name}
 
 
 def _plugins() -> dict[str, str]:

@@ -39,10 +39,12 @@ class Cloud:
         self.folder = folder / "cloud"
         self.checkout = folder / "my checkout"
         self.folder.mkdir()
+        (folder / "tmp").mkdir()
         self.script("events")
         self.env = {
             "PATH": f"{HERE / 'stand_ins'}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(folder),
+            "TMPDIR": str(folder / "tmp"),
             "CLOUD": str(self.folder),
             "CLOUDSDK_COMPUTE_ZONE": "europe-west4-a",
             "GCLOUD_FLAGS": str(HERE / "gcloud_flags.txt"),
@@ -233,8 +235,7 @@ def test_arguments_reach_every_worker_as_text(cloud):
     awkward += ["\\'", "a&b;c", "~", "ñ", "--zone"]
     cloud.write("configs/my own.yaml")
     cloud.set_up(workers=2)
-    result = cloud.run("launch", "bert", "--", "my own.yaml", *awkward, cwd="configs")
-    assert "not in a bucket" in result.stderr
+    cloud.run("launch", "bert", "--", "my own.yaml", *awkward, cwd="configs")
     for worker in ["worker-0", "worker-1"]:
         received = (cloud.folder / worker / "arguments").read_text().split("\0")[:-1]
         assert received == ["run", "configs/my own.yaml", *awkward, *ADDED]
@@ -413,6 +414,53 @@ def test_watch_checks_the_config_before_renting(cloud):
         "check configs/base.yaml --tpu v5litepod-8 --set output=gs://bucket/run --set a=b c "
         "--until-step 9"
     ]
+
+
+@pytest.mark.parametrize("command", ["launch bert", "watch bert v3-8 --delete"])
+def test_a_refused_run_neither_starts_on_a_tpu_that_exists_nor_deletes_it(cloud, command):
+    cloud.set_up()
+    cloud.script("bad-config")
+    cloud.run(*command.split(), *RUN, status=2)
+    assert cloud.lines("runs-0") == [] and cloud.changes() == []
+
+
+def test_the_real_check_stops_the_watch_at_a_local_output_in_an_extended_file(cloud):
+    programs = cloud.folder / "bin"
+    programs.mkdir()
+    (programs / "bert-flax").symlink_to(Path(sys.executable).with_name("bert-flax"))
+    cloud.env = os.environ | cloud.env | {"PATH": f"{programs}{os.pathsep}{cloud.env['PATH']}"}
+    cloud.write("configs/base.yaml", "{language: eu, output: runs/eu}")
+    cloud.write("mine.yaml", "extends: configs/base.yaml  # output: gs://bucket/run")
+    said = cloud.run("watch", "bert", "v3-8", "--delete", "--", "mine.yaml", status=2).stderr
+    assert "Name a folder in a bucket" in said and cloud.changes() == []
+
+
+def test_a_tpu_that_holds_a_run_is_deleted_only_by_force(cloud):
+    cloud.write("tests/stored/1/bert/stage.json")
+    cloud.git("add", ".")
+    cloud.set_up(workers=2)
+    model = cloud.folder / "worker-1/by hand/export"
+    model.mkdir(parents=True)
+    (model / "stage.json").touch()
+    said = cloud.run("delete", status=2).stderr
+    assert str(model) in said and "tests/stored" not in said
+    assert "bert IS BILLED" in cloud.run("watch", "bert", "v3-8", "--delete", *RUN).stderr
+    assert model.exists() and cloud.changes() == []
+    cloud.run("delete", "bert", "--force")
+    assert cloud.changes() == ["tpu-vm delete"]
+
+
+def test_a_tpu_whose_disks_cannot_be_searched_is_kept(cloud):
+    cloud.provision()
+    cloud.script("node", "STOPPED")
+    assert "--force" in cloud.run("delete", status=1).stderr
+    assert cloud.changes() == []
+
+
+def test_watch_deletes_a_new_tpu_that_it_never_reached(cloud):
+    cloud.script("errors", *["tpu-vm ssh no route"] * 9)
+    cloud.run("watch", "bert", "v3-8", "--delete", *RUN, status=1)
+    assert cloud.changes() == ["tpu-vm create", "tpu-vm delete"]
 
 
 def test_a_worker_records_how_the_run_ended_at_a_shutdown(cloud):
