@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,25 +14,35 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     ValidationError,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from bert_flax.errors import install_command, suggestion
 from bert_flax.files import Path
 
+T = TypeVar("T")
+# A setting that is recorded, so that a stored run keeps it, but that is no key of the manual.
+Internal = Annotated[T, SkipJsonSchema()]
+
 
 class Settings(BaseModel):
-    """Frozen, with unknown keys refused. What `model_dump` gives is what decides the result."""
+    """Frozen, with unknown keys refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        # `null` has done its work by now, if it was to switch off a recipe's value.
+        given = {key: value for key, value in given.items() if value is not None}
+        for key in given:
             if key not in cls.model_fields:
                 raise refusal(str(key), f"unknown key. {suggestion(str(key), cls.model_fields)}")
         return given
@@ -45,6 +55,10 @@ class Settings(BaseModel):
         ):
             raise ValueError(f"{str(value).lower()} is not a value that this key takes")
         return value
+
+    def recorded(self) -> dict[str, Any]:
+        """What a stage records: every setting that decides the result, with the value in use."""
+        return self.model_dump(mode="json")
 
 
 def refusal(key: str, message: str) -> ValidationError:
@@ -113,6 +127,40 @@ ModelName = Annotated[
 def is_folder(name: str) -> bool:
     """`ModelName` makes local paths absolute, so anything else is a hub name."""
     return name.startswith("gs://") or os.path.isabs(name)
+
+
+class ModelChoice(Settings):
+    """Settings that may name a model on the Hugging Face hub."""
+
+    model: ModelName | None = None
+    revision: str | None = Field(None, pattern=r"^\w[\w./-]*$", coerce_numbers_to_str=True)
+    """A branch, tag or commit of a hub model. The run records the commit at first use, and keeps
+    it."""
+
+    _commit: str | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _has_revisions(self) -> Self:
+        if self.revision and not self.is_on_hub:
+            raise refusal("revision", "this is for a `model` on the Hugging Face hub")
+        return self
+
+    @property
+    def is_on_hub(self) -> bool:
+        return bool(self.model and not is_folder(self.model))
+
+    @property
+    def commit(self) -> str | None:
+        return self._commit
+
+    @property
+    def pinned_model(self) -> str | None:
+        """The model's folder, or its hub name with what is known of its version, as NAME@COMMIT."""
+        version = self._commit or self.revision
+        return f"{self.model}@{version}" if version else self.model
+
+    def pin(self, commit: str) -> None:
+        self._commit = commit
 
 
 def listed(given: Any) -> Any:

@@ -33,7 +33,8 @@ corpus:
   sources:
     - {name: news, path: news.jsonl}
   held_out: 0.1
-vocab: {size: 400}
+  remove_overlap: []
+vocab: {size: 400, lossless: false}
 bert:
   model: {layers: 1, hidden: 16, heads: 2, positions: 64}
   batch_size: 96

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from bert_flax.corpus.sentences import SentenceConfig
 from bert_flax.corpus.sources import Source
-from bert_flax.settings import Settings, refusal, unrecorded
+from bert_flax.settings import Internal, Settings, refusal, unrecorded
 
 
 class CleanConfig(Settings):
@@ -40,8 +40,10 @@ class CorpusConfig(Settings):
     """The share of documents kept from training, to measure held-out loss."""
     clean: CleanConfig = CleanConfig()
     sentences: SentenceConfig = SentenceConfig()
-    remove_overlap: tuple[str, ...] = ()
-    """The tasks whose dev and test sentences are taken out. Overlap is reported for every task."""
+    remove_overlap: tuple[str, ...] | None = None
+    """The tasks whose dev and test sentences are taken out. The default is every task that the
+    config has when the corpus is built. With a list, a change to one of them makes it stale."""
+    tasks_when_built: Internal[tuple[str, ...]] = unrecorded(())
     task_text: tuple[str, ...] = ()
     """The tasks whose training texts are added, each as a source `task-NAME`. Their dev and test
     sentences are taken out."""
@@ -74,7 +76,19 @@ class CorpusConfig(Settings):
     @property
     def guarded_tasks(self) -> tuple[str, ...]:
         """The tasks whose dev and test sentences are taken out of the corpus."""
-        return tuple(dict.fromkeys(self.remove_overlap + self.task_text))
+        return tuple(dict.fromkeys(self._removed + self.task_text))
+
+    @property
+    def named_tasks(self) -> tuple[str, ...]:
+        """Those of `guarded_tasks` that the config lists."""
+        return tuple(dict.fromkeys((self.remove_overlap or ()) + self.task_text))
+
+    @property
+    def _removed(self) -> tuple[str, ...]:
+        return self.tasks_when_built if self.remove_overlap is None else self.remove_overlap
+
+    def recorded(self) -> dict[str, Any]:
+        return super().recorded() | {"remove_overlap": list(self._removed)}
 
 
 def task_source(task: str) -> str:

@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import tempfile
 from collections.abc import Iterator
 
 from bert_flax import files
 from bert_flax.errors import HubUnreachable, UserError, causes, first_line, working_on
 from bert_flax.files import Path
-from bert_flax.settings import is_folder
+from bert_flax.settings import ModelChoice, is_folder
 
 _SMALL_FILES = [
     "config.json",
@@ -43,6 +44,13 @@ def model_folder(name: str, *, weights: bool = True) -> Iterator[pathlib.Path]:
         yield pathlib.Path(name)
 
 
+def pin(choice: ModelChoice) -> str | None:
+    """The commit of a hub model. Once it has been asked for, `choice` keeps to it."""
+    if choice.is_on_hub and not choice.commit:
+        choice.pin(_from_hub(str(choice.pinned_model), weights=False).name)
+    return choice.commit
+
+
 def model_files(name: str) -> list[Path]:
     """The files in a model's folder that decide its results. A hub name has none."""
     found = files.matching(Path(name) / "*") if is_folder(name) else []
@@ -63,8 +71,9 @@ def needs_login_or_pytorch(name: str) -> str | None:
     if is_folder(name):
         present = {path.name for path in files.matching(Path(name) / "*")}
     else:
+        repository, revision = _split(name)
         try:
-            about = model_info(name, revision="main", timeout=_SECONDS_TO_ANSWER)
+            about = model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)
         except Exception as error:
             raise _refusal(name, error) from None
         if about.gated or about.private:
@@ -75,16 +84,28 @@ def needs_login_or_pytorch(name: str) -> str | None:
     return None
 
 
+def _split(name: str) -> tuple[str, str]:
+    """A hub name may end in @REVISION."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or "main"
+
+
 def _from_hub(name: str, weights: bool) -> pathlib.Path:
+    """The folder in the hub's cache, which is named by its commit."""
     from huggingface_hub import constants, model_info, snapshot_download
 
+    repository, revision = _split(name)
+    if re.fullmatch("[0-9a-f]{40}", revision) and (folder := _cached(name, weights)):
+        return folder  # a commit never changes
     try:
         with working_on(constants.HF_HUB_CACHE):
             # A download sets no time limit on its own first request.
-            listed = model_info(name, revision="main", timeout=_SECONDS_TO_ANSWER).siblings
+            listed = model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER).siblings
             present = {file.rfilename for file in listed or ()}
-            patterns = _weight_patterns(present) if weights else []
-            return pathlib.Path(snapshot_download(name, allow_patterns=_SMALL_FILES + patterns))
+            patterns = _SMALL_FILES + (_weight_patterns(present) if weights else [])
+            return pathlib.Path(
+                snapshot_download(repository, revision=revision, allow_patterns=patterns)
+            )
     except (AttributeError, TypeError, ImportError):
         raise  # a bug must not pass for a hub that is down
     except Exception as error:  # their types depend on the version of huggingface_hub
@@ -107,9 +128,12 @@ def _cached(name: str, weights: bool) -> pathlib.Path | None:
     """The folder of an earlier download, if it has all the files that are needed."""
     from huggingface_hub import snapshot_download
 
+    repository, revision = _split(name)
     with contextlib.suppress(OSError, ValueError, UserError):
         folder = pathlib.Path(
-            snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=True)
+            snapshot_download(
+                repository, revision=revision, allow_patterns=_SMALL_FILES, local_files_only=True
+            )
         )
         needed = weight_files(folder) if weights else []
         if vocabulary_files(Path(folder)) and all(path.exists() for path in needed):
@@ -127,9 +151,11 @@ def _refusal(name: str, error: Exception) -> UserError:
         return UserError(f"{start} not a valid name for the Hugging Face hub: {reason}")
     if isinstance(error, errors.GatedRepoError):
         return UserError(
-            f"`{name}` is gated. Accept its terms at {constants.ENDPOINT}/{name}, and then run "
-            "`hf auth login`."
+            f"`{name}` is gated. Accept its terms at {constants.ENDPOINT}/{_split(name)[0]}, and "
+            "then run `hf auth login`."
         )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return UserError("`{}` has no revision `{}` on the Hugging Face hub.".format(*_split(name)))
     if status in (401, 403, 404):
         return UserError(
             f"{start} the Hugging Face hub shows no such model ({status}). Check the spelling. "

@@ -19,7 +19,7 @@ _FREE_TO_LOWER = ("positions", "layers")
 def source_of(init: InitConfig) -> str:
     """The model to start from. A run's folder stands for its export."""
     is_run = is_folder(init.model) and (Path(init.model) / "inputs.json").exists()
-    return f"{init.model}/export" if is_run else init.model
+    return f"{init.model}/export" if is_run else str(init.pinned_model)
 
 
 def source_tokenizer(name: str) -> Tokenizer:

@@ -17,7 +17,7 @@ from bert_flax.data.masking import MaskingConfig
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.recipes import PRESETS, RecipeName, overridden, scaled_settings
-from bert_flax.settings import ModelName, Settings, Share, refusal, unrecorded
+from bert_flax.settings import ModelChoice, ModelName, Settings, Share, refusal, unrecorded
 
 
 class PhaseConfig(Settings):
@@ -31,7 +31,7 @@ class PhaseConfig(Settings):
     """The default is `bert.accumulate`."""
 
 
-class InitConfig(Settings):
+class InitConfig(ModelChoice):
     """Go on from a pre-trained model. `init: MODEL` is short for `init: {model: MODEL}`."""
 
     model: ModelName
@@ -195,6 +195,21 @@ class BertConfig(Settings):
         if self.profile_steps and self.profile_steps[0] >= self.profile_steps[1]:
             raise refusal("profile_steps", "the first step must come before the second")
         return self
+
+    def recorded(self) -> dict[str, Any]:
+        settings = super().recorded() | {"recipe": self.recipe}
+        for phase in settings["phases"]:
+            phase["batch_size"] = phase["batch_size"] or self.batch_size
+        shape = settings["model"]
+        if self.init:  # what is not given comes from the model that it starts from
+            shape |= dict.fromkeys(shape.keys() - self.model.model_fields_set)
+            if shape["attention_dropout"] is None:
+                shape["attention_dropout"] = shape["dropout"]
+        else:
+            shape["feed_forward"] = self.model.inner
+            shape["attention_dropout"] = self.model.attention_rate
+            settings["examples"] = self.layout
+        return settings
 
     @property
     def layout(self) -> Layout:

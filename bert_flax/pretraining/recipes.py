@@ -1,7 +1,4 @@
-"""The presets behind `bert.recipe`. Any key of the config overrides its recipe's.
-
-A run records the values and not the recipe's name, so a released value must never change.
-"""
+"""The presets behind `bert.recipe`. Any key of the config overrides its recipe's."""
 
 from typing import Any, Literal
 

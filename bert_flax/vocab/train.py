@@ -39,7 +39,7 @@ class VocabConfig(Settings):
     """The number of pieces, the five special ones included. With `lossless`, the most."""
     character_coverage: float = Field(0.9995, ge=0.98, le=1)
     """The share of the text's characters that get a piece. The rarest become [UNK], or bytes."""
-    lossless: bool = False
+    lossless: bool = True
     """Give every letter of the alphabet a piece, and spell any other character in bytes."""
 
 

@@ -1,6 +1,6 @@
 """The `fasttext` section. The defaults are the paper's."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -41,6 +41,9 @@ class FastTextConfig(Settings):
         if self.min_ngram > self.max_ngram:
             raise refusal("min_ngram", f"over `max_ngram`, {self.max_ngram}")
         return self
+
+    def recorded(self) -> dict[str, Any]:
+        return super().recorded() | {"position_weights": self.is_positional}
 
     @property
     def is_positional(self) -> bool:

@@ -17,7 +17,7 @@ corpus:
     - {name: local-news, path: ../../data/text/local-news}  # 64.6
   held_out: 0.002
 
-vocab: {size: 50000, character_coverage: 0.9995}
+vocab: {size: 50000, character_coverage: 0.9995, lossless: false}
 
 bert:
   model:

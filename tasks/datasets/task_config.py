@@ -21,7 +21,6 @@ from tasks.datasets.columns import Columns
 from tasks.kinds import KINDS, Kind, kind_named
 
 SPLITS = ("train", "dev", "test")
-_SCATTERED_BENCHMARK = "eiec"  # it has no dev set, and release 0.1 drew one at random
 
 
 def _one_or_several(given: Any) -> Path | tuple[Path, ...]:
@@ -59,10 +58,9 @@ class TaskConfig(Settings):
     first. It is required without `benchmark`, as is `test` without `folds`."""
     dev: UserPath | None = unrecorded(None)
     """What settings and epochs are chosen on. Without it, a tenth of `train` is set aside."""
-    dev_cut: Literal["blocks", "scattered"] | None = None
+    dev_cut: Literal["blocks", "scattered"] = "blocks"
     """[How that tenth is chosen](experiments.md#a-dev-set-cut-from-train). `blocks` takes whole
-    documents or neighbouring items. `scattered` flatters, and is the default only so that earlier
-    configs keep their split."""
+    documents or neighbouring items, and `scattered` single items at random."""
     test: UserPath | None = unrecorded(None)
     """What is reported. If its labels are hidden, `dev` is reported in its place."""
     columns: Columns = Columns()
@@ -148,16 +146,7 @@ class TaskConfig(Settings):
 
     @property
     def scatters_dev(self) -> bool:
-        """Whether a dev set that is cut from train is drawn at random, and not in blocks.
-
-        A config that release 0.1 could read keeps the random cut unless it sets `dev_cut`, so that
-        its splits do not change.
-        """
-        if self.dev_cut:
-            return self.dev_cut == "scattered"
-        if self.folds or len(self.train_files) > 1:
-            return False
-        return self.benchmark in (None, _SCATTERED_BENCHMARK) and self.kind.dev_cut == "scattered"
+        return self.dev_cut == "scattered"
 
     def paths(self) -> dict[str, Path]:
         """The files of the splits, under `train`, `train.1` and so on, `dev` and `test`."""

@@ -1,10 +1,17 @@
 """The whole config: the sections, each defined beside its code, and how they fit together."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.engine.config import HostsConfig
@@ -17,7 +24,7 @@ from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import FlairConfig
 from tasks.datasets.task import TaskConfig
-from tasks.study.layout import Labelling, Result, RunFolder, Variant
+from tasks.study.layout import Labelling, Result, RunFolder, Variant, task_stage
 from tasks.systems.baselines.linear import SvmSystem, TfidfSystem
 from tasks.systems.baselines.majority import MajoritySystem
 from tasks.systems.baselines.perceptron import PerceptronSystem
@@ -103,6 +110,8 @@ class Study(Settings):
     seeds: int = Field(5, ge=1, le=1000)
     """How many times each system is fitted to each task, with seeds counting up from `seed`."""
 
+    _today: "Study | None" = PrivateAttr(None)
+
     @field_validator("bert", mode="before")
     @classmethod
     def _adapts_to_vocabulary(cls, bert: Any, info: Any) -> Any:
@@ -113,6 +122,16 @@ class Study(Settings):
             return bert
         init = {"model": init} if isinstance(init := bert.get("init", {}), str) else init
         return bert | {"init": overridden({"vocabulary": "new"}, init)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _guards_every_task(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        corpus, tasks = given.get("corpus"), given.get("tasks")
+        if not (isinstance(corpus, dict) and isinstance(tasks, dict)):
+            return given
+        return given | {"corpus": {"tasks_when_built": list(map(str, tasks)), **corpus}}
 
     @field_validator("systems")
     @classmethod
@@ -131,7 +150,7 @@ class Study(Settings):
             if source.path in (self.output, *self.output.parents):
                 raise refusal(f"corpus.sources.{index}.path", "`output` lies inside this folder")
         for key in ("remove_overlap", "task_text"):
-            for task in getattr(self.corpus, key, ()):
+            for task in getattr(self.corpus, key, None) or ():
                 self._check_exists(f"corpus.{key}", task)
         for name, system in self.systems.items():
             self._check_tasks(f"systems.{name}", system)
@@ -251,6 +270,25 @@ class Study(Settings):
 
     def _variant_names(self, tasks: Iterable[str]) -> list[str]:
         return [variant.name for task in tasks for variant in self.variants_of(task)]
+
+    def remember_defaults(self, today: "Study") -> None:
+        """`today` is this config without the values that it keeps from the run's records."""
+        self._today = None if today is self else today
+
+    @property
+    def with_todays_defaults(self) -> "Study":
+        return self._today or self
+
+    def renewing(self, stages: Collection[str]) -> "Study":
+        """The config with today's defaults for those of the stages that are the corpus or tasks."""
+        today = self.with_todays_defaults
+        corpus = today.corpus if "corpus" in stages else self.corpus
+        renewed = {name: task for name, task in today.tasks.items() if task_stage(name) in stages}
+        return self.model_copy(update={"corpus": corpus, "tasks": self.tasks | renewed})
+
+    def system_for(self, name: str, task: str) -> System:
+        """The system with the defaults for this task, or variant, filled in."""
+        return self.systems[name].resolved(self.tasks[Variant.of(task).task].kind)
 
     @property
     def folder(self) -> RunFolder:

@@ -1,6 +1,7 @@
 """The corpus stage, and the search of the corpus for the tasks' dev and test sentences."""
 
 import collections
+import contextlib
 import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from bert_flax.corpus.overlap import Probes
 from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.corpus.stored import SPLITS, Corpus, groups, read_stats
 from bert_flax.data.pairs import check_documents
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.parallel import Workers
 from bert_flax.progress import track
@@ -21,7 +23,6 @@ from tasks.datasets.task import Task
 from tasks.labels.example import Example
 from tasks.report.corpus import corpus_report
 from tasks.report.markdown import markdown
-from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.jobs import Executor
 from tasks.study.layout import Variant
@@ -44,7 +45,7 @@ def corpus_stage(
 
     def build(folder: Path) -> list[Path]:
         if not (folder / "stats.json").exists():  # else only the report was lost
-            found = (held_out(study, config, name) for name in config.guarded_tasks)
+            found = (held_out(study, config, name) for name in _guarded(study, config))
             unwanted = [sentence for sentences in found for _, sentence in sentences]
             added = _training_texts(study, config)
             workers = executor.shard_workers() if executor else None
@@ -65,13 +66,33 @@ def corpus_stage(
         "corpus",
         build,
         {"language": study.language, **settings_of("corpus", config)},
-        implied=functools.partial(implied.of_corpus, config),
+        detect=functools.partial(_detected, config),
         inputs=lambda: {key: source.files() for key, source in sources.items()},
         format_of=lambda key, path: sources[key].format_of(path),
-        needs=tuple(stage for name in config.guarded_tasks for stage in tasks[name]),
+        needs=tuple(stage for name in config.named_tasks for stage in tasks[name]),
+        # By default, editing a task must not cost the models that were trained on the corpus.
+        after=tuple(stage for name in _guarded(study, config) for stage in tasks[name]),
         is_read=lambda name: name.endswith(".txt"),
         mends_from=mends_from,
     )
+
+
+def _guarded(study: Study, config: CorpusConfig) -> list[str]:
+    return [name for name in config.guarded_tasks if name in study.tasks]
+
+
+def _detected(config: CorpusConfig) -> dict[str, Any]:
+    """The format and the encoding of each source whose files all have the same."""
+    detected: dict[str, Any] = {}
+    for index, source in enumerate(config.sources):
+        by_extension = source.model_copy(update={"format": None})
+        with contextlib.suppress(UserError):  # without `format`, its files would be refused
+            formats = set(map(by_extension.format_of, source.files()))
+            if len(formats) == 1:
+                detected[f"corpus.sources.{index}.format"] = min(formats)
+        if not {"html", "warc"}.intersection(map(source.format_of, source.files())):
+            detected[f"corpus.sources.{index}.encoding"] = "utf-8"  # a page may declare another
+    return detected
 
 
 def overlap_stage(
@@ -91,9 +112,9 @@ def overlap_stage(
                 f"{len(split['found'])} of {split['searched']:,} {s}" for s, split in splits.items()
             ]
             if any(split["found"] for split in splits.values()):
-                remedy = "`corpus.remove_overlap` takes them out"
-                if name in config.guarded_tasks and study.tasks[name].more_tests:
-                    remedy = "A test set that is added later is only taken out in a new `output`"
+                remedy = "A corpus that is built now, in a new `output`, leaves them out"
+                if config.remove_overlap is not None and name not in config.guarded_tasks:
+                    remedy = "`corpus.remove_overlap` takes them out"
                 log.warning(
                     "tasks.%s: the corpus has %s sentences, listed in %s. %s.",
                     *(name, " and ".join(counts), study.folder.overlap, remedy),
@@ -116,7 +137,7 @@ def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
     Texts that are also in dev or test are removed here, since the overlap search skips very short
     sentences.
     """
-    tasks = {name: Task.open(study.folder.task(name)) for name in config.guarded_tasks}
+    tasks = {name: Task.open(study.folder.task(name)) for name in _guarded(study, config)}
 
     def texts(task: Task, examples: Sequence[Example]) -> list[str]:
         if task.kind.labels_words:

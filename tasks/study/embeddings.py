@@ -1,7 +1,6 @@
 """The stages that train fastText vectors, Flair models and the vectors of `bpemb` systems."""
 
 import dataclasses
-import functools
 import zipfile
 from collections.abc import Callable
 
@@ -12,7 +11,6 @@ from classic_embeddings import extra
 from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
-from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.layout import EMBEDDING_FILES
 from tasks.study.stage import Stage, settings_of
@@ -39,7 +37,6 @@ def _fasttext(study: Study, config: FastTextConfig, corpus: Stage) -> Stage:
     return dataclasses.replace(
         _vector_stage(study, "fasttext", train, corpus),
         settings=study.shared() | settings_of("fasttext", config),
-        implied=functools.partial(implied.of_fasttext, config),
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,13 +9,15 @@ from typing import Any
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.interop.hub import pin
+from bert_flax.settings import ModelChoice
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.task import Task
 from tasks.kinds import Kind
 from tasks.labels.example import Example, Labels
 from tasks.segmentation.stored import learn_segmenter, write_segmenter
 from tasks.serving.calibration import Calibration
-from tasks.study import implied, rescoring
+from tasks.study import rescoring
 from tasks.study.cards import CARD_RECORD, FIT_CARD, update_fit_card
 from tasks.study.config import Study
 from tasks.study.labelling import labelling_stage
@@ -75,7 +76,7 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
     name, task_name, seed = result
     system, folder = study.systems[name], study.folder.result(result.stage)
     predictions = [folder.predictions("test"), folder.predictions("dev")]
-    rates = system.searched_rates()
+    rates = study.system_for(name, task_name).searched_rates()
     # The first seed chooses the rate for all.
     first = earlier.get(result._replace(seed=study.seed).stage) if rates else None
     trials = [ResultFolder(rate_checkpoint(folder.checkpoint, n).parent) for n in range(len(rates))]
@@ -85,7 +86,7 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
     def build(_: Path) -> list[Path]:
         task = Task.open(study.folder.task(task_name))
         if folder.scores.exists():  # only predictions were lost
-            predict(system.load(folder.model, run), task, is_timed=False)
+            predict(system.resolved(config.kind).load(folder.model, run), task, is_timed=False)
         else:
             fit(task)
         folder.checkpoint.unlink(missing_ok=True)
@@ -101,14 +102,15 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
         run.turn_to(system)
         task = dataclasses.replace(Task.open(study.folder.task(task_name)), test=[])
         with timing_fit(trials[number]):
-            system.try_rate(task, run, number, folder.checkpoint)
+            system.resolved(config.kind).try_rate(task, run, number, folder.checkpoint)
 
     def fit(task: Task) -> None:
         run.turn_to(system)
         chosen = read_scores(study, first.name)["details"] if first else {}
         without_test = dataclasses.replace(task, test=[])
         with timing_fit(folder, trials):
-            fitted = system.fit_or_resume(without_test, seed, run, folder.checkpoint, chosen)
+            resolved = system.resolved(config.kind)
+            fitted = resolved.fit_or_resume(without_test, seed, run, folder.checkpoint, chosen)
         fitted.save(folder.model)
         if is_whole:  # `predict` and `bundle` take no variant's model
             if task.kind.labels_words:
@@ -157,14 +159,25 @@ def _fit(study: Study, run: Workspace, result: Result, earlier: dict[str, Stage]
             raise UserError(f"systems.{name}: there is no file {absent}.")
         return {f"systems.{name}.model": outside} if outside else {}
 
+    def detect() -> dict[str, str]:
+        commit = pin(system) if isinstance(system, ModelChoice) else None
+        return {f"systems.{name}.revision": commit} if commit else {}
+
     voters = system.voters(task_name)
+    settings = settings_of(f"systems.{name}", system.resolved(config.kind))
+    settings["kind"] = config.kind.name
+    if voters:
+        settings["voters"] = voters
+    # It decides how raw text is split into words, and which pieces a student keeps.
+    if (is_whole and config.kind.labels_words) or getattr(system, "layers", None):
+        settings["language"] = study.language
     others = (*voters, *system.taught_by(task_name), *(fold.stage for fold in folds))
     vectors = system.needs() if system.reloads_needs else ()
     return Stage(
         result.stage,
         build,
-        settings_of(f"systems.{name}", system) | ({"voters": voters} if voters else {}),
-        implied=functools.partial(implied.of_system, name, system, config.kind),
+        settings,
+        detect=detect,
         inputs=inputs,
         needs=tuple(earlier[need] for need in (*system.needs(), *others, task_stage(task_name))),
         is_read=lambda name: not name.startswith(f"{MODEL}/"),

@@ -53,7 +53,7 @@ def labelling_stage(
 
         @functools.cache
         def teacher() -> Fitted | BundledModel:
-            fitted = system.load(model, run)
+            fitted = system.resolved(task.kind).load(model, run)
             may_choose = isinstance(system, BertSystem) and system.precision == "auto"
             return fastest_form(fitted, task) if may_choose else fitted
 
@@ -99,7 +99,7 @@ def _check_students(study: Study) -> None:
             teacher = shape(study.encoders_in(system.teacher)[0][1])
             return student_shape(teacher, system.layers, system.hidden)
         if system.model:
-            with model_folder(system.model, weights=False) as folder:
+            with model_folder(str(system.pinned_model), weights=False) as folder:
                 return read_shape(system.model, folder).config
         assert study.bert
         return shaped(study.bert).model

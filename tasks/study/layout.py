@@ -175,6 +175,7 @@ class RunFolder:
         self.report = root / REPORT_PAGES[0]
         self.log = root / "run.log"
         self.checksums = root / "inputs.json"
+        self.kept_notice = root / "kept-defaults.txt"
         self.old = root / "old"
 
     def task(self, name: str) -> Path:

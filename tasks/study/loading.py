@@ -16,9 +16,13 @@ from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.recipes import PRESETS
 from bert_flax.settings import Written, resolve
 from tasks.study.config import Study
+from tasks.study.kept import with_recorded_values
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16  # of nested keys, and of files that extend each other
+_DEEPEST_KEY = 4
+# Keys that a recipe sets and that can be off. For these, `null` means off in any file.
+_SWITCHES = ("local_attention", "decay_steps")
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
@@ -26,7 +30,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     for override in overrides:
         tree = _apply(tree, override)
     try:
-        return Study.model_validate(_without_nulls(tree))
+        return with_recorded_values(_without_nulls(tree))
     except pydantic.ValidationError as error:
         raise UserError(_explain(error.errors()[0], tree, path)) from None
 
@@ -77,11 +81,14 @@ def _parse(source: str, name: str, folder: Path | None) -> Any:
         raise UserError(f"{place}: not valid YAML: {str(problem).splitlines()[0][:200]}.") from None
 
 
-def _merge(base: Any, change: Any, depth: int = 4) -> Any:
-    """Sections merge key by key, and anything else is replaced. No section lies deeper than 4."""
+def _merge(base: Any, change: Any, depth: int = _DEEPEST_KEY) -> Any:
+    """Sections merge key by key, `null` removes a value, and anything else replaces it."""
     if not (isinstance(base, dict) and isinstance(change, dict) and depth):
         return change
     merged = base | {key: _merge(base.get(key), value, depth - 1) for key, value in change.items()}
+    for key, value in change.items():
+        if value is None and base.get(key) is not None and key not in _SWITCHES:
+            del merged[key]
     latest = {key: key for key in change}  # equal keys, but each remembers its own place
     return {latest.get(key, key): value for key, value in merged.items()}
 
@@ -114,11 +121,17 @@ def _apply(tree: Any, override: str) -> Any:
     return changed(tree, steps)
 
 
-def _without_nulls(node: Any, depth: int = 3) -> Any:
-    """Drop each key that is `null`, which removes a section or setting of an extended file."""
-    if not (isinstance(node, dict) and depth):
+def _without_nulls(node: Any, path: tuple[Any, ...] = ()) -> Any:
+    """Drop each `null` that had nothing to remove, unless it may switch off a recipe's value."""
+    if not isinstance(node, dict) or len(path) == _DEEPEST_KEY:
         return node
-    return {k: _without_nulls(v, depth - 1) for k, v in node.items() if v is not None}
+    is_encoder = len(path) == 2 and path[0] == "systems" and node.get("type") == "bert"
+    has_recipe = is_encoder or path[:1] == ("bert",)
+    return {
+        key: _without_nulls(value, (*path, key))
+        for key, value in node.items()
+        if value is not None or has_recipe
+    }
 
 
 def _explain(error: Any, tree: Any, path: Path) -> str:

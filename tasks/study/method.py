@@ -1,51 +1,45 @@
 """Collecting the facts for a report's method section from the run's records."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.shape import read_shape
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.settings import Settings as Config
 from bert_flax.settings import is_folder
 from bert_flax.vocab.measure import VERSION as STATS_VERSION
 from tasks.datasets.task import Task
 from tasks.report.method.facts import Facts, Model, Settings, Setup, Splits
-from tasks.study import implied
 from tasks.study.config import Study
 from tasks.study.experiments import dev_origin
 from tasks.study.layout import Result, Variant
 from tasks.study.lineage import public_name
 from tasks.study.outcomes import system_titles
 from tasks.study.scores import read_scores
-from tasks.study.stage import Stage
+from tasks.study.stage import Stage, flattened
 from tasks.study.stage_file import read_record
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.system import System
 
 _SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
 _CHOSEN = ("learning_rate", "epoch", "strength", "threshold", "linear_weight")
+# Rules and names, of which the section gives the outcome.
+_UNSAID = ("recipe", "precision", "epoch_rule", "base_rate")
 
 
 def read_facts(study: Study, stages: Sequence[Stage]) -> Facts:
-    """`stages` are all that the report is made from. No other section of the config is read.
-
-    A record leaves defaults out, so those come from the config, which the run has just checked
-    against it. Keys that no record has, such as `precision`, are not taken from the config.
-    """
+    """`stages` are all that the report is made from. No other section of the config is read."""
     records = {stage.name: read_record(study.output / stage.name) for stage in stages}
-    recorded = {name: record.settings for name, record in records.items() if record}
+    # The run has just checked these against the records.
+    recorded = {stage.name: dict(stage.settings) for stage in stages if records[stage.name]}
     sections = {
-        name: _in_use(name, config, recorded[name])
+        name: _below(name, recorded[name])
         for name in _SECTIONS
-        if name in recorded and (config := getattr(study, name))
+        if name in recorded and getattr(study, name)
     }
     if study.corpus and "corpus" in sections:
         sections["corpus"] |= {f"sources.{n}.weight": w for n, w in study.weights.items()}
-    if study.fasttext and "fasttext" in sections:
-        sections["fasttext"] |= _below("fasttext", implied.of_fasttext(study.fasttext))
     start = None
     if study.bert and "bert" in sections:
         sections["bert"] = _with_model(study, study.bert, sections["bert"])
@@ -79,8 +73,9 @@ def _setup(study: Study, name: str, tasks: dict[str, Task], recorded: dict[str, 
         seeds = study.seeds_of(system, task)
         fits = [Result(name, variant, seed).stage for variant in variants for seed in seeds]
         details = [read_scores(study, fit)["details"] for fit in fits]
-        found = _in_use(f"systems.{name}", system, recorded.get(fits[0], {}))
-        found = _with_defaults(system, tasks[task], found)
+        found = _with_defaults(system, tasks[task], _below(f"systems.{name}", recorded[fits[0]]))
+        if "learning_rate" in found and not found["learning_rate"]:  # it followed the width
+            found["learning_rate"] = [details[0]["learning_rate"]]
         for key in details[0].get("training", ()):  # folds may differ in their epochs
             values = sorted({one["training"][key] for one in details if "training" in one})
             found[key] = values[0] if len(values) == 1 else " or ".join(map(str, values))
@@ -96,37 +91,23 @@ def _setup(study: Study, name: str, tasks: dict[str, Task], recorded: dict[str, 
 
 
 def _with_defaults(system: System, task: Task, settings: Settings) -> Settings:
-    """Fill in the defaults, since fits of the first release did not store their `training`."""
-    defaults = system.defaults(task.kind)
+    """With the values that follow from the data, and the model under its public name."""
+    settings = dict(settings)
     if isinstance(system, BertSystem):
         if not system.teacher:
-            defaults["epochs"] = system.for_task(task).epochs
+            settings["epochs"] = system.for_task(task).epochs
         if not system.layers:
-            settings = settings | {"vocab_size": None}
-    found = settings | {key: value for key, value in defaults.items() if settings.get(key) is None}
+            settings["vocab_size"] = None
+        settings["revision"] = system.commit
     if model := getattr(system, "model", None):
-        found["model"] = _model(str(model)).name
-    return found
-
-
-def _in_use(prefix: str, config: Config, recorded: Settings) -> Settings:
-    found = dict(_flattened(config.model_dump(mode="json")))
-    return found | {key: value for key, value in _below(prefix, recorded).items() if key in found}
-
-
-def _flattened(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            value = dict(enumerate(value))
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+        settings["model"] = _model(str(model)).name
+    return settings
 
 
 def _below(prefix: str, settings: Settings) -> Settings:
     keys = (key for key in settings if key.startswith(f"{prefix}."))
-    return {key.removeprefix(f"{prefix}."): settings[key] for key in keys}
+    below = {key.removeprefix(f"{prefix}."): settings[key] for key in keys}
+    return {key: value for key, value in below.items() if key not in _UNSAID}
 
 
 def _with_model(study: Study, config: BertConfig, settings: Settings) -> Settings:
@@ -140,8 +121,11 @@ def _with_model(study: Study, config: BertConfig, settings: Settings) -> Setting
     if not model.is_modern:
         del shape["rotary_base"]
     others = {key: value for key, value in settings.items() if not key.startswith("model.")}
+    for number in range(len(config.phases)):  # a phase's own is given only where it differs
+        if others[f"phases.{number}.batch_size"] == config.batch_size:
+            others[f"phases.{number}.batch_size"] = None
     layout = config.model_copy(update={"model": model}).layout
-    return dict(_flattened({"model": shape})) | others | {"examples": layout}
+    return dict(flattened({"model": shape})) | others | {"examples": layout}
 
 
 def _first_split(study: Study, task: str) -> Task:

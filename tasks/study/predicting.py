@@ -28,7 +28,7 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     """Load one fit. Without a `seed`, take the finished one that is best on dev."""
     folder = study.folder.result(chosen_result(study, system, task, seed)).model
     try:
-        fitted = study.systems[system].load(folder, Workspace(study.output))
+        fitted = study.system_for(system, task).load(folder, Workspace(study.output))
     except FileNotFoundError as error:  # the first release recorded nothing of a model's files
         remedy = f"Remove {folder.parent}, and run again."
         raise UserError(f"{error.filename} is missing. {remedy}") from None
@@ -56,7 +56,6 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
         calibrated,
         cutter,
         benchmark.columns if benchmark else config.columns,
-        len(config.labels),
     )
 
 

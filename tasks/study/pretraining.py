@@ -16,13 +16,18 @@ from bert_flax.interop.source import with_shape_of
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
-from tasks.study import implied
 from tasks.study.cards import CARD, export_card, update_export_card
 from tasks.study.config import Study
 from tasks.study.layout import MODEL_FILES, RunFolder
 from tasks.study.records import Records
 from tasks.study.stage import Paused, Stage, settings_of
-from tasks.study.warm_start import inherited_vocab_stage, init_stage, is_tokenizer, shaped
+from tasks.study.warm_start import (
+    inherited_vocab_stage,
+    init_stage,
+    is_tokenizer,
+    of_source,
+    shaped,
+)
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +120,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         "bert",
         build,
         study.shared() | settings_of("bert", config),
-        implied=functools.partial(implied.of_bert, config),
+        detect=functools.partial(of_source, config),
         needs=needs,
         digest=digest,
         extras=("metrics.jsonl", "held_out.jsonl"),

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -10,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.study import first_format
+from tasks.study import migrate
 from tasks.study.checksums import Checksums, digest
 from tasks.study.environment import environment
 from tasks.study.layout import may_write
-from tasks.study.stage import Stage
+from tasks.study.stage import Stage, with_needs
 from tasks.study.stage_file import NAME, VERSION, StageRecord, read_record, write_record
 
 
@@ -96,7 +95,7 @@ class Records:
         names = tuple(name for name in outputs if not self._is_intact(stage, record, name))
         if names or record.checksums:
             return names
-        is_whole = first_format.matches_digest(stage, record, folder, self.checksums)
+        is_whole = migrate.matches_digest(stage, record, folder, self.checksums)
         return () if is_whole else tuple(outputs)
 
     def begin(self, stage: Stage, is_here: bool) -> None:
@@ -107,8 +106,10 @@ class Records:
             dict(stage.settings),
             self._inputs(stage),
             self._needs(stage),
-            {key: _names(paths) for key, paths in stage.inputs().items()},
-            {key: _formats(stage, key) for key in stage.inputs() if stage.format_of},
+            detected=dict(stage.detect()),
+            made_from=self._made_from(stage),
+            names={key: _names(paths) for key, paths in stage.inputs().items()},
+            formats={key: _formats(stage, key) for key in stage.inputs() if stage.format_of},
             found=earlier.found if earlier and is_resumed else self.present(stage),
             progress=stage.progress(folder),
             environment=environment(stage.uses_devices and is_here, stage.precision),
@@ -197,12 +198,8 @@ class Records:
 
     def _change(self, stage: Stage, record: StageRecord) -> str | None:
         """How its settings or its inputs differ from those recorded."""
-        before, now, implied = record.settings, stage.settings, functools.cache(stage.implied)
-        for key in {**now, **before}:
-            if before.get(key) == now.get(key):
-                continue
-            if before.get(key, implied().get(key)) != now.get(key, implied().get(key)):
-                return f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
+        if changes := _changed_settings(stage, record):
+            return "; ".join(changes[:3])
         inputs = self._inputs(stage)
         for key in {**inputs, **record.inputs}:
             if record.inputs.get(key) != inputs.get(key):
@@ -215,7 +212,7 @@ class Records:
                 (key for key in keys if _formats(stage, key) != record.formats[key]), None
             )
         else:
-            renamed = first_format.renamed_source(stage, record, self._run / stage.name)
+            renamed = migrate.renamed_source(stage, record, self._run / stage.name)
         return renamed and f"what {renamed} names is now read in another format"
 
     def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
@@ -266,11 +263,28 @@ class Records:
         records = {need.name: self.record(need) for need in stage.needs}
         return {name: record.digest if record else None for name, record in records.items()}
 
+    def _made_from(self, stage: Stage) -> dict[str, dict[str, Any]]:
+        sources: dict[str, dict[str, Any]] = {}
+        for need in () if stage.is_disposable else with_needs(stage.needs):
+            if need.settings and need.name.partition("/")[0] in ("corpus", "vocab", "tasks"):
+                sources[need.name] = dict(need.settings)
+        return sources
+
     def _read(self, stage: Stage) -> StageRecord | None:
         record = read_record(self._run / stage.name)
-        if record and record.version == 1:
-            return first_format.upgraded(stage, record, self._run, self.checksums)
-        return record
+        return record and migrate.upgraded(stage, record, self._run, self.checksums)
+
+
+def _changed_settings(stage: Stage, record: StageRecord) -> list[str]:
+    before, now = record.settings, stage.settings
+    keys = [key for key in {**now, **before} if not record.agrees(key, now)]
+    if not record.detected and any(None in (before.get(key), now.get(key)) for key in keys):
+        record = dataclasses.replace(record, detected=dict(stage.detect()))  # of an earlier format
+    return [
+        f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
+        for key in keys
+        if not record.agrees(key, now)
+    ]
 
 
 def _names(paths: Sequence[Path]) -> str:
@@ -290,4 +304,4 @@ def _describe(damaged: Sequence[str]) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "the default" if value is None else json.dumps(value, ensure_ascii=False)
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)

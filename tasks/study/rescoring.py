@@ -37,7 +37,8 @@ def more_result_stage(
             )
         run.turn_to(system)
         test = _stored_test(study, result)
-        _store(study, result, test, system.load(model, run).predict([one.inputs for one in test]))
+        fitted = study.system_for(result.system, result.task).load(model, run)
+        _store(study, result, test, fitted.predict([example.inputs for example in test]))
 
     return Stage(
         result.stage,

@@ -14,9 +14,11 @@ from bert_flax.progress import NOTICE
 from tasks.study import evaluation
 from tasks.study.config import Study
 from tasks.study.jobs import Executor, series_of
-from tasks.study.layout import RunFolder
+from tasks.study.kept import announce_once
+from tasks.study.layout import RunFolder, task_stage
 from tasks.study.lock import locked
 from tasks.study.log_file import LogFile, logging_into
+from tasks.study.records import Records
 from tasks.study.runner import Runner
 from tasks.study.schedule import run_stages
 from tasks.study.splits import is_at_hand
@@ -59,6 +61,8 @@ def _run(
     executor: Executor | None,
     log_file: LogFile,
 ) -> dict[str, Any] | None:
+    if force:  # what is built anew is new work
+        study = study.renewing(_stale_sources(study))
     everything = all_stages(study, until, executor)
     stages = _select(study, everything, names)
     if until is not None and not any(stage.name == "bert" for stage in stages):
@@ -82,6 +86,7 @@ def _run(
         files.remove_partial_files(study.output, recursive=False)
         if pending:
             log_file.begin()
+        announce_once(study)
 
     def conclude() -> dict[str, Any] | None:
         with lock:
@@ -104,6 +109,16 @@ def _run(
     if runner.skipped:
         log.log(NOTICE, "%d of %d stages were done already", runner.skipped, len(stages))
     return hosts.on_lead(conclude)
+
+
+def _stale_sources(study: Study) -> list[str]:
+    """The names of the stale ones among the corpus and the tasks, if the run keeps any value."""
+    if study.with_todays_defaults is study:
+        return []
+    records = Records(study.output)
+    names = {"corpus", *map(task_stage, study.tasks)}
+    sources = (stage for stage in all_stages(study) if stage.name in names)
+    return [stage.name for stage in sources if records.folder_status(stage).state == "stale"]
 
 
 def _update_summaries(
@@ -142,6 +157,10 @@ def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list
         raise UserError("There is nothing to run: the config has neither `corpus` nor `tasks`.")
     wanted = [stage for stage in everything if not names or _is_named(study, stage, names)]
     needed = set(with_needs(wanted))
+    corpus = next((stage for stage in needed if stage.name == "corpus"), None)
+    # A corpus that is built already does not need the tasks, whose files may be elsewhere.
+    if corpus and corpus.after and Records(study.output).folder_status(corpus).state != "done":
+        needed.update(with_needs(corpus.after))
     return [stage for stage in everything if stage in needed]
 
 

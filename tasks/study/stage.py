@@ -22,7 +22,8 @@ class Stage:
 
     # What it is made from.
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    # The value in use for a key that `settings` leaves out. Writing it out changes nothing.
+    # Finds the values of settings that are None, where that takes reading or the network.
+    detect: Callable[[], Mapping[str, Any]] = dict
     implied: Callable[[], Mapping[str, Any]] = dict
     # The files from outside the run that it reads, by the config key that names them.
     inputs: Callable[[], Mapping[str, Sequence[Path]]] = dict
@@ -85,27 +86,18 @@ class Stage:
 
 
 def settings_of(key: str, config: Settings) -> dict[str, Any]:
-    """The settings that decide a result and are not the default, by dotted key.
-
-    Leaving defaults out lets a later version add keys without making anything stale.
-    """
-    return dict(_non_default(key, config))
+    """Every setting that decides a result, by dotted key."""
+    return dict(flattened(config.recorded(), f"{key}."))
 
 
-def _non_default(key: str, config: Settings) -> Iterator[tuple[str, Any]]:
-    plain = config.model_dump(mode="json")  # without the unrecorded fields
-    for name, value in plain.items():
-        inner, default = getattr(config, name), type(config).model_fields[name].default
-        if isinstance(inner, Settings):
-            section = settings_of(f"{key}.{name}", inner)
-            yield from section.items()
-            if default is None and not section:  # `local_attention: {}` switches something on
-                yield f"{key}.{name}", {}
-        elif isinstance(inner, tuple) and inner and isinstance(inner[0], Settings):
-            for index, item in enumerate(inner):
-                yield from _non_default(f"{key}.{name}.{index}", item)
-        elif inner != default:
-            yield f"{key}.{name}", value
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def with_needs(wanted: Sequence[Stage]) -> list[Stage]:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from bert_flax import files
 from bert_flax.files import Path
 
-VERSION = 2
+VERSION = 3
 NAME = "stage.json"
 # A second copy, so that losing one small file does not cost days of training.
 COPY = ".stage.json"
@@ -15,9 +16,13 @@ COPY = ".stage.json"
 
 @dataclasses.dataclass(frozen=True)
 class StageRecord:
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # every one, by dotted key
     inputs: dict[str, str]  # by config key, a digest of the files' content
     needs: dict[str, str | None]  # each one's `digest`
+    # For settings that were left open, what the build found: a hub model's commit, for example.
+    detected: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The settings of the corpus, the vocabulary and the tasks behind it, to rebuild a lost one.
+    made_from: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     # By config key, digests of the files' names and of the formats in which they were read.
     names: dict[str, str] = dataclasses.field(default_factory=dict)
     formats: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -33,6 +38,14 @@ class StageRecord:
     # Versions, device and precision, for the report's method. They are never compared.
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
     version: int = VERSION
+
+    def agrees(self, key: str, settings: Mapping[str, Any]) -> bool:
+        """Whether `settings` has the recorded value for this key. None is what was detected."""
+        if key == "bert.recipe":  # only a name for other settings, which are compared
+            return True
+        values = (self.settings.get(key), settings.get(key))
+        before, now = (self.detected.get(key) if value is None else value for value in values)
+        return before == now
 
 
 def read_record(folder: Path) -> StageRecord | None:

@@ -1,10 +1,14 @@
 """All the stages of a config, in order, and the state that each is in."""
 
+import logging
+
+from bert_flax.progress import NOTICE
 from tasks.study import evaluation
 from tasks.study.config import Study
 from tasks.study.corpus import corpus_stage, overlap_stage
 from tasks.study.embeddings import embedding_stages
 from tasks.study.jobs import Executor
+from tasks.study.kept import kept_notice
 from tasks.study.layout import MoreResult, Result
 from tasks.study.lock import is_locked
 from tasks.study.pretraining import pretraining_stages
@@ -12,6 +16,8 @@ from tasks.study.records import Records
 from tasks.study.report import report_stage
 from tasks.study.splits import Splits
 from tasks.study.stage import Stage, with_needs
+
+log = logging.getLogger(__name__)
 
 
 def all_stages(
@@ -37,6 +43,8 @@ def all_stages(
 
 def study_status(study: Study) -> list[tuple[str, str, str]]:
     """Each stage's name, state and detail."""
+    if notice := kept_notice(study):
+        log.log(NOTICE, "%s", notice)
     records, running = Records(study.output), is_locked(study.output)
     return [
         (stage.name, "running" if running and records.is_begun(stage) else state, detail)

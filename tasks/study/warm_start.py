@@ -1,13 +1,15 @@
 """The stages of a warm start: the vocabulary that it inherits, and the weights it begins with."""
 
 import functools
+from typing import Any
 
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.hub import model_files
+from bert_flax.interop.hub import model_files, pin
 from bert_flax.interop.source import source_of, source_tokenizer, with_shape_of
 from bert_flax.language import Language
+from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import is_folder
 from bert_flax.vocab.alphabet import language_of, warn_of_lost
@@ -15,9 +17,8 @@ from bert_flax.vocab.counts import count_words
 from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
-from tasks.study import implied
 from tasks.study.config import Study
-from tasks.study.stage import Stage, settings_of
+from tasks.study.stage import Stage, flattened, settings_of
 
 
 def is_tokenizer(name: str) -> bool:
@@ -38,12 +39,19 @@ def inherited_vocab_stage(
         save_vocabulary(tokenizer, text, folder)
         warn_of_lost(tokenizer, language, "`vocabulary: new` with a lossless `vocab` keeps them.")
 
-    chosen = init.model_dump(mode="json", include={"model", "vocabulary"})
+    chosen = init.model_dump(mode="json", include={"model", "revision", "vocabulary"})
     settings = {f"bert.init.{key}": value for key, value in chosen.items()}
     check = functools.partial(_check, config, init)
     inputs = functools.partial(_inputs, init)
     return Stage(
-        "vocab", build, settings, inputs=inputs, needs=(corpus,), is_read=is_tokenizer, check=check
+        "vocab",
+        build,
+        settings,
+        detect=functools.partial(of_source, config),
+        inputs=inputs,
+        needs=(corpus,),
+        is_read=is_tokenizer,
+        check=check,
     )
 
 
@@ -80,21 +88,35 @@ def init_stage(
         params = starting_weights(init, shape, tokenizer, study.seed, similar)
         export_model(shape, params, tokenizer, folder)
 
-    settings = settings_of("bert.init", init)
     # The keys on training the embeddings first affect pre-training, not the initial weights.
-    settings = {key: value for key, value in settings.items() if "embedding" not in key}
-    given = config.model.model_dump(mode="json", exclude_unset=True)
+    settings = {
+        key: value
+        for key, value in settings_of("bert", config).items()
+        if key.startswith(("bert.init.", "bert.model.")) and "embedding" not in key
+    }
     vectors = ["fasttext"] if by_vectors else []
     return Stage(
         "init",
         build,
-        settings | {"seed": study.seed} | {f"bert.model.{key}": given[key] for key in given},
-        implied=functools.partial(implied.of_bert, config),
+        settings | {"seed": study.seed},
+        detect=functools.partial(of_source, config),
         inputs=functools.partial(_inputs, init),
         needs=tuple(earlier[name] for name in ("corpus", "vocab", *vectors)),
         check=functools.partial(_check, config, init),
         uses_devices=True,
     )
+
+
+def of_source(config: BertConfig) -> dict[str, Any]:
+    """What a warm start takes from the model that it starts from: its commit and its shape."""
+    if not config.init:
+        return {}
+    commit = pin(config.init)
+    bare = shaped(config.model_copy(update={"model": ModelConfig(), "examples": None}))
+    shape = bare.model.model_dump(mode="json")
+    shape["attention_dropout"] = bare.model.attention_rate
+    detected = dict(flattened({"model": shape, "examples": bare.layout}, "bert."))
+    return detected | ({"bert.init.revision": commit} if commit else {})
 
 
 def shaped(config: BertConfig) -> BertConfig:
@@ -120,6 +142,7 @@ def planned_model(study: Study, config: BertConfig) -> tuple[BertConfig, int]:
 def _check(config: BertConfig, init: InitConfig) -> None:
     from bert_flax.interop.warm_start import check_source
 
+    pin(init)
     check_source(config, init)
 
 

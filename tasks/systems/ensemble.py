@@ -116,4 +116,4 @@ class Vote:
                 f"{voter.model} is missing, and the ensemble needs it. "
                 f"Remove {voter.model.parent}, and run again."
             )
-        return voter.system.load(voter.model, self.run)
+        return voter.system.resolved(self.kind).load(voter.model, self.run)

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, PrivateAttr
 
 from bert_flax.files import Path
 from bert_flax.settings import Settings, unrecorded
@@ -88,6 +88,8 @@ class System(ModelUser, abc.ABC):
     seeds: PositiveInt | None = unrecorded(None, le=1000)
     """The default is the top-level `seeds`."""
 
+    _kept: Mapping[str, Mapping[str, Any]] = PrivateAttr({})  # by kind, a stored fit's settings
+
     def voters(self, task: str) -> list[str]:
         """For an ensemble, the stages of the fits that vote in it."""
         return []
@@ -105,11 +107,22 @@ class System(ModelUser, abc.ABC):
         return self
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
-        """The values of the keys whose default depends on the kind of task.
-
-        Writing one of these values in the config makes no fit stale, so it must be the one in use.
-        """
+        """Today's values for the keys whose default depends on the kind of task."""
         return {}
+
+    def keep_defaults(self, by_kind: Mapping[str, Mapping[str, Any]]) -> None:
+        """Take those values from the settings of stored fits instead."""
+        self._kept = by_kind
+
+    def unset_defaults(self, kind: Kind) -> list[str]:
+        return [key for key in self.defaults(kind) if getattr(self, key) is None]
+
+    def resolved(self, kind: Kind) -> Self:
+        """A copy with the values that depend on the kind of task filled in."""
+        defaults = self._kept.get(kind.name) or self.defaults(kind)
+        values = {key: defaults.get(key) for key in self.unset_defaults(kind)}
+        values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
+        return self.model_copy(update=values)
 
     def searched_rates(self) -> tuple[float, ...]:
         """The learning rates that the first seed chooses from, if there are several."""

@@ -42,25 +42,26 @@ def for_student(hidden: int | None) -> dict[str, Any]:
 
 
 def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
-    if recipe != "paper" or kind.has_trees:
-        rate = _FAST_RATE if recipe == "fast" else 5e-5
-        return {"batch_size": 16, "learning_rate": (rate,), "warmup": 0.1}
+    if recipe == "fast":
+        return {"batch_size": 16, "learning_rate": None, "base_rate": _FAST_RATE, "warmup": 0.1}
+    if recipe == "adapt" or kind.has_trees:
+        return {"batch_size": 16, "learning_rate": [5e-5], "warmup": 0.1}
     # For texts these are the paper's settings. For words they are the defaults of the transformers
     # example that the paper used.
     if kind.labels_words:
-        return {"epochs": 3, "batch_size": 8, "learning_rate": (5e-5,), "warmup": 0.0}
-    return {"epochs": 3, "batch_size": 16, "learning_rate": (2e-5,), "warmup": 0.1}
+        return {"epochs": 3, "batch_size": 8, "learning_rate": [5e-5], "warmup": 0.0}
+    return {"epochs": 3, "batch_size": 16, "learning_rate": [2e-5], "warmup": 0.1}
 
 
-def epochs_for(
-    recipe: RecipeName,
-    kind: Kind,
-    steps_in_epoch: int,
-    wanted_steps: int | None,
-    is_student: bool = False,
-) -> int:
-    by_recipe = _PARSER_EPOCHS if kind.has_trees else _EPOCHS
-    steps, fewest, most = _STUDENT_EPOCHS if is_student else by_recipe[recipe]
+def epoch_rule(recipe: RecipeName, kind: Kind, is_student: bool) -> tuple[int, int, int]:
+    if is_student:
+        return _STUDENT_EPOCHS
+    return (_PARSER_EPOCHS if kind.has_trees else _EPOCHS)[recipe]
+
+
+def epochs_for(rule: tuple[int, int, int], steps_in_epoch: int, wanted_steps: int | None) -> int:
+    steps, fewest, most = rule
     if wanted_steps:
-        steps, fewest = wanted_steps, 1
+        steps = wanted_steps
+        fewest = 1
     return min(max(round(steps / steps_in_epoch), fewest), most)

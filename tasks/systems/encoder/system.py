@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
 from bert_flax.files import Path
-from bert_flax.interop.hub import model_files
-from bert_flax.pretraining.recipes import RecipeName
-from bert_flax.settings import ModelName, Name, Share, refusal, unrecorded
+from bert_flax.interop.hub import model_files, model_folder, pin
+from bert_flax.interop.shape import read_shape
+from bert_flax.pretraining.recipes import RecipeName, rate_for_width
+from bert_flax.settings import Internal, ModelChoice, ModelName, Name, Share, refusal
 from tasks.datasets.task import Task
 from tasks.kinds import Kind
 from tasks.systems.distillation.shape import HEAD_WIDTH
-from tasks.systems.distillation.teacher import Teacher
+from tasks.systems.distillation.teacher import Teacher, best_model
 from tasks.systems.distillation.transfer_set import MOST_WORDS
 from tasks.systems.encoder import presets
 from tasks.systems.fitting.system import NeuralSystem, Rates
@@ -32,7 +33,7 @@ _STUDENT_KEYS = {
 }
 
 
-class BertSystem(NeuralSystem):
+class BertSystem(NeuralSystem, ModelChoice):
     type: Literal["bert"]
     model: ModelName | None = None
     """A transformers folder or a hub name. The default is the BERT that this run trains."""
@@ -46,15 +47,15 @@ class BertSystem(NeuralSystem):
     """Passes through the training set. The default is 3, and more for a treebank."""
     steps: PositiveInt | None = None
     """In place of `epochs`: each task gets enough epochs for about this many updates. That is from
-    1 to 25 epochs, or to 8 with the `adapt` recipe. A treebank gets up to 30, or 60 with `fast`."""
+    1 to 25 epochs, or to 8 with the `adapt` recipe. A treebank gets up to 30, or 60 with `fast`.
+    A long text counts once, though its windows take further updates."""
     learning_rate: Rates | None = None
     """One rate, or a list from which the best on dev is kept. The default is 2e-5 for whole texts
     and 5e-5 for words. A small model needs a higher rate."""
     batch_size: PositiveInt | None = None
     """The default is 16 for whole texts and treebanks, and 8 for tagging and entities."""
     length: int = Field(128, ge=8)
-    """The most pieces in an input. A longer text is truncated for training, and read in several
-    windows for prediction."""
+    """The most pieces in a window. A longer text is read in several, and gets their mean logits."""
     warmup: Share | None = None
     """The share of the steps over which the learning rate rises. The default is 0.1, but 0 for
     tagging and entities."""
@@ -88,11 +89,24 @@ class BertSystem(NeuralSystem):
     teacher."""
     vocab_size: int = Field(30_000, ge=100)
     """A student with `layers` keeps at most this many of its teacher's pieces."""
-    precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """As `bert.precision`."""
+    # Without `epochs`: the updates to aim for, and the fewest and most epochs.
+    epoch_rule: Internal[tuple[int, int, int] | None] = None
+    # Without `learning_rate`: the rate at a width of 256, which is scaled to the model's.
+    base_rate: Internal[float | None] = None
 
     _teachers: Mapping[str, Teacher] = PrivateAttr({})  # by task
     _base_model: str | None = PrivateAttr(None)  # the base model of the teacher that it is cut from
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _null_is_set(cls, given: Any, validate: Any) -> Any:
+        """A key that is `null` has its plain default, and takes no value from a recipe."""
+        system = validate(given)
+        if isinstance(given, dict):
+            system.model_fields_set.update(given.keys() & cls.model_fields.keys())
+        return system
 
     @model_validator(mode="after")
     def _freezes_only_pretrained_layers(self) -> Self:
@@ -151,22 +165,19 @@ class BertSystem(NeuralSystem):
         if self.teacher:
             preset = preset | presets.for_student(self.hidden)
         preset = {key: value for key, value in preset.items() if key not in self.model_fields_set}
-        return self.model_copy(update=preset | {"recipe": None if recipe == "paper" else recipe})
+        return self.model_copy(update=preset | {"recipe": recipe})
 
     def for_task(self, task: Task, items: int | None = None) -> Self:
         """A copy with the defaults that depend on the task filled in.
 
         `items` is the size of a student's epoch, which is larger than the training set.
         """
-        recipe = self.recipe or "paper"
-        defaults = presets.by_kind(recipe, task.kind)
-        steps = -(-(items or len(task.train)) // (self.batch_size or defaults["batch_size"]))
-        defaults["epochs"] = presets.epochs_for(
-            recipe, task.kind, steps, self.steps, bool(self.teacher)
-        )
-        return self.model_copy(
-            update={k: v for k, v in defaults.items() if getattr(self, k) is None}
-        )
+        system = self.resolved(task.kind)
+        if system.epochs or not (system.epoch_rule and system.batch_size):
+            return system
+        steps = -(-(items or len(task.train)) // system.batch_size)
+        epochs = presets.epochs_for(system.epoch_rule, steps, self.steps)
+        return system.model_copy(update={"epochs": epochs})
 
     def needs(self) -> tuple[str, ...]:
         if self.layers:
@@ -182,21 +193,35 @@ class BertSystem(NeuralSystem):
         if self.model:
             from tasks.systems.encoder import assembly
 
-            assembly.check(self, self.model)
+            pin(self)
+            assembly.check(self, str(self.pinned_model))
 
     def scores_the_export(self) -> bool:
         return self.pretrained and self._starts_from_export
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
-        defaults = presets.by_kind(self.recipe or "paper", kind)
+        recipe = self.recipe or "paper"
+        defaults = dict.fromkeys(("epochs", "epoch_rule", "base_rate")) | presets.by_kind(
+            recipe, kind
+        )
         if self.steps or self.teacher:  # then the epochs depend on the amount of training data
-            defaults.pop("epochs", None)
-        return defaults | {"learning_rate": list(defaults["learning_rate"])}
+            defaults["epochs"] = None
+        if not defaults["epochs"]:
+            defaults["epoch_rule"] = presets.epoch_rule(recipe, kind, bool(self.teacher))
+        if self.epochs:
+            del defaults["epoch_rule"]
+        if self.learning_rate:
+            del defaults["base_rate"]
+        return defaults
 
     def problem(self, task: Task, run: Workspace) -> "Problem":
         from tasks.systems.encoder import assembly
 
-        return assembly.problem(self, task, run)
+        system = self.resolved(task.kind).model_copy(update={"model": self.pinned_model})
+        if system.base_rate and not system.learning_rate:
+            rate = rate_for_width(system.base_rate, system._width(task, run))
+            system = system.model_copy(update={"learning_rate": (rate,)})
+        return assembly.problem(system, task, run)
 
     def fit_or_resume(
         self,
@@ -218,6 +243,16 @@ class BertSystem(NeuralSystem):
         from tasks.systems.encoder import assembly
 
         return assembly.load(self, folder, run)
+
+    def _width(self, task: Task, run: Workspace) -> int:
+        if self.hidden:
+            return self.hidden
+        if self.layers:
+            name = str(best_model(self.teacher_of(task.name).encoders, task.kind))
+        else:
+            name = self.model or str(run.folder / "export")
+        with model_folder(name, weights=False) as folder:
+            return read_shape(name, folder).config.hidden
 
     @property
     def _starts_from_export(self) -> bool:

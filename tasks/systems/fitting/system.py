@@ -28,6 +28,9 @@ class NeuralSystem(System):
     uses_devices: ClassVar[bool] = True
 
     learning_rate: Rates | None = None
+    truncate: bool = False
+    """Train, and choose the epoch, on only the first `length` of each text. This is quicker if
+    texts are long, and is what the paper does. Prediction reads all of a text in any case."""
     checkpoint: FitCheckpointConfig = unrecorded(FitCheckpointConfig())
     """By default `{every_minutes: 10}`: a fit is saved at this interval, and on SIGTERM or
     Ctrl-C."""
