@@ -4,16 +4,20 @@ import bisect
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import regex
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.language import Language
 from tasks.labels.chunks import Chunk, tags_of
-from tasks.labels.example import Example
+from tasks.labels.example import Example, Labels
 from tasks.labels.names import label_of, named
 from tasks.labels.records import Record, WarningCounts
+from tasks.labels.visible import plain, visible, visible_places
 
 
 class CharacterSpan(NamedTuple):
@@ -21,6 +25,40 @@ class CharacterSpan(NamedTuple):
     end: int
     label: str
     quoted: str | None  # its text, which some tools write beside the offsets
+
+
+class SpanWords(tuple[str, ...]):
+    """A text's words, cut at its spans. That gives the answer away, so it is only for training."""
+
+    text: str  # without invisible characters
+    spans: list[CharacterSpan]  # in order
+
+    def tags_on(self, words: Sequence[str]) -> Labels:
+        """The spans as IOB2 tags of other `words` of the same text.
+
+        A span that these words cannot give has its offsets in its type, as in `B-PER⟦0:6⟧`. No
+        system predicts that, so it counts as missed. Spans that share a word share a tag.
+        """
+        places = [0, *itertools.accumulate(map(_size, self.text))]
+        edges = [0, *itertools.accumulate(map(_size, words))]
+        chunks: list[Chunk] = []
+        for span in self.spans:
+            start = places[span.start]
+            end = places[span.end]
+            first = bisect.bisect_right(edges, start) - 1
+            last = bisect.bisect_right(edges, end) - 1
+            label = span.label
+            if edges[first] != start or edges[last] != end:
+                label += f"⟦{start - edges[first]}:{end - edges[first]}⟧"
+                last = bisect.bisect_left(edges, end)
+            if chunks and first < chunks[-1][1]:
+                first, _, earlier = chunks.pop()
+                label = earlier + label
+            chunks.append((first, last, label))
+        return tags_of(chunks, len(words))
+
+    def is_text_of(self, words: Sequence[str]) -> bool:
+        return _letters(self.text) == _letters("".join(words))
 
 
 class _Document(NamedTuple):
@@ -42,6 +80,7 @@ _CODE_POINTS, _UTF_16 = _Counting(), _Counting(emoji=2)
 # A browser shows CRLF as one character, and a CSV's CRLF has been read as LF.
 _COUNTINGS = [_Counting(e, crlf, lf) for crlf, lf in ((2, 1), (1, 1), (2, 2)) for e in (1, 2)]
 _COUNTED = re.compile("\r\n|\n|[\U00010000-\U0010ffff]")
+_UNWRITTEN = regex.compile(r"[\s\x1c-\x1f\p{Cc}\p{Cf}]+")
 
 
 def are_spans(label: Any) -> bool:
@@ -71,9 +110,30 @@ def tagged(
     _refuse_word_offsets(documents, usual)
     for document in documents:
         spans = [_located(document, span, usual, tally) for span in document.spans]
-        words, chunks = _cut(document, _without_overlaps(document, spans, tally), tally)
+        seen = _without_invisible(document._replace(spans=spans), language)
+        words = _cut(seen, _without_overlaps(seen, tally), tally)
         if words:
-            yield Example(words, tags_of(chunks, len(words)))
+            yield Example(words, words.tags_on(words))
+
+
+def separate_types(label: str) -> list[str]:
+    """The type of each span in a chunk that `SpanWords.tags_on` has made."""
+    return re.split("(?<=⟧)(?=.)", label) if "⟧" in label else [label]
+
+
+def without_offsets(label: str) -> str:
+    """A tag or a type from `SpanWords.tags_on`, with only its first span's plain type."""
+    return label.partition("⟦")[0]
+
+
+def _letters(content: str) -> str:
+    """What is the same however a text is cut, spaced and normalised."""
+    return unicodedata.normalize("NFD", _UNWRITTEN.sub("", content))
+
+
+@functools.lru_cache(1 << 16)
+def _size(word: str) -> int:
+    return len(_letters(word))
 
 
 def _spans(fields: dict[str, Any], names: Sequence[str], where: str) -> list[CharacterSpan]:
@@ -168,12 +228,19 @@ def _located(
     )
 
 
-def _without_overlaps(
-    document: _Document, spans: list[CharacterSpan], tally: WarningCounts
-) -> list[CharacterSpan]:
+def _without_invisible(document: _Document, language: Language) -> _Document:
+    content = visible(document.text)
+    if content == document.text:
+        return document
+    moved = functools.partial(bisect.bisect_left, visible_places(document.text))
+    spans = [span._replace(start=moved(span.start), end=moved(span.end)) for span in document.spans]
+    return _Document(document.where, content, language.word_spans(content), spans)
+
+
+def _without_overlaps(document: _Document, tally: WarningCounts) -> list[CharacterSpan]:
     """The spans without spaces at their edges, and without the shorter of any two that overlap."""
     trimmed = []
-    for span in spans:
+    for span in document.spans:
         inside = document.text[span.start : span.end]
         start = span.end - len(inside.lstrip())
         trimmed.append(CharacterSpan(start, start + len(inside.strip()), span.label, None))
@@ -189,10 +256,8 @@ def _without_overlaps(
     return kept
 
 
-def _cut(
-    document: _Document, spans: list[CharacterSpan], tally: WarningCounts
-) -> tuple[tuple[str, ...], list[Chunk]]:
-    """The document's words, split wherever a span starts or ends, and the spans as chunks."""
+def _cut(document: _Document, spans: list[CharacterSpan], tally: WarningCounts) -> SpanWords:
+    """The document's words, split wherever a span starts or ends."""
     edges = sorted({edge for span in spans if span.start < span.end for edge in span[:2]})
     pieces: list[tuple[int, int]] = []
     cut_words: dict[int, str] = {}  # by the edge that cuts them
@@ -200,15 +265,16 @@ def _cut(
         inner = edges[bisect.bisect_right(edges, start) : bisect.bisect_left(edges, end)]
         pieces += itertools.pairwise([start, *inner, end])
         cut_words |= dict.fromkeys(inner, document.text[start:end])
-    starts, chunks = [start for start, _ in pieces], []
-    for span in spans:
-        first, last = (bisect.bisect_left(starts, edge) for edge in (span.start, span.end))
-        if first == last:
+    words = SpanWords(plain(document.text[start:end]) for start, end in pieces)
+    words.text = document.text
+    words.spans = []
+    for span in sorted(spans):
+        if not _letters(document.text[span.start : span.end]):
             tally.add("span(s) hold no word, and are left out", document.where)
             continue
-        chunks.append((first, last, span.label))
+        words.spans.append(span)
         if word := cut_words.get(span.start) or cut_words.get(span.end):
             tally.add(
                 "span(s) cut a word, which is split there", f"{document.where} (`{word[:40]}`)"
             )
-    return tuple(document.text[start:end] for start, end in pieces), chunks
+    return words

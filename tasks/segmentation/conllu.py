@@ -2,13 +2,13 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language.characters import is_unspaced
+from tasks.labels.visible import plain
 from tasks.segmentation.multiword import Token
 
 _ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
@@ -26,7 +26,7 @@ def read_tokens(path: Path) -> list[list[Token]]:
 
 def _rows(path: Path) -> Iterator[list[str]]:
     for number, line in text.lines(path):
-        line = unicodedata.normalize("NFC", line).strip()
+        line = plain(line).strip()
         columns = [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
         if not columns or (len(columns) == _COLUMNS and _ID.fullmatch(columns[0])):
             yield columns

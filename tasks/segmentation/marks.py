@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple, Self
 
 from tasks.labels.example import Inputs
+from tasks.labels.hashing import hashed, hashed_keys
 from tasks.segmentation.atoms import Atom, atoms_of, closed_up, fold
 
 # Where the mark is written: `a-b`, `a- b`, `a -b`, or against another mark.
@@ -77,6 +78,9 @@ class MarkRules:
                     decided.update(dict.fromkeys(group, side))
         return cls(rules)
 
+    def with_hashes(self) -> Self:
+        return type(self)(hashed_keys(self.rules))
+
     def apply(self, atoms: list[Atom], joins: list[bool]) -> None:
         """Overwrite `joins` beside each mark that has a rule."""
         for index, atom in enumerate(atoms):
@@ -103,8 +107,8 @@ class MarkRules:
 
     def _side(self, position: Position, left: str, mark: str, right: str) -> Side | None:
         for context in reversed(_contexts(position, left, mark, right)):
-            if context and context.name in self.rules:
-                return self.rules[context.name]
+            if context and hashed(context.name) in self.rules:
+                return self.rules[hashed(context.name)]
         return None
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import regex
 
+from tasks.labels.hashing import hashed, hashed_keys, hashes
 from tasks.segmentation.atoms import Atom, closed_up, fold
 
 _LONGEST_AFFIX = 8
@@ -27,8 +28,8 @@ class Token(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MultiwordTokens:
-    tokens: dict[str, list[str]]
-    """The words of each multiword token in the training set."""
+    tokens: dict[str, list[str | list[int]]]
+    """The words of each multiword token: where each lies in it, or else its spelling."""
     affixes: dict[str, list[str]]
     """For unseen tokens: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
     words: list[str]
@@ -42,11 +43,18 @@ class MultiwordTokens:
         for token in itertools.chain.from_iterable(sentences):
             readings[fold(token.text)][tuple(map(fold, token.words))] += 1
         usual = {text: counts.most_common(1)[0][0] for text, counts in readings.items()}
+        several: dict[str, list[str | list[int]]]
         several = {text: list(words) for text, words in usual.items() if len(words) > 1}
         words = {word for reading in usual.values() for word in reading} - set(several)
         affixes = _affixes(usual, words) if several else {}
         clitics = _clitics(sentences, set(usual))
         return cls(several, affixes, sorted(words) if affixes else [], clitics)
+
+    def with_hashes(self) -> Self:
+        placed = {
+            text: [_place(word, text) for word in words] for text, words in self.tokens.items()
+        }
+        return dataclasses.replace(self, tokens=hashed_keys(placed), words=hashes(self.words))
 
     def keep_clitics(self, atoms: list[Atom], joins: list[bool]) -> None:
         """Leave `mustn't` whole for `expand`, even where `John's` is cut at the apostrophe."""
@@ -61,12 +69,13 @@ class MultiwordTokens:
         if not (self.tokens or self.clitics):
             return []
         text = fold(token)
-        if text in self.tokens:
-            return self.tokens[text]
-        if text in self._words:
+        key = hashed(text)
+        if key in self.tokens:
+            return [w if isinstance(w, str) else text[slice(*w)] for w in self.tokens[key]]
+        if key in self._words:
             return []
         for pattern, host in _analyses(text) if self.affixes else ():
-            if pattern in self.affixes and host in self._words:
+            if pattern in self.affixes and hashed(host) in self._words:
                 return [host if word == "*" else word for word in self.affixes[pattern]]
         for clitic in self.clitics if "'" in text else ():
             if text.endswith(clitic) and text[: -len(clitic)].isalpha():
@@ -83,6 +92,12 @@ def range_joints(sentences: Sequence[Sequence[Token]]) -> list[str]:
     ranges = (token.words for sentence in sentences for token in sentence if token.has_range)
     pairs = {pair for words in ranges for pair in itertools.pairwise(map(fold, words))}
     return sorted({f"{a} *" if len(a) < len(b) else f"* {b}" for a, b in pairs})
+
+
+def _place(word: str | list[int], token: str) -> str | list[int]:
+    if isinstance(word, str) and word in token:
+        return [token.index(word), token.index(word) + len(word)]
+    return word
 
 
 def _analyses(text: str) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from typing import Self
 import regex
 
 from tasks.labels.example import Inputs
+from tasks.labels.hashing import hashed, hashes
 from tasks.segmentation.atoms import fold
 
 Offsets = tuple[int, int]
@@ -77,6 +78,9 @@ class Phrases:
             sorted(titles) if joins_names else [],
         )
 
+    def with_hashes(self) -> Self:
+        return dataclasses.replace(self, known=hashes(self.known), titles=hashes(self.titles))
+
     def join(self, text: str, spans: list[Offsets]) -> list[Offsets]:
         """Merge the spans that form one word, taking the longest match from the left."""
         if not self.known:
@@ -94,10 +98,11 @@ class Phrases:
         parts = _SPACE.split(phrase)
         if len(parts) != len(phrase.split()):  # it goes over a tab or the end of a line
             return False
-        if fold(phrase) in self._known or (self.joins_numbers and _NUMBER.fullmatch(fold(phrase))):
+        folded = fold(phrase)
+        if hashed(folded) in self._known or (self.joins_numbers and _NUMBER.fullmatch(folded)):
             return True
         is_name = self.joins_names and len(parts) > 1 and all(map(_is_capitalised, parts))
-        return is_name and fold(parts[0]) not in self._titles
+        return is_name and hashed(fold(parts[0])) not in self._titles
 
     @functools.cached_property
     def _known(self) -> frozenset[str]:

@@ -1,18 +1,23 @@
 """From raw text to sentences of words, each with its place in the text."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
 import operator
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import regex
 
 from bert_flax.language import Language
+from bert_flax.language.characters import is_unspaced
 from tasks.labels.example import Inputs
+from tasks.labels.hashing import hashed, hashes
+from tasks.labels.spans import SpanWords
 from tasks.segmentation import phrases
+from tasks.segmentation.affixes import Affixed, Affixes
 from tasks.segmentation.atoms import Atom, atoms_of, default_joins, fold
 from tasks.segmentation.marks import MarkRules
 from tasks.segmentation.multiword import MultiwordTokens, Token, range_joints
@@ -52,6 +57,8 @@ class Segmenter:
     stops: InnerStops
     joints: list[str] = dataclasses.field(default_factory=list)
     """The patterns, from `range_joints`, of touching words that CoNLL-U writes as one token."""
+    affixes: Affixes = dataclasses.field(default_factory=Affixes)
+    is_hashed: bool = False
 
     @classmethod
     def learn(
@@ -67,7 +74,7 @@ class Segmenter:
         text = "\n".join(map(" ".join, written))
         language = Language.of(code, text)
         whole = sum(bool(_ADDRESS.fullmatch(word)) for sentence in written for word in sentence)
-        return cls(
+        segmenter = cls(
             f"{language.code}_{language.script}",
             whole >= len(_CUT_ADDRESS.findall(text)),
             uses_underscores,
@@ -78,9 +85,30 @@ class Segmenter:
             InnerStops.learn(written),
             joints,
         )
+        return segmenter.with_hashes()
+
+    def with_hashes(self) -> Self:
+        """The rules by the hashes of the words that they name, which is how they are looked up."""
+        if self.is_hashed:
+            return self
+        return dataclasses.replace(
+            self,
+            marks=self.marks.with_hashes(),
+            unspaced=self.unspaced.with_hashes(),
+            phrases=self.phrases.with_hashes(),
+            multiword=self.multiword.with_hashes(),
+            stops=self.stops.with_hashes(),
+            joints=hashes(self.joints),
+            is_hashed=True,
+        )
+
+    def with_affixes(self, texts: Iterable[SpanWords]) -> Self:
+        """A segmenter that also cuts words where these texts' spans start or end inside them."""
+        words = (word for text in texts for word in _affixed(text, self._spans(text.text)))
+        return dataclasses.replace(self, affixes=Affixes.learn(words))
 
     def words(self, text: str) -> list[Word]:
-        spans = self.phrases.join(text, self._spans(text))
+        spans = self.phrases.join(text, self._without_affixes(text, self._spans(text)))
         return [word for start, end in spans for word in self._words_of(text, start, end)]
 
     def sentences(self, text: str, split: Callable[[str], list[str]]) -> list[list[Word]]:
@@ -121,7 +149,7 @@ class Segmenter:
         forms = fold(word.form), fold(following.form)
         return (
             following.start == word.end
-            and not self._joints.isdisjoint((f"{forms[0]} *", f"* {forms[1]}"))
+            and not self._joints.isdisjoint(map(hashed, (f"{forms[0]} *", f"* {forms[1]}")))
             and all(any(map(str.isalnum, form)) and " " not in form for form in forms)
         )
 
@@ -152,6 +180,16 @@ class Segmenter:
                 spans.append((spans.pop()[0] if is_joined and spans else atom.start, atom.end))
         return spans
 
+    def _without_affixes(self, text: str, spans: list[Offsets]) -> list[Offsets]:
+        if not self.affixes.sides:
+            return spans
+        parts: list[Offsets] = []
+        for start, end in spans:
+            word = text[start:end]
+            cuts = [] if is_unspaced(word) else self.affixes.cuts(word)
+            parts += itertools.pairwise([start, *(start + cut for cut in cuts), end])
+        return parts
+
     def _words_of(self, text: str, start: int, end: int) -> list[Word]:
         token = text[start:end]
         parts = self.multiword.expand(token)
@@ -167,6 +205,22 @@ class Segmenter:
         form = unicodedata.normalize("NFC", written)
         form = _SPACES.sub(" ", form) if "  " in form else form
         return phrases.with_underscores(form) if self.uses_underscores else form
+
+
+def _affixed(labelled: SpanWords, words: list[Offsets]) -> Iterator[Affixed]:
+    """Each word, in the parts that its first span makes. `UnspacedWords` learns its own scripts."""
+    ends = [span.end for span in labelled.spans]
+    for start, end in words:
+        word = labelled.text[start:end]
+        if is_unspaced(word):
+            continue
+        following = bisect.bisect_right(ends, start)
+        if following == len(ends) or labelled.spans[following].start >= end:
+            yield Affixed("", word, "", is_name=False)
+            continue
+        first = max(labelled.spans[following].start - start, 0)
+        last = ends[following] - start
+        yield Affixed(word[:first], word[first:last], word[last:], is_name=True)
 
 
 def _cut_at_marks(token: Token) -> list[Token]:

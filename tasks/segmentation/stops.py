@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from tasks.labels.example import Inputs
+from tasks.labels.hashing import hashed, hashes
 from tasks.segmentation.atoms import fold
 
 _LONGEST_ABBREVIATION = 5
@@ -41,9 +42,12 @@ class InnerStops:
         kept = sum(map(_has_stop, last_words))
         return cls(abbreviations, kept > max(_LEAST_USES, last_words.count(".")))
 
+    def with_hashes(self) -> Self:
+        return dataclasses.replace(self, abbreviations=hashes(self.abbreviations))
+
     def goes_on(self, before: str, word: str) -> bool:
         """Whether the sentence goes on after `word`."""
-        if fold(before + word if word == "." else word) in self._abbreviations:
+        if hashed(fold(before + word if word == "." else word)) in self._abbreviations:
             return True
         return _has_stop(word) and not self.keeps_final_stops
 

@@ -17,12 +17,12 @@ from typing import Self
 from bert_flax.language import Language
 from bert_flax.language.characters import is_unspaced, script_of
 from tasks.labels.example import Inputs
+from tasks.labels.hashing import hashed, hashed_keys, hashes
 from tasks.segmentation.atoms import Atom, atoms_of, closed_up, default_joins, fold, joins_within
+from tasks.segmentation.gaps import Gap, gap_score, learn_weights
 
 _LONGEST_WORD = 16  # atoms
 _KNOWN_COST, _DEFAULT_COST, _FRAGMENT_COST = 1, 1.5, 3
-_GUESS_WEIGHT = 4
-_EPOCHS = 4
 _MOST_GAPS = 300_000  # that the perceptron learns from
 _BY_CHARACTER = 0.98  # a set is cut by character if this share of its words has only one
 
@@ -43,15 +43,23 @@ class UnspacedWords:
         uses = collections.Counter(word for s in sentences for word in _unspaced_words(s))
         random.Random(0).shuffle(sentences)
         gaps = (gap for sentence in sentences for gap in _examples(sentence, uses, language))
-        return cls([], sorted(uses), _perceptron(itertools.islice(gaps, _MOST_GAPS)))
+        return cls([], sorted(uses), learn_weights(itertools.islice(gaps, _MOST_GAPS)))
 
     def apply(self, atoms: list[Atom], default: list[bool], joins: list[bool]) -> None:
         if self.by_character:
             for index in _gaps(atoms):
                 joins[index] = False
         elif self.words:
-            for index, guess, features in _features(atoms, default, self._words.__contains__):
-                joins[index] = _prior(guess) + sum(self.weights.get(f, 0) for f in features) > 0
+            for index, guess, features in _features(atoms, default, self._is_known):
+                joins[index] = gap_score(self.weights, features, guess) > 0
+
+    def with_hashes(self) -> Self:
+        return dataclasses.replace(
+            self, words=hashes(self.words), weights=hashed_keys(self.weights)
+        )
+
+    def _is_known(self, word: str) -> bool:
+        return hashed(word) in self._words
 
     @functools.cached_property
     def _words(self) -> frozenset[str]:
@@ -79,7 +87,7 @@ def _unspaced_words(sentence: Inputs) -> set[str]:
 
 def _examples(
     sentence: Inputs, uses: collections.Counter[str], language: Language
-) -> Iterator[tuple[list[str], bool, bool]]:
+) -> Iterator[Gap]:
     """Each gap's features, the first guess, and whether it lies inside a word."""
     text, spans = "", []
     for word in sentence:
@@ -93,7 +101,7 @@ def _examples(
     found = _features(
         atoms, default_joins(language, text, atoms), lambda word: uses[word] > (word in present)
     )
-    return ((features, guess, gold[index]) for index, guess, features in found)
+    return (Gap(features, guess, gold[index]) for index, guess, features in found)
 
 
 def _gaps(atoms: list[Atom]) -> Iterator[int]:
@@ -172,25 +180,3 @@ def _first_guess(known: list[list[int]], default: list[bool]) -> list[bool]:
         end = best[end][1]
         joins[end] = False
     return joins
-
-
-def _prior(guess: bool) -> int:
-    return _GUESS_WEIGHT if guess else -_GUESS_WEIGHT
-
-
-def _perceptron(gaps: Iterator[tuple[list[str], bool, bool]]) -> dict[str, float]:
-    index: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    examples = [([index[f] for f in features], guess, gold) for features, guess, gold in gaps]
-    weights, dated = [0] * len(index), [0] * len(index)  # each change times its step, for the mean
-    step, shuffle = 1, random.Random(0).shuffle
-    for _ in range(_EPOCHS):
-        shuffle(examples)
-        for features, guess, gold in examples:
-            sign = 1 if gold else -1
-            if sign * (_prior(guess) + sum(map(weights.__getitem__, features))) < _GUESS_WEIGHT:
-                for feature in features:
-                    weights[feature] += sign
-                    dated[feature] += sign * step
-            step += 1
-    means = {name: round(weights[n] - dated[n] / step, 1) for name, n in index.items()}
-    return {name: mean for name, mean in sorted(means.items()) if mean}

@@ -9,6 +9,7 @@ from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.files import Path
 from bert_flax.language import Language
 from bert_flax.language.stops import Stops
+from tasks.labels.visible import visible, visible_places
 from tasks.segmentation import stored
 from tasks.segmentation.segmenter import Segmenter, Word
 
@@ -23,7 +24,16 @@ class Cutter:
     rules: SentenceConfig
 
     def __call__(self, text: str) -> list[list[Word]]:
-        return self.segmenter.sentences(text, self._split)
+        """Invisible characters are passed over, but count in the words' offsets."""
+        seen = visible(text)
+        sentences = self.segmenter.sentences(seen, self._split)
+        if len(seen) == len(text):
+            return sentences
+        places = visible_places(text)
+        return [
+            [Word(form, places[start], places[end - 1] + 1) for form, start, end in sentence]
+            for sentence in sentences
+        ]
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -8,6 +8,7 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.language.characters import is_unspaced
 from tasks.labels.mentions import Mention
+from tasks.labels.visible import visible
 
 _FROM_ONE = "span(s) lie one word before their index, which is taken to count from 1"
 _ELSEWHERE = "span(s) are not at their index, and are taken from their one place in the text"
@@ -41,7 +42,7 @@ def _by_characters(
     """The start and end of span `number` from its offsets, and a warning or an empty string."""
     start, end = (_offset(present, f"{edge}{number}", where) for edge in ("start", "end"))
     span = whole[start:end]
-    if end > len(whole) or not span.strip():
+    if end > len(whole) or not visible(span).strip():
         raise UserError(
             f"{where}: `start{number}` and `end{number}` are {start} and {end}, which is no span "
             f"of words in a text of {len(whole)} characters."
