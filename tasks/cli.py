@@ -144,6 +144,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     serve.add_argument("bundle", metavar="BUNDLE", help="a folder that `bundle` wrote")
     serve.add_argument("--host", metavar="H", default="127.0.0.1", help="default: %(default)s")
     serve.add_argument("--port", metavar="N", type=_port, default=8000, help="default: 8000")
+    serve.add_argument(
+        "--allow-host",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="the name of a proxy or a site that may use it; may be repeated",
+    )
 
     fill = command(commands.fill_mask)
     fill.add_argument("model", metavar="MODEL", help="a config, a folder or a hub name")

@@ -221,7 +221,8 @@ def serve(arguments: Namespace) -> None:
     from tasks.serving import http
     from tasks.serving.bundle import open_bundle
 
-    http.serve(open_bundle(_path(arguments.bundle)), arguments.host, arguments.port)
+    predictor = open_bundle(_path(arguments.bundle))
+    http.serve(predictor, arguments.host, arguments.port, arguments.allow_host)
 
 
 def fill_mask(arguments: Namespace) -> None:

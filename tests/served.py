@@ -19,6 +19,7 @@ from tasks.serving.decoding import Decoder
 from tasks.serving.http import server
 from tasks.serving.http.app import make_app
 from tasks.serving.http.batching import Batcher
+from tasks.serving.http.guard import only_for
 from tasks.serving.predictor import Predictor
 from tasks.systems.baselines.chain import FittedChain
 
@@ -84,10 +85,10 @@ def eventually(condition):
 
 
 @contextlib.contextmanager
-def serving(predictor):
+def serving(predictor, allowed_hosts=()):
     """Gives a client, whose `server` is uvicorn's."""
     with server.listen("127.0.0.1", 0) as listener, contextlib.closing(Batcher(predictor)) as work:
-        running = server.make_server(make_app(predictor, work))
+        running = server.make_server(only_for(make_app(predictor, work), allowed_hosts))
         address = server.url(*listener.getsockname())
         thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
         thread.start()

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
@@ -18,7 +19,7 @@ from toy import COMMAND, ROOT, command, on_one_device
 
 from bert_flax.errors import UserError
 from tasks.kinds import KINDS
-from tasks.serving.http import batching, intake, serve, server
+from tasks.serving.http import batching, guard, intake, serve, server
 
 TEXTS = ["😀 Miren Etxeberria Bilbon bizi da. Ez da etorri.", "", "محمد في القاهرة", "Cafe\u0301"]
 
@@ -206,6 +207,59 @@ def test_an_upload_that_stalls_gives_its_room_back(client, monkeypatch):
     assert client.post("/predict", content=b'{"texts": []}'.ljust(100)).status_code == 200
 
 
+@pytest.mark.parametrize(
+    "sent", [b"", b"\r\n", b"GET /health HTTP/1.1\r\nAccept: ", b"GET /health HTTP/1.1\r\n\r\n"]
+)
+def test_a_connection_whose_request_never_comes_is_closed(client, monkeypatch, sent):
+    monkeypatch.setattr(guard, "HEADER_SECONDS", 0.2)
+    with socket.create_connection((client.base_url.host, client.base_url.port), 20) as connection:
+        connection.sendall(sent)
+        if sent.endswith(b"\r\n\r\n"):  # it stalls in its second request
+            response = http.client.HTTPResponse(connection)
+            response.begin()
+            assert b"ok" in response.read()
+            connection.sendall(b"GET")
+        assert connection.recv(1) == b""
+
+
+def test_a_slow_answer_and_an_idle_client_outlast_the_time_for_headers(monkeypatch):
+    monkeypatch.setattr(guard, "HEADER_SECONDS", 0.3)
+    predictor = stand_in("classification")
+    with serving(predictor) as client:
+        connection = begin(client, ["hold"])
+        eventually(lambda: predictor.model.batches)
+        time.sleep(0.4)
+        predictor.model.released.set()
+        assert b"label" in connection.getresponse().read()
+        time.sleep(0.4)
+        connection.request("GET", "/health")
+        assert answer(connection)[0] == 200
+
+
+def test_only_this_machines_names_and_the_allowed_ones_are_answered():
+    cases = [
+        ({}, 200),
+        ({"Host": "LOCALHOST:9000"}, 200),
+        ({"Host": "[::1]:8000", "Origin": "http://[::1]:8000"}, 200),
+        ({"Host": "other.example"}, 403),
+        ({"Host": "localhost.other.example", "Sec-Fetch-Site": "same-origin"}, 403),
+        ({"Host": "[", "X-Forwarded-Host": "localhost"}, 403),
+        ({"Origin": "https://other.example", "Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+        # The page behind a proxy that rewrites Host, over HTTPS and HTTP, and one that keeps it.
+        ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 200),
+        ({"Origin": "http://ours.example:8080"}, 200),
+        ({"Host": "ours.example", "Origin": "https://ours.example"}, 200),
+    ]
+    with serving(stand_in("classification"), ["Ours.example"]) as client:
+        for headers, status in cases:
+            response = client.post("/predict", json={"texts": ["Gola"]}, headers=headers)
+            assert response.status_code == status, headers
+            assert ("--allow-host" in response.text) == (status == 403)
+            assert client.get("/model", headers=headers).status_code == status
+
+
 def test_requests_share_a_batch_and_a_bad_one_fails_alone():
     predictor = stand_in("classification")
     with held(predictor) as (client, queue):
@@ -320,7 +374,7 @@ def test_the_command_serves_a_bundle_as_predict_labels_it_and_stops_cleanly(bund
     texts = [text for text in TEXTS if text]
     printed = command("predict", bundle, *texts).out.splitlines()
     process = subprocess.Popen(
-        [COMMAND, "serve", bundle, "--port", "0"],
+        [COMMAND, "serve", bundle, "--port", "0", "--allow-host", "ours.example"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -332,6 +386,8 @@ def test_the_command_serves_a_bundle_as_predict_labels_it_and_stops_cleanly(bund
             predictions = client.post("/predict", json={"texts": texts}).json()["predictions"]
             assert len(printed) >= len(texts) and predictions == list(map(json.loads, printed))
             assert "<title>Try the model" in client.get("/").text
+            assert client.get("/", headers={"Host": "other.example"}).status_code == 403
+            assert client.get("/", headers={"Host": "ours.example"}).status_code == 200
             process.send_signal(stop)  # with the connection still open
             assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
     finally:

@@ -14,6 +14,7 @@ DESCRIPTION = (
 )
 _REFUSALS = {
     400: "The body is not JSON in UTF-8.",
+    403: "The request names another host, or comes from another site's page.",
     408: "The body was too slow to arrive.",
     413: "The body has too many bytes or texts.",
     422: "The body, or one of its items, has the wrong form.",
@@ -68,7 +69,7 @@ class TreeRecord(Record):
 
 
 class TextRecord(Record):
-    """There is one for each text or pair."""
+    """There is one for each text or pair that is not blank."""
 
     text: str
     text_pair: str | None = None

@@ -6,7 +6,7 @@ import ipaddress
 import logging
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from bert_flax.errors import UserError
 from tasks.serving.http.app import make_app
 from tasks.serving.http.batching import Batcher
+from tasks.serving.http.guard import PromptProtocol, only_for
 from tasks.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -21,22 +22,25 @@ log = logging.getLogger(__name__)
 SECONDS_TO_FINISH = 3  # for the requests under way, after Ctrl-C
 
 
-def run(predictor: Predictor, host: str, port: int) -> None:
+def run(predictor: Predictor, host: str, port: int, allowed_hosts: Sequence[str]) -> None:
     with (
         listen(host, port) as listener,
         contextlib.closing(Batcher(predictor)) as batcher,
         _until_signal(),
     ):
-        server = make_server(make_app(predictor, batcher))
+        app = make_app(predictor, batcher)
         address, port = listener.getsockname()[:2]
-        if not ipaddress.ip_address(address).is_loopback:
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        if is_loopback or allowed_hosts:  # otherwise, the names that reach it are not known
+            app = only_for(app, [host, *allowed_hosts])
+        if not is_loopback:
             log.warning(
                 "The server has no login and no encryption. Anyone who can reach port %d of this "
                 "machine can use the model.",
                 port,
             )
         print(f"Serving at {url(address, port)} (Ctrl-C stops it)", flush=True)
-        server.run([listener])
+        make_server(app).run([listener])
 
 
 @contextlib.contextmanager
@@ -56,6 +60,7 @@ def _until_signal() -> Iterator[None]:
 def make_server(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        http=PromptProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
