@@ -78,6 +78,11 @@ def relative(path: Path, folder: Path) -> str:
     return "/".join(path.parts[len(folder.parts) :])
 
 
+def size(path: Path) -> int:
+    """In bytes. `Path.stat` looks up a local file's owner, whom a container may not know."""
+    return path.stat().length if is_remote(path) else os.path.getsize(path)
+
+
 def checksum(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -21,6 +21,7 @@ from bert_flax.files import Path
 from tasks.datasets.task import Task
 from tasks.labels.example import Example
 from tasks.serving.bundle import BundledModel
+from tasks.serving.onnx.session import Session
 from tasks.study import bundling
 from tasks.study.onnx_export import save_model
 from tasks.systems.baselines.linear import SvmSystem
@@ -213,6 +214,39 @@ def test_no_file_is_overwritten_and_a_failure_leaves_nothing(run, tmp_path, monk
     monkeypatch.setattr(bundling, "fit_card", fail)
     assert "No space left" in command(*arguments, tmp_path / "new").err
     assert contents(tmp_path) == {"README.md": b"mine"}
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_what_a_killed_bundle_left_is_cleared_by_the_next(run, tmp_path, monkeypatch, exists):
+    def die(*_, **__):
+        raise KeyboardInterrupt
+
+    output = tmp_path / "out"
+    if exists:
+        output.mkdir()
+    arguments = "bundle", run / "finished.yaml", "tfidf", "topic", "--output", output
+    with monkeypatch.context() as patch:
+        patch.setattr(bundling.manifest, "write_manifest", die)
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        assert command(*arguments).status == 130
+    assert list(tmp_path.rglob("*.partial"))
+    assert command(*arguments).status == 0  # with the same PID, as in a container
+    assert tasks.predictor(output)("Gola") and not list(tmp_path.rglob("*.partial"))
+
+
+def test_an_error_names_the_users_folder(run, tmp_path):
+    (tmp_path / "file").touch()
+    output = tmp_path / "file" / "out"
+    outcome = command("bundle", run / "finished.yaml", "tfidf", "topic", "--output", output)
+    assert outcome.err.endswith(f"error: {output}: Not a directory.\n")
+
+
+def test_an_encoder_keeps_to_a_containers_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr("bert_flax.parallel.cores", lambda: 3)
+    session = Session(ROOT / "tests/stored/2/bundles/encoder/model.onnx")
+    assert session._model.get_session_options().intra_op_num_threads == 3
 
 
 def installed_with(requirements):

@@ -43,7 +43,7 @@ def check_manifest(folder: Path) -> None:
 
 def _summary(path: Path) -> dict[str, Any]:
     if path.suffix != ".json":
-        return {"bytes": path.stat().length, "sha256": files.checksum(path)}
+        return {"bytes": files.size(path), "sha256": files.checksum(path)}
     content = path.read_bytes().replace(b"\r\n", b"\n")  # git on Windows changes the line ends
     return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import glob
 import importlib.resources
 import logging
 import os
 import pathlib
 import shutil
+import uuid
 from collections.abc import Iterator
 from typing import cast
 
@@ -142,9 +144,11 @@ def _check_output(output: Path) -> None:
 def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
     """Yield a hidden folder to write in, and move its files to `output` once all are written."""
     is_new = not output.exists()
-    partial = (output.parent if is_new else output) / f".bundle.{os.getpid()}.partial"
-    partial.mkdir(parents=True)
+    parent = output.parent if is_new else output
+    prefix = f".{output.name}" if is_new else ".bundle"
+    partial = parent / f"{prefix}.{uuid.uuid4().hex}.partial"  # in a container, PIDs repeat
     try:
+        partial.mkdir(parents=True)
         yield partial
         _check_output(Path(output))
         if is_new:
@@ -152,8 +156,14 @@ def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
         else:  # the folder must stay: it may be a mount, or a shell's working directory
             for path in sorted(partial.iterdir(), key=lambda path: path.name == manifest.FILE):
                 path.rename(output / path.name)
+    except OSError as error:
+        if str(error.filename).startswith(str(partial)):
+            error.filename = str(output)
+        raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+    for abandoned in parent.glob(f"{glob.escape(prefix)}.{'[0-9a-f]' * 32}.partial"):
+        shutil.rmtree(abandoned, ignore_errors=True)  # a killed command left it
 
 
 def _usage(predictor: Predictor, int8: bool) -> str:

@@ -1,6 +1,7 @@
 """Running a bundle's encoder in onnxruntime."""
 
 import dataclasses
+import importlib.util
 import os
 import pathlib
 from collections.abc import Iterator, Sequence
@@ -96,8 +97,13 @@ def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
 
 
 def _threads() -> int:
-    """How many threads to use. 0 leaves it to onnxruntime, which ignores CPU affinity."""
-    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+    """How many threads to use. 0 leaves it to onnxruntime, which ignores a container's quota."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    if wanted.isdecimal():
         return int(wanted)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    return allowed if allowed and allowed != os.cpu_count() else 0
+    if not importlib.util.find_spec("loky"):  # the requirements of older bundles lack it
+        return 0
+    from bert_flax.parallel import cores
+
+    # With the whole machine, onnxruntime does better: it takes one for each physical core.
+    return 0 if cores() == os.cpu_count() else cores()
