@@ -12,7 +12,8 @@ from tasks.kinds import KINDS
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
-    return failures.exit_status(lambda: arguments.command(arguments))
+    resumes = arguments.command in (commands.run, commands.quickstart)
+    return failures.exit_status(lambda: arguments.command(arguments), resumes=resumes)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -1,12 +1,14 @@
-"""What a command sets up in its process: logging, signals and the compilation cache."""
+"""What a command sets up in its process: streams, logging, signals and caches."""
 
 import contextlib
 import hashlib
+import io
 import logging
 import os
 import platform
 import re
 import signal
+import socket
 import sys
 import threading
 import warnings
@@ -19,7 +21,6 @@ from bert_flax import files
 from bert_flax.errors import Interrupted, ending_signals
 from bert_flax.progress import LOGGERS, NOTICE
 
-STOPPED = "Stopped. Run the same command to go on."
 SECONDS_TO_STOP = 5
 COMPILATION_CACHE_BYTES = 2**30
 
@@ -35,6 +36,18 @@ def _unraisable_hook(unraisable: Any) -> None:
     is_from_failed_save = str(unraisable.exc_value) == "Event loop is closed"
     if not (is_from_failed_save or isinstance(unraisable.exc_value, KeyboardInterrupt)):
         sys.__unraisablehook__(unraisable)
+
+
+def open_streams() -> None:
+    """Put the null device in place of a closed stream, and write UTF-8 to a file or a pipe."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # It takes the stream's free descriptor, which a file of the run would get otherwise.
+            null = open(os.devnull, mode, encoding="utf-8")  # noqa: SIM115
+            os.set_inheritable(null.fileno(), True)
+            setattr(sys, name, null)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
 
 
 @contextlib.contextmanager
@@ -81,30 +94,30 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stopping_promptly() -> Iterator[None]:
+def stopping_promptly(farewell: str) -> Iterator[None]:
     """Signals to stop raise an exception, and end the process if that takes too long.
 
     Python handles no signal while it is inside a compiler, a solver or a download's threads. A run
     survives being ended at any point. Pre-training has its own handlers, and all the time to save.
     """
     finished = threading.Event()
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
+    reader, writer = socket.socketpair()  # Windows cannot send signals to a pipe
+    writer.setblocking(False)
 
     def stop(number: int, _: Any) -> None:
         raise Interrupted(number)
 
     def watch() -> None:
-        with open(reader, "rb", buffering=0) as signals:
-            while received := signals.read(1):
+        with reader:
+            while received := reader.recv(1):
                 is_ours = signal.getsignal(received[0]) in (stop, signal.default_int_handler)
                 if is_ours and not finished.wait(SECONDS_TO_STOP):
-                    os.write(2, f"{STOPPED}\n".encode())
+                    os.write(2, f"{farewell}\n".encode())
                     os._exit(128 + received[0])
 
     threading.Thread(target=watch, daemon=True).start()
     handlers = {number: signal.signal(number, stop) for number in ending_signals()}
-    wakeup = signal.set_wakeup_fd(writer)
+    wakeup = signal.set_wakeup_fd(writer.fileno())
     try:
         yield
     finally:
@@ -112,7 +125,7 @@ def stopping_promptly() -> Iterator[None]:
         for number, handler in handlers.items():
             signal.signal(number, handler)
         signal.set_wakeup_fd(wakeup)
-        os.close(writer)
+        writer.close()
 
 
 def use_compilation_cache() -> None:

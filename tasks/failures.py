@@ -10,6 +10,7 @@ from collections.abc import Callable
 from bert_flax.errors import UserError, causes, first_line, install_command
 from tasks import console
 
+_BROKEN_PIPE = 141  # as after SIGPIPE, which Windows lacks
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Libraries in C++ and Rust give the cause only in a message, under whatever type of exception.
 _NO_MEMORY = re.compile(
@@ -27,24 +28,42 @@ _BUCKET_LIBRARIES = ("gcsfs", "aiohttp", "google.auth")
 _QUOTED_PATH = re.compile(r"""["'](/[^"']+)["']""")
 
 
-def exit_status(command: Callable[[], None]) -> int:
+def exit_status(command: Callable[[], None], *, resumes: bool = False) -> int:
     """2 for a user's mistake and 1 for a failure of the machine. A bug keeps its traceback."""
+    farewell = "Stopped. Run the same command to go on." if resumes else "Stopped."
+    console.open_streams()
     console.use_compilation_cache()
     try:
-        with console.showing_progress(), console.stopping_promptly():
+        with console.showing_progress(), console.stopping_promptly(farewell):
             command()
-    except BrokenPipeError:  # `| head` has read enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
-        return 128 + signal.SIGPIPE
+            sys.stdout.flush()
     except BaseException as error:  # a panic in Rust is no Exception
+        _flush_or_discard_output()
+        if _has_reader_left(error):
+            return _BROKEN_PIPE
         if stop := next((c for c in causes(error) if isinstance(c, KeyboardInterrupt)), None):
-            print(console.STOPPED, file=sys.stderr)
+            print(farewell, file=sys.stderr)
             return 128 + getattr(stop, "signal", signal.SIGINT)
         if not (message := explain(error)):
             raise
         print(f"error: {message}", file=sys.stderr)
         return 2 if isinstance(error, UserError) and message == str(error) else 1
     return 0
+
+
+def _flush_or_discard_output() -> None:
+    """Output that cannot be written would fail again at exit, with a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _has_reader_left(error: BaseException) -> bool:
+    """Whether `| head` has read enough. Windows calls that an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and not error.filename:
+        return error.errno in (errno.EINVAL, errno.EPIPE)
+    return isinstance(error, BrokenPipeError)
 
 
 def explain(error: BaseException) -> str | None:

@@ -137,7 +137,7 @@ def command():
 
 console.SECONDS_TO_STOP = 0.1
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.exit(failures.exit_status(command))
+sys.exit(failures.exit_status(command, resumes=True))
 """
 
 
