@@ -9,6 +9,8 @@ from typing import Any
 from tasks import commands, failures
 from tasks.kinds import KINDS
 
+_FORMS = ("jsonl", "conll", "conllu", "csv")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
@@ -123,14 +125,18 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     predict.add_argument(
         "config", metavar="BUNDLE | CONFIG", help="a bundle, or a YAML file with SYSTEM and TASK"
     )
+    predict.add_argument("text", metavar="TEXT", nargs="*", help="default: standard input")
+    predict.add_argument("--file", help="a text on each line, or a task file")
     predict.add_argument(
-        "text", metavar="TEXT", nargs="*", help="default: standard input, as lines or JSON Lines"
+        "--from",
+        dest="form",
+        type=str.lower,
+        choices=("text", *_FORMS),
+        help="the input's form (default: what the file's name says, or else text)",
     )
-    predict.add_argument("--file", help="a text on each line, JSON Lines, or a task file")
     predict.add_argument(
-        "--to", type=str.lower, choices=("jsonl", "conll", "conllu", "csv"), default="jsonl",
-        help="default: %(default)s",
-    )  # fmt: skip
+        "--to", type=str.lower, choices=_FORMS, default="jsonl", help="default: %(default)s"
+    )
     predict.add_argument("--seed", metavar="N", type=int, help="default: the best on dev")
     _add_set(predict)
 

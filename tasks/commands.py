@@ -6,7 +6,7 @@ import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from bert_flax.errors import UserError
@@ -15,7 +15,10 @@ from tasks import console
 if TYPE_CHECKING:
     from bert_flax.files import Path
     from bert_flax.pretraining.config import BertConfig, Phase
+    from tasks.serving.predictor import Given, Predictor, Unit
     from tasks.study.config import Study
+
+    Batches = Iterator[list[Unit]]
 
 # A bundle as it is sent, or its model. Any other file is a config.
 _MISTAKEN_FOR_BUNDLES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".onnx")
@@ -164,7 +167,6 @@ def predict(arguments: Namespace) -> None:
     from tqdm import tqdm
 
     from tasks import api
-    from tasks.datasets.piped import StandardInput, checked
     from tasks.serving.writers import writer
 
     path, texts = _path(arguments.config), arguments.text
@@ -174,21 +176,18 @@ def predict(arguments: Namespace) -> None:
     names, texts = (texts[:2], texts[2:]) if is_config else ([], texts)
     if texts and arguments.file:
         raise UserError("Give TEXT or --file, not both.")
+    if texts and arguments.form not in (None, "text"):
+        raise UserError("--from names the form of --file or of standard input. TEXT is text.")
     predictor = api.predictor(path, *names, seed=arguments.seed, settings=arguments.set)
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, and on Windows too
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     write = writer(arguments.to, predictor, sys.stdout)
     if arguments.file:
-        batches = predictor.unit_batches(predictor.items_in(file := _path(arguments.file)))
-        batches = _with_progress(batches, predictor.count_in(file))
+        batches = _file_batches(predictor, _path(arguments.file), arguments.form)
     elif texts:
-        as_given = (checked(n, text) for n, text in enumerate(texts, 1) if text.strip())
-        # An entity's offsets count every character.
-        batches = predictor.unit_batches(as_given if predictor.kind.labels_words else _typed(texts))
+        batches = predictor.unit_batches(_typed_items(predictor, texts))
     else:
-        piped = StandardInput()
-        batches = predictor.unit_batches(piped.items(), piped.is_idle)
-        batches = batches if sys.stdin.isatty() else _with_progress(batches, None)
+        batches = _piped_batches(predictor, arguments.form)
     for units in batches:
         records = predictor.records(units)
         with tqdm.external_write_mode():  # a progress bar may be on the same terminal
@@ -196,7 +195,48 @@ def predict(arguments: Namespace) -> None:
             sys.stdout.flush()
 
 
-def _with_progress(batches: Iterator[list[Any]], total: int | None) -> Iterator[list[Any]]:
+def _typed_items(predictor: "Predictor", texts: list[str]) -> Iterable["Given"]:
+    from tasks.datasets.piped import checked
+
+    if predictor.kind.labels_words:  # an entity's offsets count every character
+        return (checked(number, text) for number, text in enumerate(texts, 1) if text.strip())
+    texts = list(_typed(texts))
+    # A tab is hard to type, and each shell has its own way.
+    is_one_pair = predictor.takes_pairs and len(texts) == 2 and "\t" not in "".join(texts)
+    return [texts] if is_one_pair else texts
+
+
+def _file_batches(predictor: "Predictor", path: "Path", form: str | None) -> "Batches":
+    from tasks.datasets.unlabelled import count_items
+
+    batches = predictor.unit_batches(predictor.items_in(path, form))
+    yield from _with_progress(batches, count_items(path, form))
+
+
+def _piped_batches(predictor: "Predictor", form: str | None) -> "Batches":
+    from bert_flax.text import json_object
+    from tasks.datasets.piped import StandardInput
+    from tasks.datasets.unlabelled import presumed_text
+
+    piped = StandardInput()
+    items: Iterator[Given]
+    if form is None:
+        items = presumed_text(
+            piped.lines(), "Standard input", predictor.labels, predictor.takes_pairs
+        )
+    elif form == "text":
+        items = (line for _, line in piped.lines())
+    elif form == "jsonl":
+        items = (json_object(line, f"Standard input:{number}") for number, line in piped.lines())
+    else:
+        with piped.as_file(form) as path:
+            yield from _file_batches(predictor, path, form)
+        return
+    batches = predictor.unit_batches(items, piped.is_idle)
+    yield from batches if sys.stdin.isatty() else _with_progress(batches, None)
+
+
+def _with_progress(batches: "Batches", total: int | None) -> "Batches":
     from bert_flax.progress import Progress
 
     done = 0

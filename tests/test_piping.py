@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -29,20 +30,59 @@ def pipe(monkeypatch, content):
 
 
 @pytest.mark.parametrize(
-    ("system", "task", "content"),
+    ("system", "task", "form", "content"),
     [
-        ("tfidf", "topic", '\ufeff\r\n{"id": 1, "Text": "Gola"}\r\n\r\n{"text": "Legea"}'),
-        ("perceptron", "ner", '{"text": "Ane etorri da."}\n{"tokens": ["Jon", "da"]}\n'),
-        ("tfidf", "topic", '{Gola} sartu du\n{"text": "Legea"}\n'),
+        ("tfidf", "topic", "jsonl", '\ufeff\r\n{"id": 1, "Text": "Gola"}\r\n\r\n{"text": "Legea"}'),
+        ("perceptron", "ner", "jsonl", '{"text": "Ane etorri da."}\n{"tokens": ["Jon", "da"]}\n'),
+        ("perceptron", "ner", "conll", "Ane O\nda O\n\nJon O\n"),
+        ("perceptron", "ner", "conllu", ("1\tAne" + "\t_" * 8 + "\n\n") * 2),
+        ("tfidf", "topic", "csv", 'id;text\n1;"Gola\nsartu"\n2;Legea\n'),
+        ("tfidf", "topic", "text", '{"text": "Gola"}\n{"text": "Legea"}\n'),
+        ("tfidf", "topic", None, '{Gola} sartu du\n{"text": "Legea"}\n'),
     ],
-    ids=range(3),
+    ids=range(7),
 )
-def test_it_is_read_as_a_file_is(config, tmp_path, monkeypatch, system, task, content):
+def test_it_is_read_as_a_file_is(config, tmp_path, monkeypatch, system, task, form, content):
     (path := tmp_path / "a.txt").write_text(content)
     pipe(monkeypatch, content)
-    outcome = command("predict", config, system, task)
-    assert outcome.out == command("predict", config, system, task, "--file", path).out
+    arguments = "predict", config, system, task, *(["--from", form] if form else [])
+    outcome = command(*arguments)
+    assert outcome.out == command(*arguments, "--file", path).out
     assert [json.loads(line)["index"] for line in outcome.out.splitlines()] == [0, 1]
+
+
+def test_json_is_never_labelled_as_text_unasked(config, monkeypatch):
+    pipe(monkeypatch, '{"text": "Gola"}\n')
+    assert "`--from jsonl`" in refusal(command("predict", config, "tfidf", "topic"))
+
+
+@pytest.mark.parametrize(
+    ("rest", "status", "message"),
+    [
+        ("<&-", 0, ""),
+        ("Gola >&-", 0, ""),
+        ("Gola >&- 2>&-", 0, ""),
+        ("Gola >/dev/full", 1, "error: No space left"),
+    ],
+)
+def test_a_closed_or_full_stream_gives_no_traceback(rest, status, message):
+    bundle = ROOT / "tests/stored/2/bundles/linear"
+    line = f"{shlex.join([COMMAND, 'predict', str(bundle)])} {rest}"
+    done = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert done.returncode == status and done.stderr.startswith(message)
+    assert len(done.stderr.splitlines()) == bool(message)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("predict", "Stopped.\n"), ("run", "Stopped. Run the same command to go on.\n")],
+)
+def test_only_a_command_that_resumes_says_so(monkeypatch, name, message):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tasks.commands._path", interrupt)
+    assert command(name, "a.yaml") == (130, "", message)
 
 
 @pytest.mark.parametrize("texts", [["- Kaixo", "Agur"], ["--", "-Kaixo", "--to"]])
@@ -53,7 +93,8 @@ def test_an_option_may_stand_before_the_system_and_a_text_start_with_a_dash(conf
 
 def test_a_broken_line_is_named(config, monkeypatch):
     pipe(monkeypatch, '{"text": "Gola"}\n\n{"text": ')
-    assert "line 3: not valid JSON" in refusal(command("predict", config, "tfidf", "topic"))
+    outcome = command("predict", config, "tfidf", "topic", "--from", "jsonl")
+    assert outcome.status == 2 and "error: Standard input:3: not valid JSON" in outcome.err
 
 
 def test_lines_are_the_same_however_the_bytes_arrive(monkeypatch):

@@ -16,7 +16,7 @@ from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
-from tasks.datasets.unlabelled import read_items
+from tasks.datasets.unlabelled import named_form, read_items
 from tasks.kinds import KINDS
 
 CASES = Path(ROOT / "tests" / "cases")
@@ -38,9 +38,11 @@ def check(path, kind, expected, **columns):
     """`predict` must find the same inputs as training does."""
     path, labels = Path(path), {label for _, labels in expected for label in labels}
     assert read_examples(path, KINDS[kind], Columns(**columns)) == expected
-    assert list(read_items(path, KINDS[kind], Columns(**columns), labels)) == [
-        i for i, _ in expected
-    ]
+    form = None
+    if named_form(path, None) == "text":
+        form = "conll" if KINDS[kind].labels_words else "csv"
+    items = read_items(path, KINDS[kind], Columns(**columns), labels, form)
+    assert list(items) == [inputs for inputs, _ in expected]
 
 
 def written(folder, name, content):

@@ -243,6 +243,8 @@ def test_predict_takes_text_and_files(reported, tmp_path):
         1,
         "--file",
         shutil.copy(tmp_path / "test.tsv", tmp_path / "a.txt"),
+        "--from",
+        "conll",
     )
     assert [record["tags"] for record in found] == [json.loads(line)["tags"] for line in stored]
     assert any(record["entities"] for record in found)

@@ -1,8 +1,10 @@
 """What a person at a terminal sees of a run, and how soon the quick commands answer."""
 
 import contextlib
+import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +12,11 @@ import termios
 
 import pytest
 from toy import COMMAND, command
+
+import tasks
+from bert_flax.files import Path
+from tasks.study.loading import load_study
+from tasks.study.next_steps import next_steps
 
 BASELINE = [
     "--set",
@@ -42,6 +49,28 @@ def test_a_terminal_shows_stages_the_verdict_and_commands_that_work(project, mon
     steps = [line.partition("bert-flax ")[2] for line in shown.splitlines()[-2:]]
     assert [command(*shlex.split(step)).status for step in steps] == [0, 0]
     assert (project.folder / "ner-bundle/README.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        ("classification", {"text": "bat {}", "text_pair": "bi"}),
+        ("span_pair", {"text": "[bat] {} [bi]"}),
+    ],
+)
+def test_the_suggested_command_suits_the_task(tmp_path, monkeypatch, kind, texts):
+    monkeypatch.chdir(tmp_path)
+    for split, numbers in (("train", range(30)), ("test", range(30, 36))):
+        rows = (texts | {"text": texts["text"].format(n), "label": "ab"[n % 2]} for n in numbers)
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = {"kind": kind, "train": "train.jsonl", "test": "test.jsonl"}
+    config = {"language": "eu", "output": "run", "seeds": 1, "tasks": {"t": task}}
+    (tmp_path / "c.yaml").write_text(json.dumps(config | {"systems": {"s": {"type": "tfidf"}}}))
+    tasks.run("c.yaml", "evaluate")
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    steps = next_steps(load_study(Path(tmp_path / "c.yaml")), results, "c.yaml", [])
+    outcome = command(*shlex.split(re.search("bert-flax (predict.*)", steps)[1]))
+    assert outcome.status == 0 and json.loads(outcome.out)["label"] in "ab"
 
 
 def test_verbose_and_a_pipe_show_the_detail(project, tmp_path_factory):

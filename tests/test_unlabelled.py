@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+from served import stand_in
+from toy import ROOT
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -16,10 +18,10 @@ BY_NUMBER = {"text": 1, "label": 2}
 
 
 def read(folder, name, content, kind, columns):
+    """A `name` may end in the form to give, as in `a.txt csv`."""
+    name, *form = name.split()
     (folder / name).write_text(content)
-    return list(
-        read_items(Path(folder / name), KINDS[kind], Columns(**columns), {"0", "1", "N", "V"})
-    )
+    return list(read_items(Path(folder / name), KINDS[kind], Columns(**columns), {"N", "V"}, *form))
 
 
 @pytest.mark.parametrize(
@@ -27,8 +29,8 @@ def read(folder, name, content, kind, columns):
     [
         ("a.txt", "Ona, ederra\n\nTxarra da\n", {}),
         ("a.txt", "Ona, ederra\nTxarra da\n", BY_NUMBER),
-        ("a.txt", "text\tlabel\nOna, ederra\t0\nTxarra da\t1\n", {}),
-        ("a.txt", "Ona, ederra\t0\nTxarra da\t1\n", BY_NUMBER),
+        ("a.txt csv", "text\tlabel\nOna, ederra\t0\nTxarra da\t1\n", {}),
+        ("a.txt csv", "Ona, ederra\t0\nTxarra da\t1\n", BY_NUMBER),
         ("a.csv", 'text,label\n"Ona, ederra",0\nTxarra da,\n', {}),
         ("a.csv", 'text,label\n"Ona, ederra",0\nTxarra da,1\n', BY_NUMBER),
         ("a.csv", '"Ona, ederra";0\nTxarra da;1\n', BY_NUMBER),
@@ -37,8 +39,8 @@ def read(folder, name, content, kind, columns):
         ("a.csv", 'text\n"Ona, ederra"\nTxarra da\n', {}),
         ("a.csv", "Text\nOna, ederra\nTxarra da\n", {}),
         ("a.jsonl", '{"Text": "Ona, ederra"}\n{"text": "Txarra da", "label": 1}', {}),
-        ("a.txt", '{"text": "Ona, ederra"}\n{"text": "Txarra da"}', {}),
-        ("a.txt", "id\ttext\n1\tOna, ederra\n2\tTxarra da\n", {}),
+        ("a.txt jsonl", '{"text": "Ona, ederra"}\n{"text": "Txarra da"}', {}),
+        ("a.txt csv", "id\ttext\n1\tOna, ederra\n2\tTxarra da\n", {}),
     ],
     ids=range(14),
 )
@@ -50,17 +52,17 @@ def test_texts_come_without_headers_or_labels(tmp_path, name, content, columns):
 @pytest.mark.parametrize(
     ("name", "content", "columns"),
     [
-        ("a.txt", "Ane N\nda V\n\nJon N\ndator V\n", {}),
-        ("a.txt", "Ane 1\nda 0\n\nJon 1\ndator 0\n", {}),
-        ("a.txt", "Ane N x\nda V x\n\nJon N x\ndator V x\n", BY_NUMBER),
-        ("a.txt", "word pos\nAne N\nda V\n\nJon N\ndator V\n", {}),
+        ("a.txt conll", "Ane N\nda V\n\nJon N\ndator V\n", {}),
+        ("a.conll", "Ane 1\nda 0\n\nJon 1\ndator 0\n", {}),
+        ("a.txt conll", "Ane N x\nda V x\n\nJon N x\ndator V x\n", BY_NUMBER),
+        ("a.txt conll", "word pos\nAne N\nda V\n\nJon N\ndator V\n", {}),
         ("a.tsv", "word\nAne\nda\n\nJon\ndator\n", {}),
         ("a.tsv", "word\tsentence\nAne\t1\nda\t1\nJon\t2\ndator\t2\n", {}),
         ("a.conllu", "1\tAne{0}2\tda{0}\n1\tJon{0}2\tdator{0}".format("\t_" * 8 + "\n"), {}),
-        ("a.txt", "word\nAne\nda\n\nJon\ndator\n", {}),
+        ("a.txt conll", "word\nAne\nda\n\nJon\ndator\n", {}),
         ("a.tsv", "Ane\tN\nda\tV\n\nJon\tN\ndator\tV\n", {}),
-        ("a.txt", "Ane N\nda V\n\nJon N\ndator V\n", {"label": "pos_tags"}),
-        ("a.txt", "Ane\nda\n\nJon\ndator\n", BY_NUMBER),
+        ("a.txt conll", "Ane N\nda V\n\nJon N\ndator V\n", {"label": "pos_tags"}),
+        ("a.txt conll", "Ane\nda\n\nJon\ndator\n", BY_NUMBER),
     ],
     ids=range(11),
 )
@@ -82,17 +84,65 @@ def test_whole_texts_are_not_taken_for_words(tmp_path, name, content):
     assert read(tmp_path, name, content, "tagging", {}) == TEXTS
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "1 Ane da.\n2 Jon dator orain.\n",
-        "Nor da ?\nNon dago Ane ?\nZer ?\n",
-        "สมชายไปกรุงเทพเมื่อวาน\nสมหญิงไปเชียงใหม่วันนี้\n\n" * 2,
-    ],
-    ids=range(3),
-)
-def test_raw_lines_that_resemble_columns_stay_raw(tmp_path, content):
-    assert read(tmp_path, "a.txt", content, "tagging", {}) == [*filter(None, content.split("\n"))]
+@pytest.mark.parametrize("name", ["a.txt", "a", "a.md", "a.csv text"])
+@pytest.mark.parametrize("kind", ["tagging", "classification"])
+def test_a_text_file_is_text_whatever_its_lines_resemble(tmp_path, name, kind):
+    lines = ["text", "Ane N", "1\tAne", "id,text", "# Kaixo", "__label__a Bai", '{"text": "a"}']
+    for line in lines:
+        assert read(tmp_path, name, f"{line}\n\n{line}\n", kind, BY_NUMBER) == [line, line]
+
+
+@pytest.mark.parametrize("name", ["header-words", "numbered", "one-line", "questions"])
+def test_every_word_of_prose_is_labelled(caplog, name):
+    path = ROOT / "tests/cases/prose-taken-for-columns" / f"{name}.txt"
+    predictor = stand_in("entities")
+    words = [word for record in predictor(predictor.items_in(path)) for word in record["tokens"]]
+    assert "".join(words) == "".join(path.read_text().split())
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("content", ["Miren B-PER\nda O\n", "# id = 1\n1\tMiren\t_\n2\tda\t_\n"])
+def test_columns_that_are_read_as_text_get_one_warning_unless_that_was_asked(
+    tmp_path, caplog, content
+):
+    path = tmp_path / "a.txt"
+    path.write_text(content)
+    predictor = stand_in("entities")
+    assert list(predictor.items_in(path, "text")) == content.splitlines() and not caplog.text
+    assert list(predictor.items_in(path)) == content.splitlines()
+    assert caplog.text.count("looks like a row of a task file") == 1
+    assert list(predictor.items_in(path, "conll")) == [("Miren", "da")]
+
+
+def test_a_form_that_is_unknown_or_does_not_suit_the_task_is_refused(tmp_path):
+    with pytest.raises(UserError, match="Did you mean `jsonl`"):
+        read(tmp_path, "a.txt json", "Ane", "tagging", {})
+    with pytest.raises(UserError, match="`classification` labels whole texts"):
+        read(tmp_path, "a.txt conll", "Ane N", "classification", {})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_blank_text_has_no_record(kind):
+    predictor = stand_in(kind)
+    records = predictor(["", " \t\n", {"text": "\xa0"} if kind != "span_pair" else "", "[a] [b]"])
+    assert [record["index"] for record in records] == [3]
+
+
+def test_an_invisible_text_or_a_blank_pair_has_no_record():
+    assert stand_in("classification")(["\u200b\ufeff", "\xad"]) == []
+    assert stand_in("regression", pairs=True)(["", "\t", (" ", "")]) == []
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.conll", "a.conllu"])
+def test_a_sentence_past_the_parsers_limit_is_named_and_the_rest_are_parsed(tmp_path, caplog, name):
+    sentences = [["Ane", "da"], ["luze"] * 2001, ["Jon", "dator"]]
+    row = {"a.txt": "{1} ", "a.conll": "{1}\n", "a.conllu": "{0}\t{1}" + "\t_" * 8 + "\n"}[name]
+    blocks = ("".join(map(row.format, itertools.count(1), words)) for words in sentences)
+    (tmp_path / name).write_text("\n".join(blocks))
+    predictor = stand_in("treebank")
+    records = predictor(predictor.items_in(tmp_path / name))
+    assert {r["index"]: r["tokens"] for r in records} == {0: sentences[0], 2: sentences[2]}
+    assert "Item 2: this sentence has 2,001 words" in caplog.text and "`luze luze" in caplog.text
 
 
 def test_short_texts_are_not_joined_into_a_sentence(tmp_path):
@@ -100,7 +150,23 @@ def test_short_texts_are_not_joined_into_a_sentence(tmp_path):
     assert found == ["Ane", "Jon Goñi", "Miren"]
 
 
-@pytest.mark.parametrize("content", ["1\tAne da.\n2\tJon dator.\n", "Ane da\nJon dator\n"])
+@pytest.mark.parametrize("tag", ["", " N", "\t_", "\t0"])
+@pytest.mark.parametrize("name", ["a.conll", "a conll"])
+def test_a_word_that_could_head_a_column_is_a_word(tmp_path, name, tag):
+    words = ("Give", "each", "word", "a", "form")
+    content = "".join(f"{word}{tag}\n" for word in words)
+    assert read(tmp_path, name, content, "tagging", {}) == [words]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\tAne da.\n2\tJon dator.\n",
+        "Ane da\nJon dator\n",
+        "Nor da ?\nNon da ?\n" * 2,
+        "A word tag\n" * 4,
+    ],
+)
 def test_columns_with_no_header_and_no_labels_are_not_guessed(tmp_path, content):
     with pytest.raises(UserError, match="neither a header nor the task's labels"):
         read(tmp_path, "a.tsv", content, "tagging", {})
@@ -131,7 +197,7 @@ def test_texts_in_a_script_without_spaces_are_not_joined_into_a_sentence(tmp_pat
         ("a.tsv", "text\tid\n", 'Ona "{0} da\t1\n', "classification", {}),
         ("a.tsv", "text\tid\n", '"Ona {0}\nda"\t1\n', "classification", {}),
         ("a.csv", "word,sentence\n", "Ane,{0}\nda,{0}\n{0},{0}\n", "tagging", {}),
-        ("a.txt", "", "# sent_id = {0}\nAne N\n# V\n{0} V\n\n", "tagging", {}),
+        ("a.conll", "", "# sent_id = {0}\nAne N\n# V\n{0} V\n\n", "tagging", {}),
         (
             "a.conllu",
             "",

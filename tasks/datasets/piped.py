@@ -2,16 +2,19 @@
 
 import codecs
 import collections
+import contextlib
 import io
 import re
 import select
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 from bert_flax import text
 from bert_flax.errors import UserError
-from tasks.datasets.forms.conllu import is_row
+from bert_flax.files import Path
 
 _CHUNK = 1 << 16
 _IDLE_SECONDS = 0.01
@@ -46,26 +49,23 @@ class StandardInput:
                 number, line = self._waiting.popleft()
                 yield number, checked(number, line)
 
-    def items(self) -> Iterator[str | dict[str, Any]]:
-        """The lines or, if they are JSON Lines, the records."""
-        from bert_flax.corpus.formats.detect import apparent_format
-
-        form = None
-        for number, line in self.lines():
-            form = form or apparent_format(line) or "text"
-            if form == "json":
-                raise UserError("Standard input is a JSON array. Give one object per line.")
-            if form == "text" and is_row(line.split("\t")):
-                raise UserError("Standard input is CoNLL-U. Name that file with --file instead.")
-            where = f"Standard input, line {number}"
-            yield text.json_object(line, where) if form == "jsonl" else line
-
     def is_idle(self) -> bool:
         """Whether the next line would have to be waited for, as under `tail -f`."""
-        try:
-            return not self._waiting and not select.select([self._stream], [], [], _IDLE_SECONDS)[0]
-        except OSError:  # the stream is not one that `select` can wait on
+        if self._waiting:
             return False
+        try:
+            return not select.select([self._stream], [], [], _IDLE_SECONDS)[0]
+        except OSError:  # Windows can wait only on a socket, so answer all that has come
+            return True
+
+    @contextlib.contextmanager
+    def as_file(self, suffix: str) -> Iterator[Path]:
+        """A temporary copy, for the readers of columns, which open their file several times."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / f"standard-input.{suffix}"
+            with path.open("wb") as file:
+                shutil.copyfileobj(self._stream, file)
+            yield path
 
 
 def checked(number: int, line: str) -> str:

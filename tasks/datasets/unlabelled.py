@@ -4,17 +4,16 @@ import itertools
 import logging
 import pathlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import files, text
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from tasks.datasets.columns import OTHER_TEXT_HEADERS, WORD_HEADERS, Columns
-from tasks.datasets.forms.cells import Row
-from tasks.datasets.forms.comments import is_comment
+from tasks.datasets.columns import WORD_HEADERS, Columns
+from tasks.datasets.forms import sheets
 from tasks.datasets.forms.conll import conll_rows, has_words_alone, numbers_its_words, stream_conllu
-from tasks.datasets.forms.conllu import Forms, is_row
+from tasks.datasets.forms.conllu import Forms, is_conllu
 from tasks.datasets.forms.dispatch import Form, form_of, read_unlabelled
 from tasks.datasets.forms.fields import input_fields
 from tasks.datasets.forms.sentences import have_language_prefixes, without_language_prefix
@@ -28,57 +27,106 @@ log = logging.getLogger(__name__)
 
 Item = str | Inputs  # raw text, or else a pair of texts or a sentence's words
 
-_LINES_LOOKED_AT = 50
+FORMS = ("text", "jsonl", "csv", "conll", "conllu")  # those that a user can name
+
+# A file with any other suffix is text. `other` is left to the readers of task files.
+_FORM_OF_SUFFIX = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".conll", ".iob", ".iob2", ".bio"), "conll"),
+    **dict.fromkeys((".parquet", ".arrow", ".zip", ".tar", ".tgz", *sheets.SUFFIXES), "other"),
+    ".conllu": "conllu",
+    ".csv": "csv",
+    ".tsv": "tsv",
+}
+_JSON = re.compile(r'\s*\[?\s*\{\s*"[^"]*"\s*:.*[]}]\s*')
+_LINES_LOOKED_AT = 500
+_ITEMS_LOOKED_AT = 50
 _BYTES_COUNTED = 1 << 23
-_CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 
 
-def read_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> Iterator[Item]:
-    """The items of a file, one at a time.
+def read_items(
+    path: Path, kind: Kind, columns: Columns, labels: Collection[str], form: str | None = None
+) -> Iterator[Item]:
+    """The items of a file, one at a time. Without a `form`, the file's name gives it.
 
-    `labels` are the task's labels as its files spell them. They show whether this is a task file or
-    raw text.
+    The task's `labels` tell a first row of tagged words from a header.
     """
-    if not files.is_remote(path) and (
-        pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
-    ):
-        # Telling a file's form reads its start several times.
+    local = pathlib.Path(path)
+    if not files.is_remote(path) and (local.is_fifo() or local.is_char_device()):
+        # The readers open a file several times.
         raise UserError(f"{path} is a pipe or a device. Give its lines on standard input instead.")
-    form = form_of(path, kind, columns, labelled=False)
-    if form == "conll" and _is_conllu(path):
-        return _conllu_items(path, kind)
-    if form in ("table", "conll"):
-        if _is_raw_text(path, kind, columns, labels):
-            return (line for _, line in text.lines(path) if line.strip())
-        is_headed = has_header(path, kind, columns, labelled=False)
-        may_be_conll = kind.labels_words and text.suffix(path) != ".csv"
-        if is_headed and isinstance(columns.text, int) and not has_header(path, kind, columns):
-            columns = Columns()  # it is laid out otherwise than the task's files, and says how
-        elif may_be_conll and not is_headed and has_words_alone(_first_rows(path)):
-            form, columns = "conll", Columns()
-    items = _items(path, form, kind, columns)
-    first = list(itertools.islice(items, _LINES_LOOKED_AT))
+    form = named_form(path, form)
+    if form == "text":
+        return (line for _, line in text.lines(path) if line.strip())
+    if form in ("conll", "conllu") and not kind.labels_words:
+        raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
+    if form == "conllu":
+        return map(Forms.of, stream_conllu(path))
+    reader = "json" if form == "jsonl" else form_of(path, kind, columns, labelled=False)
+    if reader == "conll" and is_conllu(path, conll_rows(path, _LINES_LOOKED_AT)):
+        return map(Forms.of, stream_conllu(path))
+    if reader in ("table", "conll"):
+        reader, columns = _layout(path, form, kind, columns, labels)
+    items = _items(path, reader, kind, columns)
+    first = list(itertools.islice(items, _ITEMS_LOOKED_AT))
     items_again = itertools.chain(first, items)
     if kind.labels_words and have_language_prefixes(first):
         return (i if isinstance(i, str) else without_language_prefix(i) for i in items_again)
     return items_again
 
 
-def count_items(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> int | None:
+def named_form(path: Path, form: str | None) -> str:
+    """The form that the user named, or else the one that the file's suffix does."""
+    if form and form not in FORMS:
+        raise UserError(f"There is no form `{form}`. {suggestion(form, FORMS)}")
+    return form or _FORM_OF_SUFFIX.get(text.suffix(path), "text")
+
+
+def presumed_text(
+    lines: Iterable[tuple[int, str]], source: str, labels: Collection[str], takes_pairs: bool
+) -> Iterator[str]:
+    """The lines that are not blank, where nothing has named their form.
+
+    They are read as text and nothing else. If they look otherwise, the user is told.
+    """
+    has_warned = False
+    filled = ((number, line) for number, line in lines if line.strip())
+    for count, (number, line) in enumerate(filled):
+        if count == 0 and _JSON.fullmatch(line):
+            raise UserError(
+                f"{source}:{number}: this line looks like JSON. Pass `--from jsonl` to read its "
+                "records, or `--from text` to label the lines as they are."
+            )
+        if count < _ITEMS_LOOKED_AT and not has_warned and _is_row(line, labels, takes_pairs):
+            has_warned = True
+            log.warning(
+                "%s:%d looks like a row of a task file, but each whole line is labelled as a text. "
+                "To read columns, pass `--from conll`, `--from conllu` or `--from csv`.",
+                source,
+                number,
+            )
+        yield line
+
+
+def _is_row(line: str, labels: Collection[str], takes_pairs: bool) -> bool:
+    has_spare_tabs = line.strip().count("\t") > int(takes_pairs)
+    last_word = line.rsplit(maxsplit=1)[-1]
+    is_tagged = last_word in labels and last_word.isupper()
+    return has_spare_tabs or is_tagged or line.startswith("__label__")
+
+
+def count_items(path: Path, form: str | None) -> int | None:
     """The number of items, for a progress bar, or None unless each line is one item.
 
     For a large file the number is estimated from its start.
     """
-    form = form_of(path, kind, columns, labelled=False)
-    if form == "conll" and _is_conllu(path):
-        return None
-    is_raw = form in ("table", "conll") and _is_raw_text(path, kind, columns, labels)
-    if text.is_compressed(path) or not (is_raw or text.suffix(path) in (".jsonl", ".ndjson")):
+    has_item_lines = named_form(path, form) in ("text", "jsonl") and text.suffix(path) != ".json"
+    if text.is_compressed(path) or not has_item_lines:
         return None
     with text.opened(path) as file:
         start = file.read(_BYTES_COUNTED)
     filled = sum(bool(line.strip()) for line in start.splitlines())
-    return round(filled * path.stat().length / max(len(start), 1))
+    return round(filled * files.size(path) / max(len(start), 1))
 
 
 def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str) -> Item:
@@ -86,90 +134,55 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _items(path: Path, form: Form, kind: Kind, columns: Columns) -> Iterator[Item]:
-    for record in read_unlabelled(path, form, kind, columns, tally := WarningCounts()):
+def _items(path: Path, reader: Form, kind: Kind, columns: Columns) -> Iterator[Item]:
+    tally = WarningCounts()
+    for record in read_unlabelled(path, reader, kind, columns, tally):
         yield _item(record, kind)
     for warning in tally.warnings():
         log.warning("%s", warning)
 
 
 def _item(record: Record, kind: Kind) -> Item:
-    if kind.labels_words and isinstance(raw := record.fields["text"], str):
-        return text.string(raw, record.where)
-    kind.check_item(inputs := kind.inputs(record), record.where)
-    return inputs
+    if kind.labels_words and isinstance(record.fields["text"], str):
+        return text.string(record.fields["text"], record.where)
+    return kind.inputs(record)
 
 
-def _is_conllu(path: Path) -> bool:
-    """Whether the file is CoNLL-U, by its suffix or by the columns of its first row.
-
-    Only tabs count as separators, since a line of raw text may also have ten words and start with a
-    number.
-    """
-    filled = (line for _, line in text.lines(path) if line.strip() and line[0] != "#")
-    return text.suffix(path) == ".conllu" or is_row(next(filled, "").split("\t"))
-
-
-def _conllu_items(path: Path, kind: Kind) -> Iterator[Item]:
-    for sentence in stream_conllu(path):
-        kind.check_item(forms := Forms.of(sentence), f"{path}:{sentence.rows[0][0]}")
-        yield forms
-
-
-def _is_raw_text(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
-    suffix, of_words = text.suffix(path), kind.labels_words
-    if suffix == ".csv" or (of_words and suffix in _CONLL_SUFFIXES):
-        return False
-    if _heads_a_column(path, kind, columns) or has_header(path, kind, columns):
-        return False
-    if _has_labels(path, kind, columns, labels):
-        return False
-    if of_words and (has_words_alone(rows := _first_rows(path)) or numbers_its_words(rows)):
-        return False
-    is_headed = has_header(path, kind, columns, labelled=False)
-    if suffix == ".tsv" and of_words and not is_headed and columns == Columns():
-        raise UserError(
-            f"{path} has neither a header nor the task's labels, so its columns are not known. "
-            "Head the one to label `text`, or `word` if each row has one word."
-        )
-    return suffix != ".tsv"
-
-
-def _heads_a_column(path: Path, kind: Kind, columns: Columns) -> bool:
-    """Whether the first line is a header that names the column of texts or words.
-
-    Only tabs count as separators, since prose may have such a name between commas or spaces.
-    """
-    first = next(
-        (line for _, line in text.lines(path) if line.strip() and not is_comment(line)), ""
+def _layout(
+    path: Path, form: str, kind: Kind, columns: Columns, labels: Collection[str]
+) -> tuple[Form, Columns]:
+    """Whether a file of rows is a table or CoNLL, and which of its columns to read."""
+    may_be_conll = kind.labels_words and form != "csv"
+    rows = conll_rows(path, _LINES_LOOKED_AT) if may_be_conll else []
+    first = next((cells for _, cells in rows if cells), [""])
+    unknown = UserError(
+        f"{path} has neither a header nor the task's labels, between tabs, so its columns are not "
+        "known. Head the one to label `text`, or `word` if each row has one word. Or name its "
+        "form: `--from text` or `--from conll`."
     )
-    names: tuple[str, ...] = WORD_HEADERS
-    if not kind.labels_words:
-        names = ("text", *OTHER_TEXT_HEADERS) if "\t" in first else ("text",)
-    wanted = (columns.text.lower(),) if isinstance(columns.text, str) else names
-    return any(cell.strip('" ').lower() in wanted for cell in first.split("\t"))
+    if form == "tsv" and len(first) > 1 and not _has_tabs(path):  # they may be a sentence's words
+        raise unknown
+    if has_header(path, kind, columns):  # as the task's own files have
+        return "table", columns
+    is_one_column = all(len(cells) < 2 for _, cells in rows)
+    are_words = is_one_column if form == "conll" else has_words_alone(rows)
+    if are_words and first[0].lower() not in WORD_HEADERS:
+        return "conll", Columns()
+    is_tagged = any(_is_tag(cell, labels) for cell in first[1:])
+    if has_header(path, kind, columns, labelled=False):
+        if is_tagged:  # a word such as `form` was taken for a header
+            return "conll", columns
+        return "table", Columns() if isinstance(columns.text, int) else columns
+    if not may_be_conll:
+        return "table", columns
+    if form == "tsv" and not (is_tagged or columns.text or numbers_its_words(rows)):
+        raise unknown
+    return form_of(path, kind, columns, labelled=False), columns
 
 
-def _has_labels(path: Path, kind: Kind, columns: Columns, labels: Collection[str]) -> bool:
-    """Whether most of the first lines have a label or a placeholder in the label's column."""
-    if not kind.labels_words and not isinstance(columns.label, int):
-        return False
-    place = columns.label - 1 if isinstance(columns.label, int) else -1
-    separator = r"[\t ]+" if kind.labels_words else r"[\t,;|]"
-    filled = (line.strip() for _, line in text.lines(path) if line.strip() and not is_comment(line))
-    rows = [re.split(separator, line) for line in itertools.islice(filled, _LINES_LOOKED_AT)]
-    cells = [{row[place], row[-1]} for row in rows if len(row) > max(place, 1)]
-    # Questions may end in ` ?` too, but they are not all as wide.
-    is_even = len(set(map(len, rows))) == 1 and len(rows) > 2
-    found = sum(
-        any(
-            cell in labels or kind.recognises(cell) or (is_even and is_placeholder(cell))
-            for cell in row
-        )
-        for row in cells
-    )
-    return 2 * found > len(rows)
+def _has_tabs(path: Path) -> bool:
+    return any("\t" in line for _, line in itertools.islice(text.lines(path), _LINES_LOOKED_AT))
 
 
-def _first_rows(path: Path) -> list[Row]:
-    return conll_rows(path, 10 * _LINES_LOOKED_AT)
+def _is_tag(cell: str, labels: Collection[str]) -> bool:
+    return cell in labels or cell.isdecimal() or is_placeholder(cell)

@@ -3,9 +3,13 @@
 import dataclasses
 import functools
 import itertools
+import logging
+import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import regex
 
 from bert_flax import files, text
 from bert_flax.errors import UserError
@@ -15,6 +19,7 @@ from tasks.datasets.forms.conllu import Forms, Sentence
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.kind import Quote
 from tasks.labels.example import Example, Inputs
+from tasks.labels.pairs import split_pair
 from tasks.serving.calibration import Calibration
 from tasks.serving.decoding import Model
 
@@ -23,12 +28,15 @@ if TYPE_CHECKING:
     from tasks.segmentation.segmenter import Word
     from tasks.serving.cutter import Cutter
 
+log = logging.getLogger(__name__)
+
 VERSION = 1
 FILE = "predictor.json"
 
 Given = str | Sequence[str] | Mapping[str, Any]
 Record = dict[str, Any]
 
+_VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
 _MOST_UNITS = 10_000  # in a batch, which is also how far pooled Flair embeddings remember
 # In characters, since not every script has spaces. A stream's first batch is small, to answer soon.
 _FIRST_BATCH, _FULL_BATCH, _LARGE_BATCH = 4_000, 256_000, 5_000_000
@@ -97,12 +105,10 @@ class Predictor:
     @property
     def example(self) -> list[str]:
         """The text or texts of a sample item, for model cards and the API's page."""
-        if not self.kind.marks_spans:
-            return ["A text.", "Its pair."] if self.takes_pairs else ["A text."]
-        return ["A [span].", "Its [pair]."] if self.takes_pairs else ["A [span] and its [pair]."]
+        return example_texts(self.kind, self.takes_pairs)
 
     def __call__(self, items: str | Iterable[Given]) -> list[Record]:
-        """A record for each text or, if words are labelled, for each sentence.
+        """A record for each text or, if words are labelled, each sentence. A blank text has none.
 
         An item is raw text, a pair of texts, a sentence already cut into words, or a record.
         """
@@ -122,17 +128,19 @@ class Predictor:
         """
         return self._batches(items, _FIRST_BATCH, is_idle)
 
-    def items_in(self, path: Path) -> "Iterator[Item]":
-        """The items of a task file, with labels or without, or of a file with a text a line."""
-        from tasks.datasets.unlabelled import read_items
+    def items_in(self, file: str | os.PathLike[str], form: str | None = None) -> "Iterator[Item]":
+        """The items of a file, with labels or without.
 
-        return read_items(Path(path), self.kind, self.columns, self._spellings)
+        `form` is as for `predict --from`. Without it the file's suffix names the form, and a file
+        with no known suffix has a text on each line.
+        """
+        from tasks.datasets.unlabelled import named_form, presumed_text, read_items
 
-    def count_in(self, path: Path) -> int | None:
-        """About how many items the file has, if that can be told without reading it."""
-        from tasks.datasets.unlabelled import count_items
-
-        return count_items(Path(path), self.kind, self.columns, self._spellings)
+        path = Path(file)
+        items = read_items(path, self.kind, self.columns, self.labels, form)
+        if form is None and named_form(path, form) == "text":
+            return presumed_text(text.lines(path), str(path), self.labels, self.takes_pairs)
+        return items
 
     def units(self, item: Given, index: int) -> list[Unit]:
         """The item, checked and cut into units. Its `index` counts from 0."""
@@ -141,6 +149,18 @@ class Predictor:
         for unit in units:
             self.kind.check_item(unit.inputs, where)
         return units
+
+    def _units_within_limits(self, item: Given, index: int) -> Iterator[Unit]:
+        """As `units`, but a sentence that the model cannot take does not stop the others."""
+        where = f"Item {index + 1}"
+        for unit in self._units(item, index, where):
+            try:
+                self.kind.check_item(unit.inputs, where)
+            except UserError as error:
+                start = " ".join(unit.inputs)[:40]
+                log.warning("%s It starts `%s`, and has no record.", error, start)
+            else:
+                yield unit
 
     def _units(self, item: Given, index: int, where: str) -> list[Unit]:
         if isinstance(item, Mapping):
@@ -152,13 +172,17 @@ class Predictor:
             if self.kind.labels_words:
                 sentences = self.cutter()(raw)
                 return [Unit(index, tuple(w.form for w in one), raw, one) for one in sentences]
-            parts = raw.split("\t") if self.takes_pairs else [raw]
+            parts: Sequence[str] = [raw]
+            if self.takes_pairs:
+                parts = raw.split("\t") if "\t" in raw else split_pair(raw)
         else:
             parts = [text.string(part, where) for part in item]
         inputs = tuple(unicodedata.normalize("NFC", part) for part in parts)
         if self.kind.labels_words:
             source = item.sentence if isinstance(item, Forms) else None
             return [Unit(index, inputs, " ".join(parts), _spaced(parts), source)] if parts else []
+        if not any(map(_VISIBLE.search, parts)):
+            return []
         if len(parts) != (2 if self.takes_pairs else 1):
             wanted = "two texts, separated by a tab" if self.takes_pairs else "one text"
             raise UserError(f"{where}: this task takes {wanted}.")
@@ -177,11 +201,6 @@ class Predictor:
             records.append({"index": unit.item, **fields, "score": score, **margin})
         return records
 
-    @property
-    def _spellings(self) -> set[str]:
-        """The labels, as the task's files may have them."""
-        return {*self.labels, *map(str, range(self.numbered_labels))}
-
     def _batches(
         self, items: str | Iterable[Given], room: int, is_idle: Callable[[], bool]
     ) -> Iterator[list[Unit]]:
@@ -192,7 +211,7 @@ class Predictor:
             room = most = _LARGE_BATCH
         batch, size = list[Unit](), 0
         for index, item in enumerate([items] if isinstance(items, str | Mapping) else items):
-            for unit in self.units(item, index):
+            for unit in self._units_within_limits(item, index):
                 batch.append(unit)
                 size += sum(map(len, unit.inputs)) + len(unit.inputs)
                 if size >= room or len(batch) == _MOST_UNITS:
@@ -203,6 +222,13 @@ class Predictor:
                 batch, size = [], 0
         if batch:
             yield batch
+
+
+def example_texts(kind: Kind, takes_pairs: bool) -> list[str]:
+    """The text or texts of an item that such a task takes."""
+    if not kind.marks_spans:
+        return ["A text.", "Its pair."] if takes_pairs else ["A text."]
+    return ["A [span].", "Its [pair]."] if takes_pairs else ["A [span] and its [pair]."]
 
 
 def _spaced(words: Sequence[str]) -> "list[Word]":

@@ -167,11 +167,9 @@ def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def _usage(predictor: Predictor, int8: bool) -> str:
-    item = predictor.example
-    texts, items = f'"{item[0]}"', ", ".join(f'"{text}"' for text in item)
-    if predictor.takes_pairs:
-        texts, items = rf"$'{item[0]}\t{item[1]}'", f"({items})"
+    quoted = [f'"{text}"' for text in predictor.example]
+    items = f"({', '.join(quoted)})" if predictor.takes_pairs else quoted[0]
     weights = "In float32, as here, its labels are those of the run that it is from."
     if int8:
         weights = "Its weights are quantised to int8. The row int8 below is this bundle's score."
-    return _USAGE.format(texts=texts, items=items, weights=weights)
+    return _USAGE.format(texts=" ".join(quoted), items=items, weights=weights)

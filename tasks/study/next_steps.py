@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from tasks.datasets.task import Task
 from tasks.kinds import kind_named
 from tasks.report.outcome import dev_score
+from tasks.serving.predictor import example_texts
 from tasks.study.bundling import why_no_bundle
 from tasks.study.config import Study
 
@@ -35,7 +37,9 @@ def next_steps(
         steps["Read the report"] = str(report)
     task = results and next((run["task"] for run in results["runs"]), None)
     if results and task and (system := best_to_bundle(study, results, task)):
-        steps["Try the best model"] = command("predict", system, task, "Your own text.")
+        splits = Task.open(study.folder.task(task))
+        texts = example_texts(splits.kind, splits.has_pairs)
+        steps["Try the best model"] = command("predict", system, task, *texts)
         steps["Hand it on"] = command("bundle", system, task, "--output", f"{task}-bundle")
     elif study.folder.model_card.exists():
         fill_mask = ["bert-flax", "fill-mask", str(study.output), "Your own [MASK]."]
