@@ -1,5 +1,6 @@
 import json
 import logging
+import pickle
 import random
 import textwrap
 import tracemalloc
@@ -110,6 +111,27 @@ def test_a_lost_or_cut_shard_is_cleaned_again(tmp_path, clean, monkeypatch, dama
         else:
             path.write_bytes(path.read_bytes()[: 250 * len(damage)])
     assert build(tmp_path, NEWS)[0] == clean
+
+
+def test_pickled_shards_of_an_earlier_release_are_made_again_unread(tmp_path, clean, monkeypatch):
+    class MakesAFolder:
+        def __reduce__(self):
+            return (tmp_path / "ran").mkdir, ()
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    content = pickle.dumps(MakesAFolder())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("bert_flax.corpus.build._SHARDS_VERSION", 2)
+        patch.setattr(shards.Shard, "to_bytes", lambda _: shards._checksum(content) + content)
+        patch.setattr(sifting, "sift", stop)
+        build(tmp_path, NEWS)
+    (shard,) = tmp_path.rglob("*.shard")
+    with pytest.raises(ValueError):
+        shards.Shard.from_bytes(shard.read_bytes())
+    assert build(tmp_path, NEWS)[0] == clean
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_tiny_corpus_is_split_or_is_told_the_true_cause(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import flair
@@ -152,6 +153,41 @@ def test_wrong_files_are_named(models, tmp_path):
     (tmp_path / "cut.pt").write_bytes((models / "forward.pt").read_bytes()[:3000])
     with pytest.raises(UserError, match=r"cut.pt is cut short or not a Flair language model"):
         FlairSystem(type="flair", forward=str(tmp_path / "cut.pt")).check()
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_model_that_would_run_code_is_refused(models, tmp_path, monkeypatch, is_zip):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    state = torch.load(models / "forward.pt", weights_only=False) | {"epoch": MakesAFolder()}
+    torch.save(state, tmp_path / "given.pt", _use_new_zipfile_serialization=is_zip)
+    monkeypatch.setattr(
+        flair.embeddings.token, "cached_path", lambda *_, **__: tmp_path / "given.pt"
+    )
+    for model in (Path(tmp_path / "given.pt"), "eu-forward"):
+        with pytest.raises(UserError, match=r"it would run `\w+\.mkdir`"):
+            ContextualVectors(model, "forward")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_torchscript_program_is_not_loaded(tmp_path, monkeypatch):
+    torch.jit.trace(torch.nn.ReLU(), torch.zeros(1)).save(tmp_path / "given.pt")
+    monkeypatch.setattr(torch.jit, "load", lambda *_, **__: pytest.fail("it was loaded"))
+    with pytest.raises(UserError, match="not a Flair language model"):
+        ContextualVectors(Path(tmp_path / "given.pt"), "forward")
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_model_in_the_format_of_the_first_public_ones_loads(models, tmp_path, protocol):
+    state = torch.load(models / "forward.pt", weights_only=False)
+    state["dictionary"].get_idx_for_items(["a"])  # which leaves a defaultdict in it
+    old = tmp_path / "old.pt"
+    torch.save(state, old, pickle_protocol=protocol, _use_new_zipfile_serialization=False)
+    expected = next(ContextualVectors(models / "forward.pt", "forward").embed(SENTENCES))
+    vectors = next(ContextualVectors(Path(old), "forward").embed(SENTENCES))
+    np.testing.assert_array_equal(vectors, expected)
 
 
 def test_an_official_model_goes_by_its_name(models, monkeypatch):

@@ -26,7 +26,7 @@ from bert_flax.parallel import Workers, cores
 log = logging.getLogger(__name__)
 
 _WORTH_WORKERS = 1 << 20  # bytes of input
-_SHARDS_VERSION = 2  # raise it when cleaning changes, so that no build resumes from older shards
+_SHARDS_VERSION = 3  # raise it when cleaning or the format changes: older shards are made again
 
 
 def build_corpus(

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import json
 import pathlib
-import pickle
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -23,6 +23,7 @@ from bert_flax.progress import Progress
 
 SHARD_SIZE = 1 << 20  # characters of input
 _CHECKSUM_SIZE = 4
+_ARRAYS = ("hashes", "paragraphs", "counts")
 _OVERHEAD = 50  # for each record, so that empty ones fill a shard too
 
 
@@ -42,11 +43,19 @@ class Shard:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        return pickle.loads(stored[_CHECKSUM_SIZE:])
+        fields = json.loads(stored[_CHECKSUM_SIZE:])
+        arrays = {name: np.array(fields[name], np.int64) for name in _ARRAYS}
+        return cls(fields["documents"], Tally.from_fields(fields["tally"]), **arrays)
 
     def to_bytes(self) -> bytes:
-        content = pickle.dumps(self)
+        arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
+        content = as_json(vars(self) | arrays)
         return _checksum(content) + content
+
+
+def as_json(content: object) -> bytes:
+    """Not a pickle, which could run code in a run folder that someone else has sent."""
+    return json.dumps(content, ensure_ascii=False, default=vars).encode(errors="surrogatepass")
 
 
 def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> list[pathlib.Path]:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import json
 import pathlib
-import pickle
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from bert_flax.corpus import duplicates
 from bert_flax.corpus.config import CleanConfig
 from bert_flax.corpus.formats.record import Document
 from bert_flax.corpus.overlap import Probes
-from bert_flax.corpus.shards import Shard
+from bert_flax.corpus.shards import Shard, as_json
 from bert_flax.corpus.tally import Tally
 from bert_flax.parallel import Workers
 from bert_flax.progress import track
@@ -62,7 +62,8 @@ def sift(
 
 
 def sifted_texts(path: pathlib.Path) -> tuple[list[str], Tally]:
-    return pickle.loads(path.with_suffix(".sifted").read_bytes())
+    texts, tally = json.loads(path.with_suffix(".sifted").read_bytes())
+    return texts, Tally.from_fields(tally)
 
 
 def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> Iterator[_Job]:
@@ -110,7 +111,7 @@ def _sift_shard(
     is_connected = np.array(["\n" in text for text in texts], bool)
     signed = duplicates.signatures(texts if config.near_duplicates else [])
     sizes = np.array(list(map(len, texts)), int)
-    return pickle.dumps((texts, tally)), (duplicates.digests(texts), is_connected, sizes, *signed)
+    return as_json((texts, tally)), (duplicates.digests(texts), is_connected, sizes, *signed)
 
 
 def _without(boilerplate: set[int], document: Document, is_first: bool, tally: Tally) -> Document:

@@ -15,6 +15,7 @@ from bert_flax.corpus.stored import groups
 from bert_flax.errors import UserError, first_line, working_on
 from bert_flax.files import Path
 from classic_embeddings.embedder import Sentence
+from classic_embeddings.flair.unpickling import running_no_code
 
 _WORDS_SORTED_TOGETHER = 20_000
 _CHARACTERS_AT_ONCE = 16_384
@@ -68,7 +69,7 @@ def _load(model: Path | str) -> FlairEmbeddings:
     if not (isinstance(model, str) or model.exists()):
         raise UserError(f"There is no file {model}.")
     try:
-        with working_on(model), contextlib.redirect_stdout(sys.stderr):
+        with working_on(model), contextlib.redirect_stdout(sys.stderr), running_no_code():
             return FlairEmbeddings(model if isinstance(model, str) else files.on_disk(model))
     except PermissionError:
         raise
