@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from toy import SAMPLE, SHARED
 
 from bert_flax.files import Path
+from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.words import words
 from tasks.datasets.task import Task, TaskConfig
 from tasks.labels.example import Example
@@ -105,7 +106,7 @@ systems:
   bert: null
   stacked: {type: stacked, hidden: 4, epochs: 1}
   bpemb: {type: bpemb, pieces: 200, dim: 8, hidden: 4, epochs: 1}
-  perceptron: {type: perceptron, epochs: 2}
+  perceptron: {type: perceptron, epochs: 2, clusters: true}
   tfidf: {type: tfidf}
 """
 
@@ -175,3 +176,9 @@ def test_decode_gives_the_labels_of_predict_and_a_probability_for_each_label(nam
     np.testing.assert_allclose(rows.sum(axis=1), 1, atol=1e-4)
     likeliest = np.array(task.labels)[rows.argmax(axis=1)]
     assert np.mean(likeliest == np.concatenate([one.labels for one in found])) > 0.97
+
+
+def test_a_fasttext_section_does_not_change_the_perceptron():
+    system = SYSTEMS["perceptron"](type="perceptron")
+    beside = system.beside({"fasttext": FastTextConfig()})
+    assert beside == system and not beside.needs()

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import itertools
 import pathlib
-from collections.abc import Collection, Sequence
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveInt
@@ -38,13 +38,8 @@ class PerceptronSystem(System):
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
     """The most passes through the training set. The epoch that is best on dev is kept."""
-    clusters: bool | None = None
-    """Use clusters of this run's fastText vectors as features. The default is true if the config
-    has a `fasttext` section."""
-
-    def beside(self, sections: Collection[str]) -> Self:
-        wanted = "fasttext" in sections if self.clusters is None else self.clusters
-        return self.model_copy(update={"clusters": wanted or None})
+    clusters: bool = False
+    """Also use clusters of this run's fastText vectors as features. It then cannot be bundled."""
 
     def needs(self) -> tuple[str, ...]:
         return ("fasttext",) if self.clusters else ()
