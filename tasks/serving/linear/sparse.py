@@ -25,6 +25,11 @@ class SparseRows:
         counts = np.bincount(rows, minlength=len(table))
         return cls(counts, columns.astype(np.int32), table[rows, columns], table.shape[1])
 
+    def take(self, rows: np.ndarray) -> Self:
+        """A table of these rows, in this order."""
+        cells = self._cells(rows)
+        return type(self)(self.counts[rows], self.columns[cells], self.values[cells], self.width)
+
     def product(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The sum of these rows, each times its factor."""
         cells = self._cells(rows)

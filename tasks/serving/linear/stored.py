@@ -1,14 +1,19 @@
-"""A bundle's linear model, as one compressed file of arrays."""
+"""A bundle's linear model, as one compressed file of arrays.
+
+It has the hash of each feature, and not its words. The features are in the order of their hashes,
+since the order of training or of the alphabet would help to guess them.
+"""
 
 import json
 import pathlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tasks.labels.hashing import hashed, hashed_keys
 from tasks.serving.linear.sparse import SparseRows
-from tasks.serving.linear.texts import TextScorer, Tfidf
+from tasks.serving.linear.texts import TextScorer, Tfidf, count_pairs
 from tasks.serving.linear.words import WordFeatures, WordScorer
 
 FILE = "linear.npz"
@@ -18,11 +23,10 @@ def save_words(
     folder: pathlib.Path, index: Mapping[str, int], weights: SparseRows, small: bool
 ) -> None:
     """Most features were never part of a mistake. They have no weight, and are left out."""
-    features = [name for name, number in index.items() if weights.counts[number]]
-    counts = weights.counts[[0, *map(index.__getitem__, features)]]
-    values = weights.values.astype(np.float16 if small else np.float32)
-    rows = SparseRows(counts, weights.columns, values, weights.width)
-    _save(folder, {"features": features}, rows)
+    used = hashed_keys({name: row for name, row in index.items() if weights.counts[row]})
+    rows = weights.take(np.array([0, *used.values()]))
+    rows.values = rows.values.astype(np.float16 if small else np.float32)
+    _save(folder, {"features": list(used)}, rows)
 
 
 def save_texts(
@@ -34,15 +38,30 @@ def save_texts(
     small: bool,
 ) -> None:
     """A vocabulary is a unit's terms and their inverse document frequencies."""
+    terms: dict[str, list[str]] = {}
+    idfs: dict[str, np.ndarray] = {}
+    order: list[np.ndarray] = []  # of the rows, which lie as `TextScorer` expects them
+    start = 0
+    for unit, (plain_terms, idf) in vocabularies.items():
+        numbers = hashed_keys({term: number for number, term in enumerate(plain_terms)})
+        by_hash = np.fromiter(numbers.values(), int)
+        terms[unit] = list(numbers)
+        idfs[unit] = idf[by_hash].astype(np.float32)
+        if not options["compares"]:
+            order.append(start + by_hash)
+            start += len(idf)
+            continue
+        for _ in range(count_pairs(unit, options["has_spans"])):
+            order.append(start + np.r_[by_hash, len(idf) + by_hash, 2 * len(idf)])
+            start += 2 * len(idf) + 1
+    weights = weights.take(np.concatenate(order))
     values, scales = weights.values.astype(np.float32), np.ones(weights.width, np.float32)
     if small and weights.width > 1:  # regression would show the rounding, and would save little
         scales[:] = 1e-30
         np.maximum.at(scales, weights.columns, np.abs(values) / 127)
         values = np.rint(values / scales[weights.columns]).astype(np.int8)
-    about = {"terms": {unit: terms for unit, (terms, _) in vocabularies.items()}}
-    arrays = {unit: idf.astype(np.float32) for unit, (_, idf) in vocabularies.items()}
     rows = SparseRows(weights.counts, weights.columns, values, weights.width)
-    _save(folder, {**about, **options}, rows, scales=scales, bias=bias, **arrays)
+    _save(folder, {"terms": terms, **options}, rows, scales=scales, bias=bias, **idfs)
 
 
 def load_scorer(folder: pathlib.Path) -> WordScorer | TextScorer:
@@ -51,16 +70,22 @@ def load_scorer(folder: pathlib.Path) -> WordScorer | TextScorer:
     about = json.loads(arrays["about"].tobytes())
     counts = arrays["counts"].astype(np.int64)
     weights = SparseRows(counts, arrays["columns"], arrays["values"], about["width"])
+    key = hashed if about.get("is_hashed") else str  # 0.2.0 stored the features themselves
+
+    def numbering(keys: list[str], first: int) -> Callable[[str], int | None]:
+        index = {stored: number for number, stored in enumerate(keys, first)}
+        return lambda feature: index.get(key(feature))
+
     if "features" in about:
-        index = dict(zip(about["features"], range(1, len(counts)), strict=True))
-        return WordScorer(WordFeatures(index.get), weights)
-    vectorizers = [Tfidf(unit, terms, arrays[unit]) for unit, terms in about["terms"].items()]
+        return WordScorer(WordFeatures(numbering(about["features"], 1)), weights)
+    vocabularies = about["terms"].items()
+    vectorizers = [Tfidf(unit, numbering(terms, 0), arrays[unit]) for unit, terms in vocabularies]
     scales, bias, has_spans = arrays["scales"], arrays["bias"], about.get("has_spans", False)
     return TextScorer(vectorizers, about["compares"], weights, scales, bias, has_spans)
 
 
 def _save(folder: pathlib.Path, about: dict[str, Any], weights: SparseRows, **arrays: Any) -> None:
-    text = json.dumps(about | {"width": weights.width}, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(about | {"width": weights.width, "is_hashed": True}, separators=(",", ":"))
     narrow = np.min_scalar_type(weights.width)
     np.savez_compressed(
         folder / FILE,

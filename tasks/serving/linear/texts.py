@@ -2,7 +2,7 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -27,13 +27,17 @@ def stems(text: str) -> list[str]:
     return [word[:_STEM_LETTERS] for word in words(text.lower()) if word[0].isalpha()]
 
 
+def count_pairs(unit: str, has_spans: bool) -> int:
+    return 2 if has_spans and unit != "characters" else 1
+
+
 def compared_pairs(inputs: Inputs, unit: str, has_spans: bool) -> list[Inputs]:
     """A pair's two texts; or else two spans and, in words, what stands around each."""
     if not has_spans:
         return [inputs]
     texts, mentions = unmarked(inputs)
     spans = tuple(texts[at][start:end] for at, start, end in mentions)
-    if unit == "characters":
+    if count_pairs(unit, has_spans) == 1:
         return [spans]
     sides = ((words(texts[at][:start]), words(texts[at][end:])) for at, start, end in mentions)
     return [spans, tuple(" ".join(a[-_CONTEXT_WORDS:] + b[:_CONTEXT_WORDS]) for a, b in sides)]
@@ -45,10 +49,10 @@ def _ngrams(word: str) -> Iterable[str]:
 
 
 class Tfidf:
-    def __init__(self, unit: str, terms: Sequence[str], idf: np.ndarray) -> None:
-        """`unit` is `words`, `characters` or `stems`."""
+    def __init__(self, unit: str, number: Callable[[str], int | None], idf: np.ndarray) -> None:
+        """`unit` is `words`, `characters` or `stems`. `number` gives a known term's place."""
         self.unit, self.idf = unit, idf
-        self._index = dict(zip(terms, range(len(terms)), strict=True))
+        self._number = remembered(number)
         self._of_word = remembered(lambda word: self._numbers(_ngrams(word)))
 
     def __call__(self, text: str) -> Vector:
@@ -61,7 +65,7 @@ class Tfidf:
         return terms, values / (np.linalg.norm(values) or 1)
 
     def _numbers(self, terms: Iterable[str]) -> np.ndarray:
-        return np.array([n for n in map(self._index.get, terms) if n is not None], np.int32)
+        return np.array([n for n in map(self._number, terms) if n is not None], np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
