@@ -3,6 +3,7 @@ import functools
 import http.server
 import re
 import shutil
+import sys
 import threading
 
 import pytest
@@ -12,7 +13,7 @@ from toy_treebank import conllu
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.builders import read_benchmark
+from tasks.datasets.builders import BertFlaxBenchmarks, read_benchmark
 from tasks.datasets.catalogue import File, all_benchmarks, benchmark_named, benchmarks_for, bibtex
 from tasks.datasets.catalogue.basque import basque_benchmarks
 from tasks.datasets.catalogue.families import family_benchmarks
@@ -60,6 +61,41 @@ def test_a_benchmark_downloads_once_and_keeps_its_order(served):
     assert read_benchmark("eiec", None) == expected
     shutil.rmtree(served)
     assert read_benchmark("eiec", None) == expected
+
+
+def test_a_benchmark_needs_no_array_record(served, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("array_record")]:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    assert read_benchmark("eiec", None)["test"]
+    shards = (files.cache() / "tfds").glob("*/eiec/1.0.0/*-of-*")
+    assert {shard.suffix.partition("-")[0] for shard in shards} == {".parquet"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ArrayRecord exists only for Linux")
+def test_a_benchmark_that_was_prepared_as_array_records_still_opens(served):
+    import tensorflow_datasets as tfds
+
+    builder = BertFlaxBenchmarks(
+        benchmark_named("eiec"), None, data_dir=files.cache() / "tfds", file_format="array_record"
+    )
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    expected = read_examples(Path(served / "test.tsv"), KINDS["entities"])
+    shutil.rmtree(served)
+    files.remove_folder(files.cache() / "benchmarks")  # the first release kept no downloads
+    assert read_benchmark("eiec", None)["test"] == expected
+
+
+@pytest.mark.parametrize("line", [" O", "O", " B-PER"])
+def test_a_benchmark_loads_though_a_line_has_a_tag_and_no_word(tmp_path, line):
+    folder = tmp_path / benchmark_named("masakhaner2:xho").folder
+    folder.mkdir(parents=True)
+    for split in ("train", "dev", "test"):
+        (folder / f"{split}.txt").write_text(f"UThemba B-PER\n{line}\nuhambile O\n\n" * 2)
+    sentence = (("UThemba", "uhambile"), ("B-PER", "O"))
+    assert read_benchmark("masakhaner2:xho", Path(tmp_path))["train"] == [sentence] * 2
 
 
 def test_a_failed_or_changed_download_says_which_file_goes_where(served, project):

@@ -7,6 +7,7 @@ import pytest
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
+from tasks.datasets.hidden import unnamed_form
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
 from tasks.datasets.unlabelled import read_items
@@ -33,8 +34,10 @@ def check_hidden(config, items):
     assert task.test == read_examples(config.dev, config.kind, config.columns, config.labels)
     assert (len(task.train), len(task.dev)) == (18, 2)
     assert all(example.inputs[0].startswith("train") for example in task.dev)
-    assert "published dev set" in task.note and f"--file {config.test}`" in task.warnings[-1]
-    assert list(read_items(config.test, config.kind, config.columns, task.labels)) == items
+    form = unnamed_form(config.test, config.kind)
+    flags = f"--file {config.test}{' --from conll' if form else ''}`"
+    assert "published dev set" in task.note and flags in task.warnings[-1]
+    assert list(read_items(config.test, config.kind, config.columns, task.labels, form)) == items
 
 
 def json_lines(*records):
@@ -121,7 +124,7 @@ def test_single_placeholders_are_left_out_and_one_label_gets_a_warning(tmp_path,
 def test_minus_one_is_a_label_where_training_has_it(tmp_path):
     content = "text,label\n" + "Bat,-1\nBi,1\n" * 9
     config = config_of(tmp_path, "classification", "a.csv", content, ["train"], labels=[-1.0, 1.0])
-    config.train.write_text(content)
+    config.train.write_text("text,label\n" + "".join(f"{n}a,-1\n{n}b,1\n" for n in range(9)))
     assert [example.labels for example in Task.read("t", config).test] == [("-1.0",), ("1.0",)] * 9
 
 
@@ -161,7 +164,9 @@ def test_without_a_labelled_dev_set_the_remedy_is_named(tmp_path):
 
 
 def test_a_label_that_training_has_is_no_placeholder(tmp_path):
-    (tmp_path / "train.csv").write_text("text,label\n" + "ona,1\ntxarra,-1\n" * 5)
+    (tmp_path / "train.csv").write_text(
+        "text,label\n" + "".join(f"{n},{n % 2 or -1}\n" for n in range(9))
+    )
     (tmp_path / "test.csv").write_text("text,label\nkaskarra,-1\neskasa,-1\n")
     config = TaskConfig(
         kind="classification", train=tmp_path / "train.csv", test=tmp_path / "test.csv"

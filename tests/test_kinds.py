@@ -31,7 +31,7 @@ def test_a_kind_stores_its_examples_and_gives_the_gold_full_marks(tmp_path, kind
     examples = [Example((f"word{n}",), (label,)) for n, label in enumerate(labels)]
     if kind.has_trees:
         arcs = ("root", "dep"), ("root", "obj"), ("root", "amod")
-        trees = ((f"X\t_\ta\t0\t{one}", f"X\t_\tb\t1\t{other}") for one, other in arcs)
+        trees = ((f"X\tCase=Abs\ta\t0\t{one}", f"X\t_\tb\t1\t{other}") for one, other in arcs)
         examples = [Example(("a", "b"), tree) for tree in trees]
     if kind.marks_spans:
         examples = [Example(kind.from_texts(("[a] [b]",), ""), (label,)) for label in labels]

@@ -128,8 +128,8 @@ def test_labels_alone_of_other_kinds(tmp_path, kind, names, gold, content, expec
 def test_a_parsers_conllu(tmp_path):
     row = "{}\t{}\t{}\tNOUN\t_\t_\t{}\t{}\t_\t_\n"
     gold = row.format(1, "Ni", "ni", 2, "nsubj") + row.format(2, "noa", "joan", 0, "root") + "\n"
-    for split in ("train", "test"):
-        (tmp_path / f"{split}.conllu").write_text(gold * 2)
+    (tmp_path / "train.conllu").write_text(gold.replace("Ni", "Neu") + gold.replace("Ni", "Nerau"))
+    (tmp_path / "test.conllu").write_text(gold * 2)
     config = TaskConfig(
         kind="treebank", train=tmp_path / "train.conllu", test=tmp_path / "test.conllu"
     )

@@ -153,9 +153,9 @@ def test_a_files_documents_straddle_no_fold_and_no_dev_set(tmp_path, name, mark,
     assert sorted(tested) == sorted(task.test)
 
 
-def test_a_released_config_keeps_its_split_whatever_is_added_to_it():
+def test_a_scattered_dev_set_is_that_of_earlier_releases():
     files = {"train": "train.tsv", "test": "test.tsv"}
-    task = read(SAMPLE / "ner", **files)
+    task = read(SAMPLE / "ner", **files, dev_cut="scattered")
     every = read(SAMPLE / "ner", train="train.tsv", folds=2).test
     assert [every.index(one) for one in task.dev] == [
         34,
@@ -172,9 +172,7 @@ def test_a_released_config_keeps_its_split_whatever_is_added_to_it():
         124,
         128,
     ]
-    assert read(SAMPLE / "ner", **files, train_sizes=[10], more_tests={"x": "x.tsv"}) == task
-    assert read(SAMPLE / "ner", **files, dev_cut="scattered") == task
-    assert read(SAMPLE / "ner", **files, dev_cut="blocks").dev != task.dev
+    assert read(SAMPLE / "ner", **files) == read(SAMPLE / "ner", **files, dev_cut="blocks") != task
 
 
 def test_only_the_first_training_file_is_cut(tmp_path, caplog):

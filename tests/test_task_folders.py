@@ -1,6 +1,7 @@
 """`init --task NAME=FOLDER` finds a folder's splits and their kind, or says why it cannot."""
 
 import json
+import re
 
 import pytest
 from toy import SAMPLE
@@ -15,7 +16,9 @@ SENTENCES = "".join(f"Ane B-PER\n{number} O\nda O\n\n" for number in range(30))
 def read(folder, files, name="mine"):
     for file, content in files.items():
         (folder / file).parent.mkdir(exist_ok=True)
-        (folder / file).write_text(content)
+        # Items that are in two splits would not be trained on.
+        mark = re.sub(r"\W", "", file)
+        (folder / file).write_text(content.replace("Ane", f"Ane{mark}").replace("Hau", mark))
     return read_task(*read_flags([f"{name}={folder}"]))
 
 

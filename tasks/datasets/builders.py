@@ -8,11 +8,14 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.writer import ExampleWriter
 
 from bert_flax import files
 from bert_flax.errors import UserError, first_line
@@ -25,6 +28,14 @@ from tasks.labels.example import Example
 from tasks.labels.records import WarningCounts
 
 log = logging.getLogger(__name__)
+
+
+class _ParquetWriter(ExampleWriter):
+    """TFDS 4.9.10's own Parquet writer loses most of the examples after the first hundred."""
+
+    def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
+        column = pyarrow.array([example for _, example in examples], pyarrow.binary())
+        pyarrow.parquet.write_table(pyarrow.table({"data": column}), os.fspath(path))
 
 
 class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
@@ -53,6 +64,11 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
             citation="\n\n".join(map(bibtex, self._benchmark.references)),
             license=self._benchmark.licence,
         )
+
+    def _example_writer(self) -> Any:
+        if self.info.file_format == tfds.core.FileFormat.PARQUET:
+            return _ParquetWriter(self.info.file_format)
+        return super()._example_writer()
 
     def _split_generators(self, manager: Any) -> dict[str, Any]:
         paths = {
@@ -87,11 +103,13 @@ def read_benchmark(
     benchmark = benchmark_named(name, kind)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tfds.disable_progress_bar()
+        # ArrayRecord, in which earlier releases prepared them, exists only for Linux.
+        is_prepared = not copies and benchmark.is_at_hand(None)
         builder = BertFlaxBenchmarks(
             benchmark,
             copies,
             data_dir=scratch if copies else files.cache() / "tfds",
-            file_format="array_record",
+            file_format=None if is_prepared else "parquet",
         )
         builder.download_and_prepare(
             download_dir=f"{scratch}/downloads",

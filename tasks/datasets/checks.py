@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 
 from bert_flax.errors import UserError
+from tasks.datasets.copies import copies_in
 from tasks.kinds import Kind
 from tasks.labels.example import Example
 
@@ -13,10 +14,14 @@ Splits = Mapping[str, list[Example]]
 
 def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str]) -> None:
     """Refuse splits that were probably misread. `declared` is the task's `labels`."""
-    sizes = {len(example.inputs) for examples in splits.values() for example in examples}
-    if not kind.labels_words and len(sizes) > 1:
-        raise UserError(f"tasks.{name}: some items are pairs of texts, and some are not.")
+    has_pairs = any(len(example.inputs) == 2 for split in splits.values() for example in split)
     for split, examples in splits.items():
+        singles = [example.inputs[0] for example in examples if len(example.inputs) == 1]
+        if singles and has_pairs and not kind.labels_words:
+            raise UserError(
+                f"tasks.{name}: some items are pairs of texts, and some are not. The first that is "
+                f"not is in {split}: `{' '.join(singles[0].split())[:40]}`."
+            )
         parts = [part for example in examples for part in example.inputs]
         if 2 * sum(not part.strip() for part in parts) > len(parts):
             raise UserError(f"tasks.{name}.{split}: most texts are empty. Is it the right column?")
@@ -31,10 +36,10 @@ def check_splits(name: str, kind: Kind, splits: Splits, declared: Collection[str
 def findings(kind: Kind, splits: Splits) -> Iterator[str]:
     """Warnings about the splits, of which only `train` is required."""
     test = splits.get("test", [])
-    for split in ("train", "dev"):
-        seen = {example.inputs for example in splits.get(split, ())}
-        if repeated := sum(example.inputs in seen for example in test):
-            yield f"{repeated} test item(s) also occur in {split}."
+    for split, other in (("test", "train"), ("test", "dev"), ("dev", "train")):
+        repeated = len(copies_in(kind, splits.get(split, ()), splits.get(other, ())))
+        if repeated:
+            yield f"{repeated} {split} item(s) also occur in {other}."
     for split in ("dev", "test"):
         if unseen := sorted(kind.classes(splits.get(split, ())) - kind.classes(splits["train"])):
             shown = ", ".join(unseen[:10])

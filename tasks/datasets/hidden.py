@@ -9,7 +9,8 @@ from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.read import examples_of
-from tasks.datasets.unlabelled import read_items
+from tasks.datasets.unlabelled import named_form, read_items
+from tasks.datasets.withheld import without_blanked
 from tasks.kinds import Kind
 from tasks.labels.example import Example
 from tasks.labels.names import is_missing, is_placeholder
@@ -35,7 +36,7 @@ def read_held_out(
     set, and `names` is the task's `labels`.
     """
     try:
-        records = read_labelled(path, kind, columns, tally)
+        records = without_blanked(read_labelled(path, kind, columns, tally), tally)
         if placeholder := _only_placeholder(records, known):
             return f"every label is `{placeholder}`"
         records = _without_placeholders(records, kind, {*known, *names}, tally)
@@ -45,7 +46,7 @@ def read_held_out(
         if _has_labels_elsewhere(kind, error.rows, spellings):
             raise
         try:
-            items = list(read_items(path, kind, columns, spellings))
+            items = list(read_items(path, kind, columns, spellings, unnamed_form(path, kind)))
         except UserError:
             raise error from None
         if not items:
@@ -57,6 +58,11 @@ def read_held_out(
     if not others and (kind.is_filler(label) or (label not in known and len(examples) > 1)):
         return f"every label is `{label[:40]}`"
     return examples
+
+
+def unnamed_form(path: Path, kind: Kind) -> str | None:
+    """The form of a task file that `predict` would take for plain text, going by its name."""
+    return "conll" if kind.labels_words and named_form(path, None) == "text" else None
 
 
 def _labels_in(record: Record) -> list[str]:

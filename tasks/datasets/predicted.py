@@ -17,6 +17,7 @@ from tasks.datasets.columns import Columns
 from tasks.datasets.forms import sheets
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.forms.formulas import without_apostrophes
+from tasks.datasets.pairs import as_pairs
 from tasks.datasets.read import examples_of
 from tasks.datasets.row_order import check_order
 from tasks.datasets.task import Task, TaskConfig
@@ -59,6 +60,8 @@ def read_predicted(
         try:
             records = read()
             examples = examples_of(path, records, kind, config.labels, WarningCounts())
+            if task.has_pairs:
+                examples = as_pairs(examples)
             _check_items(path, kind, examples, test, records)
             if not any(example.inputs for example in examples):
                 check_order(path, kind, test, noticed)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tasks.datasets.copies import identity
 from tasks.kinds import Kind
 from tasks.labels.example import Example
 
@@ -20,11 +21,6 @@ Unit = list[int]  # the items that stay together
 DEV_PARTS = 10  # dev is a tenth of the training set
 _MOST_BLOCKS = 10  # in a dev set or a fold, for each class
 _QUANTILES = 5  # a regression is stratified by quantiles, in place of classes
-
-
-def identity(kind: Kind, example: Example) -> tuple[str, ...]:
-    """A key that duplicates share: the texts, ignoring letter case and spacing."""
-    return tuple(" ".join(part.casefold().split()) for part in kind.texts(example.inputs))
 
 
 def scattered_dev(count: int) -> set[int]:
@@ -113,7 +109,7 @@ def _units(
     """
     together: dict[object, Unit] = {}
     for place, (example, document) in enumerate(zip(examples, documents, strict=True)):
-        key = identity(kind, example) if document is None else document
+        key = identity(kind, kind.texts(example.inputs)) if document is None else document
         together.setdefault(key, []).append(place)
     by_first = {unit[0]: unit for unit in together.values()}
     blocks = parts * min(_MOST_BLOCKS, math.ceil(math.sqrt(len(examples) / parts) / 2))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Self
 
 from bert_flax import files
@@ -12,11 +12,12 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets import splitting
 from tasks.datasets.checks import check_splits, findings
+from tasks.datasets.copies import copies_in, non_copies, without_copies
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task_config import SPLITS as SPLITS
 from tasks.datasets.task_config import TaskConfig as TaskConfig
-from tasks.datasets.task_files import GivenSplits, read_files, read_named
+from tasks.datasets.task_files import GivenSplits, keeps_copies, read_files, read_named
 from tasks.kinds import Kind, kind_named
 from tasks.labels.example import Example
 
@@ -53,7 +54,6 @@ class Task:
     documents: tuple[int | None, ...] = ()  # of each test item, if there are folds
     # What was noticed in reading the user's files. It is not stored.
     warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    is_scattered: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_named(str(self.kind)))  # it may be given by name
@@ -65,31 +65,24 @@ class Task:
             given = read_named(config.benchmark, config, data_dir)
         else:
             given = read_files(name, config)
-        splits, borrowed = given.splits, given.borrowed
-        if not config.folds:  # with folds, `_fold` removes the duplicates of each fold
-            held_out = [*splits.get("dev", ()), *splits["test"]]
-            borrowed = [
-                borrowed[place] for place in _non_duplicates(config.kind, held_out, borrowed)
-            ]
-            if copies := len(given.borrowed) - len(borrowed):
-                given.warnings.append(
-                    f"{copies:,} item(s) of the other training files are in dev or test, and are "
-                    "left out of training."
-                )
-        with_borrowed = splits | ({"train": splits["train"] + borrowed} if borrowed else {})
-        check_splits(name, config.kind, with_borrowed, declared=config.labels)
+        splits = given.splits | {"train": given.splits.get("train", []) + given.borrowed}
+        check_splits(name, config.kind, splits, declared=config.labels)
+        if not config.folds:  # with folds, `_fold` removes the copies of each fold
+            given = given.without_copies(name, config)
         task = cls(name, config.kind, [], [], [], given.note, warnings=tuple(given.warnings))
         if config.folds:
-            task = task._cross_validated(given, config.folds)
-        elif "dev" in splits:
-            train, dev, test = (with_borrowed[split] for split in SPLITS)
+            task = task._cross_validated(given, config.folds, config.keep_copies)
+        elif "dev" in given.splits:
+            train, dev, test = (given.splits[split] for split in SPLITS)
             task = dataclasses.replace(
-                task, train=train, dev=dev, test=test, borrowed=len(borrowed)
+                task, train=train + given.borrowed, dev=dev, test=test, borrowed=len(given.borrowed)
             )
         else:
             documents = None if config.scatters_dev else given.documents("train")
-            task = dataclasses.replace(task, test=splits["test"])
-            task = task._with_dev_cut(splits["train"], documents, borrowed)
+            task = dataclasses.replace(task, test=given.splits["test"])
+            task = task._with_dev_cut(
+                given.splits["train"], documents, given.borrowed, keeps_copies(config)
+            )
         task._check_labels(str(config.benchmark or config.train_files[0]))
         return task
 
@@ -109,13 +102,15 @@ class Task:
         others = {key: value for key in _STORED if (value := getattr(self, key))}
         files.write_json(folder / "task.json", {"kind": self.kind.name, **others}, version=VERSION)
 
-    def variant(self, name: str, size: int | None, fold: int | None) -> Self:
+    def variant(
+        self, name: str, size: int | None, fold: int | None, keep_copies: bool = False
+    ) -> Self:
         """The task under a new `name`, limited to one `fold` and to `size` training items.
 
         Either limit may be None. Items from further training files are all kept, and do not count
         towards `size`.
         """
-        task = self._fold(fold) if fold else self
+        task = self._fold(fold, keep_copies) if fold else self
         if size:
             if size > (count := len(task.train) - task.borrowed):
                 where = f" in fold {fold}" if fold else ""
@@ -153,6 +148,11 @@ class Task:
         index = {label: number for number, label in enumerate(self.labels)}
         return (index[label] for example in self.train for label in example.labels)
 
+    @functools.cached_property
+    def copies(self) -> list[int]:
+        """The indices of the test items that are also trained on, as in some published splits."""
+        return [] if self.folds else copies_in(self.kind, self.test, self.train)
+
     @property
     def has_pairs(self) -> bool:
         return not self.kind.labels_words and len(self.train[0].inputs) == 2
@@ -184,12 +184,17 @@ class Task:
             raise UserError(f"{where}: training has {found}.")
 
     def _with_dev_cut(
-        self, examples: list[Example], documents: splitting.Documents | None, others: list[Example]
+        self,
+        examples: list[Example],
+        documents: splitting.Documents | None,
+        others: list[Example],
+        keep_copies: bool,
     ) -> Self:
         """The task with `examples` divided into train and dev.
 
         Dev is drawn at random if `documents` is None. `others` are the items of further training
-        files, which go to train unless they duplicate a dev item.
+        files, which go to train. Copies of dev items do not, but for the task's own with
+        `keep_copies`.
         """
         if len(examples) < 2:
             raise UserError(
@@ -200,17 +205,19 @@ class Task:
         else:
             places, cut = splitting.contiguous_dev(self.kind, examples, documents)
         dev = [examples[place] for place in sorted(places)]
-        others = [others[place] for place in _non_duplicates(self.kind, dev, others)]
-        train = [example for place, example in enumerate(examples) if place not in places] + others
+        train = [example for place, example in enumerate(examples) if place not in places]
+        if not keep_copies:
+            train = without_copies(self.kind, train, dev)
+        others = without_copies(self.kind, others, dev)
         return dataclasses.replace(
-            self, train=train, dev=dev, dev_cut=cut, borrowed=len(others), is_scattered=not cut
+            self, train=train + others, dev=dev, dev_cut=cut, borrowed=len(others)
         )
 
-    def _cross_validated(self, given: GivenSplits, count: int) -> Self:
+    def _cross_validated(self, given: GivenSplits, count: int, keep_copies: bool) -> Self:
         """The task with all its items in `test`, each assigned to one of `count` folds.
 
         `train` and `dev` are cut from all the items too. They are for the final model, which is the
-        one that is kept.
+        one that is kept, and the only one that further test sets score.
         """
         present = [split for split in SPLITS if split in given.splits]
         examples = [example for split in present for example in given.splits[split]]
@@ -229,27 +236,24 @@ class Task:
             documents=tuple(documents) if set(documents) != {None} else (),
             warnings=warnings,
         )
-        return task._with_dev_cut(examples, documents, given.borrowed)
+        places = non_copies(self.kind, examples, given.further)
+        return task._with_dev_cut(
+            [examples[place] for place in places],
+            [documents[place] for place in places],
+            without_copies(self.kind, given.borrowed, given.further),
+            keep_copies,
+        )
 
-    def _fold(self, number: int) -> Self:
+    def _fold(self, number: int, keep_copies: bool) -> Self:
         """The task that tests on one fold and trains on the others.
 
-        Duplicates of the fold's items are left out of training, since two documents may share a
+        Copies of the fold's items are left out of training, since two documents may share a
         sentence.
         """
         test = [one for one, fold in zip(self.test, self.folds, strict=True) if fold == number]
-        places = _non_duplicates(self.kind, test, self.test)
+        places = non_copies(self.kind, self.test, test)
         documents = [self.documents[place] if self.documents else None for place in places]
-        others = self.train[len(self.train) - self.borrowed :]
-        others = [others[place] for place in _non_duplicates(self.kind, test, others)]
+        examples = [self.test[place] for place in places]
+        others = without_copies(self.kind, self.train[len(self.train) - self.borrowed :], test)
         task = dataclasses.replace(self, test=test, note=None, folds=(), documents=())
-        return task._with_dev_cut([self.test[place] for place in places], documents, others)
-
-
-def _non_duplicates(
-    kind: Kind, held_out: Sequence[Example], examples: Sequence[Example]
-) -> list[int]:
-    """The indices of the `examples` that do not duplicate any of `held_out`."""
-    identity = functools.partial(splitting.identity, kind)
-    taken = set(map(identity, held_out)) if examples else set()
-    return [place for place, example in enumerate(examples) if identity(example) not in taken]
+        return task._with_dev_cut(examples, documents, others, keep_copies)

@@ -1,20 +1,24 @@
 """Reading the files that a task's config names."""
 
+import bisect
 import contextlib
 import functools
 import itertools
 import unicodedata
-from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Self, TypeVar
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets import hidden
 from tasks.datasets.catalogue import benchmark_named
 from tasks.datasets.columns import Columns
+from tasks.datasets.copies import merge_annotators, non_copies, without_copies
 from tasks.datasets.forms.dispatch import read_labelled
+from tasks.datasets.pairs import are_pairs, as_pairs
 from tasks.datasets.read import examples_of
 from tasks.datasets.task_config import TaskConfig
+from tasks.datasets.withheld import without_blanked
 from tasks.labels.example import Example
 from tasks.labels.records import Record, WarningCounts
 
@@ -29,6 +33,7 @@ class GivenSplits(NamedTuple):
     borrowed: list[Example]  # from the training files after the first
     warnings: list[str]
     note: str | None = None
+    further: Sequence[Example] = ()  # the items of `more_tests`, if training has to avoid them
 
     def documents(self, *splits: str) -> list[int | None]:
         """The document number of each item of these splits, or None if its file marks none."""
@@ -39,9 +44,79 @@ class GivenSplits(NamedTuple):
             numbers += list(counted)[1:] if starts else [None] * size
         return numbers
 
+    def replace_split(self, split: str, remaining: Mapping[int, Example]) -> None:
+        """Keep only these items of a split, which are given by their indices, in order."""
+        indices = list(remaining)
+        self.splits[split] = list(remaining.values())
+        self.starts[split] = [bisect.bisect_left(indices, n) for n in self.starts.get(split, ())]
+
+    def without_copies(self, name: str, config: TaskConfig) -> Self:
+        """The splits without test items in dev, and without dev or test items in training."""
+        held_out = [*self.splits["test"], *self.further]
+        for split in ("dev", "train"):
+            examples = self.splits.get(split, [])
+            kept = non_copies(config.kind, examples, () if keeps_copies(config) else held_out)
+            if split == "dev":
+                held_out += examples
+            if len(kept) == len(examples):
+                continue
+            if split == "train" and not kept:
+                raise UserError(f"tasks.{name}.train: every item is also in dev or a test set.")
+            where = "a test set" if split == "dev" else "dev or a test set"
+            count = len(examples) - len(kept)
+            self.warnings.append(
+                f"{count:,} {split} item(s) are also in {where}, and are left out."
+            )
+            self.replace_split(split, {index: examples[index] for index in kept})
+            if not kept:  # dev was the test set again, so it is cut from train
+                del self.splits[split]
+        borrowed = without_copies(config.kind, self.borrowed, held_out)
+        if len(borrowed) < len(self.borrowed):
+            self.warnings.append(
+                f"{len(self.borrowed) - len(borrowed):,} item(s) of the other training files are "
+                "in dev or test, and are left out of training."
+            )
+        return self._replace(borrowed=borrowed)
+
+
+def keeps_copies(config: TaskConfig) -> bool:
+    """Whether the task keeps its published split, with any dev or test items that train has."""
+    return config.keep_copies or bool(config.benchmark)
+
 
 def read_files(name: str, config: TaskConfig) -> GivenSplits:
     """Read the user's files. If the test labels are hidden, dev is the test set, as in GLUE."""
+    given = _read_splits(name, config)
+    is_paired = are_pairs(f"tasks.{name}", config, given.splits["train"])
+    if is_paired:
+        for split, examples in given.splits.items():
+            given.splits[split] = as_pairs(examples)
+        given.borrowed[:] = as_pairs(given.borrowed)
+    if is_paired and not config.pairs:
+        given.warnings.append("Each text is read as a pair. If it is one, set `pairs: false`.")
+    _merge_annotators(config, given)
+    if config.keep_copies:
+        return given
+    train = given.splits["train"] + given.borrowed
+    tests = (read_more_test(name, test, config, train, []) for test in config.more_tests)
+    return given._replace(further=list(itertools.chain(*tests)))
+
+
+def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
+    for split, examples in given.splits.items():
+        others = given.borrowed if split == "train" else []
+        merged = merge_annotators(config.kind, [examples, others] if others else [examples])
+        if len(merged) == len(examples) + len(others):
+            continue
+        given.warnings.append(
+            f"{len(examples) + len(others) - len(merged):,} {split} item(s) repeat a text without "
+            "labels, as each annotator's export does, and are merged with it."
+        )
+        others[:] = [example for index, example in merged.items() if index >= len(examples)]
+        given.replace_split(split, {n: merged[n] for n in merged if n < len(examples)})
+
+
+def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
     given = GivenSplits({}, {}, [], [])
     first, *others = config.train_files
     given.splits["train"], given.starts["train"] = _read(first, config, given, config.columns)
@@ -89,14 +164,20 @@ def read_named(name: str, config: TaskConfig, copies: Path | None) -> GivenSplit
 
 
 def read_more_test(
-    key: str, path: Path, config: TaskConfig, known: Collection[str], warnings: list[str]
+    name: str, test: str, config: TaskConfig, train: Sequence[Example], warnings: list[str]
 ) -> list[Example]:
-    found = _with_columns_or_defaults(
-        config, lambda one: _read_held_out(path, config, one, known, warnings)
+    """Read one of the task's `more_tests`."""
+    key = f"tasks.{name}.more_tests.{test}"
+    path = config.more_tests[test]
+    known = {label for example in train for label in example.labels}
+    examples = _with_columns_or_defaults(
+        config, lambda columns: _read_held_out(path, config, columns, known, warnings)
     )
-    if isinstance(found, str):
-        raise UserError(f"{key}: {path} cannot be scored: {found}.")
-    return found
+    if isinstance(examples, str):
+        raise UserError(f"{key}: {path} cannot be scored: {examples}.")
+    if not config.kind.labels_words and len(train[0].inputs) == 2:
+        return as_pairs(examples)
+    return examples
 
 
 def _with_columns_or_defaults(config: TaskConfig, read: Callable[[Columns], T]) -> T:
@@ -117,7 +198,7 @@ def _read(
     path: Path, config: TaskConfig, given: GivenSplits, columns: Columns
 ) -> tuple[list[Example], list[int]]:
     tally = WarningCounts()
-    records = read_labelled(path, config.kind, columns, tally)
+    records = without_blanked(read_labelled(path, config.kind, columns, tally), tally)
     examples = examples_of(path, records, config.kind, config.labels, tally)
     given.warnings.extend(tally.warnings())
     return examples, _starts(records, examples)
@@ -161,9 +242,9 @@ def _without_test(
         raise UserError(
             f"tasks.{name}.dev: {problem} Remove `dev`, and a tenth of train takes its place."
         )
-    labelling = (
-        f"`bert-flax predict CONFIG SYSTEM {name} --file {config.test}` labels it after the run."
-    )
+    form = config.test and hidden.unnamed_form(config.test, config.kind)
+    flags = f"--file {config.test} --from {form}" if form else f"--file {config.test}"
+    labelling = f"`bert-flax predict CONFIG SYSTEM {name} {flags}` labels it after the run."
     if "dev" not in given.splits:
         raise UserError(
             f"tasks.{name}.test: {problem} Name the published dev set as `dev`, and that is "

@@ -44,7 +44,6 @@ class Kind(abc.ABC):
     has_trees: ClassVar[bool] = False  # whether a label is a packed `Annotation`
     marks_spans: ClassVar[bool] = False  # whether the inputs have two `Mention`s marked in them
     fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for its labels
-    dev_cut: ClassVar[str] = "scattered"  # how dev is cut from train, unless the config says
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
     lowest_score: ClassVar[float] = 0
 
@@ -137,7 +136,13 @@ class Kind(abc.ABC):
         scores = self.score(self.statistics(gold, predicted), np.ones(len(gold)))
         count = sum(map(len, gold)) if self.labels_words else len(gold)
         others = self.other_scores(gold, predicted)
-        return {**{metric: float(x) for metric, x in scores.items()}, **others, "count": count}
+        unannotated = self.unannotated(gold)
+        scored = {metric: float(x) for metric, x in scores.items() if metric not in unannotated}
+        return {**scored, **others, "count": count}
+
+    def unannotated(self, gold: Sequence[Labels]) -> Collection[str]:
+        """The metrics that have no score, because the gold lacks what they compare."""
+        return ()
 
     def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         """The metrics that `score` leaves out."""

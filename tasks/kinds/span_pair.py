@@ -27,7 +27,6 @@ class SpanPair(Classification):
     name = "span_pair"
     headlines = ("accuracy",)
     marks_spans = True
-    dev_cut = "blocks"
 
     def inputs(self, record: Record) -> Inputs:
         texts = super().inputs(record)

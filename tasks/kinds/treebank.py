@@ -18,6 +18,7 @@ from tasks.labels.records import Record, WarningCounts
 from tasks.labels.trees import MOST_WORDS, best_tree, tree_fault
 
 FIELDS = ("upos", "feats", "lemmas", "heads", "deprels")  # a record's lists, as in `Annotation`
+_COLUMNS = {"upos": "UPOS tags", "feats": "universal features", "lemmas": "lemmas"}
 
 # The scorer of the CoNLL 2018 shared task ignores all other features.
 _UNIVERSAL_FEATURES = frozenset(
@@ -35,7 +36,6 @@ class Treebank(WordKind):
     label_headers = ("heads", "head")
     has_trees = True
     fits_conllu = True
-    dev_cut = "blocks"
     is_case_sensitive = True
 
     def check_item(self, inputs: Inputs, where: str) -> None:
@@ -69,11 +69,28 @@ class Treebank(WordKind):
             if found:
                 yield Example(words, packed(found))
 
+    def check(self, where: str, examples: Sequence[Example]) -> None:
+        words = (word for example in examples for word in unpacked(example.labels))
+        if {word.relation for word in words if word.head} == {UNKNOWN}:
+            raise UserError(
+                f"{where}: no word has a relation to its head, so there is no LAS to choose and "
+                "compare systems by. For unlabelled trees, write `root` and `dep` as relations."
+            )
+
     def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
-        words = [word for example in examples for word in unpacked(example.labels)]
-        for field, what in (("upos", "UPOS tags"), ("feats", "features"), ("lemma", "lemmas")):
-            if split != "dev" and all(getattr(word, field) == UNKNOWN for word in words):
-                yield f"{split} has no {what}, so their score means nothing."
+        if split != "dev":
+            for metric in self.unannotated([example.labels for example in examples]):
+                use = "learnt" if split == "train" else "scored"
+                yield f"{split} has no {_COLUMNS[metric]}, so they are not {use}."
+
+    def unannotated(self, gold: Sequence[Labels]) -> list[str]:
+        words = list(map(Annotation.unpack, set().union(*gold)))
+        is_given = {
+            "upos": any(word.upos != UNKNOWN for word in words),
+            "feats": any(_universal_features(word.feats) for word in words),
+            "lemmas": any(word.lemma != UNKNOWN for word in words),
+        }
+        return [metric for metric in is_given if words and not is_given[metric]]
 
     def is_placeholder(self, label: str, known: Iterable[str]) -> bool:
         return False

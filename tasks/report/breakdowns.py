@@ -1,13 +1,15 @@
-"""A task's score taken apart: by fold, by test set, and by whether a name was seen in training."""
+"""A task's score taken apart: by fold, by test set, and by what was seen in training."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tasks.kinds import Kind
+from tasks.labels.example import Labels
 from tasks.report.marks import marks, with_legend
 from tasks.report.outcome import Outcome, over_seeds
-from tasks.report.parts import Table, counted, in_prose, metric_name, spread
+from tasks.report.parts import UNSCORED, Table, counted, in_prose, metric_name, spread
 from tasks.scoring.names import count_by_familiarity
 from tasks.scoring.statistics import Compared, compare
 
@@ -22,8 +24,46 @@ def breakdowns(outcome: Outcome) -> Iterator[Table]:
         yield _folds(outcome)
     if outcome.more_tests:
         yield _more_tests(outcome)
+    if any(test.copies for test in (outcome, *outcome.more_tests.values())):
+        yield _copies(outcome)
     if outcome.known_names:
         yield _names(outcome)
+
+
+def score_without(
+    kind: Kind, gold: Sequence[Labels], seeds: Sequence[Sequence[Labels]], copies: Sequence[int]
+) -> str:
+    """The headline score of each seed's predictions, on the items that are not among `copies`."""
+    kept = sorted(set(range(len(gold))).difference(copies))
+    if not kept:
+        return UNSCORED
+    gold = [gold[index] for index in kept]
+    return spread([kind.headline(gold, [seed[index] for index in kept]) for seed in seeds])
+
+
+def _copies(outcome: Outcome) -> Table:
+    tests = [(outcome.title, outcome), *outcome.more_tests.items()]
+    tests = [(name, test) for name, test in tests if test.copies]
+    rows = [
+        [
+            system,
+            name,
+            spread(test.scores(system, test.metric)),
+            score_without(test.kind, test.gold, [run.predicted for run in runs], test.copies),
+        ]
+        for name, test in tests
+        for system, runs in test.runs.items()
+    ]
+    counts = [
+        f"{len(test.copies):,} of the {counted(len(test.test), outcome.unit)} of {name}"
+        for name, test in tests
+    ]
+    caption = (
+        f"Test {metric_name(outcome.metric)} with and without the items that are also in the "
+        f"training set, {over_seeds([outcome])}. Those are {in_prose(counts)}."
+    )
+    headers = ["System", "Test set", "All", "Without copies"]
+    return Table(headers, rows, range(2, 4), f"{outcome.name}-copies", caption=caption)
 
 
 def _folds(outcome: Outcome) -> Table:

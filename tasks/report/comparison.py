@@ -10,7 +10,16 @@ from tasks.report.disagreements import disagreements
 from tasks.report.linear import linear_note
 from tasks.report.marks import COLLAPSED, marks, with_legend
 from tasks.report.outcome import Outcome, over_seeds
-from tasks.report.parts import Heading, Paragraph, Part, Table, in_prose, metric_name, spread
+from tasks.report.parts import (
+    UNSCORED,
+    Heading,
+    Paragraph,
+    Part,
+    Table,
+    in_prose,
+    metric_name,
+    spread,
+)
 from tasks.scoring import statistics as bootstrap
 
 
@@ -76,11 +85,16 @@ def _costs(outcome: Outcome) -> Table:
 
 def _scores(outcome: Outcome) -> Table:
     metrics = outcome.kind.metrics
+    unannotated = outcome.kind.unannotated(outcome.gold)
+
+    def cell(system: str, metric: str) -> str:
+        return UNSCORED if metric in unannotated else spread(outcome.scores(system, metric))
+
     rows = [
         [
             f"{system} †" if outcome.has_collapsed(system) else system,
             str(len(outcome.runs[system])),
-            *(spread(outcome.scores(system, metric)) for metric in metrics),
+            *(cell(system, metric) for metric in metrics),
             f"{estimate.low:.2f} to {estimate.high:.2f}",
         ]
         for system, estimate in outcome.compared[0].items()
@@ -92,13 +106,18 @@ def _scores(outcome: Outcome) -> Table:
     interval = f"95% interval of {metric_name(outcome.metric)}"
     headers = ["System", "Seeds", *map(metric_name, metrics), interval]
 
-    columns = {number: outcome.compared_by(metric) for number, metric in enumerate(metrics, 2)}
+    columns = {
+        number: outcome.compared_by(metric)
+        for number, metric in enumerate(metrics, 2)
+        if metric not in unannotated
+    }
     found = marks(list(outcome.runs), columns)
     caption = f"Test scores on {outcome.title}, {over_seeds([outcome])}."
     caption = with_legend(caption, found)
     if found and (untested := [headers[n] for n, compared in columns.items() if not compared]):
         caption += f" Differences in {in_prose(untested)} are neither tested nor marked."
     notes = [COLLAPSED] if any(map(outcome.has_collapsed, outcome.runs)) else []
+    notes += [f"{UNSCORED} The test set is not annotated for this."] if unannotated else []
     notes += published.source_notes(outcome.published)
     notes += (f"‡ Other data. {how}" for how in published.differences(outcome.published))
     return Table(

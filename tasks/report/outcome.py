@@ -54,6 +54,7 @@ class Outcome:
     is_official: bool = True  # whether a benchmark is on its own splits, with nothing added
     folds: int = 0
     borrowed: int = 0  # the training items that are from further files
+    copies: Sequence[int] = ()  # the test items that are also trained on, by index
     # The runs by the size of the training set, and the further test sets by name.
     curve: dict[int, dict[str, list[Run]]] = dataclasses.field(default_factory=dict)
     more_tests: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 # The best score of a column, or one that cannot be told from it.
 Mark = Literal["best", "close"]
 
+UNSCORED = "–"  # for a metric whose column the test set leaves unannotated
 _METRICS = {"upos": "UPOS", "feats": "UFeats", "uas": "UAS", "las": "LAS"}
 
 

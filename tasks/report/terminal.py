@@ -13,7 +13,7 @@ from tasks.kinds import kind_named
 from tasks.report.costs import Cost
 from tasks.report.marks import COLLAPSED
 from tasks.report.outcome import dev_score
-from tasks.report.parts import Table, metric_name, spread, visible
+from tasks.report.parts import UNSCORED, Table, metric_name, spread, visible
 
 _GIB = 2**30
 _LONGEST_LINE = 100
@@ -33,10 +33,14 @@ def results_table(results: dict[str, Any]) -> str:
     rows = []
     for system in dict.fromkeys(run["system"] for run in runs):
         fits = [run for run in runs if run["system"] == system]
-        cells = [[r["test"][metric] for r in fits if r["task"] == task] for task, metric in columns]
+        cells = [
+            [run["test"].get(metric) for run in fits if run["task"] == task]
+            for task, metric in columns
+        ]
+        shown = (UNSCORED if None in cell else spread(cell) for cell in cells)
         counts = sorted({len(cell) for cell in cells if cell})
         flag = " †" if any(run.get("collapsed") for run in fits) else ""
-        rows.append([system + flag, "/".join(map(str, counts)), *map(spread, cells)])
+        rows.append([system + flag, "/".join(map(str, counts)), *shown])
     headers = [
         f"{task}{marks.get(notes.get(task), '')}\n{metric_name(metric)}" for task, metric in columns
     ]

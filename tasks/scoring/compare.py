@@ -10,6 +10,7 @@ from bert_flax.files import Path
 from tasks.datasets.checks import plain_spelling
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.formulas import without_apostrophes
+from tasks.datasets.pairs import as_pairs
 from tasks.datasets.predicted import gold_warnings, readings
 from tasks.datasets.read import examples_of, read_examples
 from tasks.datasets.row_order import check_order
@@ -30,6 +31,8 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     guesses = _read(predicted, functools.partial(_predictions, predicted, kind, truths))
     if all(is_placeholder(label) for truth in truths for label in truth.labels):
         raise UserError(f"{gold} has placeholders for labels, so nothing can be scored against it.")
+    if not kind.labels_words and len(guesses[0].inputs) == 2:  # the gold may have both in a cell
+        truths = as_pairs(truths)
     unit, parts = ("sentence", "words") if kind.labels_words else ("text", "texts")
     differences = []
     for number, (truth, guess) in enumerate(zip(truths, guesses, strict=False), 1):

@@ -4,17 +4,20 @@ import collections
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from bert_flax.corpus.stored import Corpus
 from bert_flax.data.store import count_pieces
 from bert_flax.engine.logbook import HELD_OUT, read_rows
 from tasks.datasets.catalogue import Benchmark, Published, benchmark_named
+from tasks.datasets.copies import copies_in
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task import Task
 from tasks.labels.example import Inputs
 from tasks.report.advice import Evidence, Pretraining
+from tasks.report.breakdowns import score_without
 from tasks.report.outcome import Origin, Outcome, Profile, Run
-from tasks.report.parts import visible
+from tasks.report.parts import metric_name, visible
 from tasks.scoring.names import has_names, names_in
 from tasks.study.config import Study
 from tasks.study.costs import read_cost
@@ -43,6 +46,23 @@ def read_outcomes(study: Study, results: Sequence[Stage]) -> list[Outcome]:
         run = Scored(row, [one.labels for one in predicted])
         runs[row["task"]].setdefault(row["system"], []).append(run)
     return [_outcome(study, name, found) for name, found in runs.items() if found]
+
+
+def copies_note(study: Study, rows: Sequence[Mapping[str, Any]]) -> str | None:
+    """For a card: how many test items were trained on, and these seeds' score without them."""
+    task = Task.open(study.folder.task(rows[0]["task"]))
+    if not task.copies:
+        return None
+    seeds = []
+    for row in rows:
+        folder = study.folder.result(Result(row["system"], row["task"], row["seed"]).stage)
+        predicted = read_stored(folder.predictions("test"), task.kind)
+        seeds.append([example.labels for example in predicted])
+    score = score_without(task.kind, [example.labels for example in task.test], seeds, task.copies)
+    return (
+        f"The training set also has {len(task.copies):,} of the {len(task.test):,} test items. "
+        f"Without them, {metric_name(task.kind.headlines[0])} is {score}."
+    )
 
 
 def read_evidence(study: Study) -> Evidence:
@@ -98,9 +118,15 @@ def _outcome(study: Study, name: str, runs: BySystem) -> Outcome:
         is_official=not (task.folds or task.borrowed),
         folds=config.folds or 0,
         borrowed=task.borrowed,
+        copies=task.copies,
         curve={size: titled(found) for size, found in read_curve(study, name).items()},
         more_tests={
-            key: dataclasses.replace(plain, test=more.test, runs=titled(more.runs))
+            key: dataclasses.replace(
+                plain,
+                test=more.test,
+                runs=titled(more.runs),
+                copies=copies_in(task.kind, more.test, task.train),
+            )
             for key, more in read_more_tests(study, name).items()
         },
         known_names=_known_names(study, name, task) if has_names(task.kind) else (),

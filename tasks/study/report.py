@@ -8,7 +8,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import read_stats
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.card import awaits_scores, language_name
+from bert_flax.interop.card import language_name
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.latex import latex, latex_paragraph
 from tasks.report.markdown import markdown
@@ -18,14 +18,12 @@ from tasks.report.parts import Figure, Heading, Paragraph, Part, Table, Verdict
 from tasks.report.tables import spreadsheet
 from tasks.report.terminal import costs_table, experiments_table, results_table, wrapped
 from tasks.report.verdict import verdict
-from tasks.study.cards import is_utf8, write_export_scores
 from tasks.study.config import Study
 from tasks.study.corpus import read_overlap
 from tasks.study.costs import read_cost
-from tasks.study.layout import REPORT_PAGES, VERDICT, Result, task_stage
+from tasks.study.layout import REPORT_PAGES, VERDICT, task_stage
 from tasks.study.method import read_facts
 from tasks.study.outcomes import read_evidence, read_outcomes, system_titles, task_titles
-from tasks.study.scores import read_scores
 from tasks.study.stage import Stage, with_needs
 
 log = logging.getLogger(__name__)
@@ -38,9 +36,6 @@ def report_stage(
     experiments: Sequence[Stage] = (),
 ) -> Stage:
     """`experiments` are the fits on smaller training sets, and the scores on more tests."""
-    fits = filter(None, (Result.of(stage.name) for stage in results))
-    on_card = [fit for fit in fits if study.systems[fit.system].scores_the_export()]
-    card = study.folder.model_card
 
     def build(folder: Path) -> list[Path]:
         from tasks.report.html import page
@@ -62,21 +57,8 @@ def report_stage(
             raise UserError(f"bert-flax has no record of making {taken}. Move or rename it.")
         for path, content in (contents | pages).items():
             files.write(path, content)
-        write_export_scores(study, [read_scores(study, fit.stage) for fit in on_card])
         log.info("report: %s", study.folder.report)
         return list(contents)
-
-    def fault_elsewhere() -> str | None:
-        if not (on_card and card.exists()):
-            return None
-        if not is_utf8(card):
-            return f"{card} is not UTF-8"
-        # An export that was built again has a new card.
-        return "the model card has no scores" if awaits_scores(card.read_text("utf-8")) else None
-
-    def check() -> None:
-        if on_card and card.exists() and not is_utf8(card):
-            raise UserError(f"{card} is not UTF-8, so it cannot take the scores. Save it as UTF-8.")
 
     needs = (
         *(stage for stage in earlier if stage.name in ("corpus", "overlap", "export")),
@@ -99,12 +81,8 @@ def report_stage(
         "report",
         build,
         settings,
-        implied=lambda: {"language": study.language},  # for records of format 1
         needs=(*needs, *tasks),
         beside=REPORT_PAGES,
-        fault_elsewhere=fault_elsewhere,
-        withdraw=lambda: write_export_scores(study, []),
-        check=check,
         is_disposable=True,
     )
 

@@ -13,7 +13,7 @@ from tasks.datasets.checks import check_splits, findings
 from tasks.datasets.jsonl import write_jsonl
 from tasks.datasets.stored import read_stored
 from tasks.datasets.task import Task
-from tasks.datasets.task_files import read_more_test
+from tasks.datasets.task_files import keeps_copies, read_more_test
 from tasks.labels.example import Example
 from tasks.study.config import Study
 from tasks.study.layout import Variant, more_test_stage, task_stage
@@ -28,7 +28,6 @@ class Splits:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._checked: dict[str, Task] = {}
-        self._has_warned = False
         self.stages = {stage.name: stage for name in study.tasks for stage in self._of_task(name)}
 
     def held_out_stages(self, name: str) -> list[Stage]:
@@ -42,8 +41,7 @@ class Splits:
 
     def more_test(self, task: Task, name: str, warnings: list[str]) -> list[Example]:
         config, key = self._study.tasks[task.name], f"{task.name}.more_tests.{name}"
-        known = {label for example in task.train for label in example.labels}
-        test = read_more_test(f"tasks.{key}", config.more_tests[name], config, known, warnings)
+        test = read_more_test(task.name, name, config, task.train, warnings)
         check_splits(key, task.kind, {"train": task.train, "test": test}, declared=config.labels)
         return test
 
@@ -56,24 +54,25 @@ class Splits:
 
     def _whole(self, name: str) -> Stage:
         config = self._study.tasks[name]
+        benchmark = benchmark_named(config.benchmark, config.kind) if config.benchmark else None
         read = functools.partial(Task.read, name, config, self._study.data_dir)
         # The user's files are read afresh: they may have changed since the check.
-        task = functools.cache(read) if config.benchmark else read
+        task = functools.cache(read) if benchmark else read
 
         def is_unaffected(folder: Path) -> bool:
             """A value that was used anyway may be written out, or a file saved in another form."""
             with contextlib.suppress(UserError):
-                if config.dev_cut or not config.benchmark:
+                if not benchmark or benchmark.is_at_hand(self._study.data_dir):
                     return task() == Task.open(folder)
             return False
 
         def check() -> None:
-            self._checked[name] = found = task()
-            found.log_findings()
-            if found.is_scattered and found.kind.labels_words and not config.dev_cut:
-                self._warn_of_scattered_dev(name)
+            self._checked[name] = task()
+            self._checked[name].log_findings()
 
         paths = {f"tasks.{name}.{split}": path for split, path in config.paths().items()}
+        if not keeps_copies(config):  # their items are left out of training
+            paths |= {f"tasks.{name}.more_tests.{k}": path for k, path in config.more_tests.items()}
         return Stage(
             task_stage(name),
             lambda folder: task().save(folder),
@@ -86,7 +85,8 @@ class Splits:
 
     def _variant(self, variant: Variant, whole: Stage) -> Stage:
         def cut(task: Task) -> Task:
-            return task.variant(variant.name, variant.size, variant.fold)
+            keep_copies = self._study.tasks[variant.task].keep_copies
+            return task.variant(variant.name, variant.size, variant.fold, keep_copies)
 
         return Stage(
             task_stage(variant.name),
@@ -127,16 +127,6 @@ class Splits:
             is_unaffected=is_unaffected,
             check=check,
         )
-
-    def _warn_of_scattered_dev(self, name: str) -> None:
-        if not self._has_warned:
-            log.warning(
-                "tasks.%s: dev is a tenth of the sentences, scattered over train. They share names "
-                "and topics with their neighbours, so dev scores flatter. Add `dev_cut: blocks` to "
-                "each task that labels words and has no `dev`.",
-                name,
-            )
-        self._has_warned = True
 
 
 def input_files(paths: Mapping[str, Path]) -> dict[str, list[Path]]:

@@ -16,22 +16,24 @@ from tasks.datasets.forms.cells import Row, rows_of, sample_cells
 from tasks.datasets.forms.comments import has_tabs, without_comments
 from tasks.kinds import Kind
 from tasks.labels.names import LABEL_HEADERS, is_placeholder
-from tasks.labels.records import NoLabels, Record
+from tasks.labels.records import NoLabels, Record, WarningCounts
 
 _SEPARATED = re.compile(r".[,;|]\w")
 _QUOTED = re.compile(r'".+"')
 
 
-def read_conll(path: Path, kind: Kind, columns: Columns) -> list[Record]:
+def read_conll(path: Path, kind: Kind, columns: Columns, tally: WarningCounts) -> list[Record]:
     """A record for each word, and one without fields for each blank line."""
-    return _records(path, conll_rows(path), kind, columns, labelled=True)
+    return _records(path, conll_rows(path), kind, columns, tally, labelled=True)
 
 
-def stream_conll(path: Path, kind: Kind, columns: Columns) -> Iterator[Record]:
+def stream_conll(
+    path: Path, kind: Kind, columns: Columns, tally: WarningCounts
+) -> Iterator[Record]:
     """As `read_conll` without labels, with only a block of the file in memory."""
     for block in sentence_blocks(path):
         yield from block.new(
-            _records(path, _rows(path, block.lines), kind, columns, labelled=False)
+            _records(path, _rows(path, block.lines), kind, columns, tally, labelled=False)
         )
 
 
@@ -47,14 +49,20 @@ def stream_conllu(path: Path) -> Iterator[conllu.Sentence]:
 
 
 def _records(
-    path: Path, rows: list[Row], kind: Kind, columns: Columns, *, labelled: bool
+    path: Path,
+    rows: list[Row],
+    kind: Kind,
+    columns: Columns,
+    tally: WarningCounts,
+    *,
+    labelled: bool,
 ) -> list[Record]:
     if conllu.is_conllu(path, rows):
         if labelled and (columns.sentence or conllu.column_name(columns.text or "FORM") != "FORM"):
             raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
         words = conllu.tagged_words(path, rows, (columns.label or "UPOS") if labelled else "FORM")
     else:
-        words = _column_words(path, rows, kind, columns, labelled)
+        words = _column_words(path, _with_words(path, rows, tally), kind, columns, labelled)
     return [
         Record(f"{path}:{number}", dict(zip(("text", "label"), cells, strict=False)))
         for number, cells in words
@@ -128,6 +136,21 @@ def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
                 f"two to read, as in `columns: {{text: {word[:40]}, label: {tag[:40]}}}`; if not, "
                 "move the sentence down."
             )
+
+
+def _with_words(path: Path, rows: list[Row], tally: WarningCounts) -> list[Row]:
+    """The rows, without any that hold only a tag: its word was a space, or was cleaned away."""
+    pairs = [cells for _, cells in rows if len(cells) == 2 and cells[0]]
+    if 2 * len(pairs) <= sum(bool(cells) for _, cells in rows):
+        return rows
+    tags = {tag for _, tag in pairs}
+    kept = []
+    for number, cells in rows:
+        if 0 < len(cells) <= 2 and not any(cells[:-1]) and cells[-1] in tags:
+            tally.add("line(s) have a tag and no word, and are skipped", f"{path}:{number}")
+        else:
+            kept.append((number, cells))
+    return kept
 
 
 def _column_words(

@@ -172,7 +172,7 @@ def _read(
         case "fasttext":
             return read_fasttext(path, needs_label=labelled and not kind.several_labels)
         case "conll":
-            return (read_conll if labelled else stream_conll)(path, kind, columns)
+            return (read_conll if labelled else stream_conll)(path, kind, columns, tally)
         case "table" if not labelled:
             return stream_table(path, kind, columns, tally)
         case "table" | "workbook":

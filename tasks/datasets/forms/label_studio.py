@@ -8,6 +8,7 @@ from typing import Any
 from bert_flax.errors import UserError
 from tasks.datasets.columns import Columns
 from tasks.datasets.forms.fields import by_name, input_fields, label_fields, labelled_records
+from tasks.datasets.withheld import check_texts
 from tasks.kinds import Kind
 from tasks.labels.records import NoLabels, Record, WarningCounts
 
@@ -22,8 +23,10 @@ def is_flat_export(names: Collection[str]) -> bool:
 
 def unlabelled_tasks(records: Iterable[Record], kind: Kind, columns: Columns) -> Iterator[Record]:
     """Each task once, whether or not it is annotated."""
-    for (where, fields), *_ in _tasks(records, kind, columns):
-        yield Record(where, input_fields(fields, kind, columns, where))
+    firsts = (rows[0] for rows in _tasks(records, kind, columns))
+    tasks = [Record(where, input_fields(fields, kind, columns, where)) for where, fields in firsts]
+    check_texts(tasks)
+    return iter(tasks)
 
 
 def labelled_tasks(

@@ -40,6 +40,7 @@ from tasks.labels.records import NoLabels, Record, WarningCounts
 
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
+_DOCCANO_HEADER = {"id", "text", "label", "comments"}
 _SKIPPED = (
     "row(s) start with `# `, and are skipped as comments. To label such texts, give them as JSON "
     "Lines"
@@ -109,7 +110,12 @@ def read_table(
         for number in marked:
             if number not in kept and number > max(block.after, header.number if header else 0):
                 tally.add(_SKIPPED, f"{path}:{number}")
-    return list(_records(path, rows, places, others, kind, labelled))
+    records = list(_records(path, rows, places, others, kind, labelled))
+    if header and not kind.labels_words and {*map(str.lower, header.cells)} == _DOCCANO_HEADER:
+        for record in records:  # as in its JSON, a text that this annotator left has no labels
+            if record.fields.get("label") == "":
+                record.fields["label"] = []
+    return records
 
 
 def _header(path: Path, kind: Kind, columns: Columns, labelled: bool) -> Header | None:
