@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from bert_flax import text
 from bert_flax.errors import UserError
@@ -22,8 +22,10 @@ from tasks.datasets.read import examples_of
 from tasks.datasets.row_order import check_order
 from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import Kind
+from tasks.kinds.words import WordKind
 from tasks.labels.example import Example, Labels
 from tasks.labels.records import NoLabels, Record, WarningCounts
+from tasks.labels.spans import SpanWords
 
 Reading = Callable[[], list[Record]]
 
@@ -62,6 +64,7 @@ def read_predicted(
             examples = examples_of(path, records, kind, config.labels, WarningCounts())
             if task.has_pairs:
                 examples = as_pairs(examples)
+            examples = _on_test_words(kind, examples, test)
             _check_items(path, kind, examples, test, records)
             if not any(example.inputs for example in examples):
                 check_order(path, kind, test, noticed)
@@ -140,6 +143,16 @@ def _prediction_headers(path: Path) -> Sequence[str]:
     with text.opened(path) as file:
         start = file.read(1 << 16).replace(b"\0", b"").lower()
     return [name for name in PREDICTION_HEADERS if name.encode() in start]
+
+
+def _on_test_words(kind: Kind, predicted: list[Example], test: Sequence[Example]) -> list[Example]:
+    """Spans of characters become tags of the test set's words, however those were cut."""
+    moved = predicted.copy()
+    for place, ((words, _), gold) in enumerate(zip(predicted, test, strict=False)):
+        if isinstance(words, SpanWords) and words.is_text_of(gold.inputs):
+            tags = cast(WordKind, kind).from_iob2(words.tags_on(gold.inputs))
+            moved[place] = Example(gold.inputs, tags)
+    return moved
 
 
 def _check_items(

@@ -1,8 +1,7 @@
 """From a task file of any supported form to its examples."""
 
 import logging
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -13,6 +12,8 @@ from tasks.kinds import Kind
 from tasks.labels.example import Example, Inputs
 from tasks.labels.names import is_missing
 from tasks.labels.records import NoLabels, Record, WarningCounts
+from tasks.labels.spans import SpanWords
+from tasks.labels.visible import plain
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def read_examples(
 def examples_of(
     path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: WarningCounts
 ) -> list[Example]:
-    """The examples in the `records` of the file at `path`, with their texts in Unicode's NFC."""
+    """The examples in the `records` of the file at `path`, with their texts made `plain`."""
     if records and not kind.several_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
     examples = list(kind.examples(records, names, tally))
@@ -49,8 +50,8 @@ def examples_of(
         examples = [Example(without_language_prefix(words), tags) for words, tags in examples]
     if not examples:
         raise UserError(f"{path} has no examples.")
-    return [Example(_composed(inputs), labels) for inputs, labels in examples]
+    return [Example(_plain(inputs), labels) for inputs, labels in examples]
 
 
-def _composed(parts: Iterable[str]) -> Inputs:
-    return tuple(unicodedata.normalize("NFC", part) for part in parts)
+def _plain(inputs: Inputs) -> Inputs:
+    return inputs if isinstance(inputs, SpanWords) else tuple(map(plain, inputs))

@@ -23,14 +23,15 @@ from tasks.labels.example import Example
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2  # from version 2 on, it may have a segmenter
 SHORTEST_EPOCH = 2000  # in items; a smaller subset of a training set is repeated up to this
 
 _FOLDS_NOTE = (
     "Cross-validated in {} folds: each item is labelled by a model that was trained on the other "
     "folds, and the scores are of all items together."
 )
-_STORED = ("note", "dev_cut", "borrowed", "whole_size", "folds", "documents")  # if not empty
+# These are stored if they are not empty.
+_STORED = ("note", "dev_cut", "borrowed", "whole_size", "folds", "documents", "segmenter")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Task:
     whole_size: int = 0  # of the training set that `train` is a subset of, if it is one
     folds: tuple[int, ...] = ()  # of each test item, from 1
     documents: tuple[int | None, ...] = ()  # of each test item, if there are folds
+    # If its files give raw texts: what cut those of dev and test, as JSON.
+    segmenter: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     # What was noticed in reading the user's files. It is not stored.
     warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 

@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import functools
 import itertools
-import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
@@ -21,6 +20,7 @@ from tasks.datasets.task_config import TaskConfig
 from tasks.datasets.withheld import without_blanked
 from tasks.labels.example import Example
 from tasks.labels.records import Record, WarningCounts
+from tasks.labels.visible import plain
 
 T = TypeVar("T")
 
@@ -228,7 +228,7 @@ def _starts(records: list[Record], examples: list[Example]) -> list[int]:
     for record in records:
         if record.fields.get("starts_document"):
             starts.append(place)
-        words = tuple(unicodedata.normalize("NFC", word) for word in record.fields["text"])
+        words = tuple(map(plain, record.fields["text"]))
         is_kept = place < len(examples) and examples[place].inputs == words
         place += is_kept or len(records) == len(examples)
     return starts

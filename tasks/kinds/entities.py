@@ -12,6 +12,7 @@ from tasks.kinds.words import CLASS_HEADERS, WordKind
 from tasks.labels.chunks import chunks, is_entity_tag, tags_of, to_iob2
 from tasks.labels.example import Example, Labels
 from tasks.labels.names import headers_without
+from tasks.labels.spans import separate_types
 
 
 class Entities(WordKind):
@@ -50,7 +51,11 @@ class Entities(WordKind):
         return f"I-{label}"
 
     def spans(self, labels: Labels) -> list[Span]:
-        return chunks(labels)
+        return [
+            (start, end, label)
+            for start, end, joined in chunks(labels)
+            for label in separate_types(joined)
+        ]
 
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
         return self.count_spans(gold, predicted)

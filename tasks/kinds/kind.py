@@ -10,6 +10,7 @@ import numpy as np
 from tasks.labels.example import Example, Inputs, Labels
 from tasks.labels.names import is_placeholder
 from tasks.labels.records import Record, WarningCounts
+from tasks.labels.spans import without_offsets
 
 Scores = dict[str, float]  # in percent
 Statistics = np.ndarray  # [*seeds, items, columns]
@@ -180,7 +181,8 @@ class Kind(abc.ABC):
             for side in (gold, predicted)
         )
         support, guesses, correct = (
-            collections.Counter(span[-1] for span in spans) for spans in (true, found, true & found)
+            collections.Counter(without_offsets(span[-1]) for span in spans)
+            for spans in (true, found, true & found)
         )
         return {
             label: (support[label], 200 * correct[label] / (support[label] + guesses[label]))

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from tasks.labels.annotation import UNKNOWN, Annotation, packed, universal, unpa
 from tasks.labels.example import Example, Inputs, Labels
 from tasks.labels.records import Record, WarningCounts
 from tasks.labels.trees import MOST_WORDS, best_tree, tree_fault
+from tasks.labels.visible import plain
 
 FIELDS = ("upos", "feats", "lemmas", "heads", "deprels")  # a record's lists, as in `Annotation`
 _COLUMNS = {"upos": "UPOS tags", "feats": "universal features", "lemmas": "lemmas"}
@@ -175,7 +175,7 @@ def _annotation(row: Sequence[Any], where: str, number: int) -> Annotation:
 
 def _cell(value: Any, where: str) -> str:
     cell = "" if value is None else str(value) if type(value) is int else text.string(value, where)
-    return unicodedata.normalize("NFC", cell).replace("\t", " ").strip() or UNKNOWN
+    return plain(cell).replace("\t", " ").strip() or UNKNOWN
 
 
 @functools.lru_cache(1 << 14)

@@ -1,6 +1,6 @@
 """The base class of the kinds that label each word of a sentence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert_flax import text
@@ -9,7 +9,7 @@ from tasks.kinds.kind import Kind, strings
 from tasks.labels.example import Example, Inputs, Labels
 from tasks.labels.names import label_of, named
 from tasks.labels.records import Record, WarningCounts
-from tasks.labels.spans import are_spans, tagged
+from tasks.labels.spans import are_spans, tagged, without_offsets
 
 CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")  # these label a whole sentence
 
@@ -49,6 +49,15 @@ class WordKind(Kind):
     def normalised(self, tags: Labels, where: str) -> Labels:
         """The words' labels, from the tags that a file gives. `where` is for messages."""
         return tags
+
+    def classes(self, examples: Iterable[Example]) -> set[str]:
+        return set(map(without_offsets, super().classes(examples)))
+
+    def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
+        labels = [label for example in examples for *_, label in self.spans(example.labels)]
+        uncut = sum(label != without_offsets(label) for label in labels)
+        if uncut:
+            yield f"{uncut} {split} span(s) lie where `predict` cuts no word, and count as missed."
 
     def is_filler(self, label: str) -> bool:
         return label == "O"

@@ -26,6 +26,8 @@ def learn_segmenter(
     language: str, config: "TaskConfig", task: "Task", data_dir: Path | None = None
 ) -> Segmenter:
     """The stored splits hold only words, so multiword tokens come from the training file."""
+    if task.segmenter:  # the one that cut its dev and test sets
+        return _parsed(task.segmenter)
     tokens = [sentence for path in config.own_train(data_dir) for sentence in read_tokens(path)]
     sentences = tuple(example.inputs for example in task.train)
     segmenter = _learn(language, sentences, tuple(map(tuple, tokens)))

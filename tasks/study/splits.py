@@ -15,6 +15,7 @@ from tasks.datasets.stored import read_stored
 from tasks.datasets.task import Task
 from tasks.datasets.task_files import keeps_copies, read_more_test
 from tasks.labels.example import Example
+from tasks.segmentation.held_out import cut_for_scoring, cut_more_test, trainable
 from tasks.study.config import Study
 from tasks.study.layout import Variant, more_test_stage, task_stage
 from tasks.study.stage import Stage, settings_of
@@ -43,7 +44,7 @@ class Splits:
         config, key = self._study.tasks[task.name], f"{task.name}.more_tests.{name}"
         test = read_more_test(task.name, name, config, task.train, warnings)
         check_splits(key, task.kind, {"train": task.train, "test": test}, declared=config.labels)
-        return test
+        return cut_more_test(test, task, self._study.language, config, self._study.data_dir)
 
     def _of_task(self, name: str) -> Iterator[Stage]:
         yield (whole := self._whole(name))
@@ -55,7 +56,11 @@ class Splits:
     def _whole(self, name: str) -> Stage:
         config = self._study.tasks[name]
         benchmark = benchmark_named(config.benchmark, config.kind) if config.benchmark else None
-        read = functools.partial(Task.read, name, config, self._study.data_dir)
+
+        def read() -> Task:
+            given = Task.read(name, config, self._study.data_dir)
+            return cut_for_scoring(given, self._study.language, config, self._study.data_dir)
+
         # The user's files are read afresh: they may have changed since the check.
         task = functools.cache(read) if benchmark else read
 
@@ -86,7 +91,7 @@ class Splits:
     def _variant(self, variant: Variant, whole: Stage) -> Stage:
         def cut(task: Task) -> Task:
             keep_copies = self._study.tasks[variant.task].keep_copies
-            return task.variant(variant.name, variant.size, variant.fold, keep_copies)
+            return trainable(task.variant(variant.name, variant.size, variant.fold, keep_copies))
 
         return Stage(
             task_stage(variant.name),
