@@ -122,7 +122,7 @@ def treebank(folder, sentences):
     for split in ("train", "dev", "test"):
         (folder / f"{split}.conllu").write_text(conllu(sentences))
     paths = {split: folder / f"{split}.conllu" for split in ("train", "dev", "test")}
-    config = TaskConfig(kind="tagging", **paths)
+    config = TaskConfig(kind="tagging", keep_copies=True, **paths)
     return config, Task.read("t", config)
 
 
@@ -301,7 +301,8 @@ def test_a_fitted_system_keeps_its_segmenter_or_else_learns_it(tmp_path, monkeyp
         monkeypatch.setattr("tasks.study.evaluation.write_segmenter", lambda *_: None)
     (tmp_path / "c.yaml").write_text(
         "language: es\noutput: run\nseeds: 1\nsystems: {s: {type: majority}}\n"
-        "tasks: {t: {kind: tagging, train: train.conllu, dev: dev.conllu, test: test.conllu}}"
+        "tasks: {t: {kind: tagging, keep_copies: true,\n"
+        "  train: train.conllu, dev: dev.conllu, test: test.conllu}}"
     )
     tasks.run(tmp_path / "c.yaml")
     assert (tmp_path / "run/results/s/t/seed-0/model" / FILE).exists() == is_kept

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any, Self
 
+import regex
+
 from bert_flax import files
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.files import Path
@@ -15,6 +17,8 @@ from tasks.segmentation.segmenter import Segmenter, Word
 
 VERSION = 1
 FILE = "sentences.json"
+
+_INITIAL = regex.compile(r"\X{1,2}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Cutter:
         stops = {
             k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self.stops).items()
         }
+        # Only a word that could be an initial is ever looked up. The others may be private.
+        stops["final_words"] = sorted(filter(_INITIAL.fullmatch, self.stops.final_words))
         about = {"stops": stops, "rules": self.rules.model_dump()}
         files.write_json(folder / FILE, about, version=VERSION)
         stored.write_segmenter(self.segmenter, folder)
