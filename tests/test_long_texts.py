@@ -1,5 +1,6 @@
 """A text that is longer than a model's window is read to its end."""
 
+import functools
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from bert_flax.interop.names import FAMILIES
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 from tasks.serving.readings import Texts
 from tasks.serving.windows import text_windows
+from tasks.systems.fitting.batching import Batching, keeping_texts_whole
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,8 @@ def test_full_windows_hold_every_piece_and_their_logits_are_averaged(numbers, fa
             if whole <= length
             else len(seen) <= 1 + sizes.max() / ((length - 4) // 2)
         )
-        assert seen[:1] == text_windows(numbers, inputs, length, family)
+        assert seen == text_windows(numbers, inputs, length, family)
+        assert seen[:1] == text_windows(numbers, inputs, length, family, truncate=True)
         if not family.is_roberta and len(sizes) == 1:
             theirs = tokenizers.Tokenizer.from_str(numbers.definition)
             theirs.enable_truncation(length)
@@ -66,3 +69,63 @@ def test_the_end_of_a_long_text_counts(tmp_path, system):
         same, other, short = model.logits([(text,) for text in texts])
         np.testing.assert_allclose(short, model.logits([(second,)])[0], atol=1e-5)
     assert abs(same - other).max() > 1e-6
+
+
+@pytest.mark.parametrize("fewest", [1, 2])
+def test_an_epoch_has_every_window_once_in_batches_of_a_fixed_size(fewest):
+    random = np.random.default_rng(0)
+    counts = [*random.integers(fewest, 7, 200).tolist(), 1000]
+    texts = np.arange(len(counts)).repeat(counts)
+    short = functools.partial(Batching, size=16, limit=32, weights=1000)
+    batching = keeping_texts_whole([32] * len(texts), counts, 16, short)
+    assert len(batching) < 1.1 * len(texts) / 16
+    epochs = [list(batching.shuffled(random)) for _ in range(2)]
+    for groups in epochs:
+        assert len(groups) == len(batching) and {group.rows for group in groups} == {16}
+        assert sorted(item for group in groups for item in group.items) == list(range(len(texts)))
+        for group in groups:
+            rows = np.arange(16) if group.first_rows is None else group.first_rows
+            for first in set(rows[: len(group.items)]):
+                (text,) = set(texts[group.items[rows[: len(group.items)] == first]])
+                assert text == 200 or np.count_nonzero(rows == first) == counts[text]
+    first, second = ({frozenset(group.items) for group in groups} for groups in epochs)
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        {"type": "bert", "model": "finished/export", "length": 16, "best_epoch": True},
+        {"type": "fasttext", "model": "finished/fasttext/vectors.vec", "length": 4},
+    ],
+    ids=lambda system: system["type"],
+)
+def test_training_and_the_choice_of_epoch_see_the_end_of_a_text(tmp_path, monkeypatch, system):
+    """Only the last window of a text tells its label."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("export", "fasttext"):
+        shutil.copytree(ROOT / "tests/stored/2/finished" / name, f"finished/{name}")
+    rows = (tmp_path / "finished/fasttext/vectors.vec").read_text().splitlines()[1:]
+    words = [word for word in (row.split()[0] for row in rows) if word.isalpha()]
+    for number, (split, size) in enumerate({"train": 24, "dev": 6, "test": 6}.items()):
+        with open(f"{split}.jsonl", "w") as file:
+            for item in range(size):
+                is_rare = item % 3 == 0
+                text = [words[0]] * 16 + [words[3 + number], words[6 + item]]
+                text += [words[1 + is_rare]] * 3
+                print(json.dumps({"text": " ".join(text), "label": "ab"[is_rare]}), file=file)
+    task = {"kind": "classification"} | {s: f"{s}.jsonl" for s in ("train", "dev", "test")}
+    system = system | {"epochs": 40, "batch_size": 16, "learning_rate": 0.02}
+    if system["type"] == "fasttext":
+        system |= {
+            "epochs": 12,
+            "hidden": 8,
+            "optimizer": "adam",
+            "standardise": True,
+            "patience": 12,
+        }
+    config = {"language": "eu", "output": "run", "tasks": {"t": task}, "systems": {"s": system}}
+    (tmp_path / "c.yaml").write_text(json.dumps(config | {"seeds": 1}))
+    with on_one_device():
+        (row,) = tasks.run("c.yaml")
+    assert row["dev"]["macro_f1"] == row["test"]["macro_f1"] == 100

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -28,7 +29,11 @@ class Reading(abc.ABC):
 
     @abc.abstractmethod
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        """The windows to train on. Their places, in order, are those of the inputs."""
+        """Windows whose places, in order, are those of the inputs. A text has only its first."""
+
+    def covering(self, inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
+        """All the windows that prediction reads and, if it averages them, each input's number."""
+        return self.windows(inputs), []
 
     @abc.abstractmethod
     def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
@@ -48,20 +53,23 @@ class Reading(abc.ABC):
 
 
 class Texts(Reading):
-    """A long text is cut for training. To predict, it gets the mean logits of its windows."""
+    """A long text gets the mean logits of its windows."""
 
     name = "texts"
 
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        return windows.text_windows(self.tokenizer, inputs, self.length, self.family)
+        return windows.text_windows(self.tokenizer, inputs, self.length, self.family, truncate=True)
+
+    def covering(self, inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
+        covering = windows.covering(self.tokenizer, inputs, self.length, self.family)
+        by_text = list(map(list, covering))
+        return list(itertools.chain.from_iterable(by_text)), list(map(len, by_text))
 
     def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
         if not inputs:
             return []
-        covering = windows.covering(self.tokenizer, inputs, self.length, self.family)
-        by_text = list(map(list, covering))
-        logits = run([window for found in by_text for window in found])
-        return windows.pooled(logits, list(map(len, by_text)))
+        covering, counts = self.covering(inputs)
+        return windows.pooled(run(covering), counts)
 
 
 class Words(Reading):

@@ -38,10 +38,16 @@ def spread(parts: Sequence[T], size: int, count: int) -> Iterator[Sequence[T]]:
 
 
 def text_windows(
-    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
+    tokenizer: Tokenizer,
+    inputs: Sequence[Inputs],
+    length: int,
+    family: Family,
+    truncate: bool = False,
 ) -> list[Window]:
-    """To train on: the first window of each text or pair."""
-    return [next(windows) for windows in covering(tokenizer, inputs, length, family)]
+    """All the windows of each text or pair, or with `truncate` only its first."""
+    by_text = covering(tokenizer, inputs, length, family)
+    most = 1 if truncate else None
+    return [window for windows in by_text for window in itertools.islice(windows, most)]
 
 
 def word_windows(tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int) -> list[Window]:

@@ -75,7 +75,15 @@ def problem(system: BertSystem, task: Task, run: Workspace) -> Problem:
         return params | model.head.init(source.config.hidden, seed)
 
     return fine_tuning(
-        model, start, task, recipe, system.best_epoch, system.freeze_layers, system.masking, mixture
+        model,
+        start,
+        task,
+        recipe,
+        system.best_epoch,
+        system.freeze_layers,
+        system.masking,
+        mixture,
+        system.truncate,
     )
 
 

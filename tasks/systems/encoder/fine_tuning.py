@@ -2,13 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from bert_flax.engine.allocator import release_freed_memory
 from bert_flax.model.blocks import Params
 from tasks.datasets.task import Task
+from tasks.labels.example import Inputs
 from tasks.serving.windows import Window
 from tasks.systems.distillation.objective import Distillation, Mixture
 from tasks.systems.distillation.trees import TreeMixture
@@ -30,16 +31,21 @@ def fine_tuning(
     freeze_layers: int | None,
     masking: float,
     mixture: Mixture | TreeMixture | None = None,
+    truncate: bool = False,
 ) -> Problem:
     """The `Problem` of fine-tuning `model`, whose initial weights `start` gives for each seed.
 
     A student learns from its `mixture` in place of the training set.
     """
     collator = model.collator
-    windows = collator.windows(mixture.inputs if mixture else [one.inputs for one in task.train])
-    collator.log_unknown_and_cut(task.name, windows)
+
+    def read(inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
+        return (collator.windows(inputs), []) if truncate else collator.reading.covering(inputs)
+
+    windows, counts = read(mixture.inputs if mixture else [one.inputs for one in task.train])
+    collator.log_unknown_and_long(task.name, windows, counts)
     dev_inputs, gold = [one.inputs for one in task.dev], [one.labels for one in task.dev]
-    dev = collator.windows(dev_inputs) if best_epoch else []
+    dev, dev_counts = read(dev_inputs) if best_epoch else ([], [])
 
     # Most of a multilingual model is embeddings that the task never reads.
     mask = [collator.reading.tokenizer.special.mask] if masking else []
@@ -51,7 +57,7 @@ def fine_tuning(
         return [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
 
     # A training step takes three times a prediction's work, to compile as well as to run.
-    items = collator.items(renumbered(windows), recipe.batch_size, passes=recipe.epochs)
+    items = collator.items(renumbered(windows), recipe.batch_size, recipe.epochs, counts)
     if masking:
         items = masked(items, masking, int(np.searchsorted(used, mask[0])))
 
@@ -67,7 +73,8 @@ def fine_tuning(
 
     def score(params: Params) -> float:
         params = merged(params, frozen)
-        predicted = objective.predict(params, collator.items(renumbered(dev), 32), dev_inputs)
+        dev_items = collator.items(renumbered(dev), 32, counts=dev_counts)
+        predicted = objective.predict(params, dev_items, dev_inputs)
         score = task.kind.headline(gold, predicted)
         log.info("%s: this epoch scores %.2f on dev", task.name, score)
         return score

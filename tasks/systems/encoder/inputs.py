@@ -1,6 +1,7 @@
 """From a task's texts or sentences to an encoder's batches."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tasks.labels.example import Inputs
 from tasks.serving.readings import Reading
 from tasks.serving.windows import Window
 from tasks.systems.encoder.packing import cheapest_packing
-from tasks.systems.fitting.batching import Group
+from tasks.systems.fitting.batching import Group, keeping_texts_whole
 from tasks.systems.fitting.objective import HeadBatch, Items
 
 log = logging.getLogger(__name__)
@@ -35,15 +36,22 @@ class Collator:
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
         return self.reading.windows(inputs)
 
-    def items(self, windows: list[Window], batch_size: int, passes: int = 1) -> Items:
+    def items(
+        self, windows: list[Window], batch_size: int, passes: int = 1, counts: Sequence[int] = ()
+    ) -> Items:
+        """`counts` are as `Reading.covering` gives them."""
         lengths, places = [len(w.ids) for w in windows], [len(w.places) for w in windows]
         width = 2 ** (max(places) - 1).bit_length()  # a power of two, so few shapes are compiled
-        packing = cheapest_packing(lengths, batch_size, self.config, passes)
+        packing = functools.partial(
+            cheapest_packing, size=batch_size, config=self.config, passes=passes
+        )
 
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
-            return (self.batch(windows, group, packing.per_row, width) for group in groups[first:])
+            return (self.batch(windows, group, group.per_row, width) for group in groups[first:])
 
-        return Items(packing, places, collate)
+        return Items(
+            keeping_texts_whole(lengths, counts, batch_size, packing), places, collate, counts
+        )
 
     def batch(
         self, windows: list[Window], group: Group, per_row: int = 1, width: int | None = None
@@ -63,11 +71,14 @@ class Collator:
         places, scored = self._places(placed, group, per_row, width)
         return HeadBatch((ids, segments, texts, positions, places), scored)
 
-    def log_unknown_and_cut(self, name: str, windows: list[Window]) -> None:
+    def log_unknown_and_long(self, name: str, windows: list[Window], counts: Sequence[int]) -> None:
         pieces, length = sum(len(window.ids) - 2 for window in windows), self.reading.length
         unknown = sum(window.ids.count(self.reading.tokenizer.special.unk) for window in windows)
         message = f"{name}: {unknown / max(pieces, 1):.2%} of the training pieces are unknown"
-        if not self.reading.labels_words and (full := sum(len(w.ids) == length for w in windows)):
+        full = sum(len(window.ids) == length for window in windows)
+        if len(windows) > len(counts) > 0:
+            message += f"; its {len(counts):,} texts take {len(windows):,} windows of {length}"
+        elif full and not (counts or self.reading.labels_words):
             message += f"; {full:,} texts reach `length`, {length}, and are cut there"
         log.info("%s", message)
 

@@ -43,7 +43,7 @@ class Packing(Batching):
         for group in groups:
             # A row that is not full goes last.
             rows = sorted((self._ranks[row] for row in group.items), key=len, reverse=True)
-            yield group._replace(items=longest_first[np.concatenate(rows)])
+            yield group._replace(items=longest_first[np.concatenate(rows)], per_row=self.per_row)
 
 
 def cheapest_packing(

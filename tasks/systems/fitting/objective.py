@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -17,6 +18,7 @@ from bert_flax.engine.step import Metrics, Objective
 from bert_flax.model.blocks import Params
 from tasks.heads.head import Head, Logits, Targets
 from tasks.labels.example import Inputs, Labels
+from tasks.serving.windows import pooled
 from tasks.systems.fitting.batching import Batching, Group
 
 
@@ -25,6 +27,7 @@ class HeadBatch(NamedTuple):
     scored: Bool[Any, "batch places"]  # row by row, the places of the group's items in their order
     targets: Targets | None = None
     frozen: Params | None = None  # weights that the network reads, but that are not trained
+    first_rows: Any = None  # as in `Group`
 
 
 # Given an epoch's groups and the index of the first one that is wanted, yields the batches.
@@ -38,6 +41,7 @@ class Items:
     batching: Batching
     places: Sequence[int]  # the number of places in each item
     collate: Collate
+    counts: Sequence[int] = ()  # if the items are windows of texts, how many each text has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,8 @@ class HeadObjective(Objective):
     ) -> tuple[Array, Metrics]:
         params = merged(params, batch.frozen)
         logits: Any = self.network.apply({"params": params}, *batch.inputs, rngs={"dropout": key})
+        if batch.first_rows is not None:
+            logits, batch = _averaged(logits, batch)
         total = self.total(params, logits, batch)
         loss = total if self.sums_losses else total / counts["places"]
         return loss, {"loss": loss}
@@ -64,8 +70,16 @@ class HeadObjective(Objective):
     def predict(self, params: Params, items: Items, inputs: Sequence[Inputs]) -> list[Labels]:
         """Predict during training, with weights that `Head.finish` has not yet been given."""
         head, params = self.head.finish(params)
-        logits = regroup(self.logits(params, items), head.places(inputs))
+        logits = self.example_logits(params, items, inputs)
         return [one.labels for one in head.decoder(params)(logits, False, items.places, inputs)]
+
+    def example_logits(
+        self, params: Params, items: Items, inputs: Sequence[Inputs]
+    ) -> list[np.ndarray]:
+        logits = self.logits(params, items)
+        if items.counts:
+            return pooled(logits, items.counts)
+        return regroup(logits, self.head.places(inputs))
 
     def logits(self, params: Params, items: Items) -> list[Float[np.ndarray, "places labels"]]:
         """Each item's logits, in the order of the items."""
@@ -77,6 +91,14 @@ class HeadObjective(Objective):
             for item, rows in zip(group.items, by_item, strict=True):
                 found[item] = rows
         return found
+
+
+def _averaged(logits: Logits, batch: HeadBatch) -> tuple[Logits, HeadBatch]:
+    """Each text's mean logits, as in prediction, scored once, in the row of its first window."""
+    rows = len(batch.first_rows)
+    sums = jax.ops.segment_sum(logits, batch.first_rows, rows)
+    counts = jnp.bincount(batch.first_rows, length=rows)[:, None]
+    return sums / counts.clip(min=1)[..., None], batch._replace(scored=batch.scored & (counts > 0))
 
 
 @functools.partial(jax.jit, static_argnums=0)

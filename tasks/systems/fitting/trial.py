@@ -86,14 +86,20 @@ class Trial(Trainer):
         problem, items = self._problem, self._problem.items
         targets = problem.targets or problem.objective.head.gold(problem.task.train)
         starts, random = np.cumsum([0, *items.places]), np.random.default_rng(self._seed)
+        places = np.arange(starts[-1])
+        if items.counts:  # all the windows of a text stand for its one place
+            places = np.arange(len(items.counts)).repeat(items.counts)
         for epoch in range(self._recipe.epochs):
             groups = list(items.batching.shuffled(random))
             if (first := max(0, start - epoch * len(groups))) >= len(groups):
                 continue
             for group, batch in zip(groups[first:], items.collate(groups, first), strict=True):
-                rows = targets(np.concatenate([np.arange(*starts[n : n + 2]) for n in group.items]))
+                rows = targets(
+                    np.concatenate([places[starts[n] : starts[n + 1]] for n in group.items])
+                )
                 padded = jax.tree.map(functools.partial(_padded, batch.scored), rows)
-                placed = place(batch._replace(targets=padded), BY_EXAMPLE)
+                labelled = batch._replace(targets=padded, first_rows=group.first_rows)
+                placed = place(labelled, BY_EXAMPLE)
                 yield placed._replace(frozen=self._problem.frozen)
 
     def update(self, batch: HeadBatch, done: int) -> Metrics:

@@ -14,6 +14,7 @@ from bert_flax.model.blocks import Params
 from tasks.datasets.task import Task
 from tasks.heads import RECURRENT_HEADS
 from tasks.kinds import Kind, kind_named
+from tasks.labels.example import Inputs
 from tasks.systems.fitting.batching import Group
 from tasks.systems.fitting.objective import HeadBatch, HeadObjective
 from tasks.systems.fitting.recipes import AdamAnnealing, Annealing, settings_used
@@ -28,7 +29,12 @@ from tasks.systems.system import Workspace
 
 def problem(system: RecurrentSystem, task: Task, run: Workspace) -> Problem:
     reader = run.once("task", (system, task), lambda: _reader(system, task.kind, run))
-    table = reader.table(tuple(example.inputs for example in task.train))
+
+    def windows_of(inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int]]:
+        return (inputs, []) if system.truncate else reader.covering(inputs)
+
+    windows, counts = windows_of([example.inputs for example in task.train])
+    table = reader.table(tuple(windows))
     objective, defaults = _objective(system, task.kind, task.labels), system.defaults(task.kind)
     epochs, size = system.epochs or defaults["epochs"], system.batch_size or defaults["batch_size"]
     rates = system.learning_rate or defaults["learning_rate"]
@@ -59,8 +65,8 @@ def problem(system: RecurrentSystem, task: Task, run: Workspace) -> Problem:
         return dataclasses.replace(model, params=trained.params, chosen=chosen, training=used)
 
     dev_inputs, gold = zip(*task.dev, strict=True)
-    dev = model.items_in_order(dev_inputs, size, passes=epochs // 3 + 1)
-    items = model.items(table, collate, size, passes=epochs)
+    dev = model.items_in_order(*windows_of(dev_inputs), size, passes=epochs // 3 + 1)
+    items = model.items(table, counts, collate, size, passes=epochs)
     return Problem(task, objective, items, recipe, initial, score, finish)
 
 

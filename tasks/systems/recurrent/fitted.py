@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,9 +17,9 @@ from classic_embeddings.words import words
 from tasks.kinds import Kind
 from tasks.labels.example import Inputs, Labels
 from tasks.serving.decoding import Prediction
-from tasks.serving.windows import pooled, spread
-from tasks.systems.fitting.batching import Batching, Group
-from tasks.systems.fitting.objective import Collate, HeadBatch, HeadObjective, Items, regroup
+from tasks.serving.windows import spread
+from tasks.systems.fitting.batching import Batching, Group, keeping_texts_whole
+from tasks.systems.fitting.objective import Collate, HeadBatch, HeadObjective, Items
 from tasks.systems.recurrent.tables import Memory, NamedEmbedder, VectorTable
 from tasks.systems.saving import save_fitted
 
@@ -33,6 +34,13 @@ class Reader:
         self.table: Callable[[tuple[Inputs, ...]], VectorTable] = functools.lru_cache(maxsize=3)(
             lambda inputs: VectorTable(parts, _sentences(inputs, kind, length), disk)
         )
+
+    def covering(self, inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int]]:
+        """Each window of a text as an input of its own, and each text's number of them."""
+        if self.kind.labels_words:
+            return inputs, []
+        by_text = [_windows(texts, self.length) for texts in inputs]
+        return list(itertools.chain.from_iterable(by_text)), list(map(len, by_text))
 
     def coverage(self, inputs: Sequence[Inputs]) -> dict[str, float]:
         running = [word for one in _sentences(inputs, self.kind, self.length) for word in one]
@@ -86,16 +94,8 @@ class FittedRecurrent:
 
     def logits(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[np.ndarray]:
         """Each example's logits. A text of over `length` words gets the mean over its windows."""
-
-        def run(parts: Sequence[Inputs]) -> list[np.ndarray]:
-            logits = self.objective.logits(self.params, self.items_in_order(parts, batch_size))
-            return regroup(logits, self.objective.head.places(parts))
-
-        if self.reader.kind.labels_words:
-            return run(inputs)
-        by_text = [_windows(texts, self.reader.length) for texts in inputs]
-        logits = run([window for windows in by_text for window in windows])
-        return pooled(logits, [len(windows) for windows in by_text])
+        items = self.items_in_order(*self.reader.covering(inputs), batch_size)
+        return self.objective.example_logits(self.params, items, inputs)
 
     @property
     def wants_large_batches(self) -> bool:
@@ -113,7 +113,9 @@ class FittedRecurrent:
         arrays = {**flatten_dict(self.params, sep="/"), "memory": memory}
         save_fitted(folder, about | {"memory": list(self.memory)}, arrays)
 
-    def items_in_order(self, inputs: Sequence[Inputs], size: int, passes: int = 1) -> Items:
+    def items_in_order(
+        self, inputs: Sequence[Inputs], counts: Sequence[int], size: int, passes: int = 1
+    ) -> Items:
         """Items to predict on. The memory reads the sentences in the order given, not by batch."""
         table = self.reader.table(tuple(inputs))
         read = table.in_order(self.memory).__getitem__
@@ -121,11 +123,15 @@ class FittedRecurrent:
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
             return (self.reader.batch(group, read, table.width) for group in groups[first:])
 
-        return self.items(table, collate, size, passes)
+        return self.items(table, counts, collate, size, passes)
 
-    def items(self, table: VectorTable, collate: Collate, size: int, passes: int) -> Items:
+    def items(
+        self, table: VectorTable, counts: Sequence[int], collate: Collate, size: int, passes: int
+    ) -> Items:
         width, hidden = table.width, self.objective.network.hidden
         lengths, weights = list(map(len, table.sentences)), width**2 + 8 * hidden * (width + hidden)
-        batching = Batching(lengths, size, limit=self.reader.length, weights=weights, passes=passes)
+        batching = functools.partial(
+            Batching, size=size, limit=self.reader.length, weights=weights, passes=passes
+        )
         places = lengths if self.reader.kind.labels_words else [1] * len(lengths)
-        return Items(batching, places, collate)
+        return Items(keeping_texts_whole(lengths, counts, size, batching), places, collate, counts)

@@ -41,8 +41,7 @@ class RecurrentSystem(NeuralSystem):
     """The learning rate halves after more epochs than this without a gain on dev. Training ends
     after ten halvings."""
     length: PositiveInt = 512
-    """The most words in an input. A longer text is truncated for training, and read in several
-    parts for prediction."""
+    """The most words in a window. A longer text is read in several, and gets their mean logits."""
     pooling: Pooling = "ends"
     """What a classifier reads: the states at the first and last word, as in the paper, or the mean
     or maximum over all words."""
