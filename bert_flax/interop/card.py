@@ -1,8 +1,6 @@
-"""A model card as the Hugging Face hub reads it, and the parts of one that later runs update.
+"""A model card as the Hugging Face hub reads it."""
 
-Marks in comments show where those parts are. The rest is the user's to edit, and stays.
-"""
-
+import hashlib
 import io
 import re
 from collections.abc import Mapping
@@ -22,19 +20,7 @@ class CardScores(NamedTuple):
 
 NO_SCORES = CardScores("Not evaluated.", [])
 
-_SCORES_MARKS = (
-    "<!-- scores: bert-flax rewrites what stands between these two marks -->\n"
-    "<!-- end of scores -->\n"
-)
-_INDEX_MARKS = "# scores: bert-flax rewrites what stands between these two marks\n# end of scores\n"
-_SCORES = re.compile(r"(<!-- scores:[^\n]*\n)(.*?)(<!-- end of scores -->)", re.S)
-_INDEX = re.compile(r"^(# scores:[^\n]*\n)(.*?)(^# end of scores)", re.S | re.M)
-_LICENSE = re.compile(r"""^license: *["']?([^\s"']+)["']?""", re.M)
-_LICENSE_MARK = "<!-- license in the config: {} -->"
-_FIRST_METADATA = re.compile(
-    r'---\nlanguage: "[\w-]+"\nlibrary_name: transformers\npipeline_tag: fill-mask\n'
-    r"tags: \[(\w+), bert-flax\]\n---\n"
-)
+_SEAL = "<!-- bert-flax makes this card again as the run changes, unless it is edited: {} -->\n"
 
 
 def language_keys(code: str) -> dict[str, list[str]]:
@@ -51,55 +37,22 @@ def language_name(code: str) -> str:
 
 def model_card(metadata: Mapping[str, Any], text: str, scores: CardScores, terms: str) -> str:
     """A whole README.md. `text` comes first, and `terms` follow the licence."""
-    licence = _license_section(metadata["license"], terms)
-    card = f"{_front_matter(metadata)}\n{text}\n## Scores\n\n{_SCORES_MARKS}\n{licence}"
-    return with_scores(card, scores)
+    if scores.model_index:
+        metadata = {**metadata, "model-index": scores.model_index}
+    card = (
+        f"---\n{_yaml(metadata)}---\n\n{text}\n## Scores\n\n{scores.text.strip()}\n\n"
+        f"## Licence\n\n{_license_text(metadata['license'])}\n\n{terms.strip()}\n\n"
+    ).encode(errors="replace")
+    return _sealed(card).decode()
 
 
-def awaits_scores(card: str) -> bool:
-    has_no_text = any(marks[2].strip() == NO_SCORES.text for marks in _SCORES.finditer(card))
-    return has_no_text or any(not marks[2] for marks in _INDEX.finditer(card))
+def is_unedited(card: bytes) -> bool:
+    """Whether the card is exactly as `model_card` made it."""
+    return card == _sealed(card.rpartition(b"<!--")[0])
 
 
-def with_scores(card: str, scores: CardScores) -> str:
-    index = _yaml({"model-index": scores.model_index}) if scores.model_index else ""
-    card = _INDEX.sub(lambda marks: f"{marks[1]}{index}{marks[3]}", card, count=1)
-    return _SCORES.sub(lambda marks: f"{marks[1]}\n{scores.text.strip()}\n\n{marks[3]}", card)
-
-
-def license_in(card: str) -> str | None:
-    return found[1] if (found := _LICENSE.search(card)) else None
-
-
-def with_license(card: str, license: str) -> str:
-    """The card with the config's new licence, unless the user has typed another into it."""
-    mark = re.search(_LICENSE_MARK.format(r"(\S+)"), card)
-    if not mark or mark[1] == license or license_in(card) not in (mark[1], license):
-        return card
-    card = _LICENSE.sub(f"license: {license}", card, count=1)
-    card = card.replace(mark[0], _LICENSE_MARK.format(license))
-    return card.replace(_license_text(mark[1]), _license_text(license))
-
-
-def first_format_type(card: str) -> str | None:
-    """The model type in a card whose metadata is as the first release wrote it, with no licence."""
-    found = _FIRST_METADATA.match(card)
-    return found[1] if found else None
-
-
-def upgraded(card: str, metadata: Mapping[str, Any], terms: str) -> str:
-    """A card of the first release, with today's metadata and a licence."""
-    text = _FIRST_METADATA.sub("", card, count=1).replace('"path/to/this/folder"', '"."', 1)
-    return f"{_front_matter(metadata)}{text}\n{_license_section(metadata['license'], terms)}"
-
-
-def _front_matter(metadata: Mapping[str, Any]) -> str:
-    return f"---\n{_yaml(metadata)}{_INDEX_MARKS}---\n"
-
-
-def _license_section(license: str, terms: str) -> str:
-    mark = _LICENSE_MARK.format(license)
-    return f"## Licence\n\n{mark}\n\n{_license_text(license)}\n\n{terms.strip()}\n"
+def _sealed(card: bytes) -> bytes:
+    return card + _SEAL.format(hashlib.sha256(card).hexdigest()[:16]).encode()
 
 
 def _license_text(license: str) -> str:

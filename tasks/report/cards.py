@@ -16,6 +16,7 @@ from tasks.report.examples import fill_mask_example, pipeline_tag
 from tasks.report.linear import Rows, linear_note, mixes_in_linear
 from tasks.report.markdown import markdown
 from tasks.report.parts import (
+    UNSCORED,
     Heading,
     Paragraph,
     Part,
@@ -175,7 +176,9 @@ def fit_scores(
     found += [("dev", variant, scores) for variant, scores in variants.items()]
     rows, metrics = [], dict[str, list[dict[str, Any]]]()
     for split, form, scores in found:
-        shown = (f"{scores[metric]:.2f}" if metric in scores else "" for metric in kind.metrics)
+        shown = (
+            f"{scores[metric]:.2f}" if metric in scores else UNSCORED for metric in kind.metrics
+        )
         rows.append([form, split, *shown])
         about, known = form if variants else "", (m for m in kind.metrics if m in scores)
         metrics.setdefault(split, []).extend(_metric(m, scores[m], about) for m in known)

@@ -1,10 +1,11 @@
-"""The model cards of a run. Each is written once, and then its scores and licence are updated."""
+"""The model cards of a run. Each is made whole, and made again unless the user has edited it."""
 
 import contextlib
 import json
 import logging
+import os
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,9 @@ from bert_flax.errors import UserError, first_line
 from bert_flax.files import Path
 from bert_flax.interop import card
 from bert_flax.interop.card import NO_SCORES, CardScores
+from bert_flax.interop.hub import model_folder
 from bert_flax.interop.licenses import UNKNOWN
+from bert_flax.interop.shape import read_shape
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import is_folder
 from bert_flax.vocab.tokenizer import Tokenizer
@@ -26,9 +29,11 @@ from tasks.report.cards import CardTask
 from tasks.report.corpus import sizes_table
 from tasks.report.examples import pipeline_tag, task_example
 from tasks.report.markdown import markdown
+from tasks.study import migrate
 from tasks.study.config import Study
 from tasks.study.layout import MODEL, Result
 from tasks.study.lineage import base_model, origin_text, pretrained_from, public_name, teacher_name
+from tasks.study.outcomes import copies_note
 from tasks.study.scores import note_on, read_scores
 from tasks.systems.encoder.system import BertSystem
 
@@ -41,7 +46,13 @@ FIT_CARD = f"{MODEL}/{CARD}"  # in a result's folder
 CARD_RECORD = "card.json"
 
 
-def export_card(study: Study, config: BertConfig, tokenizer: Tokenizer, step: int) -> str:
+def export_card(
+    study: Study,
+    config: BertConfig,
+    tokenizer: Tokenizer,
+    step: int,
+    scores: CardScores = NO_SCORES,
+) -> str:
     corpus = "Not recorded.\n"
     with contextlib.suppress(FileNotFoundError, files.Damaged):
         corpus = markdown([sizes_table(read_stats(study.folder.corpus))])
@@ -51,35 +62,33 @@ def export_card(study: Study, config: BertConfig, tokenizer: Tokenizer, step: in
         settings["init"]["model"] = public_name(base)
     text = cards.pretrained_text(study.language, config.model, tokenizer, step, corpus, settings)
     metadata = _metadata(study, base, "fill-mask", [config.model.type])
-    return card.model_card(metadata, text, NO_SCORES, cards.terms(public_name(base)))
+    return card.model_card(metadata, text, scores, cards.terms(public_name(base)))
 
 
-def update_export_card(study: Study) -> None:
-    """Update the card's licence, and upgrade a card of format 1. The report writes its scores."""
-
-    def upgrade(text: str) -> str:
-        if model_type := card.first_format_type(text):
-            base = pretrained_from(study)
-            metadata = _metadata(study, base, "fill-mask", [model_type])
-            return card.upgraded(text, metadata, cards.terms(public_name(base)))
-        return text
-
-    if is_utf8(study.folder.model_card):
-        _edit(study.folder.model_card, upgrade)
-        _update_license(study, study.folder.model_card)
-
-
-def write_export_scores(study: Study, runs: Sequence[dict[str, Any]]) -> None:
-    """Put on the export's card the scores of these rows of results.json, or none if it is empty."""
+def update_export_card(study: Study, finished: Sequence[Result]) -> None:
+    """Make the card of the run's export again, with the scores of the finished fits."""
+    folder = study.folder
+    if not (study.bert and folder.model_card.exists()):
+        return
+    try:
+        read_stats(folder.corpus)
+    except (FileNotFoundError, files.Damaged):
+        return  # the card is then the only account of the corpus
     fits: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for run in runs:
-        fits.setdefault((run["system"], run["task"]), []).append(run)
+    for result in finished:
+        if result.task in study.tasks and study.systems[result.system].scores_the_export():
+            fits.setdefault(result[:2], []).append(read_scores(study, result.stage))
     rows = [
-        (_task(study, task), seeds, teacher_name(study.systems[system]))
-        for (system, task), seeds in fits.items()
+        (_scored_task(study, seeds), seeds, teacher_name(study.systems[system]))
+        for (system, _), seeds in fits.items()
     ]
     scores = cards.pretrained_scores(f"bert-{study.language}", rows)
-    _edit(study.folder.model_card, lambda text: card.with_scores(text, scores))
+    config = study.bert
+    if config.init:  # a warm start's shape is not in the config
+        with model_folder(os.fspath(folder.export), weights=False) as local:
+            config = config.model_copy(update={"model": read_shape("export", local).config})
+    text = export_card(study, config, Tokenizer.open(folder.export), config.steps, scores)
+    _replace_unedited(study, folder.model_card, text)
 
 
 def fit_card(
@@ -109,8 +118,9 @@ def fit_card(
 
 
 def update_fit_card(study: Study, result: Result) -> None:
-    """Write a fine-tuned encoder's card once. From then on, update its licence and its scores."""
-    system, folder = study.systems[result.system], study.folder.result(result.stage)
+    """Write a fine-tuned encoder's card. One that has been deleted stays deleted."""
+    system = study.systems[result.system]
+    folder = study.folder.result(result.stage)
     if not (isinstance(system, BertSystem) and folder.model.exists()):
         return
     try:
@@ -133,7 +143,7 @@ def _update_fit_card(study: Study, result: Result, system: BertSystem) -> None:
     model = "Whole model" if has_variant else "This model"
     variants = {"Encoder alone": alone} if has_variant else {}
 
-    if is_new and not path.exists():
+    if is_new or path.exists():
         usage = [warning] if warning else []
         task = Task.open(study.folder.task(result.task))
         reader = json.loads((folder.model / "tokenizer_config.json").read_bytes())
@@ -141,11 +151,7 @@ def _update_fit_card(study: Study, result: Result, system: BertSystem) -> None:
         text = fit_card(
             study, result, "\n".join(usage), library="transformers", variants=variants, model=model
         )
-        files.write(path, text)
-    else:
-        scores = _fit_scores(study, result, model, variants)
-        _edit(path, lambda text: card.with_scores(text, scores))
-        _update_license(study, path)
+        _replace_unedited(study, path, text)
     if is_new:
         files.write_json(record, {"encoder_alone": alone}, version=VERSION)
 
@@ -161,33 +167,15 @@ def _left_out(result: Result, system: BertSystem, kind: Kind) -> str | None:
     return cards.lost_in_transformers(parts, result.system, result.task) if parts else None
 
 
-def is_utf8(path: Path) -> bool:
-    try:
-        path.read_bytes().decode()
-    except (UnicodeDecodeError, FileNotFoundError):
-        return False
-    return True
-
-
-def _update_license(study: Study, path: Path) -> None:
-    def update(text: str) -> str:
-        text = card.with_license(text, study.license)
-        if study.license != UNKNOWN and card.license_in(text) != study.license:
-            log.warning("%s has been edited, so put `license: %s` in it.", path, study.license)
-        return text
-
-    _edit(path, update)
-
-
-def _edit(path: Path, change: Callable[[str], str]) -> None:
-    """A card keeps its line ends and any bytes that are not UTF-8. A deleted one stays deleted."""
-    if not path.exists():
-        return
-    saved = path.read_bytes().decode(errors="surrogateescape")
-    line_end = "\r\n" if saved.count("\r\n") == saved.count("\n") else "\n"
-    before = saved.replace(line_end, "\n")
-    if (after := change(before)) != before:
-        files.write(path, after.replace("\n", line_end).encode(errors="surrogateescape"))
+def _replace_unedited(study: Study, path: Path, text: str) -> None:
+    saved = path.read_bytes() if path.exists() else None
+    is_former = saved and migrate.is_unedited_card(saved.decode(errors="replace"), text)
+    if saved is None or card.is_unedited(saved) or is_former:
+        if saved != text.encode():
+            files.write(path, text)
+    elif study.license != UNKNOWN and f"license: {study.license}".encode() not in saved:
+        message = "%s has been edited, so put `license: %s` in it."
+        log.warning(message, path, study.license)
 
 
 def _encoder_alone(study: Study, result: Result, system: BertSystem) -> Scores:
@@ -206,8 +194,9 @@ def _encoder_alone(study: Study, result: Result, system: BertSystem) -> Scores:
 def _fit_scores(
     study: Study, result: Result, model: str, variants: Mapping[str, Scores]
 ) -> CardScores:
-    name, row = f"{result.system}-{study.language}-{result.task}", read_scores(study, result.stage)
-    return cards.fit_scores(name, _task(study, result.task), row, model, variants)
+    name = f"{result.system}-{study.language}-{result.task}"
+    row = read_scores(study, result.stage)
+    return cards.fit_scores(name, _scored_task(study, [row]), row, model, variants)
 
 
 def _metadata(
@@ -221,6 +210,12 @@ def _metadata(
         "pipeline_tag": task,
         "tags": [*tags, "bert-flax"],
     }
+
+
+def _scored_task(study: Study, seeds: Sequence[Mapping[str, Any]]) -> CardTask:
+    task = _task(study, seeds[0]["task"])
+    notes = filter(None, (task.note, copies_note(study, seeds)))
+    return task._replace(note=" ".join(notes) or None)
 
 
 def _task(study: Study, name: str) -> CardTask:

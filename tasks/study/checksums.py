@@ -29,6 +29,9 @@ class Checksums:
     def of_all(self, paths: Sequence[Path]) -> list[str]:
         return list(map(self._of, paths, files.stamps(paths)))
 
+    def has_seen(self, path: Path) -> bool:
+        return os.fspath(path) in self._known
+
     def _of(self, path: Path, stamp: str) -> str:
         key = os.fspath(path)
         if self._known.get(key, {}).get("stamp") != stamp:

@@ -187,7 +187,7 @@ class Study(Settings):
         if not init or init.vocabulary == "new":
             if not self.vocab:
                 other = ", or `init.vocabulary: keep` or `trim`" if init else ""
-                hint = f"(`vocab: {{}}` takes the paper's settings){other}"
+                hint = f"(`vocab: {{}}` takes the defaults){other}"
                 raise refusal("bert", f"this needs a `vocab` section too {hint}")
         elif self.vocab:
             raise refusal("vocab", "`bert.init` brings its own vocabulary: set `vocab: null`")

@@ -9,6 +9,7 @@ import jax
 
 from bert_flax.files import Path
 from tasks.datasets.task import Task
+from tasks.serving import extra
 from tasks.serving.bundle import BundledModel
 from tasks.study.onnx_export import int8_sample, save_model
 from tasks.systems.encoder.fitted import FittedBert
@@ -21,6 +22,13 @@ NARROWEST = 512  # a narrower encoder gains too little to pay for being quantise
 _MOST_LOSS = 1.0  # points on dev, where a few items can move the score by half a point
 
 
+def in_int8(teacher: Fitted, task: Task) -> BundledModel:
+    extra.require("onnx", "onnxruntime")
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(teacher, pathlib.Path(folder), int8_sample(task))
+        return BundledModel.load(Path(folder))
+
+
 def fastest_form(teacher: Fitted, task: Task) -> Fitted | BundledModel:
     """The teacher in int8, where that is possible and costs next to nothing on dev."""
     encoder = teacher.encoder if isinstance(teacher, WithLinear) else teacher
@@ -28,9 +36,7 @@ def fastest_form(teacher: Fitted, task: Task) -> Fitted | BundledModel:
     has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
     if not (is_large and has_onnx and jax.default_backend() == "cpu"):
         return teacher
-    with tempfile.TemporaryDirectory() as folder:
-        save_model(teacher, pathlib.Path(folder), int8_sample(task))
-        quantised = BundledModel.load(Path(folder))
+    quantised = in_int8(teacher, task)
     inputs, gold = zip(*task.dev, strict=True)
     before = task.kind.headline(gold, teacher.predict(inputs))
     after = task.kind.headline(gold, [one.labels for one in quantised.decode(inputs)])

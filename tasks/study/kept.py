@@ -7,15 +7,18 @@ nothing. Nor is a key kept whose absence means "none", such as `teacher` or `fol
 import contextlib
 import json
 import logging
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic
 
 from bert_flax import files
+from bert_flax.files import Path
 from bert_flax.progress import NOTICE
-from bert_flax.settings import ModelChoice, Settings
+from bert_flax.settings import ModelChoice, Settings, resolve
 from tasks.study import migrate
+from tasks.study.checksums import Checksums
 from tasks.study.config import Study
 from tasks.study.layout import Result, task_stage
 from tasks.study.stage import settings_of
@@ -30,6 +33,8 @@ _SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
 def with_recorded_values(tree: Tree) -> Study:
     """Validate the config, with the run's values for the keys that it does not set."""
     today = Study.model_validate(tree)
+    if (with_folders := _with_lost_folders(tree, today)) is not tree:
+        return with_recorded_values(with_folders)
     stored = _StoredRun(today)
     study = today
     changed = []
@@ -109,8 +114,10 @@ class _StoredRun:
             self._records[stage] = None
             # A fault of the folder is reported by the command that needs the stage.
             with contextlib.suppress(files.Damaged, OSError):
-                record = read_record(self._study.output / stage)
-                self._records[stage] = record if record and record.outputs != {} else None
+                folder = self._study.output / stage
+                record = read_record(folder)
+                if record and (record.outputs or _holds_training(record, folder)):
+                    self._records[stage] = record
         return self._records[stage]
 
     def is_lost(self, section: str) -> bool:
@@ -170,6 +177,30 @@ class _StoredRun:
         if bert and (bert.outputs is None or (export and export.needs["bert"] != bert.digest)):
             return True
         return bool(export and export.digest not in (None, fit.needs["export"]))
+
+
+def _holds_training(record: StageRecord, folder: Path) -> bool:
+    """Whether an unfinished stage has work to keep. One that failed at its start has none."""
+    names = (files.relative(path, folder) for path in files.files_under(folder))
+    weights = (name for name in names if "checkpoint" in name or name.endswith((".pt", ".bin")))
+    return record.outputs is None and bool(record.progress or any(weights))
+
+
+def _with_lost_folders(tree: Tree, study: Study) -> Tree:
+    """A model's folder that has been deleted must not turn into a name on the hub."""
+    choices: dict[str, Any] = {f"systems.{name}": system for name, system in study.systems.items()}
+    choices["bert.init"] = study.bert and study.bert.init
+    for section, choice in choices.items():
+        if not (isinstance(choice, ModelChoice) and choice.is_on_hub):
+            continue
+        path = section.split(".")
+        given = _at(tree, path[:-1]).get(path[-1]) or {}
+        given = {"model": given} if isinstance(given, str) else given
+        folder = resolve(given.get("model") or choice.model)
+        read = Checksums(study.output)
+        if read.has_seen(folder / "config.json") or read.has_seen(folder / "export/config.json"):
+            tree = _with(tree, path, given | {"model": os.fspath(folder)})
+    return tree
 
 
 def _keeping(
@@ -296,7 +327,7 @@ def _at(tree: Tree, path: list[str]) -> Tree:
 
 
 def _with(tree: Tree, path: list[str], section: Tree) -> Tree:
-    return tree | {path[0]: _with(tree[path[0]], path[1:], section)} if path else section
+    return tree | {path[0]: _with(tree.get(path[0], {}), path[1:], section)} if path else section
 
 
 def _shown(value: Any) -> str:

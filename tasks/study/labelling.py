@@ -1,5 +1,6 @@
 """The stage in which a teacher labels the corpus for its students."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +19,7 @@ from tasks.segmentation.stored import learn_segmenter, load_segmenter
 from tasks.serving.bundle import BundledModel
 from tasks.study.config import Study
 from tasks.study.corpus import held_out
-from tasks.study.layout import Labelling, Result, Variant, more_test_stage, task_stage
+from tasks.study.layout import TEACHER_FORM, Labelling, Result, Variant, more_test_stage, task_stage
 from tasks.study.stage import Stage
 from tasks.study.warm_start import shaped
 from tasks.systems.distillation.shape import student_shape
@@ -27,6 +28,7 @@ from tasks.systems.distillation.transfer_set import MOST_WORDS, size, transfer_s
 from tasks.systems.encoder.system import BertSystem
 from tasks.systems.system import Fitted, Workspace
 
+VERSION = 1
 SHARD_WORDS = 20_000  # a stop loses at most one shard: a minute of XLM-R base on two cores
 # A parallel job gets at least this many shards, since it must load the teacher and choose the text
 # again.
@@ -43,7 +45,7 @@ def labelling_stage(
     seeds = [Result(name, task_name, seed).stage for seed in study.seeds_of(system)]
 
     def label(folder: Path, part: int = 0, parts: int = 1) -> list[Path]:
-        from tasks.study.int8_teacher import fastest_form
+        from tasks.study.int8_teacher import fastest_form, in_int8
         from tasks.systems.distillation.soft_labels import is_whole, shard_files, write_shard
 
         task, corpus = Task.open(study.folder.task(task_name)), Corpus.open(study.folder.corpus)
@@ -54,8 +56,14 @@ def labelling_stage(
         @functools.cache
         def teacher() -> Fitted | BundledModel:
             fitted = system.resolved(task.kind).load(model, run)
+            path = folder / TEACHER_FORM
+            with contextlib.suppress(FileNotFoundError, files.Damaged):  # go on as it began
+                is_int8 = files.read_json(path, version=VERSION)["int8"]
+                return in_int8(fitted, task) if is_int8 else fitted
             may_choose = isinstance(system, BertSystem) and system.precision == "auto"
-            return fastest_form(fitted, task) if may_choose else fitted
+            form = fastest_form(fitted, task) if may_choose else fitted
+            files.write_json(path, {"int8": form is not fitted}, version=VERSION)
+            return form
 
         outputs: list[Path] = []
         total = min(wanted, corpus.total("train").words)
@@ -81,6 +89,8 @@ def labelling_stage(
     return Stage(
         labelling.stage,
         label,
+        {"language": study.language},  # it decides how the corpus is split into words
+        extras=(TEACHER_FORM,),
         needs=tuple(earlier[need] for need in ("corpus", task_stage(task_name), *tests, *seeds)),
         count_parts=count_parts,
         build_part=label,

@@ -8,6 +8,7 @@ from bert_flax.files import Path
 
 REPORT_PAGES = ("report.html", "report.md")
 MODEL, TIMING = "model", "timing.json"  # in a result's folder
+TEACHER_FORM = "teacher.json"  # beside soft labels: whether they were made in int8
 VERDICT = "verdict.txt"  # in the report's folder
 
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
@@ -26,7 +27,7 @@ _FILES = {
     ),
     "more-tests": ("test.jsonl",),
     "more-results": ("scores.json", "test.jsonl"),
-    "soft-labels": ("[0-9]*.jsonl", "[0-9]*.safetensors"),
+    "soft-labels": ("[0-9]*.jsonl", "[0-9]*.safetensors", TEACHER_FORM),
     "report": (
         *("*.tex", "*.csv", "*.svg", "*.pdf", "*.bib", "method.txt", VERDICT),
         *(f"../{page}" for page in REPORT_PAGES),

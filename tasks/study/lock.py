@@ -49,6 +49,8 @@ def is_locked(run: Path) -> bool:
             return False
     except filelock.Timeout:
         return True
+    except OSError:  # the folder is read-only, and so is its lock
+        return False
 
 
 @contextlib.contextmanager

@@ -24,8 +24,8 @@ from tasks.systems.system import System
 
 _SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
 _CHOSEN = ("learning_rate", "epoch", "strength", "threshold", "linear_weight")
-# Rules and names, of which the section gives the outcome.
-_UNSAID = ("recipe", "precision", "epoch_rule", "base_rate")
+# Rules, of which the section gives the outcome.
+_UNSAID = ("precision", "epoch_rule", "base_rate")
 
 
 def read_facts(study: Study, stages: Sequence[Stage]) -> Facts:
@@ -46,6 +46,7 @@ def read_facts(study: Study, stages: Sequence[Stage]) -> Facts:
         if study.bert.init:
             start = _model(study.bert.init.model)
             sections["bert"]["init.model"] = start.name
+            sections["bert"]["init.revision"] = study.bert.init.commit
     tasks = {name: _first_split(study, name) for name in study.tasks if f"tasks/{name}" in recorded}
     stats = study.folder.vocab / "stats.json"
     setups = (_setup(study, name, tasks, recorded) for name in study.systems)
@@ -121,6 +122,7 @@ def _with_model(study: Study, config: BertConfig, settings: Settings) -> Setting
     if not model.is_modern:
         del shape["rotary_base"]
     others = {key: value for key, value in settings.items() if not key.startswith("model.")}
+    del others["recipe"]  # its values are given
     for number in range(len(config.phases)):  # a phase's own is given only where it differs
         if others[f"phases.{number}.batch_size"] == config.batch_size:
             others[f"phases.{number}.batch_size"] = None

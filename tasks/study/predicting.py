@@ -71,7 +71,7 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
     seeds = study.seeds_of(study.systems[system])
     names = [Result(system, task, one).stage for one in seeds if seed in (None, one)]
     wanted = [stage for stage in all_stages(study) if stage.name in names]
-    records = Records(study.output)
+    records = Records(study.output, needs_inputs=False)
     voters = study.systems[system].voters(task)
     states = {stage.name: _status(records, stage, voters) for stage in wanted}
     done = [name for name, status in states.items() if status.state == "done"]
@@ -94,6 +94,8 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
 
 def _status(records: Records, stage: Stage, voters: list[str]) -> Status:
     """The status of a fit and of its voters. Its corpus, checkpoints and teacher may be gone."""
+    if records.record(stage) and (cause := records.stale_source(stage)):
+        return Status("stale", f"{cause}. Undo the change, or `bert-flax run` with --force")
     loaded = [need for need in stage.needs if need.name in voters]
     found = [records.status(one) for one in (*loaded, stage)]
     return next((status for status in found if status.state != "done"), found[-1])

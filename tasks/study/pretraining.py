@@ -16,8 +16,10 @@ from bert_flax.interop.source import with_shape_of
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
-from tasks.study.cards import CARD, export_card, update_export_card
+from tasks.study.cards import CARD, export_card
 from tasks.study.config import Study
+from tasks.study.corpus import corpus_stage
+from tasks.study.embeddings import embedding_stages
 from tasks.study.layout import MODEL_FILES, RunFolder
 from tasks.study.records import Records
 from tasks.study.stage import Paused, Stage, settings_of
@@ -145,8 +147,7 @@ def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
         return [folder / name for name in MODEL_FILES]
 
     # The model card is the user's to edit.
-    update_card = functools.partial(update_export_card, study)
-    return Stage("export", build, needs=(bert,), unchecked=(CARD,), afterwards=update_card)
+    return Stage("export", build, needs=(bert,), unchecked=(CARD,))
 
 
 def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
@@ -158,13 +159,25 @@ def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
     if not (kept := saved_steps(study.folder.bert)):
         raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
     step = kept[-1] if step is None else step
-    state, detail, damaged = Records(study.output).status(_bert(study, study.bert, None, ()))
+    records = Records(study.output, needs_inputs=False)
+    bert = _bert_alone(study)
+    if cause := records.stale_source(bert):
+        raise UserError(f"{study.output / 'bert'} is not exported: {cause}.")
+    state, detail, damaged = records.status(bert)
     if state == "stale":  # the card and the exported heads are taken from the config
         raise UserError(f"{study.output / 'bert'} was trained with another config: {detail}.")
     if _touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
         raise UserError(f"{detail}.")
     _write_export(study, study.bert, step, folder)
     return step
+
+
+def _bert_alone(study: Study) -> Stage:
+    """The stage `bert` and what it needs, without the tasks."""
+    assert study.corpus
+    corpus = corpus_stage(study, study.corpus, {name: [] for name in study.tasks}, None)
+    earlier = {stage.name: stage for stage in (corpus, *embedding_stages(study, corpus))}
+    return next(stage for stage in pretraining_stages(study, None, earlier) if stage.name == "bert")
 
 
 def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:

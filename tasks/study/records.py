@@ -24,8 +24,11 @@ class Status(NamedTuple):
 
 
 class Records:
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, *, needs_inputs: bool = True) -> None:
+        """A command that builds nothing does not need the inputs: they may have been deleted."""
         self._run = run
+        self._needs_inputs = needs_inputs
+        self._staleness: dict[Stage, str | None] = {}
         self.checksums = Checksums(run)
 
     def status(self, stage: Stage) -> Status:
@@ -37,6 +40,16 @@ class Records:
             if part is stage and status.state != "done":
                 return status
         return Status("done")
+
+    def stale_source(self, stage: Stage) -> str | None:
+        """Why one of the stages behind this one is stale, if one is. They may have been deleted."""
+        # The tasks behind a corpus only say what to leave out of it.
+        for need in () if stage.name == "corpus" else stage.needs:
+            if need not in self._staleness:
+                self._staleness[need] = self.stale_source(need) or self._why_stale(need)
+            if self._staleness[need] and self._was_made_from(stage, need):
+                return self._staleness[need]
+        return None
 
     def folder_status(self, stage: Stage) -> Status:
         """The status of this folder alone, whatever the state of the stages that it needs."""
@@ -152,6 +165,19 @@ class Records:
         write_record(folder, finished)
         self.checksums.save()
 
+    def _why_stale(self, stage: Stage) -> str | None:
+        record = self.record(stage)
+        if not record or record.outputs == {}:
+            return None
+        change = self._change(stage, record)
+        if change and stage.is_unaffected(self._run / stage.name):
+            change = None
+        if stage.name != "corpus":
+            change = change or self._changed_need(stage, record)
+        if not change and record.outputs is None and (stage.is_trained or stage.is_fitted):
+            change = "it is being trained anew"
+        return change and f"it was made from {stage.name}, which is stale: {change}"
+
     def _unrecorded(self, stage: Stage) -> Status:
         if not (names := self.present(stage)):
             return Status("missing")
@@ -183,8 +209,6 @@ class Records:
             return Status("partial", progress)
         if damaged:
             return Status("damaged", _describe(damaged), damaged)
-        if fault := stage.fault_elsewhere():
-            return Status("missing", fault)
         extras = (name for name in stage.extras if name in record.checksums)
         kept = (name for name in extras if (folder / name).exists())
         changed = [name for name in kept if not self._is_intact(stage, record, name)]
@@ -199,7 +223,9 @@ class Records:
     def _change(self, stage: Stage, record: StageRecord) -> str | None:
         """How its settings or its inputs differ from those recorded."""
         if changes := _changed_settings(stage, record):
-            return "; ".join(changes[:3])
+            return "; ".join(changes)
+        if not self._needs_inputs:
+            return self._change_of_present_inputs(stage, record)
         inputs = self._inputs(stage)
         for key in {**inputs, **record.inputs}:
             if record.inputs.get(key) != inputs.get(key):
@@ -214,6 +240,20 @@ class Records:
         else:
             renamed = migrate.renamed_source(stage, record, self._run / stage.name)
         return renamed and f"what {renamed} names is now read in another format"
+
+    def _change_of_present_inputs(self, stage: Stage, record: StageRecord) -> str | None:
+        try:
+            inputs = stage.inputs()
+        except UserError:
+            return None
+        for key, paths in inputs.items():
+            # A folder with other files than it had may merely have lost some.
+            is_folder = stage.name == "corpus" or key.endswith(".model")
+            if is_folder and _names(paths) != record.names.get(key):
+                continue
+            if record.inputs.get(key) != digest(self.checksums.of_all(paths)):
+                return f"what {key} names has changed"
+        return None
 
     def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
         for need in stage.needs:

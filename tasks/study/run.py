@@ -12,10 +12,11 @@ from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 from tasks.study import evaluation
+from tasks.study.cards import update_export_card
 from tasks.study.config import Study
 from tasks.study.jobs import Executor, series_of
 from tasks.study.kept import announce_once
-from tasks.study.layout import RunFolder, task_stage
+from tasks.study.layout import Result, RunFolder, task_stage
 from tasks.study.lock import locked
 from tasks.study.log_file import LogFile, logging_into
 from tasks.study.records import Records
@@ -93,6 +94,7 @@ def _run(
             records, results = runner.records, None
             if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
                 results = _update_summaries(study, runner, everything)
+            _update_card(study, runner, everything)
             if records.checksums.is_worth_saving:
                 records.checksums.save()
             return results if evaluates else None
@@ -133,6 +135,17 @@ def _update_summaries(
         if lacks_results or runner.records.folder_status(stage).state == "missing":
             runner.withdraw(stage)
     return evaluation.collect_results(study, finished)
+
+
+def _update_card(study: Study, runner: Runner, everything: list[Stage]) -> None:
+    exports = [stage for stage in everything if stage.name == "export"]
+    if not (exports and study.folder.model_card.exists()):
+        return
+    fits = [stage for stage in everything if Result.of(stage.name) and exports[0] in stage.needs]
+    states = runner.records.survey(with_needs([*exports, *fits]))
+    if states[exports[0]].state == "done":
+        done = (Result.of(fit.name) for fit in fits if states[fit].state == "done")
+        update_export_card(study, list(filter(None, done)))
 
 
 def _warn_if_unevaluated(study: Study) -> None:

@@ -81,7 +81,6 @@ class Runner:
     def withdraw(self, stage: Stage) -> None:
         """Clear away a summary that is out of date, so that none of its figures stays."""
         if (record := self.records.record(stage)) and record.outputs:
-            stage.withdraw()
             self._clearer.clear(stage)
 
     def _is_due(self, stage: Stage, status: Status, status_of: Callable[[Stage], Status]) -> bool:

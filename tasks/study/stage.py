@@ -24,7 +24,6 @@ class Stage:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # Finds the values of settings that are None, where that takes reading or the network.
     detect: Callable[[], Mapping[str, Any]] = dict
-    implied: Callable[[], Mapping[str, Any]] = dict
     # The files from outside the run that it reads, by the config key that names them.
     inputs: Callable[[], Mapping[str, Sequence[Path]]] = dict
     # The format in which a file of that key is read.
@@ -46,10 +45,6 @@ class Stage:
     unchecked: tuple[str, ...] = ()
     # Outputs at the top of the run folder.
     beside: tuple[str, ...] = ()
-    # What is wrong with what it wrote into other stages' files, if anything.
-    fault_elsewhere: Callable[[], str | None] = lambda: None
-    # Removes what it wrote into other stages' files, once that is out of date.
-    withdraw: Callable[[], None] = lambda: None
     # The needs that are read again whenever its outputs are used.
     loads: tuple["Stage", ...] = ()
 

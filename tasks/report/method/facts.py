@@ -12,6 +12,7 @@ Piece = str | tuple[Reference, ...]
 
 # The other keys are plain words.
 _WORDS = {
+    "truncate": "truncation of long texts",
     "hidden": "width",
     "heads": "attention heads",
     "feed_forward": "feed-forward width",
