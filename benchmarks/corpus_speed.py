@@ -3,22 +3,18 @@
     python -m venv peers
     peers/bin/pip install wikiextractor 'datatrove[processing]' spacy orjson pycld2
     PEER_PYTHON=peers/bin/python python benchmarks/corpus_speed.py [jsonl] [mediawiki]
-    python benchmarks/corpus_speed.py release      # against the first release; needs no peer
 
 Every time is that of a whole process, from its start.
 """
 
 import bz2
 import json
-import lzma
 import os
 import pathlib
-import random
 import re
 import shutil
 import subprocess
 import sys
-import time
 
 import basque
 
@@ -28,16 +24,6 @@ from bert_flax.corpus.stored import read_stats
 
 RUN = basque.WORK / "speed"
 CORES, COPIES = 2, 10
-RELEASE = "5213b98"
-BUILD = """
-import sys
-from bert_flax.corpus.build import build_corpus
-from bert_flax.corpus.config import CorpusConfig
-from bert_flax.files import Path
-
-config = CorpusConfig(sources=[{"name": "text", "path": sys.argv[1]}], workers=int(sys.argv[3]))
-build_corpus(config, sys.argv[2], Path("corpus").resolve())
-"""
 
 
 def ours(path, language):
@@ -83,35 +69,8 @@ def mediawiki():
         print(f"WikiExtractor {' '.join(flags)}: {theirs:.1f} s; {theirs / seconds:.2f}×")
 
 
-def release():
-    """Basque, and three other scripts made longer by shuffling their words. The better of two."""
-    (RUN / "old").mkdir(parents=True)
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=basque.ROOT, capture_output=True)
-    subprocess.run(["tar", "-x", "-C", RUN / "old"], input=archive.stdout, check=True)
-    inputs = {"eu": basque.DATA / "text/*/*.jsonl.xz"}
-    with lzma.open(basque.DATA / "languages.jsonl.xz", "rt") as file:
-        known = {row["language"]: row["sentences"] for row in map(json.loads, file)}
-    for code, name in {"ru": "rus_Cyrl", "hi": "hin_Deva", "am": "amh_Ethi"}.items():
-        words, rng = " ".join(known[name]).split(), random.Random(0)
-        inputs[code] = RUN / f"{code}.txt"
-        inputs[code].write_text(
-            "\n\n".join(" ".join(rng.sample(words, 100)) for _ in range(15_000))
-        )
-
-    def seconds(code, tree):
-        command = [sys.executable, "-c", BUILD, inputs[code], code, str(CORES)]
-        start = time.perf_counter()
-        subprocess.run(command, cwd=RUN, env=os.environ | {"PYTHONPATH": str(tree)}, check=True)
-        return time.perf_counter() - start
-
-    for code in inputs:
-        rounds = [[seconds(code, tree) for tree in (basque.ROOT, RUN / "old")] for _ in range(2)]
-        now, before = map(min, zip(*rounds, strict=True))
-        print(f"{code}: {now:.1f} s against {before:.1f} s; {now / before:.2f} of the time")
-
-
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("jsonl", "mediawiki"):
         shutil.rmtree(RUN, ignore_errors=True)
-        {"jsonl": jsonl, "mediawiki": mediawiki, "release": release}[name]()
+        {"jsonl": jsonl, "mediawiki": mediawiki}[name]()
     shutil.rmtree(RUN)

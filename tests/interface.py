@@ -1,5 +1,7 @@
 """What a program may rely on: commands, flags, config keys, exported names and shipped configs.
 
+No default is part of it.
+
 A release is recorded from its own checkout, and the record is never made again:
 
     PYTHONPATH=. python tests/interface.py > tests/stored/interface-VERSION.json
@@ -16,8 +18,6 @@ import re
 from unittest import mock
 
 import tasks.cli
-from bert_flax.files import Path
-from tasks.study.loading import load_study
 
 ROOT = pathlib.Path(tasks.__file__).parent.parent
 
@@ -32,7 +32,7 @@ def commands():
     for name, parser in parse.call_args[0][0]._subparsers._group_actions[0].choices.items():
         for action in parser._actions:
             for flag in action.option_strings:
-                yield f"{name} {flag}: takes {action.nargs}, by default {action.default}"
+                yield f"{name} {flag}: takes {action.nargs}"
                 yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
                 if not action.required:
                     yield f"{name} {flag} may be left out"
@@ -42,15 +42,13 @@ def commands():
 
 
 def keys(schema, definitions, key=""):
-    """Every key with its default, and each type and word that it takes."""
+    """Every key, and each type and word that it takes."""
     if "$ref" in schema:
         yield from keys(definitions[schema["$ref"].rpartition("/")[2]], definitions, key)
     for choice in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
         yield from keys(choice, definitions, key)
     for word in (*schema.get("enum", ()), *filter(None, [schema.get("const")])):
         yield f"{key}: {word}"
-    if "default" in schema and not isinstance(schema["default"], dict | list):
-        yield f"{key} is by default {schema['default']}"
     types = schema.get("type", [])
     yield from (f"{key} takes {one}" for one in ([types] if isinstance(types, str) else types))
     properties = schema.get("properties", {})
@@ -76,17 +74,13 @@ def exported():
                     where = one.kind.name if one.kind is one.KEYWORD_ONLY else place
                     yield f"{package}.{name} takes {one.name} at {where}"
                     if one.default is not one.empty:
-                        yield f"{package}.{name} has {one.name}={one.default!r}"
+                        yield f"{package}.{name} may leave out {one.name}"
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
     yield from (f"the extra {name}" for name in setup["options.extras_require"])
 
 
 def configs():
-    """Each one's settings, without the defaults. Paths start from the checkout."""
-    for path in (ROOT / "configs").rglob("*.yaml"):
-        chosen = load_study(Path(path)).model_dump(mode="json", exclude_defaults=True)
-        text = json.dumps(chosen, sort_keys=True).replace(f'"{ROOT}/', '"')
-        yield f"{path.relative_to(ROOT)} means {text.replace(f'{ROOT.parent}/', '../')}"
+    return (str(path.relative_to(ROOT)) for path in (ROOT / "configs").rglob("*.yaml"))
 
 
 def interface():

@@ -221,20 +221,29 @@ def test_a_change_of_licence_reaches_every_card_and_makes_nothing_stale(config):
 def test_edits_stay_and_a_deleted_card_stays_deleted(config):
     export, ner, topic = cards_of(config)
     export.write_text(chosen := export.read_text().replace("license: unknown", "license: mit"))
-    ner.write_bytes(("\ufeff" + ner.read_text() + "Añadido\n").replace("\n", "\r\n").encode())
+    edited = ("\ufeff" + ner.read_text() + "Añadido\n").replace("\n", "\r\n").encode()
+    ner.write_bytes(edited)
     topic.unlink()
     (ner.parents[1] / "dev.jsonl").unlink()  # mending it must not make the card an output
     outcome = run(config, settings=["license=cc0-1.0", "tasks.ner.note=Berria"])
     assert f"{export} has been edited, so put `license: cc0-1.0` in it" in outcome.err
     assert metadata(export.read_text()).license == metadata(chosen).license
-    saved = ner.read_bytes().decode()
-    assert "license: cc0-1.0\r\n" in saved and "Berria" in saved and saved.endswith("Añadido\r\n")
-    assert saved.count("\n") == saved.count("\r\n") and not topic.exists()
+    assert f"{ner} has been edited" in outcome.err
+    assert ner.read_bytes() == edited and not topic.exists()
 
     ner.write_text("Nirea")
     outcome = run(config, "evaluate")
     assert re.search(r"(\d+) of \1 stages were done", outcome.err) and "warning" not in outcome.err
     assert ner.read_text() == "Nirea" and not topic.exists()
+
+
+def test_the_cards_of_the_last_release_are_made_again_unless_they_are_edited(tmp_path):
+    config = shutil.copytree(ROOT / "tests/stored/2", tmp_path / "2") / "finished.yaml"
+    export, ner, topic = cards_of(config)
+    ner.write_text(edited := ner.read_text().replace("## Scores", "Nirea.\n\n## Scores"))
+    run(config, "evaluate", settings=["license=mit"])
+    assert [metadata(path.read_text()).license for path in (export, topic)] == ["mit", "mit"]
+    assert scores(export.read_text()) and ner.read_text() == edited
 
 
 def test_a_new_fit_has_a_new_card_in_which_users_text_stays_text(config):

@@ -54,9 +54,9 @@ def test_a_default_phase_can_be_changed(project):
         (
             "batch_size: 96",
             "batchsize: 64",
-            "toy.yaml:10: bert.batchsize: unknown key. Did you mean `batch_size`?",
+            "toy.yaml:11: bert.batchsize: unknown key. Did you mean `batch_size`?",
         ),
-        ("vocab:", "Vocab:", "toy.yaml:7: Vocab: unknown key. Did you mean `vocab`?"),
+        ("vocab:", "Vocab:", "toy.yaml:8: Vocab: unknown key. Did you mean `vocab`?"),
         ("epochs: 1", "epoch: 1", "systems.bert.epoch: unknown key. Did you mean `epochs`?"),
         (
             "type: bert",
@@ -64,11 +64,11 @@ def test_a_default_phase_can_be_changed(project):
             "systems.bert.type: there is no system `brt`. Did you mean `bert`?",
         ),
         ("epochs: 1", "tasks: [nerc]", "Did you mean `ner`?"),
-        ("heads: 2", "heads: 3", "toy.yaml:9: bert.model.heads: 3 heads do not divide"),
+        ("heads: 2", "heads: 3", "toy.yaml:10: bert.model.heads: 3 heads do not divide"),
         (
             "length: 64",
             "length: 128",
-            "toy.yaml:13: bert.phases.1.length: over bert.model.positions",
+            "toy.yaml:14: bert.phases.1.length: over bert.model.positions",
         ),
         ("length: 64", "length: 16", "longer than the one before"),
         ("log_every: 1", "accumulate: 3", "bert.accumulate: 3 does not divide"),
@@ -77,8 +77,12 @@ def test_a_default_phase_can_be_changed(project):
         ("1e-2", ".nan", "bert.optimizer.learning_rate"),
         ("language: eu", "", "language: this key is required"),
         ("language: eu", "language: Basque", "ISO 639"),
-        ("vocab: {size: 400}", "", "bert: this needs a `vocab` section"),
-        ("vocab: {size: 400}", "vocab:", "vocab: expected keys and values ({} for the defaults)"),
+        ("vocab: {size: 400, lossless: false}", "", "bert: this needs a `vocab` section"),
+        (
+            "{size: 400, lossless: false}",
+            "",
+            "vocab: expected keys and values ({} for the defaults)",
+        ),
         ("name: news", "name: ../news", "corpus.sources.0.name"),
         ("news.jsonl", "news.jsonl, encoding: klingon", "unknown encoding"),
         ("news.jsonl", "nwes.jsonl", "`news` finds no file"),
@@ -86,7 +90,7 @@ def test_a_default_phase_can_be_changed(project):
         ("test.tsv", "news.jsonl", "news.jsonl cannot be scored"),
         ("epochs: 1", "model: ./absent", "absent is not a transformers folder"),
         ("output: run", "output: toy.yaml/run", "output: "),
-        ("seeds: 1", "seeds: 1\nseeds: 2", "toy.yaml:22: not valid YAML: found duplicate key"),
+        ("seeds: 1", "seeds: 1\nseeds: 2", "toy.yaml:23: not valid YAML: found duplicate key"),
         ("  held_out", "\theld_out", "toy.yaml:6: not valid YAML"),
         ("seeds: 1", "seeds: " + "[" * 5000, "not valid YAML"),
         ("seeds: 1", "extends: toy.yaml", "goes round in a circle"),
@@ -133,9 +137,32 @@ def test_every_shipped_config_loads_and_the_papers_is_the_default():
     for path in (ROOT / "configs").rglob("*.yaml"):
         assert load(path).systems
     paper = load(ROOT / "configs/basque/paper.yaml")
-    assert paper.vocab == VocabConfig() and paper.seeds == 5
-    default = settings_of("bert", BertConfig())
-    assert settings_of("bert", paper.bert) == default | {"bert.model.feed_forward": 3072}
+    assert paper.vocab == VocabConfig(lossless=False) and paper.seeds == 5
+    assert settings_of("bert", paper.bert) == settings_of("bert", BertConfig())
+
+
+def test_null_removes_a_key_at_any_depth(project):
+    more = "more_tests: {news: a.tsv, wiki: b.tsv}, columns: {label: 2}"
+    project.config.write_text(CONFIG.replace("kind: entities", f"kind: entities, {more}"))
+    child = project.folder / "child.yaml"
+    child.write_text("extends: toy.yaml\ntasks: {ner: {more_tests: {news: null, never: null}}}")
+    for study in (load(child), load(project.config, "tasks.ner.more_tests.news=null")):
+        assert list(study.tasks["ner"].more_tests) == ["wiki"]
+    assert load(child, "tasks.ner.columns.label=null").tasks["ner"].columns.label is None
+
+
+def test_null_switches_off_a_recipes_value(project):
+    fast = ["bert.recipe=fast", "bert.optimizer.decay_steps=3"]
+    study = load(project.config, *fast)
+    assert study.bert.model.local_attention and study.systems["bert"].dropout
+    off = ["bert.model.local_attention=null", "bert.optimizer.decay_steps=null"]
+    study = load(project.config, *fast, *off, "systems.bert={dropout: null, crf: null}")
+    assert (study.bert.model.local_attention, study.bert.optimizer.decay_steps) == (None, None)
+    system = study.systems["bert"]
+    assert (system.dropout, system.crf, system.linear) == (None, False, True)
+    # Where a file has set the key, `null` only takes that back.
+    study = load(project.config, *fast, "bert.optimizer.learning_rate=null")
+    assert study.bert.optimizer.learning_rate == 0.006
 
 
 def test_the_plans_advice_makes_nothing_stale():

@@ -217,14 +217,14 @@ def test_the_kinds_cover_every_file(study):
         assert not [kind for kind in kinds if not fnmatch.filter(found, kind)]
 
 
-def test_a_new_run_has_every_field_that_the_first_release_wrote(study):
+def test_a_new_run_has_every_field_that_the_last_release_wrote(study):
     def fields(path):
         text, found = path.read_text(), set()
         for value in text.splitlines() if path.suffix == ".jsonl" else [text]:
             json.loads(value, object_hook=found.update)
         return found
 
-    old, new = ROOT / "tests/stored/1/finished", study.folder / "as-finished"
+    old, new = ROOT / "tests/stored/2/finished", study.folder / "as-finished"
     patterns = "*/stats.json", "bert/*.jsonl", "export/*config.json", "results/*/ner/*/*.json*"
     paths = [path for pattern in patterns for path in old.glob(pattern)]
     assert len(paths) > 20

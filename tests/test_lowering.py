@@ -74,7 +74,7 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
 
 
 def test_the_papers_step_keeps_its_products_and_collectives(monkeypatch):
-    """The counts are those of the first release. Each layer adds 24 products and 6 gathers."""
+    """Each layer adds 24 products and 6 gathers."""
     config = BertConfig(model={"layers": 2})
     steps = Steps(config, 50_000, 0, pretend(monkeypatch, "v3-8"))
     text = for_tpu(steps.trace_update(config.schedule()[0]))

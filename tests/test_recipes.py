@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 import transformers
 from scipy import sparse
-from toy import SAMPLE
+from toy import ROOT, SAMPLE
 
 from bert_flax.data import cooccurrence
+from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
 from tasks.datasets.task import Task
 from tasks.kinds import KINDS
 from tasks.labels.example import Example
 from tasks.study.stage import settings_of
+from tasks.systems.encoder import assembly
 from tasks.systems.encoder.system import BertSystem
+from tasks.systems.system import Workspace
 
 
 def test_paper_is_the_default_and_any_key_overrides_a_recipe():
@@ -32,7 +35,7 @@ def test_a_recipe_is_the_same_run_as_its_values_written_out():
     named = BertConfig(recipe="fast", phases=[{"length": 64, "steps": 300}])
     written = BertConfig(**named.model_dump())
     assert written.recipe == "paper"
-    assert settings_of("bert", written) == settings_of("bert", named)
+    assert settings_of("bert", written) == settings_of("bert", named) | {"bert.recipe": "paper"}
 
 
 def test_only_this_runs_model_inherits_the_recipe_for_fine_tuning():
@@ -40,17 +43,31 @@ def test_only_this_runs_model_inherits_the_recipe_for_fine_tuning():
     ours = BertSystem(type="bert", crf=False).beside(sections)
     assert (ours.recipe, ours.crf, ours.linear) == ("fast", False, True)
     theirs = BertSystem(type="bert", model="someone/model")
-    assert settings_of("s", theirs.beside(sections)) == settings_of("s", theirs)
+    assert settings_of("s", theirs.beside(sections)) == settings_of("s", theirs.beside({}))
 
 
 @pytest.mark.parametrize("settings", [{}, {"steps": 40}, {"recipe": "fast"}, {"teacher": "large"}])
-def test_a_default_that_may_be_written_out_is_the_value_in_use(settings):
-    """Otherwise writing it out would change the fit, and leave the old one marked as done."""
+def test_the_recorded_settings_are_those_in_use(settings):
     system = BertSystem(type="bert", model="someone/model", **settings).beside({})
     task = Task("toy", KINDS["classification"], [Example(("a",), ("b",))] * 64, [], [])
-    in_use = system.for_task(task).model_dump(mode="json")
-    for key, value in system.defaults(task.kind).items():
-        assert getattr(system, key) is not None or in_use[key] == value, key
+    in_use = settings_of("s", system.for_task(task))
+    assert in_use["s.epochs"] and in_use["s.batch_size"]
+    for key, value in settings_of("s", system.resolved(task.kind)).items():
+        assert value in (None, in_use[key]), key
+
+
+def test_the_fast_rate_follows_the_width_wherever_the_model_is_from(monkeypatch):
+    run = Path(ROOT / "tests/stored/2/finished")
+    task = Task.open(run / "tasks/topic")
+    own = BertConfig(recipe="fast", model={"hidden": 8, "heads": 2})
+    warm = BertConfig(recipe="fast", init="someone/model")
+    systems = [
+        BertSystem(type="bert").beside({"bert": own}),
+        BertSystem(type="bert").beside({"bert": warm}),
+        BertSystem(type="bert", model=str(run / "export"), recipe="fast").beside({}),
+    ]
+    monkeypatch.setattr(assembly, "problem", lambda system, task, run: system.learning_rate)
+    assert [system.problem(task, Workspace(run)) for system in systems] == [(1e-3,)] * 3
 
 
 def test_positive_pmi_is_its_definition():

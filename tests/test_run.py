@@ -78,7 +78,7 @@ def test_adding_a_seed_or_a_system_redoes_nothing(evaluated, tmp_path):
     [
         ("vocab.size=300", "vocab", "vocab.size was 400 and is now 300"),
         ("bert.phases.1.steps=3", "bert", "bert.phases.1.steps was 2 and is now 3"),
-        ("bert.optimizer.beta1=0.8", "bert", "bert.optimizer.beta1 was the default and is now 0.8"),
+        ("bert.optimizer.beta1=0.8", "bert", "bert.optimizer.beta1 was 0.9 and is now 0.8"),
         ("corpus.sources.0.weight=2", "bert", "corpus.sources.news.weight"),
         ("systems.bert.epochs=2", "results/bert/ner/seed-0", "systems.bert.epochs was 1"),
     ],

@@ -211,12 +211,10 @@ def test_evaluating_anew_withdraws_the_report(quick, tmp_path):
     assert not (project.output / "overlap/overlap.json").exists()
 
 
-def test_a_card_in_another_encoding_is_named(released):
+def test_a_card_in_another_encoding_is_left_as_it_is(released):
     card = released / "finished/export/README.md"
     card.write_bytes(edited := (card.read_text() + "Añadido").encode("cp1252", "replace"))
-    assert command("status", "finished.yaml").status == 0
-    assert "export/README.md is not UTF-8" in refusal(command("run", "finished.yaml"))
-    assert command("run", "finished.yaml", "evaluate").status == 0
+    assert command("run", "finished.yaml", "export").status == 0
     assert card.read_bytes() == edited
 
 

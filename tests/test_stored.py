@@ -9,8 +9,6 @@ from interface import interface
 from toy import ROOT, command, on_one_device, refusal
 
 import tasks
-from tasks.kinds import KINDS
-from tasks.systems.encoder.system import BertSystem
 
 VERSIONS = sorted(path.parent for path in (ROOT / "tests/stored").glob("*/finished.yaml"))
 
@@ -87,15 +85,9 @@ def test_a_paused_fit_resumes_to_the_same_model(config, tmp_path, monkeypatch):
     assert is_within(expected, record), record
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("tests/stored/interface-*.json")), ids=lambda p: p.stem
-)
-def test_every_released_command_flag_key_name_and_config_means_what_it_did(path):
-    gone = set(json.loads(path.read_text())) - set(interface())
-    # This default now depends on the recipe and the kind, so the schema cannot give it.
-    assert gone <= {".systems.*(bert).epochs is by default 3"}
-    for kind in ("classification", "tagging", "entities"):
-        assert BertSystem(type="bert").beside({}).defaults(KINDS[kind])["epochs"] == 3
+def test_every_command_flag_key_and_name_of_the_last_release_is_still_there():
+    released = json.loads((ROOT / "tests/stored/interface-0.2.0.json").read_text())
+    assert set(released) - set(interface()) == set()
 
 
 def test_a_paused_run_resumes_to_the_same_models(stored):

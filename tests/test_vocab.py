@@ -93,28 +93,33 @@ def test_a_very_long_line_counts(tmp_path, gap):
     corpus = build_corpus(
         CorpusConfig(sources=sources, clean=UNFILTERED), "eu", Path(tmp_path / "corpus")
     )
-    tokenizer = train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path / "vocab"))
+    tokenizer = train_vocabulary(
+        VocabConfig(size=400, lossless=False), corpus, Path(tmp_path / "vocab")
+    )
     assert tokenizer.special.unk not in tokenizer.encode(["жираф"])[0]
 
 
 @pytest.mark.parametrize(("size", "pattern"), [(50_000, r"Set it to (\d+)"), (10, r"need (\d+)")])
 def test_an_impossible_size_gets_one_that_works(corpus, tmp_path, size, pattern):
     with pytest.raises(UserError, match=r"vocab\.size") as error:
-        train_vocabulary(VocabConfig(size=size), corpus, Path(tmp_path))
+        train_vocabulary(VocabConfig(size=size, lossless=False), corpus, Path(tmp_path))
     offered = int(re.search(pattern, str(error.value))[1])
-    assert train_vocabulary(VocabConfig(size=offered), corpus, Path(tmp_path)).size == offered
+    assert (
+        train_vocabulary(VocabConfig(size=offered, lossless=False), corpus, Path(tmp_path)).size
+        == offered
+    )
 
 
 def test_the_same_corpus_gives_the_same_bytes(prepared, corpus, tmp_path):
-    train_vocabulary(VocabConfig(size=400), corpus, Path(tmp_path))
+    train_vocabulary(VocabConfig(size=400, lossless=False), corpus, Path(tmp_path))
     for name in ("tokenizer.json", "sentencepiece.model"):
         assert (tmp_path / name).read_bytes() == (prepared.output / "vocab" / name).read_bytes()
 
 
-def test_a_released_config_keeps_its_vocabulary_and_is_told_what_it_loses(tmp_path, caplog):
+def test_a_lossy_vocabulary_is_built_as_a_stored_one_was_and_says_what_it_loses(tmp_path, caplog):
     stored = Path(ROOT / "tests/stored/1/finished")
     again = train_vocabulary(
-        VocabConfig(size=200), Corpus.open(stored / "corpus"), Path(tmp_path), "eu"
+        VocabConfig(size=200, lossless=False), Corpus.open(stored / "corpus"), Path(tmp_path), "eu"
     )
     assert again.definition == (stored / "vocab/tokenizer.json").read_text()
     assert re.search(r"become \[UNK\]: .*Ñ.* @ .*€.*`vocab.lossless: true`", caplog.text)
@@ -135,7 +140,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ign
 sentencepiece.SentencePieceTrainer.train = learn
 counts = {"".join(random.choices("abcdefghij", k=12)): 4 for _ in range(200_000)}
 try:
-    train._sentencepiece(train.VocabConfig(), train._Text(counts, 1, "", False))
+    train._sentencepiece(train.VocabConfig(lossless=False), train._Text(counts, 1, "", False))
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -155,7 +160,11 @@ def test_past_the_limit_rare_words_are_sampled_and_the_counts_keep_their_sum(pre
 
 def test_candidates_from_scaled_counts_cut_text_as_well(prepared, tmp_path, monkeypatch):
     monkeypatch.setattr("bert_flax.vocab.train.MOST_WRITTEN_OUT", 20_000)
-    train_vocabulary(VocabConfig(size=400), Corpus.open(prepared.output / "corpus"), Path(tmp_path))
+    train_vocabulary(
+        VocabConfig(size=400, lossless=False),
+        Corpus.open(prepared.output / "corpus"),
+        Path(tmp_path),
+    )
     ours, plain = (
         json.loads((f / "stats.json").read_text()) for f in (tmp_path, prepared.output / "vocab")
     )

@@ -5,6 +5,8 @@
 extends: paper.yaml
 output: ../../runs/basque-fast
 
+vocab: {lossless: null}
+
 bert:
   model: {type: modernbert, feed_forward: null, dropout: 0}
   phases:
@@ -20,4 +22,4 @@ bert:
     bias_correction: true
 
 systems:
-  bert: {dropout: 0.1}
+  bert: {dropout: 0.1, truncate: null}

@@ -17,7 +17,7 @@ corpus:
     - {name: local-news, path: ../../data/text/local-news}  # 64.6
   held_out: 0.002
 
-vocab: {size: 50000, character_coverage: 0.9995, lossless: false}
+vocab: {size: 50000, character_coverage: 0.9995, lossless: false}  # the rarest become [UNK]
 
 bert:
   model:
@@ -69,15 +69,16 @@ tasks:
   ner: {benchmark: eiec}
 
 systems:
+  # As in the paper, `truncate` trains on only the start of a long text.
   # The official vectors are at fasttext.cc. flair downloads its own models.
-  fasttext-wiki: {type: fasttext, model: ../../data/vectors/wiki.eu.bin}
-  fasttext-crawl: {type: fasttext, model: ../../data/vectors/cc.eu.300.bin.gz}
-  fasttext: {type: fasttext}
-  flair-official: {type: flair, model: eu}
-  flair: {type: flair}
+  fasttext-wiki: {type: fasttext, model: ../../data/vectors/wiki.eu.bin, truncate: true}
+  fasttext-crawl: {type: fasttext, model: ../../data/vectors/cc.eu.300.bin.gz, truncate: true}
+  fasttext: {type: fasttext, truncate: true}
+  flair-official: {type: flair, model: eu, truncate: true}
+  flair: {type: flair, truncate: true}
   # By default, topic and sentiment get rate 2e-5 and batch 16, POS and NER 5e-5 and 8.
-  bert: {type: bert, epochs: 3}
-  mbert: {type: bert, model: google-bert/bert-base-multilingual-cased, epochs: 3}
+  bert: {type: bert, epochs: 3, truncate: true}
+  mbert: {type: bert, model: google-bert/bert-base-multilingual-cased, epochs: 3, truncate: true}
   majority: {type: majority}
   tfidf: {type: tfidf, tasks: [topic]}
   svm: {type: svm, tasks: [sentiment]}
