@@ -258,7 +258,7 @@ def _filled(given: Any, recorded: Any, today: Any) -> Any:
         elif isinstance(value, dict) and isinstance(default, dict):
             if inner := _filled({}, value, default):
                 filled[key] = inner
-        elif key in recorded and value != default and default not in (None, []):
+        elif value != default and default not in (None, []):
             filled[key] = value
     return filled
 
