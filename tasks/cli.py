@@ -67,6 +67,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     init.add_argument("--tpu", metavar="TYPE", help="size it for this TPU, not for this machine")
     init.add_argument(
+        "--output", metavar="PATH", help="the run folder; gs://... for --tpu (default: runs/CODE)"
+    )
+    init.add_argument(
         "--recipe",
         type=str.lower,
         choices=("auto", "adapt", "fast", "paper"),

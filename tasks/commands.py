@@ -68,7 +68,7 @@ def init(arguments: Namespace) -> None:
     }
     given = {key: value for key, value in flags.items() if value is not None}
     tasks = read_flags(arguments.task)
-    options = {"hours": arguments.hours, "tpu": arguments.tpu, "recipe": arguments.recipe}
+    options = {name: getattr(arguments, name) for name in ("hours", "tpu", "recipe", "output")}
     print(starter_config(paths, arguments.language, given, tasks, **options), end="")
 
 
@@ -115,8 +115,7 @@ def check(arguments: Namespace) -> None:
     study, until = _study(arguments), arguments.until_step
     if arguments.tpu:
         tpu = Tpu.named(arguments.tpu)
-        if study.bert:
-            check_for_tpu(study, study.bert, tpu, until)
+        check_for_tpu(study, study.bert, tpu, until)
         print(f"Nothing that can be checked from here stands in the way of a {tpu.name}.")
         return
     if not (config := study.bert):
