@@ -12,7 +12,7 @@ import openpyxl
 import pydantic
 import pytest
 
-from bert_flax.corpus.formats import record, xlsx
+from bert_flax.corpus.formats import cells, record
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
@@ -44,10 +44,11 @@ def joined(pattern, texts=VERSES, start=1):
     return "".join(pattern.format(n, text) + "\n" for n, text in enumerate(texts, start))
 
 
-def workbook(**sheets):
+def workbook(hidden=(), **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
         for row in rows:
             sheet.append(row)
     book.save(file := io.BytesIO())
@@ -84,7 +85,7 @@ def said(caplog, monkeypatch):
         ("a.csv", table(["id", "text"], VERSES[:2]) + table(["id", "text"], VERSES[2:]), {}),
         ("a.csv", "text\n" + joined("{1}"), {}),
         ("a.csv", joined("{1}"), {}),
-        ("a.csv", table(["edukia"], row=lambda n, text: [text]), {}),
+        ("a.csv", table(["edukia"], row=lambda n, text: [text]), {"field": "edukia"}),
         ("a.csv", table(["mota", "a"], row=lambda n, text: ["text", text]), {}),
         (
             "a.csv",
@@ -153,6 +154,34 @@ def test_an_unclear_table_is_refused(tmp_path, content, settings, message):
         read(tmp_path / "a.csv", content, **settings)
 
 
+@pytest.mark.parametrize("name", ["a.xlsx", "a.xlsm"])
+def test_a_hidden_sheet_is_not_read(tmp_path, name):
+    content = workbook(["old"], old=enumerate(SPANISH), new=enumerate(VERSES))
+    assert read(tmp_path / name, content) == VERSES
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx"])
+@pytest.mark.parametrize("start", [["Kaixo"], ["Bai", "Ez", "text"]])
+def test_no_text_of_a_single_column_is_taken_for_a_header(tmp_path, name, start):
+    texts = [*start, *VERSES]
+    content = workbook(a=zip(texts)) if name == "a.xlsx" else "\n".join(texts)
+    assert read(tmp_path / name, content) == [text for text in texts if text != "text"]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "warning"),
+    [
+        ("Bertsoak\n" + table(["id", "text"]), {}, "1 row(s) are taken for a title"),
+        ("Bat,Bai\n" + table(None), {"field": 2}, "`Bai` is taken for the name of a column"),
+        (table(None, row=lambda n, text: ["Bai eta", text]), {}, "Only column 2 is read"),
+    ],
+    ids=range(3),
+)
+def test_words_that_a_guess_leaves_out_get_a_warning(tmp_path, said, content, settings, warning):
+    assert read(tmp_path / "a.csv", content, **settings) == VERSES
+    assert warning in "".join(line.message for line in said.records if line.levelname == "WARNING")
+
+
 def test_an_unclosed_quote_costs_one_row(tmp_path):
     (path := tmp_path / "a.csv").write_text('id,text\n1,"Bat\n2,Bi\n3,"Hiru, lau"\n')
     assert [one.content for one in records(Source(name="a", path=path))][1:] == ["Bi", "Hiru, lau"]
@@ -186,7 +215,7 @@ def test_a_table_is_read_in_flat_memory(tmp_path, name):
 
 
 def test_what_is_read_whole_has_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(xlsx, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(UserError, match=r"unpacks to over 100 bytes. Save it as CSV"):
         read(tmp_path / "a.xlsx", workbook(a=enumerate(VERSES)))
     monkeypatch.setattr(record, "MAX_WHOLE_BYTES", 100)

@@ -200,7 +200,7 @@ LAUGHS = '<!DOCTYPE m [<!ENTITY a "ha"><!ENTITY b "&a;&a;">]><mediawiki>&b;</med
         ("a.parquet", parquet()[:-50], "cut short"),
         ("a.parquet", parquet("url", ["a.test"]), "no field `text`; the record has url"),
         ("a.parquet", parquet(values=["Bat.", None]), "row 2: expected text.*skip_malformed"),
-        ("a.xlsx", "Kaixo, mundua.", "not a spreadsheet"),
+        ("a.xlsx", "Kaixo, mundua.", "cannot be read as a workbook"),
     ],
     ids=range(17),
 )

@@ -3,13 +3,16 @@ import io
 import json
 import random
 
+import openpyxl
 import pytest
 
+from bert_flax.corpus.formats import cells
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns
 from tasks.datasets.read import read_examples
 from tasks.datasets.task import Task, TaskConfig
+from tasks.datasets.unlabelled import read_items
 from tasks.kinds import KINDS
 from tasks.labels.example import Example
 
@@ -61,6 +64,45 @@ def read(folder, name, content, kind="classification", names=(), **columns):
 )
 def test_tables_of_texts_as_they_are_saved(tmp_path, name, content, columns):
     assert read(tmp_path, name, content, **columns) == TEXTS
+
+
+def save_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return Path(path)
+
+
+def test_a_workbook_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    path = save_workbook(tmp_path / "a.xlsx", a=[("text", "label"), *[("Bat " * 99, "a")] * 999])
+    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 2 * path.stat().length)
+    with pytest.raises(UserError, match="unpacks to over"):
+        read_examples(path, KINDS["classification"])
+
+
+def test_what_a_workbook_has_outside_the_table_is_counted(tmp_path, caplog):
+    sheets = {"a": [("Gaiak",), ("text", "label"), ("Bat", "a")], "more": [("Bi", "b")]}
+    assert read_examples(save_workbook(tmp_path / "a.xlsx", **sheets), KINDS["classification"])
+    assert "1 line(s) above the header" in caplog.text and "a.xlsx, `more`" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "warning"),
+    [
+        ("Bat da\nBi dira\ntext\nHiru\n", {}, "2 line(s) above the header are skipped"),
+        ("Ona, ederra\nBai, hala da\n", {"text": 1, "label": 2}, "2 row(s) have words beyond"),
+        ("Ona, a b\nBai, a b\nEz, a b\n", {"text": 1, "label": 2}, ""),
+        ("sep=;\ntext;id\nOna;1\n", {}, ""),
+    ],
+    ids=range(4),
+)
+def test_words_that_are_not_labelled_are_counted(tmp_path, caplog, content, columns, warning):
+    (tmp_path / "a.csv").write_text(content)
+    assert list(read_items(Path(tmp_path / "a.csv"), KINDS["stance"], Columns(**columns), ()))
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 
 def test_any_text_survives_the_csv_module(tmp_path):

@@ -156,10 +156,14 @@ def test_the_real_benchmarks_have_their_published_sizes():
         ("igbo/pos/train.txt", "tagging", "5b25e4e053a7"),
         ("igbo/topic/train.tsv", "classification", "5ac53d80f615"),
         ("benchmarks/eiec/eu-train.tsv", "entities", "a4cf3f5d7a1c"),
-        ("benchmarks/basqueglue/bec/val.jsonl", "classification", "4d4b7ac0d350"),
+        (
+            "benchmarks/basqueglue/bec/val.jsonl",
+            "classification",
+            "3e9c0635e8c9",
+        ),  # without its U+200B
         ("benchmarks/basqueglue/nerc_id/val.jsonl", "entities", "8d3f8c6b29f9"),
     ],
 )
-def test_real_files_give_the_examples_that_the_first_release_read(name, kind, digest):
+def test_real_files_keep_giving_the_same_examples(name, kind, digest):
     examples = read_examples(Path(SHARED / name), KINDS[kind])
     assert hashlib.sha256(json.dumps(examples).encode()).hexdigest().startswith(digest)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.forms import sheets
 from tasks.datasets.forms.comments import Lines, is_comment
 from tasks.kinds import Kind
 from tasks.labels.records import Record
@@ -62,7 +62,7 @@ def bare_table(path: Path, kind: Kind) -> NamedRows:
 
 def _lines(path: Path, is_label: IsLabel) -> Lines | None:
     """The file's lines without its comments, or None if it cannot be a plain list of labels."""
-    if text.suffix(path) in (*sheets.SUFFIXES, ".parquet", ".arrow", ".conllu"):
+    if text.suffix(path) in (*WORKBOOKS, ".parquet", ".arrow", ".conllu"):
         return None
     try:
         lines = [(number, line.strip(" ")) for number, line in text.lines(path)]

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.bare_labels import PREDICTION_HEADERS, read_bare_labels
 from tasks.datasets.checks import plain_spelling
 from tasks.datasets.columns import Columns
-from tasks.datasets.forms import sheets
 from tasks.datasets.forms.dispatch import read_labelled
 from tasks.datasets.forms.formulas import without_apostrophes
 from tasks.datasets.pairs import as_pairs
@@ -138,7 +138,7 @@ def _prediction_headers(path: Path) -> Sequence[str]:
 
     Trying a name means reading the whole file, so a text file is first searched for the names.
     """
-    if text.suffix(path) in (*sheets.SUFFIXES, ".parquet", ".arrow"):
+    if text.suffix(path) in (*WORKBOOKS, ".parquet", ".arrow"):
         return PREDICTION_HEADERS
     with text.opened(path) as file:
         start = file.read(1 << 16).replace(b"\0", b"").lower()

@@ -1,12 +1,10 @@
 """CSV and TSV: from lines to rows of cells, as a stream."""
 
-import collections
-import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from bert_flax import text
+from bert_flax.corpus.formats.cells import ONE_COLUMN, QUOTED, UNCLOSED, Line, LineReader, unquoted
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS
 from bert_flax.corpus.formats.record import RawDocument, lines
 from bert_flax.corpus.formats.table import (
@@ -19,18 +17,14 @@ from bert_flax.corpus.formats.table import (
 from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
 
-Line = tuple[int, str]
-
-_ONE_COLUMN = "\x1f"  # a separator that no text has
 _DECLARED = re.compile(r'"?sep=([,;|\t])"?[,;]*')  # a first line that Excel understands
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 # The sample may end inside a cell, before its closing quote.
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)')
 _SAMPLE_LINES = 1000
 
 
 def read_csv(source: Source, path: Path) -> Iterator[RawDocument]:
-    return _read(source, path, _ONE_COLUMN)
+    return _read(source, path, ONE_COLUMN)
 
 
 def read_tsv(source: Source, path: Path) -> Iterator[RawDocument]:
@@ -38,7 +32,6 @@ def read_tsv(source: Source, path: Path) -> Iterator[RawDocument]:
 
 
 def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDocument]:
-    csv.field_size_limit(text.MAX_CHARACTERS)
     stream = lines(source, path)
     start = list(itertools.islice(stream, _SAMPLE_LINES))
     if start and (declared := _DECLARED.fullmatch(start[0][1])):
@@ -84,63 +77,35 @@ def _separates_columns(separator: str, start: list[Line]) -> bool:
     """
     mark = re.escape(separator)
     between = re.compile(rf'{mark}(?! )(?!(?<=\d.)\d+ )|^\S*\d{mark}|{mark} "')
-    unquoted = _QUOTED.sub('""', "\n".join(line for _, line in start))
-    bare = [line for line in unquoted.split("\n") if line.strip()]
+    emptied = QUOTED.sub('""', "\n".join(line for _, line in start))
+    bare = [line for line in emptied.split("\n") if line.strip()]
     return 2 * sum(bool(between.search(line)) for line in bare) > len(bare)
 
 
-class _Lines:
-    """Lines with look-ahead, to find where a quoted cell that spans several lines ends."""
-
-    def __init__(self, stream: Iterable[Line]) -> None:
-        self._stream, self._ahead = iter(stream), collections.deque[Line]()
-
-    def __iter__(self) -> Iterator[Line]:
-        while line := self._ahead.popleft() if self._ahead else next(self._stream, None):
-            yield line
-
-    def following(self) -> Iterator[str]:
-        yield from (line for _, line in self._ahead)
-        for line in self._stream:
-            self._ahead.append(line)
-            yield line[1]
-
-    def quoted_row(self, first: str, separator: str, width: int = 0) -> list[str] | None:
-        """Take the row that starts at `first`. None if its quotes stay open or `width` is wrong."""
-        ended = (f"{line}\n" for line in itertools.chain([first], self.following()))
-        reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            return None
-        if width and len(cells) != width:
-            return None
-        for _ in range(reader.line_num - 1):
-            self._ahead.popleft()
-        return cells
-
-
 def _rows(stream: Iterable[Line], separator: str) -> Iterator[Row]:
-    for number, line in (pending := _Lines(stream)):
-        cells = pending.quoted_row(line, separator) if '"' in line else line.split(separator)
-        if cells is None and separator in ("\t", _ONE_COLUMN):
-            cells = line.split(separator)
-        if cells is None:
-            yield Row(number, [line], 'a quote is not closed. Within quotes, write one as ""')
+    reader = LineReader(stream)
+    for number, line in reader:
+        quoted = reader.take_row(line, separator) if '"' in line else None
+        cells = quoted.cells if quoted else line.split(separator)
+        if '"' in line and not quoted and separator not in ("\t", ONE_COLUMN):
+            yield Row(number, [line], UNCLOSED)
         elif any(cell.strip() for cell in cells):
             yield Row(number, cells)
 
 
 def _tabbed_rows(stream: Iterable[Line], width: int, is_quoted: bool) -> Iterator[Row]:
     """Between tabs a quote is mostly just text. It joins lines only if they are not whole rows."""
-    for number, line in (pending := _Lines(stream)):
+    reader = LineReader(stream)
+    for number, line in reader:
         cells, joined = line.split("\t"), None
-        if any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for cell in cells):
-            after = next((line for line in pending.following() if line.strip()), "")
+        if any(cell.startswith('"') and not QUOTED.fullmatch(cell) for cell in cells):
+            after = next((line for line in reader.following() if line.strip()), "")
             if is_quoted or not len(cells) == after.count("\t") + 1 == width:
-                joined = pending.quoted_row(line, "\t", width)
-        if any(cell.strip() for cell in cells):
-            yield Row(number, joined or [_unquoted(cell, is_quoted) for cell in cells])
+                joined = reader.take_row(line, "\t", width=width)
+        if joined:
+            yield Row(number, joined.cells)
+        elif any(cell.strip() for cell in cells):
+            yield Row(number, [unquoted(cell, is_quoted) for cell in cells])
 
 
 def _is_quoted(start: list[str]) -> bool:
@@ -156,8 +121,3 @@ def _is_quoted(start: list[str]) -> bool:
     # R quotes every text, and Excel those with a comma.
     is_from_excel = "," not in bare and all("," in cell for cell in quoted)
     return is_from_excel or len(quoted) > max(1, bare.count("\n"))
-
-
-def _unquoted(cell: str, is_quoted: bool) -> str:
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell

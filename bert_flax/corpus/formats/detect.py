@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.corpus.formats.fields import Field, clear_column, named_column
 from bert_flax.corpus.formats.numbering import is_numbered
 from bert_flax.errors import UserError
@@ -19,7 +20,7 @@ OPENING_LINES = 100
 _OPENING_BYTES = 1 << 15
 
 _BY_NAME_ALONE: dict[str, Format] = {
-    ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx", ".xls": "xlsx", ".ods": "xlsx",
+    ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", **dict.fromkeys(WORKBOOKS, "xlsx"),
     ".parquet": "parquet", ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc",
     ".wet": "warc", ".jsonl": "jsonl", ".ndjson": "jsonl",
 }  # fmt: skip

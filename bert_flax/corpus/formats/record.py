@@ -47,7 +47,7 @@ def paragraphs(value: Any, where: str) -> Document:
 
 def with_warning(records: Iterator[RawDocument], warning: str) -> Iterator[RawDocument]:
     for first in records:
-        yield first._replace(warning=warning)
+        yield first._replace(warning=f"{first.warning} {warning}".strip())
         yield from records
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
-from bert_flax.corpus.formats.record import RawDocument, malformed, paragraphs
+from bert_flax.corpus.formats.record import RawDocument, malformed, paragraphs, with_warning
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 
@@ -43,13 +43,41 @@ def table_records(
 
     A table without a column to read is refused at once, and not when its rows are asked for.
     """
-    header, sample = _header_and_rows(source, list(itertools.islice(rows, SAMPLE_RECORDS)))
+    start = list(itertools.islice(rows, SAMPLE_RECORDS))
+    header, sample = _header_and_rows(source, start)
     if not sample:
         return iter(())
     cells = [row.cells for row in sample if not row.problem]
     names = header or [""] * usual_width(cells)
     column = _column(source, name, names, cells)
-    return _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
+    records = _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
+    skipped = [
+        row for row in start[:ROWS_ABOVE_HEADER] if row not in sample and row.cells != header
+    ]
+    return with_warning(records, " ".join(_losses(source, skipped, names, column, cells)))
+
+
+def _losses(
+    source: Source, skipped: list[Row], names: list[str], column: int, rows: list[list[str]]
+) -> Iterator[str]:
+    """What this reading of the table leaves out, where the config did not ask for that."""
+    if skipped:
+        title = " ".join(" ".join(skipped[0].cells).split())[:40]
+        yield f"{len(skipped)} row(s) are taken for a title and left out, from `{title}` on."
+    if is_heading(source, names):
+        return
+    if source.fields != ("text",) and re.search(r"[^\d\s]", names[column]):
+        yield f"`{names[column][:40]}` is taken for the name of a column, and left out."
+    others = [place for place in range(len(names)) if place != column]
+    if source.fields == ("text",) and any(_has_prose(rows, place) for place in others):
+        yield (
+            f"Only column {column + 1} is read, though another has words too. If these are no "
+            f"columns, set {source.setting('format: text')}, and if they are, `field`."
+        )
+
+
+def _has_prose(rows: list[list[str]], column: int) -> bool:
+    return clear_column(cells[column : column + 1] for cells in rows) is not None
 
 
 def _records(
@@ -78,7 +106,9 @@ def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list
             others = (other.cells for other in sample if other.cells != row.cells)
             # `text` may also be a value, in a column of types.
             if sum(is_heading(source, cells) for cells in others) < max(2, len(sample) / 10):
-                return row.cells, sample[place + 1 :]
+                # In a single column, nothing tells a title from a text.
+                above = sample[:place] if len(row.cells) == 1 else []
+                return row.cells, above + sample[place + 1 :]
     filled = [list(filter(str.strip, row.cells)) for row in sample]
     if usual_width(filled) > 1:
         titles = itertools.takewhile(lambda cells: len(cells) == 1, filled[:ROWS_ABOVE_HEADER])
@@ -105,7 +135,7 @@ def _stands_out(first: list[str], below: list[list[str]]) -> bool:
     names = list(filter(None, map(str.strip, first)))
     if names == list(map(str, range(len(names)))):  # as pandas heads columns without names
         return True
-    if not all(map(_NAME.fullmatch, names)):
+    if len(first) == 1 or not all(map(_NAME.fullmatch, names)):  # a text may be short
         return False
     stands_out = False
     for place, name in enumerate(first):
@@ -122,7 +152,7 @@ def _column(source: Source, name: str, names: list[str], rows: list[list[str]]) 
     column = named_column(names, source.fields)
     if column is not None:
         heading = plain_name(names[column])
-        has_prose = clear_column([cells[column : column + 1] for cells in rows]) is not None
+        has_prose = _has_prose(rows, column)
         if not has_prose and column + 1 in source.fields and clear_column(rows) is not None:
             problem = f"column {column + 1} holds ids or labels, and another holds text"
         elif column + 1 in source.fields or list(map(plain_name, names)).count(heading) == 1:

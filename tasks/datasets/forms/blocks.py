@@ -1,14 +1,12 @@
 """Cutting a large table or CoNLL file into blocks of lines, each of which can be read as a file."""
 
-import contextlib
-import csv
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import LineReader, Verbatim
 from bert_flax.files import Path
-from tasks.datasets.forms.cells import Verbatim
 from tasks.datasets.forms.comments import Lines, is_comment
 from tasks.labels.records import Record
 
@@ -45,7 +43,6 @@ def row_blocks(path: Path, separator: str | None, *, is_verbatim: bool) -> Itera
 
     Without a `separator`, it is guessed from the first row.
     """
-    csv.field_size_limit(text.MAX_CHARACTERS)
     lines = text.lines(path)
     if is_verbatim:
         lines = ((number, Verbatim(line)) for number, line in text.lines(path, keep_ends=True))
@@ -55,26 +52,14 @@ def row_blocks(path: Path, separator: str | None, *, is_verbatim: bool) -> Itera
         separator = "\t" if "\t" in first else max(",;|", key=first.count)
 
     def rows() -> Iterator[Lines]:
-        for pair in lines:
-            row = [pair]
-            if '"' in pair[1] and not (is_comment(pair[1]) and pair[1].count('"') % 2):
-                reader = csv.reader(
-                    itertools.chain([pair[1]], _noted(lines, row)),
-                    delimiter=separator,
-                    skipinitialspace=separator != "\t",
-                )
-                with contextlib.suppress(csv.Error):  # the table's reader names the line
-                    next(reader)
-            yield row
+        reader = LineReader(lines)
+        for number, line in reader:
+            row = None
+            if '"' in line and not (is_comment(line) and line.count('"') % 2):
+                row = reader.take_row(line, separator, skips=separator != "\t", strict=False)
+            yield [(number, line), *(row.further if row else ())]
 
     return _blocks(rows())
-
-
-def _noted(lines: Iterator[tuple[int, str]], taken: Lines) -> Iterator[str]:
-    """Yield the text of each line, and append the line to `taken`."""
-    for pair in lines:
-        taken.append(pair)
-        yield pair[1]
 
 
 def _blocks(groups: Iterator[Lines]) -> Iterator[Block]:

@@ -4,32 +4,25 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Self
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import (
+    ONE_COLUMN,
+    QUOTED,
+    UNCLOSED,
+    LineReader,
+    Row,
+    Verbatim,
+    unquoted,
+)
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.forms.comments import Lines, is_comment
 from tasks.labels.names import LABEL_HEADERS
 from tasks.labels.records import NoLabels
 
-Row = tuple[int, list[str]]  # the number of its first line, and its cells; none if it is blank
-
-ONE_COLUMN = "\x1f"  # a separator that no text has, so that only a CSV's quotes are read
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _MARKED = re.compile('[,"]')
 _RULE = re.compile(r" *:?-+:? *")
-
-
-class Verbatim(str):
-    """A line whose cells keep their leading spaces and line breaks, since offsets count them."""
-
-    end: str
-
-    def __new__(cls, with_end: str) -> Self:
-        line = super().__new__(cls, with_end.rstrip("\r\n"))
-        line.end = with_end[len(line) :]
-        return line
 
 
 def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
@@ -45,7 +38,7 @@ def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -
     for number, line in lines:
         cells = line.split("\t") if separator == "\t" else [c for c in line.split(" ") if c]
         is_blank = not line.strip(" \t") or line.startswith("-DOCSTART-")
-        yield number, [] if is_blank else [_unquoted(cell, is_quoted) for cell in cells]
+        yield number, [] if is_blank else [unquoted(cell, is_quoted) for cell in cells]
 
 
 def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> list[Row]:
@@ -68,25 +61,19 @@ def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False
 
 
 def _csv_rows(path: Path, lines: Lines, separator: str) -> Iterator[Row]:
-    csv.field_size_limit(text.MAX_CHARACTERS)
-    width, remaining = _width(lines, separator), iter(lines)
+    width = _width(lines, separator)
+    reader = LineReader(lines)
     spaced_quote = re.compile(f'(?:^|[{separator}]) +"')
-    for number, line in remaining:
+    for number, line in reader:
         if is_comment(line) and _is_stray_comment(loose_cells(line, separator), width):
             continue
-        # A quoted cell takes as many of the remaining lines as it needs.
-        following = (one for _, one in itertools.chain([(number, line)], remaining))
-        ended = (one + getattr(one, "end", "\n") for one in following)
         # Spaces before an opening quote are never part of the cell.
         keeps_spaces = isinstance(line, Verbatim) and not spaced_quote.search(line)
         skips = separator != "\t" and not keeps_spaces
-        reader = csv.reader(ended, delimiter=separator, skipinitialspace=skips, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            raise UserError(
-                f'{path}:{number}: a quote is not closed. Within quotes, write one as "".'
-            ) from None
+        row = reader.take_row(line, separator, skips=skips)
+        if not row:
+            raise UserError(f"{path}:{number}: {UNCLOSED}.")
+        cells = row.cells
         filled = [cell for cell in cells if cell.strip()]
         # Markdown rules off its header. Further down, dashes are data.
         is_second = len(lines) > 1 and number == lines[1][0]
@@ -115,13 +102,7 @@ def _is_stray_comment(cells: list[str], width: int) -> bool:
 def _is_from_excel(lines: Lines) -> bool:
     """Whether a TSV quotes exactly the cells that have a comma or a quote, as Excel does."""
     marked = (cell for _, line in lines for cell in line.split("\t") if _MARKED.search(cell))
-    return all(_QUOTED.fullmatch(cell) and _MARKED.search(cell[1:-1]) for cell in marked)
-
-
-def _unquoted(cell: str, is_quoted: bool) -> str:
-    """The cell without its outer quotes, if `is_quoted` or if it has doubled quotes inside."""
-    quoted = _QUOTED.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted and (is_quoted or '""' in quoted[1]) else cell
+    return all(QUOTED.fullmatch(cell) and _MARKED.search(cell[1:-1]) for cell in marked)
 
 
 def _uneven(path: Path, rows: list[Row]) -> UserError | None:

@@ -7,12 +7,13 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import Row
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import WORD_HEADERS, Columns
 from tasks.datasets.forms import conllu
 from tasks.datasets.forms.blocks import sentence_blocks
-from tasks.datasets.forms.cells import Row, rows_of, sample_cells
+from tasks.datasets.forms.cells import rows_of, sample_cells
 from tasks.datasets.forms.comments import has_tabs, without_comments
 from tasks.kinds import Kind
 from tasks.labels.names import LABEL_HEADERS, is_placeholder

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import Row
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.forms.cells import Row
 from tasks.datasets.forms.comments import Lines
 from tasks.labels.records import NoLabels, Record
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language.characters import is_unspaced
 from tasks.datasets.columns import Columns, may_have_label_columns
-from tasks.datasets.forms import label_studio, sheets
+from tasks.datasets.forms import label_studio
 from tasks.datasets.forms.conll import (
     conll_rows,
     read_conll,
@@ -44,7 +45,7 @@ def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) 
         raise UserError(f"{path} is an archive. Unpack it, and name the file that is inside.")
     if suffix in (".parquet", ".arrow"):
         return "parquet"
-    if suffix in sheets.SUFFIXES:
+    if suffix in WORKBOOKS:
         return "workbook"
     if is_json(path):
         return "json"

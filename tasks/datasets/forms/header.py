@@ -5,10 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from bert_flax.corpus.formats.cells import Row
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import OTHER_TEXT_HEADERS, Columns, may_have_label_columns, usual_names
-from tasks.datasets.forms.cells import Row, loose_cells
+from tasks.datasets.forms.cells import loose_cells
 from tasks.datasets.forms.comments import Lines, has_tabs, is_comment
 from tasks.datasets.forms.label_studio import is_flat_export
 from tasks.kinds import Kind

@@ -9,19 +9,12 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from bert_flax import text
+from bert_flax.corpus.formats.cells import ONE_COLUMN, WORKBOOKS, Row, Verbatim, read_sheets
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.columns import Columns, may_have_label_columns
-from tasks.datasets.forms import sheets
 from tasks.datasets.forms.blocks import Block, row_blocks
-from tasks.datasets.forms.cells import (
-    ONE_COLUMN,
-    Row,
-    Verbatim,
-    even_rows,
-    sample_cells,
-    table_rows,
-)
+from tasks.datasets.forms.cells import even_rows, sample_cells, table_rows
 from tasks.datasets.forms.comments import Lines, is_comment, without_comments
 from tasks.datasets.forms.fields import by_name
 from tasks.datasets.forms.header import (
@@ -41,6 +34,12 @@ from tasks.labels.records import NoLabels, Record, WarningCounts
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
 _DOCCANO_HEADER = {"id", "text", "label", "comments"}
+_DECLARED = re.compile('"?sep=')  # Excel's line that names the separator
+_WORDS = re.compile(r"^\D+$|\w \w")  # and not an id or a number
+_UNREAD = (
+    "row(s) have words beyond the text's column, which are not labelled. If each line is one text, "
+    "pass `--from text`"
+)
 _SKIPPED = (
     "row(s) start with `# `, and are skipped as comments. To label such texts, give them as JSON "
     "Lines"
@@ -84,11 +83,13 @@ def read_table(
     With a `block`, only its lines are read.
     """
     block = block or Block([])
-    if text.suffix(path) in sheets.SUFFIXES:
-        header, rows, marked = _from_workbook(path, kind, columns, labelled)
+    if text.suffix(path) in WORKBOOKS:
+        header, rows, marked = _from_workbook(path, kind, columns, labelled, tally)
     else:
         lines = _lines(path, kind, block.lines or text.lines(path))
         header, rows, marked = _from_text(path, lines, kind, columns, labelled)
+        if header and not block.after:
+            _count_titles(path, lines, header, tally)
     if header and not header.places:
         return list(_annotations(path, header, rows[1:], kind))
     others: Places = {}
@@ -101,6 +102,8 @@ def read_table(
         places = _numbered(columns, labelled)
         label = {"label": columns.label - 1} if isinstance(columns.label, int) else {}
         rows = _past_any_header(path, kind, rows, places | label, labelled)
+        if not labelled and not kind.labels_words:
+            _count_unread_words(path, rows, places, tally)
     needed = [at for role, at in places.items() if labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise UserError(f"{path}: the task's `columns` give one column two roles.")
@@ -145,9 +148,11 @@ def _keeping_spaces(line: str) -> str:
     return Verbatim(f"{line}\n") if " " in line and not isinstance(line, Verbatim) else line
 
 
-def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> _Table:
+def _from_workbook(
+    path: Path, kind: Kind, columns: Columns, labelled: bool, tally: WarningCounts
+) -> _Table:
     """The only sheet that has the task's columns. Others may hold notes, or a list of labels."""
-    book, tables = sheets.read_sheets(path), {}
+    book, tables = read_sheets(path), {}
     for name, rows in book.items():
         marked = [number for number, cells in rows if cells and is_comment(cells[0])]
         if places := _numbered(columns, labelled):
@@ -164,7 +169,33 @@ def _from_workbook(path: Path, kind: Kind, columns: Columns, labelled: bool) -> 
     if not tables:
         rows = next(iter(book.values()), [])
         raise _no_header(path, columns, labelled, [(n, ", ".join(cells)) for n, cells in rows])
-    return next(iter(tables.values()))
+    ((name, table),) = tables.items()
+    for other in book:
+        if other != name:
+            tally.add("sheet(s) lack the task's columns, and are not read", f"{path}, `{other}`")
+    if table.header:
+        above = book[name][: table.header.number]
+        _count_titles(path, [(n, "".join(cells)) for n, cells in above], table.header, tally)
+    return table
+
+
+def _count_titles(path: Path, lines: Lines, header: Header, tally: WarningCounts) -> None:
+    """Count the lines above the header, which may be items if it is only an item itself."""
+    for number, line in itertools.takewhile(lambda line: line[0] < header.number, lines):
+        if re.search(r"\w", line) and not is_comment(line) and not _DECLARED.match(line):
+            tally.add("line(s) above the header are skipped", f"{path}:{number}")
+
+
+def _count_unread_words(path: Path, rows: list[Row], places: Places, tally: WarningCounts) -> None:
+    """Without a header or labels, a text's own commas may have been taken to end its column."""
+    unread = {
+        number: "".join(cell for at, cell in enumerate(cells) if at not in places.values())
+        for number, cells in rows
+    }
+    words = {number: rest for number, rest in unread.items() if _WORDS.search(rest)}
+    if 2 * len(set(words.values())) > len(rows):  # labels would repeat
+        for number in words:
+            tally.add(_UNREAD, f"{path}:{number}")
 
 
 def _lines(path: Path, kind: Kind, lines: Iterable[tuple[int, str]]) -> Lines:
