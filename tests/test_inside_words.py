@@ -103,14 +103,19 @@ def test_a_fold_is_cut_by_what_the_other_folds_teach():
 
 def test_a_script_without_spaces_is_scored_as_it_is_predicted():
     patterns = ["{PER}昨天去了{LOC}人的家", "我和{PER}在{LOC}大学见面"]
-    train = records(patterns, ["王明", "李华", "张伟", "陈静"], ["北京", "上海", "南京", "中国"], 60)
+    train = records(
+        patterns, ["王明", "李华", "张伟", "陈静"], ["北京", "上海", "南京", "中国"], 60
+    )
     test = records(patterns, ["王明", "赵天"], ["北京", "美", "东"], 10)
     score = run(train, test)["s"]["test"]["f1"]
     assert 30 < score == pytest.approx(f1(tasks.predictor("c.yaml", "s", "t"), test))
 
 
 def test_spans_become_tags_of_any_words():
-    write("a.jsonl", [{"text": "Ane Goñik ab c", "label": [[0, 8, "P"], [10, 11, "X"], [11, 14, "Y"]]}])
+    write(
+        "a.jsonl",
+        [{"text": "Ane Goñik ab c", "label": [[0, 8, "P"], [10, 11, "X"], [11, 14, "Y"]]}],
+    )
     ((words, tags),) = read_examples(Path("a.jsonl"), KINDS["entities"])
     assert tags == ("B-P", "I-P", "O", "B-X", "B-Y", "I-Y")
     moved = words.tags_on(["A", "ne", "Goñi", "k", "ab", "c"])
