@@ -97,7 +97,7 @@ def test_only_a_lossless_vocabulary_depends_on_the_language(prepared, tmp_path, 
 
 
 def test_another_vocabulary_is_noticed_in_a_run_of_the_first_format(released):
-    smaller = ["--set", "vocab.size=190"]
+    smaller = ["--set", "vocab={size: 190, lossless: false}"]
     assert command("run", "finished.yaml", "vocab", "--force", *smaller).status == 0
     assert not_done("finished.yaml", *smaller)["bert"] == "stale"
 
@@ -196,7 +196,7 @@ def test_no_outdated_score_stays_anywhere(released):
     # Not even a run that evaluates nothing leaves them.
     assert command("run", "finished.yaml", "corpus", "--force", *only).status == 0
     assert [path.name for path in run.glob("report/*[!n]")] == ["mine.tex"]
-    assert not list(run.glob("report.*")) and "Not evaluated" in card.read_text()
+    assert not list(run.glob("report.*")) and "| bert | topic |" not in card.read_text()
     runs = json.loads((run / "results.json").read_text())["runs"]
     assert {one["task"] for one in runs} == {"ner"}
 

@@ -34,6 +34,6 @@ tasks:
 
 systems:
   bert: {type: bert, steps: 450}
-  perceptron: {type: perceptron}
+  perceptron: {type: perceptron, clusters: true}
   majority: {type: majority, seeds: 1}
 seeds: 1

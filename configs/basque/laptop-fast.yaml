@@ -28,3 +28,4 @@ systems:
   fasttext: null
   flair: null
   bpemb: null
+  perceptron: {clusters: null}

@@ -83,6 +83,6 @@ systems:
   tfidf: {type: tfidf, tasks: [topic]}
   svm: {type: svm, tasks: [sentiment]}
   bpemb: {type: bpemb, tasks: [pos]}
-  perceptron: {type: perceptron, tasks: [ner]}
+  perceptron: {type: perceptron, clusters: true, tasks: [ner]}
 
 seeds: 5

@@ -35,7 +35,7 @@ tasks:
 
 systems:
   bert: {type: bert}
-  perceptron: {type: perceptron}
+  perceptron: {type: perceptron, clusters: true}
   svm: {type: svm, seeds: 1}
   majority: {type: majority, seeds: 1}
 seeds: 1

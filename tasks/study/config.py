@@ -280,11 +280,11 @@ class Study(Settings):
         return self._today or self
 
     def renewing(self, stages: Collection[str]) -> "Study":
-        """The config with today's defaults for those of the stages that are the corpus or tasks."""
+        """The config with today's defaults for those of the stages that are not trained."""
         today = self.with_todays_defaults
-        corpus = today.corpus if "corpus" in stages else self.corpus
+        sections = {name: getattr(today, name) for name in ("corpus", "vocab") if name in stages}
         renewed = {name: task for name, task in today.tasks.items() if task_stage(name) in stages}
-        return self.model_copy(update={"corpus": corpus, "tasks": self.tasks | renewed})
+        return self.model_copy(update=sections | {"tasks": self.tasks | renewed})
 
     def system_for(self, name: str, task: str) -> System:
         """The system with the defaults for this task, or variant, filled in."""

@@ -40,9 +40,9 @@ def with_recorded_values(tree: Tree) -> Study:
     changed = []
     for section in (*_SECTIONS, *(f"tasks.{name}" for name in today.tasks)):
         recorded = stored.of_section(section)
-        # A task's stage can tell for itself whether a change alters the splits.
-        is_whole = not (section.startswith("tasks.") or stored.is_lost(section))
-        if kept := _keeping(tree, study, section, recorded, is_whole):
+        # These are renewed by `run --force`, once their stages have been found to be stale.
+        must_agree = not _is_quick(section)
+        if kept := _keeping(tree, study, section, recorded, must_agree):
             tree, study = kept
         else:
             changed.append(section)
@@ -120,9 +120,6 @@ class _StoredRun:
                     self._records[stage] = record
         return self._records[stage]
 
-    def is_lost(self, section: str) -> bool:
-        return self.record(_stage_of(section)) is None
-
     def of_section(self, section: str) -> StageRecord | None:
         """The record of its stage or, if that is lost, the settings that later stages noted."""
         stage = _stage_of(section)
@@ -132,7 +129,7 @@ class _StoredRun:
             return None
         if record := self.record(stage):
             return migrate.with_every_setting(record, today, folder)
-        if stage not in ("corpus", "vocab") and not section.startswith("tasks."):
+        if not _is_quick(section):
             return None
         for user in filter(None, map(self.record, self._possible_users(stage))):
             if settings := migrate.settings_of_lost(stage, user, today, folder):
@@ -208,7 +205,7 @@ def _keeping(
     study: Study,
     section: str,
     record: StageRecord | None,
-    is_whole: bool = True,
+    must_agree: bool = True,
     task: str | None = None,
 ) -> tuple[Tree, Study] | None:
     """The config with the section's recorded values, or None if the section has been changed."""
@@ -241,7 +238,7 @@ def _keeping(
     free = {f"{section}.{key}" for key in _defaults_by_kind(study, section, task)}
     keys = {*in_use, *(key for key in recorded if key.startswith(f"{section}."))} - free
     is_same = all(record.agrees(key, in_use) for key in keys)
-    return (tree, study) if is_same or not is_whole else None
+    return (tree, study) if is_same or not must_agree else None
 
 
 def _filled(given: Any, recorded: Any, today: Any) -> Any:
@@ -303,6 +300,10 @@ def _in_use(study: Study, section: str, task: str | None = None) -> dict[str, An
     if task:
         config = config.resolved(study.tasks[task].kind)
     return settings_of(section, config) if config else {}
+
+
+def _is_quick(section: str) -> bool:
+    return section in ("corpus", "vocab") or section.startswith("tasks.")
 
 
 def _stage_of(section: str) -> str:

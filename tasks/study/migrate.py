@@ -57,9 +57,9 @@ def with_every_setting(
         settings[_LOCAL_ATTENTION] = {}  # with nothing but defaults, it left no trace
     for section in _sections([*today, *settings]):
         is_optional = section.count(".") > 0 and section.startswith(("bert.", "corpus."))
-        if is_optional and not any(f"{key}.".startswith(f"{section}.") for key in settings):
-            continue
         values = _below(section, settings)
+        if is_optional and not values and settings.get(section) is None:
+            continue
         inputs = tuple(_below(section, record.inputs))
         for key, row in _rows(section, values).items():
             if key not in values:

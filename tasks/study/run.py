@@ -114,11 +114,11 @@ def _run(
 
 
 def _stale_sources(study: Study) -> list[str]:
-    """The names of the stale ones among the corpus and the tasks, if the run keeps any value."""
+    """Which of the corpus, the vocabulary and the tasks are stale, if the run keeps any value."""
     if study.with_todays_defaults is study:
         return []
     records = Records(study.output)
-    names = {"corpus", *map(task_stage, study.tasks)}
+    names = {"corpus", "vocab", *map(task_stage, study.tasks)}
     sources = (stage for stage in all_stages(study) if stage.name in names)
     return [stage.name for stage in sources if records.folder_status(stage).state == "stale"]
 
