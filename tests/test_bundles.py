@@ -184,9 +184,9 @@ def test_each_missing_cut_or_changed_file_is_named(small, tmp_path):
 
 def test_a_newer_format_and_what_is_no_bundle_are_refused(small, run, tmp_path):
     manifest = shutil.copytree(small, tmp_path / "copy") / "bundle.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    manifest.write_text(re.sub(r'"version": \d', '"version": 9', manifest.read_text()))
     for path, message in (
-        (manifest.parent, "bundle.json has format version 2"),
+        (manifest.parent, "bundle.json has format version 9"),
         (tmp_path, f"but {manifest.parent} is"),
         (tmp_path / "none", "does not exist"),
         (shutil.make_archive(tmp_path / "sent", "zip", small), "If it is an archive, unpack it"),

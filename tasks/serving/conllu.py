@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from bert_flax.errors import UserError
 from tasks.datasets.forms.conllu import COLUMNS, TREE_COLUMNS, column_name
+from tasks.labels.visible import visible
 from tasks.serving.predictor import Predictor, Record, Unit
 
 Cells = list[str]
@@ -14,6 +15,7 @@ Cells = list[str]
 _UPOS = re.compile("AD[JPV]|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB|X")
 _ID, _FORM, _XPOS, _DEPS, _MISC = map(COLUMNS.index, ("ID", "FORM", "XPOS", "DEPS", "MISC"))
 _NO_SPACE = "SpaceAfter=No"
+_LOOK_AHEAD = 9  # characters, to see past direction marks and the like
 
 
 class ConlluSentences:
@@ -59,7 +61,8 @@ class ConlluSentences:
         rows, done = [], 0
         for token in self._predictor.cutter().segmenter.tokens(unit.words):
             start, end = token[0].start, token[-1].end
-            misc = _NO_SPACE if unit.raw[end : end + 1].strip() else "_"
+            following = visible(unit.raw[end : end + _LOOK_AHEAD])[:1]
+            misc = _NO_SPACE if following.strip() else "_"
             if len(token) > 1:
                 rows.append(_row(f"{done + 1}-{done + len(token)}", unit.raw[start:end], misc))
                 misc = "_"

@@ -7,7 +7,7 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Damaged, Path
 
-VERSION = 1
+VERSION = 2  # from version 2 on, features are hashed
 FILE = "bundle.json"
 
 _REMEDY = "Copy the whole bundle again."

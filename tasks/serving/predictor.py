@@ -20,6 +20,7 @@ from tasks.kinds import Kind, kind_named
 from tasks.kinds.kind import Quote
 from tasks.labels.example import Example, Inputs
 from tasks.labels.pairs import split_pair
+from tasks.labels.visible import plain
 from tasks.serving.calibration import Calibration
 from tasks.serving.decoding import Model
 
@@ -69,7 +70,6 @@ class Predictor:
     calibration: Calibration
     cutter: "Callable[[], Cutter]"  # it may have to be learnt, and only raw text needs it
     columns: Columns = dataclasses.field(default_factory=Columns)  # of the task's files
-    numbered_labels: int = 0  # how many labels those files give as numbers
 
     @classmethod
     def load(cls, folder: Path, model: Model) -> Self:
@@ -82,6 +82,7 @@ class Predictor:
             return Cutter.load(folder)
 
         about = files.read_json(folder / FILE, version=VERSION)
+        about.pop("numbered_labels", None)  # older bundles have it
         calibration = Calibration.load(folder)
         try:
             about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
@@ -94,7 +95,7 @@ class Predictor:
 
     def save(self, folder: Path) -> None:
         """Everything but the model."""
-        names = "labels", "language", "takes_pairs", "numbered_labels"
+        names = "labels", "language", "takes_pairs"
         about = {"kind": self.kind.name, **{name: getattr(self, name) for name in names}}
         about["columns"] = self.columns.model_dump(exclude_none=True)
         files.write_json(folder / FILE, about, version=VERSION)
@@ -177,7 +178,7 @@ class Predictor:
                 parts = raw.split("\t") if "\t" in raw else split_pair(raw)
         else:
             parts = [text.string(part, where) for part in item]
-        inputs = tuple(unicodedata.normalize("NFC", part) for part in parts)
+        inputs = tuple(map(plain, parts))
         if self.kind.labels_words:
             source = item.sentence if isinstance(item, Forms) else None
             return [Unit(index, inputs, " ".join(parts), _spaced(parts), source)] if parts else []
