@@ -37,6 +37,7 @@ def stored(tmp_path_factory):
     [
         ("perceptron", "ner"),
         ("perceptron", "trees"),
+        ("bert", "trees"),
         ("tfidf", "topic"),
         ("svm", "tags"),
         ("svm", "spans"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from tasks.labels.annotation import unpacked
 from tasks.labels.example import Example
+from tasks.labels.hashing import hashed, hashed_keys
 from tasks.labels.tagsets import Tagsets
 
 LemmaCounts = Mapping[str, Mapping[str, int]]  # by the word in lower case, and then by its lemma
@@ -23,7 +24,10 @@ class Candidates(NamedTuple):
 
 
 class Lexicon:
-    def __init__(self, tagsets: Tagsets, counts: LemmaCounts) -> None:
+    def __init__(self, tagsets: Tagsets, counts: LemmaCounts, *, is_hashed: bool = False) -> None:
+        """It keeps only hashes of the words and lemmas, since `counts` goes into bundles."""
+        if not is_hashed:
+            counts = hashed_keys({word: hashed_keys(lemmas) for word, lemmas in counts.items()})
         self.tagsets, self.counts = tagsets, counts
         self._totals = collections.Counter[str]()
         for lemmas in counts.values():
@@ -31,8 +35,10 @@ class Lexicon:
         self.candidates = functools.lru_cache(1 << 14)(self._candidates)
 
     def _candidates(self, word: str) -> Candidates:
-        lemmas, of_word = self.tagsets.lemmas(word), self.counts.get(word.lower(), {})
-        counts = [(self._totals.get(lemma, 0), of_word.get(lemma, 0)) for lemma in lemmas.values()]
+        lemmas = self.tagsets.lemmas(word)
+        of_word = self.counts.get(hashed(word.lower()), {})
+        keys = map(hashed, lemmas.values())
+        counts = [(self._totals.get(key, 0), of_word.get(key, 0)) for key in keys]
         return Candidates(
             np.fromiter(lemmas, np.int32),
             list(lemmas.values()),

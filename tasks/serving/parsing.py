@@ -17,7 +17,7 @@ from tasks.labels.tagsets import Tagsets
 from tasks.serving.decoding import Prediction, Scores
 from tasks.serving.lexicon import Lexicon, lexicon_scores
 
-VERSION = 1
+VERSION = 2  # version 1 has words and lemmas where this has their hashes
 FILE, WEIGHTS_FILE = "parser.json", "parser.npz"
 
 Weights = Mapping[str, Mapping[str, Any]]  # by layer: its `kernel` and `bias`
@@ -83,11 +83,13 @@ class TreeDecoder:
             for path, array in arrays.items():
                 layer, name = path.split("/")
                 weights.setdefault(layer, {})[name] = array.astype(np.float32)
-        return cls(Lexicon(Tagsets.from_flat(about["classes"]), about["lemmas"]), weights)
+        tagsets = Tagsets.from_flat(about["classes"])
+        lexicon = Lexicon(tagsets, about["lemmas"], is_hashed=about.get("is_hashed", False))
+        return cls(lexicon, weights)
 
     def save_for_bundle(self, folder: Path, small: bool) -> dict[str, Any]:
         about = {"classes": self.lexicon.tagsets.flat(), "lemmas": self.lexicon.counts}
-        files.write_json(folder / FILE, about, version=VERSION)
+        files.write_json(folder / FILE, about | {"is_hashed": True}, version=VERSION)
         arrays: dict[str, Any] = {
             f"{layer}/{name}": np.asarray(array, np.float16 if small else np.float32)
             for layer, named in sorted(self.weights.items())
