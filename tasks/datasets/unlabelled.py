@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import files, text
+from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from tasks.datasets.columns import WORD_HEADERS, Columns
-from tasks.datasets.forms import sheets
 from tasks.datasets.forms.conll import conll_rows, has_words_alone, numbers_its_words, stream_conllu
 from tasks.datasets.forms.conllu import Forms, is_conllu
 from tasks.datasets.forms.dispatch import Form, form_of, read_unlabelled
@@ -33,7 +33,7 @@ FORMS = ("text", "jsonl", "csv", "conll", "conllu")  # those that a user can nam
 _FORM_OF_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".conll", ".iob", ".iob2", ".bio"), "conll"),
-    **dict.fromkeys((".parquet", ".arrow", ".zip", ".tar", ".tgz", *sheets.SUFFIXES), "other"),
+    **dict.fromkeys((".parquet", ".arrow", ".zip", ".tar", ".tgz", *WORKBOOKS), "other"),
     ".conllu": "conllu",
     ".csv": "csv",
     ".tsv": "tsv",
