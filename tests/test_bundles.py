@@ -151,6 +151,7 @@ def test_int8_is_scored_as_it_was_written_and_the_card_says_so(small, more):
     assert json.loads((small / "bundle.json").read_text())["dev"]["f1"] == score > 0
     card = ModelCard.load(small / "README.md")
     assert re.search(rf"\| *int8 .*{score:.2f}", card.text) and "float32" in card.text
+    assert "- the tokenizer's pieces" in card.text and "edit scripts" not in card.text
     assert card.data.language == ["eu"] or card.data.language == "eu"
 
 

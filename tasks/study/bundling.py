@@ -60,6 +60,14 @@ print(predictor([{items}]))
 ```
 
 {weights} Each prediction has a `score`, which is calibrated on the dev set.
+
+## Words of the training set
+
+Linear features, rules for cutting text and counts of lemmas are stored as hashes, so this bundle
+lists no training text. Whoever has it can still test whether a guessed word was trained on.
+In plain text it holds:
+
+{plain_words}
 """
 
 
@@ -120,7 +128,7 @@ def why_no_bundle(name: str, system: System) -> str | None:
     if isinstance(system, PerceptronSystem) and system.clusters:
         return (
             f"`{name}` cannot be bundled: its word clusters need the run's fastText vectors. "
-            f"{instead} Or fit it with `clusters: false`."
+            f"{instead} Or fit it without `clusters`."
         )
     if not isinstance(system, BertSystem | LinearSystem | PerceptronSystem):
         return (
@@ -172,4 +180,17 @@ def _usage(predictor: Predictor, int8: bool) -> str:
     weights = "In float32, as here, its labels are those of the run that it is from."
     if int8:
         weights = "Its weights are quantised to int8. The row int8 below is this bundle's score."
-    return _USAGE.format(texts=" ".join(quoted), items=items, weights=weights)
+    return _USAGE.format(
+        texts=" ".join(quoted), items=items, weights=weights, plain_words=_plain_words(predictor)
+    )
+
+
+def _plain_words(predictor: Predictor) -> str:
+    kept = ["the names of the labels and of the task's columns"]
+    if predictor.kind.labels_words:
+        kept.append("short abbreviations, affixes and clitics, and the words of contractions")
+    if predictor.kind.has_trees:
+        kept.append("the edit scripts of lemmas, in which irregular words and lemmas stand whole")
+    if isinstance(predictor.model, FittedBert | WithLinear):
+        kept.append("the tokenizer's pieces, of which a student keeps those that its task uses")
+    return "\n".join(f"- {words}" for words in kept)
