@@ -10,6 +10,7 @@ import re
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,11 @@ from bert_flax.progress import LOGGERS, NOTICE
 
 SECONDS_TO_STOP = 5
 COMPILATION_CACHE_BYTES = 2**30
+_LIBRARY_CACHES = {
+    "MPLCONFIGDIR": "matplotlib",
+    "NUMBA_CACHE_DIR": "numba",
+    "CUDA_CACHE_PATH": "cuda",
+}
 
 
 class _ProgressBarHandler(logging.Handler):
@@ -126,6 +132,15 @@ def stopping_promptly(farewell: str) -> Iterator[None]:
             signal.signal(number, handler)
         signal.set_wakeup_fd(wakeup)
         writer.close()
+
+
+def use_library_caches() -> None:
+    """Keep what libraries would leave in the home folder, or in their own, in our cache."""
+    for variable, name in _LIBRARY_CACHES.items():
+        os.environ.setdefault(variable, str(files.cache() / name))
+    # PyTorch makes this folder as it is imported, though nothing here compiles with it.
+    with contextlib.suppress(FileNotFoundError):  # a read-only container has no temporary folder
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
 
 
 def use_compilation_cache() -> None:

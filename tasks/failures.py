@@ -32,6 +32,7 @@ def exit_status(command: Callable[[], None], *, resumes: bool = False) -> int:
     """2 for a user's mistake and 1 for a failure of the machine. A bug keeps its traceback."""
     farewell = "Stopped. Run the same command to go on." if resumes else "Stopped."
     console.open_streams()
+    console.use_library_caches()
     console.use_compilation_cache()
     try:
         with console.showing_progress(), console.stopping_promptly(farewell):
