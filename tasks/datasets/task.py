@@ -103,7 +103,9 @@ class Task:
         for split in SPLITS:
             write_jsonl(folder / f"{split}.jsonl", self.kind, getattr(self, split))
         others = {key: value for key in _STORED if (value := getattr(self, key))}
-        files.write_json(folder / "task.json", {"kind": self.kind.name, **others}, version=VERSION)
+        # Without a segmenter it has the bytes of version 1, so a rebuilt task leaves its fits done.
+        version = VERSION if self.segmenter else 1
+        files.write_json(folder / "task.json", {"kind": self.kind.name, **others}, version=version)
 
     def variant(
         self, name: str, size: int | None, fold: int | None, keep_copies: bool = False
