@@ -120,7 +120,7 @@ def task_of(folder, kind, train, test):
     for split, content in (("train", train), ("dev", train), ("test", test)):
         (folder / f"{split}.csv").write_text(content)
     paths = {split: folder / f"{split}.csv" for split in ("train", "dev", "test")}
-    return Task.read("t", TaskConfig(kind=kind, **paths))
+    return Task.read("t", TaskConfig(kind=kind, keep_copies=True, **paths))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,8 @@ def task_of(folder, kind, train, test):
     ],
 )
 def test_dev_stands_in_for_a_hidden_test_set(tmp_path, test):
-    task = task_of(tmp_path, "multilabel", "text,labels\n" + "a,art|news\nb,\n" * 5, test)
+    train = "text,labels\n" + "".join(f"a{n},art|news\nb{n},\n" for n in range(5))
+    task = task_of(tmp_path, "multilabel", train, test)
     assert task.note and len(task.test) == 10
 
 

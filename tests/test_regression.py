@@ -85,7 +85,7 @@ def task_of(folder, train, test):
     for split, content in (("train", train), ("dev", train), ("test", test)):
         (folder / f"{split}.tsv").write_text(content)
     paths = {split: folder / f"{split}.tsv" for split in ("train", "dev", "test")}
-    return Task.read("t", TaskConfig(kind="regression", **paths))
+    return Task.read("t", TaskConfig(kind="regression", keep_copies=True, **paths))
 
 
 @pytest.mark.parametrize("test", ["id\ttext\n1\ta\n2\tb\n", *map(table, ["-1|-1", "0|0", "|"])])
