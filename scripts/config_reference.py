@@ -5,6 +5,7 @@ python scripts/config_reference.py > docs/config-keys.md
 
 import typing
 
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_json
 
 from bert_flax.settings import Settings
@@ -19,7 +20,7 @@ from tasks.systems.system import System  # noqa: E402
 INTRODUCTION = """\
 # Config keys
 
-Generated from the config classes by `scripts/config_reference.py`. The defaults are the paper's.
+Generated from the config classes by `scripts/config_reference.py`.
 [Running](running.md#the-config) explains files, paths, `--set` and the schema for editors."""
 
 
@@ -43,6 +44,8 @@ def choices(annotation):
 def table(fields):
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for name, field in fields.items():
+        if any(isinstance(mark, SkipJsonSchema) for mark in field.metadata):  # recorded, but no key
+            continue
         meaning = " ".join((field.description or "").split())
         if len(options := choices(field.annotation)) > 1 and f"`{options[-1]}`" not in meaning:
             meaning = f"One of {', '.join(f'`{option}`' for option in options)}. {meaning}"

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from bert_flax import files
 from bert_flax.pretraining.objective import Steps
+from tasks.study import loading
 
 ONE_PHASE = "--set", "bert.phases=[{length: 16, steps: 4, batch_size: 8}]"
 
@@ -52,7 +53,7 @@ def test_devices_that_compute_something_else_stop_the_run_before_it_starts(proje
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def bucket(monkeypatch, tmp_path):
     """gs:// in memory, where nothing has been trained yet."""
     uploaded = {"gs://bucket/text"}
 
@@ -61,8 +62,13 @@ def bucket(monkeypatch):
             return [path] if str(path) in uploaded else []
         return on_disk(path)
 
+    def with_no_records(tree, load=loading.with_recorded_values):
+        study = load(tree | {"output": str(tmp_path / "nothing")})
+        return study.model_copy(update={"output": files.Path(tree["output"])})
+
     monkeypatch.setattr(files, "matching", matching)
     monkeypatch.setattr("tasks.study.check.saved_steps", lambda folder: [])
+    monkeypatch.setattr(loading, "with_recorded_values", with_no_records)
     return "output=gs://bucket/run"
 
 
@@ -77,7 +83,7 @@ def test_before_renting_it_refuses_an_output_that_would_be_lost(project):
 
 
 def test_before_renting_it_refuses_files_that_no_worker_has(project, bucket, monkeypatch):
-    check = "check", "--tpu", "v3-8", "--set", bucket, "corpus.remove_overlap=[ner]"
+    check = "check", "--tpu", "v3-8", "--set", bucket, "corpus.remove_overlap=null"
     track(project, monkeypatch, "train.tsv")
     assert "corpus.sources.0.path: the TPU's workers will not have" in project.refuse(*check)
     assert "Upload it first" in project.refuse(*check, "corpus.sources.0.path=gs://bucket/txet")

@@ -256,7 +256,7 @@ def test_overlap_is_reported_and_removed_only_on_request(trained, tmp_path):
         (tmp_path / f"{split}.jsonl").write_text(
             "\n".join(map(json.dumps, rows[::-1] * 5 if split == "train" else rows))
         )
-    files = f"train: {tmp_path}/train.jsonl, test: {tmp_path}/test.jsonl"
+    files = f"train: {tmp_path}/train.jsonl, test: {tmp_path}/test.jsonl, keep_copies: true"
     added = ["--set", f"tasks.topic={{kind: classification, {files}}}"]
     project.succeed("run", "corpus")
     outcome = project.succeed("run", "corpus", "export", *added)

@@ -29,6 +29,7 @@ from tasks.starter.familiarity import Familiarity, measure_familiarity
 from tasks.starter.folders import read_flags, read_task
 from tasks.starter.sections import PUBLIC, STUDENT, Situation, public_model
 from tasks.starter.survey import survey
+from tasks.study.config import Study
 from tasks.study.loading import load_study
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
@@ -153,7 +154,7 @@ def test_offline_it_goes_from_scratch_and_holds_the_whole_comparison(tmp_path):
     study, comments = loaded(init("--hours", 0.2), tmp_path)
     assert study.bert.recipe == "fast" and "could not be downloaded" in comments
     assert list(study.systems) == ["bert", "perceptron", "svm", "majority"]
-    assert study.corpus.remove_overlap == study.corpus.task_text == ("ner", "topic")
+    assert study.corpus.guarded_tasks == study.corpus.task_text == ("ner", "topic")
     assert public_model() in refusal(init("--recipe", "adapt"))
 
 
@@ -194,6 +195,7 @@ def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
     monkeypatch.delattr(timing, "this_machine")
+    monkeypatch.setattr("tasks.study.loading.with_recorded_values", Study.model_validate)
     assert "--output gs://" in refusal(init("--tpu", "v3-8"))
     assert "--output gs://" in refusal(init("--tpu", "v3-8", "--output", "runs/eu"))
     flags = "--tpu", "V3-8", "--recipe", "paper", "--output", "gs://bucket/run"
@@ -201,6 +203,16 @@ def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
     assert str(study.output) == "gs://bucket/run"
     assert study.platform == "tpu" and study.bert.layout == "pairs" and "a guess" in comments
     assert "v3-8" in refusal(init("--tpu", "v3"))
+
+
+def test_a_config_that_was_sized_for_a_gpu_refuses_a_cpu(tmp_path, monkeypatch):
+    gpu = dataclasses.replace(LAPTOP, platform="gpu")
+    monkeypatch.setattr(timing, "this_machine", lambda: gpu)
+    config = tmp_path / "gpu.yaml"
+    config.write_text(init("--recipe", "fast", "--output", tmp_path / "elsewhere").out)
+    assert load_study(Path(config)).output == tmp_path / "elsewhere"
+    said = refusal(command("run", config))
+    assert "choose a runtime with a GPU" in said and "--set platform=cpu" in said
 
 
 def test_familiarity_is_a_loss_over_that_of_guessing_by_frequency(public, found):

@@ -19,6 +19,7 @@ from bert_flax.progress import NOTICE
 
 log = logging.getLogger(__name__)
 
+_ONE_HOST = "1,1,1"
 _messages = itertools.count()
 
 
@@ -29,15 +30,24 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     if not _sees_tpu():
         keep_libtpu_offline("v3-8")
         keep_freed_memory()  # it has no effect once JAX's threads have started
-    devices = jax.devices()
-    found = f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
-    if platform and devices[0].platform != platform:
+    require(platform)
+    log.log(NOTICE, "devices: %s", _devices())
+
+
+def require(platform: str | None) -> None:
+    """Refuse any other kind of device."""
+    present = jax.devices()[0].platform
+    if platform and present != platform:
         raise UserError(
-            f"platform: `{platform}` is required, but JAX found {found}. {_advice(platform)} To go "
-            f"on with this device instead, add `--set platform={devices[0].platform}`. A config "
-            "that `init` sized for another device is better written again."
+            f"platform: `{platform}` is required, but JAX found {_devices()}. {_advice(platform)} "
+            f"To go on with this device instead, add `--set platform={present}`. A config that "
+            "`init` sized for another device is better written again."
         )
-    log.log(NOTICE, "devices: %s", found)
+
+
+def _devices() -> str:
+    devices = jax.devices()
+    return f"{len(devices)} × {devices[0].device_kind} on {jax.process_count()} host(s)"
 
 
 def _advice(platform: str) -> str:
@@ -61,6 +71,22 @@ def keep_libtpu_offline(tpu_type: str) -> None:
     )
 
 
+def alone_on_tpu(chips: int) -> dict[str, str]:
+    """The environment in which a process uses its own host's chips, and waits for no other host."""
+    grid = {1: "1,1,1", 2: "1,2,1", 8: "2,4,1"}.get(chips, "2,2,1")
+    return {
+        # libtpu knows each of these by two names.
+        "TPU_PROCESS_BOUNDS": _ONE_HOST,
+        "TPU_HOST_BOUNDS": _ONE_HOST,
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": grid,
+        "TPU_CHIPS_PER_HOST_BOUNDS": grid,
+        "CLOUD_TPU_TASK_ID": "0",
+        "TPU_WORKER_ID": "0",
+        "TPU_PROCESS_ADDRESSES": "localhost:8471",
+        "TPU_WORKER_HOSTNAMES": "localhost",
+    }
+
+
 def _sees_tpu() -> bool:
     """Whether the machine has a TPU. If so, JAX lists it among its platforms on import."""
     return "tpu" in (jax.config.values["jax_platforms"] or "")
@@ -72,6 +98,8 @@ def _may_have_peers() -> bool:
     Notebooks and GKE set TPU_SKIP_MDS_QUERY, since they have no metadata server to ask. GKE lists
     its hosts in a variable instead.
     """
+    if os.environ.get("TPU_PROCESS_BOUNDS") == _ONE_HOST:
+        return False
     listed = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES", "")
     return "TPU_SKIP_MDS_QUERY" not in os.environ or "," in listed
 

@@ -45,4 +45,4 @@ def _settings(benchmark: Benchmark) -> dict[str, Any]:
     train = benchmark.sizes.get("train", rules.FOLDS_BELOW)
     if "train" not in benchmark.files or train < rules.FOLDS_BELOW:
         return settings | {"folds": rules.FOLDS}
-    return settings if "dev" in benchmark.files else settings | {"dev_cut": "blocks"}
+    return settings

@@ -54,13 +54,13 @@ class Situation:
             "held_out": rules.held_out(words),
         }
         if self.tasks:
-            corpus |= {"remove_overlap": list(self.tasks), "task_text": list(self.tasks)}
+            corpus["task_text"] = list(self.tasks)
         sections: Section = {
             "language": self.language,
             "output": self.output,
             "platform": self.machine.platform,
             "corpus": corpus,
-            "vocab": choice.pieces and {"size": self._pieces(choice.pieces), "lossless": True},
+            "vocab": choice.pieces and {"size": self._pieces(choice.pieces)},
             "bert": self.bert(choice) | self._precision(choice),
             "fasttext": choice.fasttext and rules.fasttext(words),
             "flair": choice.flair and rules.flair(words, self.machine.platform),

@@ -17,7 +17,7 @@ from tasks.budget import timing
 from tasks.budget.machine import tpu_machine
 from tasks.budget.sample import Text
 from tasks.budget.workload import Encoder, Workload, task_text
-from tasks.datasets.task import SPLITS, Task
+from tasks.datasets.task import SPLITS
 from tasks.starter import rules
 from tasks.starter.benchmarks import offers
 from tasks.starter.choose import Chooser
@@ -48,7 +48,7 @@ def starter_config(
     language, sources = _surveyed(paths, language, flags, folders)
     found = {folder.name: read_task(folder) for folder in folders}
     tasks = {name: task for name, (_, task) in found.items()}
-    sections = {name: _with_dev_cut(section, task) for name, (section, task) in found.items()}
+    sections = {name: section for name, (section, _) in found.items()}
     _check_apart(sources, sections)
     texts = [*(source.text for source in sources), *map(task_text, tasks.values())]
     work = Workload(Text.joined(texts), tasks)
@@ -106,15 +106,6 @@ def _surveyed(
         raise UserError(f"--{first['loc'][0]}: {reason}.") from None
     except ValueError as error:
         raise UserError(f"--language: {error}.") from None
-
-
-def _with_dev_cut(section: Section, task: Task) -> Section:
-    """Where dev has to be cut from train, cut it in blocks.
-
-    That is so without a dev file, and where the dev file replaces a test set whose labels are
-    hidden, which the task's `note` then says.
-    """
-    return section if "dev" in section and not task.note else section | {"dev_cut": "blocks"}
 
 
 def _check_apart(sources: Sequence[Surveyed], tasks: Mapping[str, Section]) -> None:

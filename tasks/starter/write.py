@@ -26,9 +26,9 @@ _NO_TASKS = (
 )
 _BENCHMARKS = (
     "This language has public benchmarks. They are commented out below, with the systems that they "
-    "need: delete those that you do not want, and uncomment the rest. Before the first run, list "
-    "them in `corpus.remove_overlap`, which keeps their dev and test sentences out of the corpus. "
-    "The time above does not include them."
+    "need: delete those that you do not want, and uncomment the rest. Do so before the first run, "
+    "which keeps their dev and test sentences out of the corpus. The time above does not include "
+    "them."
 )
 _UPLOAD = (
     "A rented TPU cannot read this machine's files. Upload the text and the tasks to your bucket, "

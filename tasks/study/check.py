@@ -24,9 +24,6 @@ from bert_flax.rehearsal import rehearse
 from bert_flax.settings import Settings, is_folder
 from tasks.study.config import Study
 from tasks.study.environment import environment
-from tasks.study.layout import task_stage
-from tasks.study.stage import with_needs
-from tasks.study.stages import all_stages
 from tasks.study.warm_start import planned_model
 
 log = logging.getLogger(__name__)
@@ -116,11 +113,11 @@ def _check_workers_have_inputs(study: Study) -> None:
 
 def _unused_in_pretraining(study: Study) -> tuple[str, ...]:
     """How the keys begin that only the evaluation reads, if the config also pre-trains."""
-    if not study.bert:
+    if not (study.bert and study.corpus):
         return ()
-    export = [stage for stage in all_stages(study) if stage.name == "export"]
-    needed = {stage.name for stage in with_needs(export)}
-    unused = [f"tasks.{name}." for name in study.tasks if task_stage(name) not in needed]
+    is_built = files.matching(study.folder.corpus / "stats.json")
+    needed = study.corpus.named_tasks if is_built else study.corpus.guarded_tasks
+    unused = [f"tasks.{name}." for name in study.tasks if name not in needed]
     if len(unused) == len(study.tasks):
         unused.append("data_dir")
     return ("systems.", *unused)
