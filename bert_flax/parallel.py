@@ -1,6 +1,7 @@
 """Work done ahead in other processes or on a thread, with its results in order."""
 
 import collections
+import contextlib
 import importlib
 import itertools
 import os
@@ -12,6 +13,7 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import loky
+from tqdm import tqdm
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -88,11 +90,16 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent_id: int) -> None:
+    import psutil  # here, since a bundle's install lacks it
+
     def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from typing import Self
 
 from bert_flax.corpus.config import CleanConfig, CorpusConfig
@@ -52,7 +53,7 @@ class Cleaner:
             return []
         lines = unwrap(lines) if self.source.unwrap else lines
         if not (filled := [(line, spaced) for line in lines if (spaced := single_spaced(line))]):
-            tally.drop("empty", "", record.where.rpartition("/")[2])
+            tally.drop("empty", "", os.path.basename(record.where))
             return []
         tally.documents += 1
         tally.words += sum(spaced.count(" ") + 1 for _, spaced in filled)

@@ -1,8 +1,9 @@
 """Keeping a step's buffers for the next one, on a CPU, without letting them pile up."""
 
 import ctypes
-import mmap
 import platform
+
+import psutil
 
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
@@ -42,5 +43,4 @@ class HeapTrimmer:
 
 
 def _resident_bytes() -> int:
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * mmap.PAGESIZE
+    return psutil.Process().memory_info().rss

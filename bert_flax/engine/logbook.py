@@ -53,7 +53,7 @@ class Logbook:
             self._uploader.start()
 
     def write(self, name: str, step: int, values: dict[str, Any]) -> None:
-        with open(self._local / f"{name}.jsonl", "a") as file:
+        with open(self._local / f"{name}.jsonl", "a", newline="\n") as file:
             file.write(json.dumps({"step": step, **values, "version": VERSION}) + "\n")
         group = "train" if name == TRAIN else name
         known = [(key, value) for key, value in values.items() if value is not None]

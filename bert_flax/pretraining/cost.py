@@ -1,10 +1,10 @@
 """What a step costs in arithmetic and memory."""
 
-import os
 import re
 from typing import Any
 
 import jax
+import psutil
 
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.muon import ITERATIONS as MUON_ITERATIONS
@@ -76,4 +76,4 @@ def compile_within(lowered: jax.stages.Lowered, limit: int) -> jax.stages.Compil
 def memory_limit(device: Any) -> int:
     if limit := (device.memory_stats() or {}).get("bytes_limit"):
         return limit
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // jax.local_device_count()
+    return psutil.virtual_memory().total // jax.local_device_count()

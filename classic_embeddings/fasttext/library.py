@@ -44,7 +44,7 @@ def _train(
     seed: int,
     threads: int,
 ) -> Any:
-    with open(scratch / "text", "w", encoding="utf-8") as file:
+    with open(scratch / "text", "w", encoding="utf-8", newline="\n") as file:
         for block in blocks.epoch(seed, 0):
             file.writelines(" ".join(split(sentence)) + "\n" for sentence in blocks.read(block))
     return _train_unsupervised(

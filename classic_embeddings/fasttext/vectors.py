@@ -132,7 +132,8 @@ def _load(path: Path) -> WordVectors:
     if not text.is_compressed(path):
         return _BinVectors(files.on_disk(path), path)
     files.make_folder(files.cache())  # on a disk, where /tmp may be memory
-    with tempfile.NamedTemporaryFile(dir=files.cache()) as unpacked, text.opened(path) as packed:
-        with working_on(files.cache()), open(unpacked.name, "wb") as file:
+    with tempfile.TemporaryDirectory(dir=files.cache()) as folder, text.opened(path) as packed:
+        unpacked = pathlib.Path(folder, "vectors.bin")
+        with working_on(files.cache()), unpacked.open("wb") as file:
             shutil.copyfileobj(packed, file)
-        return _BinVectors(pathlib.Path(unpacked.name), path)
+        return _BinVectors(unpacked, path)
