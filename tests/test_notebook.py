@@ -55,6 +55,9 @@ def test_from_uploaded_text_to_a_report_and_a_bundle(tmp_path, monkeypatch, caps
         if arguments[1] == "init":  # here, where it neither times the machine nor asks the hub
             options["stdout"].write(command(*arguments[1:]).out)
             arguments = ["true"]
+        if arguments[1:2] == ["run"]:  # the toy run is over before the notebook would save it
+            assert "bert.checkpoint={every_minutes: 30.0, min_minutes: 27.0, keep: 2}" in arguments
+            arguments = [*arguments, "bert.checkpoint.min_minutes=0"]
         started.append(process := popen(arguments, **options))
         if arguments[1:2] == ["run"] and not (home / "run").exists():
             saved = (home / "run/bert/checkpoints/6").exists

@@ -1,30 +1,46 @@
 """`bert-flax plan` for this machine."""
 
 import itertools
+import logging
 from typing import Any
 
-from tasks.budget import timing
+from tasks.budget import disk, timing
 from tasks.budget.stages import stage_costs
 from tasks.budget.workload import Workload
 from tasks.report.parts import Table
 from tasks.study.config import Study
 from tasks.study.stages import study_status
 
+log = logging.getLogger(__name__)
+
 
 def plan_here(study: Study) -> dict[str, Any]:
     """The total leaves out the stages that are done. One that is partly done counts in full."""
     machine = timing.this_machine()
     done = {name for name, state, _ in study_status(study) if state == "done"}
+    work = Workload.of(study, done)
     stages: list[dict[str, Any]] = [
-        {"stage": name, "seconds": round(seconds, 1), "peak_bytes": int(size), "done": name in done}
-        for name, (seconds, size) in stage_costs(study, Workload.of(study, done), machine).items()
+        {
+            "stage": name,
+            "seconds": round(cost.seconds, 1),
+            "peak_bytes": int(cost.bytes),
+            "disk_bytes": int(disk.stage_bytes(name, study, work)),
+            "done": name in done,
+        }
+        for name, cost in stage_costs(study, work, machine).items()
     ]
     left = [stage for stage in stages if not stage["done"]]
+    needed = sum(stage["disk_bytes"] for stage in left)
+    free = disk.free_bytes(study.output)
+    if free is not None and needed > free:
+        log.warning("%s", disk.no_room(study, "about", needed, free))
     return {
         "machine": machine.name,
         "memory_bytes": int(machine.memory),
+        "free_disk_bytes": free,
         "hours": sum(stage["seconds"] for stage in left) / 3600,
         "peak_bytes": max(stage["peak_bytes"] for stage in left),
+        "disk_bytes": needed,
         "stages": stages,
     }
 
@@ -38,13 +54,23 @@ def stages_table(plan: dict[str, Any]) -> Table:
         stages = list(group)
         last = f"..{stages[-1]['stage'].rpartition('-')[2]}" if len(stages) > 1 else ""
         time = "done" if is_done else duration(sum(stage["seconds"] for stage in stages))
-        size = max(stage["peak_bytes"] for stage in stages)
-        rows.append([stages[0]["stage"] + last, time, f"{size / 1e9:.1f}"])
-    rows.append(
-        ["all that is left", duration(3600 * plan["hours"]), f"{plan['peak_bytes'] / 1e9:.1f}"]
-    )
-    headers = [f"on {plan['machine']}", "time", f"peak GB, of {plan['memory_bytes'] / 1e9:.0f}"]
-    return Table(headers, rows, range(1, 3))
+        peak = max(stage["peak_bytes"] for stage in stages)
+        stored = sum(stage["disk_bytes"] for stage in stages)
+        rows.append([stages[0]["stage"] + last, time, _gigabytes(peak), _gigabytes(stored)])
+    totals = map(_gigabytes, (plan["peak_bytes"], plan["disk_bytes"]))
+    rows.append(["all that is left", duration(3600 * plan["hours"]), *totals])
+    free = plan["free_disk_bytes"]
+    headers = [
+        f"on {plan['machine']}",
+        "time",
+        f"peak GB, of {plan['memory_bytes'] / 1e9:.0f}",
+        "disk GB" if free is None else f"disk GB, of {free / 1e9:.0f} free",
+    ]
+    return Table(headers, rows, range(1, 4))
+
+
+def _gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f}"
 
 
 def duration(seconds: float) -> str:

@@ -87,7 +87,8 @@ def _stage(name: str, study: Study, work: Workload, machine: Machine) -> Cost:
 
 def _start(study: Study, work: Workload, machine: Machine) -> Cost:
     """Each task is read, and each model from outside the run is loaded."""
-    names = [s.model for s in study.systems.values() if isinstance(s, BertSystem) and s.model]
+    systems = study.systems.values()
+    names = [s.pinned_model for s in systems if isinstance(s, BertSystem) and s.model]
     models = [work.encoder(study, name) for name in names]
     if study.bert and study.bert.init:
         models += [work.source(study)] * (1 if study.vocab else 2)

@@ -103,7 +103,7 @@ class Workload:
     def encoder_of(self, study: Study, system: BertSystem) -> Encoder:
         """The model that a system fine-tunes."""
         if not system.layers:
-            return self.encoder(study, system.model)
+            return self.encoder(study, system.pinned_model)
         teacher = self.encoder_of(study, study.encoders_in(system.teacher)[0][1])
         config = student_shape(teacher.config, system.layers, system.hidden)
         return Encoder(config, teacher.tokenizer, min(system.vocab_size, self._trimmed(teacher)))
@@ -137,6 +137,11 @@ class Workload:
     @functools.cached_property
     def characters(self) -> float:
         return sum(len(sentence) + 1 for sentence in self.text.sentences) * self.text.growth
+
+    @property
+    def text_bytes(self) -> float:
+        sample = sum(len(sentence.encode()) + 1 for sentence in self.text.sentences)
+        return sample * self.text.growth
 
     @functools.cached_property
     def distinct_words(self) -> float:

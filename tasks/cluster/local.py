@@ -12,8 +12,10 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import psutil
 
 from bert_flax.parallel import WORKER_DIED, cores, process_pool
+from tasks.budget.disk import check_disk
 from tasks.cluster.needs import CORES_FOR_A_FIT, holds_accelerator, memory_needs, thread_limits
 from tasks.cluster.worker import do_job
 from tasks.study.config import Study
@@ -26,8 +28,9 @@ log = logging.getLogger(__name__)
 class LocalExecutor:
     """Each thread of a pool hands its jobs to a process of its own."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, until: int | None = None) -> None:
         self._study = study
+        self._until = until
         self._fits: list[Stage] = []
         self._threads: ThreadPoolExecutor | None = None
         self._slot = threading.local()  # each thread's process, and its environment
@@ -35,6 +38,7 @@ class LocalExecutor:
         self._is_stopping = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
+        check_disk(self._study, pending, self._until)
         self._fits = [stage for stage in pending if series_of(stage)]
 
     def shard_workers(self) -> None:
@@ -50,7 +54,7 @@ class LocalExecutor:
             count = gpus or cores() // CORES_FOR_A_FIT
             count = min(count, sum(max(1, stage.count_parts(count)) for stage in neural))
             if count > 1:
-                memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+                memory = psutil.virtual_memory().total
                 count = min(count, memory // max(memory_needs(self._study, self._fits).values()))
         if count <= 1:
             return None
@@ -71,7 +75,7 @@ class LocalExecutor:
     def stop(self) -> None:
         self._is_stopping = True
         for pid in list(self._processes):
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(OSError):  # it has ended already
                 os.kill(pid, signal.SIGTERM)
 
     def close(self) -> None:

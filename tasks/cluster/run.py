@@ -13,6 +13,7 @@ from tasks.study.run import run_study
 def run_with_executor(
     study: Study, names: Sequence[str] = (), *, until: int | None = None, force: bool = False
 ) -> dict[str, Any] | None:
-    executor = RayExecutor(study, study.cluster) if study.cluster else LocalExecutor(study)
+    cluster = study.cluster
+    executor = RayExecutor(study, cluster, until) if cluster else LocalExecutor(study, until)
     with contextlib.closing(executor):
         return run_study(study, names, until=until, force=force, executor=executor)
