@@ -18,12 +18,13 @@ from namespace import run_isolated, start_loopback
 from safetensors.numpy import load_file, save_file
 from toy import SAMPLE, Project, wait_until
 
+from bert_flax.engine import hosts
 from bert_flax.files import Path
 from bert_flax.parallel import process_pool
 from bert_flax.settings import resolve
 from tasks.cluster.local import slot_variables
 from tasks.cluster.needs import thread_limits
-from tasks.cluster.on_ray import fit_needs
+from tasks.cluster.on_ray import fit_needs, task_variables
 from tasks.cluster.worker import do_job
 from tasks.study.config import ClusterConfig
 from tasks.study.jobs import Job
@@ -190,6 +191,19 @@ def test_a_fit_asks_for_what_one_node_has():
     assert needs(head | {"GPU": 4}, large) == (2, 1, {}, 8 * gigabyte)
     assert needs(head, large | {"TPU": 4}) == (2, 0, {"TPU": 4}, 20 * gigabyte)
     assert needs(large | {"GPU": 4}, is_neural=False, memory=gigabyte) == (1, 0, {}, gigabyte)
+
+
+def test_a_fit_on_one_host_of_a_tpu_slice_waits_for_no_other(monkeypatch):
+    monkeypatch.delenv("TPU_SKIP_MDS_QUERY")
+    monkeypatch.setenv("TPU_WORKER_HOSTNAMES", "a-0.svc,a-1.svc")
+    monkeypatch.setattr(hosts, "_sees_tpu", lambda: True)
+    monkeypatch.setattr("jax.distributed.initialize", lambda **_: pytest.fail("it joined others"))
+    needs = fit_needs(ClusterConfig(address="auto"), [{"CPU": 8, "TPU": 4}] * 2, True, 0)
+    for name, value in task_variables(needs).items():
+        monkeypatch.setenv(name, value)
+    hosts._join(None)
+    assert os.environ["TPU_PROCESS_BOUNDS"] == "1,1,1"
+    assert os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"] == "2,2,1"
 
 
 def test_checking_a_model_that_lacks_a_head_claims_no_device(trained, tmp_path):

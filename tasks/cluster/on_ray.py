@@ -12,10 +12,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from bert_flax.engine import hosts
 from bert_flax.errors import UserError, first_line, install_command
 from bert_flax.files import Path
 from bert_flax.parallel import Workers
 from bert_flax.progress import NOTICE
+from tasks.budget.disk import check_disk
 from tasks.cluster.needs import CORES_FOR_A_FIT, holds_accelerator, memory_needs, thread_limits
 from tasks.cluster.worker import call, do_job
 from tasks.segmentation.conllu import read_tokens
@@ -29,8 +31,9 @@ _BYTES_FOR_A_SHARD = 300 * 2**20
 
 
 class RayExecutor:
-    def __init__(self, study: Study, config: ClusterConfig) -> None:
+    def __init__(self, study: Study, config: ClusterConfig, until: int | None = None) -> None:
         self._study, self._config, self._run = study, config, uuid.uuid4().hex
+        self._until = until
         self._fits: list[Stage] = []
         self._unfinished: set[Any] = set()
         self._ray: Any = None
@@ -39,6 +42,7 @@ class RayExecutor:
         self._has_warned = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
+        check_disk(self._study, pending, self._until)
         self._fits = [stage for stage in pending if series_of(stage)]
         if self._fits or any(stage.name in ("corpus", "overlap") for stage in pending):
             self._ray = _connect(self._config.address)
@@ -99,12 +103,8 @@ class RayExecutor:
         return [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
 
     def _submit(self, needs: dict[str, Any], function: Callable, *arguments: Any) -> Future:
-        variables = thread_limits(needs["num_cpus"])
-        if is_accelerated := needs.get("num_gpus") or needs.get("resources"):
-            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # others may share the card
-        else:
-            variables["JAX_PLATFORMS"] = "cpu"  # the node's accelerator may belong to another job
-        options = needs | {"runtime_env": {"env_vars": variables}}
+        options = needs | {"runtime_env": {"env_vars": task_variables(needs)}}
+        is_accelerated = needs.get("num_gpus") or needs.get("resources")
         remote = self._call_once if is_accelerated else self._call
         task = remote.options(**options).remote(function, *arguments)
         self._unfinished.add(task)
@@ -146,6 +146,17 @@ def fit_needs(
     }
 
 
+def task_variables(needs: dict[str, Any]) -> dict[str, str]:
+    """The environment that keeps a task to the resources that it has asked for."""
+    variables = thread_limits(needs["num_cpus"])
+    chips = needs.get("resources", {}).get("TPU")
+    if chips:
+        return variables | hosts.alone_on_tpu(int(chips))
+    if needs.get("num_gpus"):
+        return variables | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # others may share the card
+    return variables | {"JAX_PLATFORMS": "cpu"}  # the node's accelerator may belong to another job
+
+
 def _capacity(node: dict[str, float], needs: dict[str, Any]) -> int:
     """How many fits with these `needs` the node can run at once."""
     wanted = {"CPU": needs["num_cpus"], "GPU": needs["num_gpus"], **needs["resources"]}
@@ -179,6 +190,12 @@ def _connect(address: str) -> Any:
         with warnings.catch_warnings():  # the fork is safe: Ray's children call exec at once
             warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
             ray.init(address, **options)
+    except ray.exceptions.AuthenticationError:
+        raise UserError(
+            f"cluster.address: this machine's token for the Ray at `{address}` is missing or "
+            "wrong. Copy ~/.ray/auth_token from the first machine. If that cluster uses no tokens, "
+            "set RAY_AUTH_MODE=disabled here too."
+        ) from None
     except (ConnectionError, ValueError) as error:
         raise UserError(f"cluster.address: no Ray at `{address}`. {first_line(error)}") from None
     finally:

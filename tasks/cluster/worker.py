@@ -36,6 +36,7 @@ def do_job(run: str, pickled_study: bytes, job: Job, reads: Sequence[Path] = ())
     out of date. `reads` are files that this node must be able to see.
     """
     console.use_compilation_cache()  # before JAX is imported
+    console.use_library_caches()
     from bert_flax.engine import hosts
     from tasks.study.stages import all_stages
 
