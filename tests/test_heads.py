@@ -92,6 +92,7 @@ def test_a_run_fits_scores_and_predicts_the_kind(trained, tmp_path, kind):
         (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, records)))
     settings = ["--set", f"tasks.ner={{kind: {kind}, train: {tmp_path}/train.jsonl}}"]
     settings += [f"tasks.ner.test={tmp_path}/test.jsonl", "systems.bert.best_epoch=true"]
+    settings += ["tasks.ner.keep_copies=true"]
     project.succeed("run", "evaluate", *settings)
     (run,) = json.loads((project.output / "results.json").read_text())["runs"]
     assert set(KINDS[kind].headlines) < set(run["test"])
