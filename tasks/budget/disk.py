@@ -64,6 +64,8 @@ def check_disk(study: Study, pending: Sequence[Stage], until: int | None) -> Non
     if until and "bert" in names:  # the run may pause there
         names = list(itertools.takewhile(lambda name: name != "export", names))
     without_text = Workload(Text.joined([]), {})
+    if study.vocab:  # its `size` is only an upper limit
+        without_text.learnt = without_text.stand_in(0)
     needed = 0.0
     for name in names:
         try:
