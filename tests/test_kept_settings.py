@@ -10,6 +10,7 @@ from bert_flax.files import Path
 from bert_flax.pretraining import recipes
 from tasks.study.loading import load_study
 from tasks.study.records import Records
+from tasks.study.stage_file import StageRecord, write_record
 from tasks.study.stages import all_stages
 from tasks.systems.encoder import presets
 
@@ -189,6 +190,20 @@ def test_a_new_seed_of_a_stored_run_has_the_same_splits_and_settings(stored):
 )
 def test_setting_another_value_makes_a_stored_stage_stale(stored, setting, stage):
     assert states(load_study(Path(stored / "finished.yaml"), [setting]))[stage] == "stale"
+
+
+def test_an_earlier_record_of_a_benchmark_and_of_a_recipe_written_out(project):
+    settings = ["tasks.ner={benchmark: eiec, kind: null, train: null, test: null}"]
+    settings += ["bert.optimizer={beta2: 0.98, bias_correction: true}"]
+    for stage in all_stages(load_study(Path(project.config), settings)):
+        if stage.name in ("tasks/ner", "bert"):
+            unsaid = ("bert.recipe", "tasks.ner.dev_cut", "tasks.ner.keep_copies")
+            old = {k: v for k, v in stage.settings.items() if v is not None and k not in unsaid}
+            earlier = StageRecord(old, {}, {}, outputs={"a": 1}, version=2)
+            write_record(project.output / stage.name, earlier)
+    study = load_study(Path(project.config), settings)
+    assert (study.tasks["ner"].dev_cut, study.tasks["ner"].keep_copies) == ("scattered", False)
+    assert study.bert.recipe == study.systems["bert"].recipe == "paper"
 
 
 def test_the_precision_of_a_stored_fit_counts():

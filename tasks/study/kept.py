@@ -33,7 +33,10 @@ _SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
 def with_recorded_values(tree: Tree) -> Study:
     """Validate the config, with the run's values for the keys that it does not set."""
     today = Study.model_validate(tree)
-    if (with_folders := _with_lost_folders(tree, today)) is not tree:
+    if not today.output.exists():
+        return today
+    with_folders = _with_lost_folders(tree, today)
+    if with_folders is not tree:
         return with_recorded_values(with_folders)
     stored = _StoredRun(today)
     study = today
@@ -113,7 +116,7 @@ class _StoredRun:
         if stage not in self._records:
             self._records[stage] = None
             # A fault of the folder is reported by the command that needs the stage.
-            with contextlib.suppress(files.Damaged, OSError):
+            with contextlib.suppress(files.Damaged, NotADirectoryError):
                 folder = self._study.output / stage
                 record = read_record(folder)
                 if record and (record.outputs or _holds_training(record, folder)):
@@ -164,9 +167,8 @@ class _StoredRun:
         if stage in ("corpus", "vocab"):
             yield from ("vocab", "tokens", "bert", "fasttext", "flair")
         task = stage.removeprefix("tasks/") if "/" in stage else "*"
-        with contextlib.suppress(OSError):
-            for path in files.matching(self._study.output / f"results/*/{task}/seed-*/{NAME}"):
-                yield files.relative(path.parent, self._study.output)
+        for path in files.matching(self._study.output / f"results/*/{task}/seed-*/{NAME}"):
+            yield files.relative(path.parent, self._study.output)
 
     def _has_other_export(self, fit: StageRecord) -> bool:
         export = self.record("export")
@@ -214,21 +216,26 @@ def _keeping(
     if not (record and values):
         return tree, study
     path = section.split(".")
-    for _ in range(2):  # a recipe that is kept changes the defaults of other keys
+    if _at(tree, path).get("recipe", values.get("recipe")) != values.get("recipe"):
+        return None
+    recipe = values.pop("recipe", None)
+    # A system's recipe comes first, since it changes the defaults of the other keys.
+    for is_recipe in (True, False) if task and recipe else (False,):
         today = _nested(_below(section, _in_use(study, section, task)))
-        by_kind = _defaults_by_kind(study, section, task)
         given = _at(tree, path)
-        if given.get("recipe", values.get("recipe")) != values.get("recipe"):
-            return None
-        shared = {key: value for key, value in values.items() if key not in by_kind}
-        filled = _filled(given, shared, today)
+        if is_recipe:
+            filled = _filled(given, {"recipe": recipe}, {"recipe": today.get("recipe")})
+        else:
+            for key in ("recipe", *_defaults_by_kind(study, section, task)):
+                today.pop(key, None)
+            filled = _filled(given, values, today)
         if section == "corpus" and "remove_overlap" not in given and "remove_overlap" in values:
             # As a default, the list may name tasks that have since been changed or removed.
             filled.pop("remove_overlap", None)
             if values["remove_overlap"] != today["remove_overlap"]:
                 filled["tasks_when_built"] = values["remove_overlap"]
         if filled == given:
-            break
+            continue
         tree = _with(tree, path, filled)
         try:
             study = Study.model_validate(tree)
@@ -255,9 +262,15 @@ def _filled(given: Any, recorded: Any, today: Any) -> Any:
         elif isinstance(value, dict) and isinstance(default, dict):
             if inner := _filled({}, value, default):
                 filled[key] = inner
-        elif value != default and default not in (None, []):
+        elif value != default and not _is_empty(default):
             filled[key] = value
     return filled
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_empty, value.values()))
+    return value in (None, [])
 
 
 def _defaults_by_kind(study: Study, section: str, task: str | None) -> list[str]:

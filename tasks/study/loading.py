@@ -25,12 +25,14 @@ _DEEPEST_KEY = 4
 _SWITCHES = ("local_attention", "decay_steps")
 
 
-def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
+def load_study(path: Path, overrides: Sequence[str] = (), *, reads_run: bool = True) -> Study:
+    """With `reads_run`, keys that are not set take the values that the run folder has recorded."""
     tree = _read(path, ())
     for override in overrides:
         tree = _apply(tree, override)
     try:
-        return with_recorded_values(_without_nulls(tree))
+        settings = _without_nulls(tree)
+        return with_recorded_values(settings) if reads_run else Study.model_validate(settings)
     except pydantic.ValidationError as error:
         raise UserError(_explain(error.errors()[0], tree, path)) from None
 

@@ -71,7 +71,7 @@ def _run(
     _check_paths(study.output, everything, stages)
     here = [stage for stage in stages if not (study.cluster and series_of(stage))]
     if any(stage.uses_devices for stage in (stages if study.hosts else here)):
-        hosts.start(study.platform, study.hosts)
+        hosts.start(None, study.hosts)
 
     runner, lock = Runner(study.output, everything, stages, names, force), contextlib.ExitStack()
     evaluates = any(map(is_result, stages))
@@ -81,6 +81,8 @@ def _run(
     def start() -> None:
         _check_may_overwrite(study.folder.results, study.folder.checksums)
         pending = runner.check()
+        if any(stage.uses_devices and stage in here for stage in pending):
+            hosts.require(study.platform)
         if executor:
             executor.connect(pending)
         lock.enter_context(locked(study.output))
