@@ -197,7 +197,8 @@ class BertConfig(Settings):
         return self
 
     def recorded(self) -> dict[str, Any]:
-        settings = super().recorded() | {"recipe": self.recipe}
+        settings = super().recorded()
+        settings["recipe"] = self.recipe
         for phase in settings["phases"]:
             phase["batch_size"] = phase["batch_size"] or self.batch_size
         shape = settings["model"]
