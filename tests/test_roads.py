@@ -57,7 +57,7 @@ def choose(found, tokenizer):
         entries = {name: entry for name, (entry, _) in tasks.items()}
         situation = Situation("eu", sources, entries, sized, machine, "run")
         study = situation.study(Chooser(situation, hours, True, known).decide(recipe).choice)
-        costs = stage_costs(study, sized, machine, "run").values()
+        costs = stage_costs(study, sized, machine).values()
         assert max(cost.bytes for cost in costs) <= machine.memory
         return study, sum(cost.seconds for cost in costs) / 3600
 
