@@ -76,6 +76,7 @@ def test_commands_keep_to_their_output_and_the_cache_and_call_nobody(tmp_path):
     assert [path for path in written if not any(map(path.is_relative_to, allowed))] == []
     assert os.listdir(tmp_path / "home") == [".cache"]
     assert os.listdir(tmp_path / "home/.cache") == ["bert-flax"]
+    assert {"compiled", "matplotlib", "numba"} == {*os.listdir(tmp_path / "home/.cache/bert-flax")}
     assert os.listdir(tmp_path / "tmp") == []
     assert set(os.listdir(tmp_path / "work")) == {*INPUTS, "c.yaml", "out"}
 
@@ -116,12 +117,15 @@ def ask_and_stop(answers):
 def run_every_command(folder):
     written, calls, answers = set(), [], []
     watch(written, calls)
+    os.chdir(folder / "work")
+    from tasks.cli import main
+
+    assert main(["status", "c.yaml"]) == 0  # first, since libraries find their caches on import
     from toy import LAPTOP, command
 
     from tasks.budget import timing
 
     timing.this_machine = lambda: LAPTOP  # timing it takes a minute
-    os.chdir(folder / "work")
     for line in COMMANDS.splitlines():
         outcome = command(*line.split())
         assert outcome.status == 0, (line, outcome.err)
