@@ -128,6 +128,13 @@ def test_a_blank_text_has_no_record(kind):
     assert [record["index"] for record in records] == [3]
 
 
+def test_a_pair_may_be_in_one_cell(tmp_path):
+    (tmp_path / "a.csv").write_text('id,text\n1,"Bat da.\nBi da."\n')
+    predictor = stand_in("regression", pairs=True)
+    (record,) = predictor(predictor.items_in(tmp_path / "a.csv"))
+    assert (record["text"], record["text_pair"]) == ("Bat da.", "Bi da.")
+
+
 def test_an_invisible_text_or_a_blank_pair_has_no_record():
     assert stand_in("classification")(["\u200b\ufeff", "\xad"]) == []
     assert stand_in("regression", pairs=True)(["", "\t", (" ", "")]) == []

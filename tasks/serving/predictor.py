@@ -174,10 +174,10 @@ class Predictor:
                 sentences = self.cutter()(raw)
                 return [Unit(index, tuple(w.form for w in one), raw, one) for one in sentences]
             parts: Sequence[str] = [raw]
-            if self.takes_pairs:
-                parts = raw.split("\t") if "\t" in raw else split_pair(raw)
         else:
             parts = [text.string(part, where) for part in item]
+        if self.takes_pairs and len(parts) == 1:
+            parts = parts[0].split("\t") if "\t" in parts[0] else split_pair(parts[0])
         inputs = tuple(map(plain, parts))
         if self.kind.labels_words:
             source = item.sentence if isinstance(item, Forms) else None
