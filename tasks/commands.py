@@ -98,7 +98,7 @@ def _plan_for_tpu(arguments: Namespace) -> None:
     from tasks.budget.tpu import plan_for_tpu
     from tasks.report.terminal import plan_table
 
-    study = _study(arguments)
+    study = _study(arguments, reads_run=False)  # its bucket may not exist yet
     if not study.bert:
         raise UserError(f"{arguments.config} has no `bert` section to plan for.")
     if not 0 < arguments.utilisation <= 1:
@@ -324,7 +324,7 @@ def _model(text: str, inside: str) -> "Path":
     if path.suffix.lower() in (".yaml", ".yml"):
         from tasks.study.loading import load_study
 
-        path = load_study(path).output
+        path = load_study(path, reads_run=False).output
     elif not RunFolder(path).checksums.exists():
         return path / name if (path / (name := inside.rpartition("/")[2])).exists() else path
     if not (path / inside).exists():
@@ -367,10 +367,10 @@ def _print_corpus(study: "Study") -> None:
         print(f"\n{plain_table(overlap_table(read_overlap(study)))}")
 
 
-def _study(arguments: Namespace) -> "Study":
+def _study(arguments: Namespace, *, reads_run: bool = True) -> "Study":
     from tasks.study.loading import load_study
 
-    return load_study(_path(arguments.config), arguments.set)
+    return load_study(_path(arguments.config), arguments.set, reads_run=reads_run)
 
 
 def _path(text: str) -> "Path":
