@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import logging
 import sys
@@ -215,18 +216,21 @@ def _file_batches(predictor: "Predictor", path: "Path", form: str | None) -> "Ba
 def _piped_batches(predictor: "Predictor", form: str | None) -> "Batches":
     from bert_flax.text import json_object
     from tasks.datasets.piped import StandardInput
-    from tasks.datasets.unlabelled import presumed_text
+    from tasks.datasets.unlabelled import is_json, presumed_text
 
     piped = StandardInput()
+    lines = piped.lines()
+    if form is None:  # a stream has no name to give its form, and no prose is a JSON record
+        first = list(itertools.islice(lines, 1))
+        lines = itertools.chain(first, lines)
+        form = "jsonl" if first and is_json(first[0][1]) else None
     items: Iterator[Given]
     if form is None:
-        items = presumed_text(
-            piped.lines(), "Standard input", predictor.labels, predictor.takes_pairs
-        )
+        items = presumed_text(lines, "Standard input", predictor.labels, predictor.takes_pairs)
     elif form == "text":
-        items = (line for _, line in piped.lines())
+        items = (line for _, line in lines)
     elif form == "jsonl":
-        items = (json_object(line, f"Standard input:{number}") for number, line in piped.lines())
+        items = (json_object(line, f"Standard input:{number}") for number, line in lines)
     else:
         with piped.as_file(form) as path:
             yield from _file_batches(predictor, path, form)

@@ -51,9 +51,13 @@ def test_it_is_read_as_a_file_is(config, tmp_path, monkeypatch, system, task, fo
     assert [json.loads(line)["index"] for line in outcome.out.splitlines()] == [0, 1]
 
 
-def test_json_is_never_labelled_as_text_unasked(config, monkeypatch):
-    pipe(monkeypatch, '{"text": "Gola"}\n')
-    assert "`--from jsonl`" in refusal(command("predict", config, "tfidf", "topic"))
+def test_json_is_never_labelled_as_text_unasked(config, tmp_path, monkeypatch):
+    content = '{"text": "Gola"}\n'
+    pipe(monkeypatch, content)
+    arguments = "predict", config, "tfidf", "topic"
+    assert json.loads(command(*arguments).out)["text"] == "Gola"
+    (tmp_path / "a.txt").write_text(content)
+    assert "`--from jsonl`" in refusal(command(*arguments, "--file", tmp_path / "a.txt"))
 
 
 @pytest.mark.parametrize(

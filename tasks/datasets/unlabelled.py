@@ -92,7 +92,7 @@ def presumed_text(
     has_warned = False
     filled = ((number, line) for number, line in lines if line.strip())
     for count, (number, line) in enumerate(filled):
-        if count == 0 and _JSON.fullmatch(line):
+        if count == 0 and is_json(line):
             raise UserError(
                 f"{source}:{number}: this line looks like JSON. Pass `--from jsonl` to read its "
                 "records, or `--from text` to label the lines as they are."
@@ -106,6 +106,10 @@ def presumed_text(
                 number,
             )
         yield line
+
+
+def is_json(line: str) -> bool:
+    return bool(_JSON.fullmatch(line))
 
 
 def _is_row(line: str, labels: Collection[str], takes_pairs: bool) -> bool:
