@@ -72,6 +72,19 @@ def test_pairs_are_scored_against_gold_pairs_in_one_cell(tmp_path):
     assert "-100" in outcome.out
 
 
+def test_a_file_of_pairs_in_one_cell_is_predicted_as_it_was_trained_on(tmp_path):
+    task_of(tmp_path, "regression", ".jsonl", cells("\n"))
+    (tmp_path / "toy.yaml").write_text(
+        "language: eu\noutput: run\nseeds: 1\nsystems: {s: {type: majority}}\n"
+        "tasks: {t: {kind: regression, train: train.jsonl, test: test.jsonl}}\n"
+    )
+    project = Project(tmp_path)
+    project.succeed("run", "evaluate")
+    written = project.succeed("predict", "s", "t", "--file", tmp_path / "test.jsonl").out
+    first = json.loads(written.splitlines()[0])
+    assert (first["text"], first["text_pair"]) == ("test 0.", "Bi da 0.")
+
+
 def studio_json(text, answer):
     result = {"from_name": "label", "type": next(iter(answer)), "value": answer}
     return json.dumps([{"id": 1, "data": {"text": text}, "annotations": [{"result": [result]}]}])
