@@ -78,10 +78,13 @@ class Splits:
         paths = {f"tasks.{name}.{split}": path for split, path in config.paths().items()}
         if not keeps_copies(config):  # their items are left out of training
             paths |= {f"tasks.{name}.more_tests.{k}": path for k, path in config.more_tests.items()}
+        settings = settings_of(f"tasks.{name}", config)
+        if config.kind.labels_words:  # raw texts are cut into words by the language's rules
+            settings["language"] = self._study.language
         return Stage(
             task_stage(name),
             lambda folder: task().save(folder),
-            settings_of(f"tasks.{name}", config),
+            settings,
             inputs=functools.partial(input_files, paths),
             format_of=lambda key, path: text.suffix(path),
             is_unaffected=is_unaffected,
