@@ -103,7 +103,7 @@ def test_the_road_follows_from_the_language_the_text_and_the_machine(
 ):
     study, _ = choose(hours, known, words, machine)
     assert study.bert.recipe == recipe
-    assert study.platform == ("tpu" if machine.platform == "tpu" else None)
+    assert study.platform == machine.platform
     for phase in study.bert.schedule():
         phase.check_divides(machine.devices)
 

@@ -120,7 +120,12 @@ def _encoder(
     assert system.epochs and system.batch_size and system.learning_rate
     model, length = encoder.config, min(system.length, encoder.config.positions)
     rates = machine.rates(model, system.precision)
-    splits = {name: work.split(task.name, name, encoder.tokenizer, length) for name in SPLITS}
+    splits = {
+        name: work.split(
+            task.name, name, encoder.tokenizer, length, system.truncate and name != "test"
+        )
+        for name in SPLITS
+    }
     train = _pass(splits["train"].lengths, system.batch_size, model, system.epochs, work)
     train = train._replace(work=scale * train.work, steps=round(scale * train.steps))
     dev, test = (_pass(splits[s].lengths, _PREDICTED_AT_ONCE, model, 1, work) for s in SPLITS[1:])

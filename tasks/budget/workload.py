@@ -155,18 +155,20 @@ class Workload:
     def task_words(self, task: str, split: str) -> int:
         return self._size(task, split)[1]
 
-    def split(self, task: str, split: str, tokenizer: Tokenizer, length: int) -> Split:
+    def split(
+        self, task: str, split: str, tokenizer: Tokenizer, length: int, truncate: bool = False
+    ) -> Split:
         def cut() -> Split:
             kind = self.tasks[task].kind
             inputs = [kind.texts(example.inputs) for example in getattr(self.tasks[task], split)]
             if kind.labels_words:
                 windows = word_windows(tokenizer, inputs, length)
             else:
-                windows = text_windows(tokenizer, inputs, length, FAMILIES["bert"])
+                windows = text_windows(tokenizer, inputs, length, FAMILIES["bert"], truncate)
             distinct = len({piece for window in windows for piece in window.ids})
             return Split(tuple(len(window.ids) for window in windows), distinct)
 
-        return self.once((task, split, tokenizer, length), cut)
+        return self.once((task, split, tokenizer, length, truncate), cut)
 
     def once(self, key: object, build: Callable[[], Any]) -> Any:
         """The result of `build`, cached under `key`."""
