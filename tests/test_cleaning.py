@@ -245,18 +245,17 @@ def test_workers_and_interruptions_change_nothing(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.shard"))
 
 
-def test_overlap_is_reported_and_removed_only_on_request(trained, tmp_path):
+def test_a_later_tasks_overlap_is_reported_and_removed_only_on_request(trained, tmp_path):
     project = trained.copy(tmp_path)
     planted = (project.output / "corpus/train/news.txt").read_text().split("\n")[1]
     rows = [
         {"text": planted.upper().rstrip("."), "label": "a"},
         {"text": "Beste bat", "label": "b"},
     ]
-    for split in ("train", "test"):
-        (tmp_path / f"{split}.jsonl").write_text(
-            "\n".join(map(json.dumps, rows[::-1] * 5 if split == "train" else rows))
-        )
-    files = f"train: {tmp_path}/train.jsonl, test: {tmp_path}/test.jsonl, keep_copies: true"
+    train = [{"text": f"Beste {number}", "label": "ab"[number % 2]} for number in range(10)]
+    for split, items in {"train": train, "test": rows}.items():
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, items)))
+    files = f"train: {tmp_path}/train.jsonl, test: {tmp_path}/test.jsonl"
     added = ["--set", f"tasks.topic={{kind: classification, {files}}}"]
     project.succeed("run", "corpus")
     outcome = project.succeed("run", "corpus", "export", *added)
