@@ -17,7 +17,7 @@ from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CleanConfig, CorpusConfig
 from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.task import Task, TaskConfig
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"

@@ -13,12 +13,12 @@ import itertools
 import sys
 
 from bert_flax.settings import resolve
-from tasks.budget.stages import stage_costs
-from tasks.budget.timing import this_machine
-from tasks.budget.workload import Workload
-from tasks.study.loading import load_study
-from tasks.study.stage_file import NAME
-from tasks.study.stages import all_stages
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.record_file import NAME
+from tasks.pipeline.stages import all_stages
+from tasks.planning.costs import stage_costs
+from tasks.planning.timing import this_machine
+from tasks.planning.workload import Workload
 
 
 def main():

@@ -10,7 +10,7 @@ import statistics
 
 import basque
 
-from tasks.systems.recurrent.fasttext import FastTextSystem
+from tasks.systems.recurrent import FastTextSystem
 from tasks.systems.system import Workspace
 
 

@@ -18,11 +18,14 @@ import basque
 import position_weights
 
 from classic_embeddings.words import words
-from tasks.systems.recurrent.fasttext import FastTextSystem
-from tasks.systems.recurrent.flair import FlairSystem
-from tasks.systems.recurrent.networks import Classifier
-from tasks.systems.recurrent.system import RecurrentSystem
-from tasks.systems.recurrent.tables import NamedEmbedder, VectorTable
+from tasks.systems.lstm import Classifier
+from tasks.systems.recurrent import (
+    FastTextSystem,
+    FlairSystem,
+    NamedEmbedder,
+    RecurrentSystem,
+    VectorTable,
+)
 from tasks.systems.system import Workspace
 
 SETTINGS = {"hidden": 64, "epochs": 10, "batch_size": 64}

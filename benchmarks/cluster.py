@@ -16,7 +16,7 @@ import tempfile
 import time
 
 from bert_flax.settings import resolve
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
 
 RUN = [sys.executable, "-c", "import sys, tasks.cli; sys.exit(tasks.cli.main())", "run"]
 SIDES = {"one process": "parallel_fits=1", "Ray": "cluster.address=local"}

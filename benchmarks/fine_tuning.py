@@ -31,7 +31,7 @@ def ours(task, name, epochs, seed, is_cheaper):
     from bert_flax.engine import hosts
     from bert_flax.files import Path
     from bert_flax.interop.load import load_pretrained
-    from tasks.systems.encoder.system import BertSystem
+    from tasks.systems.encoder import BertSystem
     from tasks.systems.system import Workspace
 
     hosts.start("cpu", None)

@@ -27,7 +27,7 @@ from bert_flax.data.masking import MaskingConfig, word_starts
 from bert_flax.files import Path
 from bert_flax.parallel import Workers, cores
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
-from tasks.starter.sizing import vocabulary_limits
+from tasks.planning.sections import vocabulary_limits
 
 SENTENCES = 5
 LENGTH = 128

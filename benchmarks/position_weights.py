@@ -13,8 +13,8 @@ import basque
 
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.train import train_vectors
-from tasks.systems.baselines.perceptron import PerceptronSystem
-from tasks.systems.recurrent.fasttext import FastTextSystem
+from tasks.systems.perceptron import PerceptronSystem
+from tasks.systems.recurrent import FastTextSystem
 from tasks.systems.system import Workspace
 
 METHODS = ("positional", "plain")

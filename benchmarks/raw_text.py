@@ -17,10 +17,10 @@ import regex
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.files import Path
 from classic_embeddings.words import words as fixed_rule
-from tasks.datasets.task import Task, TaskConfig
-from tasks.labels.chunks import chunks
-from tasks.segmentation.stored import learn_segmenter
-from tasks.systems.baselines.perceptron import PerceptronSystem
+from tasks.data.task import Task, TaskConfig
+from tasks.inference.segment.learning import learn_segmenter
+from tasks.kinds.spans import chunks
+from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace
 
 USUAL, GLUE = ("train", "dev", "test"), ("train", "val", "test")

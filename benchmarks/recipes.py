@@ -22,7 +22,7 @@ import tasks
 from bert_flax.engine.logbook import HELD_OUT, read_rows
 from bert_flax.files import Path
 from bert_flax.pretraining.cost import step_flops
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 CONFIG, WORK = ROOT / "configs/basque/laptop.yaml", ROOT / "runs/recipes"

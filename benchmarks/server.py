@@ -21,7 +21,7 @@ import numpy as np
 import uvloop
 from tabulate import tabulate
 
-from tasks.serving.bundle import open_bundle
+from tasks.inference.bundle import open_bundle
 
 SENTENCES_IN_PARAGRAPH = 6
 SERVE = [sys.executable, "-c", "import sys, tasks.cli; sys.exit(tasks.cli.main())", "serve"]

@@ -13,9 +13,9 @@ import time
 from tabulate import tabulate
 
 from bert_flax.settings import resolve
-from tasks.datasets.task import Task
-from tasks.study.loading import load_study
-from tasks.study.predicting import chosen_result
+from tasks.data.task import Task
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.predicting import chosen_result
 from tasks.systems.system import Workspace
 
 

@@ -15,15 +15,15 @@ import time
 import basque
 
 from classic_embeddings.fasttext.vectors import load_vectors
-from tasks.labels.chunks import chunks
+from tasks.kinds.spans import chunks
 
 VECTORS = basque.WORK / "positional" / "vectors.bin"
 
 
 def ours(epochs, seed):
-    from tasks.systems.fitting.recipes import Annealing
-    from tasks.systems.recurrent.fasttext import FastTextSystem
+    from tasks.systems.recurrent import FastTextSystem
     from tasks.systems.system import Workspace
+    from tasks.systems.training import Annealing
 
     task, workspace = basque.task("eiec"), Workspace(basque.WORK)
     system = FastTextSystem(type="fasttext", model=VECTORS, epochs=epochs)

@@ -81,9 +81,9 @@ try_extra() {
     serve)
       $bin/bert-flax bundle core.yaml bert ner --output bundle --int8 --set seeds=1
       $bin/bert-flax predict bundle "$text"
-      $bin/python -P -c 'import tasks.serving.http.server'
+      $bin/python -P -c 'import tasks.server.server'
       ;;
-    cluster) $bin/python -P -c 'import ray, tasks.cluster.on_ray' ;;
+    cluster) $bin/python -P -c 'import ray, tasks.pipeline.on_ray' ;;
     tpu) $bin/bert-flax plan core.yaml --tpu v3-8 ;;
     *) $bin/bert-flax predict core.yaml bert ner "$text" ;;
   esac

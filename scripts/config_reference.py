@@ -13,8 +13,8 @@ from bert_flax.settings import Settings
 # Before the config classes are made. Reading their docstrings would slow every other command.
 Settings.model_config["use_attribute_docstrings"] = True
 
-from tasks.study.config import SYSTEMS, Study  # noqa: E402
-from tasks.systems.recurrent.system import RecurrentSystem  # noqa: E402
+from tasks.config import SYSTEMS, Study  # noqa: E402
+from tasks.systems.recurrent import RecurrentSystem  # noqa: E402
 from tasks.systems.system import System  # noqa: E402
 
 INTRODUCTION = """\

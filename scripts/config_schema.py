@@ -12,7 +12,7 @@ from bert_flax.settings import Settings, listed
 # Before the config classes are made. Reading their docstrings would slow every other command.
 Settings.model_config["use_attribute_docstrings"] = True
 
-from tasks.study.config import SYSTEMS, Study  # noqa: E402
+from tasks.config import SYSTEMS, Study  # noqa: E402
 
 
 class AsWritten(GenerateJsonSchema):

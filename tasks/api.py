@@ -8,8 +8,8 @@ from bert_flax.errors import UserError
 
 if TYPE_CHECKING:
     from bert_flax.files import Path
-    from tasks.serving.predictor import Predictor
-    from tasks.study.config import Study
+    from tasks.config import Study
+    from tasks.inference.predictor import Predictor
 
 File = str | os.PathLike[str]
 
@@ -18,7 +18,7 @@ def run(
     config: File, *stages: str, settings: Sequence[str] = (), force: bool = False
 ) -> list[dict[str, Any]]:
     """`bert-flax run`, with `settings` for `--set`. Returns the `runs` of results.json."""
-    from tasks.cluster.run import run_with_executor
+    from tasks.pipeline.executors import run_with_executor
 
     return (run_with_executor(_study(config, settings), stages, force=force) or {}).get("runs", [])
 
@@ -36,7 +36,7 @@ def predictor(
     The default seed is the best on dev.
     """
     if system is not None and task is not None:
-        from tasks.study.predicting import open_predictor
+        from tasks.pipeline.predicting import open_predictor
 
         return open_predictor(_study(config, settings), system, task, seed)
     path = _path(config, "config")
@@ -44,7 +44,7 @@ def predictor(
         raise UserError(f"A config needs a system and a task after it: {path} SYSTEM TASK.")
     if seed is not None or settings:
         raise UserError("A bundle holds one fit. A seed and settings go with a config.")
-    from tasks.serving.bundle import open_bundle
+    from tasks.inference.bundle import open_bundle
 
     return open_bundle(path)
 
@@ -60,14 +60,14 @@ def bundle(
     settings: Sequence[str] = (),
 ) -> None:
     """`bert-flax bundle`. `predictor(output)` opens what it writes."""
-    from tasks.study.bundling import write_bundle
+    from tasks.pipeline.bundling import write_bundle
 
     folder = _path(output, "output")
     write_bundle(_study(config, settings), system, task, folder, seed=seed, int8=int8)
 
 
 def _study(config: File, settings: Sequence[str]) -> "Study":
-    from tasks.study.loading import load_study
+    from tasks.pipeline.loading import load_study
 
     return load_study(
         _path(config, "config"), [settings] if isinstance(settings, str) else settings

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from tasks import commands, failures
+from tasks import commands, console
 from tasks.kinds import KINDS
 
 _FORMS = ("jsonl", "conll", "conllu", "csv")
@@ -15,7 +15,7 @@ _FORMS = ("jsonl", "conll", "conllu", "csv")
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     resumes = arguments.command in (commands.run, commands.quickstart)
-    return failures.exit_status(lambda: arguments.command(arguments), resumes=resumes)
+    return console.exit_status(lambda: arguments.command(arguments), resumes=resumes)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -16,8 +16,8 @@ from tasks import console
 if TYPE_CHECKING:
     from bert_flax.files import Path
     from bert_flax.pretraining.config import BertConfig, Phase
-    from tasks.serving.predictor import Given, Predictor, Unit
-    from tasks.study.config import Study
+    from tasks.config import Study
+    from tasks.inference.predictor import Given, Predictor, Unit
 
     Batches = Iterator[list[Unit]]
 
@@ -29,13 +29,13 @@ def run(arguments: Namespace) -> None:
     """Build what a config describes, skipping what is done."""
     study, until = _study(arguments), arguments.until_step
     if arguments.check and study.bert:
-        from tasks.study.check import phases_left
+        from tasks.pipeline.check import phases_left
 
         if phases := phases_left(study, study.bert, until):
             _rehearse(study, study.bert, phases, sys.stderr, as_json=False)
     results = _build(study, arguments.verbose, arguments.stages, until=until, force=arguments.force)
     if sys.stdout.isatty() and not until:
-        from tasks.study.next_steps import next_steps
+        from tasks.pipeline.quickstart import next_steps
 
         if steps := next_steps(study, results, arguments.config, arguments.set):
             print(f"\n{steps}")
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> None:
 
 def quickstart(arguments: Namespace) -> None:
     """Run every stage on the small bundled sample, offline."""
-    from tasks.study import quickstart
+    from tasks.pipeline import quickstart
 
     study = quickstart.sample_study(arguments.output)
     with quickstart.without_advice():
@@ -55,8 +55,8 @@ def quickstart(arguments: Namespace) -> None:
 
 def init(arguments: Namespace) -> None:
     """Print a config for this text and these tasks, sized to the machine and the time."""
-    from tasks.starter.folders import read_flags
-    from tasks.starter.start import starter_config
+    from tasks.planning.folders import read_flags
+    from tasks.planning.init import starter_config
 
     paths = [_path(text) for text in arguments.text]
     fields = [int(field) if field.isdecimal() else field for field in arguments.field or ()]
@@ -75,8 +75,8 @@ def init(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     """Show what is done, running, stale or missing."""
+    from tasks.pipeline.stages import study_status
     from tasks.report.terminal import status_table
-    from tasks.study.stages import study_status
 
     print(status_table(study_status(_study(arguments))))
 
@@ -86,7 +86,7 @@ def plan(arguments: Namespace) -> None:
     if arguments.tpu:
         _plan_for_tpu(arguments)
         return
-    from tasks.budget.plan import plan_here, stages_table
+    from tasks.planning.plan import plan_here, stages_table
     from tasks.report.terminal import plain_table
 
     plan = plan_here(_study(arguments))
@@ -96,7 +96,7 @@ def plan(arguments: Namespace) -> None:
 
 
 def _plan_for_tpu(arguments: Namespace) -> None:
-    from tasks.budget.tpu import plan_for_tpu
+    from tasks.planning.plan import plan_for_tpu
     from tasks.report.terminal import plan_table
 
     study = _study(arguments, reads_run=False)  # its bucket may not exist yet
@@ -111,7 +111,7 @@ def _plan_for_tpu(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     """Rehearse pre-training on this machine's devices and output folder, changing nothing."""
     from bert_flax.model.tpus import Tpu
-    from tasks.study.check import check_for_tpu, phases_left
+    from tasks.pipeline.check import check_for_tpu, phases_left
 
     study, until = _study(arguments), arguments.until_step
     if arguments.tpu:
@@ -129,8 +129,8 @@ def check(arguments: Namespace) -> None:
 def _rehearse(
     study: "Study", config: "BertConfig", phases: "list[Phase]", file: TextIO, as_json: bool
 ) -> None:
+    from tasks.pipeline.check import check_here
     from tasks.report.terminal import check_table
-    from tasks.study.check import check_here
 
     found = check_here(study, config, phases)
     print(json.dumps(found, indent=2) if as_json else check_table(found), file=file, flush=True)
@@ -142,7 +142,7 @@ def export(arguments: Namespace) -> None:
     """Write any kept checkpoint as a transformers folder."""
     import jax
 
-    from tasks.study.pretraining import export_checkpoint
+    from tasks.pipeline.pretraining import export_checkpoint
 
     jax.config.update("jax_platforms", "cpu")  # the accelerator may be busy training
     folder = _path(arguments.output)
@@ -152,9 +152,9 @@ def export(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     """Score a file of predictions against a gold file."""
+    from tasks.data.predicted import score_files
     from tasks.kinds import kind_named
     from tasks.report.terminal import scores_table
-    from tasks.scoring.compare import score_files
 
     gold, predicted = _path(arguments.gold), _path(arguments.predicted)
     kind = kind_named(arguments.kind)
@@ -167,7 +167,7 @@ def predict(arguments: Namespace) -> None:
     from tqdm import tqdm
 
     from tasks import api
-    from tasks.serving.writers import writer
+    from tasks.inference.writers import writer
 
     path, texts = _path(arguments.config), arguments.text
     suffix = path.suffix.lower()
@@ -196,7 +196,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def _typed_items(predictor: "Predictor", texts: list[str]) -> Iterable["Given"]:
-    from tasks.datasets.piped import checked
+    from tasks.data.unlabelled import checked
 
     if predictor.kind.labels_words:  # an entity's offsets count every character
         return (checked(number, text) for number, text in enumerate(texts, 1) if text.strip())
@@ -207,7 +207,7 @@ def _typed_items(predictor: "Predictor", texts: list[str]) -> Iterable["Given"]:
 
 
 def _file_batches(predictor: "Predictor", path: "Path", form: str | None) -> "Batches":
-    from tasks.datasets.unlabelled import count_items
+    from tasks.data.unlabelled import count_items
 
     batches = predictor.unit_batches(predictor.items_in(path, form))
     yield from _with_progress(batches, count_items(path, form))
@@ -215,8 +215,7 @@ def _file_batches(predictor: "Predictor", path: "Path", form: str | None) -> "Ba
 
 def _piped_batches(predictor: "Predictor", form: str | None) -> "Batches":
     from bert_flax.text import json_object
-    from tasks.datasets.piped import StandardInput
-    from tasks.datasets.unlabelled import is_json, presumed_text
+    from tasks.data.unlabelled import StandardInput, is_json, presumed_text
 
     piped = StandardInput()
     lines = piped.lines()
@@ -252,7 +251,7 @@ def _with_progress(batches: "Batches", total: int | None) -> "Batches":
 
 def bundle(arguments: Namespace) -> None:
     """Write a fitted system as a folder that predicts without the run, JAX or PyTorch."""
-    from tasks.study.bundling import write_bundle
+    from tasks.pipeline.bundling import write_bundle
 
     folder, options = _path(arguments.output), {"seed": arguments.seed, "int8": arguments.int8}
     write_bundle(_study(arguments), arguments.system, arguments.task, folder, **options)
@@ -261,11 +260,11 @@ def bundle(arguments: Namespace) -> None:
 
 def serve(arguments: Namespace) -> None:
     """Answer requests to a bundle over HTTP, with a page to try it on."""
-    from tasks.serving import http
-    from tasks.serving.bundle import open_bundle
+    from tasks import server
+    from tasks.inference.bundle import open_bundle
 
     predictor = open_bundle(_path(arguments.bundle))
-    http.serve(predictor, arguments.host, arguments.port, arguments.allow_host)
+    server.serve(predictor, arguments.host, arguments.port, arguments.allow_host)
 
 
 def fill_mask(arguments: Namespace) -> None:
@@ -306,7 +305,7 @@ def neighbours(arguments: Namespace) -> None:
 
 def _typed(texts: list[str]) -> Iterator[str]:
     """The texts on the command line, or else the lines of standard input."""
-    from tasks.datasets.piped import StandardInput, checked
+    from tasks.data.unlabelled import StandardInput, checked
 
     if not texts:
         return (line for _, line in StandardInput().lines())
@@ -322,11 +321,11 @@ def _named(text: str, inside: str) -> str:
 
 def _model(text: str, inside: str) -> "Path":
     """The file or folder itself, or what the run that it names has `inside`."""
-    from tasks.study.layout import RunFolder
+    from tasks.layout import RunFolder
 
     path = _path(text)
     if path.suffix.lower() in (".yaml", ".yml"):
-        from tasks.study.loading import load_study
+        from tasks.pipeline.loading import load_study
 
         path = load_study(path, reads_run=False).output
     elif not RunFolder(path).checksums.exists():
@@ -340,8 +339,8 @@ def _model(text: str, inside: str) -> "Path":
 def _build(
     study: "Study", verbose: bool, stages: Sequence[str] = (), **options: Any
 ) -> dict[str, Any] | None:
-    from tasks.cluster.run import run_with_executor
-    from tasks.study.report import terminal_report
+    from tasks.pipeline.executors import run_with_executor
+    from tasks.pipeline.report import terminal_report
 
     with _terminal(verbose):
         results = run_with_executor(study, stages, **options)
@@ -361,9 +360,9 @@ def _terminal(verbose: bool) -> contextlib.AbstractContextManager[None]:
 
 def _print_corpus(study: "Study") -> None:
     from bert_flax.corpus.stored import read_stats
+    from tasks.pipeline.corpus import read_overlap
     from tasks.report.corpus import filters_table, overlap_table, sizes_table
     from tasks.report.terminal import plain_table
-    from tasks.study.corpus import read_overlap
 
     stats = read_stats(study.folder.corpus)
     print(plain_table(sizes_table(stats)), plain_table(filters_table(stats)), sep="\n\n")
@@ -372,7 +371,7 @@ def _print_corpus(study: "Study") -> None:
 
 
 def _study(arguments: Namespace, *, reads_run: bool = True) -> "Study":
-    from tasks.study.loading import load_study
+    from tasks.pipeline.loading import load_study
 
     return load_study(_path(arguments.config), arguments.set, reads_run=reads_run)
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from bert_flax.corpus.sentences import SentenceConfig
 from bert_flax.language import Language
+from tasks.inference.calibration import Calibration, Curve
+from tasks.inference.cutter import Cutter
+from tasks.inference.decoding import Decoder
+from tasks.inference.predictor import Predictor
+from tasks.inference.segment.segmenter import Segmenter
 from tasks.kinds import KINDS
-from tasks.segmentation.segmenter import Segmenter
-from tasks.serving.calibration import Calibration, Curve
-from tasks.serving.cutter import Cutter
-from tasks.serving.decoding import Decoder
-from tasks.serving.http import server
-from tasks.serving.http.app import make_app
-from tasks.serving.http.batching import Batcher
-from tasks.serving.http.guard import only_for
-from tasks.serving.predictor import Predictor
-from tasks.systems.baselines.chain import FittedChain
+from tasks.server import server
+from tasks.server.app import make_app
+from tasks.server.batching import Batcher
+from tasks.server.intake import only_for
+from tasks.systems.majority import FittedChain
 
 LABELS = {
     "entities": ["B-LOC", "B-PER", "I-LOC", "I-PER", "O"],

@@ -8,11 +8,11 @@ import pytest
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.read import read_examples
-from tasks.datasets.unlabelled import read_items
+from tasks.data.fields import Columns
+from tasks.data.read import read_examples
+from tasks.data.unlabelled import read_items
 from tasks.kinds import KINDS
-from tasks.labels.chunks import chunks
+from tasks.kinds.spans import chunks
 
 TEXT = " Ane Goñi, Bilbon."
 SPANS = [(1, 9, "PER"), (11, 17, "LOC")]

@@ -11,10 +11,10 @@ from toy import SAMPLE, SHARED
 from bert_flax.files import Path
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.words import words
-from tasks.datasets.task import Task, TaskConfig
-from tasks.labels.example import Example
-from tasks.study.config import SYSTEMS
-from tasks.study.loading import load_study
+from tasks.config import SYSTEMS
+from tasks.data.task import Task, TaskConfig
+from tasks.kinds.example import Example
+from tasks.pipeline.loading import load_study
 from tasks.systems.system import Workspace
 
 

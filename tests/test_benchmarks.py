@@ -13,12 +13,18 @@ from toy_treebank import conllu
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.builders import BertFlaxBenchmarks, read_benchmark
-from tasks.datasets.catalogue import File, all_benchmarks, benchmark_named, benchmarks_for, bibtex
-from tasks.datasets.catalogue.basque import basque_benchmarks
-from tasks.datasets.catalogue.families import family_benchmarks
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.builders import BertFlaxBenchmarks, read_benchmark
+from tasks.data.catalogue import (
+    File,
+    all_benchmarks,
+    basque_benchmarks,
+    benchmark_named,
+    benchmarks_for,
+    bibtex,
+    family_benchmarks,
+)
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
 
 SIZES = {

@@ -77,7 +77,7 @@ def check_a_run(folder, reference):
 
     from bert_flax import files
     from bert_flax.files import Path
-    from tasks.study import lock
+    from tasks.pipeline import lock
 
     lock.LEASE_SECONDS = 3.0
     project, reference = Project(folder), Project(reference)

@@ -8,10 +8,10 @@ import pytest
 from toy import LAPTOP, SAMPLE, command
 
 from bert_flax.files import Path
-from tasks.budget import stopwatch, timing
-from tasks.budget.stages import START
-from tasks.study.loading import load_study
-from tasks.study.stages import all_stages
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.stages import all_stages
+from tasks.planning import machine, timing
+from tasks.planning.costs import START
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -86,5 +86,5 @@ def test_other_programs_do_not_count(monkeypatch, wall, cpu, threads, seconds):
     class Clocks:
         perf_counter, process_time = iter((0, wall)).__next__, iter((0, cpu)).__next__
 
-    monkeypatch.setattr(stopwatch, "time", Clocks)
-    assert stopwatch.Stopwatch(threads).seconds == seconds
+    monkeypatch.setattr(machine, "time", Clocks)
+    assert machine.Stopwatch(threads).seconds == seconds

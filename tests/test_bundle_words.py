@@ -8,11 +8,11 @@ from toy import ROOT, on_one_device
 
 import tasks
 from bert_flax.files import Path
-from tasks.datasets.task import Task
-from tasks.labels.hashing import hashed
-from tasks.segmentation.multiword import Token
-from tasks.segmentation.segmenter import Segmenter
-from tasks.segmentation.stored import load_segmenter, write_segmenter
+from tasks.data.task import Task
+from tasks.inference.segment.learning import load_segmenter, write_segmenter
+from tasks.inference.segment.multiword import Token
+from tasks.inference.segment.segmenter import Segmenter
+from tasks.kinds.example import hashed
 
 
 def contents(folder):

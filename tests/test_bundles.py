@@ -18,14 +18,13 @@ from toy import ROOT, SAMPLE, command, on_one_device, refusal
 
 import tasks
 from bert_flax.files import Path
-from tasks.datasets.task import Task
-from tasks.labels.example import Example
-from tasks.serving.bundle import BundledModel
-from tasks.serving.onnx.session import Session
-from tasks.study import bundling
-from tasks.study.onnx_export import save_model
-from tasks.systems.baselines.linear import SvmSystem
-from tasks.systems.baselines.stems import StemVectors, stem_vectorizer
+from tasks.data.task import Task
+from tasks.inference.bundle import BundledModel
+from tasks.inference.onnx_session import Session
+from tasks.kinds.example import Example
+from tasks.pipeline import bundling
+from tasks.systems.export import save_model
+from tasks.systems.linear import StemVectors, SvmSystem, stem_vectorizer
 
 TEXTS = ["Ane Goñi Iruñean bizi da. Dr. Agirrek  ez daki.", "Realak 2-0 irabazi du " * 30, "😀"]
 FITS = [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")]

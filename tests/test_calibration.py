@@ -9,9 +9,9 @@ from toy import command
 
 import tasks
 from bert_flax.files import Path
+from tasks.inference.calibration import Calibration, Curve
+from tasks.inference.decoding import Decoder
 from tasks.kinds import KINDS
-from tasks.serving.calibration import Calibration, Curve
-from tasks.serving.decoding import Decoder
 
 TAGS = ["B-X", "I-X", "O"]
 AS_IT_IS = Calibration(Curve(1, 1, 0), Curve(1, 1, 0))

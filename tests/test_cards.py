@@ -19,17 +19,17 @@ import bert_flax
 from bert_flax.files import Path
 from bert_flax.interop import card
 from bert_flax.vocab.tokenizer import SpecialIds
-from tasks.datasets.task import Task
+from tasks.config import Study
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.report.examples import task_example
-from tasks.study.cards import export_card, fit_card
-from tasks.study.config import Study
-from tasks.study.layout import Result
-from tasks.study.loading import load_study
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.trial import Trained
+from tasks.kinds.example import Example
+from tasks.layout import Result
+from tasks.pipeline.cards import export_card, fit_card
+from tasks.pipeline.loading import load_study
+from tasks.report.cards import task_example
+from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
+from tasks.systems.training import Trained
 
 TEXT = SAMPLE / "corpus/encyclopedia.txt"
 SMALL = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}

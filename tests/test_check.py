@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from bert_flax import files
 from bert_flax.pretraining.objective import Steps
-from tasks.study import loading
+from tasks.pipeline import loading
 
 ONE_PHASE = "--set", "bert.phases=[{length: 16, steps: 4, batch_size: 8}]"
 
@@ -67,7 +67,7 @@ def bucket(monkeypatch, tmp_path):
         return study.model_copy(update={"output": files.Path(tree["output"])})
 
     monkeypatch.setattr(files, "matching", matching)
-    monkeypatch.setattr("tasks.study.check.saved_steps", lambda folder: [])
+    monkeypatch.setattr("tasks.pipeline.check.saved_steps", lambda folder: [])
     monkeypatch.setattr(loading, "with_recorded_values", with_no_records)
     return "output=gs://bucket/run"
 

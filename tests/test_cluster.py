@@ -22,13 +22,12 @@ from bert_flax.engine import hosts
 from bert_flax.files import Path
 from bert_flax.parallel import process_pool
 from bert_flax.settings import resolve
-from tasks.cluster.local import slot_variables
-from tasks.cluster.needs import thread_limits
-from tasks.cluster.on_ray import fit_needs, task_variables
-from tasks.cluster.worker import do_job
-from tasks.study.config import ClusterConfig
-from tasks.study.jobs import Job
-from tasks.study.loading import load_study
+from tasks.config import ClusterConfig
+from tasks.pipeline.executors import slot_variables
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.on_ray import fit_needs, task_variables
+from tasks.pipeline.schedule import Job
+from tasks.pipeline.worker import do_job, thread_limits
 
 CONFIG = """\
 language: eu
@@ -212,7 +211,7 @@ def test_checking_a_model_that_lacks_a_head_claims_no_device(trained, tmp_path):
     kept = {name: weight for name, weight in weights.items() if not name.startswith("cls.")}
     save_file(kept, model / "model.safetensors")
     script = (
-        "import logging, sys; from tasks.systems.encoder.system import BertSystem;"
+        "import logging, sys; from tasks.systems.encoder import BertSystem;"
         "logging.basicConfig(level=logging.INFO);"
         "BertSystem(type='bert', model=sys.argv[1]).check()"
     )

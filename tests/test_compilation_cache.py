@@ -5,7 +5,7 @@ import sys
 from tasks import console
 
 PROGRAM = """
-from tasks.failures import exit_status
+from tasks.console import exit_status
 
 def command():
     import jax

@@ -7,8 +7,8 @@ from toy import CONFIG, ROOT, command, refusal
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.vocab.train import VocabConfig
-from tasks.study.loading import load_study
-from tasks.study.stage import settings_of
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.stage import settings_of
 
 
 def load(path, *overrides):

@@ -8,12 +8,12 @@ from toy import Project
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.catalogue import benchmark_named
-from tasks.datasets.copies import copies_in, identity
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.catalogue import benchmark_named
+from tasks.data.splitting import copies_in, identity
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
-from tasks.study.loading import load_study
-from tasks.study.outcomes import copies_note
+from tasks.pipeline.loading import load_study
+from tasks.report.outcomes import copies_note
 
 
 def texts(prefix, count):

@@ -16,8 +16,8 @@ from stored.make import stopping_after
 from toy import ROOT, command, on_one_device, refusal
 
 from classic_embeddings.fasttext import checkpoint
-from tasks.study import costs
-from tasks.study.timing import Timing
+from tasks.report import results
+from tasks.report.results import Timing
 
 RECORDS = ["stage.json", ".stage.json"]
 ORBAX = [
@@ -126,7 +126,9 @@ class Study(NamedTuple):
     def call(self, name, *arguments):
         with on_one_device(), pytest.MonkeyPatch.context() as patch:
             # The report shows timings, and is compared with an earlier one.
-            patch.setattr(costs, "read_timing", lambda f, read=costs.read_timing: steady(read(f)))
+            patch.setattr(
+                results, "read_timing", lambda f, read=results.read_timing: steady(read(f))
+            )
             return command(name, self.folder / "finished.yaml", *arguments, "--set", *SMALLER)
 
     def reset(self, state):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import special
 
+from tasks.inference import decoding
+from tasks.inference.calibration import Calibration, Curve
+from tasks.inference.decoding import Decoder
 from tasks.kinds import KINDS
-from tasks.labels.chunks import chunks
-from tasks.serving import decoding
-from tasks.serving.calibration import Calibration, Curve
-from tasks.serving.decoding import Decoder
+from tasks.kinds.spans import chunks
 
 TAGS = ["B-X", "I-X", "O"]
 AS_IT_IS = Calibration(Curve(1, 1, 0), Curve(1, 1, 0))

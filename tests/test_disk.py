@@ -7,9 +7,9 @@ import types
 import pytest
 
 from bert_flax.files import Path
-from tasks.budget.disk import check_disk
-from tasks.study.loading import load_study
-from tasks.study.stages import all_stages
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.stages import all_stages
+from tasks.planning.disk import check_disk
 
 
 @pytest.fixture

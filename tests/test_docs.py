@@ -12,7 +12,7 @@ from toy import CONFIG, ROOT, SAMPLE, command, on_one_device
 
 from bert_flax.files import Path
 from tasks import cli
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -9,13 +9,13 @@ from toy import SAMPLE, Project, on_one_device
 
 import tasks
 from bert_flax.files import Path
-from tasks.budget.plan import plan_here
-from tasks.datasets.stored import read_stored
-from tasks.datasets.task import Task
+from tasks.data.stored import read_stored
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.study import experiments
-from tasks.study.loading import load_study
-from tasks.systems.baselines.perceptron import PerceptronSystem
+from tasks.pipeline.loading import load_study
+from tasks.planning.plan import plan_here
+from tasks.report import results
+from tasks.systems.perceptron import PerceptronSystem
 
 CONFIG = f"""\
 language: eu
@@ -94,12 +94,12 @@ def test_predict_has_a_model_of_all_the_folds(finished):
 
 def test_what_the_report_reads(finished):
     study = load_study(Path(finished.config))
-    small, whole = experiments.read_curve(study, "topic").items()
+    small, whole = results.read_curve(study, "topic").items()
     assert small[0] == 20 and 65 < whole[0] < 80 and len(small[1]["vote"][0].predicted) == 120
-    every, sets = stored(finished, "tasks/topic"), experiments.read_training_sets(study, "topic")
+    every, sets = stored(finished, "tasks/topic"), results.read_training_sets(study, "topic")
     assert sorted(place for _, places in sets for place in places) == list(range(120))
     assert not any(every[place] in train for train, places in sets for place in places)
-    origins = [experiments.dev_origin(study, task) for task in study.tasks]
+    origins = [results.dev_origin(study, task) for task in study.tasks]
     assert origins == ["scattered", "blocks"]
 
 

@@ -14,7 +14,7 @@ import tokenizers
 import torch
 
 from bert_flax.errors import UserError, working_on
-from tasks.failures import exit_status
+from tasks.console import exit_status
 
 
 def failure(capsys, command, status=1):

@@ -11,13 +11,13 @@ from bert_flax.errors import HubUnreachable
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.tokenizers import read_tokenizer
-from tasks.datasets.task import Task
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.batching import Group
-from tasks.systems.fitting.trial import Trained
+from tasks.kinds.example import Example
+from tasks.systems.encoder import BertSystem
+from tasks.systems.objective import Group
 from tasks.systems.system import Workspace
+from tasks.systems.training import Trained
 
 MODELS = [
     "google-bert/bert-base-multilingual-cased",

@@ -11,11 +11,11 @@ from toy import on_one_device
 
 from bert_flax.files import Path
 from bert_flax.interop.load import load_pretrained
-from tasks.datasets.task import Task
+from tasks.data.task import Task
+from tasks.inference.windows import word_windows
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.serving.windows import word_windows
-from tasks.systems.encoder.system import BertSystem
+from tasks.kinds.example import Example
+from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
 NAMES = {"Artista": "B-PER", "Donostian": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}

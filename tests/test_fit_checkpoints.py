@@ -11,12 +11,12 @@ from bert_flax import files
 from bert_flax.engine import snapshot
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
-from tasks.datasets.task import Task
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.checkpoints import saved_progress
-from tasks.systems.fitting.trial import Trial
+from tasks.systems.encoder import BertSystem
+from tasks.systems.neural import saved_progress
 from tasks.systems.system import Workspace
+from tasks.systems.training import Trial
 
 TASK = Task("toy", KINDS["entities"], examples(tagged, 24, 0), examples(tagged, 12, 1), [])
 SYSTEMS = {

@@ -20,11 +20,10 @@ from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from classic_embeddings.flair.train import LanguageModelTrainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
-from tasks.failures import exit_status
-from tasks.heads.softmax import TextSoftmax
-from tasks.systems.recurrent.flair import FlairSystem
-from tasks.systems.recurrent.networks import Classifier
-from tasks.systems.recurrent.tables import Memory, NamedEmbedder, VectorTable
+from tasks.console import exit_status
+from tasks.systems.heads.head import TextSoftmax
+from tasks.systems.lstm import Classifier
+from tasks.systems.recurrent import FlairSystem, Memory, NamedEmbedder, VectorTable
 
 CONFIG = FlairConfig(
     hidden=24, embedding=8, length=25, batch_size=32, epochs=2, patience=0, learning_rate=10

@@ -123,7 +123,7 @@ def run_every_command(folder):
     assert main(["status", "c.yaml"]) == 0  # first, since libraries find their caches on import
     from toy import LAPTOP, command
 
-    from tasks.budget import timing
+    from tasks.planning import timing
 
     timing.this_machine = lambda: LAPTOP  # timing it takes a minute
     for line in COMMANDS.splitlines():

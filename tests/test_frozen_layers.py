@@ -10,9 +10,9 @@ from toy import on_one_device
 
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.trial import Trial
+from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
+from tasks.systems.training import Trial
 
 
 @pytest.fixture(scope="module")

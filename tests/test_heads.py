@@ -11,13 +11,13 @@ from toy import on_one_device
 from bert_flax.files import Path
 from bert_flax.interop.export import export_model
 from bert_flax.interop.load import load_pretrained
-from tasks.datasets.task import Task
-from tasks.heads import ENCODER_HEADS, RECURRENT_HEADS
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.batching import Group
-from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.kinds.example import Example
+from tasks.systems.encoder import BertSystem
+from tasks.systems.heads import ENCODER_HEADS, RECURRENT_HEADS
+from tasks.systems.objective import Group
+from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import Workspace
 
 # Texts of one word, since the toy model has one small layer.

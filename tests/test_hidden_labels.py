@@ -6,11 +6,11 @@ import pytest
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.hidden import unnamed_form
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
-from tasks.datasets.unlabelled import read_items
+from tasks.data.fields import Columns
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
+from tasks.data.task_files import unnamed_form
+from tasks.data.unlabelled import read_items
 
 LABELLED = {
     "classification": ("csv", "text,label\n" + "".join(f"{{0}} {n},{n % 2}\n" for n in range(20))),

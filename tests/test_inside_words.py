@@ -8,8 +8,8 @@ import pytest
 
 import tasks
 from bert_flax.files import Path
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task
+from tasks.data.read import read_examples
+from tasks.data.task import Task
 from tasks.kinds import KINDS
 
 PEOPLE = ["Mabeko", "Irkalo", "Tirsa", "Lurdo", "Zanti", "Velma", "Odrano", "Kesiba", "Nuño"]

@@ -19,7 +19,7 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from tasks.systems.encoder.system import BertSystem
+from tasks.systems.encoder import BertSystem
 
 MBERT = "google-bert/bert-base-multilingual-cased"
 TEXTS = ["Ane Bilbon bizi da.", "Kaixo"], ["Gero etxera joan zen, oinez.", "Bai"]

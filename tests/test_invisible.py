@@ -8,9 +8,9 @@ from toy import ROOT, on_one_device
 
 import tasks
 from bert_flax.files import Path
-from tasks.datasets.read import read_examples
+from tasks.data.read import read_examples
 from tasks.kinds import KINDS
-from tasks.labels.visible import visible, visible_places
+from tasks.kinds.example import visible, visible_places
 
 UNSEEN = "\u00ad\u200b\u2060\ufeff\u200e\u200f\u202a\u202c\u2066\u2069\u061c\u200d\u200c\u034f"
 TEXT = "Miren Goñik Bilbon hitz egin du. Gaur Ane Donostiara doa."

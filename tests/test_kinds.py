@@ -9,9 +9,9 @@ from toy import ROOT
 import tasks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS, kind_named
-from tasks.labels.example import Example
+from tasks.kinds.example import Example
 
 
 def test_an_unknown_kind_is_refused(tmp_path):

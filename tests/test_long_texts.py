@@ -12,9 +12,8 @@ from toy import ROOT, on_one_device
 import tasks
 from bert_flax.interop.names import FAMILIES
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
-from tasks.serving.readings import Texts
-from tasks.serving.windows import text_windows
-from tasks.systems.fitting.batching import Batching, keeping_texts_whole
+from tasks.inference.windows import Texts, text_windows
+from tasks.systems.objective import Batching, keeping_texts_whole
 
 
 @pytest.fixture(scope="module")

@@ -16,10 +16,10 @@ from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.muon import muon
 from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.recipes import PRESETS
-from tasks.datasets.task import Task
-from tasks.labels.example import Example
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting import trial
+from tasks.data.task import Task
+from tasks.kinds.example import Example
+from tasks.systems import training
+from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
 TPUS = ["v2-8", "v3-8", "v5e-8"]
@@ -35,7 +35,7 @@ def pretend(monkeypatch, name):
         return choose_compute(device, precision, **options)
 
     monkeypatch.setattr("bert_flax.pretraining.objective.choose_compute", on_tpu)
-    monkeypatch.setattr("tasks.systems.encoder.assembly.choose_compute", on_tpu)
+    monkeypatch.setattr("tasks.systems.fine_tuning.choose_compute", on_tpu)
     return make_mesh(jax.devices()[: tpu.devices])
 
 
@@ -61,15 +61,15 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
     examples = [Example(("Ane", "da"), ("B-PER", "O"))] * 16
     system = BertSystem(type="bert", model=str(trained.output / "export"), crf=True)
     problem = system.problem(Task("toy", "entities", examples, examples, []), Workspace(None))
-    lowered, update = [], trial._update
+    lowered, update = [], training._update
 
     def lower(*arguments):
         lowered.append(for_tpu(update.trace(*arguments)))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(trial, "_update", lower)
+    monkeypatch.setattr(training, "_update", lower)
     with pytest.raises(KeyboardInterrupt):
-        trial.Trial(problem, 1e-4, 0, lambda: None).run(trial.Loop(10))
+        training.Trial(problem, 1e-4, 0, lambda: None).run(training.Loop(10))
     assert "bf16" in lowered[0] and "num_partitions = 8" in lowered[0]
 
 

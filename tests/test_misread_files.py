@@ -10,12 +10,11 @@ from toy_treebank import conllu
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.forms.dispatch import form_of, read_unlabelled
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.fields import Columns
+from tasks.data.read import form_of, read_examples, read_unlabelled
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
-from tasks.labels.records import WarningCounts
+from tasks.kinds.example import WarningCounts
 
 
 def task_of(folder, kind, suffix, content, **keys):

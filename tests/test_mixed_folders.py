@@ -11,7 +11,7 @@ from toy import command, refusal
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.sources import Source
 from bert_flax.files import Path
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 

@@ -8,9 +8,9 @@ from toy import command
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.fields import Columns
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
 
 KIND = KINDS["multilabel"]

@@ -12,16 +12,16 @@ import transformers
 from toy import on_one_device
 
 from bert_flax.files import Path
-from tasks.datasets.task import Task
-from tasks.labels.example import Example
-from tasks.serving.bundle import BundledModel
-from tasks.serving.onnx import graph, int8, session
-from tasks.serving.onnx.int8 import Int8Graph
-from tasks.study import int8_teacher
-from tasks.study.onnx_export import save_model
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.trial import Trained
+from tasks.data.task import Task
+from tasks.inference import onnx_session, onnx_writer
+from tasks.inference.bundle import BundledModel
+from tasks.inference.onnx_writer import Int8Graph
+from tasks.kinds.example import Example
+from tasks.systems import export
+from tasks.systems.encoder import BertSystem
+from tasks.systems.export import save_model
 from tasks.systems.system import Workspace
+from tasks.systems.training import Trained
 
 WORDS = ["ane", "bizi", "da", "etxe", "etxean", "daan", "."]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS[:4], "##an", "."]
@@ -112,7 +112,7 @@ def test_the_logits_are_those_of_transformers(family, kind, tmp_path):
 
 
 def test_long_sentences_and_weights_in_a_file_of_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "_LARGEST_FILE", 1000)
+    monkeypatch.setattr(onnx_writer, "_LARGEST_FILE", 1000)
     fitted, inputs = untrained("modernbert", "tagging", tmp_path), sentences(6, 90)
     found = bundled(fitted, tmp_path / "bundle")(inputs)
     assert (tmp_path / "bundle/model.onnx.data").stat().st_size > 40_000
@@ -146,7 +146,7 @@ def test_a_few_large_features_do_not_drown_the_rest():
 
 def test_batches_hold_each_window_once_and_little_padding():
     lengths = np.random.default_rng(0).geometric(0.03, 3000).clip(max=512)
-    found = list(session.batches(lengths.tolist()))
+    found = list(onnx_session.batches(lengths.tolist()))
     assert sorted(number for batch in found for number in batch) == list(range(3000))
     sizes = [len(batch) * lengths[batch].max() for batch in found]
     assert max(sizes) <= 2048 and sum(sizes) < 1.05 * lengths.sum() and len(found) < 150
@@ -156,13 +156,13 @@ def test_a_wide_teacher_labels_in_int8_unless_that_costs_it_on_dev(tmp_path, mon
     teacher, inputs = untrained("bert", "tagging", tmp_path), sentences(40, 14)
     dev = list(map(Example, inputs, teacher.predict(inputs)))
     task = Task("toy", "tagging", dev, dev, [])
-    assert int8_teacher.fastest_form(teacher, task) is teacher
+    assert export.fastest_form(teacher, task) is teacher
 
-    monkeypatch.setattr(int8_teacher, "NARROWEST", 32)
-    form = int8_teacher.fastest_form(teacher, task)
+    monkeypatch.setattr(export, "NARROWEST", 32)
+    form = export.fastest_form(teacher, task)
     assert isinstance(form, BundledModel)
     found = [np.concatenate([p.probabilities for p in m.decode(inputs)]) for m in (form, teacher)]
     assert 0 < np.abs(found[0] - found[1]).mean() < 0.01
 
-    monkeypatch.setattr(int8, "_LARGEST_WEIGHT", 1)
-    assert int8_teacher.fastest_form(teacher, task) is teacher
+    monkeypatch.setattr(onnx_writer, "_LARGEST_WEIGHT", 1)
+    assert export.fastest_form(teacher, task) is teacher

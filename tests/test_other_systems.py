@@ -15,8 +15,8 @@ import pytest
 from bert_flax.engine.allocator import HeapTrimmer
 from bert_flax.files import Path
 from bert_flax.pretraining.cost import memory_limit
-from tasks.cluster import local
-from tasks.study.loading import load_study
+from tasks.pipeline import executors
+from tasks.pipeline.loading import load_study
 
 ONE_WORKER = """
 import os, sys, time
@@ -36,13 +36,13 @@ def test_memory_is_known_without_sysconf_and_proc(project, monkeypatch):
         assert not str(path).startswith("/proc")
         return plain(path, *arguments, **options)
 
-    monkeypatch.setattr(local, "cores", lambda: 64)
-    monkeypatch.setattr(local, "memory_needs", lambda *_: {"fit": 10**9})
+    monkeypatch.setattr(executors, "cores", lambda: 64)
+    monkeypatch.setattr(executors, "memory_needs", lambda *_: {"fit": 10**9})
     # psutil asks each system in its own way. Its way on Linux is to read /proc.
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=3 * 10**9))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: types.SimpleNamespace(rss=0))
     monkeypatch.setattr(psutil.Process, "__init__", lambda _: None)
-    executor = local.LocalExecutor(load_study(Path(project.config)))
+    executor = executors.LocalExecutor(load_study(Path(project.config)))
     executor._fits = [types.SimpleNamespace(uses_devices=True, count_parts=lambda _: 8)]
     device = jax.local_devices()[0]
     with monkeypatch.context() as patch:

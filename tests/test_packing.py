@@ -7,14 +7,11 @@ from toy import on_one_device
 
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import LocalAttentionConfig, ModelConfig
-from tasks.heads.crf import Crf
-from tasks.heads.softmax import TextSoftmax
-from tasks.serving.windows import Window
-from tasks.systems.encoder.inputs import Collator
-from tasks.systems.encoder.network import EncoderNetwork
-from tasks.systems.encoder.packing import Packing, cheapest_packing
-from tasks.systems.fitting.batching import Group
-from tasks.systems.fitting.objective import HeadObjective
+from tasks.inference.windows import Window
+from tasks.systems.encoder_inputs import Collator, Packing, cheapest_packing
+from tasks.systems.encoder_network import EncoderNetwork
+from tasks.systems.heads.head import Crf, TextSoftmax
+from tasks.systems.objective import Group, HeadObjective
 
 
 def test_every_item_comes_once_in_a_row_with_room_for_it():

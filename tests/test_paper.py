@@ -9,15 +9,19 @@ import numpy as np
 import pytest
 from toy import SAMPLE
 
-from tasks.datasets.catalogue import benchmark_named
+from tasks.data.catalogue import benchmark_named
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.report.marks import marks
+from tasks.kinds.example import Example
 from tasks.report.outcome import Outcome, Profile, Run
-from tasks.report.suites import suite_tables
-from tasks.scoring.names import count_by_familiarity, names_in
-from tasks.scoring.statistics import compare, compare_means
-from tasks.scoring.trend import next_doubling
+from tasks.report.parts import marks
+from tasks.report.statistics import (
+    compare,
+    compare_means,
+    count_by_familiarity,
+    names_in,
+    next_doubling,
+)
+from tasks.report.summary import suite_tables
 
 SETTINGS = [
     r"tasks.ner={title: 'Names & 100% \input{x}', train_sizes: [20, 40], dev_cut: blocks}",

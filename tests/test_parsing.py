@@ -12,8 +12,8 @@ from toy_treebank import conllu
 from udtools import udeval
 
 import tasks
-from tasks.labels.trees import MOST_WORDS, tree_fault
-from tasks.serving.http import schema
+from tasks.kinds.trees import MOST_WORDS, tree_fault
+from tasks.server import app
 
 CONFIG = """\
 language: es
@@ -118,7 +118,7 @@ def test_a_bundle_parses_as_the_run_does(parsed, system, tmp_path):
     assert ",2,mira,mirar,VERB,Tense=Pres,0,root," in table
     with serving(tasks.predictor(tmp_path / "int8")) as client:
         answer = client.post("/predict", json={"texts": [RAW]}).json()
-        assert schema.TreePredictions(**answer).model_dump() == answer
+        assert app.TreePredictions(**answer).model_dump() == answer
         assert "TreePredictions" in client.get("/openapi.json").text
 
 

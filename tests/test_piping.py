@@ -16,7 +16,7 @@ from subprocess import PIPE
 import pytest
 from toy import COMMAND, ROOT, command, refusal
 
-from tasks.datasets import piped
+from tasks.data import unlabelled
 
 
 @pytest.fixture(scope="module")
@@ -104,9 +104,9 @@ def test_a_broken_line_is_named(config, monkeypatch):
 def test_lines_are_the_same_however_the_bytes_arrive(monkeypatch):
     content = "\ufeffIruña\r\n\r\n 𠮷 \rda\u2028ez\n\nazkena"
     for size in (1, 2, 3, 100):
-        monkeypatch.setattr(piped, "_CHUNK", size)
+        monkeypatch.setattr(unlabelled, "_CHUNK", size)
         pipe(monkeypatch, content)
-        found = list(piped.StandardInput().lines())
+        found = list(unlabelled.StandardInput().lines())
         assert found == [(1, "Iruña"), (3, " 𠮷 "), (4, "da\u2028ez"), (6, "azkena")]
 
 

@@ -16,7 +16,7 @@ from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.cost import step_flops
 from bert_flax.pretraining.estimate import estimate
 from bert_flax.pretraining.objective import Steps
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
 
 needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="no TPU compiler")
 

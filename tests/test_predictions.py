@@ -10,12 +10,11 @@ from toy import SAMPLE
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.predicted import read_predicted
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.predicted import read_predicted, score_files
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
-from tasks.labels.chunks import chunks
-from tasks.labels.example import Example
-from tasks.scoring.compare import score_files
+from tasks.kinds.example import Example
+from tasks.kinds.spans import chunks
 
 
 def sample(name, kind, suffix):

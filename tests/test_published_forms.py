@@ -13,10 +13,10 @@ from toy import ROOT
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
-from tasks.datasets.unlabelled import named_form, read_items
+from tasks.data.fields import Columns
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
+from tasks.data.unlabelled import named_form, read_items
 from tasks.kinds import KINDS
 
 CASES = Path(ROOT / "tests" / "cases")

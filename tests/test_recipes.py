@@ -11,12 +11,12 @@ from toy import ROOT, SAMPLE
 from bert_flax.data import cooccurrence
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
-from tasks.datasets.task import Task
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.study.stage import settings_of
-from tasks.systems.encoder import assembly
-from tasks.systems.encoder.system import BertSystem
+from tasks.kinds.example import Example
+from tasks.pipeline.stage import settings_of
+from tasks.systems import fine_tuning
+from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
 
@@ -66,7 +66,7 @@ def test_the_fast_rate_follows_the_width_wherever_the_model_is_from(monkeypatch)
         BertSystem(type="bert").beside({"bert": warm}),
         BertSystem(type="bert", model=str(run / "export"), recipe="fast").beside({}),
     ]
-    monkeypatch.setattr(assembly, "problem", lambda system, task, run: system.learning_rate)
+    monkeypatch.setattr(fine_tuning, "problem", lambda system, task, run: system.learning_rate)
     assert [system.problem(task, Workspace(run)) for system in systems] == [(1e-3,)] * 3
 
 

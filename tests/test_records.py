@@ -16,14 +16,14 @@ from toy import ROOT, command, refusal
 from bert_flax.corpus.sentences import SentenceConfig
 from bert_flax.files import Path
 from bert_flax.language import Language
+from tasks.inference.calibration import Calibration, Curve
+from tasks.inference.cutter import Cutter
+from tasks.inference.decoding import Decoder
+from tasks.inference.predictor import Predictor
+from tasks.inference.segment.multiword import Token
+from tasks.inference.segment.segmenter import Segmenter
+from tasks.inference.writers import writer
 from tasks.kinds import KINDS
-from tasks.segmentation.multiword import Token
-from tasks.segmentation.segmenter import Segmenter
-from tasks.serving.calibration import Calibration, Curve
-from tasks.serving.cutter import Cutter
-from tasks.serving.decoding import Decoder
-from tasks.serving.predictor import Predictor
-from tasks.serving.writers import writer
 
 TAGS = ["B-X", "I-X", "O"]
 PROBLEMS = {"multilabel": "multi_label_classification", "regression": "regression"}

@@ -10,17 +10,16 @@ from toy import on_one_device
 
 from bert_flax.files import Path
 from bert_flax.plateau import count_plateaus
-from tasks.datasets.task import Task
-from tasks.heads import crf
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.systems.fitting.batching import Batching
-from tasks.systems.fitting.recipes import Annealing
-from tasks.systems.recurrent import tables
-from tasks.systems.recurrent.lstm import BiLSTM
-from tasks.systems.recurrent.networks import pool
-from tasks.systems.recurrent.system import RecurrentSystem
+from tasks.kinds.example import Example
+from tasks.systems import recurrent
+from tasks.systems.heads import head
+from tasks.systems.lstm import BiLSTM, pool
+from tasks.systems.objective import Batching
+from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import Workspace
+from tasks.systems.training import Annealing
 
 WORDS = ["Ane", "Bilbo", "eta", "da", "Goñi"]
 
@@ -30,7 +29,7 @@ def test_the_crf_against_enumerating_every_path():
     scored = np.array(list(itertools.product([True, False], repeat=4)))
     transitions, emissions = 2 * generator.normal(size=(4, 4)), generator.normal(size=(16, 4, 3))
     tags = generator.integers(3, size=(16, 4))
-    losses = jax.jit(crf.negative_log_likelihood)(transitions, emissions, scored, tags)
+    losses = jax.jit(head.negative_log_likelihood)(transitions, emissions, scored, tags)
     for row, mask in enumerate(scored):
         totals = {
             path: sum(transitions[a, b] for a, b in itertools.pairwise([3, *path, 3]))
@@ -144,7 +143,7 @@ class Contextual:
 
 class Toy(RecurrentSystem):
     def embedders(self, run):
-        return [tables.NamedEmbedder("toy", Contextual(), pooled=True)]
+        return [recurrent.NamedEmbedder("toy", Contextual(), pooled=True)]
 
 
 def tagged(words):
@@ -196,7 +195,7 @@ def test_predictions_depend_on_no_earlier_call_batch_size_reload_or_disk(
     first.predict([example.inputs for example in task.dev])
     assert first.predict(inputs, 1) == first.predict(inputs) == predicted
     first.save(Path(tmp_path))
-    monkeypatch.setattr(tables, "LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(recurrent, "LARGEST_IN_MEMORY", 0)
     assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
     assert first.describe([("Berria", "da")])["coverage"] == {"toy": 50}
 
@@ -210,11 +209,11 @@ class Faint(Contextual):
 
 class FaintToy(RecurrentSystem):
     def embedders(self, run):
-        return [tables.NamedEmbedder("faint", Faint())]
+        return [recurrent.NamedEmbedder("faint", Faint())]
 
 
 def test_a_standardising_classifier_learns_from_faint_features_and_reloads(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(recurrent, "_ROWS_AT_ONCE", 100)
     train, dev = examples(classed, 320, 0), examples(classed, 32, 1)
     task, workspace = Task("a", KINDS["classification"], train, dev, []), Workspace(Path(tmp_path))
     settings = {"hidden": 16, "epochs": 12, "batch_size": 32, "length": 16}

@@ -18,11 +18,11 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.interop.shape import read_shape
 from bert_flax.interop.source import with_shape_of
 from bert_flax.pretraining.config import BertConfig
-from tasks.datasets.task import Task
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.fitting.batching import Group
+from tasks.kinds.example import Example
+from tasks.systems.encoder import BertSystem
+from tasks.systems.objective import Group
 from tasks.systems.system import Workspace
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "ane", "bizi", "da", "etxe", "##an", "."]

@@ -13,13 +13,13 @@ from toy import ROOT, Project, command
 import bert_flax
 import tasks
 from bert_flax.files import Path
+from tasks.pipeline import report
+from tasks.pipeline.loading import load_study
+from tasks.report import outcomes
 from tasks.report.latex import latex
-from tasks.report.markdown import markdown
+from tasks.report.pages import markdown, spreadsheet
 from tasks.report.parts import Paragraph, Table
-from tasks.report.tables import spreadsheet
-from tasks.study import outcomes, report
-from tasks.study.loading import load_study
-from tasks.systems.baselines.linear import SvmSystem
+from tasks.systems.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"
 CONFIG = """\

@@ -18,19 +18,17 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
-from tasks.budget import timing
-from tasks.budget.machine import Machine, tpu_machine
-from tasks.budget.sample import Text
-from tasks.budget.stages import stage_costs
-from tasks.budget.workload import Encoder, Workload
-from tasks.starter import rules, start
-from tasks.starter.choose import Chooser
-from tasks.starter.familiarity import Familiarity, measure_familiarity
-from tasks.starter.folders import read_flags, read_task
-from tasks.starter.sections import PUBLIC, STUDENT, Situation, public_model
-from tasks.starter.survey import survey
-from tasks.study.config import Study
-from tasks.study.loading import load_study
+from tasks.config import Study
+from tasks.pipeline.loading import load_study
+from tasks.planning import init as start
+from tasks.planning import rules, timing
+from tasks.planning.choose import Chooser, Familiarity, measure_familiarity
+from tasks.planning.costs import stage_costs
+from tasks.planning.folders import read_flags, read_task
+from tasks.planning.machine import Machine, tpu_machine
+from tasks.planning.sections import PUBLIC, STUDENT, Situation, public_model
+from tasks.planning.survey import survey
+from tasks.planning.workload import Encoder, Text, Workload
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -195,7 +193,7 @@ def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
     monkeypatch.delattr(timing, "this_machine")
-    monkeypatch.setattr("tasks.study.loading.with_recorded_values", Study.model_validate)
+    monkeypatch.setattr("tasks.pipeline.loading.with_recorded_values", Study.model_validate)
     assert "--output gs://" in refusal(init("--tpu", "v3-8"))
     assert "--output gs://" in refusal(init("--tpu", "v3-8", "--output", "runs/eu"))
     flags = "--tpu", "V3-8", "--recipe", "paper", "--output", "gs://bucket/run"

@@ -9,7 +9,7 @@ import pytest
 from toy import command
 
 from bert_flax import progress
-from tasks.study import corpus
+from tasks.pipeline import corpus
 
 
 @pytest.fixture(scope="module")

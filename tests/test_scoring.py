@@ -7,7 +7,7 @@ import sklearn.metrics
 from toy import command, refusal
 
 from tasks.kinds import KINDS
-from tasks.labels.chunks import chunks, to_iob2
+from tasks.kinds.spans import chunks, to_iob2
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,11 @@ import tasks
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.task import Task, TaskConfig
-from tasks.labels.example import Example
-from tasks.segmentation.conllu import read_tokens
-from tasks.segmentation.multiword import Token
-from tasks.segmentation.segmenter import Segmenter
-from tasks.segmentation.stored import FILE, learn_segmenter, load_segmenter, write_segmenter
+from tasks.data.task import Task, TaskConfig
+from tasks.inference.segment.learning import FILE, learn_segmenter, load_segmenter, write_segmenter
+from tasks.inference.segment.multiword import Token, read_tokens
+from tasks.inference.segment.segmenter import Segmenter
+from tasks.kinds.example import Example
 
 CASES = pathlib.Path(__file__).parent / "cases"
 
@@ -298,7 +297,7 @@ def test_a_set_that_is_cut_at_hyphens_finds_such_entities_in_raw_text(tmp_path):
 def test_a_fitted_system_keeps_its_segmenter_or_else_learns_it(tmp_path, monkeypatch, is_kept):
     treebank(tmp_path, SPANISH)
     if not is_kept:  # as in runs of the first release
-        monkeypatch.setattr("tasks.study.evaluation.write_segmenter", lambda *_: None)
+        monkeypatch.setattr("tasks.pipeline.fits.write_segmenter", lambda *_: None)
     (tmp_path / "c.yaml").write_text(
         "language: es\noutput: run\nseeds: 1\nsystems: {s: {type: majority}}\n"
         "tasks: {t: {kind: tagging, keep_copies: true,\n"

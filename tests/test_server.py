@@ -19,7 +19,8 @@ from toy import COMMAND, ROOT, command, on_one_device
 
 from bert_flax.errors import UserError
 from tasks.kinds import KINDS
-from tasks.serving.http import batching, guard, intake, serve, server
+from tasks.server import batching, intake, serve, server
+from tasks.server import intake as guard
 
 TEXTS = ["😀 Miren Etxeberria Bilbon bizi da. Ez da etorri.", "", "محمد في القاهرة", "Cafe\u0301"]
 

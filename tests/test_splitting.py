@@ -11,10 +11,10 @@ from toy import SAMPLE
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.splitting import contiguous_dev, folds_of, subset_order
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.splitting import contiguous_dev, folds_of, subset_order
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
+from tasks.kinds.example import Example
 
 TEXTS, WORDS = KINDS["classification"], KINDS["entities"]
 

@@ -9,12 +9,12 @@ from toy import ROOT, Project, command, on_one_device, refusal
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
-from tasks.study import checksums, corpus, evaluation
-from tasks.study.loading import load_study
-from tasks.study.records import Records
-from tasks.study.runner import Runner
-from tasks.study.stage import with_needs
-from tasks.study.stages import all_stages
+from tasks.pipeline import corpus, fits, record_file
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.records import Records
+from tasks.pipeline.runner import Runner
+from tasks.pipeline.stage import with_needs
+from tasks.pipeline.stages import all_stages
 
 QUICK = ["--set", "bert=null", "vocab=null", "systems={bert: null, most: {type: majority}}"]
 TINY_VECTORS = "fasttext={dim: 4, epochs: 2, buckets: 100, threads: 1}"
@@ -63,7 +63,7 @@ def test_a_teachers_new_seed_makes_its_labels_stale_only_if_it_votes(released, m
     study = load_study(files.Path(released / "finished.yaml"), [systems % "majority", more[-1]])
     stages = {stage.name: stage for stage in all_stages(study)}
     seed, labels = stages["results/majority/ner/seed-1"], stages["soft-labels/majority/ner/all"]
-    monkeypatch.setattr(evaluation, "saved_progress", lambda checkpoint: "step 1")
+    monkeypatch.setattr(fits, "saved_progress", lambda checkpoint: "step 1")
     (records := Records(study.output)).begin(seed, is_here=True)
     found = records.survey(with_needs([labels]))
     assert (found[seed].state, found[labels].state) == ("partial", "done")
@@ -112,7 +112,7 @@ def test_a_change_that_keeps_the_size_is_noticed_in_any_format(released, prepare
 
 def test_a_file_is_read_again_only_when_its_stamp_changes(prepared, tmp_path, monkeypatch):
     project, read, checksum = prepared.copy(tmp_path), [], files.checksum
-    monkeypatch.setattr(checksums, "_WORTH_SAVING", 0)
+    monkeypatch.setattr(record_file, "_WORTH_SAVING", 0)
     project.succeed("run", "vocab")
     monkeypatch.setattr(files, "checksum", lambda path: read.append(path.name) or checksum(path))
     (tmp_path / "run/vocab/tokenizer.json").touch()
@@ -350,7 +350,7 @@ def test_a_refused_build_leaves_nothing_behind(project, monkeypatch):
 
 def test_a_benchmark_that_is_not_at_hand_delays_no_corpus(project, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
-    monkeypatch.setattr(evaluation.Task, "read", lambda name, *_: pytest.fail(f"read {name}"))
+    monkeypatch.setattr(fits.Task, "read", lambda name, *_: pytest.fail(f"read {name}"))
     outcome = project.succeed("run", "corpus", "vocab", "--set", "tasks.topic={benchmark: bhtc}")
     assert "the data of topic is not at hand" in outcome.err
     assert not (project.output / "overlap").exists()

@@ -5,9 +5,8 @@ import pytest
 from toy import SAMPLE, command, refusal
 
 from bert_flax.files import Path
-from tasks.budget import sample
-from tasks.starter import survey
-from tasks.study.loading import load_study
+from tasks.pipeline.loading import load_study
+from tasks.planning import survey, workload
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -77,7 +76,7 @@ def test_tokenize_shows_ours_beside_another_models(trained, tokenizer, tmp_path)
 )
 @pytest.mark.parametrize("lines", [100, 2000])
 def test_words_are_counted_without_spaces(tmp_path, monkeypatch, language, sentence, words, lines):
-    monkeypatch.setattr(sample, "_SAMPLE_WORDS", 5000)
+    monkeypatch.setattr(workload, "_SAMPLE_WORDS", 5000)
     (path := tmp_path / "a.txt").write_text(f"{sentence * 3}\n" * lines)
     (found,) = survey.survey([Path(path)], language, {})
     assert found.text.words == pytest.approx(3 * words * lines, rel=0.2)

@@ -6,7 +6,7 @@ import scipy.stats
 import sklearn.metrics
 
 from tasks.kinds import KINDS
-from tasks.scoring.statistics import _tail, compare, holm
+from tasks.report.statistics import _tail, compare, holm
 
 ITEMS = 300
 TAGGING = KINDS["tagging"]

@@ -4,12 +4,11 @@ import pytest
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.jsonl import write_jsonl
-from tasks.datasets.read import read_examples
-from tasks.datasets.stored import read_stored
-from tasks.datasets.task import Task
+from tasks.data.read import read_examples
+from tasks.data.stored import read_stored, write_jsonl
+from tasks.data.task import Task
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
+from tasks.kinds.example import Example
 
 RELEASED = Path(pathlib.Path(__file__).parent / "stored/1/finished/tasks")
 

@@ -6,9 +6,9 @@ import pytest
 from toy import on_one_device
 
 import tasks
-from tasks.heads.softmax import TextSoftmax
 from tasks.kinds import KINDS
-from tasks.systems.fitting.recipes import FineTuning
+from tasks.systems.heads.head import TextSoftmax
+from tasks.systems.training import FineTuning
 
 
 def test_each_layer_learns_more_slowly_than_the_one_above():

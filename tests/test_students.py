@@ -18,19 +18,17 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import Compute
 from bert_flax.vocab.inherit import commonest
-from tasks.datasets.task import Task
-from tasks.heads import ENCODER_HEADS
-from tasks.heads.crf import Crf
+from tasks.data.task import Task
+from tasks.inference.decoding import Prediction
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.serving.decoding import Prediction
-from tasks.study import labelling
-from tasks.systems.baselines.perceptron import FittedPerceptron
-from tasks.systems.distillation.soft_labels import SoftLabels, write_shard
-from tasks.systems.distillation.student import cut_student
-from tasks.systems.distillation.teacher import Teacher
-from tasks.systems.distillation.transfer_set import size, transfer_set
-from tasks.systems.encoder.system import BertSystem
+from tasks.kinds.example import Example
+from tasks.pipeline import labelling
+from tasks.systems.distillation import SoftLabels, cut_student, write_shard
+from tasks.systems.encoder import BertSystem
+from tasks.systems.heads import ENCODER_HEADS
+from tasks.systems.heads.head import Crf
+from tasks.systems.perceptron import FittedPerceptron
+from tasks.systems.student import Teacher, size, transfer_set
 from tasks.systems.system import Workspace
 
 TAUGHT = [

@@ -9,12 +9,12 @@ import pytest
 from bert_flax.corpus.formats import cells
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
-from tasks.datasets.unlabelled import read_items
+from tasks.data.fields import Columns
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
+from tasks.data.unlabelled import read_items
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
+from tasks.kinds.example import Example
 
 ROWS = [('"Bai" esan du, eta joan; kito', "a"), ("Iruñea\u2028ez\u0085da", "b b"), ("NA", "a")]
 TEXTS = [Example((text,), (label,)) for text, label in ROWS]

@@ -6,10 +6,10 @@ from toy import SAMPLE, SHARED
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.read import read_examples
-from tasks.datasets.task import Task, TaskConfig
+from tasks.data.read import read_examples
+from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
-from tasks.labels.chunks import chunks
+from tasks.kinds.spans import chunks
 
 COLUMNS = "#Korrika\tB-MISC\n#\tO\n_\tO\n\nAne\tB-PER\nLasa\tI-PER\nJon\tB-PER\n"
 EXPECTED = [

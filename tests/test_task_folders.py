@@ -7,7 +7,7 @@ import pytest
 from toy import SAMPLE
 
 from bert_flax.errors import UserError
-from tasks.starter.folders import read_flags, read_task
+from tasks.planning.folders import read_flags, read_task
 
 TEXTS = [f"Hau da {number}. testua, eta luzea da." for number in range(30)]
 SENTENCES = "".join(f"Ane B-PER\n{number} O\nda O\n\n" for number in range(30))

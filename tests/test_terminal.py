@@ -15,8 +15,8 @@ from toy import COMMAND, command
 
 import tasks
 from bert_flax.files import Path
-from tasks.study.loading import load_study
-from tasks.study.next_steps import next_steps
+from tasks.pipeline.loading import load_study
+from tasks.pipeline.quickstart import next_steps
 
 BASELINE = [
     "--set",

@@ -6,14 +6,14 @@ import jax
 import pytest
 
 from bert_flax.files import Path
-from tasks.study import timing
-from tasks.study.layout import ResultFolder
+from tasks.layout import ResultFolder
+from tasks.report import results
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(results, "time", clock)
     return clock
 
 
@@ -23,21 +23,21 @@ def folder(tmp_path):
 
 
 def test_the_sittings_of_a_fit_add_up(clock, folder):
-    with pytest.raises(KeyboardInterrupt), timing.timing_fit(folder):
+    with pytest.raises(KeyboardInterrupt), results.timing_fit(folder):
         clock.now += 5
         folder.checkpoint.write_text("")
         raise KeyboardInterrupt
     clock.now += 100
-    with timing.timing_fit(folder):
+    with results.timing_fit(folder):
         clock.now += 2
-    assert timing.read_timing(folder).fit_seconds == 7
+    assert results.read_timing(folder).fit_seconds == 7
 
 
 def test_a_fit_that_was_killed_has_no_time(clock, folder):
     folder.checkpoint.write_text("")
-    with timing.timing_fit(folder):
+    with results.timing_fit(folder):
         clock.now += 2
-    assert timing.read_timing(folder).fit_seconds is None
+    assert results.read_timing(folder).fit_seconds is None
 
 
 def test_compiling_does_not_count_against_the_speed(clock, folder):
@@ -47,12 +47,14 @@ def test_compiling_does_not_count_against_the_speed(clock, folder):
             jax.monitoring.record_event_time_span("/jax/core/compile/jaxpr_trace_duration", *span)
         return []
 
-    timing.timed_predict(types.SimpleNamespace(predict=predict), [("a b c", "d"), ("e f",)], folder)
-    assert timing.read_timing(folder).words_per_second == 3
+    results.timed_predict(
+        types.SimpleNamespace(predict=predict), [("a b c", "d"), ("e f",)], folder
+    )
+    assert results.read_timing(folder).words_per_second == 3
 
 
 def test_jax_still_reports_its_compiling():
-    with timing._compilations() as spans:
+    with results._compilations() as spans:
         jax.jit(lambda x: x + 1)(1)
     assert spans
 
@@ -60,4 +62,4 @@ def test_jax_still_reports_its_compiling():
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 1, "fit_seconds": "long"}'])
 def test_a_damaged_file_gives_blanks(folder, text):
     folder.timing.write_text(text)
-    assert timing.read_timing(folder) == (None, None)
+    assert results.read_timing(folder) == (None, None)

@@ -12,11 +12,18 @@ from udtools import udeval
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.read import read_examples
+from tasks.data.read import read_examples
 from tasks.kinds import KINDS
-from tasks.labels.annotation import Annotation, packed, unpacked
-from tasks.labels.lemmas import ScriptIndex, lemma_script
-from tasks.labels.trees import MOST_WORDS, best_tree, tree_fault
+from tasks.kinds.trees import (
+    MOST_WORDS,
+    Annotation,
+    ScriptIndex,
+    best_tree,
+    lemma_script,
+    packed,
+    tree_fault,
+    unpacked,
+)
 
 TREEBANK = KINDS["treebank"]
 OFFICIAL = {"upos": "UPOS", "feats": "UFeats", "lemmas": "Lemmas", "uas": "UAS", "las": "LAS"}

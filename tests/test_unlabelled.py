@@ -8,8 +8,8 @@ from toy import ROOT
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.datasets.columns import Columns
-from tasks.datasets.unlabelled import read_items
+from tasks.data.fields import Columns
+from tasks.data.unlabelled import read_items
 from tasks.kinds import KINDS
 
 TEXTS = ["Ona, ederra", "Txarra da"]
@@ -223,8 +223,8 @@ def test_a_file_is_read_a_block_at_a_time_as_it_would_be_whole(
     content = header + "".join(map(pattern.format, range(700)))
     whole = read(tmp_path, name, content, kind, columns)
     assert len(whole) == 700
-    monkeypatch.setattr("tasks.datasets.forms.blocks.MOST_LINES", 37)
-    monkeypatch.setattr("tasks.datasets.forms.dispatch._ROWS_LOOKED_AT", 100)
+    monkeypatch.setattr("tasks.data.cells.MOST_LINES", 37)
+    monkeypatch.setattr("tasks.data.read._ROWS_LOOKED_AT", 100)
     assert read(tmp_path, name, content, kind, columns) == whole
 
     # What comes before a fault is handed out before the fault is seen.

@@ -6,12 +6,10 @@ import re
 import pytest
 
 from tasks.kinds import kind_named
-from tasks.labels.example import Example
-from tasks.report import advice
-from tasks.report.advice import Evidence, Pretraining
-from tasks.report.costs import Cost
-from tasks.report.outcome import Outcome, Profile, Run
-from tasks.report.verdict import verdict
+from tasks.kinds.example import Example
+from tasks.report import verdict as advice
+from tasks.report.outcome import Cost, Outcome, Profile, Run
+from tasks.report.verdict import Evidence, Pretraining, verdict
 
 KIND, ITEMS = kind_named("classification"), 100
 PROFILES = {

@@ -10,14 +10,14 @@ from toy import on_one_device
 
 from bert_flax.corpus.stored import Corpus, Counts
 from bert_flax.files import Path
-from tasks.datasets.task import Task
+from tasks.data.task import Task
+from tasks.inference.linear import stems
 from tasks.kinds import KINDS
-from tasks.labels.example import Example
-from tasks.serving.linear.texts import stems
-from tasks.systems.baselines import solvers
-from tasks.systems.baselines.linear import SvmSystem
-from tasks.systems.encoder.system import BertSystem
-from tasks.systems.encoder.with_linear import WithLinear
+from tasks.kinds.example import Example
+from tasks.systems import linear
+from tasks.systems.blend import WithLinear
+from tasks.systems.encoder import BertSystem
+from tasks.systems.linear import SvmSystem
 from tasks.systems.system import Workspace
 
 WORDS = {"Artista": "B-PER", "Donostian": "B-LOC", "eta": "O", "da": "O", "etxea": "O"}
@@ -92,9 +92,9 @@ def test_folded_weights_score_as_scikit_learn_does_on_the_vectors():
 
     def solve(joined, strength):
         seen.append(joined)
-        return solvers.fit_jointly(model, joined, targets)
+        return linear.fit_jointly(model, joined, targets)
 
-    weights, bias = solvers.fit_through(table, counts, solve, features, 1)
+    weights, bias = linear.fit_through(table, counts, solve, features, 1)
     scores = sparse.hstack([features, counts]) @ weights + bias
     np.testing.assert_allclose(scores, model.decision_function(seen[0]), atol=1e-9)
 

@@ -15,8 +15,8 @@ import pytest
 
 from bert_flax.corpus.config import CleanConfig
 from bert_flax.files import Path
-from tasks.budget.machine import Machine, Rates
 from tasks.cli import main
+from tasks.planning.machine import Machine, Rates
 
 ROOT = pathlib.Path(__file__).parent.parent
 SAMPLE = ROOT / "tasks" / "sample"
@@ -79,7 +79,7 @@ def on_one_device():
     """For heads."""
     import jax
 
-    from tasks.systems.fitting import objective
+    from tasks.systems import objective
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "local_device_count", lambda: 1)

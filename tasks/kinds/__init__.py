@@ -1,15 +1,11 @@
 """The kinds of task: a file for each, and the table of them."""
 
 from bert_flax.errors import UserError, suggestion
-from tasks.kinds.classification import Classification
-from tasks.kinds.entities import Entities
-from tasks.kinds.kind import Kind as Kind
-from tasks.kinds.kind import Scores as Scores
+from tasks.kinds.classification import Classification, SpanPair, Stance
+from tasks.kinds.kind import Kind
 from tasks.kinds.multilabel import Multilabel
 from tasks.kinds.regression import Regression
-from tasks.kinds.span_pair import SpanPair
-from tasks.kinds.stance import Stance
-from tasks.kinds.tagging import Tagging
+from tasks.kinds.tagging import Entities, Tagging
 from tasks.kinds.treebank import Treebank
 
 KINDS: dict[str, Kind] = {

@@ -7,10 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tasks.labels.example import Example, Inputs, Labels
-from tasks.labels.names import is_placeholder
-from tasks.labels.records import Record, WarningCounts
-from tasks.labels.spans import without_offsets
+from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, is_placeholder
+from tasks.kinds.spans import without_offsets
 
 Scores = dict[str, float]  # in percent
 Statistics = np.ndarray  # [*seeds, items, columns]

@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 
 from bert_flax.errors import UserError
+from tasks.kinds.classification import TextKind, listed_labels
+from tasks.kinds.example import (
+    Example,
+    Labels,
+    NoLabels,
+    Record,
+    WarningCounts,
+    is_missing,
+    label_of,
+    named,
+)
 from tasks.kinds.kind import Quoter, Scores, Span, Statistics, Weights, percent, strings, totals
-from tasks.kinds.texts import TextKind, listed_labels
-from tasks.labels.example import Example, Labels
-from tasks.labels.names import is_missing, label_of, named
-from tasks.labels.records import NoLabels, Record, WarningCounts
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),

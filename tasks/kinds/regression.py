@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from bert_flax.errors import UserError
+from tasks.kinds.classification import TextKind
+from tasks.kinds.example import Example, Labels, Record, WarningCounts, is_placeholder, label_of
 from tasks.kinds.kind import Scores, Statistics, Weights, totals
-from tasks.kinds.texts import TextKind
-from tasks.labels.example import Example, Labels
-from tasks.labels.names import is_placeholder, label_of
-from tasks.labels.records import Record, WarningCounts
 
 # A number with each decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {

@@ -9,13 +9,19 @@ import numpy as np
 
 from bert_flax import text
 from bert_flax.errors import UserError
+from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, plain
 from tasks.kinds.kind import Quoter, Span, Statistics, Weights, percent, strings, totals
-from tasks.kinds.words import WordKind
-from tasks.labels.annotation import UNKNOWN, Annotation, packed, universal, unpacked
-from tasks.labels.example import Example, Inputs, Labels
-from tasks.labels.records import Record, WarningCounts
-from tasks.labels.trees import MOST_WORDS, best_tree, tree_fault
-from tasks.labels.visible import plain
+from tasks.kinds.tagging import WordKind
+from tasks.kinds.trees import (
+    MOST_WORDS,
+    UNKNOWN,
+    Annotation,
+    best_tree,
+    packed,
+    tree_fault,
+    universal,
+    unpacked,
+)
 
 FIELDS = ("upos", "feats", "lemmas", "heads", "deprels")  # a record's lists, as in `Annotation`
 _COLUMNS = {"upos": "UPOS tags", "feats": "universal features", "lemmas": "lemmas"}

@@ -6,12 +6,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tasks.kinds import Kind
-from tasks.labels.example import Labels
-from tasks.report.marks import marks, with_legend
+from tasks.kinds.example import Labels
 from tasks.report.outcome import Outcome, over_seeds
-from tasks.report.parts import UNSCORED, Table, counted, in_prose, metric_name, spread
-from tasks.scoring.names import count_by_familiarity
-from tasks.scoring.statistics import Compared, compare
+from tasks.report.parts import (
+    UNSCORED,
+    Table,
+    counted,
+    in_prose,
+    marks,
+    metric_name,
+    spread,
+    with_legend,
+)
+from tasks.report.statistics import Compared, compare, count_by_familiarity
 
 _SEEN = (
     "A name is seen if the same words, in the same letter case, are an entity of any type in the "

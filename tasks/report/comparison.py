@@ -1,26 +1,191 @@
 """The comparison of the systems on one task: the paper's Tables 2 to 5, with their uncertainty."""
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-from tasks.report import costs, published
+from tasks.kinds.example import Example, Labels
+from tasks.kinds.trees import Annotation, unpacked
+from tasks.report import outcome as costs
+from tasks.report import statistics as bootstrap
+from tasks.report import summary
 from tasks.report.breakdowns import breakdowns
-from tasks.report.curve import learning_curve
-from tasks.report.disagreements import disagreements
-from tasks.report.linear import linear_note
-from tasks.report.marks import COLLAPSED, marks, with_legend
 from tasks.report.outcome import Outcome, over_seeds
 from tasks.report.parts import (
+    COLLAPSED,
     UNSCORED,
     Heading,
     Paragraph,
     Part,
     Table,
     in_prose,
+    linear_note,
+    marks,
     metric_name,
     spread,
+    with_legend,
 )
-from tasks.scoring import statistics as bootstrap
+from tasks.report.plots import curve_plot
+from tasks.report.statistics import Compared, Estimate, compare, halvings, next_doubling
+
+T = TypeVar("T")
+
+_ITEMS, _LONGEST_CELL = 6, 240
+_SHORT_SENTENCE, _WORDS_OF_A_SENTENCE = 15, 3
+
+
+def disagreements(outcome: Outcome, first: str, second: str) -> Table:
+    """A few of the test items on which the first seeds of two systems differ."""
+    answers = (outcome.runs[system][0].predicted for system in (first, second))
+    differing = [item for item in zip(outcome.test, *answers, strict=True) if item[1] != item[2]]
+    if outcome.kind.has_trees:
+        short = [item for item in differing if len(item[0].inputs) <= _SHORT_SENTENCE]
+        rows = [row for item in _evenly(short or differing, _ITEMS) for row in _by_word(*item)]
+        headers = ["Text", "Word", "Gold", first, second]
+    else:
+        rows = [outcome.kind.show(*item) for item in _evenly(differing, _ITEMS)]
+        headers = ["Text", "Gold", first, second]
+    rows = [list(map(_shortened, row)) for row in rows]
+    return Table(headers, rows, name=f"{outcome.name}-disagreements")
+
+
+def _evenly(items: Sequence[T], count: int) -> Sequence[T]:
+    """Up to `count` items, evenly spaced so that the sample favours neither system."""
+    return items[:: max(1, len(items) // count)][:count]
+
+
+def _by_word(example: Example, one: Labels, other: Labels) -> Iterator[list[str]]:
+    """A row for each of a few words, with only the fields on which the two differ."""
+    parses, text = list(map(unpacked, (example.labels, one, other))), " ".join(example.inputs)
+    places = [place for place in range(len(one)) if one[place] != other[place]]
+    for place in _evenly(places, _WORDS_OF_A_SENTENCE):
+        fields = [_fields(parse[place], example.inputs) for parse in parses]
+        disputed = [
+            key for key in fields[1] | fields[2] if fields[1].get(key) != fields[2].get(key)
+        ]
+        cells = ("; ".join(side.get(key, f"no {key}") for key in disputed) for side in fields)
+        yield [text, example.inputs[place], *cells]
+        text = ""
+
+
+def _fields(word: Annotation, words: Sequence[str]) -> dict[str, str]:
+    """A word's annotation in readable parts: `NOUN`, `lemma etxe`, `nsubj of da`, `Case=Abs`."""
+    arc = word.relation
+    if word.head:
+        head = words[word.head - 1]
+        arc += f" of {head}" if words.count(head) == 1 else f" of {head} (word {word.head})"
+    features = {one.partition("=")[0]: one for one in word.feats.split("|") if "=" in one}
+    return {"tag": word.upos, "lemma": f"lemma {word.lemma}", "arc": arc} | features
+
+
+def _shortened(text: str) -> str:
+    return f"{text[:_LONGEST_CELL]}…" if len(text) > _LONGEST_CELL else text
+
+
+# A task's learning curve, and what it says of annotating more.
+
+
+def learning_curve(outcome: Outcome) -> Iterator[Part]:
+    """The section on a task's learning curve, which is empty without `train_sizes`."""
+    if not (outcome.curve and (ranked := outcome.ranked())):
+        return
+    compared = {
+        system: _across_sizes(outcome, system) for system in outcome.runs if system in ranked
+    }
+    curves = {
+        system: {int(size): estimate for size, estimate in estimates.items()}
+        for system, (estimates, _) in compared.items()
+    }
+    metric = metric_name(outcome.metric)
+    rows = [
+        [
+            f"{system} †" if _has_collapsed(outcome, system, [size]) else system,
+            f"{size:,}",
+            *(f"{score:.2f}" for score in estimate),
+        ]
+        for system, points in curves.items()
+        for size, estimate in points.items()
+    ]
+    headers = ["System", f"Training {outcome.unit}s", metric, "95% from", "95% to"]
+    caption = (
+        f"Test {metric} on {outcome.title} by the size of the training set, as means over seeds. "
+        "The intervals cover the test items and the seeds, but not the choice of each subset."
+    )
+    if outcome.borrowed:
+        caption += f" Each size also has {outcome.borrowed:,} {outcome.unit}s from further files."
+    has_collapsed = any(_has_collapsed(outcome, system, list(outcome.curve)) for system in curves)
+    notes = [COLLAPSED] if has_collapsed else []
+    yield Heading("Learning curve", 3)
+    yield Paragraph(_how_much_more(outcome, ranked[0], compared[ranked[0]]))
+    yield curve_plot(outcome.name, outcome.title, metric, outcome.unit, curves)
+    yield Table(headers, rows, range(1, 5), f"{outcome.name}-curve", caption=caption, notes=notes)
+
+
+def _across_sizes(outcome: Outcome, system: str) -> Compared:
+    """Compare one system's scores at each training size, as if the sizes were systems.
+
+    The largest size keeps the interval that the other tables give it.
+    """
+    by_size = {str(n): outcome.statistics_of(runs[system]) for n, runs in outcome.curve.items()}
+    estimates, pairs = compare(outcome.kind, by_size)
+    return estimates | {str(max(outcome.curve)): outcome.compared[0][system]}, pairs
+
+
+def _how_much_more(outcome: Outcome, system: str, compared: Compared) -> str:
+    sizes, unit = halvings(list(outcome.curve)), f"{outcome.unit}s"
+    if len(sizes) < 2:
+        return "The sizes are too close together to show what more labels would give."
+    before, whole = sizes[-2:]
+    gain = _gain(compared, before, whole)
+    measured = (
+        f"For {system}, the best on dev, going from {before:,} to {whole:,} training {unit} "
+        f"{'raised' if gain.mean > 0 else 'lowered'} {metric_name(outcome.metric)} by "
+        f"{abs(gain.mean):.1f} points "
+        f"(95% interval of the change: {gain.low:.1f} to {gain.high:.1f})."
+    )
+    if not gain.mean:
+        measured = (
+            f"{system}, the best on dev, scores the same with {before:,} and {whole:,} {unit}."
+        )
+    if reason := _objection(outcome, system, compared, sizes):
+        return f"{measured} No estimate is given for more labels: {reason}."
+    estimate = next_doubling(sizes, [compared[0][str(size)].mean for size in sizes])
+    points = f"about {estimate:.1f} points" if estimate >= 0.05 else "less than 0.1 points"
+    return (
+        f"{measured} If the trend holds, labelling another {whole:,} {unit} like them would add "
+        f"{points}. That is an estimate from the scores at {sizes[0]:,}, {before:,} and {whole:,}, "
+        "not a measurement."
+    )
+
+
+def _objection(outcome: Outcome, system: str, compared: Compared, sizes: list[int]) -> str | None:
+    """Why the curve cannot be extrapolated from these sizes, or None if it can."""
+    last = _gain(compared, *sizes[-2:])
+    if last.high <= 0:
+        return "the last step brought no gain"
+    if last.low <= 0:
+        return "that change may be noise"
+    if len(sizes) < 3:
+        return f"a trend needs a third size, such as {max(2, sizes[0] // 2):,}"
+    if _has_collapsed(outcome, system, sizes):
+        return "a seed collapsed at one of the last sizes"
+    first = _gain(compared, *sizes[:2])
+    if first.low <= 0:
+        return f"the step before it, from {sizes[0]:,}, shows no clear gain"
+    if last.low / math.log(sizes[2] / sizes[1]) > first.mean / math.log(sizes[1] / sizes[0]):
+        return "the curve is still getting steeper, so more should help, by an unknown amount"
+    return None
+
+
+def _gain(compared: Compared, smaller: int, larger: int) -> Estimate:
+    (pair,) = (one for one in compared[1] if {int(one.better), int(one.worse)} == {smaller, larger})
+    mean, low, high = pair.difference
+    return pair.difference if int(pair.better) == larger else Estimate(-mean, 0 - high, 0 - low)
+
+
+def _has_collapsed(outcome: Outcome, system: str, sizes: Sequence[int]) -> bool:
+    return any(run.row.get("collapsed") for size in sizes for run in outcome.curve[size][system])
 
 
 def task_section(outcome: Outcome) -> Iterator[Part]:
@@ -99,10 +264,10 @@ def _scores(outcome: Outcome) -> Table:
         ]
         for system, estimate in outcome.compared[0].items()
     ]
-    titles = published.row_titles(outcome.published)
+    titles = summary.row_titles(outcome.published)
     for row in outcome.published:
         title = titles[row.system, row.source] + (" ‡" if row.differs else "")
-        rows.append([title, "", *(published.quoted(row, metric) for metric in metrics), ""])
+        rows.append([title, "", *(summary.quoted(row, metric) for metric in metrics), ""])
     interval = f"95% interval of {metric_name(outcome.metric)}"
     headers = ["System", "Seeds", *map(metric_name, metrics), interval]
 
@@ -118,8 +283,8 @@ def _scores(outcome: Outcome) -> Table:
         caption += f" Differences in {in_prose(untested)} are neither tested nor marked."
     notes = [COLLAPSED] if any(map(outcome.has_collapsed, outcome.runs)) else []
     notes += [f"{UNSCORED} The test set is not annotated for this."] if unannotated else []
-    notes += published.source_notes(outcome.published)
-    notes += (f"‡ Other data. {how}" for how in published.differences(outcome.published))
+    notes += summary.source_notes(outcome.published)
+    notes += (f"‡ Other data. {how}" for how in summary.differences(outcome.published))
     return Table(
         headers,
         rows,

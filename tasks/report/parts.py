@@ -4,7 +4,10 @@ import dataclasses
 import statistics
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from tasks.kinds import Kind
+from tasks.report.statistics import SIGNIFICANT, Compared
 
 # The best score of a column, or one that cannot be told from it.
 Mark = Literal["best", "close"]
@@ -100,3 +103,61 @@ def spread(values: Sequence[float]) -> str:
     if len(values) < 2:
         return f"{values[0]:.2f}" if values else ""
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
+
+
+LEGEND = (
+    "The best of a column is bold. Underlined scores cannot be told from it (paired bootstrap, "
+    f"Holm-corrected p of {SIGNIFICANT} or more)."
+)
+COLLAPSED = "† A seed collapsed: it gave every test item the same label. It still counts."
+
+
+def marks(
+    systems: Sequence[str], columns: Mapping[int, Compared | None]
+) -> dict[tuple[int, int], Mark]:
+    """The mark of each cell that has one, by its row and column.
+
+    `systems` are the table's first rows. A column with only one system has no marks.
+    """
+    found: dict[tuple[int, int], Mark] = {}
+    for column, compared in columns.items():
+        if not (compared and compared[1]):
+            continue
+        estimates, pairs = compared
+        top = max(round(one.mean, 9) for one in estimates.values())
+        best = {system for system, one in estimates.items() if round(one.mean, 9) == top}
+        close = {pair.worse for pair in pairs if pair.better in best and pair.p >= SIGNIFICANT}
+        for system in best | close:
+            found[systems.index(system), column] = "best" if system in best else "close"
+    return found
+
+
+def with_legend(caption: str, found: Mapping[tuple[int, int], Mark]) -> str:
+    return f"{caption} {LEGEND}" if found else caption
+
+
+Rows = Sequence[dict[str, Any]]  # one system's seeds on one task, as in results.json
+
+
+def mixes_in_linear(rows: Rows) -> bool:
+    return any(row["details"].get("linear_weight") for row in rows)
+
+
+def linear_note(rows: Rows, kind: Kind, titles: tuple[str, str] | None = None) -> str | None:
+    """The note, or None if the system has no linear part. `titles` are the system's and task's."""
+    if not rows or not all("linear_weight" in row["details"] for row in rows):
+        return None
+    system, task = titles or (rows[0]["system"], rows[0]["task"])
+    metric = kind.headlines[0]
+    model = "a perceptron" if kind.labels_words else "an SVM"
+    if not mixes_in_linear(rows):
+        return f"On {task}, dev gave no weight to the linear part of {system}, {model}."
+    weights = sorted(row["details"]["linear_weight"] for row in rows)
+    weight = " to ".join(dict.fromkeys(f"{one:.2g}" for one in (weights[0], weights[-1])))
+    mixed = statistics.mean(row["dev"][metric] for row in rows)
+    alone = statistics.mean(row["details"]["dev_without_linear"] for row in rows)
+    return (
+        f"On {task}, {system} has a linear part: the scores of {model} are mixed into the "
+        f"encoder's, with a weight of {weight} out of 1 that dev chose. Its {metric_name(metric)} "
+        f"on dev is {mixed:.2f} with that part and {alone:.2f} without."
+    )

@@ -13,9 +13,9 @@ import matplotlib
 import matplotlib.figure
 from matplotlib import font_manager
 
-from tasks.report.latex_text import as_printed
+from tasks.report.latex import as_printed
 from tasks.report.parts import Figure, visible
-from tasks.scoring.statistics import Estimate
+from tasks.report.statistics import Estimate
 
 _OURS, _OTHER, _FAINT = "#1f5fa8", "#d1571c", "#8a93a3"
 # Lines differ in their markers too, for print and for the colour-blind.

@@ -10,10 +10,8 @@ from typing import Any
 from tabulate import tabulate
 
 from tasks.kinds import kind_named
-from tasks.report.costs import Cost
-from tasks.report.marks import COLLAPSED
-from tasks.report.outcome import dev_score
-from tasks.report.parts import UNSCORED, Table, metric_name, spread, visible
+from tasks.report.outcome import Cost, dev_score
+from tasks.report.parts import COLLAPSED, UNSCORED, Table, metric_name, spread, visible
 
 _GIB = 2**30
 _LONGEST_LINE = 100

@@ -11,12 +11,12 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import listed
-from tasks.datasets.stored import read_stored
-from tasks.datasets.task import Task
+from tasks.data.stored import read_stored
+from tasks.data.task import Task
+from tasks.inference.decoding import Prediction
 from tasks.kinds import Kind, kind_named
-from tasks.labels.annotation import unpacked
-from tasks.labels.example import Inputs, Labels
-from tasks.serving.decoding import Prediction
+from tasks.kinds.example import Inputs, Labels
+from tasks.kinds.trees import unpacked
 from tasks.systems.system import System, Workspace
 
 VERSION = 1

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import UserPath, listed, refusal, unrecorded
-from tasks.datasets.task import Task
+from tasks.data.task import Task
 from tasks.systems.system import System, Workspace
 
 Runs = Annotated[tuple[UserPath, ...], BeforeValidator(listed), Field(min_length=1)]

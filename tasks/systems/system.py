@@ -4,14 +4,18 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+import numpy as np
+import safetensors.numpy
 from pydantic import PositiveInt, PrivateAttr
 
+from bert_flax import files
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.settings import Settings, unrecorded
-from tasks.datasets.task import Task
+from tasks.data.task import Task
+from tasks.inference.decoding import Prediction
 from tasks.kinds import KINDS, Kind
-from tasks.labels.example import Inputs, Labels
-from tasks.serving.decoding import Prediction
+from tasks.kinds.example import Inputs, Labels
 
 T = TypeVar("T")
 
@@ -151,3 +155,25 @@ class System(ModelUser, abc.ABC):
     @abc.abstractmethod
     def load(self, folder: Path, run: Workspace) -> Fitted:
         """Read back the model that `Fitted.save` wrote."""
+
+
+VERSION = 1  # a system whose format has changed passes a later version
+
+
+def save_fitted(
+    folder: Path, about: dict[str, Any], arrays: dict[str, np.ndarray], version: int = VERSION
+) -> None:
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    with working_on(path := folder / "weights.safetensors"):
+        files.write(path, safetensors.numpy.save(contiguous))
+    files.write_json(folder / "model.json", about, version=version)
+
+
+def load_fitted(
+    folder: Path, version: int = VERSION
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    about = files.read_json(folder / "model.json", version=version)
+    try:
+        return about, safetensors.numpy.load((folder / "weights.safetensors").read_bytes())
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{folder / 'weights.safetensors'} is damaged: {error}") from None

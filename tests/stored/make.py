@@ -21,7 +21,7 @@ import tasks
 from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.flair.train import LanguageModelTrainer
 from tasks.cli import main
-from tasks.systems.fitting.trial import Trial
+from tasks.systems.training import Trial
 
 SAMPLE = pathlib.Path(__file__).parents[2] / "tasks" / "sample"
 INPUTS = {  # the first so many lines or sentences of each

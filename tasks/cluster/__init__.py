@@ -1,1 +1,0 @@
-"""Other processes for a study's jobs: on this machine, or on a Ray cluster."""

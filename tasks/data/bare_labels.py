@@ -1,0 +1,245 @@
+"""Predictions that are labels alone, without the texts or words that they belong to."""
+
+import contextlib
+import csv
+import itertools
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bert_flax import text
+from bert_flax.corpus.formats.cells import WORKBOOKS
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from tasks.data.conllu import Lines, is_comment
+from tasks.data.fields import by_name
+from tasks.data.json_files import is_json, read_json
+from tasks.data.splitting import plain_spelling
+from tasks.kinds import Kind
+from tasks.kinds.example import Example, Record
+
+NamedRows = list[tuple[int, dict[str, str]]]  # each line's number, and its cells by their header
+IsLabel = Callable[[str], bool]
+
+# What other tools call the column of their predictions. These are looked for before `label`.
+PREDICTION_HEADERS = (
+    *("prediction", "predictions", "predicted", "pred", "preds", "y_pred"),
+    *("predicted_label", "predicted_labels", "predicted_tag", "predicted_tags"),
+    *("pred_label", "pred_labels", "pred_tag", "pred_tags", "predicted label"),
+)
+ID_HEADERS = ("", "id", "idx", "index")
+GOLD_HEADERS = ("gold", "true", "y_true")
+_OTHER_HEADERS = (*ID_HEADERS, *GOLD_HEADERS, "score", "probability", "confidence")
+_LINES_ABOVE_HEADER = 10
+_FASTTEXT = re.compile(r"(__label__\S+( [\d.e-]+)? ?)+")
+_PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
+
+
+def read_bare_labels(
+    path: Path, kind: Kind, is_label: IsLabel, lengths: Sequence[int]
+) -> list[Record] | None:
+    """A record for each text or sentence, or None if the file holds more than labels.
+
+    `lengths` has the number of labels of each test item, which for a sentence is its length.
+    """
+    if kind.has_trees:  # a word of a treebank has several fields, which one label cannot give
+        return None
+    if (lines := _lines(path, is_label)) is None:
+        return None
+    if items := _json_array(lines):
+        return [Record(f"{path}, item {n}", {"label": item}) for n, item in enumerate(items, 1)]
+    column = [
+        (number, next((cells[name] for name in _label_headers(kind) if name in cells), ""))
+        for number, cells in _table(lines, kind, is_label)
+    ]
+    if kind.labels_words:
+        return _sentences(path, column or lines, is_label, lengths)
+    return _texts(path, column or lines, kind, None if column else is_label, len(lengths))
+
+
+def bare_table(path: Path, kind: Kind) -> NamedRows:
+    """The rows of a table that has labels but no texts. For any other file the list is empty."""
+    return _table(_lines(path, kind.recognises) or [], kind, kind.recognises)
+
+
+def _lines(path: Path, is_label: IsLabel) -> Lines | None:
+    """The file's lines without its comments, or None if it cannot be a plain list of labels."""
+    if text.suffix(path) in (*WORKBOOKS, ".parquet", ".arrow", ".conllu"):
+        return None
+    try:
+        lines = [(number, line.strip(" ")) for number, line in text.lines(path)]
+    except UserError:  # JSON may have longer lines, and the usual readers name any other fault
+        return None
+    return [(number, line) for number, line in lines if not is_comment(line) or is_label(line)]
+
+
+def _json_array(lines: Lines) -> list[Any] | None:
+    if next((line for _, line in lines if line), "").startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            items = json.loads("\n".join(line for _, line in lines))
+            return None if any(isinstance(item, dict) for item in items) else items
+    return None
+
+
+def _label_headers(kind: Kind) -> tuple[str, ...]:
+    return (*PREDICTION_HEADERS, *kind.label_headers)
+
+
+def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> NamedRows:
+    """The rows under a header such as GLUE's `index` and `prediction`. A blank row has no cells."""
+    for at, separator in itertools.product(range(min(len(lines), _LINES_ABOVE_HEADER)), "\t,;"):
+        names = [cell.strip(' "').lower() for cell in lines[at][1].split(separator)]
+        if at == 0 and names == ["", "0"]:  # pandas's header for an index and an unnamed column
+            names = ["", "prediction"]
+        headers = [name for name in _label_headers(kind) if name in names]
+        if not headers or not set(names) <= {*headers, *_OTHER_HEADERS}:
+            continue
+        below = [pair for pair in lines[at + 1 :] if pair[1] != lines[at][1]]
+        if len(names) > 1:
+            rows = ((n, next(csv.reader([line], delimiter=separator), [])) for n, line in below)
+            return [(n, dict(zip(names, map(str.strip, row), strict=False))) for n, row in rows]
+        if not is_label(names[0]):  # `pos` may be a header or a sentiment
+            return [(number, {names[0]: line} if line else {}) for number, line in below]
+    return []
+
+
+def _texts(
+    path: Path, lines: Lines, kind: Kind, is_label: IsLabel | None, count: int
+) -> list[Record] | None:
+    """A record for each line of labels, or None unless most of the lines hold only labels.
+
+    `is_label` is None if a header has already shown that the lines are labels. `count` is the size
+    of the test set.
+    """
+    lines = [(number, line.strip()) for number, line in lines]
+    filled = [(number, line) for number, line in lines if line]
+    if kind.several_labels:  # an empty line is a text without labels
+        filled = lines if any(line for _, line in lines[count:]) else lines[:count]
+    cells = [(number, _labels_on(line)) for number, line in filled]
+
+    def is_bare(cell: str | list[str]) -> bool:
+        assert is_label
+        if isinstance(cell, list):
+            return all(map(is_label, cell))
+        parts = [part.strip() for part in _PARTS.findall(cell)] if kind.several_labels else []
+        return all(map(is_label, list(filter(None, parts)) or [cell.strip()]))
+
+    verdicts = [is_bare(cell) for _, cell in cells if cell and cell != "[]"] if is_label else [True]
+    if 2 * sum(verdicts) <= len(verdicts):
+        return None
+    return [Record(f"{path}:{number}", {"label": cell}) for number, cell in cells]
+
+
+def _labels_on(line: str) -> str | list[str]:
+    if _FASTTEXT.fullmatch(line):  # as `fasttext predict` and `predict-prob` write
+        return re.findall(r"__label__(\S+)", line)
+    return line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line
+
+
+def _sentences(
+    path: Path, lines: Lines, is_label: IsLabel, lengths: Sequence[int]
+) -> list[Record] | None:
+    """A record for each sentence, or None if the lines hold more than tags.
+
+    A line has either all the tags of a sentence, or one word's tag. In the second case the gold tag
+    may come before the predicted one.
+    """
+    rows = [(number, _tags_on(line)) for number, line in lines]
+    filled = [(number, tags) for number, tags in rows if tags]
+    every = [tag for _, tags in filled for tag in tags]
+    firsts = sum(is_label(tags[0]) for _, tags in filled)
+    if 2 * firsts <= len(filled) or sum(map(is_label, every)) < 0.8 * len(every):
+        return None
+    widths = {len(tags) for _, tags in filled}
+    if len(filled) == len(lengths) or widths not in ({1}, {2}):
+        return [Record(f"{path}:{number}", {"label": tags}) for number, tags in filled]
+    groups = [list(group) for has, group in itertools.groupby(rows, lambda r: bool(r[1])) if has]
+    if len(groups) in (1, len(filled)):  # nothing shows where a sentence ends
+        if len(filled) != sum(lengths):
+            raise UserError(
+                f"{path} does not match the test set: it has {len(filled):,} tags, and the test "
+                f"set has {sum(lengths):,} words."
+            )
+        edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        groups = [filled[start:end] for start, end in edges]
+    return [
+        Record(f"{path}:{one[0][0]}", {"label": [tags[-1] for _, tags in one]}) for one in groups
+    ]
+
+
+def _tags_on(line: str) -> list[str]:
+    """The tags on a line such as `B-PER O`, or in a list that Python or JSON has written."""
+    if line.startswith(("[", '"[')) and line.endswith(("]", ']"')):
+        return re.findall(r"[^\s,\[\]'\"]+", line)
+    return [tag[1:-1] if len(tag) > 2 and tag[0] == tag[-1] == '"' else tag for tag in line.split()]
+
+
+# Checking that predictions without texts are in the test set's order, by their other columns.
+
+_ADVICE = "Labels without their texts must be in the order of the test set"
+_TOKEN = re.compile(r"[^\s,;|\[\]'\"]+")
+
+
+def check_order(path: Path, kind: Kind, test: Sequence[Example], warnings: list[str]) -> None:
+    """Refuse a file whose ids, gold labels or texts are not in the order of the test set."""
+    rows = _rows(path, kind)
+    texts = [one.inputs if kind.labels_words else kind.texts(one.inputs)[:1] for one in test]
+    names = rows[0].fields.keys() if rows else set()
+    gold_names = (*GOLD_HEADERS, *(kind.label_headers if names & {*PREDICTION_HEADERS} else ()))
+    for name in names:
+        cells = [str(fields.get(name, "")).strip() for _, fields in rows]
+        if name in ID_HEADERS:
+            _check_ids(rows, cells, len(rows) == len(test), warnings)
+        elif name in gold_names:
+            _check_column(rows, name, cells, [example.labels for example in test])
+        else:
+            _check_column(rows, name, cells, texts)
+
+
+def _rows(path: Path, kind: Kind) -> list[Record]:
+    """The rows of a JSON file or a table, with their fields named in lower case."""
+    with contextlib.suppress(UserError):  # as for a workbook, or an array of labels
+        if is_json(path):
+            return [Record(where, by_name(fields)) for where, fields in read_json(path, kind)]
+        return [Record(f"{path}:{n}", cells) for n, cells in bare_table(path, kind) if cells]
+    return []
+
+
+def _check_ids(rows: list[Record], cells: list[str], are_items: bool, warnings: list[str]) -> None:
+    """Refuse ids that are shuffled or repeated, and warn of any others that do not rise.
+
+    `are_items` says that each row is one test item. Otherwise each row is a word, and its id may be
+    its sentence's number or its position in the sentence, which both repeat.
+    """
+    if not all(map(str.isdecimal, cells)):
+        return
+    ids = list(map(int, cells))
+    steps = enumerate(itertools.pairwise(ids), 1)
+    if (at := next((at for at, (before, one) in steps if one <= before), None)) is None:
+        return
+    problem = f"{rows[at].where}: row {ids[at]} comes after row {ids[at - 1]}. {_ADVICE}"
+    is_shuffled = sorted(ids) == list(range(min(ids), min(ids) + len(ids)))
+    if is_shuffled or (are_items and len(set(ids)) < len(ids)):
+        raise UserError(f"{problem}, each once: sort them, or remove the numbers.")
+    if are_items:  # the test set's own ids need not rise
+        warnings.append(f"{problem}, so these are assumed to be in that order.")
+
+
+def _check_column(
+    rows: list[Record], name: str, cells: list[str], expected: Sequence[Sequence[str]]
+) -> None:
+    """Refuse a column that has exactly the `expected` values, but in another order."""
+    theirs = [_tokens(cell) for cell in cells]
+    ours = [_tokens(" ".join(parts)) for parts in expected]
+    if theirs != ours and sorted(theirs) == sorted(ours):
+        at = next(at for at, one in enumerate(theirs) if one != ours[at])
+        raise UserError(
+            f"{rows[at].where}: `{name}` is `{cells[at][:60]}`, where the test set has "
+            f"`{' '.join(expected[at])[:60]}`. {_ADVICE}."
+        )
+
+
+def _tokens(cell: str) -> list[str]:
+    """The cell's words or labels, so that `7` matches `7.0`, and `["a", "b"]` matches `a,b`."""
+    return [token.removesuffix(".0") for token in _TOKEN.findall(plain_spelling(cell))]

@@ -1,0 +1,341 @@
+"""Which fields of a JSON or Parquet record hold the text and the label."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.language.characters import is_unspaced
+from bert_flax.settings import Settings
+from tasks.data.conllu import TREE_COLUMNS
+from tasks.kinds import Kind
+from tasks.kinds.example import Mention, NoLabels, Record, WarningCounts, visible
+from tasks.kinds.spans import are_spans
+
+# What a header may call these columns, the likeliest first.
+WORD_HEADERS = ("word", "token", "form", "words", "tokens", "text")
+SENTENCE_HEADERS = (
+    *("sentence", "sentence_id", "sentence id", "sentence_idx", "sentence #"),
+    *("sent_id", "sent_idx", "sent"),
+)
+# Where no column is called `text`: AfriSenti's, doccano's and GLUE's names.
+OTHER_TEXT_HEADERS = ("tweet", "data", "sentence")
+_PAIR_HEADERS = (
+    *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
+    *(("question", "sentence"), ("text_a", "text_b"), ("text1", "text2")),
+    ("sentence_a", "sentence_b"),
+)
+
+Names = dict[str, tuple[str, ...]]  # what a file may call each role, the likeliest first
+
+
+def _name_or_number(value: Any) -> str | int:
+    if (isinstance(value, str) and value.strip()) or (isinstance(value, int) and value > 0):
+        return str(value) if isinstance(value, str) else value
+    raise ValueError("expected a column's name, or its number counting from 1")
+
+
+Column = Annotated[
+    str | int, PlainValidator(_name_or_number), WithJsonSchema({"type": ["string", "integer"]})
+]
+
+
+class Columns(Settings):
+    """Each is a field of a JSON record, a name in a table's header, or a column's number from 1."""
+
+    text: Column | None = None
+    """The text, or the word."""
+    text_pair: Column | None = None
+    """The second text, to classify pairs."""
+    label: Column | None = None
+    """The label, or the tag."""
+    sentence: Column | None = None
+    """With a word in each row and no blank rows: an id that changes with the sentence."""
+
+
+def may_have_label_columns(kind: Kind, columns: Columns) -> bool:
+    """Whether the file may give each label a column of its own, which holds 0 or 1."""
+    return kind.several_labels and not columns.label
+
+
+def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:
+    """The column names to look for in each role. `present` are the file's, in lower case."""
+    labels = kind.label_headers
+    if kind.labels_words:
+        return {"text": WORD_HEADERS, "sentence": SENTENCE_HEADERS, "label": labels}
+    if "text" not in present and not columns.text:
+        for first, second in _PAIR_HEADERS:
+            if first in present and second in present:
+                return {"text": (first,), "text_pair": (second,), "label": labels}
+        if "label" not in present and sum(name in present for name in labels) > 1:
+            labels = ("label",)  # with `tweet`, `tags` and `sentiment`, the user has to say
+    # Beside other columns than doccano's, `data` is more likely a date.
+    is_doccano = set(present) <= {"id", "data", "comments", *labels}
+    others = (name for name in OTHER_TEXT_HEADERS if name != "data" or is_doccano)
+    return {"text": ("text", *others), "text_pair": ("text_pair",), "label": labels}
+
+
+# Reading a record's two spans, from word indices as in SuperGLUE's WSC, or from offsets.
+
+_FROM_ONE = "span(s) lie one word before their index, which is taken to count from 1"
+_ELSEWHERE = "span(s) are not at their index, and are taken from their one place in the text"
+_INSIDE_WORD = (
+    "span(s) start or end inside a word. Offsets should count characters from 0, and an end is "
+    "the place after the last one"
+)
+
+
+def span_fields(present: dict[str, Any], texts: Sequence[str], where: str) -> dict[str, Any]:
+    """The record's `mentions`, and any warnings as `notes`. It is empty if no spans are given.
+
+    `present` has the record's fields, under their names in lower case.
+    """
+    if isinstance(target := present.get("target"), dict):
+        present = present | {name.strip().lower(): value for name, value in target.items()}
+    if not present.keys() & {"start1", "span1_index"}:
+        return {}
+    find = _by_characters if "start1" in present else _by_words
+    mentions, notes = [], []
+    for number, at in ((1, 0), (2, len(texts) - 1)):
+        start, end, note = find(present, number, texts[at], where)
+        mentions.append(Mention(at, start, end))
+        notes += [note] if note else []
+    return {"mentions": mentions, "notes": notes}
+
+
+def _by_characters(
+    present: dict[str, Any], number: int, whole: str, where: str
+) -> tuple[int, int, str]:
+    """The start and end of span `number` from its offsets, and a warning or an empty string."""
+    start, end = (_offset(present, f"{edge}{number}", where) for edge in ("start", "end"))
+    span = whole[start:end]
+    if end > len(whole) or not visible(span).strip():
+        raise UserError(
+            f"{where}: `start{number}` and `end{number}` are {start} and {end}, which is no span "
+            f"of words in a text of {len(whole)} characters."
+        )
+    quoted = present.get(f"span{number}_text")
+    if quoted is not None and str(quoted).strip() != span.strip():
+        raise UserError(
+            f"{where}: `span{number}_text` is `{str(quoted)[:40]}`, but characters {start} to "
+            f"{end} are `{span[:40]}`."
+        )
+    start, end = end - len(span.lstrip()), start + len(span.rstrip())
+    joints = (whole[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(whole))
+    is_inside = any(joint.isalpha() and not is_unspaced(joint) for joint in joints)
+    return start, end, _INSIDE_WORD if is_inside else ""
+
+
+def _by_words(present: dict[str, Any], number: int, whole: str, where: str) -> tuple[int, int, str]:
+    """The start and end of span `number` from its word index, and a warning or an empty string.
+
+    The match is loose, because a published span may differ from the text in letter case, or lack a
+    word's punctuation.
+    """
+    index = _offset(present, f"span{number}_index", where)
+    quoted = text.string(text.field(present, f"span{number}_text", where), where).split()
+    words = [word.span() for word in re.finditer(r"\S+", whole)]
+    exact = r"\s+".join(map(re.escape, quoted)) or "(?!)"
+    for pattern in (rf"(?<!\w){exact}(?!\w)", rf"(?i)(?<!\w){exact}(?!\w)", exact):
+        for place, note in ((index, ""), (index - 1, _FROM_ONE)):
+            if 0 <= place < len(words):
+                found = re.compile(pattern).search(whole, words[place][0])
+                if found and found.start() < words[place][1]:
+                    return *found.span(), note
+    if len(anywhere := list(re.finditer(rf"(?i)(?<!\w){exact}(?!\w)", whole))) == 1:
+        return *anywhere[0].span(), _ELSEWHERE
+    raise UserError(
+        f"{where}: `{' '.join(quoted)[:40]}` is not at word {index} of the text. "
+        f"`span{number}_index` counts the words between spaces, from 0."
+    )
+
+
+def _offset(present: dict[str, Any], name: str, where: str) -> int:
+    value = text.field(present, name, where)
+    if not (digits := re.fullmatch(r"\s*(\d{1,9})(\.0)?\s*", str(value))):
+        raise UserError(f"{where}: `{name}` must be a number from 0 up, not `{str(value)[:40]}`.")
+    return int(digits[1])
+
+
+_ADVICE = "Name the fields in the task's `columns`."
+_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
+
+
+def labelled_records(
+    records: Iterable[Record], kind: Kind, columns: Columns, *, need_inputs: bool = True
+) -> Iterator[Record]:
+    """The records with their fields named by role.
+
+    The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
+    """
+    records = list(records)
+    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
+    found = label_fields(names, kind, columns)
+    if records and not found:
+        wanted = columns.label or ("tags" if kind.labels_words else "label")
+        where, first = records[0]
+        raise NoLabels(
+            f"{where}: no field `{wanted}`; the record has {', '.join(first) or 'no fields'}. "
+            f"{_ADVICE}",
+            (list(record.fields.values()) for record in records[:50]),
+        )
+    for where, fields in records:
+        has_label = found[0] in by_name(fields)
+        label = text.field(fields, str(columns.label or found[0]), where) if has_label else None
+        has_inputs = need_inputs or by_name(fields).keys() & {"text", "tokens"}
+        inputs = input_fields(fields, kind, columns, where, label) if has_inputs else {}
+        yield Record(where, {**inputs, "label": label})
+
+
+def with_other_columns(
+    records: list[Record], kind: Kind, columns: Columns, *, need_inputs: bool
+) -> list[Record]:
+    """As `labelled_records`, for a file that may give each label a column of its own.
+
+    Each record also keeps all its fields, as `other_columns`, and may have no `label`.
+    """
+    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
+    found, result = label_fields(names, kind, columns), []
+    for where, fields in records:
+        has_inputs = need_inputs or "text" in by_name(fields)
+        inputs = input_fields(fields, kind, columns, where) if has_inputs else {}
+        label = {"label": by_name(fields).get(found[0])} if found else {}
+        result.append(Record(where, {**inputs, **label, "other_columns": fields}))
+    return result
+
+
+def tree_record(record: Record) -> Record:
+    """A treebank's record, from the fields that `predict` writes. Only the heads are required."""
+    where, present = record.where, by_name(record.fields)
+    if not isinstance(present.get("heads"), list):
+        raise NoLabels(
+            f"{where}: no list `heads`; the record has {', '.join(present) or 'no fields'}. A "
+            f"treebank's lists are tokens, {', '.join(TREE_COLUMNS)}."
+        )
+    label = {name: present[name] for name in TREE_COLUMNS if name in present}
+    words = _first_of(("tokens", "words"), present)
+    return Record(where, {"text": present[words], "label": label} if words else {"label": label})
+
+
+def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[str]:
+    """Those of `names` that may hold the labels, the likeliest first."""
+    usual = usual_names(kind, names, columns)["label"]
+    if columns.label:
+        usual = (str(columns.label).lower(),)
+    elif kind.labels_words:  # beside them, `label` is the class of the whole sentence
+        usual = tuple(sorted(usual, key=lambda name: not name.endswith(("tags", "entities"))))
+    return [name for name in usual if name in names]
+
+
+def input_fields(
+    fields: Mapping[str, Any], kind: Kind, columns: Columns, where: str, label: Any = None
+) -> dict[str, Any]:
+    """A record's `text`, with any `text_pair`, any spans or, if it is one word, its `sentence`."""
+    present = by_name(fields)
+    names: dict[str, Any]
+    if not kind.labels_words:
+        usual = usual_names(kind, present, columns)
+        names = {
+            "text": columns.text or _first_of(usual["text"], present) or "text",
+            "text_pair": columns.text_pair or _first_of(usual["text_pair"], present),
+        }
+    else:
+        names = _word_fields(present, columns, label)
+    record = dict(fields)
+    found = {
+        role: text.field(record, str(name), where, _ADVICE) for role, name in names.items() if name
+    }
+    if kind.marks_spans:
+        found |= span_fields(present, [text.string(one, where) for one in found.values()], where)
+    return found
+
+
+def by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields under their names in lower case, without surrounding spaces."""
+    return {name.strip().lower(): value for name, value in fields.items()}
+
+
+def _word_fields(present: dict[str, Any], columns: Columns, label: Any) -> dict[str, Any]:
+    """The field for each role in a task that labels words.
+
+    A list of words is preferred to raw text, unless the labels are spans of that text.
+    """
+    chosen = str(columns.text).lower() if columns.text else None
+    lists = [name for name in ("tokens", "words", "text") if _is_word_list(present.get(name))]
+    if lists and not chosen and not are_spans(label):
+        return {"text": lists[0]}
+    sentence = columns.sentence or _first_of(SENTENCE_HEADERS, present)
+    word = chosen or _first_of(_WORD_FIELDS, present)
+    is_word = bool(columns.sentence) or word in _WORD_FIELDS or isinstance(label, str)
+    if sentence and is_word and isinstance(present.get(word or "text"), str):
+        return {"text": word or "text", "sentence": sentence}
+    if chosen in present:
+        return {"text": columns.text}
+    raw = _first_of(("text", *OTHER_TEXT_HEADERS), present)
+    return {"text": raw or columns.text or ("text" if are_spans(label) else "tokens")}
+
+
+def _is_word_list(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(word, dict) for word in value)
+
+
+def _first_of(names: Iterable[str], present: Collection[str]) -> str | None:
+    return next((name for name in names if name in present), None)
+
+
+# Files that lack their texts: the words are blanked, or a path stands for each text.
+
+# Where Label Studio keeps a file that was uploaded, or that lies in a storage of its own.
+_UPLOAD = re.compile(
+    r"(?:https?://[^/\s]+)?"
+    r"(?:/data/(?:upload|local-files)/|/storage-data/uploaded/|/tasks/\d+/(?:presign|resolve)/).*"
+    r"|upload/\d+/.*|(?:s3|gs|azure-blob)://\S+"
+)
+_PATH = re.compile(
+    r"(?:\S+|(?:[A-Za-z]:\\|[.~]?/).+)\.(?:txt|text|md|json|xml|docx?|odt|rtf|pdf)(?:\?\S*)?"
+    r"|[^\s:]+\.html?",  # the address of a web page may be what is classified
+    re.IGNORECASE,
+)
+_BLANKED = re.compile(r"[_\s]*_[_\s]*")
+
+
+def check_texts(records: Sequence[Record]) -> None:
+    """Refuse a file whose records hold only stand-ins for their texts."""
+    texts = [(record.where, _text_of(record)) for record in records]
+    paths = [(where, text) for where, text in texts if _UPLOAD.fullmatch(text)]
+    if not paths and 2 * sum(bool(_PATH.fullmatch(text)) for _, text in texts) > len(texts):
+        paths = [(where, text) for where, text in texts if _PATH.fullmatch(text)]
+    if paths:
+        where, path = paths[0]
+        raise UserError(
+            f"{where}: the export lacks the texts: `{path[:60]}` is only a file's path. Put each "
+            "file's content in place of its path. In Label Studio, import the texts as JSON or "
+            "CSV, or as a list of tasks."
+        )
+    blanked = [where for where, text in texts if _BLANKED.fullmatch(text)]
+    if 2 * len(blanked) > len(texts):
+        raise UserError(
+            f"{blanked[0]}: the words are withheld: `_` stands for them in {len(blanked):,} of "
+            f"{len(texts):,} items. Its publisher's README should say how to restore them."
+        )
+
+
+def without_blanked(records: list[Record], tally: WarningCounts) -> list[Record]:
+    """The records, without those whose words are all `_`, as in a part of some treebanks."""
+    check_texts(records)
+    kept = []
+    for record in records:
+        words = _text_of(record).split()
+        if len(words) > 1 and set(words) == {"_"}:
+            tally.add("item(s) have `_` for every word, and are left out", record.where)
+        else:
+            kept.append(record)
+    return kept
+
+
+def _text_of(record: Record) -> str:
+    text = record.fields.get("text", "")
+    return " ".join(map(str, text)) if isinstance(text, list) else str(text).strip()

@@ -1,0 +1,108 @@
+"""Running a bundle's encoder in onnxruntime."""
+
+import dataclasses
+import importlib.util
+import os
+import pathlib
+from collections.abc import Iterator, Sequence
+
+# As it is imported, onnxruntime would write a device id and queue an event for Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+from tasks.inference.decoding import Decoding, Prediction
+from tasks.inference.windows import Reading, Window
+from tasks.kinds.example import Inputs
+
+FILE = "model.onnx"
+
+_MOST_POSITIONS = 2048  # in a batch. Larger ones are no faster on a CPU.
+_MOST_PADDING = 32  # positions in a batch: about what another call of the model costs
+
+
+class Session:
+    """An onnxruntime session that takes windows. Several threads may call it at once."""
+
+    def __init__(self, path: pathlib.Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = _threads()
+        # Idle threads would otherwise spin, on the cores that cut the next texts.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_mem_pattern = False  # it would keep a plan for every shape of batch
+        options.log_severity_level = 3
+        onnxruntime.disable_telemetry_events()  # Windows has its own channel for them
+        self._model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.inputs = [one.name for one in self._model.get_inputs()]
+
+    def __call__(self, windows: Sequence[Window]) -> list[np.ndarray]:
+        """The model's outputs for one batch."""
+        length = max(len(one.ids) for one in windows)
+        ids, mask, segments = np.zeros((3, len(windows), length), np.int64)
+        places = np.zeros((len(windows), max(len(one.places) for one in windows)), np.int64)
+        spans = np.zeros((2, len(windows), max(len(one.spans) for one in windows)), np.int64)
+        for row, window in enumerate(windows):
+            end = len(window.ids)
+            ids[row, :end], mask[row, :end], segments[row, window.second : end] = window.ids, 1, 1
+            places[row, : len(window.places)] = window.places
+            if window.spans:
+                spans[:, row, : len(window.spans)] = np.transpose(window.spans)
+        given = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "token_type_ids": segments,
+            "places": places,
+            "first_pieces": spans[0],
+            "last_pieces": spans[1],
+        }
+        return self._model.run(None, {name: given[name] for name in self.inputs})
+
+
+@dataclasses.dataclass(frozen=True)
+class OnnxEncoder:
+    session: Session
+    reading: Reading
+
+    def __call__(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        """For each input, a row of logits for each word, or one for the whole text."""
+        return self.reading.logits(self._run, inputs)
+
+    def decode(self, decoder: Decoding, inputs: Sequence[Inputs]) -> list[Prediction]:
+        return self.reading.predictions(decoder, self._run, inputs)
+
+    def _run(self, windows: list[Window]) -> list[np.ndarray]:
+        found = [np.empty(0)] * len(windows)
+        for batch in batches([len(window.ids) for window in windows]):
+            (logits,) = self.session([windows[number] for number in batch])
+            for number, rows in zip(batch, logits, strict=True):
+                found[number] = rows[: len(windows[number].places)]
+        return found
+
+
+def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """The numbers of the windows, from the shortest, in batches of bounded size and padding."""
+    batch, real = list[int](), 0
+    for number in sorted(range(len(lengths)), key=lengths.__getitem__):
+        length = lengths[number]
+        padded = len(batch) * length
+        if batch and (padded + length > _MOST_POSITIONS or padded - real > _MOST_PADDING):
+            yield batch
+            batch, real = [], 0
+        batch.append(number)
+        real += length
+    if batch:
+        yield batch
+
+
+def _threads() -> int:
+    """How many threads to use. 0 leaves it to onnxruntime, which ignores a container's quota."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    if wanted.isdecimal():
+        return int(wanted)
+    if not importlib.util.find_spec("loky"):  # the requirements of older bundles lack it
+        return 0
+    from bert_flax.parallel import cores
+
+    # With the whole machine, onnxruntime does better: it takes one for each physical core.
+    return 0 if cores() == os.cpu_count() else cores()

@@ -1,0 +1,331 @@
+"""The encoders of `bert_flax.model` under a classifier, as an ONNX graph.
+
+It is written out, and not traced, so that attention, layer norm and GELU are each one operator
+and the batch and the length stay free. The tests hold it to the Flax model and to transformers.
+"""
+
+import dataclasses
+import functools
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
+
+from tasks.inference.onnx_session import FILE, Session
+from tasks.inference.windows import Reading, SpanPairs, Texts, Window, Words, WordVectors
+
+if TYPE_CHECKING:
+    from bert_flax.model.config import ModelConfig
+
+Value = str  # the name of a tensor in the graph
+Weights = Mapping[str, Any]
+
+_OPSET = 23  # the first with Attention and RotaryEmbedding
+_LARGEST_FILE = 2_000_000_000  # protobuf cannot hold more, so the weights then get their own file
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.model = helper.make_model(
+            helper.make_graph([], "encoder", [], []),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=11,
+            producer_name="bert-flax",
+        )
+        self._graph, self._bytes = self.model.graph, 0
+
+    def input(self, name: str, *axes: str | int) -> Value:
+        self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, axes))
+        return name
+
+    def output(self, name: str, x: Value, *axes: str | int) -> None:
+        self._graph.node.append(helper.make_node("Identity", [x], [name]))
+        self._graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, axes))
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        """Add a node. An input that is not a name becomes a constant."""
+        names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        result = f"{operator}_{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def constant(self, value: Any) -> Value:
+        array, name = np.asarray(value), f"constant_{len(self._graph.initializer)}"
+        if array.dtype.kind == "f":
+            array = array.astype(np.float32, copy=False)
+        self._bytes += array.nbytes
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+    def look_up(self, table: np.ndarray, rows: Value) -> Value:
+        return self("Gather", table, rows)
+
+    def dense(self, x: Value, *layers: Weights) -> list[Value]:
+        """The output of each of the layers, which all read `x`."""
+        return [self.float_dense(x, layer) for layer in layers]
+
+    def float_dense(self, x: Value, layer: Weights) -> Value:
+        return self.add_bias(self("MatMul", x, layer["kernel"]), layer)
+
+    def add_bias(self, x: Value, layer: Weights) -> Value:
+        return self("Add", x, layer["bias"]) if "bias" in layer else x
+
+    def save(self, path: pathlib.Path) -> None:
+        for tensor in self._graph.initializer if self._bytes > _LARGEST_FILE else ():
+            if len(tensor.dims) > 1:
+                set_external_data(tensor, f"{path.name}.data")
+        onnx.save(self.model, path)
+
+
+class _Places(NamedTuple):
+    """The positions whose states a layer works out."""
+
+    positions: Value  # [batch, places]
+    are_all: bool = False
+
+
+@dataclasses.dataclass
+class EncoderWriter:
+    graph: Graph
+    config: "ModelConfig"
+    pooler_activation: str
+
+    def write(self, params: Weights, reading: Reading) -> None:
+        """`params` are those of the network in `tasks.systems.system` that has this reading."""
+        op = self.graph
+        self._ids = op.input("input_ids", "batch", "length")
+        self._real = op.input("attention_mask", "batch", "length")
+        shape = op("Shape", self._ids)
+        self._all = _Places(op("Expand", op("Range", 0, op("Gather", shape, 1), 1), shape), True)
+        write = {
+            Texts: self._texts,
+            Words: self._words,
+            WordVectors: self._word_vectors,
+            SpanPairs: self._span_pairs,
+        }
+        write[type(reading)](params)
+
+    def _texts(self, params: Weights) -> None:
+        op = self.graph
+        if self.config.is_modern:
+            x = self._modern_head(self._mean(self._states(params, self._all), self._real), params)
+        else:
+            x = self._states(params, _Places(op("Slice", self._all.positions, [0], [1], [1])))
+            x = self._activate(op.float_dense(x, params["pooler"]["dense"]), self.pooler_activation)
+        self._classify(x, params, 1)
+
+    def _words(self, params: Weights) -> None:
+        x = self._states(params, _Places(self.graph.input("places", "batch", "places")))
+        self._classify(self._modern_head(x, params), params, "places")
+
+    def _word_vectors(self, params: Weights) -> None:
+        op, x = self.graph, self._states(params, self._all)
+        first, last = (self._select(x, _Places(edge)) for edge in self._span_edges("places"))
+        logits = op.float_dense(self._modern_head(first, params), params["classifier"])
+        vectors = op.float_dense(op("Concat", first, last, axis=2), params["word"]["dense"])
+        vectors = self._norm(self._activate(vectors), params["word"]["norm"])
+        width = len(params["classifier"]["bias"]) + self.config.hidden
+        op.output("logits", op("Concat", logits, vectors, axis=2), "batch", "places", width)
+
+    def _span_pairs(self, params: Weights) -> None:
+        op, x, means = self.graph, self._states(params, self._all), []
+        edges, at = self._span_edges(2), self._all.positions
+        for span in range(2):
+            first, last = (op("Gather", edge, [span], axis=1) for edge in edges)
+            is_inside = op("And", op("LessOrEqual", first, at), op("LessOrEqual", at, last))
+            means.append(self._mean(x, is_inside))
+        self._classify(op("Concat", *means, op("Mul", *means), axis=2), params, 1)
+
+    def _span_edges(self, spans: str | int) -> list[Value]:
+        return [self.graph.input(f"{edge}_pieces", "batch", spans) for edge in ("first", "last")]
+
+    def _classify(self, x: Value, params: Weights, places: str | int) -> None:
+        op, layer = self.graph, params["classifier"]
+        op.output("logits", op.float_dense(x, layer), "batch", places, len(layer["bias"]))
+
+    def _modern_head(self, x: Value, params: Weights) -> Value:
+        """What a ModernBERT has under its classifier."""
+        if not self.config.is_modern:
+            return x
+        x = self._activate(self.graph.float_dense(x, params["mlm"]["dense"]))
+        return self._norm(x, params["mlm"]["norm"])
+
+    def _states(self, params: Weights, read: _Places) -> Value:
+        modern = self.config.is_modern
+        encoder = params["encoder"]
+        x = self._embeddings(self._ids, encoder["embeddings"])
+        for index in range(self.config.layers):
+            layer = encoder[f"layer_{index}"]
+            places = read if index == self.config.layers - 1 else self._all
+            if modern:
+                x = self._modern_layer(x, layer, places, index)
+            else:
+                x = self._layer(x, layer, places)
+        return self._norm(x, encoder["norm"]) if modern else x
+
+    def _embeddings(self, ids: Value, weights: Weights) -> Value:
+        op = self.graph
+        x = op.look_up(weights["pieces"], ids)
+        if not self.config.is_modern:
+            segments = op.input("token_type_ids", "batch", "length")
+            x = op("Add", x, op.look_up(weights["positions"], self._all.positions))
+            x = op("Add", x, op("Gather", weights["segments"], segments))
+        x = self._norm(x, weights["norm"])
+        return op.float_dense(x, weights["projection"]) if "projection" in weights else x
+
+    def _layer(self, x: Value, layer: Weights, places: _Places) -> Value:
+        op = self.graph
+        mixed = self._attention(*self._heads(x, layer, places), layer, places)
+        x = self._norm(op("Add", self._select(x, places), mixed), layer["attention_norm"])
+        inner = self._activate(*op.dense(x, layer["expand"]))
+        return self._norm(op("Add", x, *op.dense(inner, layer["contract"])), layer["output_norm"])
+
+    def _modern_layer(self, x: Value, layer: Weights, places: _Places, index: int) -> Value:
+        op, local = self.graph, self.config.local_attention
+        base, reach = self.config.rotary_base, None
+        if local and index % local.global_every:
+            base, reach = local.rotary_base, local.window // 2
+        context = self._norm(x, layer["attention_norm"]) if index else x
+        query, key, value = self._heads(context, layer, places)
+        query, key = self._rotate(query, places, base), self._rotate(key, self._all, base)
+        mixed = self._attention(query, key, value, layer, places, reach)
+        x = op("Add", self._select(x, places), mixed)
+        normed = self._norm(x, layer["feed_forward_norm"])
+        inner, gate = op.dense(normed, layer["expand"], layer["gate"])
+        inner = op("Mul", self._activate(inner), gate)
+        return op("Add", x, *op.dense(inner, layer["contract"]))
+
+    def _heads(self, x: Value, layer: Weights, places: _Places) -> tuple[Value, Value, Value]:
+        (query,) = self.graph.dense(self._select(x, places), layer["query"])
+        key, value = self.graph.dense(x, layer["key"], layer["value"])
+        return query, key, value
+
+    def _attention(
+        self,
+        query: Value,
+        key: Value,
+        value: Value,
+        layer: Weights,
+        places: _Places,
+        reach: int | None = None,
+    ) -> Value:
+        op, heads = self.graph, self.config.heads
+        queries = op("Unsqueeze", places.positions, [1, 3])
+        distances = op("Abs", op("Sub", queries, op("Unsqueeze", self._all.positions, [1, 2])))
+        is_near = op("LessOrEqual", distances, np.iinfo(np.int32).max if reach is None else reach)
+        is_real = op("Cast", op("Unsqueeze", self._real, [1, 2]), to=TensorProto.BOOL)
+        bias = op("Where", op("And", is_near, is_real), 0.0, -1e9)
+        mixed = op("Attention", query, key, value, bias, q_num_heads=heads, kv_num_heads=heads)
+        return op.dense(mixed, layer["mix"])[0]
+
+    def _rotate(self, x: Value, places: _Places, base: float) -> Value:
+        op, heads = self.graph, self.config.heads
+        half = self.config.hidden // heads // 2
+        positions = op("Cast", op("Unsqueeze", places.positions, [2]), to=TensorProto.FLOAT)
+        angles = op("Mul", positions, base ** -(np.arange(half) / half))
+        return op("RotaryEmbedding", x, op("Cos", angles), op("Sin", angles), num_heads=heads)
+
+    def _select(self, x: Value, places: _Places) -> Value:
+        if places.are_all:
+            return x
+        op = self.graph
+        return op("GatherND", x, op("Unsqueeze", places.positions, [2]), batch_dims=1)
+
+    def _mean(self, x: Value, included: Value) -> Value:
+        op = self.graph
+        weights = op("Cast", op("Unsqueeze", included, [1]), to=TensorProto.FLOAT)
+        return op("MatMul", op("Div", weights, op("ReduceSum", weights, [2])), x)
+
+    def _norm(self, x: Value, weights: Weights) -> Value:
+        given = (weights[name] for name in ("scale", "bias") if name in weights)
+        return self.graph("LayerNormalization", x, *given, epsilon=self.config.norm_epsilon)
+
+    def _activate(self, x: Value, name: str | None = None) -> Value:
+        name = name or self.config.activation
+        if name.startswith("gelu"):
+            return self.graph("Gelu", x, approximate="tanh" if name == "gelu_new" else "none")
+        return self.graph(name.capitalize(), x)
+
+
+# The layers that hold weights, in int8.
+
+# A CPU without VNNI adds two products of bytes in 16 bits, and 2 * 255 * 64 just fits.
+_LARGEST_WEIGHT = 64
+
+
+class Int8Graph(Graph):
+    """Activations have a scale for each piece, found as the model runs.
+
+    onnxruntime's own dynamic quantisation has one scale for a whole batch, which is coarser and
+    makes a text's answer depend on the texts beside it.
+    """
+
+    def __init__(self, ranges: Iterable[np.ndarray]) -> None:
+        """`ranges` has, for each call of `dense`, the largest size of each feature of its input."""
+        super().__init__()
+        self.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        self._ranges = iter(ranges)
+
+    def look_up(self, table: np.ndarray, rows: Value) -> Value:
+        whole, scales = _quantised(table, 127, axis=1)
+        found = self("Cast", self("Gather", whole, rows), to=TensorProto.FLOAT)
+        return self("Mul", found, self("Gather", scales, rows))
+
+    def dense(self, x: Value, *layers: Weights) -> list[Value]:
+        # A few features are tens of times as large as the rest. Half of that is moved into the
+        # weights, as in SmoothQuant (Xiao et al. 2023).
+        of_weights = np.abs(np.hstack([layer["kernel"] for layer in layers])).max(axis=1)
+        factors = np.sqrt(_at_least_typical(next(self._ranges)) / _at_least_typical(of_weights))
+        x = self("Mul", x, 1 / factors)
+
+        largest = self("Max", self("ReduceMax", self("Abs", x), [-1]), 1e-12)
+        step, zero = self.constant(1 / 127), self.constant(np.uint8(128))
+        x = self("QuantizeLinear", self("Div", x, largest), step, zero)
+        outputs = []
+        for layer in layers:
+            whole, scales = _quantised(layer["kernel"] * factors[:, None], _LARGEST_WEIGHT, axis=0)
+            inputs = x, whole, step, scales[0], zero
+            product = self("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
+            outputs.append(self.add_bias(self("Mul", product, largest), layer))
+        return outputs
+
+
+class _MeasuringGraph(Graph):
+    def dense(self, x: Value, *layers: Weights) -> list[Value]:
+        largest = self("ReduceMax", self("Abs", x), [0, 1], keepdims=0)
+        self.output(f"range_{largest}", largest, len(layers[0]["kernel"]))
+        return super().dense(x, *layers)
+
+
+def measure_ranges(
+    write: Callable[[Graph], None], windows: Sequence[Window], folder: pathlib.Path
+) -> list[np.ndarray]:
+    """The `ranges` for `Int8Graph`, measured on the float32 model that `write` makes.
+
+    That model is saved in a temporary folder inside `folder`.
+    """
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        write(graph := _MeasuringGraph())
+        graph.save(path := pathlib.Path(scratch) / FILE)
+        del graph  # it may take gigabytes
+        session = Session(path)
+        by_window = [session([window])[:-1] for window in windows]  # the last is the logits
+        del session
+    return [functools.reduce(np.maximum, ranges) for ranges in zip(*by_window, strict=True)]
+
+
+def _at_least_typical(sizes: np.ndarray) -> np.ndarray:
+    """Raise sizes to the median: a feature that is small in the sample may be large elsewhere."""
+    return sizes.clip(min=max(np.median(sizes), sizes.max() / 1000, 1e-12))
+
+
+def _quantised(matrix: np.ndarray, largest: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers up to `largest`, and their scales, which are constant along `axis`."""
+    matrix = np.asarray(matrix, np.float32)
+    scales = np.abs(matrix).max(axis=axis, keepdims=True).clip(min=1e-12) / np.float32(largest)
+    return np.rint(matrix / scales).astype(np.int8), scales

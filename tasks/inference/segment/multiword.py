@@ -1,0 +1,203 @@
+"""Tokens that stand for several words: `del` for de el, `hacerlo`, `בבית`, `don't`."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import regex
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.language.characters import is_unspaced
+from tasks.inference.segment.atoms import Atom, closed_up, fold
+from tasks.kinds.example import hashed, hashed_keys, hashes, plain
+
+_LONGEST_AFFIX = 8
+_SHORTEST_HOST = 2
+_LEAST_HOSTS = 2
+_NEGATION = regex.compile(r"\p{Ll}'(\p{Ll}{1,2})")  # the shape of English n't
+
+
+class Token(NamedTuple):
+    """What is written, and the words that the training set has for it."""
+
+    text: str
+    words: tuple[str, ...]
+    has_range: bool = False  # whether CoNLL-U gives it a line such as 1-2
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiwordTokens:
+    tokens: dict[str, list[str | list[int]]]
+    """The words of each multiword token: where each lies in it, or else its spelling."""
+    affixes: dict[str, list[str]]
+    """For unseen tokens: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
+    words: list[str]
+    clitics: list[str]
+    """Endings that are words after any word, although no mark shows where they begin."""
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Sequence[Token]]) -> Self:
+        readings: dict[str, collections.Counter[tuple[str, ...]]]
+        readings = collections.defaultdict(collections.Counter)
+        for token in itertools.chain.from_iterable(sentences):
+            readings[fold(token.text)][tuple(map(fold, token.words))] += 1
+        usual = {text: counts.most_common(1)[0][0] for text, counts in readings.items()}
+        several: dict[str, list[str | list[int]]]
+        several = {text: list(words) for text, words in usual.items() if len(words) > 1}
+        words = {word for reading in usual.values() for word in reading} - set(several)
+        affixes = _affixes(usual, words) if several else {}
+        clitics = _clitics(sentences, set(usual))
+        return cls(several, affixes, sorted(words) if affixes else [], clitics)
+
+    def with_hashes(self) -> Self:
+        placed = {
+            text: [_place(word, text) for word in words] for text, words in self.tokens.items()
+        }
+        return dataclasses.replace(self, tokens=hashed_keys(placed), words=hashes(self.words))
+
+    def keep_clitics(self, atoms: list[Atom], joins: list[bool]) -> None:
+        """Leave `mustn't` whole for `expand`, even where `John's` is cut at the apostrophe."""
+        for index in range(1, len(atoms) - 1) if self.clitics else ():
+            left, mark, right = (atom.text for atom in atoms[index - 1 : index + 2])
+            is_closed_up = closed_up(atoms, index) and closed_up(atoms, index + 1)
+            if is_closed_up and fold(left[-1] + mark + right) in self.clitics:
+                joins[index] = joins[index + 1] = True
+
+    def expand(self, token: str) -> list[str]:
+        """The token's words, folded, or an empty list if it is a single word."""
+        if not (self.tokens or self.clitics):
+            return []
+        text = fold(token)
+        key = hashed(text)
+        if key in self.tokens:
+            return [w if isinstance(w, str) else text[slice(*w)] for w in self.tokens[key]]
+        if key in self._words:
+            return []
+        for pattern, host in _analyses(text) if self.affixes else ():
+            if pattern in self.affixes and hashed(host) in self._words:
+                return [host if word == "*" else word for word in self.affixes[pattern]]
+        for clitic in self.clitics if "'" in text else ():
+            if text.endswith(clitic) and text[: -len(clitic)].isalpha():
+                return [text.removesuffix(clitic), clitic]
+        return []
+
+    @functools.cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(self.words)
+
+
+def range_joints(sentences: Sequence[Sequence[Token]]) -> list[str]:
+    """The shorter word at each joint inside a range: `* lo` for `hacerlo`, or `ב *` for `בבית`."""
+    ranges = (token.words for sentence in sentences for token in sentence if token.has_range)
+    pairs = {pair for words in ranges for pair in itertools.pairwise(map(fold, words))}
+    return sorted({f"{a} *" if len(a) < len(b) else f"* {b}" for a, b in pairs})
+
+
+def _place(word: str | list[int], token: str) -> str | list[int]:
+    if isinstance(word, str) and word in token:
+        return [token.index(word), token.index(word) + len(word)]
+    return word
+
+
+def _analyses(text: str) -> Iterator[tuple[str, str]]:
+    """Each way to take a prefix, a suffix or both from a token, the longest host first."""
+    for size in range(1, min(_LONGEST_AFFIX, len(text) - _SHORTEST_HOST) + 1):
+        for start in range(size + 1):
+            end = len(text) - size + start
+            yield f"{text[:start]} * {text[end:]}".strip(), text[start:end]
+
+
+def _affixes(usual: dict[str, tuple[str, ...]], words: set[str]) -> dict[str, list[str]]:
+    """The patterns that are right for most of the different tokens that they fit."""
+    fits: collections.Counter[str] = collections.Counter()
+    right: dict[str, collections.Counter[tuple[str, ...]]]
+    right = collections.defaultdict(collections.Counter)
+    for token, reading in usual.items():
+        for pattern, host in _analyses(token):
+            if host in words:
+                fits[pattern] += 1
+                if host == max(reading, key=len):
+                    right[pattern][tuple("*" if word == host else word for word in reading)] += 1
+    best = {pattern: counts.most_common(1)[0] for pattern, counts in sorted(right.items())}
+    return {
+        pattern: list(reading)
+        for pattern, (reading, hosts) in best.items()
+        if hosts >= _LEAST_HOSTS and 2 * hosts > fits[pattern]
+    }
+
+
+def _clitics(sentences: Sequence[Sequence[Token]], tokens: set[str]) -> list[str]:
+    """Words like English `n't`: they always follow a word, and their end (`t`) is never a token.
+
+    `c'est` and `n'ụlọ` look alike, and are not clitics.
+    """
+    leaning: set[str] = set()
+    free: set[str] = set()
+    for sentence in sentences:
+        words = [fold(word) for token in sentence for word in token.words]
+        for before, word in itertools.pairwise(["", *words]):
+            if "'" in word and _NEGATION.fullmatch(word):
+                (leaning if before[-1:].isalpha() else free).add(word)
+    return sorted(word for word in leaning - free if word.partition("'")[2] not in tokens)
+
+
+# The tokens of a CoNLL-U file as they were written, which its words alone do not show.
+
+_ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
+_COLUMNS = 10
+
+
+def read_tokens(path: Path) -> list[list[Token]]:
+    """Each sentence's tokens. A file that is gone, or is not CoNLL-U, has none."""
+    try:
+        groups = itertools.groupby(_rows(path), key=bool)
+        return [_joined(_tokens(rows)) for is_sentence, rows in groups if is_sentence]
+    except UserError:
+        return []
+
+
+def _rows(path: Path) -> Iterator[list[str]]:
+    for number, line in text.lines(path):
+        line = plain(line).strip()
+        columns = [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
+        if not columns or (len(columns) == _COLUMNS and _ID.fullmatch(columns[0])):
+            yield columns
+        elif not line.startswith("#") and columns[0].upper() != "ID":
+            raise UserError(f"{path}:{number}: this is not CoNLL-U.")
+
+
+def _tokens(rows: Iterable[list[str]]) -> Iterator[tuple[Token, bool]]:
+    """Each token, and whether a space follows. Empty nodes such as 1.1 are not written."""
+    written = [row for row in rows if "." not in row[0]]
+    forms = {int(row[0]): row[1] for row in written if "-" not in row[0]}
+    done = 0
+    for row in written:
+        first, _, last = row[0].partition("-")
+        if int(first) > done:
+            done = min(int(last or first), len(forms))
+            words = tuple(forms[n] for n in range(int(first), done + 1) if n in forms)
+            yield (
+                Token(row[1], words or (row[1],), bool(last)),
+                "spaceafter=no" not in row[-1].lower(),
+            )
+
+
+def _joined(tokens: Iterable[tuple[Token, bool]]) -> list[Token]:
+    """Some treebanks have no range for `cannot` or `10km`, only `SpaceAfter=No`."""
+    joined: list[Token] = []
+    is_open = False
+    for token, has_space in tokens:
+        joint = joined[-1].text[-1:] + token.text[:1] if is_open else ""
+        if joint.isalnum() and not is_unspaced(joint):
+            before = joined.pop()
+            has_range = before.has_range or token.has_range
+            token = Token(before.text + token.text, before.words + token.words, has_range)
+        joined.append(token)
+        is_open = not has_space
+    return joined

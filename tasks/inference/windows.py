@@ -1,0 +1,291 @@
+"""Fitting texts and sentences into a BERT's window, without losing a word."""
+
+import abc
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from bert_flax.interop.names import Family
+from bert_flax.vocab.tokenizer import Tokenizer
+from tasks.inference.decoding import Decoding, Prediction
+from tasks.kinds.example import Inputs, unmarked
+
+T = TypeVar("T")
+
+_CONTEXT = 8  # an overlapping window keeps 1/8 of its length on each side for context
+
+
+class Window(NamedTuple):
+    ids: list[int]  # from [CLS] to [SEP]
+    places: list[int]  # where a label is read: at [CLS], or at each word's first piece
+    second: int  # where the second segment starts, which is the end if there is none
+    spans: Sequence[tuple[int, int]] = ()  # the first and last piece of each word or marked span
+
+
+def pooled(logits: Sequence[np.ndarray], counts: Sequence[int]) -> list[np.ndarray]:
+    """Each text's mean logits. `counts` are how many of the windows each text has."""
+    rows, sizes = np.concatenate(logits), np.array(counts)
+    sums = np.add.reduceat(rows, np.cumsum(sizes) - sizes, dtype=float)
+    return list((sums / sizes[:, None]).astype(rows.dtype)[:, None])
+
+
+def spread(parts: Sequence[T], size: int, count: int) -> Iterator[Sequence[T]]:
+    """`count` slices of length `size`, evenly spaced from the start to the end."""
+    starts = (number * max(len(parts) - size, 0) // max(count - 1, 1) for number in range(count))
+    return (parts[start : start + size] for start in starts)
+
+
+def text_windows(
+    tokenizer: Tokenizer,
+    inputs: Sequence[Inputs],
+    length: int,
+    family: Family,
+    truncate: bool = False,
+) -> list[Window]:
+    """All the windows of each text or pair, or with `truncate` only its first."""
+    by_text = covering(tokenizer, inputs, length, family)
+    most = 1 if truncate else None
+    return [window for windows in by_text for window in itertools.islice(windows, most)]
+
+
+def word_windows(tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int) -> list[Window]:
+    """As many windows as each sentence needs. Their places, in order, are all the words."""
+    sentences = _word_pieces(tokenizer, inputs, length)
+    return [window for encoded in sentences for window in _split(tokenizer, encoded, length)]
+
+
+def overlapping_windows(
+    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int
+) -> list[Window]:
+    """As `word_windows`, with `spans`. Those of a long sentence overlap, to give context."""
+    sentences = _word_pieces(tokenizer, inputs, length)
+    return [window for encoded in sentences for window in _overlap(tokenizer, encoded, length)]
+
+
+def span_windows(
+    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
+) -> list[Window]:
+    """A window for each item, with its two `spans`. Pieces far from them are dropped first."""
+    items = list(map(unmarked, inputs))
+    encoded = iter(tokenizer.encode_with_offsets([text for texts, _ in items for text in texts]))
+    windows, special = [], tokenizer.special
+    for texts, mentions in items:
+        ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
+        between = _between_texts(tokenizer, family) if len(texts) > 1 else []
+        first, *second = (one or [special.unk] for one in ids)
+        whole = np.array([special.cls, *first, *between, *itertools.chain(*second), special.sep])
+        starts = 1, 1 + len(first) + len(between)
+        spans = [starts[text] + _pieces_at(offsets[text], a, b) for text, a, b in mentions]
+        separators = [0, *range(1 + len(first), starts[1]), len(whole) - 1]
+        kept = _nearest(spans, separators, len(whole), length)
+        has_segments = between and family.segments == 2
+        windows.append(
+            Window(
+                whole[kept].tolist(),
+                [0],
+                int(np.searchsorted(kept, starts[1])) if has_segments else len(kept),
+                list(map(tuple, np.searchsorted(kept, spans).tolist())),
+            )
+        )
+    return windows
+
+
+def covering(
+    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
+) -> Iterator[Iterator[Window]]:
+    """For each text or pair, the windows that hold all of it."""
+    encoded = iter(tokenizer.encode([text for item in inputs for text in item]))
+    for texts in inputs:
+        yield _slide(tokenizer, [next(encoded) for _ in texts], length, family)
+
+
+def _between_texts(tokenizer: Tokenizer, family: Family) -> list[int]:
+    """The separators between the two texts of a pair."""
+    return [tokenizer.special.sep] * (2 if family.is_roberta else 1)
+
+
+def _slide(
+    tokenizer: Tokenizer, texts: list[list[int]], length: int, family: Family
+) -> Iterator[Window]:
+    """The fewest windows that hold every piece. They overlap so that each is full, as in training.
+
+    Both texts of a pair slide from start to end together, and the longer gives up room first.
+    """
+    cls, sep = tokenizer.special.cls, tokenizer.special.sep
+    one, other = texts[0], texts[1] if len(texts) > 1 else []
+    between = _between_texts(tokenizer, family) if len(texts) > 1 else []
+    room = length - 2 - len(between)
+    first = min(len(one), max(room - len(other), (room + (len(one) > len(other))) // 2))
+    shares = (one, first), (other, min(len(other), room - first))
+    count = max((-(-len(ids) // share) for ids, share in shares if share > 0), default=1)
+    for a, b in zip(*(spread(ids, share, count) for ids, share in shares), strict=True):
+        ids = [cls, *a, *between, *b, sep]
+        yield Window(ids, [0], len(a) + 2 if between and family.segments == 2 else len(ids))
+
+
+def _word_pieces(
+    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int
+) -> Iterator[list[list[int]]]:
+    distinct = list({word for words in inputs for word in words})
+    pieces = {
+        word: ids[: length - 2]
+        for word, ids in zip(distinct, tokenizer.encode_words(distinct), strict=True)
+    }
+    return ([pieces[word] for word in words] for words in inputs)
+
+
+def _overlap(tokenizer: Tokenizer, encoded: list[list[int]], length: int) -> Iterator[Window]:
+    starts, room = [0, *itertools.accumulate(map(len, encoded))], length - 2
+    pieces, word = list(itertools.chain(*encoded)), 0
+    margin = room // _CONTEXT if len(pieces) > room else 0
+    for core in _split(tokenizer, encoded, length - 2 * margin):
+        first, word = word, word + len(core.places)
+        spare = room - (starts[word] - starts[first])
+        earliest = min(starts[first] - spare // 2, len(pieces) - room)
+        left = starts[bisect.bisect_left(starts, earliest)]  # the context is whole words
+        right = starts[bisect.bisect_right(starts, left + room) - 1]
+        spans = [(1 + a - left, b - left) for a, b in itertools.pairwise(starts[first : word + 1])]
+        ids = [core.ids[0], *pieces[left:right], core.ids[-1]]
+        yield Window(ids, [place for place, _ in spans], len(ids), spans)
+
+
+def _pieces_at(offsets: list[tuple[int, int]], start: int, end: int) -> np.ndarray:
+    """The first and last piece of these characters. If they have none, it is the one before."""
+    inside = [number for number, (a, b) in enumerate(offsets) if a < end and b > start]
+    inside = inside or [max(0, sum(a < end for a, _ in offsets) - 1)]
+    return np.array([inside[0], inside[-1]])
+
+
+def _nearest(spans: list[np.ndarray], separators: list[int], size: int, most: int) -> np.ndarray:
+    """The positions to keep, in order. Spans that alone fill the window lose their middles."""
+    at = np.arange(size)
+    if size <= most:
+        return at
+    outside = np.array([np.maximum(first - at, at - last) for first, last in spans])
+    ranks = np.where(outside > 0, outside, -1 - outside / size).min(axis=0)
+    first, last = np.min(spans), np.max(spans)
+    in_one_text = not any(first < separator < last for separator in separators)
+    if in_one_text and last - first < most - len(separators):  # what lies between them fits too
+        ranks[first : last + 1] = 0
+    ranks[separators] = -2
+    return np.sort(np.argsort(ranks, kind="stable")[:most])
+
+
+def _split(tokenizer: Tokenizer, encoded: list[list[int]], length: int) -> Iterator[Window]:
+    cls, sep, room = tokenizer.special.cls, tokenizer.special.sep, length - 2
+    total = sum(map(len, encoded))
+    even = total / -(-total // room) if total else 0  # so that the last is not a lone word
+    ids, places = [cls], list[int]()
+    for pieces in encoded:
+        if places and (len(ids) - 1 >= even or len(ids) - 1 + len(pieces) > room):
+            yield Window([*ids, sep], places, len(ids) + 1)
+            ids, places = [cls], []
+        places.append(len(ids))
+        ids += pieces
+    if places:
+        yield Window([*ids, sep], places, len(ids) + 1)
+
+
+# The ways in which an encoder reads a task's inputs, and puts its windows' logits together.
+
+Run = Callable[[list[Window]], Sequence[np.ndarray]]  # each window's logits, a row for each place
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading(abc.ABC):
+    tokenizer: Tokenizer
+    length: int
+    family: Family
+
+    name: ClassVar[str]  # by which a bundle's model.json refers to it
+    labels_words: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
+        """Windows whose places, in order, are those of the inputs. A text has only its first."""
+
+    def covering(self, inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
+        """All the windows that prediction reads and, if it averages them, each input's number."""
+        return self.windows(inputs), []
+
+    @abc.abstractmethod
+    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        """For each input, a row for each of its places."""
+
+    def predictions(
+        self, decoder: Decoding, run: Run, inputs: Sequence[Inputs], probabilities: bool = True
+    ) -> list[Prediction]:
+        """For an encoder with no linear part. A CRF decodes each window alone, as in training."""
+        chains: list[int] = []
+
+        def noting_sizes(found: list[Window]) -> Sequence[np.ndarray]:
+            chains.extend(len(window.places) for window in found)
+            return run(found)
+
+        return decoder(self.logits(noting_sizes, inputs), probabilities, chains, inputs)
+
+
+class Texts(Reading):
+    """A long text gets the mean logits of its windows."""
+
+    name = "texts"
+
+    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
+        return text_windows(self.tokenizer, inputs, self.length, self.family, truncate=True)
+
+    def covering(self, inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
+        windows = covering(self.tokenizer, inputs, self.length, self.family)
+        by_text = list(map(list, windows))
+        return list(itertools.chain.from_iterable(by_text)), list(map(len, by_text))
+
+    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        if not inputs:
+            return []
+        covering, counts = self.covering(inputs)
+        return pooled(run(covering), counts)
+
+
+class Words(Reading):
+    """Each word at its first piece."""
+
+    name = "words"
+    labels_words = True
+
+    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
+        return word_windows(self.tokenizer, inputs, self.length)
+
+    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        if not inputs:
+            return []
+        rows = np.concatenate(run(self.windows(inputs)))
+        return np.split(rows, np.cumsum([len(words) for words in inputs[:-1]], dtype=int))
+
+
+class WordVectors(Words):
+    """Each word at its first and last piece, for a head that reads a sentence's words together."""
+
+    name = "word_vectors"
+
+    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
+        return overlapping_windows(self.tokenizer, inputs, self.length)
+
+
+class SpanPairs(Reading):
+    """Two spans, in one window that holds both."""
+
+    name = "span_pairs"
+
+    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
+        return span_windows(self.tokenizer, inputs, self.length, self.family)
+
+    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
+        return list(run(self.windows(inputs))) if inputs else []
+
+
+READINGS: dict[str, type[Reading]] = {
+    one.name: one for one in (Texts, Words, WordVectors, SpanPairs)
+}

@@ -1,0 +1,255 @@
+"""An example and the record that it is read from: its texts, its marks and its labels' names."""
+
+import collections
+import hashlib
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeVar
+
+import regex
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.language.characters import INVISIBLE
+
+Inputs = tuple[str, ...]  # one or two texts, or the words of a sentence
+Labels = tuple[str, ...]  # the labels of the text, or a label for each word
+
+
+class Example(NamedTuple):
+    inputs: Inputs
+    labels: Labels
+
+
+_JOINERS = r"\u200c\u200d\u034f"
+# A joiner is spelling beside these, as in Persian, the Indic scripts and emoji.
+_JOINING = (
+    r"[[\p{L}\p{M}\p{Extended_Pictographic}]"
+    rf"--[\p{{Latin}}\p{{Greek}}\p{{Cyrillic}}\u0300-\u036f{_JOINERS}]]"
+)
+_THAI_OR_KHMER = r"\p{Line_Break=SA}"  # there, a zero-width space separates words
+_UNSEEN = regex.compile(
+    rf"[[{INVISIBLE}{_JOINERS}]--[\s\x1c-\x1f]]"
+    rf"(?<!{_THAI_OR_KHMER}\u200b(?={_THAI_OR_KHMER}))"
+    rf"(?<!{_JOINING}[{_JOINERS}]{{1,2}}|[{_JOINERS}](?={_JOINING}))",
+    regex.V1,
+)
+
+
+def visible(text: str) -> str:
+    """The text without soft hyphens, direction marks, zero-width spaces and their like."""
+    return text if text.isascii() and text.isprintable() else _UNSEEN.sub("", text)
+
+
+def visible_places(text: str) -> list[int]:
+    """Where each character of `visible(text)` lies in the text."""
+    unseen = {match.start() for match in _UNSEEN.finditer(text)}
+    return [place for place in range(len(text)) if place not in unseen]
+
+
+def plain(text: str) -> str:
+    """A text or a word as a system gets it. One that is wholly invisible stays: it has a label."""
+    return unicodedata.normalize("NFC", visible(text) or text)
+
+
+T = TypeVar("T")
+
+# With a million features, about one look-up in 300 million finds another feature's weight.
+_BYTES = 6
+
+
+def hashed(text: str) -> str:
+    """The same on every machine, unlike Python's `hash`. Stored models depend on it."""
+    return hashlib.blake2s(text.encode(), digest_size=_BYTES).hexdigest()
+
+
+def hashes(texts: Iterable[str]) -> list[str]:
+    """Sorted by hash, since the texts' own order would help to guess them."""
+    return sorted(map(hashed, texts))
+
+
+def hashed_keys(table: Mapping[str, T]) -> dict[str, T]:
+    by_hash = {hashed(text): value for text, value in table.items()}
+    return {key: by_hash[key] for key in sorted(by_hash)}
+
+
+# Some files write a line break or a tab as a backslash and a letter.
+_BREAK = re.compile(r"(?:[\r\n\t]|\\[nt]|\[SEP\]|</s>|\|\|\|)(?:\s|\\[nt]|</s>)*+")
+
+
+def split_pair(text: str) -> Inputs:
+    """The two texts on either side of a line break, a tab or a mark, or else the text alone."""
+    parts = tuple(filter(None, map(str.strip, _BREAK.split(text))))
+    return parts if len(parts) == 2 else (text,)
+
+
+class Record(NamedTuple):
+    """A file's item or row. Its fields end up named by role: `text`, `text_pair` and `label`."""
+
+    where: str  # the file, with the line or row
+    fields: dict[str, Any]
+
+
+class NoLabels(UserError):
+    """The file has no labels where they were looked for. In a test set they may be hidden."""
+
+    def __init__(self, message: str, rows: Iterable[Sequence[Any]] = ()) -> None:
+        super().__init__(message)
+        self.rows = list(rows)  # the first few, to see if the labels are in another column
+
+
+class WarningCounts:
+    """Counts what was left out or adjusted, so that each problem is reported once."""
+
+    def __init__(self) -> None:
+        self._counts = collections.Counter[str]()
+        self._firsts: dict[str, str] = {}
+
+    def add(self, what: str, where: str) -> None:
+        """Count one case. `what` will follow the count, as in "3 span(s) cut a word"."""
+        self._counts[what] += 1
+        self._firsts.setdefault(what, where)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{count:,} {what}. The first is at {self._firsts[what]}."
+            for what, count in self._counts.items()
+        ]
+
+
+# Turning a label, as a file writes it, into its name.
+
+# What a header may call the column of labels, the likeliest first.
+LABEL_HEADERS = (
+    *("label", "tag", "labels", "tags", "class", "category"),
+    *("ner", "entity", "upos", "pos"),
+    *("ner_tags", "ner_tag", "pos_tags", "pos_tag", "entities", "spans"),
+    *("sentiment", "topic", "intent", "cats", "annotations"),
+)
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_PLACEHOLDERS = ("_", "-", "?", "-1", "-1.0", "-100", "null", "nan", "n/a", "<na>")
+
+
+def headers_without(*unwanted: str) -> tuple[str, ...]:
+    return tuple(name for name in LABEL_HEADERS if name not in unwanted)
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(one == [] or (not isinstance(one, list) and is_missing(one)) for one in value)
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def is_placeholder(label: str) -> bool:
+    """Whether publishers write this in place of a label. It may be a real label too."""
+    return label.lower() in _PLACEHOLDERS
+
+
+def label_of(value: Any, where: str) -> str:
+    """A cell or a JSON value as a label. A missing value, a list or an object is refused."""
+    if is_missing(value):
+        raise UserError(f"{where}: this row has no label. Give it one, or remove it.")
+    if isinstance(value, float) and value.is_integer():  # as pandas writes a column of integers
+        value = int(value)
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        found = json.dumps(value, default=str)[:40]
+        raise UserError(f"{where}: a label must be a name or a number, not {found}.")
+    return unicodedata.normalize("NFC", text.string(value, where)).strip()
+
+
+def named(label: str, names: Sequence[str], where: str) -> str:
+    """The name of a label. `names` is the task's `labels`, and may be empty.
+
+    A label that is among them is itself, and `1.0` matches the name `1`. Any other label must be a
+    number, which is an index into `names`.
+    """
+    if label in names:
+        return label
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", label)  # as pandas writes a column of integers
+    if not names:
+        return label
+    numbers = {Decimal(name): place for place, name in enumerate(names) if _NUMBER.fullmatch(name)}
+    if _NUMBER.fullmatch(label) and Decimal(label) in numbers:
+        return names[numbers[Decimal(label)]]
+    unknown = f"{where}: the label `{label[:40]}` is not in the task's `labels`"
+    # Among the names 1, 2 and 3, a 0 cannot stand for the first while a 1 stands for itself.
+    if any(number != place for number, place in numbers.items()):
+        raise UserError(f"{unknown}. Since those are numbers, none is counted from 0.")
+    if not (label.isdecimal() and len(label) < 9 and int(label) < len(names)):
+        raise UserError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
+    return names[int(label)]
+
+
+# Two spans in a text, or one in each of two, kept as marks inside the texts.
+#
+# Offsets would go wrong whenever a text is normalised. The marks are Unicode noncharacters, which
+# are reserved for such use.
+
+_EDGES = ("\ufdd0", "\ufdd1"), ("\ufdd2", "\ufdd3")  # each span's start and end
+_MARKS = "".join(map("".join, _EDGES))
+_MARK = re.compile(f"[{_MARKS}]")
+_BRACKETS = re.compile(r"\[([^][]+)\]")
+
+
+class Mention(NamedTuple):
+    text: int  # 0, or 1 in the second text of a pair
+    start: int  # in characters
+    end: int
+
+
+def marked(texts: Sequence[str], mentions: Sequence[Mention]) -> Inputs:
+    """The texts with marks around the two mentions, which may come in any order and may overlap."""
+    edges = [(text, at) for text, start, end in mentions for at in (start, end)]
+    found = [_MARK.sub("\ufffd", text) for text in texts]
+    for (index, at), mark in sorted(zip(edges, _MARKS, strict=True), reverse=True):
+        found[index] = found[index][:at] + mark + found[index][at:]
+    return tuple(found)
+
+
+def unmarked(inputs: Inputs) -> tuple[Inputs, tuple[Mention, Mention]]:
+    """The inverse of `marked`."""
+    edges = {
+        match[0]: (text, match.start() - earlier)
+        for text, part in enumerate(inputs)
+        for earlier, match in enumerate(_MARK.finditer(part))
+    }
+    first, second = (Mention(*edges[a], edges[b][1]) for a, b in _EDGES)
+    return without_marks(inputs), (first, second)
+
+
+def is_marked(inputs: Inputs) -> bool:
+    """Whether `marked` could have made these."""
+    if sorted(_MARK.findall("".join(inputs))) != list(_MARKS):
+        return False
+    spans = zip((inputs[0], inputs[-1]), _EDGES, strict=True)
+    texts = (re.search(f"{start}(.*){end}", text, re.DOTALL) for text, (start, end) in spans)
+    return all(found and _MARK.sub("", found[1]) for found in texts)
+
+
+def without_marks(inputs: Inputs) -> Inputs:
+    return tuple(_MARK.sub("", text) for text in inputs)
+
+
+def bracketed(inputs: Inputs) -> Inputs:
+    """The texts with brackets for marks, as in `[Ane] said that [she] would come.`"""
+    return tuple(text.translate(str.maketrans(_MARKS, "[][]")) for text in inputs)
+
+
+def from_brackets(texts: Inputs) -> Inputs | None:
+    """The inverse of `bracketed`, or None unless there are two spans and every text has one."""
+    found = [(at, match) for at, text in enumerate(texts) for match in _BRACKETS.finditer(text)]
+    if [at for at, _ in found] != [0, len(texts) - 1]:
+        return None
+    mentions = []
+    for number, (at, match) in enumerate(found):
+        start = match.start() - 2 * (number - at)  # an earlier pair in this text is gone
+        mentions.append(Mention(at, start, start + len(match[1])))
+    return marked([_BRACKETS.sub(r"\1", text) for text in texts], mentions)

@@ -1,1 +1,0 @@
-"""Examples and the types of label: class names, entity tags, spans, trees and lemmas."""

@@ -1,0 +1,211 @@
+"""The corpus stage, and the search of the corpus for the tasks' dev and test sentences."""
+
+import collections
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bert_flax import files
+from bert_flax.corpus.build import build_corpus, workers_for
+from bert_flax.corpus.config import CorpusConfig
+from bert_flax.corpus.overlap import Probes
+from bert_flax.corpus.sentences import SentenceSplitter
+from bert_flax.corpus.stored import SPLITS, Corpus, groups, read_stats
+from bert_flax.data.pairs import check_documents
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.parallel import Workers
+from bert_flax.progress import track
+from tasks.config import Study
+from tasks.data.stored import read_stored
+from tasks.data.task import Task
+from tasks.kinds.example import Example
+from tasks.layout import Variant
+from tasks.pipeline.schedule import Executor
+from tasks.pipeline.stage import Stage, settings_of
+from tasks.pipeline.warm_start import shaped
+from tasks.report.corpus import corpus_report
+from tasks.report.pages import markdown
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+_SENTENCES_AT_ONCE = 50_000
+
+
+def corpus_stage(
+    study: Study,
+    config: CorpusConfig,
+    tasks: Mapping[str, Sequence[Stage]],
+    executor: Executor | None,
+) -> Stage:
+    sources = {f"corpus.sources.{n}.path": source for n, source in enumerate(config.sources)}
+
+    def build(folder: Path) -> list[Path]:
+        if not (folder / "stats.json").exists():  # else only the report was lost
+            found = (held_out(study, config, name) for name in _guarded(study, config))
+            unwanted = [sentence for sentences in found for _, sentence in sentences]
+            added = _training_texts(study, config)
+            workers = executor.shard_workers() if executor else None
+            corpus = build_corpus(config, study.language, folder, unwanted, added, workers)
+            # Check now, while the corpus can still be rebuilt without --force.
+            if study.bert and shaped(study.bert).layout == "pairs":
+                check_documents(corpus)
+        files.write(folder / "report.md", markdown(corpus_report(read_stats(folder))))
+        log.info("corpus: read what was dropped, and why, in %s", folder / "report.md")
+        corpus = Corpus.open(folder)
+        texts = (corpus.path(split, source) for split in SPLITS for source in corpus.sources)
+        return sorted([folder / "report.md", folder / "stats.json", *texts])
+
+    def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
+        return "stats.json" if list(damaged) == ["report.md"] else None
+
+    return Stage(
+        "corpus",
+        build,
+        {"language": study.language, **settings_of("corpus", config)},
+        detect=functools.partial(_detected, config),
+        inputs=lambda: {key: source.files() for key, source in sources.items()},
+        format_of=lambda key, path: sources[key].format_of(path),
+        needs=tuple(stage for name in config.named_tasks for stage in tasks[name]),
+        # By default, editing a task must not cost the models that were trained on the corpus.
+        after=tuple(stage for name in _guarded(study, config) for stage in tasks[name]),
+        is_read=lambda name: name.endswith(".txt"),
+        mends_from=mends_from,
+    )
+
+
+def _guarded(study: Study, config: CorpusConfig) -> list[str]:
+    return [name for name in config.guarded_tasks if name in study.tasks]
+
+
+def _detected(config: CorpusConfig) -> dict[str, Any]:
+    """The format and the encoding of each source whose files all have the same."""
+    detected: dict[str, Any] = {}
+    for index, source in enumerate(config.sources):
+        by_extension = source.model_copy(update={"format": None})
+        with contextlib.suppress(UserError):  # without `format`, its files would be refused
+            formats = set(map(by_extension.format_of, source.files()))
+            if len(formats) == 1:
+                detected[f"corpus.sources.{index}.format"] = min(formats)
+        if not {"html", "warc"}.intersection(map(source.format_of, source.files())):
+            detected[f"corpus.sources.{index}.encoding"] = "utf-8"  # a page may declare another
+    return detected
+
+
+def overlap_stage(
+    study: Study,
+    config: CorpusConfig,
+    corpus: Stage,
+    tasks: Mapping[str, Sequence[Stage]],
+    executor: Executor | None,
+) -> Stage:
+    """The search is a separate stage, so that adding a task leaves the corpus and models valid."""
+
+    def build(folder: Path) -> list[Path]:
+        report = _search(study, config, executor.shard_workers() if executor else None)
+        files.write_json(study.folder.overlap, {"tasks": report}, version=VERSION)
+        for name, splits in report.items():
+            counts = [
+                f"{len(split['found'])} of {split['searched']:,} {s}" for s, split in splits.items()
+            ]
+            if any(split["found"] for split in splits.values()):
+                remedy = "A corpus that is built now, in a new `output`, leaves them out"
+                if config.remove_overlap is not None and name not in config.guarded_tasks:
+                    remedy = "`corpus.remove_overlap` takes them out"
+                log.warning(
+                    "tasks.%s: the corpus has %s sentences, listed in %s. %s.",
+                    *(name, " and ".join(counts), study.folder.overlap, remedy),
+                )
+        return [study.folder.overlap]
+
+    needs = (corpus, *(stage for stages in tasks.values() for stage in stages))
+    more = [stage.name for stages in tasks.values() for stage in stages[1:]]
+    settings = {"tasks": list(tasks)} | ({"more_tests": more} if more else {})
+    return Stage("overlap", build, settings, needs=needs, is_disposable=True)
+
+
+def read_overlap(study: Study) -> dict[str, Any]:
+    return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
+
+
+def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
+    """The tasks' training texts to add to the corpus, by source.
+
+    Texts that are also in dev or test are removed here, since the overlap search skips very short
+    sentences.
+    """
+    tasks = {name: Task.open(study.folder.task(name)) for name in _guarded(study, config)}
+
+    def texts(task: Task, examples: Sequence[Example]) -> list[str]:
+        if task.kind.labels_words:
+            return [" ".join(example.inputs) for example in examples]
+        return [text for example in examples for text in task.kind.texts(example.inputs)]
+
+    held = {
+        text
+        for task in tasks.values()
+        for examples in _held_out_splits(study, task).values()
+        for text in texts(task, examples)
+    }
+    return {
+        source: [text for text in texts(tasks[name], tasks[name].train) if text not in held]
+        for source, name in config.task_sources.items()
+    }
+
+
+def held_out(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:
+    """The split's name and the sentence, for each sentence of a task's dev and test sets."""
+    task = Task.open(study.folder.task(name))
+    cut = SentenceSplitter(study.language, config.sentences)
+    for split, examples in _held_out_splits(study, task).items():
+        for inputs, _ in examples:
+            if not task.kind.labels_words:
+                texts = task.kind.texts(inputs)
+                yield from ((split, sentence) for text in texts for sentence in cut(text))
+            else:
+                yield split, " ".join(inputs)
+
+
+def _held_out_splits(study: Study, task: Task) -> dict[str, list[Example]]:
+    """The dev and test sets, by name. With folds, `test` already holds the items of dev."""
+    name = Variant.of(task.name).task
+    paths = {test: study.folder.more_test(name, test) for test in study.tasks[name].more_tests}
+    more = {test: read_stored(path, task.kind) for test, path in paths.items()}
+    return {"dev": [] if task.folds else task.dev, "test": task.test, **more}
+
+
+def _search(study: Study, config: CorpusConfig, workers: Workers | None) -> dict[str, Any]:
+    wanted = [(name, *pair) for name in study.tasks for pair in held_out(study, config, name)]
+    probes = Probes(sentence for *_, sentence in wanted)
+    corpus = Corpus.open(study.folder.corpus)
+    sources: dict[int, set[str]] = collections.defaultdict(set)
+    jobs = (
+        (source, group)
+        for source in corpus.sources
+        for split in SPLITS
+        for group in groups(corpus.documents(split, source), _SENTENCES_AT_ONCE)
+    )
+    with workers or Workers(workers_for(config, corpus.total("train").words // 4)) as workers:
+        results = workers.map(functools.partial(_found, probes), jobs)
+        for source, numbers in track(results, "overlap", None, "parts"):
+            for number in numbers:
+                sources[number].add(source)
+
+    report: dict[str, Any] = {
+        name: {split: {"searched": 0, "found": []} for split in ("dev", "test", *task.more_tests)}
+        for name, task in study.tasks.items()
+    }
+    for number in probes.searched:
+        name, split, sentence = wanted[number]
+        report[name][split]["searched"] += 1
+        if number in sources:
+            found = {"sentence": sentence, "sources": sorted(sources[number])}
+            report[name][split]["found"].append(found)
+    return report
+
+
+def _found(probes: Probes, job: tuple[str, list[list[str]]]) -> tuple[str, set[int]]:
+    return job[0], {match.probe for match in probes.find(job[1])}

@@ -1,0 +1,347 @@
+"""A key that the config does not set takes the value that the run has recorded.
+
+So a new default reaches only new work. A section whose own keys have changed is new work, and keeps
+nothing. Nor is a key kept whose absence means "none", such as `teacher` or `folds`.
+"""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pydantic
+
+from bert_flax import files
+from bert_flax.files import Path
+from bert_flax.progress import NOTICE
+from bert_flax.settings import ModelChoice, Settings, resolve
+from tasks.config import Study
+from tasks.layout import Result, task_stage
+from tasks.pipeline import migrate
+from tasks.pipeline.record_file import NAME, Checksums, StageRecord, read_record
+from tasks.pipeline.stage import settings_of
+
+log = logging.getLogger(__name__)
+
+Tree = dict[str, Any]  # a config as it was written
+_SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
+
+
+def with_recorded_values(tree: Tree) -> Study:
+    """Validate the config, with the run's values for the keys that it does not set."""
+    today = Study.model_validate(tree)
+    if not today.output.exists():
+        return today
+    with_folders = _with_lost_folders(tree, today)
+    if with_folders is not tree:
+        return with_recorded_values(with_folders)
+    stored = _StoredRun(today)
+    study = today
+    changed = []
+    for section in (*_SECTIONS, *(f"tasks.{name}" for name in today.tasks)):
+        recorded = stored.of_section(section)
+        # These are renewed by `run --force`, once their stages have been found to be stale.
+        must_agree = not _is_quick(section)
+        if kept := _keeping(tree, study, section, recorded, must_agree):
+            tree, study = kept
+        else:
+            changed.append(section)
+
+    fits = {name: stored.fits(name, has_new_export="bert" in changed) for name in today.systems}
+    by_kind: dict[str, dict[str, Tree]] = {}
+    for name, records in fits.items():
+        section = f"systems.{name}"
+        for task, record in records.items():
+            kept = _keeping(tree, study, section, record, task=task)
+            if not kept:
+                break
+            tree, study = kept
+            kinds = by_kind.setdefault(name, {})
+            kinds.setdefault(study.tasks[task].kind.name, _below(section, record.settings))
+    if by_kind and study is today:
+        study = Study.model_validate(tree)  # a copy, so that `today` has today's defaults
+    for name, kinds in by_kind.items():
+        study.systems[name].keep_defaults(kinds)
+
+    _keep_commits(study, stored, fits)
+    study.remember_defaults(today)
+    return study
+
+
+def kept_notice(study: Study) -> str | None:
+    """Says where today's defaults differ from the values that the run keeps."""
+    today = study.with_todays_defaults
+    if today is study:
+        return None
+    sections = [(section, None) for section in _SECTIONS]
+    sections += [(f"tasks.{name}", None) for name in study.tasks]
+    fits = [(f"systems.{n}", task) for n, s in study.systems.items() for task in study.tasks_of(s)]
+    differences = []
+    for section, task in (*sections, *fits):
+        defaults = _in_use(today, section, task)
+        for key, value in _in_use(study, section, task).items():
+            default = defaults.get(key)
+            if value is not None and value != default:
+                differences.append(f"{key}: {_shown(value)} (today {_shown(default)})")
+    if not differences:
+        return None
+    lines = (
+        "This run keeps the values that it was built with, where today's defaults differ:",
+        *(f"  {difference}" for difference in dict.fromkeys(differences)),
+        "For today's, choose another `output`, or set them in the config and pass --force.",
+    )
+    return "\n".join(lines)
+
+
+def announce_once(study: Study) -> None:
+    """Give the notice unless an earlier run in this folder has given the same."""
+    notice = kept_notice(study)
+    path = study.folder.kept_notice
+    if notice and not (path.exists() and path.read_bytes() == f"{notice}\n".encode()):
+        log.log(NOTICE, "%s", notice)
+        files.write(path, f"{notice}\n")
+
+
+class _StoredRun:
+    """The records of a run folder, read before its stages are known."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._records: dict[str, StageRecord | None] = {}
+
+    def record(self, stage: str) -> StageRecord | None:
+        if stage not in self._records:
+            self._records[stage] = None
+            # A fault of the folder is reported by the command that needs the stage.
+            with contextlib.suppress(files.Damaged, NotADirectoryError):
+                folder = self._study.output / stage
+                record = read_record(folder)
+                if record and (record.outputs or _holds_training(record, folder)):
+                    self._records[stage] = record
+        return self._records[stage]
+
+    def of_section(self, section: str) -> StageRecord | None:
+        """The record of its stage or, if that is lost, the settings that later stages noted."""
+        stage = _stage_of(section)
+        today = _in_use(self._study, section)
+        folder = self._study.output / stage
+        if not today:
+            return None
+        if record := self.record(stage):
+            return migrate.with_every_setting(record, today, folder)
+        if not _is_quick(section):
+            return None
+        for user in filter(None, map(self.record, self._possible_users(stage))):
+            if settings := migrate.settings_of_lost(stage, user, today, folder):
+                return StageRecord(settings, {}, {})
+        return None
+
+    def fits(self, name: str, has_new_export: bool) -> dict[str, StageRecord]:
+        """By task, the record of one of the system's fits."""
+        records = {}
+        for task in self._study.tasks_of(self._study.systems[name]):
+            stages = (result.stage for result in self._results(name, task))
+            stage = next(filter(self.record, stages), None)
+            record = self.record(stage) if stage else None
+            if not (stage and record):
+                continue
+            # The defaults of a fit follow from the model that it starts from.
+            if "export" in record.needs and (has_new_export or self._has_other_export(record)):
+                continue
+            today = _in_use(self._study, f"systems.{name}", task)
+            kind = self._study.tasks[task].kind.name
+            folder = self._study.output / stage
+            records[task] = migrate.with_every_setting(record, today, folder, kind)
+        return records
+
+    def _results(self, name: str, task: str) -> Iterator[Result]:
+        system = self._study.systems[name]
+        for variant in self._study.variants_of(task, system):
+            if variant.fold or not variant.size or not self._study.tasks[task].folds:
+                yield from (Result(name, variant.name, n) for n in self._study.seeds_of(system))
+
+    def _possible_users(self, stage: str) -> Iterator[str]:
+        if stage in ("corpus", "vocab"):
+            yield from ("vocab", "tokens", "bert", "fasttext", "flair")
+        task = stage.removeprefix("tasks/") if "/" in stage else "*"
+        for path in files.matching(self._study.output / f"results/*/{task}/seed-*/{NAME}"):
+            yield files.relative(path.parent, self._study.output)
+
+    def _has_other_export(self, fit: StageRecord) -> bool:
+        export = self.record("export")
+        bert = self.record("bert")
+        if bert and (bert.outputs is None or (export and export.needs["bert"] != bert.digest)):
+            return True
+        return bool(export and export.digest not in (None, fit.needs["export"]))
+
+
+def _holds_training(record: StageRecord, folder: Path) -> bool:
+    """Whether an unfinished stage has work to keep. One that failed at its start has none."""
+    names = (files.relative(path, folder) for path in files.files_under(folder))
+    weights = (name for name in names if "checkpoint" in name or name.endswith((".pt", ".bin")))
+    return record.outputs is None and bool(record.progress or any(weights))
+
+
+def _with_lost_folders(tree: Tree, study: Study) -> Tree:
+    """A model's folder that has been deleted must not turn into a name on the hub."""
+    choices: dict[str, Any] = {f"systems.{name}": system for name, system in study.systems.items()}
+    choices["bert.init"] = study.bert and study.bert.init
+    for section, choice in choices.items():
+        if not (isinstance(choice, ModelChoice) and choice.is_on_hub):
+            continue
+        path = section.split(".")
+        given = _at(tree, path[:-1]).get(path[-1]) or {}
+        given = {"model": given} if isinstance(given, str) else given
+        folder = resolve(given.get("model") or choice.model)
+        read = Checksums(study.output)
+        if read.has_seen(folder / "config.json") or read.has_seen(folder / "export/config.json"):
+            tree = _with(tree, path, given | {"model": os.fspath(folder)})
+    return tree
+
+
+def _keeping(
+    tree: Tree,
+    study: Study,
+    section: str,
+    record: StageRecord | None,
+    must_agree: bool = True,
+    task: str | None = None,
+) -> tuple[Tree, Study] | None:
+    """The config with the section's recorded values, or None if the section has been changed."""
+    recorded = record.settings if record else {}
+    values = _nested(_below(section, recorded))
+    if not (record and values):
+        return tree, study
+    path = section.split(".")
+    if _at(tree, path).get("recipe", values.get("recipe")) != values.get("recipe"):
+        return None
+    recipe = values.pop("recipe", None)
+    # A system's recipe comes first, since it changes the defaults of the other keys.
+    for is_recipe in (True, False) if task and recipe else (False,):
+        today = _nested(_below(section, _in_use(study, section, task)))
+        given = _at(tree, path)
+        if is_recipe:
+            filled = _filled(given, {"recipe": recipe}, {"recipe": today.get("recipe")})
+        else:
+            for key in ("recipe", *_defaults_by_kind(study, section, task)):
+                today.pop(key, None)
+            filled = _filled(given, values, today)
+        if section == "corpus" and "remove_overlap" not in given and "remove_overlap" in values:
+            # As a default, the list may name tasks that have since been changed or removed.
+            filled.pop("remove_overlap", None)
+            if values["remove_overlap"] != today["remove_overlap"]:
+                filled["tasks_when_built"] = values["remove_overlap"]
+        if filled == given:
+            continue
+        tree = _with(tree, path, filled)
+        try:
+            study = Study.model_validate(tree)
+        except pydantic.ValidationError:
+            return None
+    in_use = _in_use(study, section, task)
+    free = {f"{section}.{key}" for key in _defaults_by_kind(study, section, task)}
+    keys = {*in_use, *(key for key in recorded if key.startswith(f"{section}."))} - free
+    is_same = all(record.agrees(key, in_use) for key in keys)
+    return (tree, study) if is_same or not must_agree else None
+
+
+def _filled(given: Any, recorded: Any, today: Any) -> Any:
+    """What was given, and the recorded values where the defaults of the other keys differ."""
+    if isinstance(given, list) and isinstance(recorded, list) and len(given) == len(recorded):
+        return list(map(_filled, given, recorded, today))
+    if not all(isinstance(part, dict) for part in (given, recorded, today)):
+        return given
+    filled = dict(given)
+    for key, default in today.items():
+        value = recorded.get(key)
+        if key in given:
+            filled[key] = _filled(given[key], value, default)
+        elif isinstance(value, dict) and isinstance(default, dict):
+            if inner := _filled({}, value, default):
+                filled[key] = inner
+        elif value != default and not _is_empty(default):
+            filled[key] = value
+    return filled
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_empty, value.values()))
+    return value in (None, [])
+
+
+def _defaults_by_kind(study: Study, section: str, task: str | None) -> list[str]:
+    """The keys of a system that take their value from the task's kind."""
+    if not task:
+        return []
+    return study.systems[section.removeprefix("systems.")].unset_defaults(study.tasks[task].kind)
+
+
+def _keep_commits(
+    study: Study, stored: _StoredRun, fits: Mapping[str, Mapping[str, StageRecord]]
+) -> None:
+    """Give each hub model the commit that it had, or else that which the run has for its name."""
+    users: dict[str, tuple[Settings | None, list[StageRecord | None]]] = {
+        f"systems.{name}": (system, list(fits[name].values()))
+        for name, system in study.systems.items()
+    }
+    users["bert.init"] = (study.bert and study.bert.init, [*map(stored.record, ("vocab", "init"))])
+    known = [
+        (section, record.settings, record.detected[f"{section}.revision"])
+        for section, (_, records) in users.items()
+        for record in records
+        if record and f"{section}.revision" in record.detected
+    ]
+    for section, (choice, _) in users.items():
+        if not isinstance(choice, ModelChoice):
+            continue
+        for other, settings, commit in sorted(known, key=lambda entry: entry[0] != section):
+            revision = settings[f"{other}.revision"]
+            is_same = choice.revision == revision or (other == section and not choice.revision)
+            if is_same and settings[f"{other}.model"] == choice.model:
+                choice.pin(commit)
+                break
+
+
+def _in_use(study: Study, section: str, task: str | None = None) -> dict[str, Any]:
+    """The section's settings by dotted key, as a record would have them."""
+    group, _, name = section.partition(".")
+    config = getattr(study, group)[name] if name else getattr(study, group)
+    if task:
+        config = config.resolved(study.tasks[task].kind)
+    return settings_of(section, config) if config else {}
+
+
+def _is_quick(section: str) -> bool:
+    return section in ("corpus", "vocab") or section.startswith("tasks.")
+
+
+def _stage_of(section: str) -> str:
+    return task_stage(section.removeprefix("tasks.")) if "." in section else section
+
+
+def _below(section: str, settings: Mapping[str, Any]) -> Tree:
+    prefix = f"{section}."
+    return {key[len(prefix) :]: value for key, value in settings.items() if key.startswith(prefix)}
+
+
+def _nested(settings: Mapping[str, Any]) -> Any:
+    """Dotted keys as sections and lists."""
+    tree = {key: value for key, value in settings.items() if "." not in key}
+    for section in dict.fromkeys(key.partition(".")[0] for key in settings if "." in key):
+        tree[section] = _nested(_below(section, settings))
+    return [tree[str(index)] for index in range(len(tree))] if "0" in tree else tree
+
+
+def _at(tree: Tree, path: list[str]) -> Tree:
+    return _at(tree[path[0]], path[1:]) if path else tree
+
+
+def _with(tree: Tree, path: list[str], section: Tree) -> Tree:
+    return tree | {path[0]: _with(tree.get(path[0], {}), path[1:], section)} if path else section
+
+
+def _shown(value: Any) -> str:
+    return "not fixed" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,152 @@
+"""The stage in which a teacher labels the corpus for its students."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from bert_flax import files
+from bert_flax.corpus.stored import Corpus
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.interop.hub import model_folder
+from bert_flax.interop.shape import read_shape
+from bert_flax.model.config import ModelConfig
+from bert_flax.progress import Progress
+from tasks.config import Study
+from tasks.data.task import Task
+from tasks.inference.bundle import BundledModel
+from tasks.inference.segment.learning import learn_segmenter, load_segmenter
+from tasks.kinds.example import Inputs
+from tasks.layout import TEACHER_FORM, Labelling, Result, Variant, more_test_stage, task_stage
+from tasks.pipeline.corpus import held_out
+from tasks.pipeline.stage import Stage
+from tasks.pipeline.warm_start import shaped
+from tasks.systems.encoder import BertSystem
+from tasks.systems.student import MOST_WORDS, Fit, best_model, size, student_shape, transfer_set
+from tasks.systems.system import Fitted, Workspace
+
+VERSION = 1
+SHARD_WORDS = 20_000  # a stop loses at most one shard: a minute of XLM-R base on two cores
+# A parallel job gets at least this many shards, since it must load the teacher and choose the text
+# again.
+_FEWEST_SHARDS = 5
+_WORD = re.compile(r"\w\S*")  # skips punctuation that was split off, as the corpus's count does
+
+
+def labelling_stage(
+    study: Study, run: Workspace, labelling: Labelling, earlier: Mapping[str, Stage]
+) -> Stage:
+    """The labels come from the teacher's seed that is best on dev."""
+    name, task_name, words = labelling
+    system = study.systems[name]
+    seeds = [Result(name, task_name, seed).stage for seed in study.seeds_of(system)]
+
+    def label(folder: Path, part: int = 0, parts: int = 1) -> list[Path]:
+        from tasks.systems.distillation import is_whole, shard_files, write_shard
+        from tasks.systems.export import fastest_form, in_int8
+
+        task, corpus = Task.open(study.folder.task(task_name)), Corpus.open(study.folder.corpus)
+        fits = tuple(Fit(one.scores, one.model) for one in map(study.folder.result, seeds))
+        model, wanted = best_model(fits, task.kind), words or MOST_WORDS
+        run.turn_to(system)
+
+        @functools.cache
+        def teacher() -> Fitted | BundledModel:
+            fitted = system.resolved(task.kind).load(model, run)
+            path = folder / TEACHER_FORM
+            with contextlib.suppress(FileNotFoundError, files.Damaged):  # go on as it began
+                is_int8 = files.read_json(path, version=VERSION)["int8"]
+                return in_int8(fitted, task) if is_int8 else fitted
+            may_choose = isinstance(system, BertSystem) and system.precision == "auto"
+            form = fastest_form(fitted, task) if may_choose else fitted
+            files.write_json(path, {"int8": form is not fitted}, version=VERSION)
+            return form
+
+        outputs: list[Path] = []
+        total = min(wanted, corpus.total("train").words)
+        with Progress(f"{name} labels the corpus for {task_name}", total, "words") as progress:
+            for number, items in enumerate(_shards(_items(study, corpus, task, model, wanted))):
+                if number % parts == part and not is_whole(folder, number, task):
+                    write_shard(folder, number, task, items, teacher().decode(items))
+                outputs += shard_files(folder, number)
+                progress.advance(sum(len(_WORD.findall(" ".join(item))) for item in items))
+        if not outputs:
+            raise UserError(f"The corpus has nothing to label but {task_name}'s dev and test sets.")
+        return outputs
+
+    def count_parts(width: int) -> int:
+        return min(width, -(-(words or MOST_WORDS) // (_FEWEST_SHARDS * SHARD_WORDS)))
+
+    def progress(folder: Path) -> str | None:
+        shards = len(files.matching(folder / "*.safetensors"))
+        return f"about {shards * SHARD_WORDS:,} words labelled" if shards else None
+
+    whole = Variant.of(task_name).task
+    tests = [more_test_stage(whole, test) for test in study.tasks[whole].more_tests]
+    return Stage(
+        labelling.stage,
+        label,
+        {"language": study.language},  # it decides how the corpus is split into words
+        extras=(TEACHER_FORM,),
+        needs=tuple(earlier[need] for need in ("corpus", task_stage(task_name), *tests, *seeds)),
+        count_parts=count_parts,
+        build_part=label,
+        check=functools.partial(_check_students, study),
+        progress=progress,
+        mends_from=lambda folder, damaged: "its teacher and its other files",
+        uses_devices=True,
+    )
+
+
+def _check_students(study: Study) -> None:
+    """Refuse a student that cannot be cut from its teacher, before the teacher is fitted."""
+
+    def shape(system: BertSystem) -> ModelConfig:
+        if system.layers:
+            teacher = shape(study.encoders_in(system.teacher)[0][1])
+            return student_shape(teacher, system.layers, system.hidden)
+        if system.model:
+            with model_folder(str(system.pinned_model), weights=False) as folder:
+                return read_shape(system.model, folder).config
+        assert study.bert
+        return shaped(study.bert).model
+
+    for name, system in study.systems.items():
+        try:
+            if isinstance(system, BertSystem) and system.layers:
+                shape(system)
+        except UserError as error:
+            raise UserError(f"systems.{name}: {error}") from None
+
+
+def _items(study: Study, corpus: Corpus, task: Task, model: Path, words: int) -> Iterator[Inputs]:
+    assert study.corpus
+    unwanted = [sentence for _, sentence in held_out(study, study.corpus, task.name)]
+    if not task.kind.labels_words:
+        return transfer_set(corpus, task, words, unwanted, None)
+    config = study.tasks[Variant.of(task.name).task]
+    segmenter = load_segmenter(model) or learn_segmenter(
+        study.language, config, task, study.data_dir
+    )
+
+    def cut(text: str) -> Inputs:
+        found = tuple(word.form for word in segmenter.words(text))
+        try:
+            task.kind.check_item(found, "the corpus")
+        except UserError:  # a list or a table, which the student can do without
+            return ()
+        return found
+
+    return transfer_set(corpus, task, words, unwanted, cut)
+
+
+def _shards(items: Iterable[Inputs]) -> Iterator[list[Inputs]]:
+    shard, words = [], 0
+    for item in items:
+        shard.append(item)
+        if (words := words + size(item)) >= SHARD_WORDS:
+            yield shard
+            shard, words = [], 0
+    if shard:
+        yield shard

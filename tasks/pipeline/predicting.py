@@ -1,0 +1,101 @@
+"""Labelling new text with a system that a run has fitted."""
+
+import functools
+import logging
+
+from bert_flax.corpus.sentences import SentenceConfig
+from bert_flax.errors import UserError, suggestion
+from bert_flax.language import Language
+from tasks.config import Study
+from tasks.data.catalogue import benchmark_named
+from tasks.data.task import Task
+from tasks.inference import calibration
+from tasks.inference.calibration import Calibration
+from tasks.inference.cutter import Cutter
+from tasks.inference.predictor import Predictor
+from tasks.inference.segment.learning import learn_segmenter, load_segmenter
+from tasks.layout import Result
+from tasks.pipeline.records import Records, Status
+from tasks.pipeline.stage import Stage
+from tasks.pipeline.stages import all_stages
+from tasks.report.results import read_scores
+from tasks.systems.system import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Predictor:
+    """Load one fit. Without a `seed`, take the finished one that is best on dev."""
+    folder = study.folder.result(chosen_result(study, system, task, seed)).model
+    try:
+        fitted = study.system_for(system, task).load(folder, Workspace(study.output))
+    except FileNotFoundError as error:  # the first release recorded nothing of a model's files
+        remedy = f"Remove {folder.parent}, and run again."
+        raise UserError(f"{error.filename} is missing. {remedy}") from None
+    config, stored = study.tasks[task], Task.open(study.folder.task(task))
+
+    @functools.cache
+    def cutter() -> Cutter:
+        segmenter = load_segmenter(folder)
+        segmenter = segmenter or learn_segmenter(study.language, config, stored, study.data_dir)
+        sample = "\n".join(" ".join(example.inputs) for example in stored.train[:1000])
+        rules = study.corpus.sentences if study.corpus else SentenceConfig()
+        return Cutter(segmenter, Language.of(study.language, sample).stops, rules)
+
+    if (folder / calibration.FILE).exists():
+        calibrated = Calibration.load(folder)
+    else:  # fitted by an earlier release
+        calibrated = Calibration.on_dev(fitted, stored)
+    benchmark = benchmark_named(config.benchmark) if config.benchmark else None
+    return Predictor(
+        fitted,
+        stored.kind,
+        stored.labels,
+        study.language,
+        stored.has_pairs,
+        calibrated,
+        cutter,
+        benchmark.columns if benchmark else config.columns,
+    )
+
+
+def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str:
+    """The stage of the fit with this seed, or else of the finished one that is best on dev."""
+    for what, name, known in (("system", system, study.systems), ("task", task, study.tasks)):
+        if name not in known:
+            raise UserError(f"The config has no {what} `{name}`. {suggestion(name, known)}")
+    if not study.systems[system].has_model:
+        raise UserError(f"`{system}` is another tool's predictions, and has no model.")
+    if task not in (able := study.tasks_of(study.systems[system])):
+        raise UserError(f"`{system}` does not do `{task}`, only: {', '.join(able) or 'nothing'}.")
+    seeds = study.seeds_of(study.systems[system])
+    names = [Result(system, task, one).stage for one in seeds if seed in (None, one)]
+    wanted = [stage for stage in all_stages(study) if stage.name in names]
+    records = Records(study.output, needs_inputs=False)
+    voters = study.systems[system].voters(task)
+    states = {stage.name: _status(records, stage, voters) for stage in wanted}
+    done = [name for name, status in states.items() if status.state == "done"]
+    if not (kept := [name for name in done if study.folder.result(name).model.exists()]):
+        reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
+        if done:
+            reason = f"its model/ is gone. Remove {study.output / done[0]}, and run again"
+        elif not wanted:
+            reason = f"its seeds are {', '.join(map(str, seeds))}"
+        which = "" if seed is None else f" with seed {seed}"
+        raise UserError(f"There is no fitted `{system}` for `{task}`{which}: {reason}.")
+
+    for status in states.values():
+        if status.state == "damaged":
+            log.warning("%s. Another seed is used instead.", status.detail)
+
+    metric = study.tasks[task].kind.headlines[0]
+    return max(kept, key=lambda name: read_scores(study, name)["dev"][metric])
+
+
+def _status(records: Records, stage: Stage, voters: list[str]) -> Status:
+    """The status of a fit and of its voters. Its corpus, checkpoints and teacher may be gone."""
+    if records.record(stage) and (cause := records.stale_source(stage)):
+        return Status("stale", f"{cause}. Undo the change, or `bert-flax run` with --force")
+    loaded = [need for need in stage.needs if need.name in voters]
+    found = [records.status(one) for one in (*loaded, stage)]
+    return next((status for status in found if status.state != "done"), found[-1])

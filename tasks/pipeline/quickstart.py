@@ -1,0 +1,108 @@
+"""A first run on the installed sample, and what to do after any run."""
+
+import contextlib
+import json
+import logging
+import shlex
+import statistics
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.settings import resolve
+from bert_flax.vocab import alphabet
+from classic_embeddings import extra
+from tasks.config import Study
+from tasks.data.task import Task
+from tasks.inference.bundle import open_bundle
+from tasks.inference.predictor import example_texts
+from tasks.kinds import kind_named
+from tasks.pipeline import splits
+from tasks.pipeline.bundling import why_no_bundle, write_bundle
+from tasks.pipeline.loading import load_study
+from tasks.report.outcome import dev_score
+
+log = logging.getLogger(__name__)
+
+
+def best_to_bundle(study: Study, results: dict[str, Any], task: str) -> str | None:
+    """The system with the best mean on dev, of those that can be bundled."""
+    metric, scores = kind_named(results["tasks"][task]["kind"]).headlines[0], {}
+    for name, system in study.systems.items():
+        runs = [run for run in results["runs"] if (run["system"], run["task"]) == (name, task)]
+        if runs and not why_no_bundle(name, system):
+            scores[name] = statistics.mean(dev_score(run, metric) for run in runs)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def next_steps(
+    study: Study, results: dict[str, Any] | None, config: str, settings: Sequence[str]
+) -> str:
+    """The commands are ready to paste. `config` and `settings` are as the user gave them."""
+
+    def command(name: str, *arguments: str) -> str:
+        options = ["--set", *settings] if settings else []
+        return shlex.join(["bert-flax", name, config, *arguments, *options])
+
+    steps = {}
+    if (report := study.folder.report).exists():
+        steps["Read the report"] = str(report)
+    task = results and next((run["task"] for run in results["runs"]), None)
+    if results and task and (system := best_to_bundle(study, results, task)):
+        splits = Task.open(study.folder.task(task))
+        texts = example_texts(splits.kind, splits.has_pairs)
+        steps["Try the best model"] = command("predict", system, task, *texts)
+        steps["Hand it on"] = command("bundle", system, task, "--output", f"{task}-bundle")
+    elif study.folder.model_card.exists():
+        fill_mask = ["bert-flax", "fill-mask", str(study.output), "Your own [MASK]."]
+        steps["Try the model"] = shlex.join(fill_mask)
+    return "\n".join(f"{title + ':':20}{step}" for title, step in steps.items())
+
+
+_TASK, _SENTENCE = "ner", "Ane Goñi Iruñean bizi da."
+# Every system still runs, but the slow ones only on some tasks.
+_BRIEF = ("seeds=1",)
+_BRIEF_CLASSIC = ("systems.fasttext.tasks=[topic]", "systems.flair.tasks=[pos]")
+
+
+def sample_study(output: str) -> Study:
+    name, settings = "quickstart.yaml", [*_BRIEF, *_BRIEF_CLASSIC]
+    if extra.absent():
+        name, settings = "core.yaml", [*_BRIEF]
+        log.warning("Leaving out fastText and Flair. For them, run: %s", extra.INSTALL)
+    config = resolve(str(resources.files("tasks") / "sample" / name))
+    return load_study(config, [*settings, f"output={json.dumps(output, ensure_ascii=False)}"])
+
+
+@contextlib.contextmanager
+def without_advice() -> Iterator[None]:
+    """Leave out the warnings about the sample's config, which is not the user's to change."""
+    for logger in (loggers := (alphabet.log, splits.log)):
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.setLevel(logging.NOTSET)
+
+
+def first_prediction(study: Study, results: dict[str, Any]) -> str:
+    """Bundle the best model for entities, and show what it finds in a sentence."""
+    folder, report = study.output / f"{_TASK}-bundle", f"The report is {study.folder.report}"
+    if not (system := best_to_bundle(study, results, _TASK)):
+        return report
+    try:
+        if not files.files_under(folder):
+            write_bundle(study, system, _TASK, folder, seed=None, int8=False)
+        (record,) = open_bundle(folder)([_SENTENCE])
+    except UserError as error:  # as without the `serve` extra
+        log.warning("There is no bundle to try. %s", error)
+        return report
+    found = (f"{one['text']}: {one['type']} ({one['score']:.2f})" for one in record["entities"])
+    command = shlex.join(["bert-flax", "predict", str(folder), _SENTENCE])
+    return (
+        f"A model for entities is now a bundle, which colleagues can run:\n\n"
+        f"  {command}\n  {', '.join(found) or 'It finds no entity.'}\n\n{report}"
+    )

@@ -1,0 +1,265 @@
+"""Running a config: check everything, skip what is done, and build the rest in order."""
+
+import contextlib
+import logging
+import os
+import pathlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bert_flax import files
+from bert_flax.engine import hosts
+from bert_flax.errors import UserError, suggestion
+from bert_flax.files import Path
+from bert_flax.progress import LOGGERS, NOTICE
+from tasks.config import Study
+from tasks.layout import Result, RunFolder, task_stage
+from tasks.pipeline import fits as evaluation
+from tasks.pipeline.cards import update_export_card
+from tasks.pipeline.kept import announce_once
+from tasks.pipeline.lock import locked
+from tasks.pipeline.records import Records
+from tasks.pipeline.runner import Runner
+from tasks.pipeline.schedule import Executor, run_stages, series_of
+from tasks.pipeline.splits import is_at_hand
+from tasks.pipeline.stage import Paused, Stage, with_needs
+from tasks.pipeline.stages import all_stages, is_result
+
+log = logging.getLogger(__name__)
+
+
+class LogFile(logging.Handler):
+    """Holds its lines back until `begin`, so that a run with nothing to do changes no file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+        self._path, self._has_begun = path, False
+        self._lines: list[str] = []
+
+    def begin(self) -> None:
+        self._has_begun = True
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.append(f"{self.format(record)}\n")
+        if not files.is_remote(self._path):  # a bucket cannot append, and gets them at the end
+            self.flush()
+
+    def flush(self) -> None:
+        if not (self._has_begun and self._lines):
+            return
+        new, self._lines = "".join(self._lines).encode(errors="backslashreplace"), []
+        # A failure to log must not stop the run or hide an error.
+        with contextlib.suppress(Exception):
+            if files.is_remote(self._path):
+                earlier = self._path.read_bytes() if self._path.exists() else b""
+                files.write(self._path, earlier + new)
+            else:
+                with pathlib.Path(self._path).open("ab") as file:
+                    file.write(new)
+
+
+@contextlib.contextmanager
+def logging_into(path: Path) -> Iterator[LogFile]:
+    handler = LogFile(path)
+    loggers = [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield handler
+    except BaseException as error:
+        handler.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": repr(error)}))
+        raise
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+        handler.flush()
+
+
+# The names that `run` takes, and the section without which each does not exist.
+STAGES = {
+    "corpus": "corpus",
+    "vocab": "vocab",
+    "bert": "bert",
+    "export": "bert",
+    "fasttext": "fasttext",
+    "flair": "flair",
+    "evaluate": "systems",
+    "report": "language",  # which every config has
+}
+
+
+def run_study(
+    study: Study,
+    names: Sequence[str] = (),
+    *,
+    until: int | None = None,
+    force: bool = False,
+    executor: Executor | None = None,
+) -> dict[str, Any] | None:
+    """Build the named stages, or all. Returns the content of results.json if the run evaluates."""
+    with logging_into(study.folder.log) as log_file:
+        return _run(study, names, until, force, executor, log_file)
+
+
+def _run(
+    study: Study,
+    names: Sequence[str],
+    until: int | None,
+    force: bool,
+    executor: Executor | None,
+    log_file: LogFile,
+) -> dict[str, Any] | None:
+    if force:  # what is built anew is new work
+        study = study.renewing(_stale_sources(study))
+    everything = all_stages(study, until, executor)
+    stages = _select(study, everything, names)
+    if until is not None and not any(stage.name == "bert" for stage in stages):
+        raise UserError("--until-step: this run does not pre-train a BERT.")
+    _check_paths(study.output, everything, stages)
+    here = [stage for stage in stages if not (study.cluster and series_of(stage))]
+    if any(stage.uses_devices for stage in (stages if study.hosts else here)):
+        hosts.start(None, study.hosts)
+
+    runner, lock = Runner(study.output, everything, stages, names, force), contextlib.ExitStack()
+    evaluates = any(map(is_result, stages))
+    if evaluates:
+        _warn_if_unevaluated(study)
+
+    def start() -> None:
+        _check_may_overwrite(study.folder.results, study.folder.checksums)
+        pending = runner.check()
+        if any(stage.uses_devices and stage in here for stage in pending):
+            hosts.require(study.platform)
+        if executor:
+            executor.connect(pending)
+        lock.enter_context(locked(study.output))
+        files.remove_partial_files(study.output, recursive=False)
+        if pending:
+            log_file.begin()
+        announce_once(study)
+
+    def conclude() -> dict[str, Any] | None:
+        with lock:
+            records, results = runner.records, None
+            if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
+                results = _update_summaries(study, runner, everything)
+            _update_card(study, runner, everything)
+            if records.checksums.is_worth_saving:
+                records.checksums.save()
+            return results if evaluates else None
+
+    hosts.on_lead(start)
+    try:
+        run_stages(runner, stages, executor if hosts.is_alone() else None)
+    except Paused as pause:
+        log.log(NOTICE, "%s", pause)
+    except BaseException:
+        if hosts.is_lead():
+            conclude()  # the seeds that finished count, whatever became of the others
+        raise
+    if runner.skipped:
+        log.log(NOTICE, "%d of %d stages were done already", runner.skipped, len(stages))
+    return hosts.on_lead(conclude)
+
+
+def _stale_sources(study: Study) -> list[str]:
+    """Which of the corpus, the vocabulary and the tasks are stale, if the run keeps any value."""
+    if study.with_todays_defaults is study:
+        return []
+    records = Records(study.output)
+    names = {"corpus", "vocab", *map(task_stage, study.tasks)}
+    sources = (stage for stage in all_stages(study) if stage.name in names)
+    return [stage.name for stage in sources if records.folder_status(stage).state == "stale"]
+
+
+def _update_summaries(
+    study: Study, runner: Runner, everything: list[Stage]
+) -> dict[str, Any] | None:
+    """Remove the summaries that are out of date, then update results.json and return it."""
+    results = list(filter(is_result, everything))
+    found = runner.records.survey(with_needs(results))
+    finished = [stage for stage in results if found[stage].state == "done"]
+    for stage in (stage for stage in everything if stage.is_disposable):
+        lacks_results = stage.name == "report" and finished != results
+        if lacks_results or runner.records.folder_status(stage).state == "missing":
+            runner.withdraw(stage)
+    return evaluation.collect_results(study, finished)
+
+
+def _update_card(study: Study, runner: Runner, everything: list[Stage]) -> None:
+    exports = [stage for stage in everything if stage.name == "export"]
+    if not (exports and study.folder.model_card.exists()):
+        return
+    fits = [stage for stage in everything if Result.of(stage.name) and exports[0] in stage.needs]
+    states = runner.records.survey(with_needs([*exports, *fits]))
+    if states[exports[0]].state == "done":
+        done = (Result.of(fit.name) for fit in fits if states[fit].state == "done")
+        update_export_card(study, list(filter(None, done)))
+
+
+def _warn_if_unevaluated(study: Study) -> None:
+    export = os.fspath(study.folder.export)
+    if study.bert and not any(
+        system.scores_the_export() or getattr(system, "model", None) == export
+        for system in study.systems.values()
+    ):
+        log.warning(
+            "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
+            "Add one under `systems`, as in `bert: {type: bert}`."
+        )
+
+
+def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list[Stage]:
+    for name in names:
+        if name not in STAGES:
+            raise UserError(f"There is no stage `{name}`. {suggestion(name, STAGES)}")
+        if not (getattr(study, STAGES[name]) or any(stage.name == name for stage in everything)):
+            raise UserError(f"The stage `{name}` needs a `{STAGES[name]}` section in the config.")
+    if not everything:
+        raise UserError("There is nothing to run: the config has neither `corpus` nor `tasks`.")
+    wanted = [stage for stage in everything if not names or _is_named(study, stage, names)]
+    needed = set(with_needs(wanted))
+    corpus = next((stage for stage in needed if stage.name == "corpus"), None)
+    # A corpus that is built already does not need the tasks, whose files may be elsewhere.
+    if corpus and corpus.after and Records(study.output).folder_status(corpus).state != "done":
+        needed.update(with_needs(corpus.after))
+    return [stage for stage in everything if stage in needed]
+
+
+def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
+    if stage.name == "overlap" and "corpus" in names:  # only if this machine has the tasks' data
+        absent = [name for name in study.tasks if not is_at_hand(study, name)]
+        if absent and "report" not in names:
+            message = "The overlap check waits for a full run: the data of %s is not at hand."
+            log.log(NOTICE, message, ", ".join(absent))
+        return not absent
+    return ("evaluate" if is_result(stage) else stage.name) in names
+
+
+def _check_may_overwrite(*paths: Path) -> None:
+    """Refuse to overwrite the user's own files. An empty or truncated one of ours is rewritten."""
+    for path in paths:
+        if path.exists() and not files.may_be_our_json(path):
+            raise UserError(f"{path} was not written by bert-flax. Move it, or change `output`.")
+
+
+def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> None:
+    written = {RunFolder(run).old, *(run / stage.name for stage in everything)}
+    absent: set[str] = set()
+    for stage in everything:
+        try:
+            inputs = stage.inputs()
+        except UserError as error:
+            if stage in selected:
+                raise
+            if str(error) not in absent:
+                log.warning("%s The stages asked for do not need it.", error)
+            absent.add(str(error))
+            continue
+        for key, paths in () if is_result(stage) else inputs.items():
+            if inside := next((path for path in paths if written.intersection(path.parents)), None):
+                raise UserError(
+                    f"{key}: {inside} lies in a folder that this run writes to. Keep inputs and "
+                    "`output` apart."
+                )

@@ -1,0 +1,222 @@
+"""`--task NAME=FOLDER`: which of a folder's files are train, dev and test, and of what kind."""
+
+import collections
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pydantic
+
+from bert_flax import files
+from bert_flax.errors import UserError
+from bert_flax.files import Path
+from bert_flax.settings import Name, resolve
+from tasks.data.fields import Columns
+from tasks.data.read import examples_of, read_labelled
+from tasks.data.task import SPLITS, Task, TaskConfig
+from tasks.kinds import KINDS, Kind, kind_named
+from tasks.kinds.example import Example, WarningCounts
+from tasks.kinds.tagging import Tagging
+
+log = logging.getLogger(__name__)
+
+# The words in a file's name that tell its split. CoNLL's dev set is called testa.
+_SPLIT_OF = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
+    **dict.fromkeys(("test", "testing", "testb"), "test"),
+}
+_ENTITIES, _TAGGING, _CLASSES, _SEVERAL, _NUMBERS = (
+    KINDS[name] for name in ("entities", "tagging", "classification", "multilabel", "regression")
+)
+_TREES, _SPANS = KINDS["treebank"], KINDS["span_pair"]
+
+Attempt = list[Example] | UserError  # the outcome of reading a file as one kind of task
+
+
+class TaskFolder(NamedTuple):
+    name: str
+    kind: Kind | None
+    path: Path
+
+    def refusal(self, problem: str) -> UserError:
+        return UserError(f"--task {self.name}: {problem}")
+
+    def ambiguity(self, problem: str, *kinds: Kind) -> str:
+        flags = " or ".join(f"`--task {self.name}:{kind}=FOLDER`" for kind in kinds)
+        return f"{problem} Say which it is, with {flags}."
+
+
+def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
+    folders: dict[str, TaskFolder] = {}
+    for flag in flags:
+        label, _, path = flag.partition("=")
+        name, _, kind = label.partition(":")
+        if not path:
+            raise UserError(f"--task {flag}: expected NAME=FOLDER, as in ner=data/ner.")
+        if name.lower() in folders:
+            raise UserError(f"--task: two tasks are called `{name}`.")
+        try:
+            pydantic.TypeAdapter(Name).validate_python(name)
+            folder = TaskFolder(name, kind_named(kind.lower()) if kind else None, resolve(path))
+        except pydantic.ValidationError:
+            raise UserError(f"--task {flag}: a name has letters, digits, -, _ and +.") from None
+        except ValueError as error:
+            raise UserError(f"--task {flag}: {error}.") from None
+        folders[name.lower()] = folder
+    return list(folders.values())
+
+
+def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
+    """The task's entry in the config, and the task as a run will read it."""
+    paths = _splits(folder)
+    try:
+        kind = folder.kind or _kind(folder, paths["train"])
+        entry = {"kind": kind.name, **{split: os.fspath(path) for split, path in paths.items()}}
+        task = Task.read(folder.name, TaskConfig.model_validate(entry))
+    except UserError as error:
+        if "`columns" not in str(error):
+            raise
+        raise UserError(
+            f"{error} `init` has no flag for `columns`: change the file, or leave this task out "
+            "and add it to the config afterwards."
+        ) from None
+    log.info("tasks.%s: the kind is %s", folder.name, kind)
+    task.log_findings()
+    return entry, task
+
+
+def _splits(folder: TaskFolder) -> dict[str, Path]:
+    if not folder.path.is_dir():
+        problem = "is a file. Name its folder" if folder.path.exists() else "does not exist"
+        raise folder.refusal(f"{folder.path} {problem}.")
+    found = collections.defaultdict(list)
+    for path in files.files_under(folder.path):
+        name = files.relative(path, folder.path)
+        if path.name.startswith("~$") or path.name.endswith("~") or re.search(r"(^|/)\.", name):
+            continue  # an editor's lock or backup
+        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+        if len(splits := {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}) > 1:
+            both = " or ".join(split for split in SPLITS if split in splits)
+            raise folder.refusal(f"by its name, {path} could be {both}. Rename it.")
+        for split in splits:
+            found[split].append(name)
+    for split, names in found.items():
+        if len(names) > 1:
+            raise folder.refusal(
+                f"both {names[0]} and {names[1]} in {folder.path} could be the {split} set. Keep "
+                "one of them there, or join them."
+            )
+    if "test" not in found and "dev" in found:
+        found["test"] = found.pop("dev")
+        log.warning(
+            "tasks.%s: there is no test file, so %s is the test set, and a tenth of train is dev.",
+            folder.name,
+            found["test"][0],
+        )
+    for split in ("train", "test"):
+        if split not in found:
+            raise folder.refusal(
+                f"no file in {folder.path} has `{split}` in its name. A task needs a train file "
+                "and a test file, such as train.tsv and test.tsv, and may have a dev file."
+            )
+    paths = {split: folder.path / found[split][0] for split in SPLITS if split in found}
+    for path in paths.values():
+        if not path.stat().length:
+            raise folder.refusal(f"{path} is empty.")
+    return paths
+
+
+def _kind(folder: TaskFolder, path: Path) -> Kind:
+    if _has_trees(path):
+        remedy = f"For parts of speech alone, give `--task {folder.name}:{_TAGGING}=FOLDER`."
+        log.info("tasks.%s: %s has trees. %s", folder.name, path, remedy)
+        return _TREES
+    if isinstance(_try_reading(path, _SPANS), list):
+        return _SPANS
+    entities, tags = _try_reading(path, _ENTITIES), _try_reading(path, _TAGGING)
+    if _are_sentences(entities) or _are_sentences(tags):
+        return _word_kind(folder, path, entities, tags)
+    classes, several, numbers = (
+        _try_reading(path, kind) for kind in (_CLASSES, _SEVERAL, _NUMBERS)
+    )
+    has_several = isinstance(several, list) and any(len(one.labels) > 1 for one in several)
+    if isinstance(numbers, list):
+        values = {float(example.labels[0]) for example in numbers}
+        if isinstance(classes, UserError) or not all(value.is_integer() for value in values):
+            return _NUMBERS
+        if len(values) > 2 and not has_several:
+            problem = f"the labels in {path} are whole numbers, and are taken as classes."
+            remedy = f"If they are amounts, give `--task {folder.name}:{_NUMBERS}=FOLDER`."
+            log.warning("tasks.%s: %s %s", folder.name, problem, remedy)
+    if isinstance(classes, UserError):
+        if has_several:
+            return _SEVERAL
+        if str(tags) == str(classes) or isinstance(tags, list):
+            raise classes
+        raise folder.refusal(f"read as labelled texts, {classes} Read as tagged words, {tags}")
+    if has_several:
+        problem = f"the items of {path} could have one label each, or several."
+        raise folder.refusal(folder.ambiguity(problem, _CLASSES, _SEVERAL))
+    if all(" " not in one.inputs[0] and _ENTITIES.recognises(one.labels[0]) for one in classes):
+        raise entities if isinstance(entities, UserError) else _no_sentences(folder, path)
+    return _CLASSES
+
+
+def _has_trees(path: Path) -> bool:
+    """Malformed trees count too, so that reading the task reports their line."""
+    try:
+        return bool(read_labelled(path, _TREES, Columns(), WarningCounts()))
+    except UserError:
+        return False
+
+
+def _word_kind(folder: TaskFolder, path: Path, entities: Attempt, tags: Attempt) -> Kind:
+    if isinstance(entities, list):
+        others = _TAGGING.classes(tags) if isinstance(tags, list) else set()
+        if not all(map(_ENTITIES.recognises, others)) and _differ(tags, entities):
+            problem = f"{path} has both entities and other tags."
+            raise folder.refusal(folder.ambiguity(problem, _ENTITIES, _TAGGING))
+        return _ENTITIES
+    assert isinstance(tags, list)
+    labels = [label for example in tags for label in example.labels]
+    if 2 * sum(map(_ENTITIES.recognises, labels)) > len(labels):
+        remedy = f"If these are not entity tags, give `--task {folder.name}:{_TAGGING}=FOLDER`."
+        raise folder.refusal(f"{entities} {remedy}")
+    if all(label.isdecimal() for label in labels):
+        raise folder.refusal(
+            f"the tags in {path} are numbers, which do not show whether they mark entities. "
+            f"Write their names, such as B-PER, or give `--task {folder.name}:{_TAGGING}=FOLDER`."
+        )
+    return _TAGGING
+
+
+def _differ(tags: Attempt, entities: list[Example]) -> bool:
+    """Whether the two readings are of different labels. Spans of characters suit either kind."""
+    return isinstance(tags, list) and any(
+        Tagging().from_iob2(one.labels) != other.labels
+        for one, other in zip(entities, tags, strict=False)
+    )
+
+
+def _no_sentences(folder: TaskFolder, path: Path) -> UserError:
+    return folder.refusal(f"{path} has tagged words, but no empty line between its sentences.")
+
+
+def _are_sentences(attempt: Attempt) -> bool:
+    """A table of texts and labels also reads as one long sentence, whose words are the texts."""
+    if isinstance(attempt, UserError):
+        return False
+    words = [word for example in attempt for word in example.inputs]
+    phrases = sum((" " in word.strip() and len(word) > 15) or len(word) > 30 for word in words)
+    return 1 < len(attempt) < len(words) and 4 * phrases < len(words)
+
+
+def _try_reading(path: Path, kind: Kind) -> Attempt:
+    warnings = WarningCounts()
+    try:
+        return examples_of(path, read_labelled(path, kind, Columns(), warnings), kind, (), warnings)
+    except UserError as error:
+        return error

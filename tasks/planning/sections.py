@@ -1,0 +1,225 @@
+"""From what `init` has found and chosen to the sections of a config, and to their cost."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import icu
+
+from bert_flax.language import Language
+from bert_flax.language.characters import unicode_scripts
+from bert_flax.model.config import ModelConfig
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.vocab.train import lossless_sizes
+from tasks.config import Study
+from tasks.data.catalogue import Benchmark, benchmarks_for
+from tasks.kinds import Kind
+from tasks.planning import rules
+from tasks.planning.costs import stage_costs
+from tasks.planning.machine import Cost, Machine
+from tasks.planning.rules import Choice
+from tasks.planning.survey import Surveyed, has_pairs
+from tasks.planning.workload import Workload
+
+
+def vocabulary_limits(sample: list[list[str]], total_words: int, code: str) -> tuple[int, int]:
+    """The smallest and largest vocabulary, the latter with a margin for text that is filtered."""
+    sentences = [sentence for document in sample for sentence in document]
+    language = Language.of(code, "\n".join(sentences))
+    words = str.split if language.is_spaced else language.word_spans
+    growth = max(1, total_words / sum(len(words(sentence)) for sentence in sentences)) ** 0.4
+    fewest, most = lossless_sizes(set(sentences), language)
+    return fewest, fewest + int(0.6 * (growth * most - fewest))
+
+
+class Offer(NamedTuple):
+    benchmark: Benchmark
+    task: str  # its name under `tasks`
+    settings: dict[str, Any]
+    description: str
+
+
+def offers(code: str, sample: str, taken: Collection[str]) -> list[Offer]:
+    """`sample` is some of the user's text, which shows its script. No task gets a `taken` name."""
+    script, benchmarks = Language.of(code, sample).script, benchmarks_for(code)
+    names = {benchmark.name for benchmark in benchmarks}
+    taken = {name.lower() for name in taken}
+    found = []
+    for benchmark in benchmarks:
+        written = benchmark.language.partition("_")[2]
+        if written not in ("", script) and benchmark.name.replace(written, script) in names:
+            continue
+        task = re.sub("[:_]", "-", benchmark.name.lower())
+        while task in taken:
+            task += "+"
+        description = f"{benchmark.title}: {benchmark.kind_name}"
+        if written and not unicode_scripts(written) & unicode_scripts(script):
+            name = icu.Locale(f"und_{written}").getDisplayScript(icu.Locale("en"))
+            description += f", but in the {name} script"
+        found.append(Offer(benchmark, task, _settings(benchmark), description))
+    return found
+
+
+def _settings(benchmark: Benchmark) -> dict[str, Any]:
+    settings: dict[str, Any] = {"benchmark": benchmark.name}
+    train = benchmark.sizes.get("train", rules.FOLDS_BELOW)
+    if "train" not in benchmark.files or train < rules.FOLDS_BELOW:
+        return settings | {"folds": rules.FOLDS}
+    return settings
+
+
+Section = dict[str, Any]
+
+PUBLIC, STUDENT = "public", "small"
+
+
+def public_model() -> str:
+    """The name of the model that the `adapt` recipe continues."""
+    init = BertConfig.model_validate({"recipe": "adapt"}).init
+    assert init
+    return init.model
+
+
+@dataclasses.dataclass(frozen=True)
+class Situation:
+    """What `init` has found out about the text, the tasks and the machine."""
+
+    language: str
+    sources: Sequence[Surveyed]
+    tasks: Mapping[str, Section]
+    work: Workload
+    machine: Machine
+    output: str
+
+    def costs(self, choice: Choice) -> dict[str, Cost]:
+        return stage_costs(self.study(choice), self.work, self.machine)
+
+    def study(self, choice: Choice) -> Study:
+        return Study.model_validate(self.sections(choice))
+
+    def sections(self, choice: Choice) -> Section:
+        words = self.work.text.words
+        corpus: Section = {
+            "sources": [one.settings for one in self.sources],
+            "held_out": rules.held_out(words),
+        }
+        if self.tasks:
+            corpus["task_text"] = list(self.tasks)
+        sections: Section = {
+            "language": self.language,
+            "output": self.output,
+            "platform": self.machine.platform,
+            "corpus": corpus,
+            "vocab": choice.pieces and {"size": self._pieces(choice.pieces)},
+            "bert": self.bert(choice) | self._precision(choice),
+            "fasttext": choice.fasttext and rules.fasttext(words),
+            "flair": choice.flair and rules.flair(words, self.machine.platform),
+        }
+        if self.tasks:
+            systems = self._systems(choice, self._kinds)
+            sections |= {"tasks": dict(self.tasks), "systems": systems, "seeds": choice.seeds}
+        return {name: section for name, section in sections.items() if section}
+
+    def with_offers(self, choice: Choice, offers: Sequence[Offer]) -> Section:
+        """`tasks`, `systems` and `seeds` as they would be with the offered benchmarks added."""
+        kinds = [*self._kinds, *(offer.benchmark.kind for offer in offers)]
+        return {
+            "tasks": {**self.tasks, **{offer.task: offer.settings for offer in offers}},
+            "systems": self._systems(choice, kinds),
+            "seeds": choice.seeds,
+        }
+
+    def bert(self, choice: Choice) -> Section:
+        model: Section = {"layers": choice.layers}
+        machine = self.machine
+        if choice.hidden:
+            model |= {"hidden": choice.hidden, "heads": rules.heads(choice.hidden)}
+            size = rules.batch_size(machine.platform, machine.devices, choice.hidden)
+        else:
+            size = BertConfig.model_validate({"recipe": choice.recipe}).batch_size
+        if choice.dropout:
+            model["dropout"] = choice.dropout
+        # The long phase takes a quarter of the batch, which must divide among the devices too.
+        size += -size % (4 * machine.devices)
+        is_long = choice.recipe == "paper" or choice.steps >= rules.LONG_FROM_STEPS
+        long = choice.steps // 10 if is_long else 0
+        phases = [{"length": rules.LENGTH, "steps": choice.steps - long}]
+        if long:
+            phases.append({"length": rules.LONG_LENGTH, "steps": long, "batch_size": size // 4})
+        bert: Section = {"recipe": choice.recipe, "model": model, "batch_size": size}
+        bert["phases"] = phases
+        if choice.recipe != "paper" or not choice.hidden:
+            return bert
+        rate, warmup = rules.paper_rate(choice.hidden), min(10_000, choice.steps // 10)
+        bert["optimizer"] = {"learning_rate": rate, "warmup_steps": warmup, "bias_correction": True}
+        return bert if self._has_pairs else bert | {"examples": "packed"}
+
+    def _systems(self, choice: Choice, kinds: Sequence[Kind]) -> Section:
+        ours: Section = {"type": "bert"} | ({"steps": choice.fit_steps} if choice.fit_steps else {})
+        if choice.recipe == "paper" and choice.hidden != ModelConfig().hidden:
+            ours["learning_rate"] = 3e-4
+        systems = {"bert": ours | self._precision(choice)}
+        if choice.public_tasks:
+            name = public_model()
+            public: Section = {"type": "bert", "model": name, "recipe": "adapt"}
+            if choice.public_steps:
+                public["steps"] = choice.public_steps
+            if len(choice.public_tasks) < len(self.tasks):
+                public["tasks"] = list(choice.public_tasks)
+            if choice.public_seeds < choice.seeds:
+                public["seeds"] = choice.public_seeds
+            systems[PUBLIC] = public | self._faster_precision(self.work.outside[name].config)
+        if choice.teacher_words:
+            systems[STUDENT] = self._student(choice)
+        if any(kind.labels_words for kind in kinds):
+            systems["perceptron"] = {"type": "perceptron"}
+        if not all(kind.labels_words for kind in kinds):
+            systems["svm"] = {"type": "svm", "seeds": 1}
+        return systems | {"majority": {"type": "majority", "seeds": 1}}
+
+    def is_large(self, choice: Choice) -> bool:
+        """Whether our model is wider than a student."""
+        hidden = choice.hidden or self.work.outside[public_model()].config.hidden
+        return hidden > rules.STUDENT["hidden"]
+
+    def _student(self, choice: Choice) -> Section:
+        """If our model is large, it teaches a smaller one. If not, the public model teaches it."""
+        student: Section = {"type": "bert", "teacher": PUBLIC}
+        if self.is_large(choice):
+            student |= {"teacher": "bert", **rules.STUDENT}
+        if choice.teacher_words < self.work.text.words:
+            student["teacher_words"] = choice.teacher_words
+        return student | {"seeds": 1}
+
+    def _precision(self, choice: Choice) -> Section:
+        if choice.hidden:
+            return self._faster_precision(BertConfig.model_validate(self.bert(choice)).model)
+        return self._faster_precision(self.work.outside[public_model()].config)
+
+    def _faster_precision(self, model: ModelConfig) -> Section:
+        """Only a CPU needs the setting: an accelerator that has bfloat16 uses it by default."""
+        if self.machine.platform != "cpu":
+            return {}
+        rounded, full = (self.machine.rates(model, name).flop for name in ("bfloat16", "float32"))
+        return {"precision": "bfloat16"} if rounded < rules.BFLOAT16_BELOW * full else {}
+
+    def _pieces(self, wanted: int) -> int:
+        fewest, most = self._vocabulary_limits
+        return max(fewest, min(wanted, most))
+
+    @property
+    def _kinds(self) -> list[Kind]:
+        return [task.kind for task in self.work.tasks.values()]
+
+    @functools.cached_property
+    def _vocabulary_limits(self) -> tuple[int, int]:
+        sample = [document for source in self.sources for document in source.sample]
+        stride = max(1, sum(source.text.sampled_words for source in self.sources) // 100_000)
+        words = sum(source.text.words for source in self.sources)
+        return vocabulary_limits(sample[::stride], words, self.language)
+
+    @functools.cached_property
+    def _has_pairs(self) -> bool:
+        return has_pairs(self.sources)

@@ -1,1 +1,0 @@
-"""Scoring files, and the statistics behind the report. Scores are in percent."""

@@ -1,1 +1,0 @@
-"""A fine-tuned encoder in ONNX: writing its graph, and running it."""

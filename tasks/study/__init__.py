@@ -1,1 +1,0 @@
-"""The whole config, its stages, and running them."""

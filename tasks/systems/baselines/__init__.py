@@ -1,1 +1,0 @@
-"""Systems that need no neural network."""

@@ -1,1 +1,0 @@
-"""Learning from a teacher: the text that it labels, its soft labels, and the student."""

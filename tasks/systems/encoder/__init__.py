@@ -1,1 +1,0 @@
-"""Fine-tuning a BERT or one of its relatives."""

@@ -1,0 +1,145 @@
+"""An encoder with the layers that read it: at each word, at two spans, or for the whole text."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from bert_flax.model.blocks import Block, Dense, Ids, Params, initial, select
+from bert_flax.model.dropout import Dropout
+from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
+from tasks.systems.heads.head import Logits
+
+Spans = Int[Array, "rows spans 2"]  # the first and the last position of each
+
+
+class EncoderNetwork(Block):
+    """The layers above the encoder are those of the matching class of transformers."""
+
+    vocab_size: int
+    labels: int
+    whole_text: bool
+    pooler_activation: str = "tanh"
+
+    # The smallest shape of `__call__`'s last argument, for tracing.
+    fewest_places: ClassVar[tuple[int, ...]] = (1, 1, 1)
+
+    @nn.compact
+    def __call__(
+        self,
+        ids: Ids,
+        segments: Ids,
+        texts: Ids,
+        positions: Ids,
+        places: Int[Array, "rows per_row places"],
+    ) -> Logits:
+        """For each text of each row, the logits at its `places` in that row.
+
+        `texts` numbers a row's texts from 1, and is 0 on padding.
+        """
+        config, compute = self.config, self.compute
+        encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
+        rows, per_row, width = places.shape
+        wanted = places.reshape(rows, -1)
+        if config.is_modern:
+            states = encoder(ids, segments, texts)
+            if self.whole_text:  # the mean of each text's states
+                is_inside = texts[:, None] == jnp.arange(1, per_row + 1)[:, None]
+                shares = is_inside / is_inside.sum(axis=2, keepdims=True).clip(min=1)
+                states = jnp.matmul(shares, states, precision="highest")
+            states = MaskedLanguageHead(config, compute, name="mlm")(states, None)
+        elif self.whole_text:
+            states = encoder(ids, segments, texts, wanted, positions)
+            pooler = Pooler(config, compute, self.pooler_activation, name="pooler")
+            states = pooler(states.reshape(-1, config.hidden))
+        else:
+            states = encoder(ids, segments, texts, positions=positions)
+        states = Dropout(config.dropout)(states)
+        logits = Dense(self.labels, dtype=jnp.float32, name="classifier")(states)
+        if not self.whole_text:
+            logits = jnp.take_along_axis(logits, wanted[..., None], axis=1)
+        return logits.reshape(rows * per_row, width, self.labels)
+
+    @nn.nowrap
+    def new_weights(self, key: Array) -> Params:
+        """Random values for the weights that no pre-trained model has."""
+        return {"classifier": new_dense(key, self.config.hidden, self.labels)}
+
+    @nn.nowrap
+    def select(self, params: Params) -> Params:
+        """Those of a pre-trained model's weights that this network reads."""
+        ids, places = jnp.zeros((1, 1), jnp.int32), jnp.zeros(self.fewest_places, jnp.int32)
+        shallow = self.clone(config=self.config.model_copy(update={"layers": 1}))  # quick to trace
+        shapes = jax.eval_shape(shallow.init, jax.random.key(0), *[ids] * 4, places)["params"]
+        above = {part: {name: params[part][name] for name in shapes[part]} for part in shapes}
+        return above | {"encoder": params["encoder"]}
+
+    @nn.nowrap
+    def _states(self, ids: Ids, segments: Ids, texts: Ids, positions: Ids) -> Array:
+        config = self.config
+        encoder = ENCODERS[config.type](config, self.compute, self.vocab_size, name="encoder")
+        return encoder(ids, segments, texts, positions=positions)
+
+
+class WordVector(Block):
+    """A word's vector, from its first piece, which has its stem, and its last, with its ending."""
+
+    @nn.compact
+    def __call__(self, first: Array, last: Array) -> Float[Array, "rows words hidden"]:
+        config = self.config
+        pieces = Dropout(config.dropout)(jnp.concat([first, last], axis=-1))
+        vectors = self.norm("norm", self.activate(self.dense("dense", config.hidden, pieces)))
+        # Doubled, since the parser's layers are wide and its data is small.
+        return Dropout(min(2 * config.dropout, 0.5))(vectors)
+
+
+class WordVectorNetwork(EncoderNetwork):
+    """For each word, the logits that a tagger in transformers would give, and then its vector."""
+
+    fewest_places: ClassVar[tuple[int, ...]] = (1, 1, 2)
+
+    @nn.compact
+    def __call__(self, ids: Ids, segments: Ids, texts: Ids, positions: Ids, spans: Spans) -> Logits:
+        config, compute = self.config, self.compute
+        states = self._states(ids, segments, texts, positions)
+        first, last = select(states, spans[..., 0]), select(states, spans[..., 1])
+        vectors = WordVector(config, compute, name="word")(first, last)
+        if config.is_modern:
+            first = MaskedLanguageHead(config, compute, name="mlm")(first, None)
+        first = Dropout(config.dropout)(first)
+        logits = Dense(self.labels, dtype=jnp.float32, name="classifier")(first)
+        return jnp.concat([logits, vectors.astype(jnp.float32)], axis=-1)
+
+    @nn.nowrap
+    def new_weights(self, key: Array) -> Params:
+        keys, piece = jax.random.split(key), jnp.zeros((1, 1, self.config.hidden))
+        word = jax.jit(WordVector(self.config, self.compute).init)(keys[0], piece, piece)
+        return super().new_weights(keys[1]) | {"word": jax.device_get(word["params"])}
+
+
+class SpanPairNetwork(EncoderNetwork):
+    """Each text has two `spans`. Their mean states and the product of these are classified."""
+
+    fewest_places: ClassVar[tuple[int, ...]] = (1, 2, 2)
+
+    @nn.compact
+    def __call__(self, ids: Ids, segments: Ids, texts: Ids, positions: Ids, spans: Spans) -> Logits:
+        states = self._states(ids, segments, texts, positions).astype(jnp.float32)
+        at = jnp.arange(ids.shape[1])
+        is_inside = (spans[..., :1] <= at) & (at <= spans[..., 1:])
+        shares = is_inside / is_inside.sum(axis=2, keepdims=True)
+        means = jnp.matmul(shares, states, precision="highest").reshape(-1, 2, self.config.hidden)
+        one, other = means[:, :1], means[:, 1:]
+        features = Dropout(self.config.dropout)(jnp.concat([one, other, one * other], axis=-1))
+        return Dense(self.labels, dtype=jnp.float32, name="classifier")(features)
+
+    @nn.nowrap
+    def new_weights(self, key: Array) -> Params:
+        return {"classifier": new_dense(key, 3 * self.config.hidden, self.labels)}
+
+
+def new_dense(key: Array, inputs: int, outputs: int) -> Params:
+    return {"kernel": initial(key, (inputs, outputs)), "bias": np.zeros(outputs, np.float32)}

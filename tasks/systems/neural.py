@@ -1,0 +1,104 @@
+"""The base of the systems that train a network under a head."""
+
+import abc
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, PositiveFloat
+
+from bert_flax import files
+from bert_flax.files import Path
+from bert_flax.settings import Settings, listed, unrecorded
+from tasks.data.task import Task
+from tasks.systems.system import Fitted, System, Workspace
+
+if TYPE_CHECKING:
+    from bert_flax.engine.loop import Loop
+    from tasks.systems.training import Problem
+
+
+def rate_checkpoint(checkpoint: Path, number: int) -> Path:
+    return checkpoint.parent / f"rate-{number}" / checkpoint.name
+
+
+def checkpoints_of(checkpoint: Path) -> list[Path]:
+    """A fit's existing checkpoints: its own, and those of rates that ran as separate jobs."""
+    paths = [checkpoint, *files.matching(checkpoint.parent / "rate-*" / checkpoint.name)]
+    return [path for path in paths if path.exists()]
+
+
+def saved_progress(checkpoint: Path) -> str | None:
+    """How far a fit has got, if it has a checkpoint that can be read."""
+    for path in checkpoints_of(checkpoint):
+        from bert_flax.engine import snapshot  # imports JAX, which `status` seldom needs
+
+        with contextlib.suppress(FileNotFoundError, files.Damaged):
+            return snapshot.read_about(path)["progress"]
+    return None
+
+
+Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
+
+
+class FitCheckpointConfig(Settings):
+    every_minutes: PositiveFloat = 10
+    """The time between a fit's checkpoints."""
+
+
+class NeuralSystem(System):
+    uses_devices: ClassVar[bool] = True
+
+    learning_rate: Rates | None = None
+    truncate: bool = False
+    """Train, and choose the epoch, on only the first `length` of each text. This is quicker if
+    texts are long, and is what the paper does. Prediction reads all of a text in any case."""
+    checkpoint: FitCheckpointConfig = unrecorded(FitCheckpointConfig())
+    """By default `{every_minutes: 10}`: a fit is saved at this interval, and on SIGTERM or
+    Ctrl-C."""
+
+    @abc.abstractmethod
+    def problem(self, task: Task, run: Workspace) -> "Problem": ...
+
+    def searched_rates(self) -> tuple[float, ...]:
+        return rates if len(rates := self.learning_rate or ()) > 1 else ()
+
+    def try_rate(self, task: Task, run: Workspace, number: int, checkpoint: Path) -> None:
+        from tasks.systems.training import try_alone
+
+        problem, rate = self.problem(task.repeated(), run), self.searched_rates()[number]
+        with self._loop() as loop:
+            try_alone(problem, rate, rate_checkpoint(checkpoint, number), loop)
+
+    def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
+        return self.fit_or_resume(task, seed, run, None, {})
+
+    def fit_or_resume(
+        self,
+        task: Task,
+        seed: int,
+        run: Workspace,
+        checkpoint: Path | None,
+        chosen: Mapping[str, Any],
+    ) -> Fitted:
+        from tasks.systems.training import Diverged, Search
+
+        problem = self.problem(task.repeated(), run)
+        rate = chosen.get("learning_rate")
+        rates = (rate,) if rate else self.learning_rate or (problem.recipe.learning_rate,)
+        search = Search(problem, rates, seed, checkpoint)
+        try:
+            with self._loop() as loop:
+                trained = search.run(loop)
+        except Diverged:
+            if checkpoint:  # resuming would diverge again, and a lower rate would make it stale
+                for path in checkpoints_of(checkpoint):
+                    path.unlink()
+            raise
+        return problem.finish(trained)
+
+    def _loop(self) -> "Loop":
+        from bert_flax.engine.loop import Loop
+
+        # A batch of word vectors can take hundreds of megabytes.
+        return Loop(self.checkpoint.every_minutes, batches_ahead=1)

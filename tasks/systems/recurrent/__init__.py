@@ -1,1 +1,0 @@
-"""BiLSTM taggers and classifiers over frozen word vectors."""
