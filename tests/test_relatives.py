@@ -157,7 +157,7 @@ def test_spare_special_pieces_may_lie_beyond_the_embeddings(tmp_path):
 def test_scaled_rotary_positions_are_refused(scaling, tmp_path):
     plain = {"model_type": "modernbert", "rope_scaling": None}
     (tmp_path / "config.json").write_text(json.dumps(plain))
-    assert read_shape("m", tmp_path).config.is_modern
+    assert read_shape("m", tmp_path).config.is_rotary
     (tmp_path / "config.json").write_text(json.dumps(plain | scaling))
     with pytest.raises(bert_flax.UserError, match=f"m has {next(iter(scaling))} of type"):
         read_shape("m", tmp_path)

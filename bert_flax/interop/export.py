@@ -44,7 +44,7 @@ def export_model(
         "pad_token_id": special.pad,
         **their_settings(config, family),
     }
-    if config.is_modern:  # their defaults lie outside a small vocabulary
+    if config.type == "modernbert":  # their defaults lie outside a small vocabulary
         model |= {"bos_token_id": special.cls, "cls_token_id": special.cls}
         model |= {"eos_token_id": special.sep, "sep_token_id": special.sep}
     else:

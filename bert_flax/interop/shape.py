@@ -145,7 +145,7 @@ def their_settings(config: ModelConfig, family: Family) -> dict[str, Any]:
     ours |= {"feed_forward": config.inner, "attention_dropout": config.attention_rate}
     ours["embedding_size"] = config.embedding_width
     theirs = {key: ours[field] for field, key in _KEYS[_kind(family)].items()}
-    if not config.is_modern:
+    if not config.is_rotary:
         return theirs
     local = config.local_attention or LocalAttentionConfig(global_every=1)
     return theirs | {

@@ -48,13 +48,14 @@ class Block(nn.Module):
 
     @nn.nowrap
     def dense(self, name: str, features: int, x: Array) -> Array:
-        has_bias, dtype = not self.config.is_modern, self.compute.dtype
+        has_bias = self.config.has_biases
         product = rounded_product if self.compute.rounded else None
-        return Dense(features, has_bias, dtype, dot_general=product, name=name)(x)
+        return Dense(features, has_bias, self.compute.dtype, dot_general=product, name=name)(x)
 
     @nn.nowrap
     def norm(self, name: str, x: Array) -> Array:
-        epsilon, has_bias = self.config.norm_epsilon, not self.config.is_modern
+        epsilon = self.config.norm_epsilon
+        has_bias = self.config.has_biases
         return nn.LayerNorm(epsilon, self.compute.dtype, use_bias=has_bias, name=name)(x)
 
     @nn.nowrap

@@ -48,9 +48,9 @@ class ModelConfig(Settings):
     def _shape_is_possible(self) -> Self:
         if self.hidden % self.heads:
             raise refusal("heads", f"{self.heads} heads do not divide `hidden`, {self.hidden}")
-        if self.is_modern and self.hidden // self.heads % 2:
+        if self.is_rotary and self.hidden // self.heads % 2:
             raise refusal("heads", "rotary positions need an even `hidden` / `heads`")
-        for key in () if self.is_modern else ("rotary_base", "local_attention"):
+        for key in () if self.is_rotary else ("rotary_base", "local_attention"):
             if getattr(self, key) != ModelConfig.model_fields[key].default:
                 raise refusal(key, "this is for `type: modernbert`")
         return self
@@ -60,19 +60,37 @@ class ModelConfig(Settings):
         return self.type == "modernbert"
 
     @property
+    def is_rotary(self) -> bool:
+        """Whether attention rotates by position. If not, positions and segments are embedded."""
+        return self.type == "modernbert"
+
+    @property
+    def is_gated(self) -> bool:
+        return self.type == "modernbert"
+
+    @property
+    def has_biases(self) -> bool:
+        return self.type == "bert"
+
+    @property
+    def has_pooler(self) -> bool:
+        """Whether [CLS] stands for a text. If not, the mean does, read through the MLM head."""
+        return self.type == "bert"
+
+    @property
     def embedding_width(self) -> int:
         return self.hidden
 
     @property
     def inner(self) -> int:
         gated = max(32, self.hidden // 12 * 32)
-        return self.feed_forward or (gated if self.is_modern else 4 * self.hidden)
+        return self.feed_forward or (gated if self.is_gated else 4 * self.hidden)
 
     @property
     def kernels(self) -> list[tuple[int, int]]:
         """The shapes of one layer's matrices."""
         square, wide = (self.hidden, self.hidden), (self.hidden, self.inner)
-        return [square] * 4 + [wide] * (3 if self.is_modern else 2)
+        return [square] * 4 + [wide] * (3 if self.is_gated else 2)
 
     @property
     def attention_rate(self) -> float:

@@ -52,7 +52,7 @@ class PreTraining(Block):
         states = encoder(ids, segments, groups, wanted=jnp.pad(positions, ((0, 0), (1, 0))))
         pieces = encoder.variables["params"]["embeddings"]["pieces"]
         mlm = MaskedLanguageHead(config, compute, name="mlm")(states[:, 1:], pieces)
-        if config.is_modern:
+        if not config.has_pooler:
             return mlm, None
         pooled = Pooler(config, compute, name="pooler")(states[:, 0])
         return mlm, Dense(2, dtype=jnp.float32, name="nsp")(pooled)

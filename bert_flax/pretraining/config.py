@@ -178,7 +178,7 @@ class BertConfig(Settings):
 
     @model_validator(mode="after")
     def _phases_are_possible(self) -> Self:
-        if self.model.is_modern and self.examples == "pairs":
+        if not self.model.has_pooler and self.examples == "pairs":
             raise refusal("examples", "a `modernbert` does not predict the next sentence")
         shortest, is_known = 0, not self.init or "positions" in self.model.model_fields_set
         for phase in self.schedule()[-len(self.phases) :]:
@@ -214,7 +214,7 @@ class BertConfig(Settings):
 
     @property
     def layout(self) -> Layout:
-        return self.examples or ("packed" if self.model.is_modern else "pairs")
+        return self.examples or ("pairs" if self.model.has_pooler else "packed")
 
     @property
     def embedding_steps(self) -> int:

@@ -50,7 +50,7 @@ def scaled_settings(
     settings: Section = {"optimizer": optimizer, "held_out": held_out}
     # A small model learns sooner if most layers see only their neighbours. A large one would lose
     # its fused attention by it.
-    if recipe == "fast" and is_new and model.is_modern and model.hidden < 512:
+    if recipe == "fast" and is_new and model.is_rotary and model.hidden < 512:
         settings["model"] = NEAR_ATTENTION
     return settings
 
