@@ -3,6 +3,7 @@
 from bert_flax.errors import UserError, suggestion
 from tasks.kinds.classification import Classification, SpanPair, Stance
 from tasks.kinds.kind import Kind
+from tasks.kinds.kind import Problem as Problem
 from tasks.kinds.multilabel import Multilabel
 from tasks.kinds.regression import Regression
 from tasks.kinds.tagging import Entities, Tagging

@@ -28,6 +28,7 @@ from tasks.kinds.example import (
 )
 from tasks.kinds.kind import (
     Kind,
+    Problem,
     Scores,
     Statistics,
     Weights,
@@ -96,6 +97,7 @@ def listed_labels(values: list[Any], where: str) -> list[str]:
 
 class Classification(TextKind):
     name = "classification"
+    problem = Problem.CLASS
     headlines: ClassVar[tuple[str, ...]] = ("micro_f1", "macro_f1")
     label_headers = headers_without("entities", "spans")
 
@@ -188,6 +190,8 @@ class SpanPair(Classification):
     name = "span_pair"
     headlines = ("accuracy",)
     marks_spans = True
+    problem = Problem.SPAN_PAIR
+    takes_raw_text = False
 
     def inputs(self, record: Record) -> Inputs:
         texts = super().inputs(record)
@@ -213,6 +217,9 @@ class SpanPair(Classification):
 
     def texts(self, inputs: Inputs) -> Inputs:
         return without_marks(inputs)
+
+    def example_texts(self, takes_pairs: bool) -> list[str]:
+        return ["A [span].", "Its [pair]."] if takes_pairs else ["A [span] and its [pair]."]
 
     def encode(self, example: Example) -> dict[str, Any]:
         texts, mentions = unmarked(example.inputs)

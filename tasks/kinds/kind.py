@@ -2,8 +2,9 @@
 
 import abc
 import collections
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+import enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,22 @@ class Quote(NamedTuple):
 
 
 Quoter = Callable[[int, int], Quote]
+Disagreement = tuple[Example, Labels, Labels]  # an item, with the answers of two systems
+T = TypeVar("T")
+
+
+class Problem(enum.Enum):
+    """What a model learns for a kind. Systems choose their heads and learners by it.
+
+    Kinds that differ only in their files and scores, as tags and entities do, share one.
+    """
+
+    CLASS = enum.auto()  # one class for a text or a pair
+    SPAN_PAIR = enum.auto()  # one class for two `Mention`s that are marked in the inputs
+    CLASSES = enum.auto()  # any number of classes, or none
+    NUMBER = enum.auto()  # the `repr` of a float
+    TAGS = enum.auto()  # a class for each word
+    TREE = enum.auto()  # a packed `Annotation` for each word
 
 
 class Kind(abc.ABC):
@@ -34,6 +51,7 @@ class Kind(abc.ABC):
     """
 
     name: ClassVar[str]
+    problem: ClassVar[Problem]
     labels_words: ClassVar[bool]  # a label for each word, not for a whole text
     headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
     label_headers: ClassVar[tuple[str, ...]]  # the usual names of its column, the likeliest first
@@ -45,6 +63,11 @@ class Kind(abc.ABC):
     fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for its labels
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
     lowest_score: ClassVar[float] = 0
+    takes_raw_text: ClassVar[bool] = True  # whether a corpus can be labelled as it stands
+    class_noun: ClassVar[str] = "labels"  # what prose calls its `classes`
+    words_in_labels: ClassVar[str] = ""  # in prose, what its labels give away of the training text
+    word_fields: ClassVar[tuple[str, ...]] = ()  # a record's lists with a label for each word
+    disagreement_headers: ClassVar[tuple[str, ...]] = ("Text", "Gold")  # before the two systems'
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self)
@@ -77,6 +100,10 @@ class Kind(abc.ABC):
     def texts(self, inputs: Inputs) -> Inputs:
         """The inputs as plain text, without anything that the kind has marked in them."""
         return inputs
+
+    def example_texts(self, takes_pairs: bool) -> list[str]:
+        """The text or texts of an item, as a user would type them."""
+        return ["A text.", "Its pair."] if takes_pairs else ["A text."]
 
     def check_item(self, inputs: Inputs, where: str) -> None:
         """Refuse an item that no system could label."""
@@ -120,6 +147,14 @@ class Kind(abc.ABC):
         """What `predict` adds to the stored record. `scores` are those of the `spans`."""
         return {}
 
+    def table_rows(self, record: dict[str, Any], sentence: int) -> Iterable[dict[str, Any]]:
+        """A record of `predict` as rows of a table. `sentence` is its number in the output."""
+        return [record]
+
+    def probability_columns(self, labels: Sequence[str]) -> int:
+        """The width of a prediction's probabilities, in a task with these labels."""
+        return len(labels) or 1
+
     # Scores
 
     @abc.abstractmethod
@@ -138,6 +173,10 @@ class Kind(abc.ABC):
         unannotated = self.unannotated(gold)
         scored = {metric: float(x) for metric, x in scores.items() if metric not in unannotated}
         return {**scored, **others, "count": count}
+
+    def evaluate_export(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
+        """The scores of what the model's export to transformers predicts, which may be less."""
+        return self.evaluate(gold, predicted)
 
     def unannotated(self, gold: Sequence[Labels]) -> Collection[str]:
         """The metrics that have no score, because the gold lacks what they compare."""
@@ -209,9 +248,18 @@ class Kind(abc.ABC):
         """The columns of the task's own table in the report."""
         return self.headlines
 
+    def disagreements(self, differing: Sequence[Disagreement], count: int) -> Iterator[list[str]]:
+        """The report's rows for up to `count` of the items on which two systems differ."""
+        return (self.show(*item) for item in evenly(differing, count))
+
     @abc.abstractmethod
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
         """The report's row for an item on which two systems differ: text, gold and both answers."""
+
+
+def evenly(items: Sequence[T], count: int) -> Sequence[T]:
+    """Up to `count` items, evenly spaced so that the sample favours neither system."""
+    return items[:: max(1, len(items) // count)][:count]
 
 
 def totals(statistics: Statistics, weights: Weights) -> np.ndarray:

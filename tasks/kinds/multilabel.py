@@ -18,7 +18,17 @@ from tasks.kinds.example import (
     label_of,
     named,
 )
-from tasks.kinds.kind import Quoter, Scores, Span, Statistics, Weights, percent, strings, totals
+from tasks.kinds.kind import (
+    Problem,
+    Quoter,
+    Scores,
+    Span,
+    Statistics,
+    Weights,
+    percent,
+    strings,
+    totals,
+)
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
@@ -34,6 +44,7 @@ _REMEDY = 'List every label in the task\'s `labels`, or write lists such as ["a"
 
 class Multilabel(TextKind):
     name = "multilabel"
+    problem = Problem.CLASSES
     headlines = ("micro_f1", "macro_f1")
     label_headers = (
         *("labels", "label", "tags", "tag", "classes", "class", "categories", "category"),

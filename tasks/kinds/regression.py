@@ -11,7 +11,7 @@ import numpy as np
 from bert_flax.errors import UserError
 from tasks.kinds.classification import TextKind
 from tasks.kinds.example import Example, Labels, Record, WarningCounts, is_placeholder, label_of
-from tasks.kinds.kind import Scores, Statistics, Weights, totals
+from tasks.kinds.kind import Problem, Scores, Statistics, Weights, totals
 
 # A number with each decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {
@@ -22,6 +22,7 @@ _NUMBERS = {
 
 class Regression(TextKind):
     name = "regression"
+    problem = Problem.NUMBER
     headlines = ("pearson", "spearman")
     label_headers = (
         *("label", "score", "similarity", "similarity_score", "relatedness", "relatedness_score"),

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tasks.kinds.example import (
 )
 from tasks.kinds.kind import (
     Kind,
+    Problem,
     Quoter,
     Span,
     Statistics,
@@ -41,10 +42,13 @@ from tasks.kinds.spans import (
 )
 
 CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")  # these label a whole sentence
+_ENTITY_COLUMNS = {"entity_score": "score", "char_start": "char_start", "char_end": "char_end"}
 
 
 class WordKind(Kind):
+    problem = Problem.TAGS
     labels_words = True
+    word_fields: ClassVar[tuple[str, ...]] = ("tags",)
     label_studio_types = ("labels",)
 
     def inputs(self, record: Record) -> Inputs:
@@ -100,6 +104,20 @@ class WordKind(Kind):
             raise ValueError
         return Example(words, tags)
 
+    def table_rows(self, record: dict[str, Any], sentence: int) -> Iterator[dict[str, Any]]:
+        for cells in self.word_cells(record):
+            yield {
+                "index": record["index"],
+                "sentence": sentence,
+                **cells,
+                "score": record["score"],
+            }
+
+    def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """What a table says of each word in a record of `predict`."""
+        for word, tag in zip(record["tokens"], record["tags"], strict=True):
+            yield {"word": word, "tag": tag}
+
     def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
         return len(set().union(*predicted)) == 1 < len(set().union(*gold))
 
@@ -137,6 +155,10 @@ class Tagging(WordKind):
 
     def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
         return {"tag_scores": scores}
+
+    def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for cells, score in zip(super().word_cells(record), record["tag_scores"], strict=True):
+            yield cells | {"tag_score": score}
 
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
         return count_correct(gold, predicted)
@@ -179,6 +201,13 @@ class Entities(WordKind):
                 entity | {"char_start": char_start, "char_end": char_end, "score": score}
             )
         return {"entities": entities}
+
+    def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """An entity's score and offsets stand on its first word."""
+        entities = {entity["start"]: entity for entity in record["entities"]}
+        for position, cells in enumerate(super().word_cells(record)):
+            entity = entities.get(position, {})
+            yield cells | {column: entity.get(key) for column, key in _ENTITY_COLUMNS.items()}
 
     def inner_tag(self, label: str) -> str:
         return f"I-{label}"

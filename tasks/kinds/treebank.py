@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import itertools
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +12,19 @@ import numpy as np
 from bert_flax import text
 from bert_flax.errors import UserError
 from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, plain
-from tasks.kinds.kind import Quoter, Span, Statistics, Weights, percent, strings, totals
+from tasks.kinds.kind import (
+    Disagreement,
+    Problem,
+    Quoter,
+    Scores,
+    Span,
+    Statistics,
+    Weights,
+    evenly,
+    percent,
+    strings,
+    totals,
+)
 from tasks.kinds.tagging import WordKind
 from tasks.kinds.trees import (
     MOST_WORDS,
@@ -25,6 +39,17 @@ from tasks.kinds.trees import (
 
 FIELDS = ("upos", "feats", "lemmas", "heads", "deprels")  # a record's lists, as in `Annotation`
 _COLUMNS = {"upos": "UPOS tags", "feats": "universal features", "lemmas": "lemmas"}
+_TABLE_COLUMNS = {
+    "word": "tokens",
+    "lemma": "lemmas",
+    "upos": "upos",
+    "feats": "feats",
+    "head": "heads",
+    "deprel": "deprels",
+    "arc_score": "arc_scores",
+}
+_SHORT_SENTENCE = 15  # words
+_WORDS_SHOWN = 3  # of a sentence on which two systems differ
 
 # The scorer of the CoNLL 2018 shared task ignores all other features.
 _UNIVERSAL_FEATURES = frozenset(
@@ -41,6 +66,11 @@ class Treebank(WordKind):
     metrics = ("upos", "feats", "lemmas", "uas", "las")
     label_headers = ("heads", "head")
     has_trees = True
+    problem = Problem.TREE
+    class_noun = "relations"
+    words_in_labels = "the edit scripts of lemmas, in which irregular words and lemmas stand whole"
+    word_fields = FIELDS
+    disagreement_headers = ("Text", "Word", "Gold")
     fits_conllu = True
     is_case_sensitive = True
 
@@ -116,6 +146,20 @@ class Treebank(WordKind):
     def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
         return {"arc_scores": scores}
 
+    def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for position in range(len(record["tokens"])):
+            cells = {column: record[key][position] for column, key in _TABLE_COLUMNS.items()}
+            yield {"id": position + 1, **cells}
+
+    def probability_columns(self, labels: Sequence[str]) -> int:
+        return len(Annotation._fields)
+
+    def evaluate_export(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
+        """transformers loads a parser as a tagger, whose labels are UPOS tags."""
+        words = unpacked(tuple(itertools.chain(*gold)))
+        pairs = zip(words, itertools.chain(*predicted), strict=True)
+        return {"upos": 100 * statistics.fmean(word.upos == tag for word, tag in pairs)}
+
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
         """For each sentence, the words that are right by each of the `metrics`, and all words."""
         rows = [
@@ -156,6 +200,22 @@ class Treebank(WordKind):
             voted.append(Annotation(upos, feats, lemma, head, relation))
         return packed(voted)
 
+    def disagreements(self, differing: Sequence[Disagreement], count: int) -> Iterator[list[str]]:
+        """A row for each of a few words, with only the fields on which the two systems differ."""
+        short = [item for item in differing if len(item[0].inputs) <= _SHORT_SENTENCE]
+        for (words, gold), first, second in evenly(short or differing, count):
+            sentence = " ".join(words)
+            positions = [at for at in range(len(words)) if first[at] != second[at]]
+            for at in evenly(positions, _WORDS_SHOWN):
+                sides = [_readable(labels[at], words) for labels in (gold, first, second)]
+                _, left, right = sides
+                disputed = [key for key in left | right if left.get(key) != right.get(key)]
+                cells = (
+                    "; ".join(side.get(key, f"no {key}") for key in disputed) for side in sides
+                )
+                yield [sentence, words[at], *cells]
+                sentence = ""
+
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
         """Show only the arcs on which the two systems differ, as in `nsubj(sings, Ane)`."""
         words = ("ROOT", *example.inputs)
@@ -167,6 +227,17 @@ class Treebank(WordKind):
 
         answers = (shown(labels) or "none" for labels in (example.labels, one, other))
         return [" ".join(example.inputs), *answers]
+
+
+def _readable(label: str, words: Inputs) -> dict[str, str]:
+    """A word's annotation in readable parts: `NOUN`, `lemma etxe`, `nsubj of da`, `Case=Abs`."""
+    word = Annotation.unpack(label)
+    arc = word.relation
+    if word.head:
+        head = words[word.head - 1]
+        arc += f" of {head}" if words.count(head) == 1 else f" of {head} (word {word.head})"
+    features = {pair.partition("=")[0]: pair for pair in word.feats.split("|") if "=" in pair}
+    return {"tag": word.upos, "lemma": f"lemma {word.lemma}", "arc": arc} | features
 
 
 def _annotation(row: Sequence[Any], where: str, number: int) -> Annotation:
