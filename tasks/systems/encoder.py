@@ -238,12 +238,19 @@ class BertSystem(NeuralSystem, ModelChoice):
         epochs = epochs_for(system.epoch_rule, steps, self.steps)
         return system.model_copy(update={"epochs": epochs})
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        taught = self.taught_by(task) if task else ()
         if self.layers:
-            return ("corpus",)
+            return ("corpus", *taught)
         if self.model:
-            return ()
-        return ("export", "corpus") if self.linear else ("export",)
+            return taught
+        return ("export", "corpus", *taught) if self.linear else ("export", *taught)
+
+    def pin_revision(self) -> str | None:
+        return pin(self)
+
+    def device_precision(self) -> str:
+        return self.precision
 
     def outside_files(self) -> list[Path]:
         return model_files(self.model) if self.model else []

@@ -47,6 +47,12 @@ class EnsembleSystem(System):
     def voters(self, task: str) -> list[str]:
         return list(self._voters[task])
 
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        return tuple(self._voters[task]) if task else ()
+
+    def why_no_bundle(self) -> str:
+        return "it is a vote among several models"
+
     def fit(self, task: Task, seed: int, run: Workspace) -> "Vote":
         return Vote(task.kind, self._voters[task.name], run)
 

@@ -33,6 +33,12 @@ class PredictionsSystem(System):
                 raise refusal(f"files.{key}", f"give `{task}` as many files as this")
         return self
 
+    def prediction_file(self, name: str, number: int) -> Path:
+        return self.files[name][number]
+
+    def why_no_bundle(self) -> str:
+        return "it is a tool's predictions, with no model"
+
     def fit(self, task: Task, seed: int, run: Workspace) -> NoReturn:
         raise UserError("`type: predictions` has files in place of a model, and fits nothing.")
 

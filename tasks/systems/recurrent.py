@@ -160,6 +160,9 @@ class RecurrentSystem(NeuralSystem):
             return {"hidden": 256, "epochs": 150, "batch_size": 32, "learning_rate": [rate]}
         return {"hidden": 128, "epochs": 50, "batch_size": 64, "learning_rate": [rate]}
 
+    def why_no_bundle(self) -> str:
+        return "it reads word vectors that only the run has"
+
     def problem(self, task: Task, run: Workspace) -> "Problem":
         from tasks.systems import recurrent_fit
 
@@ -180,7 +183,7 @@ class BpembSystem(RecurrentSystem):
     threads: PositiveInt | None = unrecorded(None, le=1024)
     """As for `fasttext`."""
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return (f"bpemb/{self.pieces}x{self.dim}",)
 
     def embedders(self, run: Path) -> list[NamedEmbedder]:
@@ -192,7 +195,7 @@ class FastTextPart(ModelUser):
     model: UserPath | None = unrecorded(None)
     """A .bin or a .vec, compressed or not. The default is what this run trains."""
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return () if self.model else ("fasttext",)
 
     def outside_files(self) -> list[Path]:
@@ -236,7 +239,7 @@ class FlairPart(ModelUser):
             raise refusal("model", "this is one direction: give it as `forward` or `backward`")
         return self
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return () if self._outside_models() else ("flair",)
 
     def outside_files(self) -> list[Path]:
@@ -289,7 +292,7 @@ class StackedSystem(RecurrentSystem):
     """The vectors to join. Each part names its model as a `fasttext` or `flair` system does. The
     default is this run's fastText and Flair."""
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(stage for part in self.parts for stage in part.needs()))
 
     def outside_files(self) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -16,6 +16,7 @@ from tasks.data.task import Task
 from tasks.inference.decoding import Prediction
 from tasks.kinds import KINDS, Kind
 from tasks.kinds.example import Inputs, Labels
+from tasks.systems.facts import Amounts, Description, Lineage, Start, Work
 
 T = TypeVar("T")
 
@@ -63,8 +64,8 @@ class Workspace:
 class ModelUser(Settings):
     """Settings that may name a pre-trained model: this run's, or someone else's."""
 
-    def needs(self) -> tuple[str, ...]:
-        """The stages of this run whose output it reads."""
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        """The stages that a fit reads, apart from its task's. Without `task`, those for any."""
         return ()
 
     def outside_files(self) -> list[Path]:
@@ -85,6 +86,9 @@ class System(ModelUser, abc.ABC):
     can_collapse: ClassVar[bool] = True
     has_model: ClassVar[bool] = True  # without one it has no dev score and no cost either
 
+    if TYPE_CHECKING:  # each subclass has its own, as a `Literal`
+        type: str
+
     title: str | None = unrecorded(None, min_length=1)
     """Its name in the report's tables and plots."""
     tasks: tuple[str, ...] | None = unrecorded(None)
@@ -97,6 +101,40 @@ class System(ModelUser, abc.ABC):
     def voters(self, task: str) -> list[str]:
         """For an ensemble, the stages of the fits that vote in it."""
         return []
+
+    def loads(self, task: str) -> tuple[str, ...]:
+        """Those of its `needs` that a fitted model reads again when it predicts."""
+        return self.needs() if self.reloads_needs else ()
+
+    def work(self, task: Task, amounts: Amounts) -> Work:
+        """What a fit costs, for the planner. The default is next to nothing."""
+        return Work()
+
+    def describe(self, task: Task) -> Description:
+        return Description(f"is of the type {self.type}.")
+
+    def lineage(self) -> Lineage:
+        return Lineage()
+
+    def start(self) -> Start | None:
+        """The encoder that it fine-tunes, if it has one."""
+        return None
+
+    def pin_revision(self) -> str | None:
+        """Ask the hub which commit its model is at, and keep to that one."""
+        return None
+
+    def device_precision(self) -> str | None:
+        """Its `precision`, if it has that key. With `auto` a teacher may label in int8."""
+        return None
+
+    def why_no_bundle(self) -> str | None:
+        """The end of "NAME cannot be bundled: ", if that is known without loading a fit."""
+        return None
+
+    def prediction_file(self, name: str, number: int) -> Path:
+        """Without a model: the predictions of this run, from 0, for TASK or TASK/TEST."""
+        raise NotImplementedError
 
     def taught_by(self, task: str) -> tuple[str, ...]:
         """For a student, the stages of its teacher's fits and soft labels."""
@@ -122,6 +160,9 @@ class System(ModelUser, abc.ABC):
         return [key for key in self.defaults(kind) if getattr(self, key) is None]
 
     def resolved(self, kind: Kind) -> Self:
+        return self.resolve(kind)
+
+    def resolve(self, kind: Kind) -> Self:
         """A copy with the values that depend on the kind of task filled in."""
         defaults = self._kept.get(kind.name) or self.defaults(kind)
         values = {key: defaults.get(key) for key in self.unset_defaults(kind)}
