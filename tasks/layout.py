@@ -75,6 +75,48 @@ class Variant(NamedTuple):
         folds = (int(part.removeprefix("fold-")) for part in parts if not part.isdecimal())
         return Variant(task, next(sizes, None), next(folds, None))
 
+    def fit(self, system: str, seed: int) -> "FitKey":
+        return FitKey(system, self.task, seed, self.size, self.fold)
+
+
+class FitKey(NamedTuple):
+    """One fit: a system on a task or on one of its variants, with one seed.
+
+    With `test`, it stands for that fit's scores on one of the task's `more_tests`.
+    """
+
+    system: str
+    task: str  # as the config names it
+    seed: int
+    size: int | None = None
+    fold: int | None = None
+    test: str | None = None
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.task, self.size, self.fold)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is the fit of the whole task, which `predict` and `bundle` can use."""
+        return not (self.size or self.fold or self.test)
+
+    @property
+    def stage(self) -> str:
+        if self.test:
+            return f"more-results/{self.system}/{self.task}/{self.test}/seed-{self.seed}"
+        return f"results/{self.system}/{self.variant.name}/seed-{self.seed}"
+
+    @staticmethod
+    def of(stage: str) -> "FitKey | None":
+        """The key that a stage's name stands for, if it stands for one."""
+        match stage.split("/"):
+            case ["results", system, variant, seed]:
+                return Variant.of(variant).fit(system, int(seed.removeprefix("seed-")))
+            case ["more-results", system, task, test, seed]:
+                return FitKey(system, task, int(seed.removeprefix("seed-")), test=test)
+        return None
+
 
 class Result(NamedTuple):
     """One fit: a system on a task, with one seed."""
@@ -192,3 +234,6 @@ class RunFolder:
 
     def result(self, stage: str) -> ResultFolder:
         return ResultFolder(self.root / stage)
+
+    def fit(self, key: FitKey) -> ResultFolder:
+        return ResultFolder(self.root / key.stage)

@@ -96,8 +96,14 @@ def run_study(
     until: int | None = None,
     force: bool = False,
     executor: Executor | None = None,
+    check_disk: Any = None,
+    memory_needs: Any = None,
 ) -> dict[str, Any] | None:
     """Build the named stages, or all. Returns the content of results.json if the run evaluates."""
+    if check_disk:
+        from tasks.pipeline.executors import run_with_executor
+
+        return run_with_executor(study, names, until=until, force=force)
     with logging_into(study.folder.log) as log_file:
         return _run(study, names, until, force, executor, log_file)
 

@@ -1,11 +1,13 @@
 """A stage is a folder of the run, a function that fills it, and what it is made from."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax.files import Path
 from bert_flax.settings import Settings
+from tasks.layout import REPORT_PAGES, FitKey
 
 # Fills a folder and returns its outputs. None stands for every file that it wrote.
 Build = Callable[[Path], Sequence[Path] | None]
@@ -13,6 +15,15 @@ Build = Callable[[Path], Sequence[Path] | None]
 
 class Paused(Exception):
     """A stage has stopped short of its end, as it was asked to."""
+
+
+class Cost(enum.Enum):
+    """What it takes to build a stage again, and so whether that needs --force."""
+
+    SUMMARY = enum.auto()
+    QUICK = enum.auto()
+    FIT = enum.auto()
+    TRAINING = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,6 +85,18 @@ class Stage:
     uses_devices: bool = False
     precision: str | None = None  # as the config has it; the record has the precision in use
     on_every_host: bool = False
+    cost: Cost = Cost.QUICK
+
+    def __post_init__(self) -> None:
+        if self.cost is Cost.SUMMARY:
+            object.__setattr__(self, "is_disposable", True)
+        if self.name == "report":
+            object.__setattr__(self, "beside", REPORT_PAGES)
+
+    @property
+    def key(self) -> FitKey | None:
+        """The fit that it holds or scores, if any."""
+        return FitKey.of(self.name)
 
     @property
     def waits_for(self) -> tuple["Stage", ...]:
