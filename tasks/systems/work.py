@@ -44,6 +44,7 @@ class Work(NamedTuple):
     # The seconds that a fit spends outside a network, for each character of the training set, on
     # the machine whose `slowness` is 1. `benchmarks/budget.py` shows whether a rate is right.
     rate: float = 1e-5
+    is_search: bool = False  # whether most of that goes on choices that later seeds reuse
     encoder: FineTuning | None = None
     lstm: Lstm | None = None
     voters: tuple[str, ...] = ()  # the systems whose fits all predict when this one does
