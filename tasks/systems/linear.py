@@ -257,7 +257,7 @@ class SvmSystem(LinearSystem):
     stems: bool = False
     """Also use vectors of word stems, which it learns from this run's corpus."""
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return ("corpus",) if self.stems else ()
 
     def stem_vectors(self, run: Workspace) -> StemVectors | None:

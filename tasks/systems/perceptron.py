@@ -185,7 +185,7 @@ class PerceptronSystem(System):
     clusters: bool = False
     """Also use clusters of this run's fastText vectors as features. It then cannot be bundled."""
 
-    def needs(self) -> tuple[str, ...]:
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
         return ("fasttext",) if self.clusters else ()
 
     def check(self) -> None:
