@@ -33,7 +33,6 @@ GOLD_HEADERS = ("gold", "true", "y_true")
 _OTHER_HEADERS = (*ID_HEADERS, *GOLD_HEADERS, "score", "probability", "confidence")
 _LINES_ABOVE_HEADER = 10
 _FASTTEXT = re.compile(r"(__label__\S+( [\d.e-]+)? ?)+")
-_PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
 
 
 def read_bare_labels(
@@ -43,7 +42,9 @@ def read_bare_labels(
 
     `lengths` has the number of labels of each test item, which for a sentence is its length.
     """
-    if kind.has_trees:  # a word of a treebank has several fields, which one label cannot give
+    if (
+        len(kind.word_fields) > 1
+    ):  # a word of a treebank has several fields, which one label cannot give
         return None
     if (lines := _lines(path, is_label)) is None:
         return None
@@ -114,16 +115,13 @@ def _texts(
     """
     lines = [(number, line.strip()) for number, line in lines]
     filled = [(number, line) for number, line in lines if line]
-    if kind.several_labels:  # an empty line is a text without labels
+    if not kind.fewest_labels:  # an empty line is a text without labels
         filled = lines if any(line for _, line in lines[count:]) else lines[:count]
     cells = [(number, _labels_on(line)) for number, line in filled]
 
     def is_bare(cell: str | list[str]) -> bool:
         assert is_label
-        if isinstance(cell, list):
-            return all(map(is_label, cell))
-        parts = [part.strip() for part in _PARTS.findall(cell)] if kind.several_labels else []
-        return all(map(is_label, list(filter(None, parts)) or [cell.strip()]))
+        return all(map(is_label, cell if isinstance(cell, list) else kind.labels_in(cell)))
 
     verdicts = [is_bare(cell) for _, cell in cells if cell and cell != "[]"] if is_label else [True]
     if 2 * sum(verdicts) <= len(verdicts):

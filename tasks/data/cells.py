@@ -22,7 +22,7 @@ from bert_flax.corpus.formats.cells import (
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.conllu import Lines, is_comment
-from tasks.kinds.example import LABEL_HEADERS, NoLabels, Record
+from tasks.kinds.example import LABEL_HEADERS, NoLabelColumn, Record
 
 _MARKED = re.compile('[,"]')
 _RULE = re.compile(r" *:?-+:? *")
@@ -154,7 +154,7 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
         raise problems[0]
     if width == 1:
         return list(rows_of(path, lines, ONE_COLUMN if text.suffix(path) == ".csv" else "\t"))
-    raise NoLabels(
+    raise NoLabelColumn(
         f"{path}: its first row has no column {width}. Check the task's `columns`, and remove any "
         "title.",
         sample_cells(lines),

@@ -164,7 +164,7 @@ _BODY_TO_TITLE = 3  # a second part that is so much longer is the text under a t
 def are_pairs(key: str, config: TaskConfig, train: Sequence[Example]) -> bool:
     """Whether the texts are to be split. Numbers for two sentences are their similarity."""
     kind = config.kind
-    if kind.labels_words or kind.marks_spans or len(train[0].inputs) == 2:
+    if kind.labels_words or not kind.takes_raw_text or len(train[0].inputs) == 2:
         return False
     parts = (split_pair(example.inputs[0]) for example in train)
     ratios = [len(pair[1]) / len(pair[0]) for pair in parts if len(pair) == 2]

@@ -15,7 +15,15 @@ from tasks.data.cells import rows_of, sample_cells, sentence_blocks
 from tasks.data.conllu import has_tabs, without_comments
 from tasks.data.fields import WORD_HEADERS, Columns
 from tasks.kinds import Kind
-from tasks.kinds.example import LABEL_HEADERS, NoLabels, Record, WarningCounts, is_placeholder
+from tasks.kinds.example import (
+    LABEL_HEADERS,
+    ColumnsError,
+    NoLabelColumn,
+    NoLabels,
+    Record,
+    WarningCounts,
+    is_placeholder,
+)
 
 _SEPARATED = re.compile(r".[,;|]\w")
 _QUOTED = re.compile(r'".+"')
@@ -58,7 +66,9 @@ def _records(
 ) -> list[Record]:
     if conllu.is_conllu(path, rows):
         if labelled and (columns.sentence or conllu.column_name(columns.text or "FORM") != "FORM"):
-            raise UserError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
+            raise ColumnsError(
+                f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen."
+            )
         words = conllu.tagged_words(path, rows, (columns.label or "UPOS") if labelled else "FORM")
     else:
         words = _column_words(path, _with_words(path, rows, tally), kind, columns, labelled)
@@ -130,7 +140,7 @@ def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
         word, tag = fields["text"], fields["label"]
         is_odd = kind.may_be_header(tag, uses)
         if uses[tag] == 1 and (is_odd or word.lower() in WORD_HEADERS) and tag != "O":
-            raise UserError(
+            raise ColumnsError(
                 f"{where}: the tag `{tag[:40]}` occurs only here. If this is a header, name the "
                 f"two to read, as in `columns: {{text: {word[:40]}, label: {tag[:40]}}}`; if not, "
                 "move the sentence down."
@@ -170,7 +180,9 @@ def _column_words(
     elif labelled:
         places.append(_column_of_tags(path, filled, kind) if is_numbered else len(head) - 1)
     if max(places) >= len(head) or len(set(places)) < len(places):
-        raise NoLabels(f"{path}:{first}: there is no column of labels. Check the task's `columns`.")
+        raise NoLabelColumn(
+            f"{path}:{first}: there is no column of labels. Check the task's `columns`."
+        )
     is_header = head[0].lower() in WORD_HEADERS and head[-1].lower() in LABEL_HEADERS
     for number, cells in rows:
         if not (is_header and number == first):
@@ -187,9 +199,11 @@ def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:
             )
             if any(len(cells) > 1 for _, cells in filled):
                 raise UserError(problem)
+            sample = sample_cells([(n, cells[0]) for n, cells in filled])
             if _SEPARATED.search(cells[0]):
-                problem += " For another separator, give `columns: {text: 1, label: 2}`."
-            raise NoLabels(problem, sample_cells([(n, cells[0]) for n, cells in filled]))
+                advice = "For another separator, give `columns: {text: 1, label: 2}`."
+                raise NoLabelColumn(f"{problem} {advice}", sample)
+            raise NoLabels(problem, sample)
         if len(cells) != len(head):
             raise UserError(
                 f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}."
@@ -206,7 +220,7 @@ def _column_of_tags(path: Path, filled: list[Row], kind: Kind) -> int:
     tags = [at for at in used if all(map(kind.recognises, values[at]))]
     tags = [at for at in tags if values[at] != {"O"}] or tags[:1] or used
     if len(tags) > 1:
-        raise UserError(
+        raise ColumnsError(
             f"{path}:{first}: columns {tags[0] + 1} and {tags[1] + 1} could both be the labels. "
             f"Choose one, as in `columns: {{text: 2, label: {tags[0] + 1}}}`."
         )
@@ -220,7 +234,7 @@ def _check_first_column(path: Path, filled: list[Row]) -> None:
     not_words = sum(b[:1].isdigit() or b in (a, "") for a, b in itertools.pairwise(firsts))
     if not_words > len(firsts) / 2 and not_words > 1:
         number, cells = wide[0]
-        raise UserError(
+        raise ColumnsError(
             f"{path}:{number}: the first column holds numbers, ids or nothing, where the words "
             f"should be. Number the columns, as in `columns: {{text: 2, label: {len(cells)}}}`, "
             "and add `sentence: 1` if it holds the sentences' ids."

@@ -15,7 +15,7 @@ from tasks.data.fields import (
     labelled_records,
 )
 from tasks.kinds import Kind
-from tasks.kinds.example import NoLabels, Record, WarningCounts
+from tasks.kinds.example import ColumnsError, NoLabels, Record, WarningCounts
 
 
 def is_export(fields: dict[str, Any]) -> bool:
@@ -110,7 +110,7 @@ def _with_label(rows: list[Record], kind: Kind, columns: Columns) -> Columns:
     names = sorted({name for row in rows for name in row.fields.get("answered", ())})
     names = names or label_fields({n for row in rows for n in by_name(row.fields)}, kind, columns)
     if len(names) > 1:
-        raise UserError(
+        raise ColumnsError(
             f"{rows[0].where}: `{names[0]}` and `{names[1]}` both hold labels. Choose one, as in "
             f"`columns: {{label: {names[0]}}}`."
         )

@@ -21,7 +21,16 @@ from tasks.data.read import examples_of, read_examples, read_labelled
 from tasks.data.splitting import plain_spelling
 from tasks.data.task import Task, TaskConfig
 from tasks.kinds import Kind
-from tasks.kinds.example import Example, Labels, NoLabels, Record, WarningCounts, is_placeholder
+from tasks.kinds.example import (
+    ColumnsError,
+    Example,
+    Labels,
+    NamesError,
+    NoLabelColumn,
+    Record,
+    WarningCounts,
+    is_placeholder,
+)
 from tasks.kinds.kind import Scores
 from tasks.kinds.spans import SpanWords
 from tasks.kinds.tagging import WordKind
@@ -122,9 +131,7 @@ def readings(
     def read(chosen: Columns) -> list[Record]:
         try:
             return read_labelled(path, kind, chosen, tally, need_inputs=False, is_predicted=True)
-        except NoLabels as error:
-            if "`columns`" not in str(error):
-                raise
+        except NoLabelColumn:
             raise UserError(f"{path}: no predictions were found. {_FORMS}") from None
 
     usual = list(dict.fromkeys((columns, Columns())))
@@ -227,9 +234,7 @@ def _in_known_spelling(
         for label in kind.classes(examples) - known
         if plain_spelling(label) in spellings
     }
-    predicted = [tuple(twins.get(label, label) for label in one.labels) for one in examples]
-    if kind.several_labels:
-        predicted = [tuple(sorted(set(labels))) for labels in predicted]
+    predicted = [kind.canonical(twins.get(name, name) for name in labels) for _, labels in examples]
     found = kind.classes(Example((), labels) for labels in predicted)
     if strange := sorted(found - known):
         shown = ", ".join(f"`{label[:40]}`" for label in strange[:5])
@@ -308,9 +313,7 @@ def _read(path: Path, read: Callable[[], list[Example]]) -> list[Example]:
         raise UserError(f"{path} does not exist.")
     try:
         examples = read()
-    except UserError as error:
-        if "`columns" not in str(error) and "`labels" not in str(error):
-            raise
+    except (ColumnsError, NamesError) as error:
         raise UserError(
             f"{error} `score` reads no config: it takes the usual names of columns, or a run's "
             "copy of a split, such as tasks/TASK/test.jsonl."

@@ -24,8 +24,17 @@ from tasks.data.fields import (
 )
 from tasks.data.json_files import is_json, read_json
 from tasks.data.table import has_header, read_table, stream_table
-from tasks.kinds import Kind
-from tasks.kinds.example import Example, Inputs, NoLabels, Record, WarningCounts, is_missing, plain
+from tasks.kinds import Kind, Problem
+from tasks.kinds.example import (
+    ColumnsError,
+    Example,
+    Inputs,
+    NoLabels,
+    Record,
+    WarningCounts,
+    is_missing,
+    plain,
+)
 from tasks.kinds.spans import SpanWords
 
 log = logging.getLogger(__name__)
@@ -78,7 +87,7 @@ def check_sentences(path: Path, sentences: Sequence[Record]) -> None:
         raise UserError(f"{path}: every sentence is one word. Is there a blank line after each?")
     stops = sum(word in (".", "!", "?") for word, _ in pairs)
     if len(sentences) == 1 and (len(pairs) > 1000 or stops > 2):
-        raise UserError(
+        raise ColumnsError(
             f"{path} is one long sentence. Put a blank line after each sentence, or name the "
             "column of their ids in the task's `columns.sentence`."
         )
@@ -162,7 +171,7 @@ def form_of(path: Path, kind: Kind, columns: Columns, *, labelled: bool = True) 
         return "json"
     if not kind.labels_words:
         is_numbered = isinstance(columns.label, int)
-        is_marked = is_fasttext(path, needs_label=not kind.several_labels)
+        is_marked = is_fasttext(path, needs_label=kind.fewest_labels > 0)
         return "fasttext" if is_marked and not is_numbered else "table"
     if suffix == ".conllu":
         return "conll"
@@ -191,7 +200,7 @@ def read_labelled(
     check for an unknown header, since a tool may well predict a tag only once.
     """
     form = form_of(path, kind, columns)
-    if kind.has_trees:
+    if kind.problem is Problem.TREE:
         return _trees(path, form, kind, columns, tally)
     records = list(_read(path, form, kind, columns, tally, labelled=True))
     if records and label_studio.is_export(records[0].fields):
@@ -220,7 +229,7 @@ def _trees(
     path: Path, form: Form, kind: Kind, columns: Columns, tally: WarningCounts
 ) -> list[Record]:
     if columns != Columns():
-        raise UserError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
+        raise ColumnsError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
     if form in ("json", "parquet"):
         return list(map(tree_record, _read(path, form, kind, columns, tally, labelled=True)))
     if form != "conll":
@@ -282,7 +291,7 @@ def _read(
 
             return read_parquet(path)
         case "fasttext":
-            return read_fasttext(path, needs_label=labelled and not kind.several_labels)
+            return read_fasttext(path, needs_label=labelled and kind.fewest_labels > 0)
         case "conll":
             return (read_conll if labelled else stream_conll)(path, kind, columns, tally)
         case "table" if not labelled:
@@ -338,7 +347,7 @@ def examples_of(
     path: Path, records: list[Record], kind: Kind, names: Sequence[str], tally: WarningCounts
 ) -> list[Example]:
     """The examples in the `records` of the file at `path`, with their texts made `plain`."""
-    if records and not kind.several_labels and all(is_missing(r.fields["label"]) for r in records):
+    if records and kind.fewest_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
     examples = list(kind.examples(records, names, tally))
     if kind.labels_words and have_language_prefixes([words for words, _ in examples]):

@@ -29,12 +29,18 @@ from tasks.data.fields import (
     Columns,
     by_name,
     may_have_label_columns,
-    span_fields,
     usual_names,
 )
 from tasks.data.label_studio import is_flat_export
 from tasks.kinds import Kind
-from tasks.kinds.example import LABEL_HEADERS, NoLabels, Record, WarningCounts
+from tasks.kinds.example import (
+    LABEL_HEADERS,
+    ColumnsError,
+    NoLabelColumn,
+    NoLabels,
+    Record,
+    WarningCounts,
+)
 
 Places = dict[str, int]  # each role's column, from 0
 
@@ -206,7 +212,7 @@ def read_table(
         return list(_annotations(path, header, rows[1:], kind))
     others: Places = {}
     if header:
-        if kind.marks_spans or (labelled and may_have_label_columns(kind, columns)):
+        if kind.offset_field or (labelled and may_have_label_columns(kind, columns)):
             others = other_columns(path, header)
         places = header.places
         rows = _without_header(rows[0][1], rows, {*places.values(), *others.values()})
@@ -218,7 +224,7 @@ def read_table(
             _count_unread_words(path, rows, places, tally)
     needed = [at for role, at in places.items() if labelled or role != "label"]
     if len(set(needed)) < len(needed):
-        raise UserError(f"{path}: the task's `columns` give one column two roles.")
+        raise ColumnsError(f"{path}: the task's `columns` give one column two roles.")
     rows = _without_comment_rows(path, kind, rows, places, tally if labelled else WarningCounts())
     if marked and not labelled:  # without labels, a text is easily mistaken for a comment
         kept = {n + i for n, cells in rows for i in range(1 + "".join(cells).count("\n"))}
@@ -251,7 +257,7 @@ def _from_text(path: Path, lines: Lines, kind: Kind, columns: Columns, labelled:
     is_quoted = '"' in lines[0][1]  # then every text is, as R writes them
     separator = ONE_COLUMN if is_alone else header.separator
     # Offsets count a text's leading spaces, unless the header shows that they only pad the cells.
-    if (kind.labels_words or kind.marks_spans) and f"{separator} " not in lines[0][1]:
+    if (kind.labels_words or kind.offset_field) and f"{separator} " not in lines[0][1]:
         lines = [(number, _keeping_spaces(line)) for number, line in lines]
     return _Table(header, table_rows(path, lines, separator, is_quoted), marked)
 
@@ -328,7 +334,7 @@ def _no_header(path: Path, columns: Columns, labelled: bool, lines: Lines) -> No
     needed |= chosen_columns(columns, labelled=labelled)
     wanted = " and ".join(f"`{name}`" for name in needed.values())
     first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
-    return NoLabels(
+    return NoLabelColumn(
         f"{path}: no header with the columns {wanted}; the file starts with `{first[:60]}`. Name "
         "them in the task's `columns`, or without a header number them: {text: 2, label: 1}.",
         sample_cells(lines),
@@ -352,7 +358,7 @@ def _past_any_header(
     if names[label] in (*LABEL_HEADERS, *kind.label_headers) and not others:
         return _without_header(first, rows, places.values())
     if labelled and not others and uses.total() > 5 * len(uses) and uses[first[label].strip()] == 1:
-        raise UserError(
+        raise ColumnsError(
             f"{path}:{number}: the label `{first[label][:40]}` occurs only here. If this row is a "
             "header, give the task's `columns` by name; if not, move the row down."
         )
@@ -412,8 +418,8 @@ def _records(
     lists = {"text"} if of_words and are_lists(column("text")) else set()
     if are_lists(column("label")):
         sizes = {len(list_in(cell) or ()) for cell in column("label")}
-        lists |= {"label"} if of_words or kind.several_labels or sizes <= {0, 1} else set()
-    has_offsets = kind.marks_spans and "start1" in by_name(others)
+        lists |= {"label"} if max(sizes) <= kind.most_labels else set()
+    has_offsets = kind.offset_field in by_name(others)
     for number, cells in rows:
         fields: dict[str, Any] = {}
         for role, at in places.items() if cells else ():
@@ -425,9 +431,9 @@ def _records(
                 is_counted = has_spans if of_words else has_offsets and role != "label"
                 fields[role] = cell if is_counted else cell.strip(" ")
         rest = {name: "".join(cells[at : at + 1]) for name, at in others.items()}
-        if cells and kind.marks_spans:
+        if cells and kind.offset_field:
             texts = [fields[role] for role in ("text", "text_pair") if role in fields]
-            fields |= span_fields(by_name(rest), texts, f"{path}:{number}")
+            fields |= kind.further_inputs(by_name(rest), texts, f"{path}:{number}")
         elif cells and others:
             fields["other_columns"] = rest
         yield Record(f"{path}:{number}", fields)

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
+from bert_flax.language.characters import is_unspaced
 from tasks.kinds.example import (
     Example,
     Inputs,
@@ -24,11 +26,13 @@ from tasks.kinds.example import (
     marked,
     named,
     unmarked,
+    visible,
     without_marks,
 )
 from tasks.kinds.kind import (
     Kind,
     Problem,
+    RecordSchema,
     Scores,
     Statistics,
     Weights,
@@ -39,10 +43,32 @@ from tasks.kinds.kind import (
 )
 
 _ROLES = ("text", "text_pair")
+_FROM_ONE = "span(s) lie one word before their index, which is taken to count from 1"
+_ELSEWHERE = "span(s) are not at their index, and are taken from their one place in the text"
+_INSIDE_WORD = (
+    "span(s) start or end inside a word. Offsets should count characters from 0, and an end is "
+    "the place after the last one"
+)
+
+
+class TextRecord(RecordSchema):
+    """There is one for each text or pair that is not blank."""
+
+    text: str
+    text_pair: str | None = None
+    label: str | float | None = Field(None, description="A class, or a number in regression.")
+    labels: list[str] = Field([], description="In place of `label`, if a text may have several.")
+    label_scores: list[float] = Field([], description="The probability of each of the `labels`.")
+    margin: float | None = Field(
+        None,
+        description="In regression, a number counts as right if its error is within this.",
+    )
 
 
 class TextKind(Kind):
     labels_words = False
+    record_schema = TextRecord
+    in_transformers = "softmax"
     label_studio_types: ClassVar[tuple[str, ...]] = ("choices",)
 
     def inputs(self, record: Record) -> Inputs:
@@ -92,10 +118,9 @@ def listed_labels(values: list[Any], where: str) -> list[str]:
     )
 
 
-# One label for each text or pair of texts.
-
-
 class Classification(TextKind):
+    """One label for each text or pair of texts."""
+
     name = "classification"
     problem = Problem.CLASS
     headlines: ClassVar[tuple[str, ...]] = ("micro_f1", "macro_f1")
@@ -181,17 +206,54 @@ class Stance(Classification):
         return {"stance_f1": sides.mean(axis=0), "micro_f1": percent(*sums[4:])}
 
 
-# One label for two spans: of one text, as in coreference, or of two, as for a word in context.
+class SpanPairRecord(TextRecord):
+    """The offsets count code points. In a pair, the second span is in `text_pair`."""
+
+    span1_text: str
+    start1: int
+    end1: int
+    span2_text: str
+    start2: int
+    end2: int
 
 
 class SpanPair(Classification):
-    """The spans are marked inside the inputs: see `tasks.kinds.example`."""
+    """One label for two spans: of one text, as in coreference, or of two, as for a word in context.
+
+    The spans are marked inside the inputs: see `tasks.kinds.example`.
+    """
 
     name = "span_pair"
     headlines = ("accuracy",)
     marks_spans = True
     problem = Problem.SPAN_PAIR
     takes_raw_text = False
+    offset_field = "start1"
+    record_schema = SpanPairRecord
+    in_transformers = "encoder"
+    lost_in_transformers = (
+        "transformers has no classifier over two spans. It loads only the encoder from this "
+        "folder, and so gives no labels."
+    )
+
+    def further_inputs(
+        self, fields: dict[str, Any], texts: list[Any], where: str
+    ) -> dict[str, Any]:
+        """Any `mentions`, from offsets or from word indices as in SuperGLUE's WSC, and `notes`."""
+        texts = [text.string(part, where) for part in texts]
+        target = fields.get("target")
+        if isinstance(target, dict):
+            fields = fields | {name.strip().lower(): value for name, value in target.items()}
+        if not fields.keys() & {"start1", "span1_index"}:
+            return {}
+        find = _by_characters if "start1" in fields else _by_words
+        mentions = []
+        notes = []
+        for number, at in ((1, 0), (2, len(texts) - 1)):
+            start, end, note = find(fields, number, texts[at], where)
+            mentions.append(Mention(at, start, end))
+            notes += [note] if note else []
+        return {"mentions": mentions, "notes": notes}
 
     def inputs(self, record: Record) -> Inputs:
         texts = super().inputs(record)
@@ -245,3 +307,57 @@ class SpanPair(Classification):
 
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
         return super().show(Example(bracketed(example.inputs), example.labels), one, other)
+
+
+def _by_characters(
+    fields: dict[str, Any], number: int, whole: str, where: str
+) -> tuple[int, int, str]:
+    """The start and end of span `number` from its offsets, and a warning or an empty string."""
+    start, end = (_offset(fields, f"{edge}{number}", where) for edge in ("start", "end"))
+    span = whole[start:end]
+    if end > len(whole) or not visible(span).strip():
+        raise UserError(
+            f"{where}: `start{number}` and `end{number}` are {start} and {end}, which is no span "
+            f"of words in a text of {len(whole)} characters."
+        )
+    quoted = fields.get(f"span{number}_text")
+    if quoted is not None and str(quoted).strip() != span.strip():
+        raise UserError(
+            f"{where}: `span{number}_text` is `{str(quoted)[:40]}`, but characters {start} to "
+            f"{end} are `{span[:40]}`."
+        )
+    start, end = end - len(span.lstrip()), start + len(span.rstrip())
+    joints = (whole[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(whole))
+    is_inside = any(joint.isalpha() and not is_unspaced(joint) for joint in joints)
+    return start, end, _INSIDE_WORD if is_inside else ""
+
+
+def _by_words(fields: dict[str, Any], number: int, whole: str, where: str) -> tuple[int, int, str]:
+    """The start and end of span `number` from its word index, and a warning or an empty string.
+
+    The match is loose, because a published span may differ from the text in letter case, or lack a
+    word's punctuation.
+    """
+    index = _offset(fields, f"span{number}_index", where)
+    quoted = text.string(text.field(fields, f"span{number}_text", where), where).split()
+    words = [word.span() for word in re.finditer(r"\S+", whole)]
+    exact = r"\s+".join(map(re.escape, quoted)) or "(?!)"
+    for pattern in (rf"(?<!\w){exact}(?!\w)", rf"(?i)(?<!\w){exact}(?!\w)", exact):
+        for place, note in ((index, ""), (index - 1, _FROM_ONE)):
+            if 0 <= place < len(words):
+                found = re.compile(pattern).search(whole, words[place][0])
+                if found and found.start() < words[place][1]:
+                    return *found.span(), note
+    if len(anywhere := list(re.finditer(rf"(?i)(?<!\w){exact}(?!\w)", whole))) == 1:
+        return *anywhere[0].span(), _ELSEWHERE
+    raise UserError(
+        f"{where}: `{' '.join(quoted)[:40]}` is not at word {index} of the text. "
+        f"`span{number}_index` counts the words between spaces, from 0."
+    )
+
+
+def _offset(fields: dict[str, Any], name: str, where: str) -> int:
+    value = text.field(fields, name, where)
+    if not (digits := re.fullmatch(r"\s*(\d{1,9})(\.0)?\s*", str(value))):
+        raise UserError(f"{where}: `{name}` must be a number from 0 up, not `{str(value)[:40]}`.")
+    return int(digits[1])

@@ -102,6 +102,18 @@ class NoLabels(UserError):
         self.rows = list(rows)  # the first few, to see if the labels are in another column
 
 
+class ColumnsError(UserError):
+    """Its message advises the task's `columns`. A command without a config has to add to that."""
+
+
+class NamesError(UserError):
+    """As `ColumnsError`, for the names in the task's `labels`."""
+
+
+class NoLabelColumn(NoLabels, ColumnsError):
+    """No column or field has one of the names that the labels were looked for under."""
+
+
 class WarningCounts:
     """Counts what was left out or adjusted, so that each problem is reported once."""
 
@@ -182,9 +194,9 @@ def named(label: str, names: Sequence[str], where: str) -> str:
     unknown = f"{where}: the label `{label[:40]}` is not in the task's `labels`"
     # Among the names 1, 2 and 3, a 0 cannot stand for the first while a 1 stands for itself.
     if any(number != place for number, place in numbers.items()):
-        raise UserError(f"{unknown}. Since those are numbers, none is counted from 0.")
+        raise NamesError(f"{unknown}. Since those are numbers, none is counted from 0.")
     if not (label.isdecimal() and len(label) < 9 and int(label) < len(names)):
-        raise UserError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
+        raise NamesError(f"{unknown}, nor a number from 0 to {len(names) - 1}.")
     return names[int(label)]
 
 

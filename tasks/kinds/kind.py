@@ -4,9 +4,10 @@ import abc
 import collections
 import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
 from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, is_placeholder
 from tasks.kinds.spans import without_offsets
@@ -30,6 +31,20 @@ Disagreement = tuple[Example, Labels, Labels]  # an item, with the answers of tw
 T = TypeVar("T")
 
 
+TINY = 1e-7  # float32 cannot tell a probability that is nearer to 1 from 1 itself
+
+
+class Answer(Protocol):
+    """A model's prediction for one item. Its arrays have a row for each text or word."""
+
+    @property
+    def labels(self) -> Labels: ...
+    @property
+    def probabilities(self) -> np.ndarray: ...
+    @property
+    def conditionals(self) -> Any: ...  # given the tag before, if the model has transitions
+
+
 class Problem(enum.Enum):
     """What a model learns for a kind. Systems choose their heads and learners by it.
 
@@ -42,6 +57,13 @@ class Problem(enum.Enum):
     NUMBER = enum.auto()  # the `repr` of a float
     TAGS = enum.auto()  # a class for each word
     TREE = enum.auto()  # a packed `Annotation` for each word
+
+
+class RecordSchema(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # only the server's documentation needs it
+
+    index: int = Field(description="The item that it is from, counted from 0 in `texts`.")
+    score: float = Field(ge=0, le=1, description="The probability that the answer is right.")
 
 
 class Kind(abc.ABC):
@@ -63,6 +85,13 @@ class Kind(abc.ABC):
     fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for its labels
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
     lowest_score: ClassVar[float] = 0
+    fewest_labels: ClassVar[int] = 1  # of an item
+    most_labels: ClassVar[float] = 1
+    offset_field: ClassVar[str] = ""  # if a file has this field, it counts its texts' characters
+    record_schema: ClassVar[type[RecordSchema]]  # of `encode`, with the `extra_fields`
+    # How transformers runs a fine-tuned encoder, and in prose what it cannot give.
+    in_transformers: ClassVar[Literal["softmax", "sigmoid", "none", "words", "encoder"]]
+    lost_in_transformers: ClassVar[str] = ""
     takes_raw_text: ClassVar[bool] = True  # whether a corpus can be labelled as it stands
     class_noun: ClassVar[str] = "labels"  # what prose calls its `classes`
     words_in_labels: ClassVar[str] = ""  # in prose, what its labels give away of the training text
@@ -90,8 +119,22 @@ class Kind(abc.ABC):
     ) -> Iterable[Example]:
         """The examples in all the records of one file. `names` is the task's `labels`.
 
-        With `several_labels`, a record also has its `other_columns`, and may lack a `label`.
+        If `fewest_labels` is 0, a record also has its `other_columns`, and may lack a `label`.
         """
+
+    def further_inputs(
+        self, fields: dict[str, Any], texts: list[Any], where: str
+    ) -> dict[str, Any]:
+        """What `inputs` needs besides the `texts`, from a file's fields, named in lower case."""
+        return {}
+
+    def labels_in(self, cell: str) -> list[str]:
+        """The labels that a cell may hold, at a glance. Only `examples` reads them properly."""
+        return [cell.strip()]
+
+    def canonical(self, labels: Iterable[str]) -> Labels:
+        """An item's labels as they are stored and compared."""
+        return tuple(labels)
 
     def from_texts(self, texts: Inputs, where: str) -> Inputs:
         """The inputs of an item that has no fields but its texts."""
@@ -154,6 +197,35 @@ class Kind(abc.ABC):
     def probability_columns(self, labels: Sequence[str]) -> int:
         """The width of a prediction's probabilities, in a task with these labels."""
         return len(labels) or 1
+
+    def log_confidences(
+        self, classes: Sequence[str], predictions: Sequence[Answer]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The model's log probability of each whole answer, and of all their `spans` in order."""
+        chosen, owners = class_indices(classes, predictions)
+        marginals = np.concatenate([answer.probabilities for answer in predictions])
+        conditionals = marginals
+        if predictions[0].conditionals is not None:
+            conditionals = np.concatenate(
+                [np.asarray(answer.conditionals) for answer in predictions]
+            )
+        steps = safe_log(conditionals[np.arange(len(chosen)), chosen])
+        so_far = np.cumsum(steps)
+        # Each span's first word, the word after it, and the tag with which that would have gone on.
+        column = {label: number for number, label in enumerate(classes)}
+        rows = []
+        first = 0
+        for answer in predictions:
+            size = len(answer.labels)
+            for start, end, label in self.spans(answer.labels):
+                inner = column.get(self.inner_tag(label), -1) if end < size else -1
+                rows.append((first + start, first + end, inner))
+            first += size
+        starts, ends, inners = np.array(rows, int).reshape(-1, 3).T
+        of_spans = safe_log(marginals[starts, chosen[starts]]) + so_far[ends - 1] - so_far[starts]
+        may_go_on = inners >= 0
+        of_spans[may_go_on] += safe_log(1 - conditionals[ends[may_go_on], inners[may_go_on]])
+        return np.bincount(owners, steps, len(predictions)), of_spans
 
     # Scores
 
@@ -255,6 +327,20 @@ class Kind(abc.ABC):
     @abc.abstractmethod
     def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
         """The report's row for an item on which two systems differ: text, gold and both answers."""
+
+
+def class_indices(
+    classes: Sequence[str], predictions: Sequence[Answer]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each predicted label, in order: its index in `classes`, and that of its prediction."""
+    column = {label: number for number, label in enumerate(classes)}
+    chosen = np.array([column[label] for answer in predictions for label in answer.labels], int)
+    sizes = [len(answer.labels) for answer in predictions]
+    return chosen, np.repeat(np.arange(len(sizes)), sizes)
+
+
+def safe_log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.astype(float).clip(TINY, 1))
 
 
 def evenly(items: Sequence[T], count: int) -> Sequence[T]:

@@ -1,7 +1,8 @@
 """Any number of labels for each text, or none."""
 
+import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from tasks.kinds.classification import TextKind, listed_labels
 from tasks.kinds.example import (
     Example,
     Labels,
-    NoLabels,
+    NamesError,
+    NoLabelColumn,
     Record,
     WarningCounts,
     is_missing,
@@ -19,13 +21,16 @@ from tasks.kinds.example import (
     named,
 )
 from tasks.kinds.kind import (
+    Answer,
     Problem,
     Quoter,
     Scores,
     Span,
     Statistics,
     Weights,
+    class_indices,
     percent,
+    safe_log,
     strings,
     totals,
 )
@@ -37,6 +42,7 @@ _FLAGS = {
 _HIDDEN = ("-1", "-1.0", "-100", "?")
 _NO_LABEL = ("_", "-", "null", "nan", "n/a", "<na>", "set()")
 _SEPARATOR = re.compile(r"[,;|\t\n]|(?<=\w)#(?=\w)")  # doccano's is `#`, which also ends `C#`
+_PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
 _DOUBTFUL_SEPARATORS = " /+&"  # these are as likely to be part of a name
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((['\"].*|)\)", re.DOTALL)
 _REMEDY = 'List every label in the task\'s `labels`, or write lists such as ["a", "b"].'
@@ -51,6 +57,9 @@ class Multilabel(TextKind):
         *("cats", "topics", "topic", "genres", "emotions", "intents", "annotations"),
     )
     several_labels = True
+    fewest_labels = 0
+    most_labels = math.inf
+    in_transformers = "sigmoid"
 
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
@@ -67,7 +76,14 @@ class Multilabel(TextKind):
         else:
             found = _from_cells(places, cells, names)
         for record, labels in zip(records, found, strict=True):
-            yield Example(self.inputs(record), tuple(sorted(set(labels))))
+            yield Example(self.inputs(record), self.canonical(labels))
+
+    def labels_in(self, cell: str) -> list[str]:
+        parts = (part.strip() for part in _PARTS.findall(cell))
+        return list(filter(None, parts)) or [cell.strip()]
+
+    def canonical(self, labels: Iterable[str]) -> Labels:
+        return tuple(sorted(set(labels)))
 
     def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
         if empty := sum(not example.labels for example in examples):
@@ -87,6 +103,15 @@ class Multilabel(TextKind):
 
     def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
         return {"label_scores": scores}
+
+    def log_confidences(
+        self, classes: Sequence[str], predictions: Sequence[Answer]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        chosen, owners = class_indices(classes, predictions)
+        marginals = np.concatenate([answer.probabilities for answer in predictions])
+        agreement = 1 - marginals
+        agreement[owners, chosen] = marginals[owners, chosen]
+        return safe_log(agreement).sum(axis=1), safe_log(marginals[owners, chosen])
 
     def spans(self, labels: Labels) -> list[Span]:
         return [(0, 1, label) for label in labels]
@@ -159,7 +184,7 @@ def _from_columns(
                 tally.add(what, f"{places[0]} (`{name[:40]}`)")
     values = {_spelling(row.get(column)) for row in rows for column in columns.values()}
     if values <= {"", *_HIDDEN}:
-        raise NoLabels(
+        raise NoLabelColumn(
             f"{places[0]}: there is no column `labels`, nor one with 0 or 1 for each label. Name "
             "the first in the task's `columns`, or the others in its `labels`.",
             ([_SEPARATOR.split(str(cell))[0] for cell in row.values()] for row in rows[:50]),
@@ -170,7 +195,7 @@ def _from_columns(
         flags = {label: _spelling(row.get(column)) for label, column in columns.items()}
         for label, flag in flags.items():
             if flag not in _FLAGS:
-                raise UserError(
+                raise NamesError(
                     f"{where}: the column `{label[:40]}` has `{flag[:40]}`, not 0 or 1. Correct "
                     "it or, if that column is no label, list those that are in the task's `labels`."
                 )
@@ -230,7 +255,7 @@ def _separator(cells: dict[str, str], names: Sequence[str]) -> str | None:
     if len(found) > 1:
         first, second = (f"`{repr(mark)[1:-1]}`" for mark in list(found)[:2])
         where = cells[list(found.values())[1]]
-        raise UserError(f"{where}: both {first} and {second} could separate the labels. {_REMEDY}")
+        raise NamesError(f"{where}: both {first} and {second} could separate the labels. {_REMEDY}")
     if found:
         return next(iter(found))
     whole = {label: where for cell, where in cells.items() for label in _split(cell, None, ())}
@@ -239,7 +264,7 @@ def _separator(cells: dict[str, str], names: Sequence[str]) -> str | None:
         are_combinations = len(set().union(*parts.values())) < len(whole)
         for label, its_parts in parts.items():
             if len(its_parts) > 1 and (are_combinations or its_parts <= whole.keys()):
-                raise UserError(
+                raise NamesError(
                     f"{whole[label]}: `{label[:40]}` may be one label or several. {_REMEDY}"
                 )
     return None

@@ -10,8 +10,16 @@ import numpy as np
 
 from bert_flax.errors import UserError
 from tasks.kinds.classification import TextKind
-from tasks.kinds.example import Example, Labels, Record, WarningCounts, is_placeholder, label_of
-from tasks.kinds.kind import Problem, Scores, Statistics, Weights, totals
+from tasks.kinds.example import (
+    ColumnsError,
+    Example,
+    Labels,
+    Record,
+    WarningCounts,
+    is_placeholder,
+    label_of,
+)
+from tasks.kinds.kind import Answer, Problem, Scores, Statistics, Weights, totals
 
 # A number with each decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {
@@ -31,6 +39,7 @@ class Regression(TextKind):
     label_studio_types = ("rating", "number", "choices")
     has_classes = False
     lowest_score = -100
+    in_transformers = "none"
 
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
@@ -76,6 +85,12 @@ class Regression(TextKind):
             raise TypeError
         return (repr(value),)
 
+    def log_confidences(
+        self, classes: Sequence[str], predictions: Sequence[Answer]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A number comes with no confidence."""
+        return np.full(len(predictions), np.log(0.5)), np.zeros(0)
+
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
         return _moments(_values(gold), _values(predicted))
 
@@ -111,7 +126,7 @@ def _readings(value: Any, where: str) -> dict[str, float]:
     if isinstance(value, list) and len(value) == 1:
         (value,) = value
     if not (readings := _parse(label := label_of(value, where))):
-        raise UserError(
+        raise ColumnsError(
             f"{where}: the label `{label[:40]}` is not a number, such as 3.5. Correct it, or name "
             "the column of numbers in the task's `columns`. For names use `kind: classification`."
         )

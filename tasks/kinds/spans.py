@@ -14,6 +14,7 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.language import Language
 from tasks.kinds.example import (
+    ColumnsError,
     Example,
     Labels,
     Record,
@@ -135,7 +136,7 @@ def tagged(
     """An example in IOB2 for each text with words. Words are cut where a span starts or ends."""
     for where, fields in records:
         if not isinstance(fields.get("text"), str):
-            raise UserError(
+            raise ColumnsError(
                 f"{where}: spans count the characters of a text, and this item has no `text`. "
                 "Name it in the task's `columns`, or give a tag for each word."
             )

@@ -1,10 +1,12 @@
 """The kinds that tag each word: plain tags, and entities."""
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
@@ -12,6 +14,7 @@ from tasks.kinds.example import (
     Example,
     Inputs,
     Labels,
+    NamesError,
     Record,
     WarningCounts,
     headers_without,
@@ -22,6 +25,7 @@ from tasks.kinds.kind import (
     Kind,
     Problem,
     Quoter,
+    RecordSchema,
     Span,
     Statistics,
     Weights,
@@ -45,9 +49,33 @@ CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")  # these label a whole 
 _ENTITY_COLUMNS = {"entity_score": "score", "char_start": "char_start", "char_end": "char_end"}
 
 
+class Entity(BaseModel):
+    text: str
+    type: str
+    start: int = Field(description="Its first word, counted from 0 in `tokens`.")
+    end: int = Field(description="The word after its last.")
+    char_start: int = Field(
+        description="Where it starts in the text that was sent, in code points."
+    )
+    char_end: int = Field(description="The code point after its last.")
+    score: float = Field(ge=0, le=1, description="The probability that it is right.")
+
+
+class SentenceRecord(RecordSchema):
+    """There is one for each sentence of a text."""
+
+    tokens: list[str]
+    tags: list[str]
+    tag_scores: list[float] = Field([], description="In tagging, the probability of each tag.")
+    entities: list[Entity] = Field([], description="If the model finds entities.")
+
+
 class WordKind(Kind):
     problem = Problem.TAGS
     labels_words = True
+    most_labels = math.inf
+    record_schema: ClassVar[type[RecordSchema]] = SentenceRecord
+    in_transformers = "words"
     word_fields: ClassVar[tuple[str, ...]] = ("tags",)
     label_studio_types = ("labels",)
 
@@ -167,10 +195,9 @@ class Tagging(WordKind):
         return {"accuracy": percent(*totals(statistics, weights))}
 
 
-# Named entities or other chunks of words, tagged in IOB2 and scored as conlleval scores them.
-
-
 class Entities(WordKind):
+    """Named entities or other chunks of words, tagged in IOB2 and scored as conlleval does."""
+
     name = "entities"
     headlines = ("f1",)
     metrics = ("precision", "recall", "f1")
@@ -179,7 +206,7 @@ class Entities(WordKind):
     def normalised(self, tags: Labels, where: str) -> Labels:
         for number, tag in enumerate(tags, 1):
             if not is_entity_tag(tag):
-                raise UserError(
+                raise NamesError(
                     f"{where}: word {number} of this sentence has the tag `{tag[:40]}`. Entity "
                     "tags are O, or B-, I-, E- or S- and a type. Name numbered tags in the task's "
                     "`labels`. For other labels use `kind: tagging`."

@@ -8,20 +8,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
 from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, plain
 from tasks.kinds.kind import (
+    Answer,
     Disagreement,
     Problem,
     Quoter,
+    RecordSchema,
     Scores,
     Span,
     Statistics,
     Weights,
     evenly,
     percent,
+    safe_log,
     strings,
     totals,
 )
@@ -58,6 +62,18 @@ _UNIVERSAL_FEATURES = frozenset(
 )
 
 
+class TreeRecord(RecordSchema):
+    """There is one for each sentence of a text. Each list has an entry for each word."""
+
+    tokens: list[str]
+    upos: list[str]
+    feats: list[str]
+    lemmas: list[str]
+    heads: list[int] = Field(description="Words count from 1, and 0 is the root.")
+    deprels: list[str]
+    arc_scores: list[float] = Field(description="The probability of each head with its relation.")
+
+
 class Treebank(WordKind):
     """A word's label is a packed `Annotation`. The classes of the report are the relations."""
 
@@ -70,6 +86,12 @@ class Treebank(WordKind):
     class_noun = "relations"
     words_in_labels = "the edit scripts of lemmas, in which irregular words and lemmas stand whole"
     word_fields = FIELDS
+    record_schema = TreeRecord
+    lost_in_transformers = (
+        "transformers loads this folder as a UPOS tagger, which reads only each word's first "
+        "piece. It gives no features, lemmas or trees, and its tags can differ from the whole "
+        "model's: the scores below have both."
+    )
     disagreement_headers = ("Text", "Word", "Gold")
     fits_conllu = True
     is_case_sensitive = True
@@ -154,6 +176,13 @@ class Treebank(WordKind):
     def probability_columns(self, labels: Sequence[str]) -> int:
         return len(Annotation._fields)
 
+    def log_confidences(
+        self, classes: Sequence[str], predictions: Sequence[Answer]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The last two columns are the probabilities of the head and the relation."""
+        arcs = [safe_log(answer.probabilities[:, -2:]).sum(axis=1) for answer in predictions]
+        return np.array([sentence.sum() for sentence in arcs]), np.concatenate(arcs)
+
     def evaluate_export(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         """transformers loads a parser as a tagger, whose labels are UPOS tags."""
         words = unpacked(tuple(itertools.chain(*gold)))
@@ -215,18 +244,6 @@ class Treebank(WordKind):
                 )
                 yield [sentence, words[at], *cells]
                 sentence = ""
-
-    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
-        """Show only the arcs on which the two systems differ, as in `nsubj(sings, Ane)`."""
-        words = ("ROOT", *example.inputs)
-        disputed = {at for at, _, _ in set(self.spans(one)) ^ set(self.spans(other))}
-
-        def shown(labels: Labels) -> str:
-            arcs = (arc for arc in self.spans(labels) if arc[0] in disputed)
-            return "; ".join(f"{name}({words[head]}, {words[at + 1]})" for at, head, name in arcs)
-
-        answers = (shown(labels) or "none" for labels in (example.labels, one, other))
-        return [" ".join(example.inputs), *answers]
 
 
 def _readable(label: str, words: Inputs) -> dict[str, str]:
