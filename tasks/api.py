@@ -17,10 +17,16 @@ File = str | os.PathLike[str]
 def run(
     config: File, *stages: str, settings: Sequence[str] = (), force: bool = False
 ) -> list[dict[str, Any]]:
-    """`bert-flax run`, with `settings` for `--set`. Returns the `runs` of results.json."""
-    from tasks.pipeline.executors import run_with_executor
+    """Build what a config describes, as `bert-flax run` does. Returns the `runs` of results.json.
 
-    return (run_with_executor(_study(config, settings), stages, force=force) or {}).get("runs", [])
+    Args:
+        config: a YAML file.
+        stages: the stages to build, such as "corpus". The default is all.
+        settings: changes to the config, each as KEY=VALUE, like those of `--set`.
+        force: whether to move stale output to old/ and build it again.
+    """
+    results = build(load_config(config, settings), stages, force=force)
+    return (results or {}).get("runs", [])
 
 
 def predictor(
@@ -31,15 +37,19 @@ def predictor(
     seed: int | None = None,
     settings: Sequence[str] = (),
 ) -> "Predictor":
-    """A bundle, or a config's fitted system, to call on a text or on many.
+    """Open a bundle, or a config's fitted system, to call on a text or on many.
 
-    The default seed is the best on dev.
+    Args:
+        config: a bundle's folder, which takes no other argument, or a YAML file.
+        system, task: their names in the config.
+        seed: which fit to open. The default is the best on dev.
+        settings: as for `run`.
     """
     if system is not None and task is not None:
         from tasks.pipeline.predicting import open_predictor
 
-        return open_predictor(_study(config, settings), system, task, seed)
-    path = _path(config, "config")
+        return open_predictor(load_config(config, settings), system, task, seed)
+    path = full_path(config)
     if system or task or path.suffix.lower() in (".yaml", ".yml"):
         raise UserError(f"A config needs a system and a task after it: {path} SYSTEM TASK.")
     if seed is not None or settings:
@@ -59,25 +69,43 @@ def bundle(
     seed: int | None = None,
     settings: Sequence[str] = (),
 ) -> None:
-    """`bert-flax bundle`. `predictor(output)` opens what it writes."""
+    """Write a fitted system as a folder that `predictor(output)` opens without the run.
+
+    Args:
+        config, system, task, seed, settings: the fit, as for `predictor`.
+        output: a new or empty folder.
+        int8: whether to quantise the model, and score it again.
+    """
     from tasks.pipeline.bundling import write_bundle
 
-    folder = _path(output, "output")
-    write_bundle(_study(config, settings), system, task, folder, seed=seed, int8=int8)
+    folder = full_path(output)
+    write_bundle(load_config(config, settings), system, task, folder, seed=seed, int8=int8)
 
 
-def _study(config: File, settings: Sequence[str]) -> "Study":
-    from tasks.pipeline.loading import load_study
+def build(
+    study: "Study", stages: Sequence[str], *, until: int | None = None, force: bool = False
+) -> dict[str, Any] | None:
+    """Run the pipeline, with the planner's estimates of the disk and the memory that it needs."""
+    from tasks.pipeline.run import run_study
+    from tasks.planning.disk import check_disk
+    from tasks.planning.plan import memory_needs
 
-    return load_study(
-        _path(config, "config"), [settings] if isinstance(settings, str) else settings
+    return run_study(
+        study, stages, until=until, force=force, check_disk=check_disk, memory_needs=memory_needs
     )
 
 
-def _path(file: File, name: str) -> "Path":
+def load_config(config: File, settings: Sequence[str] = (), *, reads_run: bool = True) -> "Study":
+    from tasks.pipeline.loading import load_study
+
+    overrides = [settings] if isinstance(settings, str) else settings
+    return load_study(full_path(config), overrides, reads_run=reads_run)
+
+
+def full_path(file: File) -> "Path":
     from bert_flax.settings import resolve
 
     try:
         return resolve(file)
     except ValueError as error:
-        raise UserError(f"{name}: {error}.") from None
+        raise UserError(f"`{file}`: {error}.") from None

@@ -1,129 +1,241 @@
-"""What each command does and prints. Each imports its own code, so that the others start fast."""
+"""Each command: its arguments, as `cli.py` reads them from its signature, and what it prints.
 
+Each imports its own code, so that the others start fast.
+"""
+
+import argparse
 import contextlib
-import io
-import itertools
 import json
 import logging
 import sys
-from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from bert_flax.errors import UserError
-from tasks import console
+from tasks import api, console
+from tasks.api import full_path, load_config
+from tasks.kinds import KINDS
 
 if TYPE_CHECKING:
     from bert_flax.files import Path
     from bert_flax.pretraining.config import BertConfig, Phase
     from tasks.config import Study
-    from tasks.inference.predictor import Given, Predictor, Unit
 
-    Batches = Iterator[list[Unit]]
+log = logging.getLogger(__name__)
 
+COMMANDS: list[Callable[..., None]] = []
+_STAGES = "corpus, vocab, bert, export, fasttext, flair, evaluate or report"
+_FORMS = ("jsonl", "conll", "conllu", "csv")
+_RECIPES = ("auto", "adapt", "fast", "paper")
 # A bundle as it is sent, or its model. Any other file is a config.
 _MISTAKEN_FOR_BUNDLES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".onnx")
 
 
-def run(arguments: Namespace) -> None:
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    COMMANDS.append(function)
+    return function
+
+
+def arg(help: str, metavar: str | None = None, **options: Any) -> dict[str, Any]:
+    """What a signature cannot tell `add_argument`. A `flag` replaces the parameter's name."""
+    return {"help": help, **({"metavar": metavar} if metavar else {}), **options}
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not `{text}`")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not `{text}`")
+    return int(text)
+
+
+def _hours(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 10_000:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of hours, such as 2 or 0.5, not `{text}`")
+
+
+def _field(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+_SET = arg("change a setting, as in bert.batch_size=32", "KEY=VALUE", flag="--set")
+Settings = Annotated[Sequence[str], _SET | {"action": "extend", "nargs": "+"}]
+Config = Annotated[str, arg("a YAML file", "CONFIG")]
+Model = Annotated[str, arg("a config, a folder or a hub name", "MODEL")]
+Texts = Annotated[str, arg("default: standard input", "TEXT")]
+NewFolder = Annotated[str, arg("a new or empty folder", "DIR")]
+Seed = Annotated[int | None, arg("default: the best on dev", "N", type=int)]
+UntilStep = Annotated[int | None, arg("pause pre-training there", "N", type=_positive)]
+Top = Annotated[int, arg("how many to show", "N", type=_positive)]
+Json = Annotated[bool, arg("print JSON", flag="--json")]
+Verbose = Annotated[bool, arg("show all that goes into run.log")]
+
+
+@command
+def run(
+    config: Config,
+    *stages: Annotated[str, arg(f"{_STAGES} (default: all)", "STAGE")],
+    settings: Settings = (),
+    until_step: UntilStep = None,
+    force: Annotated[bool, arg("move stale output to old/ and rebuild")] = False,
+    check: Annotated[bool, arg("first rehearse, as `check` does")] = False,
+    verbose: Verbose = False,
+) -> None:
     """Build what a config describes, skipping what is done."""
-    study, until = _study(arguments), arguments.until_step
-    if arguments.check and study.bert:
+    study = load_config(config, settings)
+    if check and study.bert:
         from tasks.pipeline.check import phases_left
 
-        if phases := phases_left(study, study.bert, until):
+        if phases := phases_left(study, study.bert, until_step):
             _rehearse(study, study.bert, phases, sys.stderr, as_json=False)
-    results = _build(study, arguments.verbose, arguments.stages, until=until, force=arguments.force)
-    if sys.stdout.isatty() and not until:
+    results = _build(study, verbose, stages, until=until_step, force=force)
+    if sys.stdout.isatty() and not until_step:
         from tasks.pipeline.quickstart import next_steps
 
-        if steps := next_steps(study, results, arguments.config, arguments.set):
+        if steps := next_steps(study, results, config, settings):
             print(f"\n{steps}")
 
 
-def quickstart(arguments: Namespace) -> None:
+@command
+def quickstart(
+    *,
+    output: Annotated[str, arg("the run folder", "DIR")] = "runs/quickstart",
+    verbose: Verbose = False,
+) -> None:
     """Run every stage on the small bundled sample, offline."""
     from tasks.pipeline import quickstart
 
-    study = quickstart.sample_study(arguments.output)
+    study = quickstart.sample_study(output)
     with quickstart.without_advice():
-        results = _build(study, arguments.verbose)
+        results = _build(study, verbose)
     if results:
-        with _terminal(arguments.verbose):
+        with _terminal(verbose):
             print(f"\n{quickstart.first_prediction(study, results)}")
 
 
-def init(arguments: Namespace) -> None:
+@command
+def init(
+    texts: Annotated[list[str], arg("a file, a folder or a quoted glob", "TEXT", nargs="+")],
+    *,
+    language: Annotated[str, arg("ISO 639, such as eu", "CODE")],
+    task: Annotated[
+        Sequence[str], arg("a folder with train, dev and test files", "NAME[:KIND]=FOLDER")
+    ] = (),
+    hours: Annotated[
+        float | None,
+        arg("the whole run's time (default: at most 4 on a CPU, else 48)", "H", type=_hours),
+    ] = None,
+    tpu: Annotated[str | None, arg("size it for this TPU, not for this machine", "TYPE")] = None,
+    output: Annotated[
+        str | None, arg("the run folder; gs://... for --tpu (default: runs/CODE)", "PATH")
+    ] = None,
+    recipe: Annotated[
+        Any, arg("continue a public model, or train from scratch", type=str.lower, choices=_RECIPES)
+    ] = "auto",
+    encoding: Annotated[str, arg("of the text")] = "utf-8",
+    format: Annotated[
+        str | None, arg("such as text, csv or jsonl (default: each file's)", "NAME", type=str.lower)
+    ] = None,
+    field: Annotated[
+        Sequence[str | int],
+        arg("the text's field or column, by name or from 1; may be repeated", "NAME", type=_field),
+    ] = (),
+    documents: Annotated[
+        str | None, arg("what ends one in plain text", choices=("blank-line", "line", "file"))
+    ] = None,
+    split: Annotated[str | None, arg("of a TensorFlow Datasets set", "NAME")] = None,
+) -> None:
     """Print a config for this text and these tasks, sized to the machine and the time."""
     from tasks.planning.folders import read_flags
     from tasks.planning.init import starter_config
 
-    paths = [_path(text) for text in arguments.text]
-    fields = [int(field) if field.isdecimal() else field for field in arguments.field or ()]
+    paths = [full_path(text) for text in texts]
     flags = {
-        "format": arguments.format and arguments.format.lower(),
-        "encoding": arguments.encoding if arguments.encoding != "utf-8" else None,
-        "field": fields[0] if len(fields) == 1 else fields or None,
-        "documents": arguments.documents,
-        "split": arguments.split,
+        "format": format,
+        "encoding": encoding if encoding != "utf-8" else None,
+        "field": field[0] if len(field) == 1 else field or None,
+        "documents": documents,
+        "split": split,
     }
     given = {key: value for key, value in flags.items() if value is not None}
-    tasks = read_flags(arguments.task)
-    options = {name: getattr(arguments, name) for name in ("hours", "tpu", "recipe", "output")}
-    print(starter_config(paths, arguments.language, given, tasks, **options), end="")
+    config = starter_config(
+        paths, language, given, read_flags(task), hours=hours, tpu=tpu, recipe=recipe, output=output
+    )
+    print(config, end="")
 
 
-def status(arguments: Namespace) -> None:
+@command
+def status(config: Config, *, settings: Settings = ()) -> None:
     """Show what is done, running, stale or missing."""
     from tasks.pipeline.stages import study_status
     from tasks.report.terminal import status_table
 
-    print(status_table(study_status(_study(arguments))))
+    print(status_table(study_status(load_config(config, settings))))
 
 
-def plan(arguments: Namespace) -> None:
+@command
+def plan(
+    config: Config,
+    *,
+    settings: Settings = (),
+    tpu: Annotated[str | None, arg("such as v2-8, v3-8 or v6e-8", "TYPE")] = None,
+    utilisation: Annotated[
+        float, arg("the share of a TPU's peak FLOP/s that the hours assume", "SHARE", type=float)
+    ] = 0.4,
+    as_json: Json = False,
+) -> None:
     """Estimate each stage's time and memory here, or on a TPU that is not attached."""
-    if arguments.tpu:
-        _plan_for_tpu(arguments)
+    from tasks.planning.plan import plan_for_tpu, plan_here, stages_table
+    from tasks.report.terminal import plain_table, plan_table
+
+    study = load_config(config, settings, reads_run=not tpu)  # a TPU's bucket may not exist yet
+    if not tpu:
+        plan = plan_here(study)
+        print(json.dumps(plan, indent=2) if as_json else plain_table(stages_table(plan)))
+        if plan["peak_bytes"] > plan["memory_bytes"]:
+            log.warning("This config may not fit in this machine's memory.")
         return
-    from tasks.planning.plan import plan_here, stages_table
-    from tasks.report.terminal import plain_table
-
-    plan = plan_here(_study(arguments))
-    print(json.dumps(plan, indent=2) if arguments.json else plain_table(stages_table(plan)))
-    if plan["peak_bytes"] > plan["memory_bytes"]:
-        logging.getLogger(__name__).warning("This config may not fit in this machine's memory.")
-
-
-def _plan_for_tpu(arguments: Namespace) -> None:
-    from tasks.planning.plan import plan_for_tpu
-    from tasks.report.terminal import plan_table
-
-    study = _study(arguments, reads_run=False)  # its bucket may not exist yet
     if not study.bert:
-        raise UserError(f"{arguments.config} has no `bert` section to plan for.")
-    if not 0 < arguments.utilisation <= 1:
+        raise UserError(f"{config} has no `bert` section to plan for.")
+    if not 0 < utilisation <= 1:
         raise UserError("--utilisation: expected a share between 0 and 1, such as 0.4.")
-    plan = plan_for_tpu(study, study.bert, arguments.tpu, arguments.utilisation)
-    print(json.dumps(plan, indent=2) if arguments.json else plan_table(plan))
+    plan = plan_for_tpu(study, study.bert, tpu, utilisation)
+    print(json.dumps(plan, indent=2) if as_json else plan_table(plan))
 
 
-def check(arguments: Namespace) -> None:
+@command
+def check(
+    config: Config,
+    *,
+    settings: Settings = (),
+    until_step: UntilStep = None,
+    tpu: Annotated[str | None, arg("check only what can be known before renting", "TYPE")] = None,
+    as_json: Json = False,
+) -> None:
     """Rehearse pre-training on this machine's devices and output folder, changing nothing."""
+    if tpu and as_json:
+        raise UserError("Give --tpu or --json, not both.")
     from bert_flax.model.tpus import Tpu
     from tasks.pipeline.check import check_for_tpu, phases_left
 
-    study, until = _study(arguments), arguments.until_step
-    if arguments.tpu:
-        tpu = Tpu.named(arguments.tpu)
-        check_for_tpu(study, study.bert, tpu, until)
-        print(f"Nothing that can be checked from here stands in the way of a {tpu.name}.")
+    study = load_config(config, settings)
+    if tpu:
+        wanted = Tpu.named(tpu)
+        check_for_tpu(study, study.bert, wanted, until_step)
+        print(f"Nothing that can be checked from here stands in the way of a {wanted.name}.")
         return
-    if not (config := study.bert):
-        raise UserError(f"{arguments.config} has no `bert` section to check.")
-    if not (phases := phases_left(study, config, until)):
+    if not study.bert:
+        raise UserError(f"{config} has no `bert` section to check.")
+    phases = phases_left(study, study.bert, until_step)
+    if not phases:
         raise UserError("This run has no steps left. To check the machine, set another `output`.")
-    _rehearse(study, config, phases, sys.stdout, arguments.json)
+    _rehearse(study, study.bert, phases, sys.stdout, as_json)
 
 
 def _rehearse(
@@ -132,190 +244,174 @@ def _rehearse(
     from tasks.pipeline.check import check_here
     from tasks.report.terminal import check_table
 
-    found = check_here(study, config, phases)
-    print(json.dumps(found, indent=2) if as_json else check_table(found), file=file, flush=True)
-    if found["problems"]:
-        raise UserError(f"The check failed. {' '.join(found['problems'])}")
+    checked = check_here(study, config, phases)
+    print(json.dumps(checked, indent=2) if as_json else check_table(checked), file=file, flush=True)
+    if checked["problems"]:
+        raise UserError(f"The check failed. {' '.join(checked['problems'])}")
 
 
-def export(arguments: Namespace) -> None:
+@command
+def export(
+    config: Config,
+    *,
+    settings: Settings = (),
+    output: NewFolder,
+    step: Annotated[int | None, arg("default: the newest", "N", type=_positive)] = None,
+) -> None:
     """Write any kept checkpoint as a transformers folder."""
     import jax
 
     from tasks.pipeline.pretraining import export_checkpoint
 
     jax.config.update("jax_platforms", "cpu")  # the accelerator may be busy training
-    folder = _path(arguments.output)
-    step = export_checkpoint(_study(arguments), arguments.step, folder)
+    folder = full_path(output)
+    step = export_checkpoint(load_config(config, settings), step, folder)
     print(f"Step {step} is exported to {folder}")
 
 
-def score(arguments: Namespace) -> None:
+@command
+def score(
+    gold: Annotated[str, arg("a task file", "GOLD")],
+    predicted: Annotated[str, arg("the same items, with other labels", "PREDICTED")],
+    *,
+    kind: Annotated[str, arg("of the task", choices=KINDS)],
+    by_position: Annotated[bool, arg("score even where the words or texts differ")] = False,
+    as_json: Json = False,
+) -> None:
     """Score a file of predictions against a gold file."""
     from tasks.data.predicted import score_files
-    from tasks.kinds import kind_named
     from tasks.report.terminal import scores_table
 
-    gold, predicted = _path(arguments.gold), _path(arguments.predicted)
-    kind = kind_named(arguments.kind)
-    scores = score_files(gold, predicted, kind, by_position=arguments.by_position)
-    print(json.dumps(scores) if arguments.json else scores_table(scores))
+    scores = score_files(
+        full_path(gold), full_path(predicted), KINDS[kind], by_position=by_position
+    )
+    print(json.dumps(scores) if as_json else scores_table(scores))
 
 
-def predict(arguments: Namespace) -> None:
+@command
+def predict(
+    source: Annotated[
+        str, arg("a bundle, or a YAML file and two names", "BUNDLE | CONFIG SYSTEM TASK")
+    ],
+    *texts: Texts,
+    file: Annotated[str | None, arg("a text on each line, or a task file")] = None,
+    form: Annotated[
+        str | None,
+        arg(
+            "the input's form (default: what the file's name says, or else text)",
+            flag="--from",
+            type=str.lower,
+            choices=("text", *_FORMS),
+        ),
+    ] = None,
+    to: Annotated[str, arg("the output's form", type=str.lower, choices=_FORMS)] = "jsonl",
+    seed: Seed = None,
+    settings: Settings = (),
+) -> None:
     """Label text with a bundle, or with a system that a run has fitted."""
-    from tqdm import tqdm
+    from tasks.inference.streams import print_predictions
 
-    from tasks import api
-    from tasks.inference.writers import writer
-
-    path, texts = _path(arguments.config), arguments.text
+    path = full_path(source)
     suffix = path.suffix.lower()
     is_file = path.exists() and not path.is_dir()
     is_config = suffix in (".yaml", ".yml") or (is_file and suffix not in _MISTAKEN_FOR_BUNDLES)
-    names, texts = (texts[:2], texts[2:]) if is_config else ([], texts)
-    if texts and arguments.file:
+    names = texts[:2] if is_config else ()
+    texts = texts[len(names) :]
+    if texts and file:
         raise UserError("Give TEXT or --file, not both.")
-    if texts and arguments.form not in (None, "text"):
+    if texts and form not in (None, "text"):
         raise UserError("--from names the form of --file or of standard input. TEXT is text.")
-    predictor = api.predictor(path, *names, seed=arguments.seed, settings=arguments.set)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, and on Windows too
-        sys.stdout.reconfigure(encoding="utf-8", newline="")
-    write = writer(arguments.to, predictor, sys.stdout)
-    if arguments.file:
-        batches = _file_batches(predictor, _path(arguments.file), arguments.form)
-    elif texts:
-        batches = predictor.unit_batches(_typed_items(predictor, texts))
-    else:
-        batches = _piped_batches(predictor, arguments.form)
-    for units in batches:
-        records = predictor.records(units)
-        with tqdm.external_write_mode():  # a progress bar may be on the same terminal
-            write(units, records)
-            sys.stdout.flush()
+    predictor = api.predictor(path, *names, seed=seed, settings=settings)
+    print_predictions(predictor, texts, full_path(file) if file else None, form, to)
 
 
-def _typed_items(predictor: "Predictor", texts: list[str]) -> Iterable["Given"]:
-    from tasks.data.unlabelled import checked
-
-    if predictor.kind.labels_words:  # an entity's offsets count every character
-        return (checked(number, text) for number, text in enumerate(texts, 1) if text.strip())
-    texts = list(_typed(texts))
-    # A tab is hard to type, and each shell has its own way.
-    is_one_pair = predictor.takes_pairs and len(texts) == 2 and "\t" not in "".join(texts)
-    return [texts] if is_one_pair else texts
-
-
-def _file_batches(predictor: "Predictor", path: "Path", form: str | None) -> "Batches":
-    from tasks.data.unlabelled import count_items
-
-    batches = predictor.unit_batches(predictor.items_in(path, form))
-    yield from _with_progress(batches, count_items(path, form))
-
-
-def _piped_batches(predictor: "Predictor", form: str | None) -> "Batches":
-    from bert_flax.text import json_object
-    from tasks.data.unlabelled import StandardInput, is_json, presumed_text
-
-    piped = StandardInput()
-    lines = piped.lines()
-    if form is None:  # a stream has no name to give its form, and no prose is a JSON record
-        first = list(itertools.islice(lines, 1))
-        lines = itertools.chain(first, lines)
-        form = "jsonl" if first and is_json(first[0][1]) else None
-    items: Iterator[Given]
-    if form is None:
-        items = presumed_text(lines, "Standard input", predictor.labels, predictor.takes_pairs)
-    elif form == "text":
-        items = (line for _, line in lines)
-    elif form == "jsonl":
-        items = (json_object(line, f"Standard input:{number}") for number, line in lines)
-    else:
-        with piped.as_file(form) as path:
-            yield from _file_batches(predictor, path, form)
-        return
-    batches = predictor.unit_batches(items, piped.is_idle)
-    yield from batches if sys.stdin.isatty() else _with_progress(batches, None)
-
-
-def _with_progress(batches: "Batches", total: int | None) -> "Batches":
-    from bert_flax.progress import Progress
-
-    done = 0
-    with Progress("predict", total, "items") as progress:
-        for units in batches:
-            yield units
-            progress.advance(units[-1].item + 1 - done)
-            done = units[-1].item + 1
-
-
-def bundle(arguments: Namespace) -> None:
+@command
+def bundle(
+    config: Config,
+    system: Annotated[str, arg("its name in the config", "SYSTEM")],
+    task: Annotated[str, arg("its name in the config", "TASK")],
+    *,
+    settings: Settings = (),
+    output: NewFolder,
+    int8: Annotated[bool, arg("quantise it, and score it again")] = False,
+    seed: Seed = None,
+) -> None:
     """Write a fitted system as a folder that predicts without the run, JAX or PyTorch."""
-    from tasks.pipeline.bundling import write_bundle
-
-    folder, options = _path(arguments.output), {"seed": arguments.seed, "int8": arguments.int8}
-    write_bundle(_study(arguments), arguments.system, arguments.task, folder, **options)
-    print(f"The bundle is in {folder}")
+    api.bundle(config, system, task, output, int8=int8, seed=seed, settings=settings)
+    print(f"The bundle is in {full_path(output)}")
 
 
-def serve(arguments: Namespace) -> None:
+@command
+def serve(
+    bundle: Annotated[str, arg("a folder that `bundle` wrote", "BUNDLE")],
+    *,
+    host: Annotated[str, arg("the address to listen on", "H")] = "127.0.0.1",
+    port: Annotated[int, arg("the port to listen on", "N", type=_port)] = 8000,
+    allow_host: Annotated[
+        Sequence[str], arg("the name of a proxy or a site that may use it; may be repeated", "NAME")
+    ] = (),
+) -> None:
     """Answer requests to a bundle over HTTP, with a page to try it on."""
     from tasks import server
     from tasks.inference.bundle import open_bundle
 
-    predictor = open_bundle(_path(arguments.bundle))
-    server.serve(predictor, arguments.host, arguments.port, arguments.allow_host)
+    server.serve(open_bundle(full_path(bundle)), host, port, allow_host)
 
 
-def fill_mask(arguments: Namespace) -> None:
+@command
+def fill_mask(
+    model: Model,
+    text: Annotated[str, arg("with [MASK] for each piece to guess", "TEXT")],
+    *,
+    top: Top = 5,
+) -> None:
     """Show what a BERT would put in place of [MASK]."""
     import bert_flax
     from tasks.report.terminal import ranked_table
 
-    found = bert_flax.fill_mask(
-        _named(arguments.model, "export"), arguments.text, top=arguments.top
-    )
-    print("\n\n".join(ranked_table("piece", "probability", ranked) for ranked in found))
+    guesses = bert_flax.fill_mask(_named(model, "export"), text, top=top)
+    print("\n\n".join(ranked_table("piece", "probability", ranked) for ranked in guesses))
 
 
-def tokenize(arguments: Namespace) -> None:
+@command
+def tokenize(
+    model: Model,
+    *texts: Texts,
+    against: Annotated[Sequence[str], arg("may be repeated", "MODEL")] = (),
+) -> None:
     """Show how a vocabulary cuts text, beside other models'."""
     from bert_flax.interop.tokenizers import segment
     from bert_flax.settings import folder_or_hub_name
+    from tasks.inference.streams import typed_texts
     from tasks.report.terminal import pieces_table
 
-    texts, cuts = list(_typed(arguments.text)), {}
-    for name in (arguments.model, *arguments.against):
-        cuts[name] = segment(folder_or_hub_name(_named(name, "vocab")), texts)
-    print(pieces_table(texts, cuts))
+    lines = list(typed_texts(texts))
+    names = (model, *against)
+    cuts = {name: segment(folder_or_hub_name(_named(name, "vocab")), lines) for name in names}
+    print(pieces_table(lines, cuts))
 
 
-def neighbours(arguments: Namespace) -> None:
+@command
+def neighbours(
+    model: Annotated[str, arg("a config, a run folder, a .bin or a .vec", "MODEL")],
+    words: Annotated[list[str], arg("each gets a table", "WORD", nargs="+")],
+    *,
+    top: Top = 10,
+) -> None:
     """Show the words whose fastText vectors are nearest."""
     from classic_embeddings.fasttext.vectors import load_vectors
+    from tasks.inference.streams import typed_texts
     from tasks.report.terminal import ranked_table
 
-    vectors = load_vectors(_model(arguments.model, "fasttext/vectors.bin"))
-    tables = [
-        ranked_table(w, "cosine", vectors.neighbours(w, arguments.top))
-        for w in _typed(arguments.words)
-    ]
+    vectors = load_vectors(_model(model, "fasttext/vectors.bin"))
+    words = list(typed_texts(words))
+    tables = (ranked_table(word, "cosine", vectors.neighbours(word, top)) for word in words)
     print("\n\n".join(tables))
-
-
-def _typed(texts: list[str]) -> Iterator[str]:
-    """The texts on the command line, or else the lines of standard input."""
-    from tasks.data.unlabelled import StandardInput, checked
-
-    if not texts:
-        return (line for _, line in StandardInput().lines())
-    tidy = (checked(n, t).rstrip("\r\n").removeprefix("\ufeff") for n, t in enumerate(texts, 1))
-    return (text for text in tidy if text.strip())
 
 
 def _named(text: str, inside: str) -> str:
     """As `_model`, but the text may be a hub name too."""
-    is_local = _path(text).exists() or text.lower().endswith((".yaml", ".yml"))
+    is_local = full_path(text).exists() or text.lower().endswith((".yaml", ".yml"))
     return str(_model(text, inside)) if is_local else text
 
 
@@ -323,13 +419,12 @@ def _model(text: str, inside: str) -> "Path":
     """The file or folder itself, or what the run that it names has `inside`."""
     from tasks.layout import RunFolder
 
-    path = _path(text)
+    path = full_path(text)
     if path.suffix.lower() in (".yaml", ".yml"):
-        from tasks.pipeline.loading import load_study
-
-        path = load_study(path, reads_run=False).output
+        path = load_config(path, reads_run=False).output
     elif not RunFolder(path).checksums.exists():
-        return path / name if (path / (name := inside.rpartition("/")[2])).exists() else path
+        in_stage_folder = path / inside.rpartition("/")[2]
+        return in_stage_folder if in_stage_folder.exists() else path
     if not (path / inside).exists():
         stage = inside.partition("/")[0]
         raise UserError(f"{path} has no {inside} yet. The `{stage}` stage of `run` builds it.")
@@ -339,12 +434,11 @@ def _model(text: str, inside: str) -> "Path":
 def _build(
     study: "Study", verbose: bool, stages: Sequence[str] = (), **options: Any
 ) -> dict[str, Any] | None:
-    from tasks.pipeline.executors import run_with_executor
     from tasks.pipeline.report import terminal_report
 
     with _terminal(verbose):
-        results = run_with_executor(study, stages, **options)
-        logging.getLogger(__name__).info("The run folder is %s", study.output)
+        results = api.build(study, stages, **options)
+        log.info("The run folder is %s", study.output)
     if "corpus" in stages:
         _print_corpus(study)
     if results:
@@ -368,18 +462,3 @@ def _print_corpus(study: "Study") -> None:
     print(plain_table(sizes_table(stats)), plain_table(filters_table(stats)), sep="\n\n")
     if study.tasks and study.folder.overlap.exists():
         print(f"\n{plain_table(overlap_table(read_overlap(study)))}")
-
-
-def _study(arguments: Namespace, *, reads_run: bool = True) -> "Study":
-    from tasks.pipeline.loading import load_study
-
-    return load_study(_path(arguments.config), arguments.set, reads_run=reads_run)
-
-
-def _path(text: str) -> "Path":
-    from bert_flax.settings import resolve
-
-    try:
-        return resolve(text)
-    except ValueError as error:
-        raise UserError(f"`{text}`: {error}.") from None

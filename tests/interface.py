@@ -7,15 +7,12 @@ A release is recorded from its own checkout, and the record is never made again:
     PYTHONPATH=. python tests/interface.py > tests/stored/interface-VERSION.json
 """
 
-import argparse
 import configparser
-import contextlib
 import importlib
 import inspect
 import json
 import pathlib
 import re
-from unittest import mock
 
 import tasks.cli
 
@@ -23,13 +20,7 @@ ROOT = pathlib.Path(tasks.__file__).parent.parent
 
 
 def commands():
-    parsing = {"autospec": True, "side_effect": SystemExit}
-    with (
-        mock.patch.object(argparse.ArgumentParser, "parse_known_args", **parsing) as parse,
-        contextlib.suppress(SystemExit),
-    ):
-        tasks.cli.main([])
-    for name, parser in parse.call_args[0][0]._subparsers._group_actions[0].choices.items():
+    for name, parser in tasks.cli.build_parser()._subparsers._group_actions[0].choices.items():
         for action in parser._actions:
             for flag in action.option_strings:
                 yield f"{name} {flag}: takes {action.nargs}"

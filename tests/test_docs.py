@@ -72,7 +72,7 @@ def test_every_example_config_loads(tmp_path):
 def test_every_command_parses():
     assert len(commands()) > 20
     for line in commands():
-        assert cli._parse(words(line)).command
+        assert cli.parse(words(line)).func
 
 
 @pytest.mark.usefixtures("offline_laptop")

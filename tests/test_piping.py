@@ -85,7 +85,7 @@ def test_only_a_command_that_resumes_says_so(monkeypatch, name, message):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tasks.commands._path", interrupt)
+    monkeypatch.setattr("bert_flax.settings.resolve", interrupt)
     assert command(name, "a.yaml") == (130, "", message)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from bert_flax import files
@@ -10,10 +11,12 @@ from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining import plan
 from bert_flax.pretraining.config import BertConfig
 from tasks.config import Study
+from tasks.pipeline.stage import Stage, with_needs
 from tasks.pipeline.stages import study_status
 from tasks.pipeline.warm_start import planned_model
 from tasks.planning import disk, timing
-from tasks.planning.costs import stage_costs
+from tasks.planning.costs import stage_cost, stage_costs
+from tasks.planning.machine import Machine, Rates
 from tasks.planning.workload import Workload
 from tasks.report.parts import Table
 
@@ -101,3 +104,10 @@ def plan_for_tpu(study: Study, config: BertConfig, name: str, utilisation: float
         "utilisation": utilisation,
         "phases": [dataclasses.asdict(phase) for phase in phases],
     }
+
+
+def memory_needs(study: Study, fits: Sequence[Stage]) -> dict[str, int]:
+    """Each fit's peak bytes. The stages that they need must be done."""
+    work = Workload.of(study, {stage.name for stage in with_needs(fits)})
+    machine = Machine("any", "cpu", 1, 1, 0, 1, 0, Rates(0, 0, 0))  # bytes need no timing
+    return {fit.name: int(stage_cost(fit.name, study, work, machine).bytes) for fit in fits}
