@@ -105,6 +105,7 @@ SMALLER = [
     *["tasks.topic=null", "systems.tfidf=null", "systems.bpemb.tasks=[ner]"],
     *["bert.checkpoint.every_steps=2", "flair.checkpoint_minutes=1e-9"],
 ]
+SMALLER += ["vocab.lossless=false"]  # the stored config has too few pieces for the bytes
 # What is logged when training starts from nothing.
 FRESH_START = re.compile(r"parameters in \w+, starting|epoch 1 of|forward: split 1 of")
 
