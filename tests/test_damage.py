@@ -229,8 +229,9 @@ def test_a_new_run_has_every_field_that_the_last_release_wrote(study):
     patterns = "*/stats.json", "bert/*.jsonl", "export/*config.json", "results/*/ner/*/*.json*"
     paths = [path for pattern in patterns for path in old.glob(pattern)]
     assert len(paths) > 20
+    of_a_linear_part = {"linear_weight", "dev_without_linear"}  # which this run does not have
     for path in (path for path in paths if "stage.json" not in path.name):
-        assert fields(path) <= fields(new / path.relative_to(old)), path
+        assert fields(path) - of_a_linear_part <= fields(new / path.relative_to(old)), path
 
 
 def test_damage(study, state, kind, damage):

@@ -100,15 +100,7 @@ def test_what_the_report_reads(finished):
     assert sorted(place for _, places in sets for place in places) == list(range(120))
     assert not any(every[place] in train for train, places in sets for place in places)
     origins = [experiments.dev_origin(study, task) for task in study.tasks]
-    assert origins == ["scattered", "blocks"]
-
-
-def test_a_scattered_dev_set_is_warned_of_once(finished):
-    assert finished.first.err.count("`dev_cut: blocks`") == 1
-    before = finished.snapshot()
-    assert "dev_cut" not in finished.succeed("run", "--set", "tasks.ner.dev_cut=scattered").err
-    assert finished.snapshot() == before
-    assert finished.states("--set", "tasks.ner.dev_cut=blocks")["tasks/ner"] == "stale"
+    assert origins == ["blocks", "blocks"]
 
 
 def test_a_size_or_a_test_set_that_is_added_costs_only_itself(copy, fits):
@@ -208,7 +200,7 @@ def test_a_further_test_set_is_kept_out_of_the_corpus(project, monkeypatch):
         return len(overlap["tasks"]["ner"]["web"]["found"])
 
     project.succeed("run", "corpus", "--set", guarded)
-    assert "added later" in project.succeed("run", "corpus", "--set", guarded, added).err
+    assert "in a new `output`" in project.succeed("run", "corpus", "--set", guarded, added).err
     project.succeed("run", "corpus", "--set", guarded, added, "output=new")
     assert (found("run"), found("new")) == (1, 0)
 
