@@ -66,7 +66,7 @@ def test_every_example_config_loads(tmp_path):
     (tmp_path / "base.yaml").write_text(base)
     for text in blocks("yaml"):
         (tmp_path / "a.yaml").write_text("extends: base.yaml\n" * ("extends" not in text) + text)
-        assert load_study(Path(tmp_path / "a.yaml")).language == "eu"
+        assert load_study(Path(tmp_path / "a.yaml"), reads_run=False).language == "eu"
 
 
 def test_every_command_parses():
