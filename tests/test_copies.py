@@ -9,9 +9,10 @@ from toy import Project
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.datasets.catalogue import benchmark_named
-from tasks.datasets.copies import copies_in, identity
+from tasks.datasets.copies import copies_in, identity, merge_annotators
 from tasks.datasets.task import Task, TaskConfig
 from tasks.kinds import KINDS
+from tasks.labels.example import Example
 from tasks.study.loading import load_study
 from tasks.study.outcomes import copies_note
 
@@ -167,6 +168,12 @@ def test_each_annotators_empty_copies_are_merged(tmp_path, kind, label_of, is_jo
     task = Task.read("t", TaskConfig(kind=kind, train=train, test=write(tmp_path / "t", records)))
     examples = task.train + task.dev
     assert len(examples) == 20 and all(set(example.labels) - {"O"} for example in examples)
+
+
+def test_joined_exports_are_merged_though_some_texts_are_in_only_one():
+    done = [Example((f"Ane{n}",), ("B-PER",)) for n in range(30)]
+    blank = [Example(example.inputs, ("O",)) for example in done[:10]]
+    assert list(merge_annotators(KINDS["entities"], [blank + done]).values()) == done
 
 
 def test_each_annotators_csv_is_merged(tmp_path):

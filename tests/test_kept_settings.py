@@ -10,6 +10,7 @@ from bert_flax.files import Path
 from bert_flax.pretraining import recipes
 from tasks.study.loading import load_study
 from tasks.study.records import Records
+from tasks.study.run import _stale_sources
 from tasks.study.stage_file import StageRecord, write_record
 from tasks.study.stages import all_stages
 from tasks.systems.encoder import presets
@@ -128,6 +129,18 @@ def test_a_task_whose_files_have_changed_is_cut_by_todays_default(plain):
     assert "what tasks.ner.train names has changed" in plain.refuse("run", "evaluate")
     plain.succeed("run", "evaluate", "--force")
     assert record(plain.output / "tasks/ner")["settings"]["tasks.ner.dev_cut"] == "blocks"
+
+
+@pytest.mark.parametrize("stored", ["1"], indirect=True)
+def test_work_that_is_all_redone_takes_todays_defaults(stored):
+    study = load_study(Path(stored / "finished.yaml"))
+    assert study.systems["bert"].truncate and not study.vocab.lossless
+    tasks = [f"tasks/{name}" for name in study.tasks]
+    assert study.renewing(tasks[:1]).systems["bert"].truncate
+    assert not study.renewing(tasks).systems["bert"].truncate
+    with open(stored / "news.jsonl", "a") as source:
+        source.write(json.dumps({"text": LEAKED}) + "\n")
+    assert study.renewing(_stale_sources(study)).vocab.lossless
 
 
 def test_a_build_that_failed_at_its_start_leaves_no_value_behind(prepared, tmp_path):

@@ -36,7 +36,9 @@ def cells(between, second="Bi da"):
     )
 
 
-@pytest.mark.parametrize("between", ["\n", "\r\n", " \n\n", "\t", "\\n", " [SEP] ", "</s></s>"])
+@pytest.mark.parametrize(
+    "between", ["\n", "\r\n", " \n\n", "\t", "\\n", " [SEP] ", "</s></s>", "<br />", "\u2028"]
+)
 def test_two_sentences_with_a_number_are_a_pair(tmp_path, between):
     task = task_of(tmp_path, "regression", ".jsonl", cells(between))
     assert task.has_pairs and task.test[0].inputs == ("test 0.", "Bi da 0.")
@@ -51,6 +53,11 @@ def test_two_sentences_with_a_class_are_asked_about(tmp_path):
         task_of(tmp_path, "classification", ".jsonl", cells(" "), pairs=True)
 
 
+def test_a_number_for_parts_of_unlike_length_is_asked_about(tmp_path):
+    with pytest.raises(UserError, match="`pairs: true`"):
+        task_of(tmp_path, "regression", ".jsonl", cells("\n", "Bi da. " * 9))
+
+
 def test_a_title_above_its_text_is_no_pair(tmp_path):
     assert not task_of(tmp_path, "classification", ".jsonl", cells("\n", "Bi da. " * 9)).has_pairs
 
@@ -59,8 +66,10 @@ def test_a_pair_that_has_lost_its_break_is_named(tmp_path):
     def content(split):
         return cells("\n")(split) + json_lines([{"text": f"Bakarra {split}", "label": 1}])
 
-    with pytest.raises(UserError, match="not is in train: `Bakarra train`"):
+    with pytest.raises(UserError, match="12 of its 13 texts have two parts"):
         task_of(tmp_path, "regression", ".jsonl", content)
+    with pytest.raises(UserError, match="not is in train: `Bakarra train`"):
+        task_of(tmp_path, "regression", ".jsonl", content, pairs=True)
 
 
 def test_pairs_are_scored_against_gold_pairs_in_one_cell(tmp_path):
@@ -99,6 +108,8 @@ def studio_json(text, answer):
         "https://example.org/notes/0.txt",
         "C:\\My notes\\0.txt",
         "note0.txt",
+        "my notes/note0.csv",
+        "/home/me/notes/note0",
     ],
 )
 @pytest.mark.parametrize(

@@ -114,6 +114,13 @@ def test_columns_that_are_read_as_text_get_one_warning_unless_that_was_asked(
     assert list(predictor.items_in(path, "conll")) == [("Miren", "da")]
 
 
+def test_sentences_beside_numbers_are_not_taken_for_tagged_words(tmp_path):
+    path = tmp_path / "a.tsv"
+    path.write_text("They saw Lurdo again.\t2020\nWe talked about Galtzu.\t2021\n")
+    with pytest.raises(UserError, match="its columns are not known"):
+        list(stand_in("entities").items_in(path))
+
+
 def test_a_form_that_is_unknown_or_does_not_suit_the_task_is_refused(tmp_path):
     with pytest.raises(UserError, match="Did you mean `jsonl`"):
         read(tmp_path, "a.txt json", "Ane", "tagging", {})

@@ -45,8 +45,8 @@ def merge_annotators(kind: Kind, files: Sequence[Sequence[Example]]) -> dict[int
     texts = ["".join("".join(example.inputs).split()) for example in examples]
     blank = {text for text, item in zip(texts, examples, strict=True) if _is_blank(kind, item)}
     done = {text for text, item in zip(texts, examples, strict=True) if not _is_blank(kind, item)}
-    # In a single file a few repeats are chance, unless it was joined from whole exports.
-    is_chance = len(files) == 1 and 2 * len(blank | done) > len(texts)
+    # In a single file a few repeats are chance, unless it was joined from several exports.
+    is_chance = len(files) == 1 and 10 * len(blank & done) < len(done)
     if is_chance or blank.isdisjoint(done):
         return dict(enumerate(examples))
     merged: dict[int, Example] = {}

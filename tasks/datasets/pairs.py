@@ -8,7 +8,6 @@ from tasks.datasets.task_config import TaskConfig
 from tasks.labels.example import Example
 from tasks.labels.pairs import split_pair
 
-_USUAL_SHARE = 0.9  # of the texts; a few pairs may have lost their break, or have another
 _BODY_TO_TITLE = 3  # a second part that is so much longer is the text under a title
 
 
@@ -23,12 +22,16 @@ def are_pairs(key: str, config: TaskConfig, train: Sequence[Example]) -> bool:
         raise UserError(f"{key}.pairs: no text has a line break or a tab between two parts.")
     if config.pairs is not None:
         return config.pairs
-    if len(ratios) < _USUAL_SHARE * len(train) or statistics.median(ratios) > _BODY_TO_TITLE:
+    if 2 * len(ratios) <= len(train):
         return False
-    if kind.has_classes:
+    has_titles = statistics.median(ratios) > _BODY_TO_TITLE
+    if kind.has_classes and has_titles:
+        return False
+    if kind.has_classes or has_titles or len(ratios) < len(train):
         raise UserError(
-            f"{key}: its texts have two parts, with a line break, a tab or a mark between them. "
-            "Give the task `pairs: true` if each is a pair of texts, or else `pairs: false`."
+            f"{key}: {len(ratios):,} of its {len(train):,} texts have two parts, with a line "
+            "break, a tab or a mark between them. Give the task `pairs: true` if each is a pair of "
+            "texts, or else `pairs: false`."
         )
     return True
 

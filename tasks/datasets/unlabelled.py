@@ -181,7 +181,16 @@ def _layout(
         return "table", columns
     if form == "tsv" and not (is_tagged or columns.text or numbers_its_words(rows)):
         raise unknown
+    if form == "tsv" and _has_sentences(rows):  # a year or an id beside them is no tag
+        raise unknown
     return form_of(path, kind, columns, labelled=False), columns
+
+
+def _has_sentences(rows: Iterable[tuple[int, list[str]]]) -> bool:
+    """Whether most rows have a cell of several words."""
+    filled = [cells for _, cells in rows if cells and not cells[0].startswith("#")]
+    spaced = [cells for cells in filled if any(len(cell.split()) > 2 for cell in cells)]
+    return 2 * len(spaced) > len(filled)
 
 
 def _has_tabs(path: Path) -> bool:

@@ -14,6 +14,7 @@ _UPLOAD = re.compile(
 )
 _PATH = re.compile(
     r"(?:\S+|(?:[A-Za-z]:\\|[.~]?/).+)\.(?:txt|text|md|json|xml|docx?|odt|rtf|pdf)(?:\?\S*)?"
+    r"|(?:[\w .-]+[/\\])+[\w .-]+\.[a-z]{2,4}|(?:[A-Za-z]:\\|[.~]?/)(?:[\w .-]+[/\\])+[\w.-]+"
     r"|[^\s:]+\.html?",  # the address of a web page may be what is classified
     re.IGNORECASE,
 )

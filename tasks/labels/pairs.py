@@ -5,7 +5,8 @@ import re
 from tasks.labels.example import Inputs
 
 # Some files write a line break or a tab as a backslash and a letter.
-_BREAK = re.compile(r"(?:[\r\n\t]|\\[nt]|\[SEP\]|</s>|\|\|\|)(?:\s|\\[nt]|</s>)*+")
+_MARK = r"[\r\n\t\v\x85\u2028\u2029]|\\[nt]|\[SEP\]|</s>|<br\s*/?>|\|\|\|"
+_BREAK = re.compile(rf"(?:{_MARK})(?:\s|{_MARK})*+")
 
 
 def split_pair(text: str) -> Inputs:

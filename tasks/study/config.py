@@ -280,11 +280,17 @@ class Study(Settings):
         return self._today or self
 
     def renewing(self, stages: Collection[str]) -> "Study":
-        """The config with today's defaults for those of the stages that are not trained."""
+        """The config with today's defaults for these stages, and systems of only such tasks."""
         today = self.with_todays_defaults
         sections = {name: getattr(today, name) for name in ("corpus", "vocab") if name in stages}
         renewed = {name: task for name, task in today.tasks.items() if task_stage(name) in stages}
-        return self.model_copy(update=sections | {"tasks": self.tasks | renewed})
+        systems = {
+            name: today.systems[name] if renewed.keys() >= set(self.tasks_of(system)) else system
+            for name, system in self.systems.items()
+        }
+        return self.model_copy(
+            update=sections | {"tasks": self.tasks | renewed, "systems": systems}
+        )
 
     def system_for(self, name: str, task: str) -> System:
         """The system with the defaults for this task, or variant, filled in."""

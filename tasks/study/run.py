@@ -121,8 +121,9 @@ def _stale_sources(study: Study) -> list[str]:
         return []
     records = Records(study.output)
     names = {"corpus", "vocab", *map(task_stage, study.tasks)}
-    sources = (stage for stage in all_stages(study) if stage.name in names)
-    return [stage.name for stage in sources if records.folder_status(stage).state == "stale"]
+    sources = [stage for stage in all_stages(study) if stage.name in names]
+    states = records.survey(with_needs(sources))
+    return [stage.name for stage in sources if states[stage].state == "stale"]
 
 
 def _update_summaries(

@@ -101,7 +101,7 @@ def _threads() -> int:
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     if wanted.isdecimal():
         return int(wanted)
-    if not importlib.util.find_spec("loky"):  # the requirements of older bundles lack it
+    if not importlib.util.find_spec("loky"):  # a stored bundle's requirements.txt may lack it
         return 0
     from bert_flax.parallel import cores
 
