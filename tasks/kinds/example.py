@@ -78,7 +78,8 @@ def hashed_keys(table: Mapping[str, T]) -> dict[str, T]:
 
 
 # Some files write a line break or a tab as a backslash and a letter.
-_BREAK = re.compile(r"(?:[\r\n\t]|\\[nt]|\[SEP\]|</s>|\|\|\|)(?:\s|\\[nt]|</s>)*+")
+_SEPARATOR = r"[\r\n\t\v\x85\u2028\u2029]|\\[nt]|\[SEP\]|</s>|<br\s*/?>|\|\|\|"
+_BREAK = re.compile(rf"(?:{_SEPARATOR})(?:\s|{_SEPARATOR})*+")
 
 
 def split_pair(text: str) -> Inputs:
