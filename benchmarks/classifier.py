@@ -19,13 +19,13 @@ import position_weights
 
 from classic_embeddings.words import words
 from tasks.systems.lstm import Classifier
+from tasks.systems.neural import NamedEmbedder
 from tasks.systems.recurrent import (
     FastTextSystem,
     FlairSystem,
-    NamedEmbedder,
     RecurrentSystem,
-    VectorTable,
 )
+from tasks.systems.recurrent_fit import VectorTable
 from tasks.systems.system import Workspace
 
 SETTINGS = {"hidden": 64, "epochs": 10, "batch_size": 64}

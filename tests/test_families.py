@@ -73,8 +73,8 @@ def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, kind):
     inputs = PAIRS if is_pair else [WORDS, WORDS[:2]]
     task = Task("toy", KINDS[kind], [Example(("a",), (label,)) for label in "xyz"], [], [])
     system = BertSystem(type="bert", model=str(folder[0]), length=24)
-    problem = system.problem(task, Workspace(None))
-    fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
+    training = system.training(task, Workspace(None))
+    fitted = training.finish(Trained(training.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 50
     fitted.save(Path(tmp_path))
 

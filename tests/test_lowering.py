@@ -18,7 +18,6 @@ from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.recipes import PRESETS
 from tasks.data.task import Task
 from tasks.kinds.example import Example
-from tasks.systems import training
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
@@ -60,7 +59,7 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
     pretend(monkeypatch, tpu)
     examples = [Example(("Ane", "da"), ("B-PER", "O"))] * 16
     system = BertSystem(type="bert", model=str(trained.output / "export"), crf=True)
-    problem = system.problem(Task("toy", "entities", examples, examples, []), Workspace(None))
+    training = system.training(Task("toy", "entities", examples, examples, []), Workspace(None))
     lowered, update = [], training._update
 
     def lower(*arguments):
@@ -69,7 +68,7 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
 
     monkeypatch.setattr(training, "_update", lower)
     with pytest.raises(KeyboardInterrupt):
-        training.Trial(problem, 1e-4, 0, lambda: None).run(training.Loop(10))
+        training.Trial(training, 1e-4, 0, lambda: None).run(training.Loop(10))
     assert "bf16" in lowered[0] and "num_partitions = 8" in lowered[0]
 
 

@@ -1,37 +1,34 @@
-"""Training a student: its first weights, its teacher's soft labels, and its loss."""
+"""Training a student: its teacher's soft labels, and its first weights."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 import safetensors.numpy
-from jaxtyping import Array
 from scipy import sparse
 
 from bert_flax import files
-from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.load import Pretrained
 from bert_flax.interop.names import FAMILIES
 from bert_flax.language import Language
 from bert_flax.model.blocks import Compute, Params
+from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.vocab.inherit import commonest
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
+from tasks.inference.model import Prediction
+from tasks.kinds import Problem
 from tasks.kinds.example import Example, Inputs
-from tasks.kinds.trees import Annotation
-from tasks.systems.heads.head import Logits
+from tasks.systems.fine_tuning import Mixture
 from tasks.systems.heads.parser import AnnotatedWords, Parser
-from tasks.systems.objective import HeadBatch, HeadObjective
-from tasks.systems.student import MOST_WORDS, sample, student_shape
 
 # A teacher's predictions on the transfer set, stored in shards so that labelling can resume.
 #
@@ -39,33 +36,6 @@ from tasks.systems.student import MOST_WORDS, sample, student_shape
 # For a parser, these are the probabilities of the five fields that it has given each word.
 
 _NEGLIGIBLE = 1e-4  # smaller probabilities are not stored, since a tagger may have 1,000 labels
-
-
-@dataclasses.dataclass(frozen=True)
-class SoftLabels:
-    inputs: list[Inputs]
-    rows: sparse.csr_array  # for each place, each label's probability or the regression value
-
-    @classmethod
-    def open(cls, folder: Path, task: Task) -> Self:
-        shards = read_shards(folder, task)
-        return cls.joined([cls([one.inputs for one in items], rows) for items, rows in shards])
-
-    @classmethod
-    def joined(cls, parts: Sequence["SoftLabels"]) -> Self:
-        inputs = [item for part in parts for item in part.inputs]
-        return cls(inputs, sparse.vstack([part.rows for part in parts], format="csr"))
-
-    @classmethod
-    def of_gold(cls, task: Task) -> Self:
-        """The training set's labels, each with a probability of 1."""
-        inputs, labels = [one.inputs for one in task.train], [one.labels for one in task.train]
-        if not task.kind.has_classes:
-            return cls(inputs, sparse.csr_array(np.array(labels, np.float32)))
-        columns = np.fromiter(task.numbered_labels(), np.int32)
-        counts = list(map(len, labels)) if task.kind.several_labels else [1] * len(columns)
-        parts = np.ones(len(columns), np.float32), columns, np.cumsum([0, *counts])
-        return cls(inputs, sparse.csr_array(parts, (len(counts), len(task.labels))))
 
 
 def shard_files(folder: Path, number: int) -> tuple[Path, Path]:
@@ -77,7 +47,7 @@ def is_whole(folder: Path, number: int, task: Task) -> bool:
         examples, rows = _read_shard(folder, number, task)
     except (FileNotFoundError, UserError, safetensors.SafetensorError):
         return False
-    places = sum(len(one.inputs) if task.kind.labels_words else 1 for one in examples)
+    places = sum(len(example.inputs) if task.kind.labels_words else 1 for example in examples)
     return places == rows.shape[0]
 
 
@@ -90,20 +60,25 @@ def _read_shard(folder: Path, number: int, task: Task) -> tuple[list[Example], s
     examples, probabilities = shard_files(folder, number)
     stored = safetensors.numpy.load(probabilities.read_bytes())
     parts = stored["values"], stored["columns"], stored["starts"]
-    width = len(Annotation._fields) if task.kind.has_trees else len(task.labels) or 1
+    width = task.kind.probability_columns(task.labels)
     return read_stored(examples, task.kind), sparse.csr_array(parts, (len(parts[2]) - 1, width))
 
 
 def write_shard(
-    folder: Path, number: int, task: Task, inputs: Sequence[Inputs], found: Sequence[Prediction]
+    folder: Path,
+    number: int,
+    task: Task,
+    inputs: Sequence[Inputs],
+    predictions: Sequence[Prediction],
 ) -> None:
     examples, probabilities = shard_files(folder, number)
-    write_jsonl(examples, task.kind, map(Example, inputs, (one.labels for one in found)))
+    labels = [prediction.labels for prediction in predictions]
+    write_jsonl(examples, task.kind, map(Example, inputs, labels))
     if task.kind.has_classes:
-        dense = np.concatenate([one.probabilities for one in found], dtype=np.float32)
+        dense = np.concatenate([p.probabilities for p in predictions], dtype=np.float32)
         dense[dense < _NEGLIGIBLE] = 0
     else:
-        dense = np.array([one.labels for one in found], np.float32)
+        dense = np.array(labels, np.float32)
     rows = sparse.csr_array(dense)
     arrays = {"values": rows.data, "columns": rows.indices, "starts": rows.indptr}
     files.write(probabilities, safetensors.numpy.save(arrays))
@@ -113,49 +88,36 @@ GOLD_SHARE = 0.15  # the training set is repeated until it makes up this share o
 _MOST_REPEATS = 10
 
 
-@dataclasses.dataclass(frozen=True)
-class Distillation(HeadObjective):
-    def total(self, params: Params, logits: Logits, batch: HeadBatch) -> Array:
-        assert batch.targets is not None
-        return self.head.soft_loss(params, logits, batch.scored, batch.targets)
-
-
-@dataclasses.dataclass(frozen=True)
-class Mixture(SoftLabels):
-    """A student's data for one epoch: the repeated training set, then the teacher's labels."""
-
-    @classmethod
-    def of(cls, task: Task, taught: SoftLabels) -> Self:
-        gold = SoftLabels.of_gold(task)
-        return cls.joined([gold] * gold_repeats(len(gold.inputs), len(taught.inputs)) + [taught])
-
-    def targets(self, places: np.ndarray) -> np.ndarray:
-        return self.rows[places].toarray()
-
-
 def gold_repeats(gold: int, taught: int) -> int:
     """How often to repeat `gold` training items beside `taught` items that a teacher labelled."""
     return min(_MOST_REPEATS, max(1, math.ceil(GOLD_SHARE / (1 - GOLD_SHARE) * taught / gold)))
 
 
-@dataclasses.dataclass(frozen=True)
-class TreeMixture:
-    """A student parser's data for one epoch, as `Mixture` is for the other kinds of task."""
+def read_mixture(folder: Path, task: Task) -> Mixture:
+    """A student's data for one epoch: the repeated training set, then the teacher's labels."""
+    parser = Parser.for_task(task) if task.kind.problem is Problem.TREE else None
+    inputs: list[Inputs] = []
+    taught: list[Any] = []
+    for examples, rows in read_shards(folder, task):
+        inputs += (example.inputs for example in examples)
+        taught.append(parser.annotated(examples, rows.toarray()) if parser else rows)
+    repeats = gold_repeats(len(task.train), len(inputs))
+    inputs = [example.inputs for example in task.train] * repeats + inputs
+    if parser:
+        return Mixture(inputs, AnnotatedWords.joined([parser.gold(task.train)] * repeats + taught))
+    table = sparse.vstack([_gold_rows(task)] * repeats + taught, format="csr")
+    return Mixture(inputs, lambda places: table[places].toarray())
 
-    inputs: list[Inputs]
-    targets: AnnotatedWords
 
-    @classmethod
-    def open(cls, folder: Path, task: Task) -> Self:
-        head, inputs, taught = Parser.for_task(task), list[Inputs](), []
-        for examples, shares in read_shards(folder, task):
-            inputs += (example.inputs for example in examples)
-            taught.append(head.annotated(examples, shares.toarray()))
-        repeats = gold_repeats(len(task.train), len(inputs))
-        return cls(
-            [example.inputs for example in task.train] * repeats + inputs,
-            AnnotatedWords.joined([head.gold(task.train)] * repeats + taught),
-        )
+def _gold_rows(task: Task) -> sparse.csr_array:
+    """The training set's labels, each with a probability of 1, or its values for regression."""
+    labels = [example.labels for example in task.train]
+    if not task.kind.has_classes:
+        return sparse.csr_array(np.array(labels, np.float32))
+    columns = np.fromiter(task.numbered_labels(), np.int32)
+    counts = list(map(len, labels)) if task.kind.problem is Problem.CLASSES else [1] * len(columns)
+    parts = np.ones(len(columns), np.float32), columns, np.cumsum([0, *counts])
+    return sparse.csr_array(parts, (len(counts), len(task.labels)))
 
 
 # Cutting a student from its teacher: a few layers, on the pieces that the corpus uses most.
@@ -164,31 +126,32 @@ _EMBEDDING_STD = 0.1  # of narrowed embeddings: large enough that training does 
 
 
 def student_vocabulary(
-    teacher: Pretrained, corpus: Path, task: Task, language: str, size: int
+    teacher: Pretrained, documents: Iterable[list[str]], task: Task, language: str, size: int
 ) -> Tokenizer:
     sentences = [" ".join(task.kind.texts(example.inputs)) for example in task.train]
     alphabet = Language.of(language, "\n".join(sentences[:1000])).alphabet
-    documents = sample(Corpus.open(corpus), MOST_WORDS)
     return commonest(teacher.tokenizer, itertools.chain(sentences, *documents), alphabet, size)
 
 
 def cut_student(
-    teacher: Pretrained, layers: int, hidden: int | None, tokenizer: Tokenizer
+    teacher: Pretrained, config: ModelConfig, tokenizer: Tokenizer, *, has_new_layers: bool
 ) -> Pretrained:
     """`tokenizer` has some of the teacher's pieces.
 
-    With `hidden` the student takes only their embeddings, narrowed as in XtremeDistil (Mukherjee
-    and Awadallah 2020). Without it, it takes the teacher's lowest layers too.
+    With new layers the student takes only their embeddings, narrowed as in XtremeDistil (Mukherjee
+    and Awadallah 2020). Otherwise it takes the teacher's lowest layers too.
     """
-    config, encoder = student_shape(teacher.config, layers, hidden), teacher.params["encoder"]
+    encoder = teacher.params["encoder"]
     kept = teacher.tokenizer.numbers(tokenizer.pieces(range(tokenizer.size)))
     table = encoder["embeddings"]["pieces"][kept]
-    if hidden:
+    if has_new_layers:
         model = PreTraining(config, Compute(), tokenizer.size)
         params: Params = jax.device_get(jax.jit(model.fresh)(jax.random.key(0)))
-        encoder, table = params["encoder"], _narrowed(table, hidden)
+        encoder = params["encoder"]
+        table = _narrowed(table, config.hidden)
     else:
-        params, upper = teacher.params, {f"layer_{n}" for n in range(layers, teacher.config.layers)}
+        params = teacher.params
+        upper = {f"layer_{n}" for n in range(config.layers, teacher.config.layers)}
         encoder = {name: weights for name, weights in encoder.items() if name not in upper}
     encoder["embeddings"] = encoder["embeddings"] | {"pieces": table}
     # Only the teacher's family of models can store embeddings that are narrower than the layers.
@@ -200,7 +163,7 @@ def cut_student(
         vocab_size=tokenizer.size,
         params=params | {"encoder": encoder},
         tokenizer=tokenizer,
-        fresh=() if hidden else teacher.fresh,
+        fresh=() if has_new_layers else teacher.fresh,
     )
 
 

@@ -1,66 +1,64 @@
 """A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
+import logging
+import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, cast
 
 from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
+from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.hub import model_files, model_folder, pin
-from bert_flax.interop.shape import read_shape
+from bert_flax.interop.card import language_name
+from bert_flax.interop.hub import model_files, pin
+from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.recipes import RecipeName, rate_for_width
 from bert_flax.settings import Internal, ModelChoice, ModelName, Name, Share, refusal
 from tasks.data.task import Task
-from tasks.kinds import Kind
+from tasks.kinds import Kind, Problem
+from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, Origin, Start, public_name
+from tasks.systems.linear import SvmSystem
 from tasks.systems.neural import NeuralSystem, Rates
-from tasks.systems.student import HEAD_WIDTH, MOST_WORDS, Teacher, best_model
-from tasks.systems.system import Fitted, Workspace
+from tasks.systems.perceptron import PerceptronSystem
+from tasks.systems.system import Config, Fitted, System, Workspace
+from tasks.systems.work import FineTuning, Work
 
 if TYPE_CHECKING:
-    from tasks.systems.blend import WithLinear
+    from bert_flax.interop.load import Pretrained
     from tasks.systems.fine_tuned import FittedBert
-    from tasks.systems.training import Problem
+    from tasks.systems.fine_tuning import Mixture
+    from tasks.systems.training import Training
+
+log = logging.getLogger(__name__)
 
 _PRESETS: dict[RecipeName, dict[str, Any]] = {
     "paper": {},
     "fast": {"dropout": 0.1, "masking": 0.15, "crf": True, "best_epoch": True, "linear": True},
     "adapt": {"dropout": 0.1, "crf": True, "best_epoch": True, "linear": True},
 }
-_STUDENT: dict[str, Any] = {
-    "batch_size": 32,
-    "dropout": 0.1,
-    "crf": True,
-    "best_epoch": True,
-    "linear": False,
-}
 
 # Each is (updates, fewest epochs, most epochs). A fit gets the epochs that make about that many
 # updates, so a small training set gets more.
 _EPOCHS = {"paper": (0, 3, 25), "fast": (2000, 4, 25), "adapt": (600, 3, 8)}
-_STUDENT_EPOCHS = (4000, 2, 25)
 # A parser has far more new weights to learn than a tagger. The paper has no parser to follow.
 _PARSER_EPOCHS = {"paper": (2700, 3, 30), "fast": (10_000, 6, 60), "adapt": (2700, 3, 30)}
-_FAST_RATE, _STUDENT_RATE = 5e-4, 1e-3  # at a width of 256
+_FAST_RATE = 5e-4  # at a width of 256
 
 
-def for_model(recipe: RecipeName, hidden: int | None) -> dict[str, Any]:
-    """The settings that suit every task. `hidden` is known only for this run's own model."""
-    if recipe == "fast" and hidden:
-        return _PRESETS[recipe] | {"learning_rate": (rate_for_width(_FAST_RATE, hidden),)}
-    return _PRESETS[recipe]
-
-
-def for_student(hidden: int | None) -> dict[str, Any]:
-    """`hidden` is the width of a student whose layers are new."""
-    if not hidden:
-        return _STUDENT
-    return _STUDENT | {"learning_rate": (rate_for_width(_STUDENT_RATE, hidden),), "masking": 0.1}
+_NOTE_ON_TREES = (
+    "it predicts tags, features, lemmas as edit scripts, and a tree by biaffine attention "
+    "[@dozat-manning-2017-deep]."
+)
+_NOTE_ON_LINEAR = (
+    "the scores of a linear model (a perceptron for words, an SVM for texts) are mixed into the "
+    "encoder's."
+)
 
 
 def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
     if recipe == "fast":
         return {"batch_size": 16, "learning_rate": None, "base_rate": _FAST_RATE, "warmup": 0.1}
-    if recipe == "adapt" or kind.has_trees:
+    if recipe == "adapt" or kind.problem is Problem.TREE:
         return {"batch_size": 16, "learning_rate": [5e-5], "warmup": 0.1}
     # For texts these are the paper's settings. For words they are the defaults of the transformers
     # example that the paper used.
@@ -69,20 +67,16 @@ def by_kind(recipe: RecipeName, kind: Kind) -> dict[str, Any]:
     return {"epochs": 3, "batch_size": 16, "learning_rate": [2e-5], "warmup": 0.1}
 
 
-def epoch_rule(recipe: RecipeName, kind: Kind, is_student: bool) -> tuple[int, int, int]:
-    if is_student:
-        return _STUDENT_EPOCHS
-    return (_PARSER_EPOCHS if kind.has_trees else _EPOCHS)[recipe]
+class OwnBert(NamedTuple):
+    """The BERT that the run trains, if it trains one."""
+
+    export: str | None = None  # its folder
+    adapted_from: str | None = None
+    language: str = ""
 
 
-def epochs_for(rule: tuple[int, int, int], steps_in_epoch: int, wanted_steps: int | None) -> int:
-    steps, fewest, most = rule
-    if wanted_steps:
-        steps = wanted_steps
-        fewest = 1
-    return min(max(round(steps / steps_in_epoch), fewest), most)
-
-
+MOST_WORDS = 10_000_000  # a student holds its transfer set in memory
+HEAD_WIDTH = 32  # of each attention head, in a student that sets `hidden`
 # Each of a student's keys, with the other key that it needs.
 _STUDENT_KEYS = {
     "teacher_words": "teacher",
@@ -134,6 +128,7 @@ class BertSystem(NeuralSystem, ModelChoice):
     linear: bool = False
     """Also fit the task's linear baseline, and add its scores with a weight that is fitted on dev.
     It does not apply to a treebank."""
+    # Every fit of this type records the five keys of a `StudentSystem`, so they are defined here.
     teacher: Name | None = None
     """The name of another system or an ensemble. The teacher labels the corpus, and this system
     learns from those labels as well as from the training set. [Students](students.md) have defaults
@@ -155,8 +150,7 @@ class BertSystem(NeuralSystem, ModelChoice):
     # Without `learning_rate`: the rate at a width of 256, which is scaled to the model's.
     base_rate: Internal[float | None] = None
 
-    _teachers: Mapping[str, Teacher] = PrivateAttr({})  # by task
-    _base_model: str | None = PrivateAttr(None)  # the base model of the teacher that it is cut from
+    _own: OwnBert = PrivateAttr(OwnBert())
 
     @model_validator(mode="wrap")
     @classmethod
@@ -191,101 +185,104 @@ class BertSystem(NeuralSystem, ModelChoice):
             )
         return self
 
-    def with_teachers(self, teachers: Mapping[str, Teacher], base_model: str | None) -> Self:
-        system = self.model_copy(update={"tasks": tuple(teachers)})
-        system._teachers, system._base_model = teachers, base_model
-        return system
+    # Defaults
 
-    def teacher_of(self, task: str) -> Teacher:
-        return self._teachers[task]
+    def link(self, key: str, config: Config) -> Self:
+        bert = config.bert
+        export = os.fspath(config.folder.export) if bert else None
+        adapted_from = bert.init.model if bert and bert.init else None
+        linked = self.with_preset(bert)
+        linked._own = OwnBert(export, adapted_from, config.language)
+        return linked
 
-    def taught_by(self, task: str) -> tuple[str, ...]:
-        return self._teachers[task].stages if self.teacher else ()
+    def with_preset(self, bert: BertConfig | None) -> Self:
+        """A copy with its recipe's values that suit every task. `bert` is the run's section."""
+        preset = self._preset(bert if self._starts_from_export else None)
+        unset = {key: value for key, value in preset.items() if key not in self.model_fields_set}
+        return self.model_copy(update=unset | {"recipe": preset["recipe"]})
 
-    def has_crf(self, kind: Kind) -> bool:
-        from tasks.systems.heads import CRF_HEADS
-
-        return self.crf and kind.name in CRF_HEADS
-
-    def has_linear(self, kind: Kind) -> bool:
-        from tasks.systems.heads import ENCODER_HEADS
-
-        return self.linear and ENCODER_HEADS[kind.name].takes_linear
-
-    def base_model(self) -> str | None:
-        """The name or folder of the model that it descends from, unless that is this run's."""
-        return self.model or self._base_model
-
-    def beside(self, sections: Mapping[str, Any]) -> Self:
-        bert = sections.get("bert") if self._starts_from_export else None
-        usual: RecipeName = "fast" if self.hidden else "adapt" if self.layers else "paper"
-        recipe: RecipeName = self.recipe or (bert.recipe if bert else usual)
-        preset = for_model(recipe, bert.model.hidden if bert and not bert.init else None)
-        if self.teacher:
-            preset = preset | for_student(self.hidden)
-        preset = {key: value for key, value in preset.items() if key not in self.model_fields_set}
-        return self.model_copy(update=preset | {"recipe": recipe})
-
-    def for_task(self, task: Task, items: int | None = None) -> Self:
-        """A copy with the defaults that depend on the task filled in.
-
-        `items` is the size of a student's epoch, which is larger than the training set.
-        """
-        system = self.resolved(task.kind)
-        if system.epochs or not (system.epoch_rule and system.batch_size):
-            return system
-        steps = -(-(items or len(task.train)) // system.batch_size)
-        epochs = epochs_for(system.epoch_rule, steps, self.steps)
-        return system.model_copy(update={"epochs": epochs})
-
-    def needs(self, task: str | None = None) -> tuple[str, ...]:
-        taught = self.taught_by(task) if task else ()
-        if self.layers:
-            return ("corpus", *taught)
-        if self.model:
-            return taught
-        return ("export", "corpus", *taught) if self.linear else ("export", *taught)
-
-    def pin_revision(self) -> str | None:
-        return pin(self)
-
-    def device_precision(self) -> str:
-        return self.precision
-
-    def outside_files(self) -> list[Path]:
-        return model_files(self.model) if self.model else []
-
-    def check(self) -> None:
-        if self.model:
-            from tasks.systems import fine_tuning
-
-            pin(self)
-            fine_tuning.check(self, str(self.pinned_model))
-
-    def scores_the_export(self) -> bool:
-        return self.pretrained and self._starts_from_export
+    def _preset(self, bert: BertConfig | None, usual: RecipeName = "paper") -> dict[str, Any]:
+        recipe = self.recipe or (bert.recipe if bert else usual)
+        preset = _PRESETS[recipe] | {"recipe": recipe}
+        if recipe == "fast" and bert and not bert.init:  # no other model's width is known yet
+            preset["learning_rate"] = (rate_for_width(_FAST_RATE, bert.model.hidden),)
+        return preset
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
         recipe = self.recipe or "paper"
         defaults = dict.fromkeys(("epochs", "epoch_rule", "base_rate")) | by_kind(recipe, kind)
-        if self.steps or self.teacher:  # then the epochs depend on the amount of training data
+        if self.steps:  # then the epochs depend on the amount of training data
             defaults["epochs"] = None
-        if not defaults["epochs"]:
-            defaults["epoch_rule"] = epoch_rule(recipe, kind, bool(self.teacher))
         if self.epochs:
             del defaults["epoch_rule"]
+        elif not defaults["epochs"]:
+            rules = _PARSER_EPOCHS if kind.problem is Problem.TREE else _EPOCHS
+            defaults["epoch_rule"] = rules[recipe]
         if self.learning_rate:
             del defaults["base_rate"]
         return defaults
 
-    def problem(self, task: Task, run: Workspace) -> "Problem":
+    def epochs_for(self, items: int) -> int:
+        """Once it is resolved: the number of epochs, if each has this many items."""
+        if self.epochs:
+            return self.epochs
+        assert self.epoch_rule and self.batch_size
+        steps, fewest, most = self.epoch_rule
+        if self.steps:
+            steps = self.steps
+            fewest = 1
+        steps_in_epoch = -(-items // self.batch_size)
+        return min(max(round(steps / steps_in_epoch), fewest), most)
+
+    def for_task(self, task: Task, items: int | None = None) -> Self:
+        system = self.resolve(task.kind)
+        return system.model_copy(update={"epochs": system.epochs_for(items or len(task.train))})
+
+    def base_model(self) -> str | None:
+        return self.lineage().base_model
+
+    def has_crf(self, kind: Kind) -> bool:
+        return self.crf and kind.problem is Problem.TAGS
+
+    def has_linear(self, kind: Kind) -> bool:
+        return self.linear and kind.problem is not Problem.TREE
+
+    def _baseline(self, kind: Kind) -> System:
+        if kind.labels_words:
+            return PerceptronSystem(type="perceptron")
+        return SvmSystem(type="svm", stems=not self.model)
+
+    @property
+    def _starts_from_export(self) -> bool:
+        return not (self.model or self.layers)
+
+    # Fitting
+
+    def check(self) -> None:
+        if not self.model:
+            return
+        from bert_flax.interop.load import load_pretrained
+
+        pin(self)
+        name = str(self.pinned_model)
+        source = load_pretrained(name, draw=False)
+        self._check_depth(name, source)
+        if source.fresh:
+            log.info("%s has no %s: newly initialised.", name, " or ".join(source.fresh))
+
+    def training(self, task: Task, run: Workspace) -> "Training":
         from tasks.systems import fine_tuning
 
-        system = self.resolved(task.kind).model_copy(update={"model": self.pinned_model})
-        if system.base_rate and not system.learning_rate:
-            rate = rate_for_width(system.base_rate, system._width(task, run))
-            system = system.model_copy(update={"learning_rate": (rate,)})
-        return fine_tuning.problem(system, task, run)
+        source = self._source(task, run)
+        mixture = self._mixture(task, run)
+        system = self.resolve(task.kind)
+        epochs = system.epochs_for(len(mixture.inputs if mixture else task.train))
+        rates = system.learning_rate
+        if system.base_rate and not rates:
+            rates = (rate_for_width(system.base_rate, source.config.hidden),)
+        keys = dict(system) | {"epochs": epochs, "learning_rate": rates}
+        options = fine_tuning.Options._make(keys[key] for key in fine_tuning.Options._fields)
+        return fine_tuning.training(options, task, source, mixture)
 
     def fit_or_resume(
         self,
@@ -295,29 +292,123 @@ class BertSystem(NeuralSystem, ModelChoice):
         checkpoint: Path | None,
         chosen: Mapping[str, Any],
     ) -> Fitted:
-        from tasks.systems.blend import Linear, WithLinear, linear_system
+        from tasks.systems.blend import WithLinear
 
+        if not self.has_linear(task.kind):
+            return super().fit_or_resume(task, seed, run, checkpoint, chosen)
         # The baseline has no checkpoint, so it is fitted before the encoder, which can resume.
-        baseline = linear_system(task.kind.labels_words, has_corpus=not self.model)
-        linear = baseline.fit(task, seed, run) if self.has_linear(task.kind) else None
-        encoder = cast("FittedBert", super().fit_or_resume(task, seed, run, checkpoint, chosen))
-        return WithLinear.fit(encoder, cast(Linear, linear), task) if linear else encoder
+        linear = self._baseline(task.kind).fit(task, seed, run)
+        encoder = super().fit_or_resume(task, seed, run, checkpoint, chosen)
+        return WithLinear.fit(cast("FittedBert", encoder), linear, task)
 
-    def load(self, folder: Path, run: Workspace) -> "FittedBert | WithLinear":
+    def load(self, folder: Path, run: Workspace) -> Fitted:
+        from tasks.systems import fine_tuning
+        from tasks.systems.blend import WithLinear
+
+        encoder = fine_tuning.load(folder, self.precision)
+        return WithLinear.load(encoder, folder, run) if (folder / "linear").exists() else encoder
+
+    def load_as_transformers(self, folder: Path) -> Fitted:
         from tasks.systems import fine_tuning
 
-        return fine_tuning.load(self, folder, run)
+        return fine_tuning.load(folder, self.precision, only_export=True)
 
-    def _width(self, task: Task, run: Workspace) -> int:
-        if self.hidden:
-            return self.hidden
-        if self.layers:
-            name = str(best_model(self.teacher_of(task.name).encoders, task.kind))
-        else:
-            name = self.model or str(run.folder / "export")
-        with model_folder(name, weights=False) as folder:
-            return read_shape(name, folder).config.hidden
+    def _source(self, task: Task, run: Workspace) -> "Pretrained":
+        from bert_flax.interop.load import load_pretrained
 
-    @property
-    def _starts_from_export(self) -> bool:
-        return not (self.model or self.layers)
+        name = self.pinned_model or str(run.folder / "export")
+        source = run.once("model", name, lambda: load_pretrained(name))
+        self._check_depth(name, source)
+        return source
+
+    def _mixture(self, task: Task, run: Workspace) -> "Mixture | None":
+        return None
+
+    def _check_depth(self, name: str, source: "Pretrained") -> None:
+        layers = source.config.layers
+        if (self.freeze_layers or 0) >= layers:
+            raise UserError(
+                f"`freeze_layers` is {self.freeze_layers}, which leaves no layer of {name} to "
+                f"train. Give at most {layers - 1}."
+            )
+
+    # What it says of itself
+
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        if self.model:
+            return ()
+        return ("export", "corpus") if self.linear else ("export",)
+
+    def outside_files(self) -> list[Path]:
+        return model_files(self.model) if self.model else []
+
+    def start(self) -> Start:
+        return Start(self.pinned_model)
+
+    def pin_revision(self) -> str | None:
+        return pin(self)
+
+    def device_precision(self) -> str:
+        return self.precision
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        system = self.resolve(kind)
+        assert system.batch_size
+        encoder = FineTuning(
+            epochs=system.epochs_for,
+            batch_size=system.batch_size,
+            length=self.length,
+            trials=len(system.searched_rates()) or 1,
+            precision=self.precision,
+            truncate=self.truncate,
+            freeze_layers=self.freeze_layers,
+            best_epoch=self.best_epoch,
+            crf=self.has_crf(kind),
+        )
+        if not self.has_linear(kind):
+            return Work(rate=0, encoder=encoder)
+        return self._baseline(kind).work(kind, sections)._replace(encoder=encoder)
+
+    def describe(self, task: Task) -> Description:
+        notes = [ENDS_IN_A_CRF] if self.has_crf(task.kind) else []
+        notes += [_NOTE_ON_TREES] if task.kind.problem is Problem.TREE else []
+        notes += [_NOTE_ON_LINEAR] if self.has_linear(task.kind) else []
+        epochs = self.resolve(task.kind).epochs_for(len(task.train))
+        return Description(
+            self._summary("{model}"),
+            tuple(notes),
+            packages=("scikit-learn", "tokenizers"),
+            settings={"epochs": epochs, "vocab_size": None, "revision": self.commit},
+            covered=("pretrained", "teacher", "teacher_words", "crf", "linear", "recipe"),
+        )
+
+    def _summary(self, model: str) -> str:
+        verb = "fine-tunes" if self.pretrained else "trains, from random weights, the shape of"
+        optimizer = "AdamW [@loshchilov-hutter-2019-decoupled], with linear warm-up and decay"
+        return f"{verb} {model} by {optimizer}."
+
+    def lineage(self) -> Lineage:
+        outside = None if self.model == self._own.export else self.model
+        card = f"Trained from {self.first_weights()}."
+        if not self.pretrained:
+            return Lineage("none", outside, card=card)
+        origin: Origin = "outside" if outside else "bert"
+        return Lineage(origin, outside, outside or self._own.adapted_from, card=card)
+
+    def first_weights(self) -> str:
+        """For a card: what its training started from."""
+        if not self.pretrained:
+            return "random weights"
+        if self.model not in (None, self._own.export):
+            return str(public_name(self.model))
+        corpus = f"a corpus in {language_name(self._own.language)}"
+        if self._own.adapted_from:
+            return f"{public_name(self._own.adapted_from)}, adapted to {corpus}"
+        return f"an encoder pre-trained on {corpus}"
+
+    def scores_the_export(self) -> bool:
+        return self.pretrained and self._starts_from_export
+
+    def left_out_by_transformers(self, kind: Kind) -> list[str]:
+        parts = ["a CRF"] if self.has_crf(kind) else []
+        return parts + (["a linear part"] if self.has_linear(kind) else [])

@@ -44,7 +44,7 @@ class EncoderNetwork(Block):
         encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
         rows, per_row, width = places.shape
         wanted = places.reshape(rows, -1)
-        if config.is_modern:
+        if not config.has_pooler:
             states = encoder(ids, segments, texts)
             if self.whole_text:  # the mean of each text's states
                 is_inside = texts[:, None] == jnp.arange(1, per_row + 1)[:, None]
@@ -107,7 +107,7 @@ class WordVectorNetwork(EncoderNetwork):
         states = self._states(ids, segments, texts, positions)
         first, last = select(states, spans[..., 0]), select(states, spans[..., 1])
         vectors = WordVector(config, compute, name="word")(first, last)
-        if config.is_modern:
+        if not config.has_pooler:
             first = MaskedLanguageHead(config, compute, name="mlm")(first, None)
         first = Dropout(config.dropout)(first)
         logits = Dense(self.labels, dtype=jnp.float32, name="classifier")(first)

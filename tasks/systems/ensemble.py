@@ -8,16 +8,19 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PrivateAttr
 
 from bert_flax import files
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from bert_flax.settings import listed
+from bert_flax.settings import listed, refusal
 from tasks.data.stored import read_stored
 from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
-from tasks.kinds import Kind, kind_named
+from tasks.inference.model import Prediction
+from tasks.kinds import Kind, Problem, kind_named
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.trees import unpacked
-from tasks.systems.system import System, Workspace
+from tasks.layout import FitKey
+from tasks.systems.facts import Description, Lineage
+from tasks.systems.system import Config, Fitted, System, Workspace
+from tasks.systems.work import Work
 
 VERSION = 1
 
@@ -36,19 +39,52 @@ class EnsembleSystem(System):
     """A system's name, or a list of names. All their seeds vote, and a tie goes to the system that
     is listed first."""
 
-    _voters: Mapping[str, Mapping[str, Voter]] = PrivateAttr({})
+    _voters: Mapping[str, Mapping[str, Voter]] = PrivateAttr({})  # by task, then by stage
 
-    def with_voters(self, voters: Mapping[str, Mapping[str, Voter]]) -> Self:
-        """A copy that knows its voters, by task and then by stage."""
-        system = self.model_copy(update={"tasks": tuple(voters), "seeds": 1})
-        system._voters = voters
-        return system
+    def made_from(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.of))
+
+    def link(self, key: str, config: Config) -> Self:
+        if self.seeds:
+            raise refusal(f"{key}.seeds", "an ensemble is one run, over the seeds of its members")
+        members = {name: _member(f"{key}.of", name, config) for name in self.of}
+        able = [config.tasks_of(member) for member in members.values()]
+        common = [task for task in config.tasks if all(task in tasks for tasks in able)]
+        tasks = self.tasks or tuple(common)
+        if not tasks or not set(tasks) <= set(common):
+            raise refusal(f"{key}.of", "each of these must do all of the ensemble's tasks")
+        seeds = [(name, seed) for name in members for seed in config.seeds_of(members[name])]
+        if len(seeds) < 2:
+            raise refusal(f"{key}.of", "this has only one seed, and a vote needs two or more")
+
+        def voter(fit: FitKey) -> Voter:
+            folder = config.folder.fit(fit)
+            stored = (folder.predictions("test"), folder.predictions("dev"))
+            return Voter(members[fit.system], folder.model, stored)
+
+        voters = {}
+        for task in tasks:
+            for variant in config.variants_of(task):
+                fits = [variant.fit(name, seed) for name, seed in seeds]
+                voters[variant.name] = {fit.stage: voter(fit) for fit in fits}
+        linked = self.model_copy(update={"tasks": tasks, "seeds": 1})
+        linked._voters = voters
+        return linked
 
     def voters(self, task: str) -> list[str]:
         return list(self._voters[task])
 
     def needs(self, task: str | None = None) -> tuple[str, ...]:
         return tuple(self._voters[task]) if task else ()
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=0, voters=self.made_from())
+
+    def describe(self, task: Task) -> Description:
+        return Description("is a vote among all seeds of {members}.", covered=("of",))
+
+    def lineage(self) -> Lineage:
+        return Lineage(members=self.made_from())
 
     def why_no_bundle(self) -> str:
         return "it is a vote among several models"
@@ -63,8 +99,21 @@ class EnsembleSystem(System):
         return Vote(kind_named(about["kind"]), voters, run)
 
 
+def _member(key: str, name: str, config: Config) -> System:
+    others = {
+        other: system
+        for other, system in config.systems.items()
+        if not isinstance(system, EnsembleSystem)
+    }
+    if name not in others:
+        raise refusal(key, f"`{name}` cannot vote. {suggestion(name, others)}")
+    if not others[name].has_model:
+        raise refusal(key, f"`{name}` cannot vote: it has no model and no dev score")
+    return others[name]
+
+
 @dataclasses.dataclass(frozen=True)
-class Vote:
+class Vote(Fitted):
     kind: Kind
     voters: Mapping[str, Voter]
     run: Workspace
@@ -78,14 +127,15 @@ class Vote:
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
         """The labels of the vote, with the mean of the voters' probabilities."""
-        if self.kind.has_trees:
+        if self.kind.problem is Problem.TREE:
             ballots = [self._load(voter).decode(inputs) for voter in self.voters.values()]
             return [self._voted_tree(parses) for parses in zip(*ballots, strict=True)]
-        answers, sums = [], list[np.ndarray]()
+        answers = []
+        sums: list[np.ndarray] = []
         for voter in self.voters.values():
             predictions = self._load(voter).decode(inputs)
-            answers.append([one.labels for one in predictions])
-            shares = [one.probabilities / len(self.voters) for one in predictions]
+            answers.append([prediction.labels for prediction in predictions])
+            shares = [prediction.probabilities / len(self.voters) for prediction in predictions]
             sums = list(map(np.add, sums, shares)) if sums else shares
         return list(map(Prediction, map(self.kind.vote, zip(*answers, strict=True)), sums))
 
@@ -101,10 +151,11 @@ class Vote:
 
         A parser gives probabilities only for its own choices, so one that disagrees counts as 0.
         """
-        labels = self.kind.vote([one.labels for one in parses])
+        labels = self.kind.vote([parse.labels for parse in parses])
         voted = np.array(unpacked(labels), object)
         shares = [
-            (np.array(unpacked(one.labels), object) == voted) * one.probabilities for one in parses
+            (np.array(unpacked(parse.labels), object) == voted) * parse.probabilities
+            for parse in parses
         ]
         return Prediction(labels, np.mean(shares, axis=0))
 
@@ -116,10 +167,10 @@ class Vote:
                 return [example.labels for example in stored]
         return self._load(voter).predict(inputs)
 
-    def _load(self, voter: Voter) -> Any:
+    def _load(self, voter: Voter) -> Fitted:
         if not voter.model.exists():
             raise UserError(
                 f"{voter.model} is missing, and the ensemble needs it. "
                 f"Remove {voter.model.parent}, and run again."
             )
-        return voter.system.resolved(self.kind).load(voter.model, self.run)
+        return voter.system.resolve(self.kind).load(voter.model, self.run)

@@ -4,15 +4,14 @@ import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from bert_flax.engine.allocator import release_freed_memory
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params
@@ -21,17 +20,8 @@ from bert_flax.model.pretraining import PreTraining
 from tasks.data.task import Task
 from tasks.inference import windows
 from tasks.inference.windows import Window
+from tasks.kinds import Problem
 from tasks.kinds.example import Inputs
-from tasks.systems.blend import WithLinear
-from tasks.systems.distillation import (
-    Distillation,
-    Mixture,
-    SoftLabels,
-    TreeMixture,
-    cut_student,
-    student_vocabulary,
-)
-from tasks.systems.encoder import BertSystem
 from tasks.systems.encoder_inputs import Collator, SpanPairCollator, WordVectorCollator, masked
 from tasks.systems.encoder_network import (
     EncoderNetwork,
@@ -40,54 +30,107 @@ from tasks.systems.encoder_network import (
     new_dense,
 )
 from tasks.systems.fine_tuned import HEAD, HEAD_KEY, FittedBert
-from tasks.systems.heads import CRF_HEADS, ENCODER_HEADS, Heads
-from tasks.systems.heads.head import Head
+from tasks.systems.heads.head import (
+    Crf,
+    Head,
+    Sigmoids,
+    SpanPairSoftmax,
+    SquaredError,
+    TargetsAt,
+    TextSoftmax,
+    WordSoftmax,
+)
+from tasks.systems.heads.parser import Parser
 from tasks.systems.objective import HeadObjective, merged, place
-from tasks.systems.student import best_model
-from tasks.systems.system import Workspace, load_fitted
-from tasks.systems.training import FineTuning, Problem, Trained, settings_used
+from tasks.systems.system import load_fitted
+from tasks.systems.training import FineTuning, Trained, Training, settings_used
 
 log = logging.getLogger(__name__)
 
 
-def fine_tuning(
-    model: FittedBert,
-    start: Callable[[int], Params],
-    task: Task,
-    recipe: FineTuning,
-    best_epoch: bool,
-    freeze_layers: int | None,
-    masking: float,
-    mixture: Mixture | TreeMixture | None = None,
-    truncate: bool = False,
-) -> Problem:
-    """The `Problem` of fine-tuning `model`, whose initial weights `start` gives for each seed.
+HEADS: dict[Problem, type[Head]] = {
+    Problem.CLASS: TextSoftmax,
+    Problem.SPAN_PAIR: SpanPairSoftmax,
+    Problem.CLASSES: Sigmoids,
+    Problem.NUMBER: SquaredError,
+    Problem.TAGS: WordSoftmax,
+    Problem.TREE: Parser,
+}
+_NETWORKS: dict[type[windows.Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
+    windows.Texts: (EncoderNetwork, Collator),
+    windows.Words: (EncoderNetwork, Collator),
+    windows.WordVectors: (WordVectorNetwork, WordVectorCollator),
+    windows.SpanPairs: (SpanPairNetwork, SpanPairCollator),
+}
 
-    A student learns from its `mixture` in place of the training set.
-    """
+
+class Options(NamedTuple):
+    """The keys of a `type: bert` system that training reads, with their defaults filled in."""
+
+    pretrained: bool
+    epochs: int
+    learning_rate: tuple[float, ...]
+    batch_size: int
+    length: int
+    truncate: bool
+    warmup: float
+    dropout: float | None
+    masking: float
+    layer_decay: float
+    freeze_layers: int | None
+    best_epoch: bool
+    crf: bool
+    precision: str
+
+
+class Mixture(NamedTuple):
+    """What a student learns from, in place of the training set."""
+
+    inputs: list[Inputs]
+    targets: TargetsAt
+
+
+def training(options: Options, task: Task, source: Pretrained, mixture: Mixture | None) -> Training:
+    """Fine-tuning `source` under the head for the task's kind."""
+    if options.dropout is not None:
+        update = {"dropout": options.dropout, "attention_dropout": None}
+        source = dataclasses.replace(source, config=source.config.model_copy(update=update))
+    head = _head_type(task.kind.problem, options.crf).for_task(task)
+    model = _model(source, head, options.length, options.precision)
+    recipe = _recipe(options, task.kind.labels_words)
     collator = model.collator
+    freeze_layers = options.freeze_layers
+
+    @functools.lru_cache(maxsize=1)
+    def start(seed: int) -> Params:
+        params = model.network.select(_initial(source, model.network, seed, options.pretrained))
+        return params | head.init(source.config.hidden, seed)
 
     def read(inputs: Sequence[Inputs]) -> tuple[list[Window], list[int]]:
-        return (collator.windows(inputs), []) if truncate else collator.reading.covering(inputs)
+        if options.truncate:
+            return collator.reading.windows(inputs), []
+        return collator.reading.covering(inputs)
 
-    windows, counts = read(mixture.inputs if mixture else [one.inputs for one in task.train])
+    windows, counts = read(
+        mixture.inputs if mixture else [example.inputs for example in task.train]
+    )
     collator.log_unknown_and_long(task.name, windows, counts)
-    dev_inputs, gold = [one.inputs for one in task.dev], [one.labels for one in task.dev]
-    dev, dev_counts = read(dev_inputs) if best_epoch else ([], [])
+    dev_inputs, gold = zip(*task.dev, strict=True)
+    dev, dev_counts = read(dev_inputs) if options.best_epoch else ([], [])
 
     # Most of a multilingual model is embeddings that the task never reads.
-    mask = [collator.reading.tokenizer.special.mask] if masking else []
+    mask = [collator.reading.tokenizer.special.mask] if options.masking else []
     used = np.unique(np.concatenate([window.ids + mask for window in (*windows, *dev)]))
     network = model.network.clone(vocab_size=len(used))
-    objective = (Distillation if mixture else HeadObjective)(network, model.head)
+    objective = HeadObjective(network, head, is_taught=mixture is not None)
 
     def renumbered(windows: list[Window]) -> list[Window]:
         return [w._replace(ids=np.searchsorted(used, w.ids).tolist()) for w in windows]
 
     # A training step takes three times a prediction's work, to compile as well as to run.
     items = collator.items(renumbered(windows), recipe.batch_size, recipe.epochs, counts)
-    if masking:
-        items = masked(items, masking, int(np.searchsorted(used, mask[0])))
+    if options.masking:
+        items = masked(items, options.masking, int(np.searchsorted(used, mask[0])))
 
     def trimmed(seed: int) -> Params:
         params = start(seed)
@@ -121,25 +164,39 @@ def fine_tuning(
 
     def finish(trained: Trained) -> FittedBert:
         release_freed_memory()  # free the optimizer's state before predicting copies the weights
-        head, params = model.head.finish(all_weights(trained))
+        finished, params = head.finish(all_weights(trained))
         chosen = {"learning_rate": trained.learning_rate}
-        chosen |= {"epoch": trained.epoch} if best_epoch else {}
+        chosen |= {"epoch": trained.epoch} if options.best_epoch else {}
         settings = settings_used(recipe, "adamw")
         settings |= {"length": collator.reading.length, "dropout": network.config.dropout}
         return dataclasses.replace(
-            model, head=head, params=params, chosen=chosen, training=settings
+            model, head=finished, params=params, chosen=chosen, training=settings
         )
 
-    dev_score = score if best_epoch else None
+    dev_score = score if options.best_epoch else None
     targets = mixture.targets if mixture else None
-    return Problem(task, objective, items, recipe, initial, dev_score, finish, frozen, targets)
+    return Training(task, objective, items, recipe, initial, dev_score, finish, frozen, targets)
+
+
+def _recipe(options: Options, labels_words: bool) -> FineTuning:
+    return FineTuning(
+        epochs=options.epochs,
+        batch_size=options.batch_size,
+        learning_rate=options.learning_rate[0],
+        warmup=options.warmup,
+        layer_decay=options.layer_decay,
+        # As in the examples of transformers that the paper used.
+        weight_decay=0.0 if labels_words else 0.01,
+        epsilon=1e-8 if labels_words else 1e-6,
+    )
 
 
 def _split(params: Params, freeze_layers: int | None) -> tuple[Params, Params]:
     """The weights to train, and the frozen ones."""
     if freeze_layers is None:
         return params, {}
-    upper, names = dict(params["encoder"]), (f"layer_{n}" for n in range(freeze_layers))
+    upper = dict(params["encoder"])
+    names = (f"layer_{n}" for n in range(freeze_layers))
     lower = {name: upper.pop(name) for name in ("embeddings", *names)}
     return params | {"encoder": upper}, {"encoder": lower}
 
@@ -153,151 +210,79 @@ def _with_pieces(params: Params, table: np.ndarray) -> Params:
     return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}
 
 
-_NETWORKS: dict[type[windows.Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
-    windows.Texts: (EncoderNetwork, Collator),
-    windows.Words: (EncoderNetwork, Collator),
-    windows.WordVectors: (WordVectorNetwork, WordVectorCollator),
-    windows.SpanPairs: (SpanPairNetwork, SpanPairCollator),
-}
+def _head_type(problem: Problem, crf: bool) -> type[Head]:
+    return Crf if crf and problem is Problem.TAGS else HEADS[problem]
 
 
-def check(system: BertSystem, name: str) -> None:
-    source = load_pretrained(name, draw=False)
-    _check_depth(system, name, source)
-    if source.fresh:
-        log.info("%s has no %s: newly initialised.", name, " or ".join(source.fresh))
-
-
-def problem(system: BertSystem, task: Task, run: Workspace) -> Problem:
-    source, mixture = _source(system, task, run), _mixture(system, task, run)
-    model = _model(system, source, _heads(system)[task.kind.name].for_task(task))
-    settings = dict(system.for_task(task, len(mixture.inputs) if mixture else None))
-    recipe = FineTuning(
-        **{key: settings[key] for key in ("epochs", "batch_size", "warmup", "layer_decay")},
-        learning_rate=settings["learning_rate"][0],
-        # As in the examples of transformers that the paper used.
-        weight_decay=0.0 if task.kind.labels_words else 0.01,
-        epsilon=1e-8 if task.kind.labels_words else 1e-6,
-    )
-
-    @functools.lru_cache(maxsize=1)
-    def start(seed: int) -> Params:
-        params = model.network.select(_initial(system, source, model.network, seed))
-        return params | model.head.init(source.config.hidden, seed)
-
-    return fine_tuning(
-        model,
-        start,
-        task,
-        recipe,
-        system.best_epoch,
-        system.freeze_layers,
-        system.masking,
-        mixture,
-        system.truncate,
-    )
-
-
-def load(system: BertSystem, folder: Path, run: Workspace) -> FittedBert | WithLinear:
-    source = load_pretrained(str(folder))
-    head, weights = _saved_head(system, folder, source)
-    model = _model(system, source, head)
-    params = weights | model.network.select(source.params | weights)
-    encoder = dataclasses.replace(model, params=params)
-    if system.linear and head.takes_linear:
-        return WithLinear.load(encoder, folder, run)
-    return encoder
-
-
-def load_exported(system: BertSystem, folder: Path) -> FittedBert:
-    """Load only the part of a fit that transformers loads, without a CRF or a linear model."""
-    source = load_pretrained(str(folder))
-    model = _model(system, source, _exported_head(folder, source, ENCODER_HEADS))
-    return dataclasses.replace(model, params=model.network.select(source.params))
-
-
-def _saved_head(system: BertSystem, folder: Path, source: Pretrained) -> tuple[Head, Params]:
-    """A saved fit's head, and those of its weights that are stored beside the export."""
-    if name := _settings(folder).get(HEAD_KEY):
-        about, arrays = load_fitted(folder / HEAD)
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
-        named = {one.name: one for one in ENCODER_HEADS.values()}
-        return named[name](**fields), unflatten_dict(arrays, sep="/")
-    head = _exported_head(folder, source, _heads(system))
-    names = head.export_names.items()
-    return head, {weight: load_fitted(folder / weight)[1][name] for weight, name in names}
-
-
-def _source(system: BertSystem, task: Task, run: Workspace) -> Pretrained:
-    if layers := system.layers:
-        name = str(best_model(system.teacher_of(task.name).encoders, task.kind))
-        language, corpus = system.teacher_of(task.name).language, run.folder / "corpus"
-
-        def load() -> Pretrained:
-            teacher = load_pretrained(name)
-            pieces = student_vocabulary(teacher, corpus, task, language, system.vocab_size)
-            return cut_student(teacher, layers, system.hidden, pieces)
-    else:
-        name = system.model or str(run.folder / "export")
-        load = functools.partial(load_pretrained, name)
-    source = run.once("model", name, load)
-    _check_depth(system, "the student" if system.layers else name, source)
-    return source
-
-
-def _mixture(system: BertSystem, task: Task, run: Workspace) -> Mixture | TreeMixture | None:
-    if not (system.teacher and (folder := system.teacher_of(task.name).soft_labels)):
-        return None
-    if task.kind.has_trees:
-        return run.once("mixture", task, lambda: TreeMixture.open(folder, task))
-    return run.once("mixture", task, lambda: Mixture.of(task, SoftLabels.open(folder, task)))
-
-
-def _check_depth(system: BertSystem, name: str, source: Pretrained) -> None:
-    if (system.freeze_layers or 0) >= (layers := source.config.layers):
-        raise UserError(
-            f"`freeze_layers` is {system.freeze_layers}, which leaves no layer of {name} to "
-            f"train. Give at most {layers - 1}."
-        )
-
-
-def _heads(system: BertSystem) -> Heads:
-    return ENCODER_HEADS | CRF_HEADS if system.crf else ENCODER_HEADS
-
-
-def _initial(system: BertSystem, source: Pretrained, network: EncoderNetwork, seed: int) -> Params:
+def _initial(source: Pretrained, network: EncoderNetwork, seed: int, pretrained: bool) -> Params:
     """The initial weights. Those that were not pre-trained are drawn from the seed."""
-    keys, hidden = jax.random.split(jax.random.key(seed), 3), source.config.hidden
+    keys = jax.random.split(jax.random.key(seed), 3)
     params = source.params
-    if not system.pretrained:
+    if not pretrained:
         model = PreTraining(source.config, Compute(), source.vocab_size)
         params = jax.device_get(jax.jit(model.fresh)(keys[0]))
     elif "pooler" in source.fresh:
+        hidden = source.config.hidden
         params = params | {"pooler": {"dense": new_dense(keys[1], hidden, hidden)}}
     return params | network.new_weights(keys[2])
 
 
-def _model(system: BertSystem, source: Pretrained, head: Head) -> FittedBert:
+def _model(source: Pretrained, head: Head, length: int, precision: str) -> FittedBert:
     """The network and its tokenizer, still without weights."""
-    config, compute = source.config, choose_compute(jax.local_devices()[0], system.precision)
-    if system.dropout is not None:
-        config = config.model_copy(update={"dropout": system.dropout, "attention_dropout": None})
-    family, labels, whole_text = source.family, len(head.labels), not head.labels_words
+    config = source.config
     network_type, collator_type = _NETWORKS[head.reading]
     network = network_type(
-        config, compute, source.vocab_size, labels, whole_text, family.pooler_activation
+        config,
+        choose_compute(jax.local_devices()[0], precision),
+        source.vocab_size,
+        labels=len(head.labels),
+        whole_text=not head.labels_words,
+        pooler_activation=source.family.pooler_activation,
     )
-    tokenizer = source.tokenizer if whole_text else source.tokenizer.for_words()
-    reading = head.reading(tokenizer, min(system.length, config.positions), family)
+    tokenizer = source.tokenizer.for_words() if head.labels_words else source.tokenizer
+    reading = head.reading(tokenizer, min(length, config.positions), source.family)
     return FittedBert(network, head, collator_type(config, reading), {})
 
 
-def _exported_head(folder: Path, source: Pretrained, heads: Heads) -> Head:
-    known = {
-        (not one.labels_words, one.problem_type): one for one in heads.values() if not one.name
-    }
-    return known[source.labels_texts, _settings(folder).get("problem_type")](tuple(source.labels))
+def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBert:
+    """Open a fit from its folder alone. `only_export` is the part that transformers loads."""
+    source = load_pretrained(str(folder))
+    weights: Params = {}
+    if only_export:
+        head = _exported_head(folder, source)
+    else:
+        head, weights = _saved_head(folder, source)
+    length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
+    model = _model(source, head, length, precision)
+    params = weights | model.network.select(source.params | weights)
+    return dataclasses.replace(model, params=params)
 
 
-def _settings(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "config.json").read_bytes())
+def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
+    """A saved fit's head, and those of its weights that are stored beside the export."""
+    name = _read_json(folder / "config.json").get(HEAD_KEY)
+    if name:
+        about, arrays = load_fitted(folder / HEAD)
+        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
+        head_type = next(head for head in HEADS.values() if head.name == name)
+        return head_type(**fields), unflatten_dict(arrays, sep="/")
+    head = (
+        Crf(tuple(source.labels)) if (folder / "crf").exists() else _exported_head(folder, source)
+    )
+    names = head.export_names.items()
+    return head, {weight: load_fitted(folder / weight)[1][name] for weight, name in names}
+
+
+def _exported_head(folder: Path, source: Pretrained) -> Head:
+    heads = (head for head in HEADS.values() if not head.name)
+    known = {(not head.labels_words, head.problem_type): head for head in heads}
+    problem_type = _read_json(folder / "config.json").get("problem_type")
+    return known[source.labels_texts, problem_type](tuple(source.labels))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes())
+
+
+def load_exported(system: Any, folder: Path) -> FittedBert:
+    return load(folder, system.precision, only_export=True)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from bert_flax.model.dropout import Dropout
 from tasks.systems.heads.head import Logits
-from tasks.systems.recurrent import Pooling
+from tasks.systems.neural import Pooling
 
 Gates = Float[Array, "length batch 4*hidden"]
 States = Float[Array, "length batch hidden"]

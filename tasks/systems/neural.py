@@ -3,23 +3,21 @@
 import abc
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from bert_flax import files
 from bert_flax.files import Path
 from bert_flax.settings import Settings, listed, unrecorded
+from classic_embeddings.embedder import Embedder
 from tasks.data.task import Task
 from tasks.systems.system import Fitted, System, Workspace
+from tasks.systems.system import rate_checkpoint as rate_checkpoint
 
 if TYPE_CHECKING:
     from bert_flax.engine.loop import Loop
-    from tasks.systems.training import Problem
-
-
-def rate_checkpoint(checkpoint: Path, number: int) -> Path:
-    return checkpoint.parent / f"rate-{number}" / checkpoint.name
+    from tasks.systems.training import Training
 
 
 def checkpoints_of(checkpoint: Path) -> list[Path]:
@@ -41,6 +39,17 @@ def saved_progress(checkpoint: Path) -> str | None:
 Rates = Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
+Pooling = Literal["ends", "mean", "max"]
+
+
+class NamedEmbedder(NamedTuple):
+    """One source of the word vectors that a recurrent network reads."""
+
+    name: str
+    embedder: Embedder
+    pooled: bool = False
+
+
 class FitCheckpointConfig(Settings):
     every_minutes: PositiveFloat = 10
     """The time between a fit's checkpoints."""
@@ -58,17 +67,19 @@ class NeuralSystem(System):
     Ctrl-C."""
 
     @abc.abstractmethod
-    def problem(self, task: Task, run: Workspace) -> "Problem": ...
+    def training(self, task: Task, run: Workspace) -> "Training": ...
 
     def searched_rates(self) -> tuple[float, ...]:
-        return rates if len(rates := self.learning_rate or ()) > 1 else ()
+        rates = self.learning_rate or ()
+        return rates if len(rates) > 1 else ()
 
     def try_rate(self, task: Task, run: Workspace, number: int, checkpoint: Path) -> None:
         from tasks.systems.training import try_alone
 
-        problem, rate = self.problem(task.repeated(), run), self.searched_rates()[number]
+        training = self.training(task.repeated(), run)
+        rate = self.searched_rates()[number]
         with self._loop() as loop:
-            try_alone(problem, rate, rate_checkpoint(checkpoint, number), loop)
+            try_alone(training, rate, rate_checkpoint(checkpoint, number), loop)
 
     def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
         return self.fit_or_resume(task, seed, run, None, {})
@@ -83,10 +94,10 @@ class NeuralSystem(System):
     ) -> Fitted:
         from tasks.systems.training import Diverged, Search
 
-        problem = self.problem(task.repeated(), run)
+        training = self.training(task.repeated(), run)
         rate = chosen.get("learning_rate")
-        rates = (rate,) if rate else self.learning_rate or (problem.recipe.learning_rate,)
-        search = Search(problem, rates, seed, checkpoint)
+        rates = (rate,) if rate else self.learning_rate or (training.recipe.learning_rate,)
+        search = Search(training, rates, seed, checkpoint)
         try:
             with self._loop() as loop:
                 trained = search.run(loop)
@@ -95,7 +106,7 @@ class NeuralSystem(System):
                 for path in checkpoints_of(checkpoint):
                     path.unlink()
             raise
-        return problem.finish(trained)
+        return training.finish(trained)
 
     def _loop(self) -> "Loop":
         from bert_flax.engine.loop import Loop

@@ -19,7 +19,7 @@ from bert_flax.engine.step import Metrics, Objective
 from bert_flax.model.blocks import Params
 from tasks.inference.windows import pooled
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.heads.head import Head, Logits, Targets
+from tasks.systems.heads.head import Head, Logits
 
 _BATCHES_SORTED_TOGETHER = 50
 _MOST_SHAPES = 8
@@ -178,7 +178,7 @@ def _padded_lengths(lengths: np.ndarray, top: int, price: float) -> list[int]:
 class HeadBatch(NamedTuple):
     inputs: tuple[Any, ...]  # the network's arguments
     scored: Bool[Any, "batch places"]  # row by row, the places of the group's items in their order
-    targets: Targets | None = None
+    targets: Any = None  # a head's `Targets`, in training
     frozen: Params | None = None  # weights that the network reads, but that are not trained
     first_rows: Any = None  # as in `Group`
 
@@ -202,6 +202,7 @@ class HeadObjective(Objective):
     network: nn.Module
     head: Head
     sums_losses: bool = False  # over the batch, as flair does; transformers takes the mean
+    is_taught: bool = False  # whether the targets are a teacher's probabilities
 
     def counts(self, batch: HeadBatch) -> Metrics:
         return {"places": batch.scored.sum()}
@@ -213,12 +214,10 @@ class HeadObjective(Objective):
         logits: Any = self.network.apply({"params": params}, *batch.inputs, rngs={"dropout": key})
         if batch.first_rows is not None:
             logits, batch = _averaged(logits, batch)
-        total = self.total(params, logits, batch)
+        head_loss = self.head.soft_loss if self.is_taught else self.head.loss
+        total = head_loss(params, logits, batch.scored, batch.targets)
         loss = total if self.sums_losses else total / counts["places"]
         return loss, {"loss": loss}
-
-    def total(self, params: Params, logits: Logits, batch: HeadBatch) -> Array:
-        return self.head.loss(params, logits, batch.scored, batch.targets)
 
     def predict(self, params: Params, items: Items, inputs: Sequence[Inputs]) -> list[Labels]:
         """Predict during training, with weights that `Head.finish` has not yet been given."""

@@ -1,6 +1,7 @@
 """Another tool's predictions, as a row of the comparison."""
 
-from typing import Annotated, ClassVar, Literal, NoReturn, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -8,7 +9,10 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import UserPath, listed, refusal, unrecorded
 from tasks.data.task import Task
-from tasks.systems.system import System, Workspace
+from tasks.kinds import Kind
+from tasks.systems.facts import Description
+from tasks.systems.system import Config, System, Workspace, check_task_exists
+from tasks.systems.work import Work
 
 Runs = Annotated[tuple[UserPath, ...], BeforeValidator(listed), Field(min_length=1)]
 
@@ -32,6 +36,24 @@ class PredictionsSystem(System):
             if len(paths) != len(self.files.get(task, ())):
                 raise refusal(f"files.{key}", f"give `{task}` as many files as this")
         return self
+
+    def link(self, key: str, config: Config) -> Self:
+        for name in self.files:
+            task, slash, test = name.partition("/")
+            check_task_exists(f"{key}.files.{name}", task, config)
+            if slash and test not in config.tasks[task].more_tests:
+                problem = f"`{task}` has no `{test}` in its `more_tests`"
+                raise refusal(f"{key}.files.{name}", problem)
+        return self
+
+    def count_runs(self, name: str) -> int:
+        return len(self.files.get(name, ()))
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=0)
+
+    def describe(self, task: Task) -> Description:
+        return Description("is another tool, whose predictions are scored as ours are.")
 
     def prediction_file(self, name: str, number: int) -> Path:
         return self.files[name][number]

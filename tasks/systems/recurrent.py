@@ -1,131 +1,58 @@
 """The paper's Flair system (section 3.2): a BiLSTM tagger or classifier on frozen word vectors."""
 
 import abc
-import functools
-import math
-import os
-import pathlib
-import tempfile
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from bert_flax.errors import working_on
+from bert_flax import files
+from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
-from bert_flax.progress import track
 from bert_flax.settings import ModelName, UserPath, by_type, is_folder, refusal, unrecorded
 from classic_embeddings import extra
-from classic_embeddings.embedder import Embedder, Sentence
-from classic_embeddings.fasttext.pieces import PieceVectors
+from classic_embeddings.fasttext.pieces import PieceVectors, piece_settings, train_piece_vectors
 from classic_embeddings.fasttext.vectors import load_vectors
-from classic_embeddings.flair.config import DIRECTIONS
+from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.data.task import Task
-from tasks.kinds import Kind
-from tasks.systems.neural import NeuralSystem, Rates
-from tasks.systems.system import ModelUser, Workspace
+from tasks.kinds import Kind, Problem
+from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage
+from tasks.systems.neural import NamedEmbedder, NeuralSystem, Pooling, Rates
+from tasks.systems.system import Fitted, ModelUser, Workspace
+from tasks.systems.work import Lstm, Work
 
 if TYPE_CHECKING:
-    from tasks.systems.recurrent_fit import FittedRecurrent
-    from tasks.systems.training import Problem
+    from tasks.systems.recurrent_fit import Options, Reader
+    from tasks.systems.training import Training
 
-LARGEST_IN_MEMORY = 1 << 29  # bytes
-_ROWS_AT_ONCE = 4096  # since the table may be on disk
-
-
-class NamedEmbedder(NamedTuple):
-    name: str
-    embedder: Embedder
-    pooled: bool = False
+_NOTE_ON_POOLING = "it has pooled embeddings [@akbik-etal-2019-pooled]."
+_USUAL_WIDTH = 300  # of word vectors from outside the run
 
 
-class VectorTable:
-    """A row for each word, with the parts side by side and those that are pooled first."""
+class Vectors(ModelUser, abc.ABC):
+    """Settings that give each word a vector."""
 
-    def __init__(
-        self, parts: Sequence[NamedEmbedder], sentences: Sequence[Sentence], disk: pathlib.Path
-    ) -> None:
-        parts = sorted(parts, key=lambda part: not part.pooled)
-        self.sentences, self._disk = sentences, disk
-        self.pooled = sum(part.embedder.width for part in parts if part.pooled)
-        self._starts = np.cumsum([0, *map(len, sentences)])
-        self._rows = self._allocate(sum(part.embedder.width for part in parts))
-        self.width = self._rows.shape[1] + self.pooled  # of the network's input
-        streams = zip(*(part.embedder.embed(sentences) for part in parts), strict=True)
-        for number, vectors in enumerate(track(streams, "vectors", len(sentences), "sentences")):
-            np.concatenate(vectors, axis=1, out=self[number])
+    @abc.abstractmethod
+    def embedders(self, run: Path) -> list[NamedEmbedder]: ...
 
-    def __getitem__(self, sentence: int) -> np.ndarray:
-        return self._rows[self._starts[sentence] : self._starts[sentence + 1]]
+    def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
+        """Of the vectors, for the planner. Those from outside are taken to have the usual size."""
+        return _USUAL_WIDTH
 
-    def read(self, sentence: int, memory: "Memory") -> np.ndarray:
-        """Update the memory with a sentence, and return its vectors joined to the pooled ones."""
-        if not self.pooled:
-            return self[sentence]
-        recalled = memory.update_with(self.sentences[sentence], self[sentence][:, : self.pooled])
-        return np.concatenate([self[sentence], recalled], axis=1)
+    def papers(self) -> list[str]:
+        return []
 
-    @functools.cached_property
-    def memory(self) -> "Memory":
-        """The memory after all the sentences. It is a minimum, so their order does not matter."""
-        memory = Memory()
-        for sentence in range(len(self.sentences) if self.pooled else 0):
-            self.read(sentence, memory)
-        return memory
+    def is_pooled(self) -> bool:
+        return False
 
-    @functools.cached_property
-    def moments(self) -> dict[str, np.ndarray]:
-        """Each feature's mean and deviation over the words. A constant one has a deviation of 1."""
-        from sklearn.preprocessing import StandardScaler
-
-        scaler = StandardScaler()
-        for start in range(0, len(self._rows), _ROWS_AT_ONCE):
-            scaler.partial_fit(self._rows[start : start + _ROWS_AT_ONCE])
-        return {"mean": scaler.mean_.astype("f4"), "deviation": scaler.scale_.astype("f4")}
-
-    def in_order(self, earlier: "Memory") -> list[np.ndarray]:
-        """Each sentence's vectors, pooled over `earlier` and the sentences up to it.
-
-        `earlier` is not changed.
-        """
-        if not self.pooled:
-            return np.split(self._rows, self._starts[1:-1])
-        memory = Memory(earlier)
-        read = np.split(self._allocate(self.width), self._starts[1:-1])
-        for sentence, rows in enumerate(read):
-            rows[:] = self.read(sentence, memory)
-        return read
-
-    def _allocate(self, width: int) -> np.ndarray:
-        shape = (int(self._starts[-1]), width)
-        if 4 * math.prod(shape) <= LARGEST_IN_MEMORY:
-            return np.empty(shape, np.float32)
-        self._disk.mkdir(parents=True, exist_ok=True)
-        # The file lasts as long as the mapping.
-        with working_on(self._disk), tempfile.TemporaryFile(dir=self._disk) as file:
-            # Reserve the space, so that a full disk raises an error here and not a crash later.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, 4 * math.prod(shape))
-            return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
+    def outside_name(self) -> str | None:
+        return None
 
 
-class Memory(dict[str, np.ndarray]):
-    """Each word's element-wise minimum over its vectors so far (Akbik et al. 2019)."""
-
-    def update_with(self, words: Sentence, vectors: np.ndarray) -> list[np.ndarray]:
-        for word, vector in zip(words, vectors, strict=True):
-            self[word] = np.minimum(self.get(word, vector), vector)
-        return [self[word] for word in words]
-
-
-Pooling = Literal["ends", "mean", "max"]
-
-
-class RecurrentSystem(NeuralSystem):
+class RecurrentSystem(Vectors, NeuralSystem):
     reloads_needs: ClassVar[bool] = True
-    # The keys of `RECURRENT_HEADS`, which would import JAX. A test checks that the two agree.
-    kinds: ClassVar[tuple[str, ...]] = ("classification", "stance", "tagging", "entities")
+    summary: ClassVar[str]  # as in a `Description`, but without citations or a full stop
+    packages: ClassVar[tuple[str, ...]]
 
     hidden: PositiveInt | None = Field(None, le=8192)
     """The LSTM's size in each direction. The default is 128 for classification and 256
@@ -151,8 +78,8 @@ class RecurrentSystem(NeuralSystem):
     standardise: bool = False
     """Whether a classifier scales each feature to mean 0 and deviation 1 on the training words."""
 
-    @abc.abstractmethod
-    def embedders(self, run: Path) -> list[NamedEmbedder]: ...
+    def can_do(self, kind: Kind) -> bool:
+        return kind.problem in (Problem.CLASS, Problem.TAGS)
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
         rate = 0.003 if self.optimizer == "adam" else 0.1
@@ -160,21 +87,60 @@ class RecurrentSystem(NeuralSystem):
             return {"hidden": 256, "epochs": 150, "batch_size": 32, "learning_rate": [rate]}
         return {"hidden": 128, "epochs": 50, "batch_size": 64, "learning_rate": [rate]}
 
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        system = self.resolve(kind)
+        assert system.hidden and system.epochs
+        trials = len(system.searched_rates()) or 1
+        lstm = Lstm(self.width(kind, sections), system.hidden, system.epochs, trials)
+        return Work(rate=0, lstm=lstm)
+
+    def describe(self, task: Task) -> Description:
+        model = ", from {model_name}" if self.outside_name() else ""
+        summary = f"{self.summary} [{'; '.join(self.papers())}]{model}."
+        notes = (ENDS_IN_A_CRF, _NOTE_ON_POOLING) if self.is_pooled() else (ENDS_IN_A_CRF,)
+        packages = ("scikit-learn", *self.packages)
+        return Description(summary, notes if task.kind.labels_words else (), packages)
+
+    def lineage(self) -> Lineage:
+        return Lineage("embeddings" if self.needs() else "outside", self.outside_name())
+
     def why_no_bundle(self) -> str:
         return "it reads word vectors that only the run has"
 
-    def problem(self, task: Task, run: Workspace) -> "Problem":
+    def training(self, task: Task, run: Workspace) -> "Training":
         from tasks.systems import recurrent_fit
 
-        return recurrent_fit.problem(self, task, run)
+        reader = run.once("task", (self, task), lambda: self._reader(task.kind, run))
+        return recurrent_fit.training(self._options(task.kind), task, reader)
 
-    def load(self, folder: Path, run: Workspace) -> "FittedRecurrent":
+    def load(self, folder: Path, run: Workspace) -> Fitted:
         from tasks.systems import recurrent_fit
 
-        return recurrent_fit.load(self, folder, run)
+        return recurrent_fit.load(
+            folder, lambda kind: (self._options(kind), self._reader(kind, run))
+        )
+
+    def _options(self, kind: Kind) -> "Options":
+        from tasks.systems.recurrent_fit import Options
+
+        keys = dict(self.resolve(kind))
+        return Options._make(keys[key] for key in Options._fields)
+
+    def _reader(self, kind: Kind, run: Workspace) -> "Reader":
+        from tasks.systems.recurrent_fit import Reader
+
+        parts = run.once("model", self, lambda: self.embedders(run.folder))
+        if not kind.labels_words:  # the paper pools for tagging only
+            parts = [part._replace(pooled=False) for part in parts]
+        return Reader(kind, parts, self.length, files.temporary_folder(run.folder))
 
 
 class BpembSystem(RecurrentSystem):
+    summary = (
+        "is a BiLSTM on vectors of byte-pair pieces that are learnt from our corpus, after BPEmb"
+    )
+    packages = ("sentencepiece", "fasttext-community")
+
     type: Literal["bpemb"]
     pieces: int = Field(10_000, ge=100, le=1_000_000)
     """The most pieces in the vocabulary. A small corpus may give fewer."""
@@ -189,8 +155,20 @@ class BpembSystem(RecurrentSystem):
     def embedders(self, run: Path) -> list[NamedEmbedder]:
         return [NamedEmbedder("pieces", PieceVectors(run / self.needs()[0]))]
 
+    def train_vectors(
+        self, corpus: Corpus, folder: Path, seed: int, weights: dict[str, float]
+    ) -> None:
+        config = piece_settings(corpus, self.dim, self.threads)
+        train_piece_vectors(self.pieces, config, corpus, folder, seed=seed, weights=weights)
 
-class FastTextPart(ModelUser):
+    def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
+        return self.dim
+
+    def papers(self) -> list[str]:
+        return ["@heinzerling-strube-2018-bpemb"]
+
+
+class FastTextPart(Vectors):
     type: Literal["fasttext"]
     model: UserPath | None = unrecorded(None)
     """A .bin or a .vec, compressed or not. The default is what this run trains."""
@@ -211,15 +189,22 @@ class FastTextPart(ModelUser):
         name = self.model.name if self.model else "fasttext"
         return [NamedEmbedder(name, load_vectors(self.model or run / "fasttext" / "vectors.bin"))]
 
+    def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
+        return super().width(kind, sections) if self.model else sections["fasttext"].dim
+
+    def papers(self) -> list[str]:
+        return ["@bojanowski-etal-2017-enriching"]
+
+    def outside_name(self) -> str | None:
+        return str(self.model) if self.model else None
+
 
 class FastTextSystem(FastTextPart, RecurrentSystem):
-    pass
+    summary = "is a BiLSTM on frozen fastText vectors"
+    packages = ("fasttext-community",)
 
 
-# Character language models under the Flair system: this run's, or anyone's.
-
-
-class FlairPart(ModelUser):
+class FlairPart(Vectors):
     type: Literal["flair"]
     model: ModelName | None = None
     """A folder with forward.pt and backward.pt, or a name such as `eu`, for flair's `eu-forward`
@@ -252,6 +237,19 @@ class FlairPart(ModelUser):
     def embedders(self, run: Path) -> list[NamedEmbedder]:
         return self._load(self._outside_models() or _in_folder(run / "flair"))
 
+    def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
+        flair = sections["flair"] if self.needs() else FlairConfig()
+        return 2 * flair.hidden * (2 if self.pooled and kind.labels_words else 1)
+
+    def papers(self) -> list[str]:
+        return ["@akbik-etal-2018-contextual"]
+
+    def is_pooled(self) -> bool:
+        return self.pooled
+
+    def outside_name(self) -> str | None:
+        return self.model
+
     def _outside_models(self) -> dict[str, Path | str]:
         """The file or name of each direction that the config gives. Empty for this run's."""
         if self.model and is_folder(self.model):
@@ -274,7 +272,8 @@ class FlairPart(ModelUser):
 
 
 class FlairSystem(FlairPart, RecurrentSystem):
-    pass
+    summary = "is a BiLSTM on frozen Flair embeddings"
+    packages = ("flair", "torch")
 
 
 def _in_folder(folder: Path) -> dict[str, Path | str]:
@@ -285,6 +284,9 @@ _PARTS = {"fasttext": FastTextPart, "flair": FlairPart}
 
 
 class StackedSystem(RecurrentSystem):
+    summary = "is a BiLSTM on stacked, frozen embeddings"
+    packages = ("fasttext-community", "flair", "torch")
+
     type: Literal["stacked"]
     parts: tuple[Annotated[FastTextPart | FlairPart, by_type("part", _PARTS)], ...] = Field(
         (FastTextPart(type="fasttext"), FlairPart(type="flair")), min_length=1
@@ -303,5 +305,16 @@ class StackedSystem(RecurrentSystem):
             part.check()
 
     def embedders(self, run: Path) -> list[NamedEmbedder]:
-        found = [embedder for part in self.parts for embedder in part.embedders(run)]
-        return [one._replace(name=f"{number}: {one.name}") for number, one in enumerate(found, 1)]
+        parts = [embedder for part in self.parts for embedder in part.embedders(run)]
+        return [
+            part._replace(name=f"{number}: {part.name}") for number, part in enumerate(parts, 1)
+        ]
+
+    def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
+        return sum(part.width(kind, sections) for part in self.parts)
+
+    def papers(self) -> list[str]:
+        return list(dict.fromkeys(paper for part in self.parts for paper in part.papers()))
+
+    def is_pooled(self) -> bool:
+        return any(part.is_pooled() for part in self.parts)

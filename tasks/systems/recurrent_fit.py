@@ -3,26 +3,31 @@
 import dataclasses
 import functools
 import itertools
+import math
+import os
 import pathlib
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bert_flax import files
+from bert_flax.errors import working_on
 from bert_flax.files import Path
 from bert_flax.model.blocks import Params
+from bert_flax.progress import track
 from classic_embeddings.embedder import Sentence
 from classic_embeddings.words import words
 from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
+from tasks.inference.model import Prediction
 from tasks.inference.windows import spread
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.heads import RECURRENT_HEADS
+from tasks.systems.heads.head import Crf, TextSoftmax
 from tasks.systems.lstm import Classifier, Tagger
+from tasks.systems.neural import NamedEmbedder, Pooling
 from tasks.systems.objective import (
     Batching,
     Collate,
@@ -32,9 +37,104 @@ from tasks.systems.objective import (
     Items,
     keeping_texts_whole,
 )
-from tasks.systems.recurrent import Memory, NamedEmbedder, RecurrentSystem, VectorTable
-from tasks.systems.system import Workspace, load_fitted, save_fitted
-from tasks.systems.training import AdamAnnealing, Annealing, Problem, Trained, settings_used
+from tasks.systems.system import Fitted, load_fitted, save_fitted
+from tasks.systems.training import AdamAnnealing, Annealing, Trained, Training, settings_used
+
+LARGEST_IN_MEMORY = 1 << 29  # bytes
+_ROWS_AT_ONCE = 4096  # since the table may be on disk
+
+
+class Options(NamedTuple):
+    """The keys of a recurrent system that training reads, with their defaults filled in."""
+
+    hidden: int
+    epochs: int
+    batch_size: int
+    optimizer: str
+    learning_rate: tuple[float, ...]
+    patience: int
+    truncate: bool
+    pooling: Pooling
+    standardise: bool
+
+
+class VectorTable:
+    """A row for each word, with the parts side by side and those that are pooled first."""
+
+    def __init__(
+        self, parts: Sequence[NamedEmbedder], sentences: Sequence[Sentence], disk: pathlib.Path
+    ) -> None:
+        parts = sorted(parts, key=lambda part: not part.pooled)
+        self.sentences, self._disk = sentences, disk
+        self.pooled = sum(part.embedder.width for part in parts if part.pooled)
+        self._starts = np.cumsum([0, *map(len, sentences)])
+        self._rows = self._allocate(sum(part.embedder.width for part in parts))
+        self.width = self._rows.shape[1] + self.pooled  # of the network's input
+        streams = zip(*(part.embedder.embed(sentences) for part in parts), strict=True)
+        for number, vectors in enumerate(track(streams, "vectors", len(sentences), "sentences")):
+            np.concatenate(vectors, axis=1, out=self[number])
+
+    def __getitem__(self, sentence: int) -> np.ndarray:
+        return self._rows[self._starts[sentence] : self._starts[sentence + 1]]
+
+    def read(self, sentence: int, memory: "Memory") -> np.ndarray:
+        """Update the memory with a sentence, and return its vectors joined to the pooled ones."""
+        if not self.pooled:
+            return self[sentence]
+        recalled = memory.update_with(self.sentences[sentence], self[sentence][:, : self.pooled])
+        return np.concatenate([self[sentence], recalled], axis=1)
+
+    @functools.cached_property
+    def memory(self) -> "Memory":
+        """The memory after all the sentences. It is a minimum, so their order does not matter."""
+        memory = Memory()
+        for sentence in range(len(self.sentences) if self.pooled else 0):
+            self.read(sentence, memory)
+        return memory
+
+    @functools.cached_property
+    def moments(self) -> dict[str, np.ndarray]:
+        """Each feature's mean and deviation over the words. A constant one has a deviation of 1."""
+        from sklearn.preprocessing import StandardScaler
+
+        scaler = StandardScaler()
+        for start in range(0, len(self._rows), _ROWS_AT_ONCE):
+            scaler.partial_fit(self._rows[start : start + _ROWS_AT_ONCE])
+        return {"mean": scaler.mean_.astype("f4"), "deviation": scaler.scale_.astype("f4")}
+
+    def in_order(self, earlier: "Memory") -> list[np.ndarray]:
+        """Each sentence's vectors, pooled over `earlier` and the sentences up to it.
+
+        `earlier` is not changed.
+        """
+        if not self.pooled:
+            return np.split(self._rows, self._starts[1:-1])
+        memory = Memory(earlier)
+        read = np.split(self._allocate(self.width), self._starts[1:-1])
+        for sentence, rows in enumerate(read):
+            rows[:] = self.read(sentence, memory)
+        return read
+
+    def _allocate(self, width: int) -> np.ndarray:
+        shape = (int(self._starts[-1]), width)
+        if 4 * math.prod(shape) <= LARGEST_IN_MEMORY:
+            return np.empty(shape, np.float32)
+        self._disk.mkdir(parents=True, exist_ok=True)
+        # The file lasts as long as the mapping.
+        with working_on(self._disk), tempfile.TemporaryFile(dir=self._disk) as file:
+            # Reserve the space, so that a full disk raises an error here and not a crash later.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, 4 * math.prod(shape))
+            return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
+
+
+class Memory(dict[str, np.ndarray]):
+    """Each word's element-wise minimum over its vectors so far (Akbik et al. 2019)."""
+
+    def update_with(self, words: Sentence, vectors: np.ndarray) -> list[np.ndarray]:
+        for word, vector in zip(words, vectors, strict=True):
+            self[word] = np.minimum(self.get(word, vector), vector)
+        return [self[word] for word in words]
 
 
 class Reader:
@@ -83,7 +183,7 @@ def _windows(texts: Inputs, length: int) -> list[Inputs]:
 
 
 @dataclasses.dataclass(frozen=True)
-class FittedRecurrent:
+class FittedRecurrent(Fitted):
     reader: Reader
     objective: HeadObjective
     params: Params
@@ -150,19 +250,17 @@ class FittedRecurrent:
         return Items(keeping_texts_whole(lengths, counts, size, batching), places, collate, counts)
 
 
-def problem(system: RecurrentSystem, task: Task, run: Workspace) -> Problem:
-    reader = run.once("task", (system, task), lambda: _reader(system, task.kind, run))
-
+def training(options: Options, task: Task, reader: Reader) -> Training:
     def windows_of(inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int]]:
-        return (inputs, []) if system.truncate else reader.covering(inputs)
+        return (inputs, []) if options.truncate else reader.covering(inputs)
 
     windows, counts = windows_of([example.inputs for example in task.train])
     table = reader.table(tuple(windows))
-    objective, defaults = _objective(system, task.kind, task.labels), system.defaults(task.kind)
-    epochs, size = system.epochs or defaults["epochs"], system.batch_size or defaults["batch_size"]
-    rates = system.learning_rate or defaults["learning_rate"]
-    annealing = AdamAnnealing if system.optimizer == "adam" else Annealing
-    recipe = annealing(epochs, size, rates[0], system.patience)
+    objective = _objective(options, task.kind, task.labels)
+    annealing = AdamAnnealing if options.optimizer == "adam" else Annealing
+    recipe = annealing(
+        options.epochs, options.batch_size, options.learning_rate[0], options.patience
+    )
     model = FittedRecurrent(reader, objective, {}, table.memory)
 
     def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
@@ -184,39 +282,34 @@ def problem(system: RecurrentSystem, task: Task, run: Workspace) -> Problem:
 
     def finish(trained: Trained) -> FittedRecurrent:
         chosen = {"epoch": trained.epoch, "learning_rate": trained.learning_rate}
-        used = settings_used(recipe, system.optimizer)
+        used = settings_used(recipe, options.optimizer)
         return dataclasses.replace(model, params=trained.params, chosen=chosen, training=used)
 
     dev_inputs, gold = zip(*task.dev, strict=True)
-    dev = model.items_in_order(*windows_of(dev_inputs), size, passes=epochs // 3 + 1)
-    items = model.items(table, counts, collate, size, passes=epochs)
-    return Problem(task, objective, items, recipe, initial, score, finish)
+    dev = model.items_in_order(
+        *windows_of(dev_inputs), recipe.batch_size, passes=recipe.epochs // 3 + 1
+    )
+    items = model.items(table, counts, collate, recipe.batch_size, passes=recipe.epochs)
+    return Training(task, objective, items, recipe, initial, score, finish)
 
 
-def load(system: RecurrentSystem, folder: Path, run: Workspace) -> FittedRecurrent:
+def load(folder: Path, settings: Callable[[Kind], tuple[Options, Reader]]) -> FittedRecurrent:
+    """`settings` gives the system's options and vectors, for the kind that the fit has stored."""
     about, arrays = load_fitted(folder)
     kind = kind_named(about["kind"])
+    options, reader = settings(kind)
     memory = Memory(zip(about["memory"], arrays.pop("memory"), strict=True))
     params = unflatten_dict(arrays, sep="/")
-    reader, objective = _reader(system, kind, run), _objective(system, kind, about["labels"])
+    objective = _objective(options, kind, about["labels"])
     return FittedRecurrent(reader, objective, params, memory, about["chosen"])
 
 
-def _objective(system: RecurrentSystem, kind: Kind, labels: list[str]) -> HeadObjective:
-    hidden = system.hidden or system.defaults(kind)["hidden"]
-    network: Tagger | Classifier
+def _objective(options: Options, kind: Kind, labels: list[str]) -> HeadObjective:
+    hidden = options.hidden
     if kind.labels_words:
-        network = Tagger(hidden, len(labels))
-    else:
-        network = Classifier(hidden, len(labels), system.pooling, system.standardise)
-    return HeadObjective(network, RECURRENT_HEADS[kind.name](tuple(labels)), sums_losses=True)
-
-
-def _reader(system: RecurrentSystem, kind: Kind, run: Workspace) -> Reader:
-    parts = run.once("model", system, lambda: system.embedders(run.folder))
-    if not kind.labels_words:  # the paper pools for tagging only
-        parts = [part._replace(pooled=False) for part in parts]
-    return Reader(kind, parts, system.length, files.temporary_folder(run.folder))
+        return HeadObjective(Tagger(hidden, len(labels)), Crf(tuple(labels)), sums_losses=True)
+    network = Classifier(hidden, len(labels), options.pooling, options.standardise)
+    return HeadObjective(network, TextSoftmax(tuple(labels)), sums_losses=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -1,23 +1,40 @@
-"""A student's teacher, its shape, and the text that is labelled for it."""
+"""A student: an encoder that learns from another system, and the text that is labelled for it."""
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from bert_flax import files
 from bert_flax.corpus.overlap import Probes
 from bert_flax.corpus.shingles import bare_words
 from bert_flax.corpus.stored import Corpus, groups
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.model.config import ModelConfig
-from bert_flax.pretraining.recipes import NEAR_ATTENTION
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.recipes import NEAR_ATTENTION, RecipeName, rate_for_width
+from bert_flax.settings import refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind
 from tasks.kinds.example import Inputs
+from tasks.layout import Labelling, Variant
+from tasks.systems.encoder import HEAD_WIDTH, BertSystem
+from tasks.systems.encoder import MOST_WORDS as MOST_WORDS
+from tasks.systems.facts import Description, Lineage, Start, counted, in_prose, public_name
+from tasks.systems.system import Config, Workspace
+from tasks.systems.work import Work
+
+if TYPE_CHECKING:
+    from bert_flax.interop.load import Pretrained
+    from tasks.systems.fine_tuning import Mixture
+
+_PRESET = {"batch_size": 32, "dropout": 0.1, "crf": True, "best_epoch": True, "linear": False}
+_EPOCHS = (4000, 2, 25)  # as `BertSystem.epoch_rule`
+_RATE = 1e-3  # of new layers, at a width of 256
 
 
 class Fit(NamedTuple):
@@ -27,25 +44,190 @@ class Fit(NamedTuple):
     model: Path
 
 
-class Teacher(NamedTuple):
+class Teaching(NamedTuple):
+    """What a student reads of its teacher for one task."""
+
     stages: tuple[str, ...]  # all the teacher's stages that the student reads
     soft_labels: Path | None  # None if the student learns from the gold labels alone
     encoders: tuple[Fit, ...]  # for a student with `layers`, the fits that it may be cut from
-    language: str  # such a student keeps the pieces for this language's alphabet
+
+
+class StudentSystem(BertSystem):
+    """A `type: bert` with a `teacher`."""
+
+    _teaching: Mapping[str, Teaching] = PrivateAttr({})  # by task
+    # The teacher or, if that is an ensemble, its members, as far as they are encoders. A student
+    # with `layers` is cut from the first.
+    _encoders: Mapping[str, BertSystem] = PrivateAttr({})
+
+    def made_from(self) -> tuple[str, ...]:
+        return (str(self.teacher),)
+
+    def link(self, key: str, config: Config) -> Self:
+        name = str(self.teacher)
+        tasks = self._taught_tasks(key, name, config)
+        members = config.systems[name].lineage().members or (name,)
+        systems = {member: config.systems[member] for member in members}
+        encoders = {
+            member: system for member, system in systems.items() if isinstance(system, BertSystem)
+        }
+        if self.layers and not encoders:
+            raise refusal(f"{key}.layers", f"`{name}` has no layers: only `type: bert` has")
+        linked = super().link(key, config).model_copy(update={"tasks": tasks})
+        linked._encoders = encoders
+        # Each variant has its own teacher, which has seen no more of the training data than the
+        # student.
+        variants = [variant for task in tasks for variant in config.variants_of(task)]
+        linked._teaching = {
+            variant.name: linked._teaching_for(variant, config) for variant in variants
+        }
+        return linked
+
+    def _taught_tasks(self, key: str, name: str, config: Config) -> tuple[str, ...]:
+        """Its tasks. This refuses a teacher that cannot teach them."""
+        if name not in config.systems:
+            hint = suggestion(name, config.systems)
+            raise refusal(f"{key}.teacher", f"there is no system `{name}`. {hint}")
+        if not config.systems[name].has_model:
+            raise refusal(f"{key}.teacher", f"`{name}` has no model to label the corpus with")
+        if not config.corpus:
+            raise refusal(f"{key}.teacher", "add a `corpus` section, for the teacher to label")
+        able = config.tasks_of(config.systems[name])
+        asked = set(self.tasks or ())
+        untaught = asked.difference(able)
+        if untaught:
+            raise refusal(f"{key}.tasks", f"its teacher, `{name}`, does not do `{min(untaught)}`")
+        if self._is_taught:
+            with_spans = [task for task in able if not config.tasks[task].kind.takes_raw_text]
+            if with_spans and (with_spans == able or asked.intersection(with_spans)):
+                problem = f"`{with_spans[0]}` needs marked spans, and a corpus has none to label"
+                raise refusal(f"{key}.teacher", problem)
+            able = [task for task in able if task not in with_spans]
+        return tuple(task for task in config.tasks_of(self) if task in able)
+
+    def _teaching_for(self, variant: Variant, config: Config) -> Teaching:
+        keys = []
+        if self.layers:
+            name, source = self._cut_from
+            keys = [variant.fit(name, seed) for seed in config.seeds_of(source)]
+        stages = tuple(key.stage for key in keys)
+        fits = tuple(Fit(folder.scores, folder.model) for folder in map(config.folder.fit, keys))
+        if not self._is_taught:
+            return Teaching(stages, None, fits)
+        labelling = Labelling(str(self.teacher), variant.name, self.teacher_words).stage
+        return Teaching((*stages, labelling), config.folder.root / labelling, fits)
+
+    @property
+    def _is_taught(self) -> bool:
+        return self.teacher_words != 0
+
+    @property
+    def _cut_from(self) -> tuple[str, BertSystem]:
+        return next(iter(self._encoders.items()))
+
+    def _preset(self, bert: BertConfig | None, usual: RecipeName = "paper") -> dict[str, Any]:
+        if not self.hidden:
+            return super()._preset(bert, "adapt" if self.layers else usual) | _PRESET
+        new_layers = {"learning_rate": (rate_for_width(_RATE, self.hidden),), "masking": 0.1}
+        return super()._preset(bert, "fast") | _PRESET | new_layers
+
+    def defaults(self, kind: Kind) -> dict[str, Any]:
+        """The epochs depend on how much the teacher labels."""
+        defaults = super().defaults(kind) | {"epochs": None}
+        return defaults if self.epochs else defaults | {"epoch_rule": _EPOCHS}
+
+    def _source(self, task: Task, run: Workspace) -> "Pretrained":
+        if not self.layers:
+            return super()._source(task, run)
+        model = best_model(self._teaching[task.name].encoders, task.kind)
+        source = run.once("model", str(model), lambda: self._cut(model, task, run))
+        self._check_depth("the student", source)
+        return source
+
+    def _cut(self, model: Path, task: Task, run: Workspace) -> "Pretrained":
+        from bert_flax.interop.load import load_pretrained
+        from tasks.systems.distillation import cut_student, student_vocabulary
+
+        assert self.layers
+        teacher = load_pretrained(str(model))
+        documents = sample(Corpus.open(run.folder / "corpus"), MOST_WORDS)
+        pieces = student_vocabulary(teacher, documents, task, self._own.language, self.vocab_size)
+        shape = student_shape(teacher.config, self.layers, self.hidden)
+        return cut_student(teacher, shape, pieces, has_new_layers=bool(self.hidden))
+
+    def _mixture(self, task: Task, run: Workspace) -> "Mixture | None":
+        from tasks.systems.distillation import read_mixture
+
+        folder = self._teaching[task.name].soft_labels
+        return run.once("mixture", task, lambda: read_mixture(folder, task)) if folder else None
+
+    def taught_by(self, task: str) -> tuple[str, ...]:
+        return self._teaching[task].stages
+
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        weights = ("corpus",) if self.layers else super().needs()
+        return weights + self._teaching[task].stages if task else weights
+
+    def start(self) -> Start:
+        if not self.layers:
+            return super().start()
+        return Start(None, self._cut_from[1].start(), self.layers, self.hidden, self.vocab_size)
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        work = super().work(kind, sections)
+        assert work.encoder
+        words = MOST_WORDS if self.teacher_words is None else self.teacher_words
+        return work._replace(encoder=work.encoder._replace(taught_words=words))
+
+    def describe(self, task: Task) -> Description:
+        description = super().describe(task)
+        summary = description.summary
+        settings = dict(description.settings)
+        del settings["epochs"]  # they depend on the teacher's labels, so only the fit knows them
+        if self.layers:
+            part = "new layers on the embeddings" if self.hidden else "the lowest layers"
+            summary = self._summary(f"{part} of {{teacher}}")
+            del settings["vocab_size"]
+        if self._is_taught:
+            words = self.teacher_words
+            text = f"up to {counted(words, 'word')} of the corpus" if words else "the corpus"
+            summary += f" It also learns from the labels that {{teacher}} gives to {text}"
+            summary += " [@hinton-etal-2015-distilling]."
+        return description._replace(summary=summary, settings=settings)
+
+    def lineage(self) -> Lineage:
+        lineage = super().lineage()
+        if self.layers and self.pretrained:
+            name, source = self._cut_from
+            part = f"The lowest {counted(self.layers, 'layer')}"
+            part = "New layers on the embeddings" if self.hidden else part
+            relation = "descends" if source.layers else "started"
+            card = f"{part} of {name}, which {relation} from {self.first_weights()}."
+            lineage = source.lineage()._replace(model=None, card=card)
+        if self._is_taught:
+            bases = (encoder.lineage().base_model for encoder in self._encoders.values())
+            names = list(dict.fromkeys(filter(None, map(public_name, bases))))
+            built_on = f" (built on {in_prose(names)})" if names else ""
+            taught = f"It was taught by {self.teacher}{built_on}, which labelled a corpus for it."
+            lineage = lineage._replace(card=f"{lineage.card} {taught}")
+        return lineage._replace(teacher=self.teacher, is_taught=self._is_taught)
+
+    def first_weights(self) -> str:
+        if self.layers and self.pretrained:
+            return self._cut_from[1].first_weights()
+        return super().first_weights()
 
 
 def best_model(fits: tuple[Fit, ...], kind: Kind) -> Path:
     """The model folder of the seed that is best on dev."""
-    best = max(fits, key=lambda f: files.read_json(f.scores, version=1)["dev"][kind.headlines[0]])
+    metric = kind.headlines[0]
+    best = max(fits, key=lambda fit: files.read_json(fit.scores, version=1)["dev"][metric])
     if not best.model.exists():
         raise UserError(
             f"{best.model} is missing, and a student needs it. "
             f"Remove {best.model.parent}, and run again."
         )
     return best.model
-
-
-HEAD_WIDTH = 32  # of each attention head, in a student that sets `hidden`
 
 
 def student_shape(teacher: ModelConfig, layers: int, hidden: int | None) -> ModelConfig:
@@ -68,7 +250,6 @@ def student_shape(teacher: ModelConfig, layers: int, hidden: int | None) -> Mode
 
 # The transfer set: the corpus, cut into items like the task's, for a teacher to label.
 
-MOST_WORDS = 10_000_000  # a student holds its transfer set in memory
 _CANDIDATES = 10  # how many times more words are ranked than are kept
 _SENTENCES_AT_ONCE = 50_000
 
@@ -95,8 +276,10 @@ def transfer_set(
     for number in np.argsort(-likeness, kind="stable"):
         if words <= 0:
             return
-        words -= size(item := items[number])
-        if inputs := cut(item[0]) if cut else item:
+        item = items[number]
+        words -= size(item)
+        inputs = cut(item[0]) if cut else item
+        if inputs:
             yield inputs
 
 

@@ -1,4 +1,4 @@
-"""The base class of the systems, and the protocol that a fitted one follows."""
+"""The base classes of the systems and of what they fit."""
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -9,30 +9,45 @@ import safetensors.numpy
 from pydantic import PositiveInt, PrivateAttr
 
 from bert_flax import files
-from bert_flax.errors import UserError, working_on
+from bert_flax.corpus.stored import Corpus
+from bert_flax.errors import UserError, suggestion, working_on
 from bert_flax.files import Path
-from bert_flax.settings import Settings, unrecorded
-from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.settings import Settings, refusal, unrecorded
+from tasks.data.task import Task, TaskConfig
+from tasks.inference.model import CannotBundle, Model, Prediction
 from tasks.kinds import KINDS, Kind
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.facts import Amounts, Description, Lineage, Start, Work
+from tasks.layout import RunFolder, Variant
+from tasks.systems.facts import Description, Lineage, Start
+from tasks.systems.work import Work
 
 T = TypeVar("T")
 
 
-class Fitted(Protocol):
-    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]: ...
+class Fitted(abc.ABC):
+    """What a system fits. With `export` and `save` it predicts, and is bundled and served."""
+
+    def export(self) -> Model:
+        """Its inference model. Every prediction calls this, so it must be quick."""
+        raise CannotBundle("it has no inference model.")
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
         """The labels of `predict`, with a probability for each of the task's labels."""
+        return self.export().decode(inputs)
+
+    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
+        predictions = self.export().decode(inputs, probabilities=False)
+        return [prediction.labels for prediction in predictions]
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         """The `details` of scores.json.
 
         They are the choices made on dev, and each model's `coverage` of these inputs, in percent.
         """
+        return {}
 
+    @abc.abstractmethod
     def save(self, folder: Path) -> None: ...
 
 
@@ -61,6 +76,40 @@ class Workspace:
         return self._kept[slot][1]
 
 
+class Config(Protocol):
+    """What a system may read of the config that it is a part of."""
+
+    @property
+    def language(self) -> str: ...
+
+    @property
+    def bert(self) -> BertConfig | None: ...
+
+    @property
+    def tasks(self) -> Mapping[str, TaskConfig]: ...
+
+    @property
+    def systems(self) -> Mapping[str, "System"]: ...
+
+    @property
+    def corpus(self) -> object | None: ...
+
+    @property
+    def folder(self) -> RunFolder: ...
+
+    def tasks_of(self, system: "System") -> list[str]: ...
+
+    def variants_of(self, task: str) -> list[Variant]: ...
+
+    def seeds_of(self, system: "System") -> range: ...
+
+
+def check_task_exists(key: str, task: str, config: Config) -> None:
+    if task not in config.tasks:
+        hint = suggestion(task, config.tasks) if config.tasks else "The config has no `tasks`."
+        raise refusal(key, f"there is no task `{task}`. {hint}")
+
+
 class ModelUser(Settings):
     """Settings that may name a pre-trained model: this run's, or someone else's."""
 
@@ -77,9 +126,11 @@ class ModelUser(Settings):
 
 
 class System(ModelUser, abc.ABC):
-    """An entry of `systems`. A subclass adds its `type` and its settings."""
+    """An entry of `systems`. A subclass adds its `type`, its settings, `fit` and `load`.
 
-    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)  # the kinds of task that it can do
+    Every other method has a default that suits a simple model which reads only its task.
+    """
+
     uses_devices: ClassVar[bool] = False
     reloads_needs: ClassVar[bool] = False  # whether predicting reads the stages of `needs` again
     # Whether to flag a fit that gives every item the same label.
@@ -98,54 +149,21 @@ class System(ModelUser, abc.ABC):
 
     _kept: Mapping[str, Mapping[str, Any]] = PrivateAttr({})  # by kind, a stored fit's settings
 
-    def voters(self, task: str) -> list[str]:
-        """For an ensemble, the stages of the fits that vote in it."""
-        return []
+    # Its place in the config
 
-    def loads(self, task: str) -> tuple[str, ...]:
-        """Those of its `needs` that a fitted model reads again when it predicts."""
-        return self.needs() if self.reloads_needs else ()
+    def can_do(self, kind: Kind) -> bool:
+        return kind.name in getattr(self, "kinds", KINDS)
 
-    def work(self, task: Task, amounts: Amounts) -> Work:
-        """What a fit costs, for the planner. The default is next to nothing."""
-        return Work()
+    def count_runs(self, name: str) -> int | None:
+        """How many seeds it has for TASK or TASK/TEST. None leaves that to the config."""
+        return self.seeds
 
-    def describe(self, task: Task) -> Description:
-        return Description(f"is of the type {self.type}.")
-
-    def lineage(self) -> Lineage:
-        return Lineage()
-
-    def start(self) -> Start | None:
-        """The encoder that it fine-tunes, if it has one."""
-        return None
-
-    def pin_revision(self) -> str | None:
-        """Ask the hub which commit its model is at, and keep to that one."""
-        return None
-
-    def device_precision(self) -> str | None:
-        """Its `precision`, if it has that key. With `auto` a teacher may label in int8."""
-        return None
-
-    def why_no_bundle(self) -> str | None:
-        """The end of "NAME cannot be bundled: ", if that is known without loading a fit."""
-        return None
-
-    def prediction_file(self, name: str, number: int) -> Path:
-        """Without a model: the predictions of this run, from 0, for TASK or TASK/TEST."""
-        raise NotImplementedError
-
-    def taught_by(self, task: str) -> tuple[str, ...]:
-        """For a student, the stages of its teacher's fits and soft labels."""
+    def made_from(self) -> tuple[str, ...]:
+        """The names of the systems whose fits it reads. They are linked and fitted before it."""
         return ()
 
-    def scores_the_export(self) -> bool:
-        """Whether its scores belong on the model card of this run's BERT."""
-        return False
-
-    def beside(self, sections: Mapping[str, Any]) -> Self:
-        """A copy with the defaults that depend on the config's other `sections` filled in."""
+    def link(self, key: str, config: Config) -> Self:
+        """A copy with all that it takes from the rest of the config. Refusals point at `key`."""
         return self
 
     def defaults(self, kind: Kind) -> dict[str, Any]:
@@ -169,6 +187,25 @@ class System(ModelUser, abc.ABC):
         values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
         return self.model_copy(update=values)
 
+    # Fitting
+
+    @abc.abstractmethod
+    def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
+        """Learn from `task.train`. `task.dev` may guide choices; `task.test` is never read."""
+
+    @abc.abstractmethod
+    def load(self, folder: Path, run: Workspace) -> Fitted:
+        """Read back the model that `Fitted.save` wrote."""
+
+    def fit_or_resume(
+        self, task: Task, seed: int, run: Workspace, checkpoint: Path, chosen: Mapping[str, Any]
+    ) -> Fitted:
+        """As `fit`, but it may save to and resume from `checkpoint`.
+
+        `chosen` holds the first seed's choices on dev, such as its learning rate, for reuse.
+        """
+        return self.fit(task, seed, run)
+
     def searched_rates(self) -> tuple[float, ...]:
         """The learning rates that the first seed chooses from, if there are several."""
         return ()
@@ -180,22 +217,73 @@ class System(ModelUser, abc.ABC):
         """
         raise NotImplementedError
 
-    @abc.abstractmethod
-    def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
-        """Learn from `task.train`. `task.dev` may guide choices; `task.test` is never read."""
+    # What the pipeline asks
 
-    def fit_or_resume(
-        self, task: Task, seed: int, run: Workspace, checkpoint: Path, chosen: Mapping[str, Any]
-    ) -> Fitted:
-        """As `fit`, but it may save to and resume from `checkpoint`.
+    def loads(self, task: str) -> tuple[str, ...]:
+        """The stages of vectors that a fitted model reads again when it predicts."""
+        return self.needs() if self.reloads_needs else ()
 
-        `chosen` holds the first seed's choices on dev, such as its learning rate, for reuse.
-        """
-        return self.fit(task, seed, run)
+    def voters(self, task: str) -> list[str]:
+        """For an ensemble, the stages of the fits that vote in it."""
+        return []
 
-    @abc.abstractmethod
-    def load(self, folder: Path, run: Workspace) -> Fitted:
-        """Read back the model that `Fitted.save` wrote."""
+    def taught_by(self, task: str) -> tuple[str, ...]:
+        return ()
+
+    def start(self) -> Start | None:
+        """The encoder that it fine-tunes, if it has one."""
+        return None
+
+    def pin_revision(self) -> str | None:
+        """Ask the hub which commit its model is at, and keep to that one."""
+        return None
+
+    def device_precision(self) -> str | None:
+        """Its `precision`, if it has that key. With `auto` a teacher may label in int8."""
+        return None
+
+    def prediction_file(self, name: str, number: int) -> Path:
+        """Without a model: the predictions of this run, from 0, for TASK or TASK/TEST."""
+        raise NotImplementedError
+
+    def train_vectors(
+        self, corpus: Corpus, folder: Path, seed: int, weights: dict[str, float]
+    ) -> None:
+        """Build the `bpemb/` stage that it `needs`."""
+        raise NotImplementedError
+
+    # What the planner, the report and the bundler ask
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        """What a fit does, for the planner to price. `sections` are the config's, by name."""
+        return Work()
+
+    def describe(self, task: Task) -> Description:
+        return Description(f"is of the type {self.type}.")
+
+    def lineage(self) -> Lineage:
+        return Lineage()
+
+    def scores_the_export(self) -> bool:
+        """Whether its scores belong on the model card of this run's BERT."""
+        return False
+
+    def left_out_by_transformers(self, kind: Kind) -> list[str] | None:
+        """The parts of a fit that transformers does not load, or None if it loads nothing."""
+        return None
+
+    def load_as_transformers(self, folder: Path) -> Fitted:
+        """Load a fit without those parts."""
+        raise NotImplementedError
+
+    def why_no_bundle(self) -> str | None:
+        """The end of "NAME cannot be bundled: ", if that is known without loading a fit."""
+        return None
+
+
+def rate_checkpoint(checkpoint: Path, number: int) -> Path:
+    """Where `System.try_rate` keeps its result."""
+    return checkpoint.parent / f"rate-{number}" / checkpoint.name
 
 
 VERSION = 1  # a system whose format has changed passes a later version

@@ -26,9 +26,8 @@ from bert_flax.plateau import count_plateaus
 from bert_flax.progress import Progress
 from tasks.data.task import Task
 from tasks.systems.heads.head import Head, TargetsAt
-from tasks.systems.neural import rate_checkpoint
 from tasks.systems.objective import HeadBatch, HeadObjective, Items, place
-from tasks.systems.system import Fitted
+from tasks.systems.system import Fitted, rate_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +149,7 @@ class Trained(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class Training:
     """Everything that a neural system provides to have a task fitted."""
 
     task: Task
@@ -168,11 +167,13 @@ class Problem:
 class Trial(Trainer):
     """`done`, `scores`, `state` and `best` are all that a checkpoint has to hold."""
 
-    def __init__(self, problem: Problem, rate: float, seed: int, save: Callable[[], None]) -> None:
-        self._problem, self.rate, self._seed, self._save = problem, rate, seed, save
-        self._recipe = dataclasses.replace(problem.recipe, learning_rate=rate)
-        self._step = Step(problem.objective, self._recipe.optimizer(problem.objective.head))
-        self._key, self._steps_in_epoch = dropout_key(seed), len(problem.items.batching)
+    def __init__(
+        self, training: Training, rate: float, seed: int, save: Callable[[], None]
+    ) -> None:
+        self._training, self.rate, self._seed, self._save = training, rate, seed, save
+        self._recipe = dataclasses.replace(training.recipe, learning_rate=rate)
+        self._step = Step(training.objective, self._recipe.optimizer(training.objective.head))
+        self._key, self._steps_in_epoch = dropout_key(seed), len(training.items.batching)
         self.steps, self.done = self._recipe.epochs * self._steps_in_epoch, 0
         self.scores: list[float] = []  # on dev, after each epoch
         self.state: Any = None
@@ -181,11 +182,11 @@ class Trial(Trainer):
 
     def run(self, loop: Loop) -> Trained:
         if self.state is None:
-            params = place(_copy(self._problem.initial(self._seed)))  # each step donates them
+            params = place(_copy(self._training.initial(self._seed)))  # each step donates them
             self.state = State(params, jax.jit(self._step.optimizer.init)(params))
         self.state = place(self.state)
         self._heap.trim_if_grown()
-        with Progress(self._problem.task.name, self.steps, "steps", self.done) as progress:
+        with Progress(self._training.task.name, self.steps, "steps", self.done) as progress:
             loop.run(self, self.done, self.steps, progress)
         if self.best is None:
             params, epoch = jax.device_get(self.state.params), self._recipe.epochs
@@ -194,8 +195,8 @@ class Trial(Trainer):
         return Trained(params, epoch, self.rate, self._seed)
 
     def batches(self, start: int) -> Iterator[HeadBatch]:
-        problem, items = self._problem, self._problem.items
-        targets = problem.targets or problem.objective.head.gold(problem.task.train)
+        training, items = self._training, self._training.items
+        targets = training.targets or training.objective.head.gold(training.task.train)
         starts, random = np.cumsum([0, *items.places]), np.random.default_rng(self._seed)
         places = np.arange(starts[-1])
         if items.counts:  # all the windows of a text stand for its one place
@@ -211,7 +212,7 @@ class Trial(Trainer):
                 padded = jax.tree.map(functools.partial(_padded, batch.scored), rows)
                 labelled = batch._replace(targets=padded, first_rows=group.first_rows)
                 placed = place(labelled, BY_EXAMPLE)
-                yield placed._replace(frozen=self._problem.frozen)
+                yield placed._replace(frozen=self._training.frozen)
 
     def update(self, batch: HeadBatch, done: int) -> Metrics:
         rate = np.float32(self._recipe.rate(done, self._steps_in_epoch, self.scores))
@@ -224,13 +225,13 @@ class Trial(Trainer):
 
     def record(self, done: int, metrics: dict[str, float]) -> None:
         if not math.isfinite(metrics["loss"]):
-            raise Diverged(self._problem.task.name)
+            raise Diverged(self._training.task.name)
 
     def evaluates_at(self, done: int) -> bool:
         return done % self._steps_in_epoch == 0
 
     def evaluate(self, done: int) -> bool:
-        if score := self._problem.score:
+        if score := self._training.score:
             self.scores.append(score(self.state.params))
             if self.scores[-1] == max(self.scores):
                 self.best = _copy(self.state.params)
@@ -259,9 +260,9 @@ class Search:
     """Tries each rate, then trains the seed at the best. It saves only with a `checkpoint`."""
 
     def __init__(
-        self, problem: Problem, rates: Sequence[float], seed: int, checkpoint: Path | None
+        self, training: Training, rates: Sequence[float], seed: int, checkpoint: Path | None
     ) -> None:
-        self._problem, self._rates, self._seed = problem, list(rates), seed
+        self._training, self._rates, self._seed = training, list(rates), seed
         self._checkpoint = checkpoint
         self._scores: list[float] = []  # on dev, of the rates that have been tried
         # The best weights so far, kept only if the fit's seed is `_SEED`.
@@ -279,7 +280,7 @@ class Search:
             self._scores.append(self._try_next_rate(loop))
             loop.checkpoint(self._save)
         if set(self._scores) == {-math.inf}:
-            raise Diverged(self._problem.task.name)
+            raise Diverged(self._training.task.name)
         return self._winner or self._train(loop)
 
     def score_only_rate(self, loop: Loop) -> tuple[float, Trained | None]:
@@ -295,9 +296,9 @@ class Search:
 
     def _next_trial(self) -> Trial:
         if self._is_searching():
-            return Trial(self._problem, self._rates[len(self._scores)], _SEED, self._save)
+            return Trial(self._training, self._rates[len(self._scores)], _SEED, self._save)
         best = self._scores.index(max(self._scores)) if self._scores else 0
-        return Trial(self._problem, self._rates[best], self._seed, self._save)
+        return Trial(self._training, self._rates[best], self._seed, self._save)
 
     def _train(self, loop: Loop) -> Trained:
         self._trial = self._trial or self._next_trial()
@@ -311,7 +312,7 @@ class Search:
         job_checkpoint = self._checkpoint and rate_checkpoint(self._checkpoint, number)
         if job_checkpoint and job_checkpoint.exists():
             self._trial = None
-            score, trained = try_alone(self._problem, rate, job_checkpoint, loop)
+            score, trained = try_alone(self._training, rate, job_checkpoint, loop)
         else:
             score, trained = self._score(rate, loop)
         if trained and self._seed == _SEED and all(score > earlier for earlier in self._scores):
@@ -319,14 +320,14 @@ class Search:
         return score
 
     def _score(self, rate: float, loop: Loop) -> tuple[float, Trained | None]:
-        task = self._problem.task
+        task = self._training.task
         try:
             trained = self._train(loop)
         except Diverged:
             log.info("%s: rate %g diverges", task.name, rate)
             return -math.inf, None
         inputs, gold = zip(*task.dev, strict=True)
-        score = task.kind.headline(gold, self._problem.finish(trained).predict(inputs))
+        score = task.kind.headline(gold, self._training.finish(trained).predict(inputs))
         log.info("%s: rate %g scores %.2f on dev", task.name, rate, score)
         return score, trained
 
@@ -345,10 +346,13 @@ class Search:
         snapshot.save(self._checkpoint, about, trees)
 
     def _restore(self, path: Path) -> None:
-        about, problem = snapshot.read_about(path), self._problem
+        about, training = snapshot.read_about(path), self._training
         if about["rates"] != self._rates:  # an earlier seed has since chosen another
             return
-        params, optimizer = problem.initial(_SEED), problem.recipe.optimizer(problem.objective.head)
+        params, optimizer = (
+            training.initial(_SEED),
+            training.recipe.optimizer(training.objective.head),
+        )
         state = State(params, jax.eval_shape(optimizer.init, params))
         trees = snapshot.read_trees(path, {"winner": params, "best": params, "state": state})
         self._scores = about["scores"]
@@ -358,11 +362,11 @@ class Search:
             self._trial = trial = self._next_trial()
             trial.done, trial.scores = about["trial"]
             trial.state, trial.best = trees["state"], trees.get("best")
-        log.info("%s: resuming from its checkpoint (%s)", problem.task.name, about["progress"])
+        log.info("%s: resuming from its checkpoint (%s)", training.task.name, about["progress"])
 
 
 def try_alone(
-    problem: Problem, rate: float, checkpoint: Path, loop: Loop
+    training: Training, rate: float, checkpoint: Path, loop: Loop
 ) -> tuple[float, Trained | None]:
     """One rate of a search, as a job of its own. The checkpoint keeps its score and weights."""
-    return Search(problem, [rate], _SEED, checkpoint).score_only_rate(loop)
+    return Search(training, [rate], _SEED, checkpoint).score_only_rate(loop)

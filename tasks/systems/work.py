@@ -4,19 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
-class Cut(NamedTuple):
-    """A student's encoder that is made from its teacher's."""
-
-    teacher: str
-    layers: int
-    hidden: int | None  # None keeps the teacher's width
-    vocab_size: int
-
-
 class FineTuning(NamedTuple):
     """The training of an encoder."""
 
-    model: str | Cut | None  # a hub name or a folder; None is this run's BERT
     epochs: Callable[[int], int]  # given the items in an epoch
     batch_size: int
     length: int

@@ -38,7 +38,6 @@ class Head(abc.ABC):
 
     labels_words: ClassVar[bool] = False
     reading: ClassVar[type[Reading]] = Texts  # where an encoder's output is read
-    takes_linear: ClassVar[bool] = True  # whether a baseline's scores can be added to its logits
     # The name of the transformers class, after `BertFor`. None exports the bare encoder.
     architecture: ClassVar[str | None] = "SequenceClassification"
     problem_type: ClassVar[str | None] = None  # in config.json, where transformers cannot infer it

@@ -85,7 +85,6 @@ class Parser(Head):
     reading: ClassVar[type[Reading]] = WordVectors
     architecture: ClassVar[str] = "TokenClassification"
     unexported: ClassVar[tuple[str, ...]] = ("word", "parser")
-    takes_linear: ClassVar[bool] = False
 
     @classmethod
     def for_task(cls, task: Task) -> Self:
