@@ -23,7 +23,9 @@ from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.console import exit_status
 from tasks.systems.heads.head import TextSoftmax
 from tasks.systems.lstm import Classifier
-from tasks.systems.recurrent import FlairSystem, Memory, NamedEmbedder, VectorTable
+from tasks.systems.neural import NamedEmbedder
+from tasks.systems.recurrent import FlairSystem
+from tasks.systems.recurrent_fit import Memory, VectorTable
 
 CONFIG = FlairConfig(
     hidden=24, embedding=8, length=25, batch_size=32, epochs=2, patience=0, learning_rate=10

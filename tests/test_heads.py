@@ -12,12 +12,11 @@ from bert_flax.files import Path
 from bert_flax.interop.export import export_model
 from bert_flax.interop.load import load_pretrained
 from tasks.data.task import Task
-from tasks.kinds import KINDS
+from tasks.kinds import KINDS, Problem
 from tasks.kinds.example import Example
 from tasks.systems.encoder import BertSystem
-from tasks.systems.heads import ENCODER_HEADS, RECURRENT_HEADS
+from tasks.systems.fine_tuning import HEADS
 from tasks.systems.objective import Group
-from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import Workspace
 
 # Texts of one word, since the toy model has one small layer.
@@ -112,6 +111,5 @@ def test_an_export_fails_on_a_weight_that_it_does_not_know(trained, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_neural_system_does_the_kinds_that_it_has_a_head_for():
-    assert set(BertSystem.kinds) == set(ENCODER_HEADS)
-    assert set(RecurrentSystem.kinds) == set(RECURRENT_HEADS)
+def test_an_encoder_has_a_head_for_whatever_a_kind_may_ask():
+    assert set(HEADS) == set(Problem)

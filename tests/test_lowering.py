@@ -59,7 +59,7 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
     pretend(monkeypatch, tpu)
     examples = [Example(("Ane", "da"), ("B-PER", "O"))] * 16
     system = BertSystem(type="bert", model=str(trained.output / "export"), crf=True)
-    training = system.training(Task("toy", "entities", examples, examples, []), Workspace(None))
+    fit = system.training(Task("toy", "entities", examples, examples, []), Workspace(None))
     lowered, update = [], training._update
 
     def lower(*arguments):
@@ -68,7 +68,7 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
 
     monkeypatch.setattr(training, "_update", lower)
     with pytest.raises(KeyboardInterrupt):
-        training.Trial(training, 1e-4, 0, lambda: None).run(training.Loop(10))
+        training.Trial(fit, 1e-4, 0, lambda: None).run(training.Loop(10))
     assert "bf16" in lowered[0] and "num_partitions = 8" in lowered[0]
 
 

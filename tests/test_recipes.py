@@ -12,12 +12,11 @@ from bert_flax.data import cooccurrence
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
 from tasks.data.task import Task
-from tasks.kinds import KINDS
-from tasks.kinds.example import Example
 from tasks.pipeline.stage import settings_of
-from tasks.systems import fine_tuning
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
+
+STORED = Path(ROOT / "tests/stored/2/finished")
 
 
 def test_paper_is_the_default_and_any_key_overrides_a_recipe():
@@ -39,35 +38,36 @@ def test_a_recipe_is_the_same_run_as_its_values_written_out():
 
 
 def test_only_this_runs_model_inherits_the_recipe_for_fine_tuning():
-    sections = {"bert": BertConfig(recipe="fast")}
-    ours = BertSystem(type="bert", crf=False).beside(sections)
+    own = BertConfig(recipe="fast")
+    ours = BertSystem(type="bert", crf=False).with_preset(own)
     assert (ours.recipe, ours.crf, ours.linear) == ("fast", False, True)
     theirs = BertSystem(type="bert", model="someone/model")
-    assert settings_of("s", theirs.beside(sections)) == settings_of("s", theirs.beside({}))
+    assert settings_of("s", theirs.with_preset(own)) == settings_of("s", theirs.with_preset(None))
 
 
-@pytest.mark.parametrize("settings", [{}, {"steps": 40}, {"recipe": "fast"}, {"teacher": "large"}])
+@pytest.mark.parametrize("settings", [{}, {"steps": 40}, {"recipe": "fast"}, {"epochs": 2}])
 def test_the_recorded_settings_are_those_in_use(settings):
-    system = BertSystem(type="bert", model="someone/model", **settings).beside({})
-    task = Task("toy", KINDS["classification"], [Example(("a",), ("b",))] * 64, [], [])
-    in_use = settings_of("s", system.for_task(task))
-    assert in_use["s.epochs"] and in_use["s.batch_size"]
-    for key, value in settings_of("s", system.resolved(task.kind)).items():
-        assert value in (None, in_use[key]), key
+    task = Task.open(STORED / "tasks/topic")
+    system = BertSystem(type="bert", model=str(STORED / "export"), **settings).with_preset(None)
+    recipe = system.training(task, Workspace(STORED)).recipe
+    recorded = system.resolve(task.kind).recorded()
+    assert recorded["epochs"] in (None, recipe.epochs)
+    assert recorded["learning_rate"] in (None, [recipe.learning_rate])
+    assert (recorded["batch_size"], recorded["warmup"]) == (recipe.batch_size, recipe.warmup)
+    assert system.describe(task).settings["epochs"] == recipe.epochs
 
 
-def test_the_fast_rate_follows_the_width_wherever_the_model_is_from(monkeypatch):
-    run = Path(ROOT / "tests/stored/2/finished")
-    task = Task.open(run / "tasks/topic")
+def test_the_fast_rate_follows_the_width_wherever_the_model_is_from():
+    task = Task.open(STORED / "tasks/topic")
     own = BertConfig(recipe="fast", model={"hidden": 8, "heads": 2})
     warm = BertConfig(recipe="fast", init="someone/model")
     systems = [
-        BertSystem(type="bert").beside({"bert": own}),
-        BertSystem(type="bert").beside({"bert": warm}),
-        BertSystem(type="bert", model=str(run / "export"), recipe="fast").beside({}),
+        BertSystem(type="bert").with_preset(own),
+        BertSystem(type="bert").with_preset(warm),
+        BertSystem(type="bert", model=str(STORED / "export"), recipe="fast").with_preset(None),
     ]
-    monkeypatch.setattr(fine_tuning, "problem", lambda system, task, run: system.learning_rate)
-    assert [system.problem(task, Workspace(run)) for system in systems] == [(1e-3,)] * 3
+    recipes = [system.training(task, Workspace(STORED)).recipe for system in systems]
+    assert [recipe.learning_rate for recipe in recipes] == [1e-3] * 3
 
 
 def test_positive_pmi_is_its_definition():

@@ -13,9 +13,10 @@ from bert_flax.plateau import count_plateaus
 from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
-from tasks.systems import recurrent
+from tasks.systems import recurrent_fit
 from tasks.systems.heads import head
 from tasks.systems.lstm import BiLSTM, pool
+from tasks.systems.neural import NamedEmbedder
 from tasks.systems.objective import Batching
 from tasks.systems.recurrent import RecurrentSystem
 from tasks.systems.system import Workspace
@@ -143,7 +144,7 @@ class Contextual:
 
 class Toy(RecurrentSystem):
     def embedders(self, run):
-        return [recurrent.NamedEmbedder("toy", Contextual(), pooled=True)]
+        return [NamedEmbedder("toy", Contextual(), pooled=True)]
 
 
 def tagged(words):
@@ -195,7 +196,7 @@ def test_predictions_depend_on_no_earlier_call_batch_size_reload_or_disk(
     first.predict([example.inputs for example in task.dev])
     assert first.predict(inputs, 1) == first.predict(inputs) == predicted
     first.save(Path(tmp_path))
-    monkeypatch.setattr(recurrent, "LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(recurrent_fit, "LARGEST_IN_MEMORY", 0)
     assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
     assert first.describe([("Berria", "da")])["coverage"] == {"toy": 50}
 
@@ -209,11 +210,11 @@ class Faint(Contextual):
 
 class FaintToy(RecurrentSystem):
     def embedders(self, run):
-        return [recurrent.NamedEmbedder("faint", Faint())]
+        return [NamedEmbedder("faint", Faint())]
 
 
 def test_a_standardising_classifier_learns_from_faint_features_and_reloads(tmp_path, monkeypatch):
-    monkeypatch.setattr(recurrent, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(recurrent_fit, "_ROWS_AT_ONCE", 100)
     train, dev = examples(classed, 320, 0), examples(classed, 32, 1)
     task, workspace = Task("a", KINDS["classification"], train, dev, []), Workspace(Path(tmp_path))
     settings = {"hidden": 16, "epochs": 12, "batch_size": 32, "length": 16}

@@ -18,17 +18,17 @@ from bert_flax.interop.load import load_pretrained
 from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import Compute
 from bert_flax.vocab.inherit import commonest
+from tasks.config import Study
 from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
+from tasks.inference.model import Prediction
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
+from tasks.layout import Labelling
 from tasks.pipeline import labelling
-from tasks.systems.distillation import SoftLabels, cut_student, write_shard
-from tasks.systems.encoder import BertSystem
-from tasks.systems.heads import ENCODER_HEADS
-from tasks.systems.heads.head import Crf
+from tasks.systems.distillation import cut_student, read_shards, write_shard
+from tasks.systems.heads.head import Crf, TextSoftmax
 from tasks.systems.perceptron import FittedPerceptron
-from tasks.systems.student import Teacher, size, transfer_set
+from tasks.systems.student import size, student_shape, transfer_set
 from tasks.systems.system import Workspace
 
 TAUGHT = [
@@ -59,7 +59,7 @@ def test_the_crfs_soft_loss_is_the_expected_loss():
 def test_the_softmaxs_soft_loss_is_pytorchs():
     draw = np.random.default_rng(0)
     logits, taught = draw.normal(size=(4, 1, 3)), draw.dirichlet(np.ones(3), (4, 1))
-    head = ENCODER_HEADS["classification"](("a", "b", "c"))
+    head = TextSoftmax(("a", "b", "c"))
     found = head.soft_loss({}, logits, np.arange(4)[:, None] < 3, taught)
     pair = torch.tensor(logits[:3, 0]), torch.tensor(taught[:3, 0])
     assert found == pytest.approx(torch.nn.functional.cross_entropy(*pair, reduction="sum"))
@@ -81,10 +81,27 @@ def test_a_student_learns_what_only_its_teacher_knows(trained, tmp_path, name):
     gold = [Example((word,), answer) for word, answer in zip(WORDS[:2], labels, strict=False)]
     task = Task("t", KINDS[name], gold * 8, gold, [])
     found = [Prediction(*pair) for pair in zip(labels, np.array(shares)[:, None], strict=True)]
-    write_shard(Path(tmp_path), 0, task, [(word,) for word in WORDS[2:]] * 8, found[2:] * 8)
+    write_shard(
+        Path(tmp_path) / Labelling("other", "t", None).stage,
+        0,
+        task,
+        [(word,) for word in WORDS[2:]] * 8,
+        found[2:] * 8,
+    )
     settings = {"pretrained": False, "learning_rate": 5e-3, "epochs": 150, "dropout": 0}
-    system = BertSystem(type="bert", teacher="other", batch_size=32, crf=True, **settings)
-    system = system.with_teachers({"t": Teacher((), Path(tmp_path), (), "eu")}, None)
+    settings |= {"best_epoch": False}
+    student = {"type": "bert", "teacher": "other", "batch_size": 32, "crf": True, **settings}
+    config = Study(
+        language="eu",
+        output=tmp_path,
+        corpus={"sources": [{"name": "news", "path": SAMPLE / "corpus/news.jsonl"}]},
+        tasks={"t": {"kind": name, "train": "unread.jsonl", "test": "unread.jsonl"}},
+        systems={
+            "student": student | {"model": trained.output / "export"},
+            "other": {"type": "majority"},
+        },
+    )
+    system = config.systems["student"]
     with on_one_device():
         learnt = system.fit(task, 0, Workspace(trained.output)).decode([(w,) for w in WORDS])
     if name == "regression":
@@ -131,13 +148,15 @@ def test_a_student_is_its_teachers_lowest_layers_on_fewer_pieces(tokenizer, trai
     assert fewer.size <= 150
     assert fewer.pieces(*fewer.encode([text])) == tokenizer.pieces(*tokenizer.encode([text]))
 
-    student, ids = cut_student(teacher, 1, None, fewer), np.array(fewer.encode([text]))
+    shape = student_shape(teacher.config, 1, None)
+    student = cut_student(teacher, shape, fewer, has_new_layers=False)
+    ids = np.array(fewer.encode([text]))
     encoder = Bert(student.config, Compute(), fewer.size)
     ours = encoder.apply({"params": student.params["encoder"]}, ids, 0 * ids, ids >= 0)
     states = theirs(torch.tensor(tokenizer.encode([text])), output_hidden_states=True).hidden_states
     np.testing.assert_allclose(ours, states[1].detach(), atol=1e-4)
 
-    narrow = cut_student(teacher, 3, 32, fewer)
+    narrow = cut_student(teacher, student_shape(teacher.config, 3, 32), fewer, has_new_layers=True)
     assert narrow.params["encoder"]["embeddings"]["pieces"].shape == (fewer.size, 32)
 
 
@@ -166,9 +185,14 @@ def taught(trained, tmp_path_factory):
 def test_labelling_resumes_and_is_done_once(taught):
     project, calls = taught
     assert sorted(collections.Counter(calls).values()) == [1, 1, 2] and calls[1] == calls[2]
-    soft = SoftLabels.open(project.output / SOFT_LABELS, Task.open(project.output / "tasks/ner"))
-    assert soft.inputs == [item for call in (calls[0], *calls[2:]) for item in call]
-    np.testing.assert_allclose(soft.rows.sum(axis=1), 1, atol=1e-3)
+    task = Task.open(project.output / "tasks/ner")
+    shards = list(read_shards(project.output / SOFT_LABELS, task))
+    assert [tuple(example.inputs for example in items) for items, _ in shards] == [
+        calls[0],
+        *calls[2:],
+    ]
+    for _, rows in shards:
+        np.testing.assert_allclose(rows.sum(axis=1), 1, atol=1e-3)
     before = project.snapshot()
     project.succeed("run", "--set", *TAUGHT)
     assert project.snapshot() == before

@@ -31,7 +31,8 @@ class Packing(Batching):
     def __init__(
         self, lengths: Sequence[int], size: int, per_row: int, config: ModelConfig, passes: int
     ) -> None:
-        self._item_lengths, self.per_row = np.asarray(lengths), per_row
+        self._item_lengths = np.asarray(lengths)
+        self.per_row = per_row
         descending = np.sort(lengths)[::-1]
         self._ranks = _balanced_rows(descending.tolist(), per_row)
         totals = [descending[row].sum() for row in self._ranks]
@@ -108,7 +109,8 @@ class Collator:
         self, windows: list[Window], batch_size: int, passes: int = 1, counts: Sequence[int] = ()
     ) -> Items:
         """`counts` are as `Reading.covering` gives them."""
-        lengths, places = [len(w.ids) for w in windows], [len(w.places) for w in windows]
+        lengths = [len(w.ids) for w in windows]
+        places = [len(w.places) for w in windows]
         width = 2 ** (max(places) - 1).bit_length()  # a power of two, so few shapes are compiled
         packing = functools.partial(
             cheapest_packing, size=batch_size, config=self.config, passes=passes
@@ -128,10 +130,14 @@ class Collator:
         ids, segments, texts, positions = np.zeros((4, group.rows, group.length), np.int32)
         placed = []
         for number, item in enumerate(group.items):
-            window, (row, slot) = windows[item], divmod(number, per_row)
-            start, counted = np.count_nonzero(texts[row]), np.arange(len(window.ids))
+            window = windows[item]
+            (row, slot) = divmod(number, per_row)
+            start = np.count_nonzero(texts[row])
+            counted = np.arange(len(window.ids))
             span = row, start + counted
-            ids[span], texts[span], positions[span] = window.ids, slot + 1, counted
+            ids[span] = window.ids
+            texts[span] = slot + 1
+            positions[span] = counted
             segments[span] = counted >= window.second
             placed.append(Placed(window, row, slot, int(start)))
         length = self.reading.length
@@ -140,7 +146,8 @@ class Collator:
         return HeadBatch((ids, segments, texts, positions, places), scored)
 
     def log_unknown_and_long(self, name: str, windows: list[Window], counts: Sequence[int]) -> None:
-        pieces, length = sum(len(window.ids) - 2 for window in windows), self.reading.length
+        pieces = sum(len(window.ids) - 2 for window in windows)
+        length = self.reading.length
         unknown = sum(window.ids.count(self.reading.tokenizer.special.unk) for window in windows)
         message = f"{name}: {unknown / max(pieces, 1):.2%} of the training pieces are unknown"
         full = sum(len(window.ids) == length for window in windows)
@@ -158,7 +165,8 @@ class Collator:
         scored = np.zeros(places.shape, bool)
         for window, row, slot, start in placed:
             used = row, slot, slice(len(window.places))
-            places[used], scored[used] = np.add(start, window.places), True
+            places[used] = np.add(start, window.places)
+            scored[used] = True
         return places, np.concatenate(scored)
 
 
@@ -176,7 +184,8 @@ class WordVectorCollator(Collator):
         for window, row, slot, start in placed:
             first = np.count_nonzero(scored[row]) + slot
             used = row, slice(first, first + len(window.spans))
-            spans[used], scored[used] = np.add(start, window.spans), True
+            spans[used] = np.add(start, window.spans)
+            scored[used] = True
         return spans, scored
 
 
@@ -187,7 +196,8 @@ class SpanPairCollator(Collator):
         spans = np.zeros((group.rows, per_row, 2, 2), np.int32)
         scored = np.zeros((group.rows, per_row, 1), bool)
         for window, row, slot, start in placed:
-            spans[row, slot], scored[row, slot] = np.add(start, window.spans), True
+            spans[row, slot] = np.add(start, window.spans)
+            scored[row, slot] = True
         return spans.reshape(group.rows, -1, 2), np.concatenate(scored)
 
 

@@ -40,7 +40,8 @@ class EncoderNetwork(Block):
 
         `texts` numbers a row's texts from 1, and is 0 on padding.
         """
-        config, compute = self.config, self.compute
+        config = self.config
+        compute = self.compute
         encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
         rows, per_row, width = places.shape
         wanted = places.reshape(rows, -1)
@@ -71,7 +72,8 @@ class EncoderNetwork(Block):
     @nn.nowrap
     def select(self, params: Params) -> Params:
         """Those of a pre-trained model's weights that this network reads."""
-        ids, places = jnp.zeros((1, 1), jnp.int32), jnp.zeros(self.fewest_places, jnp.int32)
+        ids = jnp.zeros((1, 1), jnp.int32)
+        places = jnp.zeros(self.fewest_places, jnp.int32)
         shallow = self.clone(config=self.config.model_copy(update={"layers": 1}))  # quick to trace
         shapes = jax.eval_shape(shallow.init, jax.random.key(0), *[ids] * 4, places)["params"]
         above = {part: {name: params[part][name] for name in shapes[part]} for part in shapes}
@@ -103,9 +105,11 @@ class WordVectorNetwork(EncoderNetwork):
 
     @nn.compact
     def __call__(self, ids: Ids, segments: Ids, texts: Ids, positions: Ids, spans: Spans) -> Logits:
-        config, compute = self.config, self.compute
+        config = self.config
+        compute = self.compute
         states = self._states(ids, segments, texts, positions)
-        first, last = select(states, spans[..., 0]), select(states, spans[..., 1])
+        first = select(states, spans[..., 0])
+        last = select(states, spans[..., 1])
         vectors = WordVector(config, compute, name="word")(first, last)
         if not config.has_pooler:
             first = MaskedLanguageHead(config, compute, name="mlm")(first, None)
@@ -115,7 +119,8 @@ class WordVectorNetwork(EncoderNetwork):
 
     @nn.nowrap
     def new_weights(self, key: Array) -> Params:
-        keys, piece = jax.random.split(key), jnp.zeros((1, 1, self.config.hidden))
+        keys = jax.random.split(key)
+        piece = jnp.zeros((1, 1, self.config.hidden))
         word = jax.jit(WordVector(self.config, self.compute).init)(keys[0], piece, piece)
         return super().new_weights(keys[1]) | {"word": jax.device_get(word["params"])}
 
@@ -132,8 +137,11 @@ class SpanPairNetwork(EncoderNetwork):
         is_inside = (spans[..., :1] <= at) & (at <= spans[..., 1:])
         shares = is_inside / is_inside.sum(axis=2, keepdims=True)
         means = jnp.matmul(shares, states, precision="highest").reshape(-1, 2, self.config.hidden)
-        one, other = means[:, :1], means[:, 1:]
-        features = Dropout(self.config.dropout)(jnp.concat([one, other, one * other], axis=-1))
+        first = means[:, :1]
+        second = means[:, 1:]
+        features = Dropout(self.config.dropout)(
+            jnp.concat([first, second, first * second], axis=-1)
+        )
         return Dense(self.labels, dtype=jnp.float32, name="classifier")(features)
 
     @nn.nowrap

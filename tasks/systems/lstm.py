@@ -31,7 +31,8 @@ class BiLSTM(nn.Module):
     def __call__(
         self, x: Float[Array, "length batch width"], present: Bool[Array, "length batch"]
     ) -> Float[Array, "length batch 2*hidden"]:
-        initial, size = uniform(self.hidden), 4 * self.hidden
+        initial = uniform(self.hidden)
+        size = 4 * self.hidden
         both = []
         for name in ("forward", "backward"):
             gates = nn.Dense(size, kernel_init=initial, bias_init=initial, name=f"{name}_input")(x)
@@ -110,7 +111,8 @@ class Tagger(nn.Module):
         def locked(x: Array) -> Array:
             return x * Dropout(self.dropout)(jnp.ones_like(x[0]))
 
-        x, width = vectors.swapaxes(0, 1), vectors.shape[-1]
+        x = vectors.swapaxes(0, 1)
+        width = vectors.shape[-1]
         x *= Dropout(self.word_dropout)(jnp.ones_like(x[..., :1])) > 0  # flair does not rescale
         x = nn.Dense(width, kernel_init=uniform(width), name="reprojection")(locked(x))
         x = locked(BiLSTM(self.hidden, name="lstm")(x, present.T))

@@ -46,7 +46,8 @@ class Batching:
         self, lengths: Sequence[int], size: int, *, limit: int, weights: int, passes: int = 1
     ) -> None:
         """`weights` is the model's size, and `passes` how often it will read the items."""
-        self._lengths, self._size = np.asarray(lengths), size
+        self._lengths = np.asarray(lengths)
+        self._size = size
         self._rows = _rows_for(size)
         price = compilation_cost(weights) * (1 if jax.default_backend() == "cpu" else 100)
         typical = [self._lengths[items].max() for items in self._mixed(np.random.default_rng(0))]
@@ -64,7 +65,8 @@ class Batching:
         return map(self._group, self._cut(np.arange(len(self._lengths))))
 
     def _mixed(self, random: np.random.Generator) -> list[np.ndarray]:
-        order, span = random.permutation(len(self._lengths)), self._size * _BATCHES_SORTED_TOGETHER
+        order = random.permutation(len(self._lengths))
+        span = self._size * _BATCHES_SORTED_TOGETHER
         parts = np.split(order, range(span, len(order), span))
         return [batch for part in parts for batch in self._cut(part)]
 
@@ -223,7 +225,8 @@ class HeadObjective(Objective):
         """Predict during training, with weights that `Head.finish` has not yet been given."""
         head, params = self.head.finish(params)
         logits = self.example_logits(params, items, inputs)
-        return [one.labels for one in head.decoder(params)(logits, False, items.places, inputs)]
+        predictions = head.decoder(params)(logits, False, items.places, inputs)
+        return [prediction.labels for prediction in predictions]
 
     def example_logits(
         self, params: Params, items: Items, inputs: Sequence[Inputs]
@@ -235,14 +238,15 @@ class HeadObjective(Objective):
 
     def logits(self, params: Params, items: Items) -> list[Float[np.ndarray, "places labels"]]:
         """Each item's logits, in the order of the items."""
-        groups, params = list(items.batching.by_length()), place(params)
-        found = [np.empty(0)] * len(items.places)
+        groups = list(items.batching.by_length())
+        params = place(params)
+        ordered = [np.empty(0)] * len(items.places)
         for group, batch in zip(groups, items.collate(groups, 0), strict=True):
             logits = jax.device_get(_forward(self.network, params, place(batch.inputs, BY_EXAMPLE)))
             by_item = regroup([logits[batch.scored]], [items.places[n] for n in group.items])
             for item, rows in zip(group.items, by_item, strict=True):
-                found[item] = rows
-        return found
+                ordered[item] = rows
+        return ordered
 
 
 def _averaged(logits: Logits, batch: HeadBatch) -> tuple[Logits, HeadBatch]:

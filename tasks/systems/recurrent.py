@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -29,6 +29,14 @@ _NOTE_ON_POOLING = "it has pooled embeddings [@akbik-etal-2019-pooled]."
 _USUAL_WIDTH = 300  # of word vectors from outside the run
 
 
+class Source(NamedTuple):
+    """What the report says of word vectors."""
+
+    papers: tuple[str, ...] = ()
+    model: str | None = None  # if they are from outside the run
+    is_pooled: bool = False
+
+
 class Vectors(ModelUser, abc.ABC):
     """Settings that give each word a vector."""
 
@@ -39,14 +47,8 @@ class Vectors(ModelUser, abc.ABC):
         """Of the vectors, for the planner. Those from outside are taken to have the usual size."""
         return _USUAL_WIDTH
 
-    def papers(self) -> list[str]:
-        return []
-
-    def is_pooled(self) -> bool:
-        return False
-
-    def outside_name(self) -> str | None:
-        return None
+    def source(self) -> Source:
+        return Source()
 
 
 class RecurrentSystem(Vectors, NeuralSystem):
@@ -95,14 +97,15 @@ class RecurrentSystem(Vectors, NeuralSystem):
         return Work(rate=0, lstm=lstm)
 
     def describe(self, task: Task) -> Description:
-        model = ", from {model_name}" if self.outside_name() else ""
-        summary = f"{self.summary} [{'; '.join(self.papers())}]{model}."
-        notes = (ENDS_IN_A_CRF, _NOTE_ON_POOLING) if self.is_pooled() else (ENDS_IN_A_CRF,)
+        source = self.source()
+        model = ", from {model_name}" if source.model else ""
+        summary = f"{self.summary} [{'; '.join(source.papers)}]{model}."
+        notes = (ENDS_IN_A_CRF, _NOTE_ON_POOLING) if source.is_pooled else (ENDS_IN_A_CRF,)
         packages = ("scikit-learn", *self.packages)
         return Description(summary, notes if task.kind.labels_words else (), packages)
 
     def lineage(self) -> Lineage:
-        return Lineage("embeddings" if self.needs() else "outside", self.outside_name())
+        return Lineage("embeddings" if self.needs() else "outside", self.source().model)
 
     def why_no_bundle(self) -> str:
         return "it reads word vectors that only the run has"
@@ -164,8 +167,8 @@ class BpembSystem(RecurrentSystem):
     def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
         return self.dim
 
-    def papers(self) -> list[str]:
-        return ["@heinzerling-strube-2018-bpemb"]
+    def source(self) -> Source:
+        return Source(("@heinzerling-strube-2018-bpemb",))
 
 
 class FastTextPart(Vectors):
@@ -192,11 +195,8 @@ class FastTextPart(Vectors):
     def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
         return super().width(kind, sections) if self.model else sections["fasttext"].dim
 
-    def papers(self) -> list[str]:
-        return ["@bojanowski-etal-2017-enriching"]
-
-    def outside_name(self) -> str | None:
-        return str(self.model) if self.model else None
+    def source(self) -> Source:
+        return Source(("@bojanowski-etal-2017-enriching",), str(self.model) if self.model else None)
 
 
 class FastTextSystem(FastTextPart, RecurrentSystem):
@@ -241,14 +241,8 @@ class FlairPart(Vectors):
         flair = sections["flair"] if self.needs() else FlairConfig()
         return 2 * flair.hidden * (2 if self.pooled and kind.labels_words else 1)
 
-    def papers(self) -> list[str]:
-        return ["@akbik-etal-2018-contextual"]
-
-    def is_pooled(self) -> bool:
-        return self.pooled
-
-    def outside_name(self) -> str | None:
-        return self.model
+    def source(self) -> Source:
+        return Source(("@akbik-etal-2018-contextual",), self.model, self.pooled)
 
     def _outside_models(self) -> dict[str, Path | str]:
         """The file or name of each direction that the config gives. Empty for this run's."""
@@ -256,8 +250,8 @@ class FlairPart(Vectors):
             return _in_folder(Path(self.model))
         if self.model:
             return {direction: f"{self.model}-{direction}" for direction in DIRECTIONS}
-        given = {direction: name for direction in DIRECTIONS if (name := getattr(self, direction))}
-        return {key: Path(name) if is_folder(name) else name for key, name in given.items()}
+        given = {"forward": self.forward, "backward": self.backward}
+        return {key: Path(name) if is_folder(name) else name for key, name in given.items() if name}
 
     def _load(self, models: dict[str, Path | str]) -> list[NamedEmbedder]:
         if not models:
@@ -313,8 +307,7 @@ class StackedSystem(RecurrentSystem):
     def width(self, kind: Kind, sections: Mapping[str, Any]) -> int:
         return sum(part.width(kind, sections) for part in self.parts)
 
-    def papers(self) -> list[str]:
-        return list(dict.fromkeys(paper for part in self.parts for paper in part.papers()))
-
-    def is_pooled(self) -> bool:
-        return any(part.is_pooled() for part in self.parts)
+    def source(self) -> Source:
+        sources = [part.source() for part in self.parts]
+        papers = dict.fromkeys(paper for source in sources for paper in source.papers)
+        return Source(tuple(papers), is_pooled=any(source.is_pooled for source in sources))

@@ -1,4 +1,4 @@
-"""From a recurrent system's settings to its network, head and word vectors."""
+"""Fitting a recurrent system: its word vectors, its batches, and what it learns."""
 
 import dataclasses
 import functools
@@ -65,7 +65,8 @@ class VectorTable:
         self, parts: Sequence[NamedEmbedder], sentences: Sequence[Sentence], disk: pathlib.Path
     ) -> None:
         parts = sorted(parts, key=lambda part: not part.pooled)
-        self.sentences, self._disk = sentences, disk
+        self.sentences = sentences
+        self._disk = disk
         self.pooled = sum(part.embedder.width for part in parts if part.pooled)
         self._starts = np.cumsum([0, *map(len, sentences)])
         self._rows = self._allocate(sum(part.embedder.width for part in parts))
@@ -143,7 +144,9 @@ class Reader:
     def __init__(
         self, kind: Kind, parts: list[NamedEmbedder], length: int, disk: pathlib.Path
     ) -> None:
-        self.kind, self.parts, self.length = kind, parts, length
+        self.kind = kind
+        self.parts = parts
+        self.length = length
         self.table: Callable[[tuple[Inputs, ...]], VectorTable] = functools.lru_cache(maxsize=3)(
             lambda inputs: VectorTable(parts, _sentences(inputs, kind, length), disk)
         )
@@ -156,7 +159,7 @@ class Reader:
         return list(itertools.chain.from_iterable(by_text)), list(map(len, by_text))
 
     def coverage(self, inputs: Sequence[Inputs]) -> dict[str, float]:
-        running = [word for one in _sentences(inputs, self.kind, self.length) for word in one]
+        running = list(itertools.chain.from_iterable(_sentences(inputs, self.kind, self.length)))
         known = {p.name: sum(map(functools.cache(p.embedder.knows), running)) for p in self.parts}
         return {name: 100 * count / len(running) for name, count in known.items()}
 
@@ -165,14 +168,15 @@ class Reader:
         present = np.zeros(vectors.shape[:2], bool)
         for row, item in enumerate(group.items):
             sentence = read(item)
-            vectors[row, : len(sentence)], present[row, : len(sentence)] = sentence, True
+            vectors[row, : len(sentence)] = sentence
+            present[row, : len(sentence)] = True
         return HeadBatch((vectors, present), present if self.kind.labels_words else present[:, :1])
 
 
 def _sentences(inputs: Sequence[Inputs], kind: Kind, length: int) -> list[Sentence]:
     if not kind.labels_words:
         return [tuple(words(" ".join(texts))[:length]) or ("",) for texts in inputs]
-    return [one[start : start + length] for one in inputs for start in range(0, len(one), length)]
+    return [item[at : at + length] for item in inputs for at in range(0, len(item), length)]
 
 
 def _windows(texts: Inputs, length: int) -> list[Inputs]:
@@ -193,7 +197,8 @@ class FittedRecurrent(Fitted):
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
-        return [one.labels for one in self.decode(inputs, batch_size, probabilities=False)]
+        predictions = self.decode(inputs, batch_size, probabilities=False)
+        return [prediction.labels for prediction in predictions]
 
     def decode(
         self, inputs: Sequence[Inputs], batch_size: int = 32, probabilities: bool = True
@@ -241,8 +246,10 @@ class FittedRecurrent(Fitted):
     def items(
         self, table: VectorTable, counts: Sequence[int], collate: Collate, size: int, passes: int
     ) -> Items:
-        width, hidden = table.width, self.objective.network.hidden
-        lengths, weights = list(map(len, table.sentences)), width**2 + 8 * hidden * (width + hidden)
+        width = table.width
+        hidden = self.objective.network.hidden
+        lengths = list(map(len, table.sentences))
+        weights = width**2 + 8 * hidden * (width + hidden)
         batching = functools.partial(
             Batching, size=size, limit=self.reader.length, weights=weights, passes=passes
         )

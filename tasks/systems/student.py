@@ -290,7 +290,8 @@ def size(item: Inputs) -> int:
 
 def sample(corpus: Corpus, words: int) -> Iterator[list[str]]:
     """Documents from all over the corpus. A long one is sampled in parts."""
-    share, random = words / corpus.total("train").words, np.random.default_rng(0)
+    share = words / corpus.total("train").words
+    random = np.random.default_rng(0)
     for document in corpus.documents("train"):
         for start in range(0, len(document), 100):
             if random.random() < share:
@@ -299,11 +300,12 @@ def sample(corpus: Corpus, words: int) -> Iterator[list[str]]:
 
 def _without(sentences: Sequence[str], documents: Iterable[list[str]]) -> Iterator[list[str]]:
     """The documents without these sentences. `Probes` skips short ones, so those match exactly."""
-    probes, unwanted = Probes(sentences), {tuple(bare_words(text)) for text in sentences}
+    probes = Probes(sentences)
+    unwanted = {tuple(bare_words(text)) for text in sentences}
     for group in groups(documents, _SENTENCES_AT_ONCE):
-        found = {(match.document, n) for match in probes.find(group) for n in match.sentences}
+        seen = {(match.document, n) for match in probes.find(group) for n in match.sentences}
         for number, document in enumerate(group):
-            kept = (text for n, text in enumerate(document) if (number, n) not in found)
+            kept = (text for n, text in enumerate(document) if (number, n) not in seen)
             yield [text for text in kept if tuple(bare_words(text)) not in unwanted]
 
 
@@ -325,7 +327,8 @@ def _passages(documents: list[list[str]], task: Task) -> list[Inputs]:
                 room -= len(sentence)
     if not task.has_pairs:
         return [(passage,) for passage in passages]
-    firsts, seconds = passages[:-1:2], passages[1::2]
+    firsts = passages[:-1:2]
+    seconds = passages[1::2]
     seconds[::2] = seconds[::2][::-1]
     return list(zip(firsts, seconds, strict=True))
 

@@ -62,7 +62,8 @@ class Workspace:
     def turn_to(self, system: "System") -> None:
         """Empty the cache, unless this is the system that filled it."""
         if self._system is not system:
-            self._system, self._kept = system, {}
+            self._system = system
+            self._kept = {}
 
     def once(self, slot: str, key: object, build: Callable[[], T]) -> T:
         """The value cached in `slot` for this key, or else a new one from `build`.
@@ -293,7 +294,8 @@ def save_fitted(
     folder: Path, about: dict[str, Any], arrays: dict[str, np.ndarray], version: int = VERSION
 ) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    with working_on(path := folder / "weights.safetensors"):
+    path = folder / "weights.safetensors"
+    with working_on(path):
         files.write(path, safetensors.numpy.save(contiguous))
     files.write_json(folder / "model.json", about, version=version)
 

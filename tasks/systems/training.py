@@ -170,11 +170,16 @@ class Trial(Trainer):
     def __init__(
         self, training: Training, rate: float, seed: int, save: Callable[[], None]
     ) -> None:
-        self._training, self.rate, self._seed, self._save = training, rate, seed, save
+        self._training = training
+        self.rate = rate
+        self._seed = seed
+        self._save = save
         self._recipe = dataclasses.replace(training.recipe, learning_rate=rate)
         self._step = Step(training.objective, self._recipe.optimizer(training.objective.head))
-        self._key, self._steps_in_epoch = dropout_key(seed), len(training.items.batching)
-        self.steps, self.done = self._recipe.epochs * self._steps_in_epoch, 0
+        self._key = dropout_key(seed)
+        self._steps_in_epoch = len(training.items.batching)
+        self.steps = self._recipe.epochs * self._steps_in_epoch
+        self.done = 0
         self.scores: list[float] = []  # on dev, after each epoch
         self.state: Any = None
         self.best: Params | None = None
@@ -189,21 +194,26 @@ class Trial(Trainer):
         with Progress(self._training.task.name, self.steps, "steps", self.done) as progress:
             loop.run(self, self.done, self.steps, progress)
         if self.best is None:
-            params, epoch = jax.device_get(self.state.params), self._recipe.epochs
+            params = jax.device_get(self.state.params)
+            epoch = self._recipe.epochs
         else:  # the last of the epochs that tie
-            params, epoch = self.best, len(self.scores) - self.scores[::-1].index(max(self.scores))
+            params = self.best
+            epoch = len(self.scores) - self.scores[::-1].index(max(self.scores))
         return Trained(params, epoch, self.rate, self._seed)
 
     def batches(self, start: int) -> Iterator[HeadBatch]:
-        training, items = self._training, self._training.items
+        training = self._training
+        items = self._training.items
         targets = training.targets or training.objective.head.gold(training.task.train)
-        starts, random = np.cumsum([0, *items.places]), np.random.default_rng(self._seed)
+        starts = np.cumsum([0, *items.places])
+        random = np.random.default_rng(self._seed)
         places = np.arange(starts[-1])
         if items.counts:  # all the windows of a text stand for its one place
             places = np.arange(len(items.counts)).repeat(items.counts)
         for epoch in range(self._recipe.epochs):
             groups = list(items.batching.shuffled(random))
-            if (first := max(0, start - epoch * len(groups))) >= len(groups):
+            first = max(0, start - epoch * len(groups))
+            if first >= len(groups):
                 continue
             for group, batch in zip(groups[first:], items.collate(groups, first), strict=True):
                 rows = targets(
@@ -231,8 +241,8 @@ class Trial(Trainer):
         return done % self._steps_in_epoch == 0
 
     def evaluate(self, done: int) -> bool:
-        if score := self._training.score:
-            self.scores.append(score(self.state.params))
+        if self._training.score:
+            self.scores.append(self._training.score(self.state.params))
             if self.scores[-1] == max(self.scores):
                 self.best = _copy(self.state.params)
         return not self._recipe.has_ended(self.scores)
@@ -262,7 +272,9 @@ class Search:
     def __init__(
         self, training: Training, rates: Sequence[float], seed: int, checkpoint: Path | None
     ) -> None:
-        self._training, self._rates, self._seed = training, list(rates), seed
+        self._training = training
+        self._rates = list(rates)
+        self._seed = seed
         self._checkpoint = checkpoint
         self._scores: list[float] = []  # on dev, of the rates that have been tried
         # The best weights so far, kept only if the fit's seed is `_SEED`.
@@ -308,7 +320,8 @@ class Search:
             self._trial = None
 
     def _try_next_rate(self, loop: Loop) -> float:
-        rate = self._rates[number := len(self._scores)]
+        number = len(self._scores)
+        rate = self._rates[number]
         job_checkpoint = self._checkpoint and rate_checkpoint(self._checkpoint, number)
         if job_checkpoint and job_checkpoint.exists():
             self._trial = None
@@ -337,22 +350,23 @@ class Search:
         about: dict[str, Any] = {"rates": self._rates, "scores": self._scores}
         about["progress"] = f"{len(self._scores)} of {len(self._rates)} rates tried"
         trees: dict[str, Any] = {}
-        if winner := self._winner:
-            about["winner"], trees["winner"] = winner[1:], winner.params
-        if trial := self._trial:
+        if self._winner:
+            about["winner"] = self._winner[1:]
+            trees["winner"] = self._winner.params
+        trial = self._trial
+        if trial:
             about["trial"] = trial.done, trial.scores
             about["progress"] = f"step {trial.done:,} of {trial.steps:,}, at rate {trial.rate:g}"
             trees |= {"state": trial.state, "best": trial.best}
         snapshot.save(self._checkpoint, about, trees)
 
     def _restore(self, path: Path) -> None:
-        about, training = snapshot.read_about(path), self._training
+        about = snapshot.read_about(path)
+        training = self._training
         if about["rates"] != self._rates:  # an earlier seed has since chosen another
             return
-        params, optimizer = (
-            training.initial(_SEED),
-            training.recipe.optimizer(training.objective.head),
-        )
+        params = training.initial(_SEED)
+        optimizer = training.recipe.optimizer(training.objective.head)
         state = State(params, jax.eval_shape(optimizer.init, params))
         trees = snapshot.read_trees(path, {"winner": params, "best": params, "state": state})
         self._scores = about["scores"]
@@ -361,7 +375,8 @@ class Search:
         if "state" in trees:
             self._trial = trial = self._next_trial()
             trial.done, trial.scores = about["trial"]
-            trial.state, trial.best = trees["state"], trees.get("best")
+            trial.state = trees["state"]
+            trial.best = trees.get("best")
         log.info("%s: resuming from its checkpoint (%s)", training.task.name, about["progress"])
 
 

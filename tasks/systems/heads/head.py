@@ -1,4 +1,4 @@
-"""The base class of the heads."""
+"""The heads: how the logits of a network are trained, decoded and exported."""
 
 import abc
 import dataclasses
@@ -59,7 +59,7 @@ class Head(abc.ABC):
 
     def places(self, inputs: Sequence[Inputs]) -> list[int]:
         """The number of places in each example."""
-        return [len(one) if self.labels_words else 1 for one in inputs]
+        return [len(item) if self.labels_words else 1 for item in inputs]
 
     def init(self, width: int = 0, seed: int = 0) -> Params:
         """The initial weights of the head itself, if it has any, for a network of this width."""
@@ -74,7 +74,8 @@ class Head(abc.ABC):
         """An example's labels, with a row for each place."""
 
     def gold(self, examples: Sequence[Example]) -> TargetsAt:
-        return np.concatenate([self.targets(one.labels) for one in examples]).__getitem__
+        targets = np.concatenate([self.targets(example.labels) for example in examples])
+        return targets.__getitem__
 
     @abc.abstractmethod
     def loss(self, params: Params, logits: Logits, scored: Scored, targets: Targets) -> Array:

@@ -54,13 +54,16 @@ class AnnotatedWords:
         applies, is_right = np.zeros((2, *shape), bool)
         counts = np.zeros((*shape, 2), np.float32)
         for row, place in enumerate(places.tolist()):
-            if (script := int(self.scripts[place])) < 0:
+            script = int(self.scripts[place])
+            if script < 0:
                 continue
-            candidates = self.lexicon.candidates(word := self.words[place])
+            word = self.words[place]
+            candidates = self.lexicon.candidates(word)
             lemma = self.lexicon.tagsets.lemmas(word)[script]
-            gives_lemma = np.array([one == lemma for one in candidates.lemmas])
+            gives_lemma = np.array([other == lemma for other in candidates.lemmas])
             at = row, candidates.scripts
-            applies[at], is_right[at] = True, gives_lemma
+            applies[at] = True
+            is_right[at] = gives_lemma
             # Leave this occurrence out of the counts. Otherwise the parser would learn that the
             # right lemma is always in the lexicon.
             counts[at] = candidates.counts - gives_lemma[:, None] * self.is_counted[place]
@@ -96,8 +99,10 @@ class Parser(Head):
         return Lexicon(Tagsets.from_flat(self.classes), self.lemmas)
 
     def init(self, width: int = 0, seed: int = 0) -> Params:
-        tagsets, random = self.lexicon.tagsets, np.random.default_rng(seed)
-        arc, relation = int(np.clip(width // 2, 16, 256)), int(np.clip(width // 4, 16, 96))
+        tagsets = self.lexicon.tagsets
+        random = np.random.default_rng(seed)
+        arc = int(np.clip(width // 2, 16, 256))
+        relation = int(np.clip(width // 4, 16, 96))
 
         def dense(size: int, scale: float = 0, bias: float = 0) -> Params:
             kernel = random.normal(0, scale * width**-0.5, (width, size))
@@ -161,7 +166,8 @@ class Parser(Head):
         scripts = outputs["scripts"] + lexicon_scores(jnp, outputs["gates"], counts)
         lemma_loss = _masked_logsumexp(scripts, applies) - _masked_logsumexp(scripts, is_right)
 
-        places, sentences = jnp.arange(scored.shape[1]), jnp.cumsum(~scored, axis=1)
+        places = jnp.arange(scored.shape[1])
+        sentences = jnp.cumsum(~scored, axis=1)
         may_be_head = (sentences[:, :, None] == sentences[:, None]) & scored[:, None]
         is_head = may_be_head & ((places + offsets)[..., None] == places)
         buckets = jax.nn.one_hot(parsing.distance_buckets(len(places)), parsing.BUCKETS)
@@ -199,8 +205,8 @@ class Parser(Head):
         return layers
 
     def _script(self, word: str, lemma: str) -> int:
-        found = self.lexicon.tagsets.lemmas(word).items()
-        return next((number for number, result in found if result == lemma), -1)
+        lemmas = self.lexicon.tagsets.lemmas(word).items()
+        return next((number for number, result in lemmas if result == lemma), -1)
 
     @functools.cached_property
     def _parts(self) -> dict[str, np.ndarray]:
