@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -177,3 +177,14 @@ def _plain_name(name: str) -> str:
 UserPath = Annotated[Path, PlainValidator(resolve), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_plain_name)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings by dotted key. A list of sections goes by their numbers."""
+    for key, value in values.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

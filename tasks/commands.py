@@ -261,7 +261,7 @@ def export(
     """Write any kept checkpoint as a transformers folder."""
     import jax
 
-    from tasks.pipeline.pretraining import export_checkpoint
+    from tasks.pipeline.stages import export_checkpoint
 
     jax.config.update("jax_platforms", "cpu")  # the accelerator may be busy training
     folder = full_path(output)

@@ -2,37 +2,19 @@
 
 import dataclasses
 import fnmatch
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bert_flax.files import Path
 
 REPORT_PAGES = ("report.html", "report.md")
-MODEL, TIMING = "model", "timing.json"  # in a result's folder
+MODEL = "model"  # in a result's folder, as are the next two
+TIMING = "timing.json"
+CARD_RECORD = "card.json"
+CARD = "README.md"  # in a model's folder. It is the user's to edit
 TEACHER_FORM = "teacher.json"  # beside soft labels: whether they were made in int8
 VERDICT = "verdict.txt"  # in the report's folder
-
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-# What each stage may write. One that is trained on the corpus lists its files itself.
-_FILES = {
-    "corpus": ("train/*.txt", "valid/*.txt", "stats.json", "report.md"),
-    "overlap": ("overlap.json",),
-    "vocab": ("tokenizer.json", "sentencepiece.model", "stats.json"),
-    "tokens": ("*.ids", "*.sentences", "*.documents", "index.json"),
-    "init": MODEL_FILES,
-    "export": (*MODEL_FILES, "README.md"),
-    "tasks": ("task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
-    "results": (
-        *(f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz", TIMING),
-        *("rate-*/checkpoint.npz", f"rate-*/{TIMING}"),
-    ),
-    "more-tests": ("test.jsonl",),
-    "more-results": ("scores.json", "test.jsonl"),
-    "soft-labels": ("[0-9]*.jsonl", "[0-9]*.safetensors", TEACHER_FORM),
-    "report": (
-        *("*.tex", "*.csv", "*.svg", "*.pdf", "*.bib", "method.txt", VERDICT),
-        *(f"../{page}" for page in REPORT_PAGES),
-    ),
-}
 # What a fitted system reads of a stage's vectors or character models.
 EMBEDDING_FILES = {
     "fasttext": ("vectors.bin",),
@@ -41,9 +23,81 @@ EMBEDDING_FILES = {
 }
 
 
-def may_write(stage: str, name: str) -> bool:
-    """Whether the stage could have written a file of this name. If not, it is the user's."""
-    patterns = _FILES.get(stage.partition("/")[0], ("*",))
+class StageFiles(NamedTuple):
+    """The files of a stage, by their names inside its folder. Patterns are those of `fnmatch`."""
+
+    writes: tuple[str, ...] = ("*",)  # any other file is the user's
+    unread: tuple[str, ...] = ()  # the outputs that later stages do not go stale with
+    extras: tuple[str, ...] = ()  # for the user alone: they may go, and a change is only reported
+    unchecked: tuple[str, ...] = ()  # the others that it writes, apart from its outputs
+    above: tuple[str, ...] = ()  # outputs at the top of the run folder, each as ../NAME
+    removable: str | None = None  # a subfolder of outputs that the user may delete whole
+
+    def may_write(self, name: str) -> bool:
+        return matches(name, self.writes) or name in self.above
+
+    def is_read(self, name: str) -> bool:
+        return not matches(name, self.unread)
+
+
+# By the first part of the stage's name.
+_FILES = {
+    "corpus": StageFiles(
+        ("train/*.txt", "valid/*.txt", "stats.json", "report.md"),
+        unread=("stats.json", "report.md"),
+    ),
+    "overlap": StageFiles(("overlap.json",)),
+    "vocab": StageFiles(
+        ("tokenizer.json", "sentencepiece.model", "stats.json"),
+        unread=("sentencepiece.model", "stats.json"),
+    ),
+    "tokens": StageFiles(("*.ids", "*.sentences", "*.documents", "index.json")),
+    "init": StageFiles(MODEL_FILES),
+    "bert": StageFiles(
+        extras=("metrics.jsonl", "held_out.jsonl"),
+        unchecked=("checkpoints/*", "damaged/*", "tensorboard/*", "model.json", "tokenizer.json"),
+    ),
+    "export": StageFiles((*MODEL_FILES, CARD), unchecked=(CARD,)),
+    "fasttext": StageFiles(
+        extras=("positions.npy", "stats.json", "vectors.vec"),
+        unchecked=("checkpoint.npz", *EMBEDDING_FILES["fasttext"]),
+    ),
+    "bpemb": StageFiles(
+        extras=("positions.npy", "stats.json", "vectors.bin"),
+        unchecked=("checkpoint.npz", *EMBEDDING_FILES["bpemb"]),
+    ),
+    "flair": StageFiles(
+        extras=("forward.json", "backward.json"),
+        unchecked=("forward.checkpoint", "backward.checkpoint", *EMBEDDING_FILES["flair"]),
+    ),
+    "tasks": StageFiles(("task.json", "train.jsonl", "dev.jsonl", "test.jsonl")),
+    "results": StageFiles(
+        (
+            *(f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz", TIMING),
+            *("rate-*/checkpoint.npz", f"rate-*/{TIMING}"),
+        ),
+        unread=(f"{MODEL}/*",),
+        extras=(CARD_RECORD,),
+        unchecked=(TIMING, f"{MODEL}/{CARD}"),
+        removable=MODEL,  # it is large, and the scores stand without it
+    ),
+    "more-tests": StageFiles(("test.jsonl",)),
+    "more-results": StageFiles(("scores.json", "test.jsonl")),
+    "soft-labels": StageFiles(
+        ("[0-9]*.jsonl", "[0-9]*.safetensors", TEACHER_FORM), extras=(TEACHER_FORM,)
+    ),
+    "report": StageFiles(
+        ("*.tex", "*.csv", "*.svg", "*.pdf", "*.bib", "method.txt", VERDICT),
+        above=tuple(f"../{page}" for page in REPORT_PAGES),
+    ),
+}
+
+
+def files_of(stage: str) -> StageFiles:
+    return _FILES.get(stage.partition("/")[0], StageFiles())
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
@@ -211,7 +265,7 @@ class RunFolder:
         self.init = root / "init"
         self.bert = root / "bert"
         self.export = root / "export"
-        self.model_card = self.export / "README.md"
+        self.model_card = self.export / CARD
         self.vectors = root / "fasttext" / "vectors.bin"
         self.results = root / "results.json"
         self.verdict = root / "report" / VERDICT

@@ -17,6 +17,7 @@ from bert_flax.files import Path
 from bert_flax.pretraining.cost import memory_limit
 from tasks.pipeline import executors
 from tasks.pipeline.loading import load_study
+from tasks.pipeline.stage import Stage
 
 ONE_WORKER = """
 import os, sys, time
@@ -37,13 +38,14 @@ def test_memory_is_known_without_sysconf_and_proc(project, monkeypatch):
         return plain(path, *arguments, **options)
 
     monkeypatch.setattr(executors, "cores", lambda: 64)
-    monkeypatch.setattr(executors, "memory_needs", lambda *_: {"fit": 10**9})
     # psutil asks each system in its own way. Its way on Linux is to read /proc.
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=3 * 10**9))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: types.SimpleNamespace(rss=0))
     monkeypatch.setattr(psutil.Process, "__init__", lambda _: None)
-    executor = executors.LocalExecutor(load_study(Path(project.config)))
-    executor._fits = [types.SimpleNamespace(uses_devices=True, count_parts=lambda _: 8)]
+    study = load_study(Path(project.config))
+    executor = executors.LocalExecutor(study, memory_needs=lambda *_: {"fit": 10**9})
+    fit = Stage("results/bert/ner/seed-0", print, parts=lambda _: [print] * 8, uses_devices=True)
+    executor.connect([fit])
     device = jax.local_devices()[0]
     with monkeypatch.context() as patch:
         patch.delattr(os, "sysconf")

@@ -1,4 +1,4 @@
-"""What makes a stage stale, and what a run may and may not do about it."""
+"""What makes each real stage stale, in any format. test_runner.py has the rules for all stages."""
 
 import json
 import re
@@ -9,11 +9,9 @@ from toy import ROOT, Project, command, on_one_device, refusal
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
-from tasks.pipeline import corpus, fits, record_file
+from tasks.pipeline import corpus, fits
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.records import Records
-from tasks.pipeline.runner import Runner
-from tasks.pipeline.stage import with_needs
 from tasks.pipeline.stages import all_stages
 
 QUICK = ["--set", "bert=null", "vocab=null", "systems={bert: null, most: {type: majority}}"]
@@ -43,30 +41,6 @@ def not_done(config, *arguments):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_a_teachers_new_seed_makes_its_labels_stale_only_if_it_votes(released, monkeypatch):
-    systems = (
-        "systems={vote: {of: [majority, perceptron]}, a: {type: bert, teacher: %s, tasks: [ner]}}"
-    )
-    for teacher, state in (("majority", None), ("vote", "stale")):
-        study = load_study(files.Path(released / "finished.yaml"), [systems % teacher])
-        name = f"soft-labels/{teacher}/ner/all"
-        stages = with_needs([stage for stage in all_stages(study) if stage.name == name])
-        runner = Runner(study.output, stages, stages, [], False)
-        for stage in stages:
-            runner.run(stage)
-        more = ["--set", systems % teacher, "systems.majority.seeds=2"]
-        assert not_done("finished.yaml", *more).get(name) == state
-
-    # The new seed is stopped in its fit.
-    study = load_study(files.Path(released / "finished.yaml"), [systems % "majority", more[-1]])
-    stages = {stage.name: stage for stage in all_stages(study)}
-    seed, labels = stages["results/majority/ner/seed-1"], stages["soft-labels/majority/ner/all"]
-    monkeypatch.setattr(fits, "saved_progress", lambda checkpoint: "step 1")
-    (records := Records(study.output)).begin(seed, is_here=True)
-    found = records.survey(with_needs([labels]))
-    assert (found[seed].state, found[labels].state) == ("partial", "done")
 
 
 def test_a_vocabulary_that_is_built_again_leaves_bert_done(trained, tmp_path):
@@ -110,18 +84,7 @@ def test_a_change_that_keeps_the_size_is_noticed_in_any_format(released, prepare
         assert not_done(config)["corpus"] == "damaged"
 
 
-def test_a_file_is_read_again_only_when_its_stamp_changes(prepared, tmp_path, monkeypatch):
-    project, read, checksum = prepared.copy(tmp_path), [], files.checksum
-    monkeypatch.setattr(record_file, "_WORTH_SAVING", 0)
-    project.succeed("run", "vocab")
-    monkeypatch.setattr(files, "checksum", lambda path: read.append(path.name) or checksum(path))
-    (tmp_path / "run/vocab/tokenizer.json").touch()
-    project.succeed("run", "vocab")
-    assert read == ["tokenizer.json"]
-
-
-@pytest.mark.parametrize("force", [[], ["--force"]])
-def test_a_corpus_that_comes_out_differently_costs_no_weights(released, monkeypatch, force):
+def test_a_corpus_that_comes_out_differently_costs_no_weights(released, monkeypatch):
     def with_other_rules(config, language, folder, *texts, build=corpus.build_corpus):
         build(config, language, folder, *texts)
         path = folder / "train/news.txt"
@@ -132,19 +95,13 @@ def test_a_corpus_that_comes_out_differently_costs_no_weights(released, monkeypa
     shutil.move(released / "finished/corpus", "backup")
     trained = [released / "finished" / name for name in ("bert", "export", "fasttext", "flair")]
     before = list(map(contents, trained))
-    message = refusal(command("run", "finished.yaml", *force))
+    message = refusal(command("run", "finished.yaml", "--force"))
     assert "another corpus, by an earlier version" in message and "put the earlier" in message
     assert list(map(contents, trained)) == before
 
     shutil.rmtree(released / "finished/corpus")
     shutil.move("backup", released / "finished/corpus")
     assert set(not_done("finished.yaml")) <= {"overlap", "report"}
-
-
-def test_a_refusal_says_what_force_would_train_anew(released):
-    settings = ["--set", "tasks.topic.labels=[a, b]", "vocab.size=190"]
-    message = refusal(command("run", "finished.yaml", *settings))
-    assert "tasks/topic is stale" in message and message.endswith("also train anew: bert.")
 
 
 def test_a_lost_report_of_the_corpus_does_not_rebuild_its_text(released, monkeypatch):
@@ -218,22 +175,6 @@ def test_a_card_in_another_encoding_is_left_as_it_is(released):
     assert card.read_bytes() == edited
 
 
-def test_the_users_files_stay_and_an_edited_table_is_kept(quick, tmp_path):
-    project = quick.copy(tmp_path)
-    added = ["report/mine.tex", "corpus/train/notes.md", "results/most/ner/seed-0/model/a.txt"]
-    for name in added:
-        (project.output / name).write_text("Nirea")
-    table = (path := project.output / "report/summary.tex").read_text()
-    path.write_text("Edited")
-    project.succeed("run", *QUICK)
-    assert path.read_text() == table
-    assert (project.output / "old/report-1/summary.tex").read_text() == "Edited"
-
-    project.succeed("run", "--force", *QUICK, "corpus.held_out=0.2")
-    assert (project.output / "old/corpus-1/train/news.txt").exists()
-    assert all((project.output / name).read_text() == "Nirea" for name in added)
-
-
 def test_the_report_writes_over_no_file_of_the_users(quick, tmp_path):
     project = quick.copy(tmp_path)
     (path := project.output / "report/ner-pairs.tex").write_text("Nirea")
@@ -259,15 +200,6 @@ def test_so_it_does_for_a_corpus_of_the_first_format(released, name, state):
     (released / "news.jsonl").rename(released / name)
     source = f"corpus.sources.0.path={name}"
     assert not_done("finished.yaml", "--set", source).get("corpus") == state
-
-
-def test_a_cut_page_of_the_report_is_written_again(quick, tmp_path):
-    project = quick.copy(tmp_path)
-    page = (path := project.output / "report.html").read_text()
-    path.write_text(page[:500])
-    assert project.states(*QUICK)["report"] == "damaged"
-    project.succeed("run", *QUICK)
-    assert path.read_text() == page
 
 
 @pytest.mark.parametrize(
@@ -297,12 +229,11 @@ def test_a_section_of_defaults_that_switches_something_on_is_noticed(released):
     assert not_done("paused.yaml", *local)["bert"] == "stale"
 
 
-@pytest.mark.parametrize("stages", [[], ["bert"], ["export"], ["evaluate"]])
-def test_a_damaged_export_starts_no_pretraining(released, stages):
+def test_a_damaged_export_starts_no_pretraining(released):
     shutil.rmtree(released / "finished/bert/checkpoints")
     (released / "finished/export/config.json").unlink()
     before = contents(released)
-    message = refusal(command("run", "finished.yaml", *stages))
+    message = refusal(command("run", "finished.yaml"))
     assert "bert is damaged" in message and "--force to train it anew" in message
     assert contents(released) == before
 
@@ -311,14 +242,6 @@ def test_nor_does_a_paused_run_that_has_lost_its_checkpoints(released):
     assert command("run", "paused.yaml", "bert", "--until-step", 3).status == 0
     shutil.rmtree(released / "paused/bert/checkpoints")
     assert "its checkpoint (step 3 of 6) is gone" in refusal(command("run", "paused.yaml"))
-
-
-def test_force_for_another_stage_does_not_replace_deleted_checkpoints(trained, tmp_path):
-    project = trained.copy(tmp_path)
-    shutil.rmtree(project.output / "bert/checkpoints")
-    with open(tmp_path / "news.jsonl", "a") as source:
-        source.write("\n")  # another file, but the same corpus
-    assert "nothing more needs it" in project.succeed("run", "export", "--force").err
 
 
 @pytest.mark.parametrize("name", ["inputs.json", "results.json", "tasks/ner/stage.json"])
@@ -336,16 +259,6 @@ def test_what_a_killed_write_left_is_cleared(quick, tmp_path):
         (project.output / name).write_text("cut")
     project.succeed("run", *QUICK)
     assert [path.name for path in tmp_path.rglob("*.partial")] == ["mine.partial"]
-
-
-def test_a_refused_build_leaves_nothing_behind(project, monkeypatch):
-    def refuse(self, stage, outputs):
-        raise AssertionError("the corpus was not refused")
-
-    (project.folder / "news.jsonl").write_text('{"text": "Esaldi bakarra."}\n')
-    monkeypatch.setattr(Records, "finish", refuse)
-    project.refuse("run", "corpus", "--set", "tasks=null", "systems=null")
-    assert [path.name for path in files.files_under(project.output / "corpus")] == ["stage.json"]
 
 
 def test_a_benchmark_that_is_not_at_hand_delays_no_corpus(project, monkeypatch):
@@ -371,31 +284,11 @@ def test_a_bert_that_is_never_evaluated_gets_a_warning(released):
     assert outcome.status == 0 and "so it is never evaluated" in outcome.err
 
 
-def test_a_file_that_is_added_during_a_stopped_build_stays(project, monkeypatch):
-    def stop(*_):
-        files.write(project.output / "corpus/SOURCES.md", "Nirea")
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(corpus, "build_corpus", stop)
-    assert project.call("run", "corpus").status == 130
-    monkeypatch.undo()
-    project.succeed("run", "corpus")
-    assert (project.output / "corpus/SOURCES.md").read_text() == "Nirea"
-
-
 @pytest.mark.parametrize("name", ["results.json", "inputs.json"])
 def test_another_programs_json_is_not_written_over(project, name):
     files.write(project.output / name, '{"my_experiment": 91.2}')
     assert f"{name} was not written by bert-flax" in project.refuse("run", *QUICK)
     assert "91.2" in (project.output / name).read_text()
-
-
-def test_a_refusal_names_the_training_that_force_would_repeat(released):
-    shutil.rmtree(released / "finished/bert/checkpoints")
-    (released / "finished/export/tokenizer_config.json").unlink()
-    rows = (released / "topic-test.jsonl").read_text().splitlines(keepends=True)
-    (released / "topic-test.jsonl").write_text("".join(rows[1:]))
-    assert "would also train anew: bert" in refusal(command("run", "finished.yaml"))
 
 
 def test_a_fitted_model_is_never_fitted_again_unasked(released):

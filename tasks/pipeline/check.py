@@ -23,8 +23,8 @@ from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.rehearsal import rehearse
 from bert_flax.settings import Settings, is_folder
 from tasks.config import Study
+from tasks.pipeline.pretraining import planned_model
 from tasks.pipeline.record_file import environment
-from tasks.pipeline.warm_start import planned_model
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,8 @@ _SCRATCH = ".check"
 
 def phases_left(study: Study, config: BertConfig, until: int | None) -> list[Phase]:
     """The phases that remain, each cut to the steps that are still to be done."""
-    done, until = max(saved_steps(study.folder.bert), default=0), until or config.steps
+    done = max(saved_steps(study.folder.bert), default=0)
+    until = until or config.steps
     cut = (
         dataclasses.replace(phase, start=max(done, phase.start), end=min(until, phase.end))
         for phase in config.schedule()
@@ -45,7 +46,8 @@ def check_here(study: Study, config: BertConfig, phases: list[Phase]) -> dict[st
     """Rehearse on this machine. The result has no paths or text, so it can go into a bug report."""
     hosts.start(study.platform, study.hosts)
     config, pieces = planned_model(study, config)
-    scratch, is_new = study.output / _SCRATCH, not study.output.exists()
+    scratch = study.output / _SCRATCH
+    is_new = not study.output.exists()
     hosts.on_lead(lambda: files.remove_folder(scratch))  # a killed check may have left it
     try:
         rehearsal = rehearse(config, pieces, phases, scratch)

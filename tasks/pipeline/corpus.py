@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import files
@@ -23,9 +23,8 @@ from tasks.data.stored import read_stored
 from tasks.data.task import Task
 from tasks.kinds.example import Example
 from tasks.layout import Variant
-from tasks.pipeline.schedule import Executor
-from tasks.pipeline.stage import Stage, settings_of
-from tasks.pipeline.warm_start import shaped
+from tasks.pipeline.pretraining import shaped
+from tasks.pipeline.stage import Cost, Input, Stage, settings_of
 from tasks.report.corpus import corpus_report
 from tasks.report.pages import markdown
 
@@ -34,22 +33,22 @@ log = logging.getLogger(__name__)
 VERSION = 1
 _SENTENCES_AT_ONCE = 50_000
 
+ShardWorkers = Callable[[], Workers | None]  # None stands for this machine's cores
+
 
 def corpus_stage(
     study: Study,
     config: CorpusConfig,
     tasks: Mapping[str, Sequence[Stage]],
-    executor: Executor | None,
+    workers: ShardWorkers,
 ) -> Stage:
-    sources = {f"corpus.sources.{n}.path": source for n, source in enumerate(config.sources)}
+    guarded = [name for name in config.guarded_tasks if name in study.tasks]
 
     def build(folder: Path) -> list[Path]:
         if not (folder / "stats.json").exists():  # else only the report was lost
-            found = (held_out(study, config, name) for name in _guarded(study, config))
-            unwanted = [sentence for sentences in found for _, sentence in sentences]
-            added = _training_texts(study, config)
-            workers = executor.shard_workers() if executor else None
-            corpus = build_corpus(config, study.language, folder, unwanted, added, workers)
+            unwanted = [text for name in guarded for _, text in held_out(study, config, name)]
+            added = _training_texts(study, config, guarded)
+            corpus = build_corpus(config, study.language, folder, unwanted, added, workers())
             # Check now, while the corpus can still be rebuilt without --force.
             if study.bert and shaped(study.bert).layout == "pairs":
                 check_documents(corpus)
@@ -59,26 +58,23 @@ def corpus_stage(
         texts = (corpus.path(split, source) for split in SPLITS for source in corpus.sources)
         return sorted([folder / "report.md", folder / "stats.json", *texts])
 
-    def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
-        return "stats.json" if list(damaged) == ["report.md"] else None
+    def inputs() -> dict[str, Input]:
+        return {
+            f"corpus.sources.{number}.path": Input(source.files(), source.format_of)
+            for number, source in enumerate(config.sources)
+        }
 
     return Stage(
         "corpus",
         build,
         {"language": study.language, **settings_of("corpus", config)},
         detect=functools.partial(_detected, config),
-        inputs=lambda: {key: source.files() for key, source in sources.items()},
-        format_of=lambda key, path: sources[key].format_of(path),
+        inputs=inputs,
         needs=tuple(stage for name in config.named_tasks for stage in tasks[name]),
         # By default, editing a task must not cost the models that were trained on the corpus.
-        after=tuple(stage for name in _guarded(study, config) for stage in tasks[name]),
-        is_read=lambda name: name.endswith(".txt"),
-        mends_from=mends_from,
+        after=tuple(stage for name in guarded for stage in tasks[name]),
+        progress=lambda _, damaged: "stats.json" if list(damaged) == ["report.md"] else None,
     )
-
-
-def _guarded(study: Study, config: CorpusConfig) -> list[str]:
-    return [name for name in config.guarded_tasks if name in study.tasks]
 
 
 def _detected(config: CorpusConfig) -> dict[str, Any]:
@@ -100,12 +96,12 @@ def overlap_stage(
     config: CorpusConfig,
     corpus: Stage,
     tasks: Mapping[str, Sequence[Stage]],
-    executor: Executor | None,
+    workers: ShardWorkers,
 ) -> Stage:
     """The search is a separate stage, so that adding a task leaves the corpus and models valid."""
 
     def build(folder: Path) -> list[Path]:
-        report = _search(study, config, executor.shard_workers() if executor else None)
+        report = _search(study, config, workers())
         files.write_json(study.folder.overlap, {"tasks": report}, version=VERSION)
         for name, splits in report.items():
             counts = [
@@ -124,20 +120,22 @@ def overlap_stage(
     needs = (corpus, *(stage for stages in tasks.values() for stage in stages))
     more = [stage.name for stages in tasks.values() for stage in stages[1:]]
     settings = {"tasks": list(tasks)} | ({"more_tests": more} if more else {})
-    return Stage("overlap", build, settings, needs=needs, is_disposable=True)
+    return Stage("overlap", build, settings, needs=needs, cost=Cost.SUMMARY)
 
 
 def read_overlap(study: Study) -> dict[str, Any]:
     return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
 
 
-def _training_texts(study: Study, config: CorpusConfig) -> dict[str, list[str]]:
+def _training_texts(
+    study: Study, config: CorpusConfig, guarded: Sequence[str]
+) -> dict[str, list[str]]:
     """The tasks' training texts to add to the corpus, by source.
 
     Texts that are also in dev or test are removed here, since the overlap search skips very short
     sentences.
     """
-    tasks = {name: Task.open(study.folder.task(name)) for name in _guarded(study, config)}
+    tasks = {name: Task.open(study.folder.task(name)) for name in guarded}
 
     def texts(task: Task, examples: Sequence[Example]) -> list[str]:
         if task.kind.labels_words:

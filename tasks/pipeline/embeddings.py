@@ -1,8 +1,8 @@
 """The stages that train fastText vectors, Flair models and the vectors of `bpemb` systems."""
 
-import dataclasses
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -12,59 +12,45 @@ from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.config import Study
-from tasks.layout import EMBEDDING_FILES
-from tasks.pipeline.stage import Stage, settings_of
-from tasks.systems.recurrent import BpembSystem
-
-_VECTOR_FILES = ("positions.npy", "stats.json", "vectors.bin", "vectors.vec")
+from tasks.pipeline.stage import Cost, Stage, settings_of
 
 
 def embedding_stages(study: Study, corpus: Stage) -> list[Stage]:
-    pieces = {s.needs()[0]: s for s in study.systems.values() if isinstance(s, BpembSystem)}
-    return [
-        *([_fasttext(study, study.fasttext, corpus)] if study.fasttext else []),
-        *([_flair(study, study.flair, corpus)] if study.flair else []),
-        *(_bpemb(study, name, system, corpus) for name, system in pieces.items()),
-    ]
+    stages = []
+    if study.fasttext:
+        stages.append(_fasttext(study, study.fasttext, corpus))
+    if study.flair:
+        stages.append(_flair(study, study.flair, corpus))
+    users = {need: system for system in study.systems.values() for need in system.needs()}
+    for name, system in users.items():
+        if name.startswith("bpemb/"):
+            stages.append(_vectors(study, name, system.train_vectors, {}, corpus))
+    return stages
 
 
 def _fasttext(study: Study, config: FastTextConfig, corpus: Stage) -> Stage:
-    def train(text: Corpus, folder: Path) -> None:
+    def train(text: Corpus, folder: Path, **shared: Any) -> None:
         from classic_embeddings.fasttext.train import train_vectors
 
-        train_vectors(config, text, folder, seed=study.seed, weights=study.weights)
+        train_vectors(config, text, folder, **shared)
 
-    return dataclasses.replace(
-        _vector_stage(study, "fasttext", train, corpus),
-        settings=study.shared() | settings_of("fasttext", config),
-    )
+    return _vectors(study, "fasttext", train, settings_of("fasttext", config), corpus)
 
 
-def _bpemb(study: Study, name: str, system: BpembSystem, corpus: Stage) -> Stage:
-    def train(text: Corpus, folder: Path) -> None:
-        from classic_embeddings.fasttext.pieces import piece_settings, train_piece_vectors
-
-        config = piece_settings(text, system.dim, system.threads)
-        train_piece_vectors(
-            system.pieces, config, text, folder, seed=study.seed, weights=study.weights
-        )
-
-    return _vector_stage(study, name, train, corpus)
-
-
-def _vector_stage(
-    study: Study, name: str, train: Callable[[Corpus, Path], None], corpus: Stage
+def _vectors(
+    study: Study, name: str, train: Callable[..., None], settings: Mapping[str, Any], corpus: Stage
 ) -> Stage:
-    outputs = EMBEDDING_FILES[name.partition("/")[0]]
-
     def build(folder: Path) -> list[Path]:
+        outputs = study.folder.embedding_files(name)
         # Training writes stats.json last.
-        if not all((folder / file).exists() for file in (*outputs, "stats.json")):
-            train(Corpus.open(study.folder.corpus), folder)
+        if not all(path.exists() for path in (*outputs, folder / "stats.json")):
+            train(Corpus.open(study.folder.corpus), folder, seed=study.seed, weights=study.weights)
         checkpoint.remove(folder)
-        return [folder / output for output in outputs]
+        return outputs
 
-    def progress(folder: Path) -> str | None:
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        if damaged:
+            return None
         if (folder / "vectors.bin").exists():
             return "all epochs"
         return "some epochs" if _holds_archive(folder / checkpoint.NAME) else None
@@ -72,13 +58,11 @@ def _vector_stage(
     return Stage(
         name,
         build,
-        study.shared(),
+        {**study.shared(), **settings},
         needs=(corpus,),
-        extras=tuple(file for file in _VECTOR_FILES if file not in outputs),
-        unchecked=(checkpoint.NAME, *outputs),
+        cost=Cost.TRAINING,
         check=lambda: extra.require("fasttext", "numba"),
         progress=progress,
-        is_trained=True,
     )
 
 
@@ -88,9 +72,11 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
 
         text = Corpus.open(study.folder.corpus)
         train_language_models(config, text, folder, seed=study.seed, weights=study.weights)
-        return [folder / f"{direction}.pt" for direction in DIRECTIONS]
+        return study.folder.embedding_files("flair")
 
-    def progress(folder: Path) -> str | None:
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        if damaged:
+            return None
         begun = [
             direction
             for direction in DIRECTIONS
@@ -108,11 +94,9 @@ def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
         build,
         study.shared() | settings_of("flair", config),
         needs=(corpus,),
-        extras=tuple(f"{direction}.json" for direction in DIRECTIONS),
-        unchecked=tuple(f"{one}.{kind}" for one in DIRECTIONS for kind in ("checkpoint", "pt")),
+        cost=Cost.TRAINING,
         check=lambda: extra.require("flair", "torch"),
         progress=progress,
-        is_trained=True,
     )
 
 

@@ -1,43 +1,61 @@
-"""Several fits at once on this machine, each in a process with its own GPU or share of cores."""
+"""Doing jobs in other processes: on this machine, each with its own GPU or share of the cores.
+
+A job's process imports this module before it sets up JAX, so JAX is imported only where it is used.
+"""
 
 import contextlib
 import itertools
 import logging
+import logging.handlers
 import os
 import pickle
+import platform
 import signal
+import sys
 import threading
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Any
 
-import jax
 import psutil
 
+from bert_flax import files
+from bert_flax.errors import UserError, working_on
+from bert_flax.files import Path
 from bert_flax.parallel import WORKER_DIED, cores, process_pool
+from bert_flax.progress import NOTICE
+from tasks import console
 from tasks.config import Study
-from tasks.pipeline.on_ray import RayExecutor
-from tasks.pipeline.run import run_study
-from tasks.pipeline.schedule import Job, JobResult, series_of
-from tasks.pipeline.stage import Stage
-from tasks.pipeline.worker import (
-    CORES_FOR_A_FIT,
-    do_job,
-    holds_accelerator,
-    memory_needs,
-    thread_limits,
-)
-from tasks.planning.disk import check_disk
+from tasks.pipeline.record_file import NAME, environment
+from tasks.pipeline.stage import Job, JobResult, Stage
+from tasks.pipeline.stages import all_stages
 
 log = logging.getLogger(__name__)
+
+# Each fit's peak bytes, by its name. The stages that the fits need must be done.
+MemoryNeeds = Callable[[Study, Sequence[Stage]], dict[str, int]]
+
+CORES_FOR_A_FIT = 8  # a step of fine-tuning gains little from more
+_THREAD_VARIABLES = (
+    "NPROC",
+    "LOKY_MAX_CPU_COUNT",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
+# In a job's process, the current run's stages. They keep a model and its compiled steps from one
+# job to the next.
+_stages: dict[str, dict[str, Stage]] = {}
 
 
 class LocalExecutor:
     """Each thread of a pool hands its jobs to a process of its own."""
 
-    def __init__(self, study: Study, until: int | None = None) -> None:
+    def __init__(self, study: Study, memory_needs: MemoryNeeds) -> None:
         self._study = study
-        self._until = until
+        self._memory_needs = memory_needs
         self._fits: list[Stage] = []
         self._threads: ThreadPoolExecutor | None = None
         self._slot = threading.local()  # each thread's process, and its environment
@@ -45,24 +63,27 @@ class LocalExecutor:
         self._is_stopping = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
-        check_disk(self._study, pending, self._until)
-        self._fits = [stage for stage in pending if series_of(stage)]
+        """Called before any work, with the stages that are going to be built."""
+        self._fits = [stage for stage in pending if stage.series]
 
     def shard_workers(self) -> None:
         return None
 
     def jobs_at_once(self) -> int | None:
+        import jax
+
         neural = [stage for stage in self._fits if stage.uses_devices]
         devices = jax.local_devices() if neural else []
         gpus = len(devices) if devices and devices[0].platform == "gpu" else 0
         if not self._fits or (neural and holds_accelerator()):
             return None
-        if not (count := self._study.parallel_fits):
+        count = self._study.parallel_fits
+        if not count:
             count = gpus or cores() // CORES_FOR_A_FIT
-            count = min(count, sum(max(1, stage.count_parts(count)) for stage in neural))
+            count = min(count, sum(max(1, len(stage.parts(count))) for stage in neural))
             if count > 1:
-                memory = psutil.virtual_memory().total
-                count = min(count, memory // max(memory_needs(self._study, self._fits).values()))
+                largest = max(self._memory_needs(self._study, self._fits).values())
+                count = min(count, psutil.virtual_memory().total // largest)
         if count <= 1:
             return None
         log.info("evaluate: %d fits at once", count)
@@ -100,7 +121,7 @@ class LocalExecutor:
                 slot.pid = slot.process.submit(os.getpid).result()
                 self._processes[slot.pid] = slot.process
             if self._is_stopping:
-                return JobResult(None, {}, [], KeyboardInterrupt())
+                return JobResult(error=KeyboardInterrupt())
             return slot.process.submit(do_job, "", pickle.dumps(self._study), job).result()
         except BrokenExecutor:
             slot.process = None
@@ -119,10 +140,99 @@ def slot_variables(slot: int, slots: int, gpus: int) -> dict[str, str]:
     return variables
 
 
-def run_with_executor(
-    study: Study, names: Sequence[str] = (), *, until: int | None = None, force: bool = False
-) -> dict[str, Any] | None:
-    cluster = study.cluster
-    executor = RayExecutor(study, cluster, until) if cluster else LocalExecutor(study, until)
-    with contextlib.closing(executor):
-        return run_study(study, names, until=until, force=force, executor=executor)
+def holds_accelerator() -> bool:
+    """Whether this process keeps others from using the accelerator.
+
+    A TPU serves only one process. On a GPU, JAX keeps the memory once it has used the device.
+    """
+    import jax
+
+    devices = jax.local_devices()
+    if devices[0].platform != "gpu":
+        return devices[0].platform == "tpu"
+    is_used = any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
+    if is_used and len(devices) > 1:
+        log.log(
+            NOTICE,
+            "This process already holds the GPUs, so the fits run one at a time. To run one on "
+            "each GPU, stop now and run the same command again.",
+        )
+    return is_used
+
+
+def thread_limits(cores: int) -> dict[str, str]:
+    """The environment variables that limit XLA and the other libraries to `cores`."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(cores))
+
+
+def call(function: Callable, *arguments: Any) -> Any:
+    """The one function that Ray is given, for shards and for jobs."""
+    return function(*arguments)
+
+
+def do_job(run: str, pickled_study: bytes, job: Job, reads: Sequence[Path] = ()) -> JobResult:
+    """Build the job's stage, and return its outputs, messages and error, if it had one.
+
+    `run` identifies the command, since a Ray worker may outlive it, and its cached stages are then
+    out of date. `reads` are files that this node must be able to see.
+    """
+    console.use_compilation_cache()  # before JAX is imported
+    console.use_library_caches()
+    from bert_flax.engine import hosts
+
+    study = pickle.loads(pickled_study)
+    with _keeping_messages() as records:
+        try:
+            _check_visible(study.output / job.stage / NAME, *reads)
+            if job.uses_devices:
+                hosts.start(study.platform, None)
+            if run not in _stages:
+                _stages.clear()
+                _stages[run] = {stage.name: stage for stage in all_stages(study)}
+            stage = _stages[run][job.stage]
+            outputs = _build(stage, study.output / stage.name, job.part)
+            result = JobResult(outputs, environment(stage.uses_devices, stage.precision))
+        except BaseException as error:
+            result = JobResult(error=_portable(error))
+    messages = [(record.name, record.levelno, record.getMessage()) for record in records]
+    return result._replace(messages=messages)
+
+
+def _check_visible(*paths: Path) -> None:
+    for path in paths:
+        if not path.exists():
+            raise UserError(
+                f"The node {platform.node()} cannot see {path.parent}. On a cluster, `output` and "
+                "the tasks' files must be in a bucket, or at the same path on every node."
+            )
+
+
+def _build(stage: Stage, folder: Path, part: tuple[int, int] | None) -> Sequence[Path] | None:
+    with working_on(folder):
+        if part:
+            number, width = part
+            stage.parts(width)[number]()
+            return None
+        files.remove_partial_files(folder)  # left by a process that died during this job
+        return stage.build(folder)
+
+
+@contextlib.contextmanager
+def _keeping_messages() -> Iterator[list[logging.LogRecord]]:
+    """Collect log records for the run's process to show, without progress: fits share a screen."""
+    handler = logging.handlers.BufferingHandler(sys.maxsize)
+    for name in ("bert_flax.progress", "bert_flax.engine.hosts"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with console.logging_to(handler):
+        yield handler.buffer
+
+
+def _portable(error: BaseException) -> BaseException:
+    """An error that can be pickled. Its message is worked out here, as pickling drops causes."""
+    if isinstance(error, KeyboardInterrupt):
+        return KeyboardInterrupt()
+    message = console.explain(error)
+    if not message:
+        return RuntimeError(f"{error!r}\n{''.join(traceback.format_exception(error))}")
+    is_mistake = isinstance(error, UserError) and message == str(error)
+    return UserError(message) if is_mistake else OSError(message)

@@ -9,24 +9,58 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 
 from bert_flax import files
 from bert_flax.files import Path
 from bert_flax.progress import NOTICE
-from bert_flax.settings import ModelChoice, Settings, resolve
+from bert_flax.settings import ModelChoice, resolve
 from tasks.config import Study
-from tasks.layout import Result, task_stage
+from tasks.layout import FitKey, task_stage
 from tasks.pipeline import migrate
 from tasks.pipeline.record_file import NAME, Checksums, StageRecord, read_record
-from tasks.pipeline.stage import settings_of
+from tasks.pipeline.stage import below, settings_of
 
 log = logging.getLogger(__name__)
 
 Tree = dict[str, Any]  # a config as it was written
-_SECTIONS = ("corpus", "vocab", "bert", "fasttext", "flair")
+
+
+class _Section(NamedTuple):
+    """A part of the config that one stage records. A system's values depend on the task too."""
+
+    key: str  # as `vocab`, `tasks.ner` or `systems.bert`
+    task: str | None = None
+
+    @property
+    def path(self) -> list[str]:
+        return self.key.split(".")
+
+    @property
+    def is_quick(self) -> bool:
+        return self.path[0] in ("corpus", "vocab", "tasks")
+
+    def in_use(self, study: Study) -> dict[str, Any]:
+        """Its settings by dotted key, as a record would have them."""
+        group, _, name = self.key.partition(".")
+        if self.task:
+            return settings_of(self.key, study.system_for(name, self.task))
+        config = study.tasks[name] if name else getattr(study, group)
+        return settings_of(self.key, config) if config else {}
+
+    def defaults_by_kind(self, study: Study) -> list[str]:
+        """The keys of a system that take their value from the task's kind."""
+        if not self.task:
+            return []
+        return study.systems[self.path[1]].unset_defaults(study.tasks[self.task].kind)
+
+
+def _sections(study: Study) -> list[_Section]:
+    """All but the systems'."""
+    tasks = (f"tasks.{name}" for name in study.tasks)
+    return [_Section(key) for key in ("corpus", "vocab", "bert", "fasttext", "flair", *tasks)]
 
 
 def with_recorded_values(tree: Tree) -> Study:
@@ -39,27 +73,24 @@ def with_recorded_values(tree: Tree) -> Study:
         return with_recorded_values(with_folders)
     stored = _StoredRun(today)
     study = today
-    changed = []
-    for section in (*_SECTIONS, *(f"tasks.{name}" for name in today.tasks)):
-        recorded = stored.of_section(section)
-        # These are renewed by `run --force`, once their stages have been found to be stale.
-        must_agree = not _is_quick(section)
-        if kept := _keeping(tree, study, section, recorded, must_agree):
+    has_new_export = False
+    for section in _sections(today):
+        if kept := _keeping(tree, study, section, stored.of_section(section)):
             tree, study = kept
-        else:
-            changed.append(section)
+        elif section.key == "bert":
+            has_new_export = True
 
-    fits = {name: stored.fits(name, has_new_export="bert" in changed) for name in today.systems}
+    fits = {name: stored.fits(name, has_new_export) for name in today.systems}
     by_kind: dict[str, dict[str, Tree]] = {}
     for name, records in fits.items():
-        section = f"systems.{name}"
         for task, record in records.items():
-            kept = _keeping(tree, study, section, record, task=task)
+            section = _Section(f"systems.{name}", task)
+            kept = _keeping(tree, study, section, record)
             if not kept:
                 break
             tree, study = kept
             kinds = by_kind.setdefault(name, {})
-            kinds.setdefault(study.tasks[task].kind.name, _below(section, record.settings))
+            kinds.setdefault(study.tasks[task].kind.name, below(section.key, record.settings))
     if by_kind and study is today:
         study = Study.model_validate(tree)  # a copy, so that `today` has today's defaults
     for name, kinds in by_kind.items():
@@ -75,21 +106,21 @@ def kept_notice(study: Study) -> str | None:
     today = study.with_todays_defaults
     if today is study:
         return None
-    sections = [(section, None) for section in _SECTIONS]
-    sections += [(f"tasks.{name}", None) for name in study.tasks]
-    fits = [(f"systems.{n}", task) for n, s in study.systems.items() for task in study.tasks_of(s)]
+    sections = _sections(study)
+    for name, system in study.systems.items():
+        sections += [_Section(f"systems.{name}", task) for task in study.tasks_of(system)]
     differences = []
-    for section, task in (*sections, *fits):
-        defaults = _in_use(today, section, task)
-        for key, value in _in_use(study, section, task).items():
+    for section in sections:
+        defaults = section.in_use(today)
+        for key, value in section.in_use(study).items():
             default = defaults.get(key)
             if value is not None and value != default:
-                differences.append(f"{key}: {_shown(value)} (today {_shown(default)})")
+                differences.append(f"  {key}: {_shown(value)} (today {_shown(default)})")
     if not differences:
         return None
     lines = (
         "This run keeps the values that it was built with, where today's defaults differ:",
-        *(f"  {difference}" for difference in dict.fromkeys(differences)),
+        *dict.fromkeys(differences),
         "For today's, choose another `output`, or set them in the config and pass --force.",
     )
     return "\n".join(lines)
@@ -122,18 +153,19 @@ class _StoredRun:
                     self._records[stage] = record
         return self._records[stage]
 
-    def of_section(self, section: str) -> StageRecord | None:
+    def of_section(self, section: _Section) -> StageRecord | None:
         """The record of its stage or, if that is lost, the settings that later stages noted."""
-        stage = _stage_of(section)
-        today = _in_use(self._study, section)
+        group, _, task = section.key.partition(".")
+        stage = task_stage(task) if task else group
+        today = section.in_use(self._study)
         folder = self._study.output / stage
         if not today:
             return None
         if record := self.record(stage):
             return migrate.with_every_setting(record, today, folder)
-        if not _is_quick(section):
+        if not section.is_quick:
             return None
-        for user in filter(None, map(self.record, self._possible_users(stage))):
+        for user in filter(None, map(self.record, self._possible_users(task))):
             if settings := migrate.settings_of_lost(stage, user, today, folder):
                 return StageRecord(settings, {}, {})
         return None
@@ -142,7 +174,7 @@ class _StoredRun:
         """By task, the record of one of the system's fits."""
         records = {}
         for task in self._study.tasks_of(self._study.systems[name]):
-            stages = (result.stage for result in self._results(name, task))
+            stages = (key.stage for key in self._keys(name, task))
             stage = next(filter(self.record, stages), None)
             record = self.record(stage) if stage else None
             if not (stage and record):
@@ -150,23 +182,23 @@ class _StoredRun:
             # The defaults of a fit follow from the model that it starts from.
             if "export" in record.needs and (has_new_export or self._has_other_export(record)):
                 continue
-            today = _in_use(self._study, f"systems.{name}", task)
+            today = _Section(f"systems.{name}", task).in_use(self._study)
             kind = self._study.tasks[task].kind.name
             folder = self._study.output / stage
             records[task] = migrate.with_every_setting(record, today, folder, kind)
         return records
 
-    def _results(self, name: str, task: str) -> Iterator[Result]:
+    def _keys(self, name: str, task: str) -> Iterator[FitKey]:
         system = self._study.systems[name]
         for variant in self._study.variants_of(task, system):
             if variant.fold or not variant.size or not self._study.tasks[task].folds:
-                yield from (Result(name, variant.name, n) for n in self._study.seeds_of(system))
+                yield from (variant.fit(name, seed) for seed in self._study.seeds_of(system))
 
-    def _possible_users(self, stage: str) -> Iterator[str]:
-        if stage in ("corpus", "vocab"):
+    def _possible_users(self, task: str) -> Iterator[str]:
+        """The stages that may have been made from this task or, without one, from the corpus."""
+        if not task:
             yield from ("vocab", "tokens", "bert", "fasttext", "flair")
-        task = stage.removeprefix("tasks/") if "/" in stage else "*"
-        for path in files.matching(self._study.output / f"results/*/{task}/seed-*/{NAME}"):
+        for path in files.matching(self._study.output / f"results/*/{task or '*'}/seed-*/{NAME}"):
             yield files.relative(path.parent, self._study.output)
 
     def _has_other_export(self, fit: StageRecord) -> bool:
@@ -184,12 +216,17 @@ def _holds_training(record: StageRecord, folder: Path) -> bool:
     return record.outputs is None and bool(record.progress or any(weights))
 
 
+def _hub_choices(study: Study) -> dict[str, ModelChoice]:
+    """The sections that may name a model on the hub."""
+    sections: dict[str, Any] = {f"systems.{name}": system for name, system in study.systems.items()}
+    sections["bert.init"] = study.bert and study.bert.init
+    return {key: section for key, section in sections.items() if isinstance(section, ModelChoice)}
+
+
 def _with_lost_folders(tree: Tree, study: Study) -> Tree:
     """A model's folder that has been deleted must not turn into a name on the hub."""
-    choices: dict[str, Any] = {f"systems.{name}": system for name, system in study.systems.items()}
-    choices["bert.init"] = study.bert and study.bert.init
-    for section, choice in choices.items():
-        if not (isinstance(choice, ModelChoice) and choice.is_on_hub):
+    for section, choice in _hub_choices(study).items():
+        if not choice.is_on_hub:
             continue
         path = section.split(".")
         given = _at(tree, path[:-1]).get(path[-1]) or {}
@@ -202,49 +239,44 @@ def _with_lost_folders(tree: Tree, study: Study) -> Tree:
 
 
 def _keeping(
-    tree: Tree,
-    study: Study,
-    section: str,
-    record: StageRecord | None,
-    must_agree: bool = True,
-    task: str | None = None,
+    tree: Tree, study: Study, section: _Section, record: StageRecord | None
 ) -> tuple[Tree, Study] | None:
     """The config with the section's recorded values, or None if the section has been changed."""
-    recorded = record.settings if record else {}
-    values = _nested(_below(section, recorded))
+    values = _nested(below(section.key, record.settings)) if record else {}
     if not (record and values):
         return tree, study
-    path = section.split(".")
-    if _at(tree, path).get("recipe", values.get("recipe")) != values.get("recipe"):
-        return None
     recipe = values.pop("recipe", None)
+    if _at(tree, section.path).get("recipe", recipe) != recipe:
+        return None
     # A system's recipe comes first, since it changes the defaults of the other keys.
-    for is_recipe in (True, False) if task and recipe else (False,):
-        today = _nested(_below(section, _in_use(study, section, task)))
-        given = _at(tree, path)
+    for is_recipe in (True, False) if section.task and recipe else (False,):
+        today = _nested(below(section.key, section.in_use(study)))
+        given = _at(tree, section.path)
         if is_recipe:
             filled = _filled(given, {"recipe": recipe}, {"recipe": today.get("recipe")})
         else:
-            for key in ("recipe", *_defaults_by_kind(study, section, task)):
+            for key in ("recipe", *section.defaults_by_kind(study)):
                 today.pop(key, None)
             filled = _filled(given, values, today)
-        if section == "corpus" and "remove_overlap" not in given and "remove_overlap" in values:
+        if section.key == "corpus" and "remove_overlap" not in given and "remove_overlap" in values:
             # As a default, the list may name tasks that have since been changed or removed.
             filled.pop("remove_overlap", None)
             if values["remove_overlap"] != today["remove_overlap"]:
                 filled["tasks_when_built"] = values["remove_overlap"]
         if filled == given:
             continue
-        tree = _with(tree, path, filled)
+        tree = _with(tree, section.path, filled)
         try:
             study = Study.model_validate(tree)
         except pydantic.ValidationError:
             return None
-    in_use = _in_use(study, section, task)
-    free = {f"{section}.{key}" for key in _defaults_by_kind(study, section, task)}
-    keys = {*in_use, *(key for key in recorded if key.startswith(f"{section}."))} - free
-    is_same = all(record.agrees(key, in_use) for key in keys)
-    return (tree, study) if is_same or not must_agree else None
+    if section.is_quick:  # `run --force` renews these, once their stages are found to be stale
+        return tree, study
+    in_use = section.in_use(study)
+    keys = {*below(section.key, in_use), *below(section.key, record.settings)}
+    keys.difference_update(section.defaults_by_kind(study))
+    is_same = all(record.agrees(f"{section.key}.{key}", in_use) for key in keys)
+    return (tree, study) if is_same else None
 
 
 def _filled(given: Any, recorded: Any, today: Any) -> Any:
@@ -272,31 +304,19 @@ def _is_empty(value: Any) -> bool:
     return value in (None, [])
 
 
-def _defaults_by_kind(study: Study, section: str, task: str | None) -> list[str]:
-    """The keys of a system that take their value from the task's kind."""
-    if not task:
-        return []
-    return study.systems[section.removeprefix("systems.")].unset_defaults(study.tasks[task].kind)
-
-
 def _keep_commits(
     study: Study, stored: _StoredRun, fits: Mapping[str, Mapping[str, StageRecord]]
 ) -> None:
     """Give each hub model the commit that it had, or else that which the run has for its name."""
-    users: dict[str, tuple[Settings | None, list[StageRecord | None]]] = {
-        f"systems.{name}": (system, list(fits[name].values()))
-        for name, system in study.systems.items()
-    }
-    users["bert.init"] = (study.bert and study.bert.init, [*map(stored.record, ("vocab", "init"))])
+    users = {f"systems.{name}": list(records.values()) for name, records in fits.items()}
+    users["bert.init"] = list(filter(None, map(stored.record, ("vocab", "init"))))
     known = [
         (section, record.settings, record.detected[f"{section}.revision"])
-        for section, (_, records) in users.items()
+        for section, records in users.items()
         for record in records
-        if record and f"{section}.revision" in record.detected
+        if f"{section}.revision" in record.detected
     ]
-    for section, (choice, _) in users.items():
-        if not isinstance(choice, ModelChoice):
-            continue
+    for section, choice in _hub_choices(study).items():
         for other, settings, commit in sorted(known, key=lambda entry: entry[0] != section):
             revision = settings[f"{other}.revision"]
             is_same = choice.revision == revision or (other == section and not choice.revision)
@@ -305,33 +325,11 @@ def _keep_commits(
                 break
 
 
-def _in_use(study: Study, section: str, task: str | None = None) -> dict[str, Any]:
-    """The section's settings by dotted key, as a record would have them."""
-    group, _, name = section.partition(".")
-    config = getattr(study, group)[name] if name else getattr(study, group)
-    if task:
-        config = config.resolved(study.tasks[task].kind)
-    return settings_of(section, config) if config else {}
-
-
-def _is_quick(section: str) -> bool:
-    return section in ("corpus", "vocab") or section.startswith("tasks.")
-
-
-def _stage_of(section: str) -> str:
-    return task_stage(section.removeprefix("tasks.")) if "." in section else section
-
-
-def _below(section: str, settings: Mapping[str, Any]) -> Tree:
-    prefix = f"{section}."
-    return {key[len(prefix) :]: value for key, value in settings.items() if key.startswith(prefix)}
-
-
 def _nested(settings: Mapping[str, Any]) -> Any:
     """Dotted keys as sections and lists."""
     tree = {key: value for key, value in settings.items() if "." not in key}
     for section in dict.fromkeys(key.partition(".")[0] for key in settings if "." in key):
-        tree[section] = _nested(_below(section, settings))
+        tree[section] = _nested(below(section, settings))
     return [tree[str(index)] for index in range(len(tree))] if "0" in tree else tree
 
 

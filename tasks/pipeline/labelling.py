@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -18,11 +19,11 @@ from tasks.data.task import Task
 from tasks.inference.bundle import BundledModel
 from tasks.inference.segment.learning import learn_segmenter, load_segmenter
 from tasks.kinds.example import Inputs
-from tasks.layout import TEACHER_FORM, Labelling, Result, Variant, more_test_stage, task_stage
+from tasks.layout import TEACHER_FORM, Labelling, Variant, more_test_stage, task_stage
 from tasks.pipeline.corpus import held_out
+from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Stage
-from tasks.pipeline.warm_start import shaped
-from tasks.systems.encoder import BertSystem
+from tasks.systems.facts import Start
 from tasks.systems.student import MOST_WORDS, Fit, best_model, size, student_shape, transfer_set
 from tasks.systems.system import Fitted, Workspace
 
@@ -40,26 +41,28 @@ def labelling_stage(
     """The labels come from the teacher's seed that is best on dev."""
     name, task_name, words = labelling
     system = study.systems[name]
-    seeds = [Result(name, task_name, seed).stage for seed in study.seeds_of(system)]
+    variant = Variant.of(task_name)
+    seeds = [variant.fit(name, seed) for seed in study.seeds_of(system)]
+    wanted = words or MOST_WORDS
 
     def label(folder: Path, part: int = 0, parts: int = 1) -> list[Path]:
         from tasks.systems.distillation import is_whole, shard_files, write_shard
         from tasks.systems.export import fastest_form, in_int8
 
-        task, corpus = Task.open(study.folder.task(task_name)), Corpus.open(study.folder.corpus)
-        fits = tuple(Fit(one.scores, one.model) for one in map(study.folder.result, seeds))
-        model, wanted = best_model(fits, task.kind), words or MOST_WORDS
+        task = Task.open(study.folder.task(task_name))
+        corpus = Corpus.open(study.folder.corpus)
+        fits = tuple(Fit(fit.scores, fit.model) for fit in map(study.folder.fit, seeds))
+        model = best_model(fits, task.kind)
         run.turn_to(system)
 
         @functools.cache
         def teacher() -> Fitted | BundledModel:
-            fitted = system.resolved(task.kind).load(model, run)
+            fitted = system.resolve(task.kind).load(model, run)
             path = folder / TEACHER_FORM
             with contextlib.suppress(FileNotFoundError, files.Damaged):  # go on as it began
                 is_int8 = files.read_json(path, version=VERSION)["int8"]
                 return in_int8(fitted, task) if is_int8 else fitted
-            may_choose = isinstance(system, BertSystem) and system.precision == "auto"
-            form = fastest_form(fitted, task) if may_choose else fitted
+            form = fastest_form(fitted, task) if system.device_precision() == "auto" else fitted
             files.write_json(path, {"int8": form is not fitted}, version=VERSION)
             return form
 
@@ -75,26 +78,27 @@ def labelling_stage(
             raise UserError(f"The corpus has nothing to label but {task_name}'s dev and test sets.")
         return outputs
 
-    def count_parts(width: int) -> int:
-        return min(width, -(-(words or MOST_WORDS) // (_FEWEST_SHARDS * SHARD_WORDS)))
+    def parts(width: int) -> list[Callable[[], object]]:
+        count = min(width, math.ceil(wanted / (_FEWEST_SHARDS * SHARD_WORDS)))
+        folder = study.output / labelling.stage
+        return [functools.partial(label, folder, number, count) for number in range(count)]
 
-    def progress(folder: Path) -> str | None:
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        if damaged:
+            return "its teacher and its other files"
         shards = len(files.matching(folder / "*.safetensors"))
         return f"about {shards * SHARD_WORDS:,} words labelled" if shards else None
 
-    whole = Variant.of(task_name).task
-    tests = [more_test_stage(whole, test) for test in study.tasks[whole].more_tests]
+    tests = [more_test_stage(variant.task, test) for test in study.tasks[variant.task].more_tests]
+    needs = ("corpus", task_stage(task_name), *tests, *(seed.stage for seed in seeds))
     return Stage(
         labelling.stage,
         label,
         {"language": study.language},  # it decides how the corpus is split into words
-        extras=(TEACHER_FORM,),
-        needs=tuple(earlier[need] for need in ("corpus", task_stage(task_name), *tests, *seeds)),
-        count_parts=count_parts,
-        build_part=label,
+        needs=tuple(earlier[need] for need in needs),
         check=functools.partial(_check_students, study),
         progress=progress,
-        mends_from=lambda folder, damaged: "its teacher and its other files",
+        parts=parts,
         uses_devices=True,
     )
 
@@ -102,20 +106,20 @@ def labelling_stage(
 def _check_students(study: Study) -> None:
     """Refuse a student that cannot be cut from its teacher, before the teacher is fitted."""
 
-    def shape(system: BertSystem) -> ModelConfig:
-        if system.layers:
-            teacher = shape(study.encoders_in(system.teacher)[0][1])
-            return student_shape(teacher, system.layers, system.hidden)
-        if system.model:
-            with model_folder(str(system.pinned_model), weights=False) as folder:
-                return read_shape(system.model, folder).config
+    def shape(start: Start) -> ModelConfig:
+        if start.teacher:
+            return student_shape(shape(start.teacher), start.layers, start.hidden)
+        if start.model:
+            with model_folder(start.model, weights=False) as folder:
+                return read_shape(start.model, folder).config
         assert study.bert
         return shaped(study.bert).model
 
     for name, system in study.systems.items():
+        start = system.start()
         try:
-            if isinstance(system, BertSystem) and system.layers:
-                shape(system)
+            if start and start.teacher:
+                shape(start)
         except UserError as error:
             raise UserError(f"systems.{name}: {error}") from None
 
@@ -131,22 +135,25 @@ def _items(study: Study, corpus: Corpus, task: Task, model: Path, words: int) ->
     )
 
     def cut(text: str) -> Inputs:
-        found = tuple(word.form for word in segmenter.words(text))
+        forms = tuple(word.form for word in segmenter.words(text))
         try:
-            task.kind.check_item(found, "the corpus")
+            task.kind.check_item(forms, "the corpus")
         except UserError:  # a list or a table, which the student can do without
             return ()
-        return found
+        return forms
 
     return transfer_set(corpus, task, words, unwanted, cut)
 
 
 def _shards(items: Iterable[Inputs]) -> Iterator[list[Inputs]]:
-    shard, words = [], 0
+    shard = []
+    words = 0
     for item in items:
         shard.append(item)
-        if (words := words + size(item)) >= SHARD_WORDS:
+        words += size(item)
+        if words >= SHARD_WORDS:
             yield shard
-            shard, words = [], 0
+            shard = []
+            words = 0
     if shard:
         yield shard

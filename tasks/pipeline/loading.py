@@ -45,7 +45,8 @@ def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     tree = _parse("\n".join(line for _, line in text.lines(path)), str(path), path.parent)
     if not isinstance(tree, dict):
         raise UserError(f"{path}: a config is made of `key: value` lines, and this has none.")
-    if (parent := tree.pop("extends", None)) is None:
+    parent = tree.pop("extends", None)
+    if parent is None:
         return tree
     try:
         return _merge(_read(resolve(parent), (*extending, path)), tree)
@@ -74,11 +75,13 @@ def _parse(source: str, name: str, folder: Path | None) -> Any:
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", string)  # a folder named by date
     Constructor.add_constructor("tag:yaml.org,2002:null", null)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.max_depth = Constructor, MAX_DEPTH
+    yaml.Constructor = Constructor
+    yaml.max_depth = MAX_DEPTH
     try:
         return yaml.load(io.StringIO(source))
     except (YAMLError, ValueError, TypeError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", error)
         place = f"{name}:{mark.line + 1}" if mark and folder else name
         raise UserError(f"{place}: not valid YAML: {str(problem).splitlines()[0][:200]}.") from None
 
@@ -138,7 +141,8 @@ def _without_nulls(node: Any, path: tuple[Any, ...] = ()) -> Any:
 
 def _explain(error: Any, tree: Any, path: Path) -> str:
     steps = [str(step) for step in error["loc"] if step != "[key]"]
-    place, node = str(path), tree
+    place = str(path)
+    node = tree
     for step in steps:
         if isinstance(node, list) and step.isdecimal() and int(step) < len(node):
             node = node[int(step)]

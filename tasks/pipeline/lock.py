@@ -56,7 +56,8 @@ def is_locked(run: Path) -> bool:
 @contextlib.contextmanager
 def _lease(path: Path) -> Iterator[None]:
     """A bucket has no locks, so the owner keeps rewriting a file. If that stops, it has died."""
-    me, ending = uuid.uuid4().hex, threading.Event()
+    me = uuid.uuid4().hex
+    ending = threading.Event()
     _wait_for_expiry(path)
     files.write(path, f"{me} 0")
     time.sleep(LEASE_SECONDS / 30)  # of two that started together, the later writer wins
@@ -85,13 +86,15 @@ def _lease(path: Path) -> Iterator[None]:
 
 
 def _wait_for_expiry(path: Path) -> None:
-    if not (first := _read(path)):
+    first = _read(path)
+    if not first:
         return
     message = "%s exists. Waiting %.0f s to see whether another run still holds it."
     log.log(NOTICE, message, path, LEASE_SECONDS)
     for _ in range(12):
         time.sleep(LEASE_SECONDS / 12)
-        if not (now := _read(path)):
+        now = _read(path)
+        if not now:
             return
         if now != first:
             raise filelock.Timeout(os.fspath(path))

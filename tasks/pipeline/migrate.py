@@ -1,8 +1,13 @@
 """Reading records of earlier formats as if they had the current one. They are never rewritten.
 
-Formats 1 and 2 left out the settings that had their default value. Format 1 also has no checksums
-and no formats, only each output's size and one digest. Its vocabulary's digest covers
-sentencepiece.model, which held a temporary name and so cannot be made again.
+Formats 1 and 2 left out the settings that had their default value, and no record has a setting that
+was added after it. `SECTIONS` and `SYSTEMS` hold the values that earlier releases used for those.
+To add a setting, add a row with the value that keeps the earlier behaviour. A setting with no row
+was None. No row ever changes.
+
+Format 1 also has no checksums and no formats, only each output's size and one digest. Its
+vocabulary's digest covers sentencepiece.model, which held a temporary name and so cannot be made
+again.
 """
 
 import contextlib
@@ -17,13 +22,7 @@ from bert_flax.corpus.stored import read_stats
 from bert_flax.data.store import tokenizer_checksum
 from bert_flax.files import Path
 from tasks.pipeline.record_file import Checksums, StageRecord, digest
-from tasks.pipeline.stage import Stage
-
-# The values that earlier releases used for the settings that their records lack.
-#
-# Formats 1 and 2 left out every default, and no record has a setting that was added after it. To
-# add a setting, add a row with the value that keeps the earlier behaviour. A setting with no row
-# was None. No row ever changes.
+from tasks.pipeline.stage import Stage, below
 
 
 class Section(NamedTuple):
@@ -284,10 +283,10 @@ def with_every_setting(
         settings[_LOCAL_ATTENTION] = {}  # with nothing but defaults, it left no trace
     for section in _sections([*today, *settings]):
         is_optional = section.count(".") > 0 and section.startswith(("bert.", "corpus."))
-        values = _below(section, settings)
+        values = below(section, settings)
         if is_optional and not values and settings.get(section) is None:
             continue
-        inputs = tuple(_below(section, record.inputs))
+        inputs = tuple(below(section, record.inputs))
         for key, row in _rows(section, values).items():
             if key not in values:
                 values[key] = row(Section(values, inputs, kind, folder)) if callable(row) else row
@@ -340,11 +339,6 @@ def _rows(section: str, values: Mapping[str, Any]) -> Rows:
     return {}
 
 
-def _below(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    prefix = f"{section}."
-    return {key[len(prefix) :]: value for key, value in settings.items() if key.startswith(prefix)}
-
-
 def _from_second_format(
     settings: dict[str, Any], record: StageRecord, today: Mapping[str, Any], folder: Path
 ) -> dict[str, Any]:
@@ -374,40 +368,61 @@ def _from_first_format(
 ) -> StageRecord:
     folder = run / stage.name
     if stage.name == "vocab" and record.outputs:
-        is_whole = matches_digest(stage, record, folder, checksums)
-        return _with_checksums(record, folder, checksums) if is_whole else _without_digest(record)
+        if not matches_digest(stage, record, folder, checksums):
+            return dataclasses.replace(record, digest=None)
+        outputs = {name: checksums.of(folder / name) for name in record.outputs}
+        tokenizer = digest([_TOKENIZER, outputs[_TOKENIZER]])
+        return dataclasses.replace(record, checksums=outputs, digest=tokenizer)
     if "vocab" in record.needs:
         needs = record.needs | {"vocab": _vocabulary_of(stage, record, folder, checksums)}
         return dataclasses.replace(record, needs=needs)
-    if stage.beside and record.outputs:
-        paths = {f"../{name}": run / name for name in stage.beside}
-        sizes = {name: _size_if_whole(path) for name, path in paths.items()}
+    if record.outputs:
+        sizes = {name: _size_if_whole(run / name.removeprefix("../")) for name in stage.files.above}
         return dataclasses.replace(record, outputs=record.outputs | sizes)
     return record
 
 
 def matches_digest(stage: Stage, record: StageRecord, folder: Path, checksums: Checksums) -> bool:
+    """Whether the outputs have the one digest of format 1. Later formats have checksums instead."""
+    if record.checksums:
+        return True
     names = [name for name in record.outputs or () if _is_in_digest(stage, name)]
     if not all((folder / name).exists() for name in names):
         return False
     return record.digest == digest(name + checksums.of(folder / name) for name in names)
 
 
-def renamed_source(stage: Stage, record: StageRecord, folder: Path) -> str | None:
-    """The key of a source with a file that is now read in another format than stats.json shows."""
-    if stage.name != "corpus" or not stage.format_of:
-        return None
+def unlisted(stage: Stage, record: StageRecord) -> tuple[str, ...]:
+    """Patterns for the files that the stage wrote, but that format 1 left out of its outputs."""
+    removable = stage.files.removable
+    return (f"{removable}/*",) if removable and not record.checksums else ()
+
+
+def with_detected(stage: Stage, record: StageRecord) -> StageRecord:
+    """Earlier formats did not record what was detected, so take today's where it would matter."""
+    keys = {**stage.settings, **record.settings}
+    differing = (key for key in keys if not record.agrees(key, stage.settings))
+    is_open = any(None in (record.settings.get(key), stage.settings.get(key)) for key in differing)
+    if record.detected or not is_open:
+        return record
+    return dataclasses.replace(record, detected=dict(stage.detect()))
+
+
+def renamed_sources(stage: Stage, record: StageRecord, folder: Path) -> list[str]:
+    """The keys of the sources that are now read in another format than stats.json shows."""
+    if stage.name != "corpus" or record.formats:
+        return []
     with contextlib.suppress(FileNotFoundError, files.Damaged):
         sources = zip(stage.inputs().items(), read_stats(folder).values(), strict=False)
-        for (key, paths), source in sources:
-            if f"{key.removesuffix('.path')}.format" in record.settings:
+        for (key, given), source in sources:
+            if not given.format_of or f"{key.removesuffix('.path')}.format" in record.settings:
                 continue
-            for path, about in zip(paths, source["files"], strict=False):
+            for path, about in zip(given.paths, source["files"], strict=False):
                 suffix = text.suffix(Path(about["path"]))
                 before = _FORMATS.get(suffix.partition("-")[0], "text")
-                if suffix != text.suffix(path) and before != stage.format_of(key, path):
-                    return key
-    return None
+                if suffix != text.suffix(path) and before != given.format_of(path):
+                    return [key]
+    return []
 
 
 def _size_if_whole(page: Path) -> int:
@@ -419,17 +434,6 @@ def _size_if_whole(page: Path) -> int:
 
 def _is_in_digest(stage: Stage, name: str) -> bool:
     return name.endswith(".txt") if stage.name == "corpus" else not name.startswith("../")
-
-
-def _with_checksums(record: StageRecord, folder: Path, checksums: Checksums) -> StageRecord:
-    found = {name: checksums.of(folder / name) for name in record.outputs or ()}
-    return dataclasses.replace(
-        record, checksums=found, digest=digest([_TOKENIZER, found[_TOKENIZER]])
-    )
-
-
-def _without_digest(record: StageRecord) -> StageRecord:
-    return dataclasses.replace(record, digest=None)
 
 
 def _vocabulary_of(

@@ -19,17 +19,15 @@ from bert_flax.parallel import Workers
 from bert_flax.progress import NOTICE
 from tasks.config import ClusterConfig, Study
 from tasks.inference.segment.multiword import read_tokens
-from tasks.pipeline.schedule import Job, JobResult, series_of
-from tasks.pipeline.stage import Stage
-from tasks.pipeline.worker import (
+from tasks.pipeline.executors import (
     CORES_FOR_A_FIT,
+    MemoryNeeds,
     call,
     do_job,
     holds_accelerator,
-    memory_needs,
     thread_limits,
 )
-from tasks.planning.disk import check_disk
+from tasks.pipeline.stage import Job, JobResult, Stage
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +35,11 @@ _BYTES_FOR_A_SHARD = 300 * 2**20
 
 
 class RayExecutor:
-    def __init__(self, study: Study, config: ClusterConfig, until: int | None = None) -> None:
-        self._study, self._config, self._run = study, config, uuid.uuid4().hex
-        self._until = until
+    def __init__(self, study: Study, config: ClusterConfig, memory_needs: MemoryNeeds) -> None:
+        self._study = study
+        self._config = config
+        self._memory_needs = memory_needs
+        self._run = uuid.uuid4().hex
         self._fits: list[Stage] = []
         self._unfinished: set[Any] = set()
         self._ray: Any = None
@@ -48,8 +48,7 @@ class RayExecutor:
         self._has_warned = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
-        check_disk(self._study, pending, self._until)
-        self._fits = [stage for stage in pending if series_of(stage)]
+        self._fits = [stage for stage in pending if stage.series]
         if self._fits or any(stage.name in ("corpus", "overlap") for stage in pending):
             self._ray = _connect(self._config.address)
             self._call = self._ray.remote(call)
@@ -77,14 +76,14 @@ class RayExecutor:
             )
             return None
         self._multiword_files = _multiword_files(self._study)
-        self._memory = memory_needs(self._study, self._fits)
+        self._memory = self._memory_needs(self._study, self._fits)
         nodes = self._nodes()
         needs = fit_needs(self._config, nodes, uses_devices=True, memory=0)
         return max(1, sum(_capacity(node, needs) for node in nodes))
 
     def submit(self, job: Job) -> Future[JobResult]:
-        memory, nodes = self._memory.get(job.stage, 0), self._nodes()
-        needs = fit_needs(self._config, nodes, job.uses_devices, memory)
+        nodes = self._nodes()
+        needs = fit_needs(self._config, nodes, job.uses_devices, self._memory.get(job.stage, 0))
         if not self._has_warned and not any(_capacity(node, needs) for node in nodes):
             self._has_warned = True
             log.warning(
@@ -118,9 +117,11 @@ class RayExecutor:
 
         def hand_over(done: Future) -> None:
             self._unfinished.discard(task)
-            if not (error := done.exception()):
+            error = done.exception()
+            cause = getattr(error, "cause", None)
+            if not error:
                 future.set_result(done.result())
-            elif isinstance(cause := getattr(error, "cause", None), Exception):
+            elif isinstance(cause, Exception):
                 future.set_exception(cause)  # as it would have been raised here
             else:
                 future.set_exception(OSError(f"Ray gave up on a task: {first_line(error)}"))

@@ -14,10 +14,8 @@ from tasks.inference.calibration import Calibration
 from tasks.inference.cutter import Cutter
 from tasks.inference.predictor import Predictor
 from tasks.inference.segment.learning import learn_segmenter, load_segmenter
-from tasks.layout import Result
-from tasks.pipeline.records import Records, Status
-from tasks.pipeline.stage import Stage
-from tasks.pipeline.stages import all_stages
+from tasks.layout import FitKey
+from tasks.pipeline.stages import fit_statuses
 from tasks.report.results import read_scores
 from tasks.systems.system import Workspace
 
@@ -69,11 +67,8 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
     if task not in (able := study.tasks_of(study.systems[system])):
         raise UserError(f"`{system}` does not do `{task}`, only: {', '.join(able) or 'nothing'}.")
     seeds = study.seeds_of(study.systems[system])
-    names = [Result(system, task, one).stage for one in seeds if seed in (None, one)]
-    wanted = [stage for stage in all_stages(study) if stage.name in names]
-    records = Records(study.output, needs_inputs=False)
-    voters = study.systems[system].voters(task)
-    states = {stage.name: _status(records, stage, voters) for stage in wanted}
+    wanted = [FitKey(system, task, number) for number in seeds if seed in (None, number)]
+    states = {key.stage: status for key, status in fit_statuses(study, wanted).items()}
     done = [name for name, status in states.items() if status.state == "done"]
     if not (kept := [name for name in done if study.folder.result(name).model.exists()]):
         reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
@@ -90,12 +85,3 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
 
     metric = study.tasks[task].kind.headlines[0]
     return max(kept, key=lambda name: read_scores(study, name)["dev"][metric])
-
-
-def _status(records: Records, stage: Stage, voters: list[str]) -> Status:
-    """The status of a fit and of its voters. Its corpus, checkpoints and teacher may be gone."""
-    if records.record(stage) and (cause := records.stale_source(stage)):
-        return Status("stale", f"{cause}. Undo the change, or `bert-flax run` with --force")
-    loaded = [need for need in stage.needs if need.name in voters]
-    found = [records.status(one) for one in (*loaded, stage)]
-    return next((status for status in found if status.state != "done"), found[-1])

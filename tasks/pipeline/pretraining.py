@@ -1,9 +1,10 @@
-"""The stages from raw text to an exported BERT."""
+"""The stages from a corpus to an exported BERT, from scratch or from another model's weights."""
 
 import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -12,41 +13,42 @@ from bert_flax.data.store import build_store
 from bert_flax.engine.checkpoints import saved_steps, step_folder
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.source import with_shape_of
-from bert_flax.pretraining.config import BertConfig
+from bert_flax.interop.hub import model_files, pin
+from bert_flax.interop.source import source_of, source_tokenizer, with_shape_of
+from bert_flax.language import Language
+from bert_flax.model.config import ModelConfig
+from bert_flax.pretraining.config import BertConfig, InitConfig
+from bert_flax.settings import flattened, is_folder
+from bert_flax.vocab.alphabet import language_of, warn_of_lost
+from bert_flax.vocab.counts import count_words
+from bert_flax.vocab.inherit import trim
+from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
 from tasks.config import Study
-from tasks.layout import MODEL_FILES, RunFolder
-from tasks.pipeline.cards import CARD, export_card
-from tasks.pipeline.corpus import corpus_stage
-from tasks.pipeline.embeddings import embedding_stages
-from tasks.pipeline.records import Records
-from tasks.pipeline.stage import Paused, Stage, settings_of
-from tasks.pipeline.warm_start import (
-    inherited_vocab_stage,
-    init_stage,
-    is_tokenizer,
-    of_source,
-    shaped,
-)
+from tasks.layout import CARD, MODEL_FILES, RunFolder
+from tasks.pipeline.cards import export_card
+from tasks.pipeline.stage import Cost, Input, Paused, Stage, settings_of
 
 log = logging.getLogger(__name__)
 
 
-def pretraining_stages(study: Study, until: int | None, earlier: dict[str, Stage]) -> list[Stage]:
-    corpus, config = earlier["corpus"], study.bert
+def pretraining_stages(
+    study: Study, until: int | None, earlier: Mapping[str, Stage]
+) -> list[Stage]:
+    corpus = earlier["corpus"]
+    config = study.bert
     if study.vocab:
         vocab = _vocab(study, study.vocab, corpus)
     elif config and config.init:
-        vocab = inherited_vocab_stage(study, config, config.init, corpus)
+        vocab = _inherited_vocab(study, config, config.init, corpus)
     else:
         return []
     if not config:
         return [vocab]
     needs = [vocab, _tokens(study.folder, config, corpus, vocab)]
     if config.init:
-        needs.append(init_stage(study, config, config.init, earlier | {"vocab": vocab}))
+        needs.append(_init(study, config, config.init, {**earlier, "vocab": vocab}))
     bert = _bert(study, config, until, tuple(needs))
     return [*needs, bert, _export(study, config, bert)]
 
@@ -58,7 +60,7 @@ def _vocab(study: Study, config: VocabConfig, corpus: Stage) -> Stage:
     settings = settings_of("vocab", config)
     if config.lossless:  # the language's alphabet gets pieces
         settings["language"] = study.language
-    return Stage("vocab", build, settings, needs=(corpus,), is_read=is_tokenizer)
+    return Stage("vocab", build, settings, needs=(corpus,))
 
 
 def _tokens(run: RunFolder, config: BertConfig, corpus: Stage, vocab: Stage) -> Stage:
@@ -72,7 +74,7 @@ def _tokens(run: RunFolder, config: BertConfig, corpus: Stage, vocab: Stage) -> 
 
 
 def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stage, ...]) -> Stage:
-    run, weights = study.folder, study.weights
+    run = study.folder
 
     def check() -> None:
         import jax
@@ -80,7 +82,8 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         for phase in config.schedule():
             if until is None or phase.start < until:
                 phase.check_divides(jax.device_count())
-        warmup, steps = config.optimizer.warmup_steps, config.steps - config.embedding_steps
+        warmup = config.optimizer.warmup_steps
+        steps = config.steps - config.embedding_steps
         if warmup >= steps:
             message = "bert.optimizer.warmup_steps is %d, so in %d steps the rate never peaks."
             log.warning(message, warmup, steps)
@@ -96,7 +99,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
             run.tokens,
             folder,
             seed=study.seed,
-            weights=weights,
+            weights=study.weights,
             until=until,
             initial=lambda: load_pretrained(start).params if config.init else None,
         )
@@ -105,13 +108,9 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         last = files.files_under(step_folder(folder, done) / "params")
         return [folder / "model.json", folder / "tokenizer.json", *last]
 
-    def progress(folder: Path) -> str | None:
-        steps = saved_steps(folder)
-        return f"step {steps[-1]:,} of {config.steps:,}" if steps else None
-
-    def mends_from(folder: Path, damaged: Sequence[str]) -> str | None:
-        whole = [step for step in saved_steps(folder) if not _touches(damaged, step)]
-        return f"step {whole[-1]:,}" if whole else None
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        whole = [step for step in saved_steps(folder) if not touches(damaged, step)]
+        return f"step {whole[-1]:,} of {config.steps:,}" if whole else None
 
     def digest(folder: Path) -> str:
         from bert_flax.pretraining.checkpoints import model_checksum
@@ -122,65 +121,30 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         "bert",
         build,
         study.shared() | settings_of("bert", config),
-        detect=functools.partial(of_source, config),
+        detect=functools.partial(_of_source, config),
         needs=needs,
         digest=digest,
-        extras=("metrics.jsonl", "held_out.jsonl"),
-        unchecked=("checkpoints/*", "damaged/*", "tensorboard/*", "model.json", "tokenizer.json"),
+        cost=Cost.TRAINING,
         check=check,
         progress=progress,
-        mends_from=mends_from,
-        is_trained=True,
         uses_devices=True,
         precision=config.precision,
-        on_every_host=True,
     )
 
 
-def _touches(damaged: Sequence[str], step: int) -> bool:
+def touches(damaged: Sequence[str], step: int) -> bool:
     return any(name.startswith(f"checkpoints/{step}/") for name in damaged)
 
 
 def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
     def build(folder: Path) -> list[Path]:
-        _write_export(study, config, config.steps, folder)
+        write_export(study, config, config.steps, folder)
         return [folder / name for name in MODEL_FILES]
 
-    # The model card is the user's to edit.
-    return Stage("export", build, needs=(bert,), unchecked=(CARD,))
+    return Stage("export", build, needs=(bert,))
 
 
-def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
-    """Export any kept checkpoint, by default the newest, even while training goes on."""
-    if not study.bert:
-        raise UserError("The config has no `bert` section.")
-    if folder.exists() and (not folder.is_dir() or files.files_under(folder)):
-        raise UserError(f"--output: {folder} is not empty.")
-    if not (kept := saved_steps(study.folder.bert)):
-        raise UserError(f"{study.output / 'bert'} has no checkpoint yet.")
-    step = kept[-1] if step is None else step
-    records = Records(study.output, needs_inputs=False)
-    bert = _bert_alone(study)
-    if cause := records.stale_source(bert):
-        raise UserError(f"{study.output / 'bert'} is not exported: {cause}.")
-    state, detail, damaged = records.status(bert)
-    if state == "stale":  # the card and the exported heads are taken from the config
-        raise UserError(f"{study.output / 'bert'} was trained with another config: {detail}.")
-    if _touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
-        raise UserError(f"{detail}.")
-    _write_export(study, study.bert, step, folder)
-    return step
-
-
-def _bert_alone(study: Study) -> Stage:
-    """The stage `bert` and what it needs, without the tasks."""
-    assert study.corpus
-    corpus = corpus_stage(study, study.corpus, {name: [] for name in study.tasks}, None)
-    earlier = {stage.name: stage for stage in (corpus, *embedding_stages(study, corpus))}
-    return next(stage for stage in pretraining_stages(study, None, earlier) if stage.name == "bert")
-
-
-def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
+def write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
     from bert_flax.interop.export import export_model
     from bert_flax.pretraining.checkpoints import read_model
 
@@ -192,3 +156,130 @@ def _write_export(study: Study, config: BertConfig, step: int, folder: Path) -> 
     export_model(model, params, tokenizer, folder)
     if not (folder / CARD).exists():
         files.write(folder / CARD, export_card(study, config, tokenizer, step))
+
+
+def _inherited_vocab(study: Study, config: BertConfig, init: InitConfig, corpus: Stage) -> Stage:
+    def build(folder: Path) -> None:
+        text = Corpus.open(study.folder.corpus)
+        source = source_tokenizer(source_of(init))
+        language = language_of(text, study.language)
+        tokenizer = source.with_bert_pairs()
+        if init.vocabulary == "trim":
+            tokenizer = _trimmed(source, text, language, study.folder.init / "tokenizer.json")
+        save_vocabulary(tokenizer, text, folder)
+        warn_of_lost(tokenizer, language, "`vocabulary: new` with a lossless `vocab` keeps them.")
+
+    chosen = init.model_dump(mode="json", include={"model", "revision", "vocabulary"})
+    return Stage(
+        "vocab",
+        build,
+        dict(flattened(chosen, "bert.init.")),
+        inputs=functools.partial(_source_files, init),
+        needs=(corpus,),
+        detect=functools.partial(_of_source, config),
+        check=functools.partial(_check_source, config, init),
+    )
+
+
+def _trimmed(source: Tokenizer, corpus: Corpus, language: Language, in_use: Path) -> Tokenizer:
+    """The trimmed vocabulary.
+
+    A run that began with a vocabulary trimmed without the language's alphabet gets that one again,
+    so that its weights stay valid.
+    """
+    tokenizer = trim(source, corpus, language.alphabet)
+    if in_use.exists() and in_use.read_bytes() != tokenizer.definition.encode():
+        plain = trim(source, corpus, None)
+        return plain if in_use.read_bytes() == plain.definition.encode() else tokenizer
+    return tokenizer
+
+
+def _init(
+    study: Study, config: BertConfig, init: InitConfig, earlier: Mapping[str, Stage]
+) -> Stage:
+    """A transformers folder with the model as it is before step 1."""
+    run = study.folder
+    by_vectors = init.new_pieces == "fasttext"
+
+    def build(folder: Path) -> None:
+        from bert_flax.interop.export import export_model
+        from bert_flax.interop.warm_start import starting_weights
+        from classic_embeddings.fasttext.vectors import load_vectors
+
+        name = source_of(init)
+        text = Corpus.open(run.corpus)
+        measure(source_tokenizer(name), text, title=f"init: with {name}'s vocabulary")
+        similar = None
+        if by_vectors:
+            similar = count_words(text)[0], load_vectors(run.vectors).__getitem__
+        shape = shaped(config).model
+        tokenizer = Tokenizer.open(run.vocab)
+        params = starting_weights(init, shape, tokenizer, study.seed, similar)
+        export_model(shape, params, tokenizer, folder)
+
+    # The keys on training the embeddings first affect pre-training, not the initial weights.
+    settings = {
+        key: value
+        for key, value in settings_of("bert", config).items()
+        if key.startswith(("bert.init.", "bert.model.")) and "embedding" not in key
+    }
+    vectors = ["fasttext"] if by_vectors else []
+    return Stage(
+        "init",
+        build,
+        settings | {"seed": study.seed},
+        detect=functools.partial(_of_source, config),
+        inputs=functools.partial(_source_files, init),
+        needs=tuple(earlier[name] for name in ("corpus", "vocab", *vectors)),
+        check=functools.partial(_check_source, config, init),
+        uses_devices=True,
+    )
+
+
+def _of_source(config: BertConfig) -> dict[str, Any]:
+    """What a warm start takes from the model that it starts from: its commit and its shape."""
+    if not config.init:
+        return {}
+    commit = pin(config.init)
+    bare = shaped(config.model_copy(update={"model": ModelConfig(), "examples": None}))
+    shape = bare.model.model_dump(mode="json")
+    shape["attention_dropout"] = bare.model.attention_rate
+    detected = dict(flattened({"model": shape, "examples": bare.layout}, "bert."))
+    return detected | ({"bert.init.revision": commit} if commit else {})
+
+
+def shaped(config: BertConfig) -> BertConfig:
+    """The config with the shape of the model that it starts from, if any."""
+    init = config.init
+    return with_shape_of(source_of(init), config) if init else config
+
+
+def planned_model(study: Study, config: BertConfig) -> tuple[BertConfig, int]:
+    """The config with its shape filled in, and the size of its vocabulary.
+
+    Until the vocabulary has been trimmed, the size is that of the source model's.
+    """
+    pieces = study.vocab.size if study.vocab else 0
+    if config.init and not pieces:
+        if config.init.vocabulary == "trim" and (study.folder.vocab / "stats.json").exists():
+            pieces = Tokenizer.open(study.folder.vocab).size
+        else:
+            pieces = source_tokenizer(source_of(config.init)).size
+    return shaped(config), pieces
+
+
+def _check_source(config: BertConfig, init: InitConfig) -> None:
+    from bert_flax.interop.warm_start import check_source
+
+    pin(init)
+    check_source(config, init)
+
+
+def _source_files(init: InitConfig) -> dict[str, Input]:
+    name = source_of(init)
+    if not is_folder(name):
+        return {}
+    paths = model_files(name)
+    if not paths:
+        raise UserError(f"bert.init: there is no model in {name}. If it has moved, say where to.")
+    return {"bert.init.model": Input(paths)}

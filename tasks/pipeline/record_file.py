@@ -1,4 +1,4 @@
-"""stage.json: what a stage was made from, and what it holds."""
+"""stage.json: what a stage was made from, what it holds, and where it was built."""
 
 import contextlib
 import dataclasses
@@ -98,12 +98,12 @@ class Checksums:
     def __init__(self, run: Path) -> None:
         self._path = RunFolder(run).checksums
         self._known: dict[str, dict[str, str]] = {}
-        self._bytes_read, self._is_lost = 0, True
+        self._bytes_read = 0
+        self._is_lost = True
         if self._path.exists():
             with contextlib.suppress(files.Damaged):  # it is only a cache
-                self._known = files.read_json(self._path, version=_CHECKSUMS_VERSION).get(
-                    "files", {}
-                )
+                content = files.read_json(self._path, version=_CHECKSUMS_VERSION)
+                self._known = content.get("files", {})
                 self._is_lost = False
 
     def of(self, path: Path) -> str:
@@ -124,7 +124,8 @@ class Checksums:
 
     def save(self) -> None:
         files.write_json(self._path, {"files": self._known}, version=_CHECKSUMS_VERSION)
-        self._bytes_read, self._is_lost = 0, False
+        self._bytes_read = 0
+        self._is_lost = False
 
     @property
     def is_worth_saving(self) -> bool:
@@ -144,19 +145,19 @@ _PACKAGES = (
 
 def environment(uses_devices: bool, precision: str | None) -> dict[str, str]:
     """The versions that are installed and, for a stage on JAX's devices, what it computes on."""
-    found = dict(_versions())
+    facts = dict(_versions())
     if uses_devices:
         import jax
 
         from bert_flax.model.hardware import choose_compute
 
         device = jax.local_devices()[0]
-        found["device"] = "CPU" if device.platform == "cpu" else device.device_kind
+        facts["device"] = "CPU" if device.platform == "cpu" else device.device_kind
         if precision:
             compute = choose_compute(device, precision)
             is_short = compute.rounded or compute.dtype == jax.numpy.bfloat16
-            found["precision"] = "bfloat16" if is_short else "float32"
-    return found
+            facts["precision"] = "bfloat16" if is_short else "float32"
+    return facts
 
 
 @functools.cache

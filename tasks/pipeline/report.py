@@ -13,7 +13,7 @@ from tasks.config import Study
 from tasks.layout import REPORT_PAGES, VERDICT, task_stage
 from tasks.pipeline.corpus import read_overlap
 from tasks.pipeline.method import read_facts
-from tasks.pipeline.stage import Stage, with_needs
+from tasks.pipeline.stage import Cost, Stage, with_needs
 from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.latex import latex, latex_paragraph, paper_files
 from tasks.report.method import method
@@ -80,8 +80,7 @@ def report_stage(
         build,
         settings,
         needs=(*needs, *tasks),
-        beside=REPORT_PAGES,
-        is_disposable=True,
+        cost=Cost.SUMMARY,
     )
 
 

@@ -1,10 +1,10 @@
 """Running a config: check everything, skip what is done, and build the rest in order."""
 
 import contextlib
+import functools
 import logging
-import os
 import pathlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bert_flax import files
@@ -13,17 +13,19 @@ from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.progress import LOGGERS, NOTICE
 from tasks.config import Study
-from tasks.layout import Result, RunFolder, task_stage
-from tasks.pipeline import fits as evaluation
-from tasks.pipeline.cards import update_export_card
+from tasks.layout import task_stage
+from tasks.pipeline.cards import update_export_card, update_fit_card
+from tasks.pipeline.executors import LocalExecutor, MemoryNeeds
+from tasks.pipeline.fits import collect_results
 from tasks.pipeline.kept import announce_once
 from tasks.pipeline.lock import locked
+from tasks.pipeline.on_ray import RayExecutor
 from tasks.pipeline.records import Records
 from tasks.pipeline.runner import Runner
-from tasks.pipeline.schedule import Executor, run_stages, series_of
+from tasks.pipeline.schedule import run_stages
 from tasks.pipeline.splits import is_at_hand
-from tasks.pipeline.stage import Paused, Stage, with_needs
-from tasks.pipeline.stages import all_stages, is_result
+from tasks.pipeline.stage import Cost, Paused, Stage, with_needs
+from tasks.pipeline.stages import all_stages
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,8 @@ class LogFile(logging.Handler):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
-        self._path, self._has_begun = path, False
+        self._path = path
+        self._has_begun = False
         self._lines: list[str] = []
 
     def begin(self) -> None:
@@ -48,7 +51,8 @@ class LogFile(logging.Handler):
     def flush(self) -> None:
         if not (self._has_begun and self._lines):
             return
-        new, self._lines = "".join(self._lines).encode(errors="backslashreplace"), []
+        new = "".join(self._lines).encode(errors="backslashreplace")
+        self._lines = []
         # A failure to log must not stop the run or hide an error.
         with contextlib.suppress(Exception):
             if files.is_remote(self._path):
@@ -95,78 +99,71 @@ def run_study(
     *,
     until: int | None = None,
     force: bool = False,
-    executor: Executor | None = None,
-    check_disk: Any = None,
-    memory_needs: Any = None,
+    check_disk: Callable[[Study, Sequence[Stage], int | None], None],
+    memory_needs: MemoryNeeds,
 ) -> dict[str, Any] | None:
-    """Build the named stages, or all. Returns the content of results.json if the run evaluates."""
-    if check_disk:
-        from tasks.pipeline.executors import run_with_executor
+    """Build the named stages, or all. Returns the content of results.json if the run evaluates.
 
-        return run_with_executor(study, names, until=until, force=force)
-    with logging_into(study.folder.log) as log_file:
-        return _run(study, names, until, force, executor, log_file)
-
-
-def _run(
-    study: Study,
-    names: Sequence[str],
-    until: int | None,
-    force: bool,
-    executor: Executor | None,
-    log_file: LogFile,
-) -> dict[str, Any] | None:
+    `check_disk` and `memory_needs` are the planner's estimates for the stages that are due.
+    """
     if force:  # what is built anew is new work
         study = study.renewing(_stale_sources(study))
-    everything = all_stages(study, until, executor)
-    stages = _select(study, everything, names)
-    if until is not None and not any(stage.name == "bert" for stage in stages):
-        raise UserError("--until-step: this run does not pre-train a BERT.")
-    _check_paths(study.output, everything, stages)
-    here = [stage for stage in stages if not (study.cluster and series_of(stage))]
-    if any(stage.uses_devices for stage in (stages if study.hosts else here)):
-        hosts.start(None, study.hosts)
+    executor: LocalExecutor | RayExecutor = LocalExecutor(study, memory_needs)
+    if study.cluster:
+        executor = RayExecutor(study, study.cluster, memory_needs)
+    lock = contextlib.ExitStack()
 
-    runner, lock = Runner(study.output, everything, stages, names, force), contextlib.ExitStack()
-    evaluates = any(map(is_result, stages))
-    if evaluates:
-        _warn_if_unevaluated(study)
+    with contextlib.closing(executor), logging_into(study.folder.log) as log_file:
+        everything = all_stages(study, until, executor.shard_workers)
+        stages = _select(study, everything, names)
+        if until is not None and not any(stage.name == "bert" for stage in stages):
+            raise UserError("--until-step: this run does not pre-train a BERT.")
+        _check_paths(study, everything, stages)
+        here = [stage for stage in stages if not (study.cluster and stage.series)]
+        if any(stage.uses_devices for stage in (stages if study.hosts else here)):
+            hosts.start(None, study.hosts)
+        on_done = functools.partial(_update_fit_card, study)
+        runner = Runner(study.output, everything, stages, names, force, on_done)
+        evaluates = any(stage.key for stage in stages)
+        if evaluates:
+            _warn_if_unevaluated(study)
 
-    def start() -> None:
-        _check_may_overwrite(study.folder.results, study.folder.checksums)
-        pending = runner.check()
-        if any(stage.uses_devices and stage in here for stage in pending):
-            hosts.require(study.platform)
-        if executor:
+        def start() -> None:
+            _check_may_overwrite(study.folder.results, study.folder.checksums)
+            pending = runner.check()
+            if any(stage.uses_devices and stage in here for stage in pending):
+                hosts.require(study.platform)
+            check_disk(study, pending, until)
             executor.connect(pending)
-        lock.enter_context(locked(study.output))
-        files.remove_partial_files(study.output, recursive=False)
-        if pending:
-            log_file.begin()
-        announce_once(study)
+            lock.enter_context(locked(study.output))
+            files.remove_partial_files(study.output, recursive=False)
+            if pending:
+                log_file.begin()
+            announce_once(study)
 
-    def conclude() -> dict[str, Any] | None:
-        with lock:
-            records, results = runner.records, None
-            if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
-                results = _update_summaries(study, runner, everything)
-            _update_card(study, runner, everything)
-            if records.checksums.is_worth_saving:
-                records.checksums.save()
+        def conclude() -> dict[str, Any] | None:
+            records = runner.records
+            results = None
+            with lock:
+                if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
+                    results = _update_summaries(study, runner, everything)
+                _update_export_card(study, records, everything)
+                if records.checksums.is_worth_saving:
+                    records.checksums.save()
             return results if evaluates else None
 
-    hosts.on_lead(start)
-    try:
-        run_stages(runner, stages, executor if hosts.is_alone() else None)
-    except Paused as pause:
-        log.log(NOTICE, "%s", pause)
-    except BaseException:
-        if hosts.is_lead():
-            conclude()  # the seeds that finished count, whatever became of the others
-        raise
-    if runner.skipped:
-        log.log(NOTICE, "%d of %d stages were done already", runner.skipped, len(stages))
-    return hosts.on_lead(conclude)
+        hosts.on_lead(start)
+        try:
+            run_stages(runner, stages, executor if hosts.is_alone() else None)
+        except Paused as pause:
+            log.log(NOTICE, "%s", pause)
+        except BaseException:
+            if hosts.is_lead():
+                conclude()  # the seeds that finished count, whatever became of the others
+            raise
+        if runner.skipped:
+            log.log(NOTICE, "%d of %d stages were done already", runner.skipped, len(stages))
+        return hosts.on_lead(conclude)
 
 
 def _stale_sources(study: Study) -> list[str]:
@@ -184,33 +181,35 @@ def _update_summaries(
     study: Study, runner: Runner, everything: list[Stage]
 ) -> dict[str, Any] | None:
     """Remove the summaries that are out of date, then update results.json and return it."""
-    results = list(filter(is_result, everything))
-    found = runner.records.survey(with_needs(results))
-    finished = [stage for stage in results if found[stage].state == "done"]
-    for stage in (stage for stage in everything if stage.is_disposable):
+    results = [stage for stage in everything if stage.key]
+    statuses = runner.records.survey(with_needs(results))
+    finished = [stage for stage in results if statuses[stage].state == "done"]
+    for stage in (stage for stage in everything if stage.cost is Cost.SUMMARY):
         lacks_results = stage.name == "report" and finished != results
         if lacks_results or runner.records.folder_status(stage).state == "missing":
             runner.withdraw(stage)
-    return evaluation.collect_results(study, finished)
+    return collect_results(study, [stage.key for stage in finished if stage.key])
 
 
-def _update_card(study: Study, runner: Runner, everything: list[Stage]) -> None:
-    exports = [stage for stage in everything if stage.name == "export"]
-    if not (exports and study.folder.model_card.exists()):
+def _update_fit_card(study: Study, stage: Stage) -> None:
+    if stage.key and stage.key.is_whole:
+        update_fit_card(study, stage.key)
+
+
+def _update_export_card(study: Study, records: Records, everything: list[Stage]) -> None:
+    export = next((stage for stage in everything if stage.name == "export"), None)
+    if not (export and study.folder.model_card.exists()):
         return
-    fits = [stage for stage in everything if Result.of(stage.name) and exports[0] in stage.needs]
-    states = runner.records.survey(with_needs([*exports, *fits]))
-    if states[exports[0]].state == "done":
-        done = (Result.of(fit.name) for fit in fits if states[fit].state == "done")
-        update_export_card(study, list(filter(None, done)))
+    fits = {stage: stage.key for stage in everything if stage.key and export in stage.needs}
+    statuses = records.survey(with_needs([export, *fits]))
+    if statuses[export].state == "done":
+        done = [key for fit, key in fits.items() if key.is_whole and statuses[fit].state == "done"]
+        update_export_card(study, done)
 
 
 def _warn_if_unevaluated(study: Study) -> None:
-    export = os.fspath(study.folder.export)
-    if study.bert and not any(
-        system.scores_the_export() or getattr(system, "model", None) == export
-        for system in study.systems.values()
-    ):
+    origins = (system.lineage().origin for system in study.systems.values())
+    if study.bert and "bert" not in origins:
         log.warning(
             "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
             "Add one under `systems`, as in `bert: {type: bert}`."
@@ -241,7 +240,7 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
             message = "The overlap check waits for a full run: the data of %s is not at hand."
             log.log(NOTICE, message, ", ".join(absent))
         return not absent
-    return ("evaluate" if is_result(stage) else stage.name) in names
+    return ("evaluate" if stage.key else stage.name) in names
 
 
 def _check_may_overwrite(*paths: Path) -> None:
@@ -251,8 +250,8 @@ def _check_may_overwrite(*paths: Path) -> None:
             raise UserError(f"{path} was not written by bert-flax. Move it, or change `output`.")
 
 
-def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> None:
-    written = {RunFolder(run).old, *(run / stage.name for stage in everything)}
+def _check_paths(study: Study, everything: list[Stage], selected: list[Stage]) -> None:
+    written = {study.folder.old, *(study.output / stage.name for stage in everything)}
     absent: set[str] = set()
     for stage in everything:
         try:
@@ -264,9 +263,10 @@ def _check_paths(run: Path, everything: list[Stage], selected: list[Stage]) -> N
                 log.warning("%s The stages asked for do not need it.", error)
             absent.add(str(error))
             continue
-        for key, paths in () if is_result(stage) else inputs.items():
-            if inside := next((path for path in paths if written.intersection(path.parents)), None):
+        for key, given in () if stage.key else inputs.items():
+            inside = [path for path in given.paths if written.intersection(path.parents)]
+            if inside:
                 raise UserError(
-                    f"{key}: {inside} lies in a folder that this run writes to. Keep inputs and "
+                    f"{key}: {inside[0]} lies in a folder that this run writes to. Keep inputs and "
                     "`output` apart."
                 )

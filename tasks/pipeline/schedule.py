@@ -1,48 +1,22 @@
 """Building stages in an order that suits their needs, and several fits at once where possible."""
 
-import graphlib
-import heapq
 import itertools
 import logging
 import traceback
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from bert_flax.errors import Interrupted, first_line
-from bert_flax.files import Path
 from bert_flax.interrupts import DeferredSignals
-from bert_flax.parallel import Workers
 from bert_flax.progress import NOTICE, Progress, stopwatch
-from tasks.layout import Labelling, MoreResult, Result
 from tasks.pipeline.runner import Runner
-from tasks.pipeline.stage import Stage
+from tasks.pipeline.stage import Job, JobResult, Stage
 
 log = logging.getLogger(__name__)
 
 
-class Job(NamedTuple):
-    """Building a stage, or doing one of its parts."""
-
-    stage: str
-    uses_devices: bool
-    part: tuple[int, int] | None = None  # its number from 0, and how many there are
-
-
-class JobResult(NamedTuple):
-    outputs: Sequence[Path] | None
-    environment: dict[str, str]  # of the process that did it
-    messages: list[tuple[str, int, str]]  # what it logged: the logger, the level and the text
-    error: BaseException | None
-
-
 class Executor(Protocol):
-    def connect(self, pending: Sequence[Stage]) -> None:
-        """Called before any work, with the stages that are going to be built."""
-
-    def shard_workers(self) -> Workers | None:
-        """The workers that clean the corpus, or None to use this machine's cores."""
-
     def jobs_at_once(self) -> int | None:
         """How many fits may run at once, asked when they are due. None runs them in-process."""
 
@@ -52,24 +26,17 @@ class Executor(Protocol):
         """Ask the running jobs to save and end, and withdraw the others."""
 
 
-def series_of(stage: Stage) -> tuple[str, ...] | None:
-    """A key shared by the seeds of one system on one task.
-
-    It is None for a stage that never runs as a job.
-    """
-    fit = Result.of(stage.name) or MoreResult.of(stage.name) or Labelling.of(stage.name)
-    return fit[:-1] if fit else None
-
-
-def run_stages(runner: Runner, stages: Sequence[Stage], executor: Executor | None) -> None:
-    for are_fits, group in itertools.groupby(stages, key=lambda stage: bool(series_of(stage))):
+def run_stages(runner: Runner, stages: Sequence[Stage], executor: Executor | None = None) -> None:
+    """Each of the `stages` must come after those that it waits for."""
+    for are_fits, group in itertools.groupby(stages, key=lambda stage: bool(stage.series)):
         if not are_fits:
             for stage in group:
                 with stopwatch(stage.name, stays="/" not in stage.name):
                     runner.run(stage)
             continue
         with stopwatch("evaluate", stays=True):
-            if executor and (width := executor.jobs_at_once()):
+            width = executor and executor.jobs_at_once()
+            if executor and width:
                 _FitsAsJobs(runner, list(group), executor, width).run()
             else:
                 _Fits(runner, list(group)).run()
@@ -83,18 +50,12 @@ class _Fits:
     """
 
     def __init__(self, runner: Runner, stages: list[Stage]) -> None:
-        self._runner, self._stages = runner, stages
-        self._places = {stage: place for place, stage in enumerate(stages)}
-        self._order = graphlib.TopologicalSorter(
-            {
-                place: [self._places[one] for one in stage.waits_for if one in self._places]
-                for place, stage in enumerate(stages)
-            }
-        )
-        self._order.prepare()
-        self._failures: dict[tuple[str, ...] | None, Exception] = {}
+        self._runner = runner
+        self._count = len(stages)
+        self._waiting = dict.fromkeys(stages)  # the config's order keeps a loaded model in use
+        self._unfinished = set(stages)
         self._undone: set[Stage] = set()
-        self._ended = 0
+        self._failures: dict[Hashable, Exception] = {}
 
     def run(self) -> None:
         self._work()
@@ -102,35 +63,34 @@ class _Fits:
             raise next(iter(self._failures.values()))
 
     def _work(self) -> None:
-        """Start whatever is ready. The config's order keeps a loaded model in use for longest."""
-        ready = sorted(self._order.get_ready())
-        while ready:
-            stage = self._stages[heapq.heappop(ready)]
-            if series_of(stage) in self._failures or self._undone.intersection(stage.waits_for):
+        """Start whatever is ready."""
+        for stage in list(self._waiting):
+            earlier = (*stage.needs, *stage.after)
+            if self._unfinished.intersection(earlier):
+                continue
+            del self._waiting[stage]
+            if stage.series in self._failures or self._undone.intersection(earlier):
                 self._undone.add(stage)
                 self._end(stage)
-            else:
-                try:
-                    self._start(stage)
-                except Exception as error:
-                    self._fail(stage, error)
-            for place in self._order.get_ready():
-                heapq.heappush(ready, place)
+                continue
+            try:
+                self._start(stage)
+            except Exception as error:
+                self._fail(stage, error)
 
     def _start(self, stage: Stage) -> None:
-        title = f"{self._ended + 1} of {len(self._stages)}: {stage.name}"
-        with stopwatch(title, stays=False):
+        number = self._count - len(self._waiting)
+        with stopwatch(f"{number} of {self._count}: {stage.name}", stays=False):
             self._runner.run(stage)
         self._end(stage)
 
     def _end(self, stage: Stage) -> None:
-        self._order.done(self._places[stage])
-        self._ended += 1
+        self._unfinished.remove(stage)
 
     def _fail(self, stage: Stage, error: Exception) -> None:
         log.warning("%s failed, and the other systems go on: %s", stage.name, first_line(error))
         traceback.clear_frames(error.__traceback__)  # they hold the failed model's weights
-        self._failures.setdefault(series_of(stage), error)
+        self._failures.setdefault(stage.series, error)
         self._undone.add(stage)
         self._end(stage)
 
@@ -140,14 +100,16 @@ class _FitsAsJobs(_Fits):
 
     def __init__(self, runner: Runner, stages: list[Stage], executor: Executor, width: int) -> None:
         super().__init__(runner, stages)
-        self._executor, self._width = executor, width
+        self._executor = executor
+        self._width = width
         self._running: dict[Future[JobResult], tuple[Stage, Job]] = {}
         self._errors: dict[Stage, BaseException] = {}  # held until a stage's other parts end
         self._progress = Progress("evaluate", len(stages), "fits")
         self._signals = DeferredSignals()
 
     def _work(self) -> None:
-        signals, has_asked = self._signals.received, False
+        signals = self._signals.received
+        has_asked = False
         with self._progress, self._signals:
             super()._work()
             while self._running:
@@ -155,9 +117,10 @@ class _FitsAsJobs(_Fits):
                     log.log(NOTICE, "Asked to stop, so the fits are saving their checkpoints.")
                     has_asked = True
                     self._executor.stop()
-                for future in wait(self._running, 0.2, FIRST_COMPLETED).done:
+                ended = wait(self._running, 0.2, FIRST_COMPLETED).done
+                for future in ended:
                     self._collect(future)
-                if not signals:
+                if ended and not signals:
                     super()._work()
         if signals:
             raise Interrupted(max(signals))
@@ -166,11 +129,10 @@ class _FitsAsJobs(_Fits):
         if not self._runner.begin(stage, is_here=False):
             self._runner.conclude(stage)
             self._end(stage)
-        elif (count := stage.count_parts(self._width)) > 1:
-            for number in range(count):
-                self._submit(stage, (number, count))
-        else:
-            self._submit(stage, None)
+            return
+        count = len(stage.parts(self._width))
+        for part in [(number, self._width) for number in range(count)] if count > 1 else [None]:
+            self._submit(stage, part)
 
     def _submit(self, stage: Stage, part: tuple[int, int] | None) -> None:
         job = Job(stage.name, stage.uses_devices, part)
@@ -181,11 +143,11 @@ class _FitsAsJobs(_Fits):
         try:
             result = future.result()
         except Exception as lost:  # its process died, or it was withdrawn
-            result = JobResult(None, {}, [], lost)
+            result = JobResult(error=lost)
         for name, level, message in result.messages:
             logging.getLogger(name).log(level, "%s", message)
-        if error := result.error or (job.part and self._signals.received and KeyboardInterrupt()):
-            self._errors.setdefault(stage, error)
+        if result.error or (job.part and self._signals.received):
+            self._errors.setdefault(stage, result.error or KeyboardInterrupt())
         if job.part and any(other is stage for other, _ in self._running.values()):
             return
         if error := self._errors.pop(stage, None):

@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.config import Study
@@ -17,7 +16,7 @@ from tasks.data.task_files import keeps_copies, read_more_test
 from tasks.inference.segment.learning import cut_for_scoring, cut_more_test, trainable
 from tasks.kinds.example import Example
 from tasks.layout import Variant, more_test_stage, task_stage
-from tasks.pipeline.stage import Stage, settings_of
+from tasks.pipeline.stage import Stage, input_files, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +39,15 @@ class Splits:
         return self._checked.get(name) or Task.open(self._study.folder.task(name))
 
     def more_test(self, task: Task, name: str, warnings: list[str]) -> list[Example]:
-        config, key = self._study.tasks[task.name], f"{task.name}.more_tests.{name}"
+        config = self._study.tasks[task.name]
+        key = f"{task.name}.more_tests.{name}"
         test = read_more_test(task.name, name, config, task.train, warnings)
         check_splits(key, task.kind, {"train": task.train, "test": test}, declared=config.labels)
         return cut_more_test(test, task, self._study.language, config, self._study.data_dir)
 
     def _of_task(self, name: str) -> Iterator[Stage]:
-        yield (whole := self._whole(name))
+        whole = self._whole(name)
+        yield whole
         for variant in self._study.variants_of(name):
             if variant.fold or (variant.size and not self._study.tasks[name].folds):
                 yield self._variant(variant, whole)
@@ -85,7 +86,6 @@ class Splits:
             lambda folder: task().save(folder),
             settings,
             inputs=functools.partial(input_files, paths),
-            format_of=lambda key, path: text.suffix(path),
             is_unaffected=is_unaffected,
             check=check,
         )
@@ -103,7 +103,8 @@ class Splits:
         )
 
     def _more(self, name: str, test: str, whole: Stage) -> Stage:
-        config, stored = self._study.tasks[name], self._study.folder.more_test(name, test)
+        config = self._study.tasks[name]
+        stored = self._study.folder.more_test(name, test)
         key = f"tasks.{name}.more_tests.{test}"
 
         def read() -> list[Example]:
@@ -115,7 +116,8 @@ class Splits:
             return False
 
         def check() -> None:
-            task, warnings = self.task(name), list[str]()
+            task = self.task(name)
+            warnings: list[str] = []
             splits = {"train": task.train, "dev": task.dev}
             splits["test"] = self.more_test(task, test, warnings)
             log.info("%s: %s items", key, f"{len(splits['test']):,}")
@@ -129,19 +131,10 @@ class Splits:
             lambda _: write_jsonl(stored, config.kind, read()),
             whole.settings,  # `columns` and `labels` say how it is read
             inputs=functools.partial(input_files, {key: config.more_tests[test]}),
-            format_of=lambda key, path: text.suffix(path),
             needs=(whole,),
             is_unaffected=is_unaffected,
             check=check,
         )
-
-
-def input_files(paths: Mapping[str, Path]) -> dict[str, list[Path]]:
-    """A stage's inputs, from the file that each config key names."""
-    for key, path in paths.items():
-        if not path.exists() or path.is_dir():
-            raise UserError(f"{key}: there is no file {path}.")
-    return {key: [path] for key, path in paths.items()}
 
 
 def is_at_hand(study: Study, name: str) -> bool:

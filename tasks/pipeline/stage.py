@@ -2,15 +2,14 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from bert_flax import text
+from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.settings import Settings
-from tasks.layout import REPORT_PAGES, FitKey
-
-# Fills a folder and returns its outputs. None stands for every file that it wrote.
-Build = Callable[[Path], Sequence[Path] | None]
+from bert_flax.settings import Settings, flattened
+from tasks.layout import FitKey, Labelling, StageFiles, files_of
 
 
 class Paused(Exception):
@@ -18,80 +17,54 @@ class Paused(Exception):
 
 
 class Cost(enum.Enum):
-    """What it takes to build a stage again, and so whether that needs --force."""
+    """What it takes to build a stage again, and so when that needs --force."""
 
-    SUMMARY = enum.auto()
-    QUICK = enum.auto()
-    FIT = enum.auto()
-    TRAINING = enum.auto()
+    SUMMARY = enum.auto()  # nothing but a quick summary of others: never
+    QUICK = enum.auto()  # if it is stale
+    FIT = enum.auto()  # a neural fit: also if its model is damaged
+    TRAINING = enum.auto()  # weights that took long: also if its checkpoint is lost
+
+
+class Input(NamedTuple):
+    """The files from outside the run that one config key names."""
+
+    paths: Sequence[Path]
+    format_of: Callable[[Path], str] | None = None  # if a file's name decides how it is read
+    may_be_folder: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stage:
-    name: str  # also its folder
-    build: Build
+    """Only `name` and `build` are required. `tasks.layout` lists the files that it may write."""
 
-    # What it is made from.
+    name: str  # also its folder
+    # Fills the folder and returns its outputs. None stands for every file that it wrote.
+    build: Callable[[Path], Sequence[Path] | None]
+
+    # What it is made from. It is stale if any of these changes.
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    inputs: Callable[[], Mapping[str, Input]] = dict  # by config key
+    needs: tuple["Stage", ...] = ()
     # Finds the values of settings that are None, where that takes reading or the network.
     detect: Callable[[], Mapping[str, Any]] = dict
-    # The files from outside the run that it reads, by the config key that names them.
-    inputs: Callable[[], Mapping[str, Sequence[Path]]] = dict
-    # The format in which a file of that key is read.
-    format_of: Callable[[str, Path], str] | None = None
-    needs: tuple["Stage", ...] = ()
     # For a quick stage whose settings or inputs have changed: whether the folder is still right.
     is_unaffected: Callable[[Path], bool] = lambda folder: False
-
-    # What it holds. Files go by their names inside the folder.
-    # Whether later stages read this output, and so go stale if it changes.
-    is_read: Callable[[str], bool] = lambda name: True
     # The checksum of what later stages read, where equal content can lie in different files.
     digest: Callable[[Path], str] | None = None
-    # A subfolder of outputs that the user may delete whole.
-    removable: str | None = None
-    # Files that it writes for the user alone. They may go, and a change is only reported.
-    extras: tuple[str, ...] = ()
-    # Patterns for the other files that it writes, which are not checked.
-    unchecked: tuple[str, ...] = ()
-    # Outputs at the top of the run folder.
-    beside: tuple[str, ...] = ()
-    # The needs that are read again whenever its outputs are used.
-    loads: tuple["Stage", ...] = ()
 
     # How it is built.
-    # Stages that come first, though it does not go stale with them.
-    after: tuple["Stage", ...] = ()
-    # Given how many jobs can run at once, the number of parts to split its work into. The parts run
-    # before `build`.
-    count_parts: Callable[[int], int] = lambda width: 0
-    # Does one part, given the folder, its number and the count. `build` then finds that work done.
-    build_part: Callable[[Path, int, int], object] = lambda folder, number, count: None
+    cost: Cost = Cost.QUICK
+    after: tuple["Stage", ...] = ()  # these come first, though it does not go stale with them
     # Called before any stage starts, if this one is going to be built.
     check: Callable[[], object] = lambda: None
-    # What an unfinished folder holds that is worth resuming from. It may raise `files.Damaged`.
-    progress: Callable[[Path], str | None] = lambda folder: None
-    # Given the damaged outputs, names what `build` can repair them from, as in "step 2,000". None
-    # means that it must start again.
-    mends_from: Callable[[Path, Sequence[str]], str | None] = lambda folder, damaged: None
-    # Called whenever a run has built it or found it done, to update what is not checked.
-    afterwards: Callable[[], None] = lambda: None
-    # Whether it holds weights that took long to train, and so starts anew only with --force.
-    is_trained: bool = False
-    # Whether it is a neural fit. If its model is damaged, it is fitted anew only with --force.
-    is_fitted: bool = False
-    # Whether it holds nothing but a quick summary of others, and so is rebuilt without --force.
-    is_disposable: bool = False
+    # What `build` can go on from, as in "step 2,000", or None if it must start again. It is given
+    # the damaged outputs of a finished folder, or none for an unfinished one, for which it may
+    # raise `files.Damaged`.
+    progress: Callable[[Path, Sequence[str]], str | None] = lambda folder, damaged: None
+    # Given how many jobs can run at once, pieces of its work. `build` then finds that work done.
+    parts: Callable[[int], Sequence[Callable[[], object]]] = lambda width: ()
     uses_devices: bool = False
     precision: str | None = None  # as the config has it; the record has the precision in use
-    on_every_host: bool = False
-    cost: Cost = Cost.QUICK
-
-    def __post_init__(self) -> None:
-        if self.cost is Cost.SUMMARY:
-            object.__setattr__(self, "is_disposable", True)
-        if self.name == "report":
-            object.__setattr__(self, "beside", REPORT_PAGES)
 
     @property
     def key(self) -> FitKey | None:
@@ -99,8 +72,48 @@ class Stage:
         return FitKey.of(self.name)
 
     @property
-    def waits_for(self) -> tuple["Stage", ...]:
-        return (*self.needs, *self.after)
+    def series(self) -> Hashable | None:
+        """A key that the seeds of one system on one task share. None if it never runs as a job."""
+        if self.key:
+            return self.key._replace(seed=0)
+        labelling = Labelling.of(self.name)
+        return labelling and labelling._replace(words=None)
+
+    @property
+    def files(self) -> StageFiles:
+        return files_of(self.name)
+
+
+class Job(NamedTuple):
+    """Building a stage, or doing one of its parts."""
+
+    stage: str
+    uses_devices: bool
+    part: tuple[int, int] | None = None  # its number from 0, and the width that it was cut for
+
+
+class JobResult(NamedTuple):
+    outputs: Sequence[Path] | None = None
+    environment: dict[str, str] | None = None  # of the process that did it
+    messages: Sequence[tuple[str, int, str]] = ()  # what it logged: logger, level and text
+    error: BaseException | None = None
+
+
+def with_needs(wanted: Sequence[Stage]) -> list[Stage]:
+    """The stages and all that they need, each after its needs."""
+    ordered: dict[Stage, None] = {}
+    for stage in wanted:
+        if stage not in ordered:
+            ordered |= dict.fromkeys([*with_needs(stage.needs), stage])
+    return list(ordered)
+
+
+def input_files(paths: Mapping[str, Path]) -> dict[str, Input]:
+    """A stage's inputs, from the one file that each config key names."""
+    for key, path in paths.items():
+        if not path.exists() or path.is_dir():
+            raise UserError(f"{key}: there is no file {path}.")
+    return {key: Input([path], text.suffix, may_be_folder=False) for key, path in paths.items()}
 
 
 def settings_of(key: str, config: Settings) -> dict[str, Any]:
@@ -108,19 +121,7 @@ def settings_of(key: str, config: Settings) -> dict[str, Any]:
     return dict(flattened(config.recorded(), f"{key}."))
 
 
-def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            value = dict(enumerate(value))
-        if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def with_needs(wanted: Sequence[Stage]) -> list[Stage]:
-    """The stages and all that they need, each after its needs."""
-    ordered: dict[Stage, None] = {}
-    for stage in wanted:
-        ordered |= dict.fromkeys([*with_needs(stage.needs), stage])
-    return list(ordered)
+def below(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings inside a section, by their keys within it."""
+    prefix = f"{section}."
+    return {key[len(prefix) :]: value for key, value in settings.items() if key.startswith(prefix)}

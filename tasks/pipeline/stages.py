@@ -1,42 +1,47 @@
-"""All the stages of a config, in order, and the state that each is in."""
+"""All the stages of a config, in order, and whether a command can use what they hold."""
 
 import logging
+from collections.abc import Sequence
 
+from bert_flax import files
+from bert_flax.engine.checkpoints import saved_steps
+from bert_flax.errors import UserError
+from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 from tasks.config import Study
-from tasks.layout import MoreResult, Result
-from tasks.pipeline import fits as evaluation
-from tasks.pipeline.corpus import corpus_stage, overlap_stage
+from tasks.layout import FitKey, task_stage
+from tasks.pipeline.corpus import ShardWorkers, corpus_stage, overlap_stage
 from tasks.pipeline.embeddings import embedding_stages
+from tasks.pipeline.fits import result_stages
 from tasks.pipeline.kept import kept_notice
 from tasks.pipeline.lock import is_locked
-from tasks.pipeline.pretraining import pretraining_stages
-from tasks.pipeline.records import Records
+from tasks.pipeline.pretraining import pretraining_stages, touches, write_export
+from tasks.pipeline.records import Records, Status
 from tasks.pipeline.report import report_stage
-from tasks.pipeline.schedule import Executor
 from tasks.pipeline.splits import Splits
-from tasks.pipeline.stage import Stage, with_needs
+from tasks.pipeline.stage import Cost, Stage, with_needs
 
 log = logging.getLogger(__name__)
 
 
 def all_stages(
-    study: Study, until: int | None = None, executor: Executor | None = None
+    study: Study, until: int | None = None, workers: ShardWorkers = lambda: None
 ) -> list[Stage]:
+    """Each comes after those that it waits for."""
     splits = Splits(study)
     earlier = list(splits.stages.values())
     tasks = {name: splits.held_out_stages(name) for name in study.tasks}
     if study.corpus:
-        corpus = corpus_stage(study, study.corpus, tasks, executor)
+        corpus = corpus_stage(study, study.corpus, tasks, workers)
         earlier.append(corpus)
         if tasks:
-            earlier.append(overlap_stage(study, study.corpus, corpus, tasks, executor))
+            earlier.append(overlap_stage(study, study.corpus, corpus, tasks, workers))
         vectors = embedding_stages(study, corpus)
         known = {stage.name: stage for stage in (corpus, *vectors)}
         earlier = with_needs([*earlier, *pretraining_stages(study, until, known), *vectors])
-    results = evaluation.result_stages(study, splits, {stage.name: stage for stage in earlier})
-    fits = [one for one in results if (fit := Result.of(one.name)) and fit.task in study.tasks]
-    experiments = [one for one in results if is_result(one) and one not in fits]
+    results = result_stages(study, splits, {stage.name: stage for stage in earlier})
+    fits = [stage for stage in results if stage.key and stage.key.is_whole]
+    experiments = [stage for stage in results if stage.key and not stage.key.is_whole]
     report = [report_stage(study, earlier, fits, experiments)] if study.corpus or fits else []
     return [*earlier, *results, *report]
 
@@ -45,12 +50,76 @@ def study_status(study: Study) -> list[tuple[str, str, str]]:
     """Each stage's name, state and detail."""
     if notice := kept_notice(study):
         log.log(NOTICE, "%s", notice)
-    records, running = Records(study.output), is_locked(study.output)
+    records = Records(study.output)
+    is_running = is_locked(study.output)
     return [
-        (stage.name, "running" if running and records.is_begun(stage) else state, detail)
+        (stage.name, "running" if is_running and records.is_begun(stage) else state, detail)
         for stage, (state, detail, _) in records.survey(all_stages(study)).items()
     ]
 
 
-def is_result(stage: Stage) -> bool:
-    return bool(Result.of(stage.name) or MoreResult.of(stage.name))
+def fit_statuses(study: Study, keys: Sequence[FitKey]) -> dict[FitKey, Status]:
+    """Whether each fit can predict. Its corpus, checkpoints and teacher may be gone."""
+    stages = {stage.name: stage for stage in all_stages(study)}
+    records = Records(study.output, needs_inputs=False)
+
+    def status_of(key: FitKey) -> Status:
+        stage = stages[key.stage]
+        cause = records.record(stage) and records.stale_source(stage)
+        if cause:
+            return Status("stale", f"{cause}. Undo the change, or `bert-flax run` with --force")
+        voters = filter(None, map(FitKey.of, study.systems[key.system].voters(key.task)))
+        for fit in (*voters, key):
+            loads = (*study.systems[fit.system].loads(fit.task), task_stage(fit.task))
+            status = _usable(records, stages[fit.stage], [stages[name] for name in loads])
+            if status.state != "done":
+                return status
+        return Status("done")
+
+    return {key: status_of(key) for key in keys}
+
+
+def export_checkpoint(study: Study, step: int | None, folder: Path) -> int:
+    """Export any kept checkpoint, by default the newest, even while training goes on."""
+    if not study.bert:
+        raise UserError("The config has no `bert` section.")
+    if folder.exists() and (not folder.is_dir() or files.files_under(folder)):
+        raise UserError(f"--output: {folder} is not empty.")
+    kept = saved_steps(study.folder.bert)
+    if not kept:
+        raise UserError(f"{study.folder.bert} has no checkpoint yet.")
+    step = kept[-1] if step is None else step
+    records = Records(study.output, needs_inputs=False)
+    bert = next(stage for stage in all_stages(study) if stage.name == "bert")
+    if cause := records.stale_source(bert):
+        raise UserError(f"{study.folder.bert} is not exported: {cause}.")
+    state, detail, damaged = _usable(records, bert)
+    if state == "stale":  # the card and the exported heads are taken from the config
+        raise UserError(f"{study.folder.bert} was trained with another config: {detail}.")
+    if touches(damaged, step) or {"model.json", "tokenizer.json"}.intersection(damaged):
+        raise UserError(f"{detail}.")
+    write_export(study, study.bert, step, folder)
+    return step
+
+
+def _usable(records: Records, stage: Stage, loads: Sequence[Stage] = ()) -> Status:
+    """The status of a stage and of those that using it reads again. Damage comes with a remedy."""
+    for part in (stage, *loads):
+        status = records.folder_status(part)
+        if status.state == "damaged" or (part is not stage and status.state == "missing"):
+            folder = records.folder(part)
+            fault = f"is damaged: {status.detail}" if status.detail else "is missing"
+            remedy = _remedy(part, records.repair_from(part, status))
+            return Status("damaged", f"{folder} {fault}. {remedy}", status.damaged)
+        if part is stage and status.state != "done":
+            return status
+    return Status("done")
+
+
+def _remedy(stage: Stage, start: str | None) -> str:
+    if stage.cost is not Cost.TRAINING:
+        force = " with --force" if stage.cost is Cost.FIT and not start else ""
+        return f"`bert-flax run`{force} builds it again"
+    if start:
+        return f"`bert-flax run CONFIG {stage.name}` mends it, from {start}"
+    return "Put it back, or train it anew: remove that folder and `run --force`"

@@ -11,9 +11,9 @@ from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining import plan
 from bert_flax.pretraining.config import BertConfig
 from tasks.config import Study
+from tasks.pipeline.pretraining import planned_model
 from tasks.pipeline.stage import Stage, with_needs
 from tasks.pipeline.stages import study_status
-from tasks.pipeline.warm_start import planned_model
 from tasks.planning import disk, timing
 from tasks.planning.costs import stage_cost, stage_costs
 from tasks.planning.machine import Machine, Rates
