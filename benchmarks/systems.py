@@ -15,8 +15,7 @@ from tabulate import tabulate
 from bert_flax.settings import resolve
 from tasks.data.task import Task
 from tasks.pipeline.loading import load_study
-from tasks.pipeline.predicting import chosen_result
-from tasks.systems.system import Workspace
+from tasks.pipeline.predicting import chosen_fit, load_fit
 
 
 def seconds(model, inputs):
@@ -38,8 +37,7 @@ if __name__ == "__main__":
     inputs = [example.inputs for example in test][: arguments.items]
     words = sum(len(part.split()) for item in inputs for part in item)
     for name in arguments.systems:
-        folder = study.folder.result(chosen_result(study, name, arguments.task, None)).model
-        model = study.systems[name].load(folder, Workspace(study.output))
+        model = load_fit(study, chosen_fit(study, name, arguments.task, None))
         _, *passes = (seconds(model, inputs) for _ in range(4))
         rows.append([name, words / statistics.median(passes)])
     print(tabulate(rows, ["system", "words a second"], floatfmt=",.0f"))

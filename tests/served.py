@@ -12,11 +12,10 @@ import numpy as np
 from bert_flax.corpus.sentences import SentenceConfig
 from bert_flax.language import Language
 from tasks.inference.calibration import Calibration, Curve
-from tasks.inference.cutter import Cutter
 from tasks.inference.decoding import Decoder
 from tasks.inference.predictor import Predictor
-from tasks.inference.segment.segmenter import Segmenter
-from tasks.kinds import KINDS
+from tasks.inference.segment.segmenter import Cutter, Segmenter
+from tasks.kinds import KINDS, Problem
 from tasks.server import server
 from tasks.server.app import make_app
 from tasks.server.batching import Batcher
@@ -52,7 +51,7 @@ class StandIn:
             assert self.released.wait(60)
         if "break" in self.batches[-1]:
             raise RuntimeError("broken")
-        if self.kind.has_trees:
+        if self.kind.problem is Problem.TREE:
             return PARSER.decode(inputs)
         places = [one if self.kind.labels_words else [" ".join(one)] for one in inputs]
         return self.decoder([np.array([self.logits(place) for place in one]) for one in places])

@@ -9,7 +9,6 @@ from sklearn.pipeline import make_pipeline
 from toy import SAMPLE, SHARED
 
 from bert_flax.files import Path
-from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.words import words
 from tasks.config import SYSTEMS
 from tasks.data.task import Task, TaskConfig
@@ -127,7 +126,7 @@ def test_a_run_with_every_kind_of_vector(project):
     loaded = study.systems["perceptron"].load(stored / "model", Workspace(project.output))
     lines = [json.loads(line) for line in (stored / "test.jsonl").read_text().splitlines()]
     predicted = loaded.predict([line["tokens"] for line in lines])
-    assert loaded.clusters and predicted == [tuple(line["tags"]) for line in lines]
+    assert loaded.scorer.clusters and predicted == [tuple(line["tags"]) for line in lines]
 
     weighted = ["--set", "corpus.sources.0.weight=0.5"]
     assert {project.states(*weighted)[stage] for stage in ("fasttext", "flair")} == {"stale"}
@@ -178,7 +177,7 @@ def test_decode_gives_the_labels_of_predict_and_a_probability_for_each_label(nam
     assert np.mean(likeliest == np.concatenate([one.labels for one in found])) > 0.97
 
 
-def test_a_fasttext_section_does_not_change_the_perceptron():
-    system = SYSTEMS["perceptron"](type="perceptron")
-    beside = system.beside({"fasttext": FastTextConfig()})
-    assert beside == system and not beside.needs()
+def test_a_fasttext_section_does_not_change_the_perceptron(project):
+    settings = ["systems.plain={type: perceptron}", "fasttext={}"]
+    system = load_study(Path(project.config), settings).systems["plain"]
+    assert not system.clusters and not system.needs()

@@ -1,6 +1,7 @@
 """A bundle lists no word of its training set, and answers as its run does."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ from toy import ROOT, on_one_device
 import tasks
 from bert_flax.files import Path
 from tasks.data.task import Task
-from tasks.inference.segment.learning import load_segmenter, write_segmenter
+from tasks.inference.bundle import read_model, write_model
 from tasks.inference.segment.multiword import Token
-from tasks.inference.segment.segmenter import Segmenter
+from tasks.inference.segment.segmenter import Segmenter, load_segmenter, write_segmenter
 from tasks.kinds.example import hashed
+from tasks.systems.perceptron import PerceptronSystem
+from tasks.systems.system import Workspace
 
 
 def contents(folder):
@@ -25,6 +28,16 @@ def contents(folder):
         elif path.name != "tokenizer.json":
             parts.append(path.read_bytes())
     return b" ".join(parts).decode(errors="ignore").lower()
+
+
+def plain_words(folder, inputs, task):
+    """The long words of the inputs that can be read in the folder, apart from labels."""
+    words = {word.lower() for item in inputs for text in item for word in text.split()}
+    long_words = {word for word in words if len(word) > 5 and word.isalpha()}
+    assert long_words
+    content = contents(folder)
+    labels = "" if task.kind.words_in_labels else " ".join(task.labels).lower()
+    return [word for word in long_words if word in content and word not in labels]
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +66,28 @@ def test_a_bundle_of_a_stored_fit_has_no_training_word(stored, tmp_path, system,
     for ours, theirs in zip(predicted, expected, strict=True):
         assert ours.labels == theirs.labels
         np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+    assert plain_words(tmp_path / "bundle", inputs, splits) == []
 
-    words = {word.lower() for item in inputs for text in item for word in text.split()}
-    long_words = {word for word in words if len(word) > 5 and word.isalpha()}
-    content = contents(tmp_path / "bundle")
-    labels = " ".join(splits.labels).lower() if not splits.kind.has_trees else ""
-    assert long_words
-    assert [word for word in long_words if word in content and word not in labels] == []
+
+@pytest.mark.parametrize("task", ["ner", "trees"])
+def test_a_perceptron_takes_its_clusters_along(stored, tmp_path, monkeypatch, task):
+    splits = Task.open(Path(stored / "finished/tasks" / task))
+    inputs = [example.inputs for example in splits.train + splits.test]
+    inputs.append(("Ñandú", "ETXEA", "हिन्दी", "😀", "a", "x" * 60))
+    run = Workspace(Path(stored / "finished"))
+    fitted = PerceptronSystem(type="perceptron", epochs=2, clusters=True).fit(splits, 0, run)
+    for name, sample in (("float32", None), ("int8", inputs)):
+        (tmp_path / name).mkdir()
+        write_model(fitted.export(), tmp_path / name, sample)
+    monkeypatch.setitem(sys.modules, "fasttext", None)
+
+    predicted = read_model(tmp_path / "float32").decode(inputs)
+    for ours, theirs in zip(predicted, fitted.decode(inputs), strict=True):
+        assert ours.labels == theirs.labels
+        np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+    rounded = read_model(tmp_path / "int8").decode(inputs)
+    assert np.mean([a.labels == b.labels for a, b in zip(rounded, predicted, strict=True)]) > 0.9
+    assert plain_words(tmp_path / "float32", inputs, splits) == []
 
 
 def test_the_segmenter_keeps_hashes_and_still_knows_its_words(tmp_path):

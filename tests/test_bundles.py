@@ -9,22 +9,10 @@ import subprocess
 import sys
 from importlib import metadata
 
-import numpy as np
 import pytest
 from huggingface_hub import ModelCard
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from toy import ROOT, SAMPLE, command, on_one_device, refusal
-
-import tasks
-from bert_flax.files import Path
-from tasks.data.task import Task
-from tasks.inference.bundle import BundledModel
-from tasks.inference.onnx_session import Session
-from tasks.kinds.example import Example
-from tasks.pipeline import bundling
-from tasks.systems.export import save_model
-from tasks.systems.linear import StemVectors, SvmSystem, stem_vectorizer
 
 TEXTS = ["Ane Goñi Iruñean bizi da. Dr. Agirrek  ez daki.", "Realak 2-0 irabazi du " * 30, "😀"]
 FITS = [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")]
@@ -121,33 +109,13 @@ def test_a_bundle_with_a_linear_part_predicts_as_its_run(more, tmp_path, task):
     assert_predicts_as_the_run(more, "both", task, test, tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["classification", "multilabel", "regression"])
-def test_the_svms_scores_are_scikit_learns(kind, tmp_path):
-    rows = list(map(json.loads, (SAMPLE / "topic/train.jsonl").read_text().splitlines()))
-    texts, random = [row["text"] for row in rows], np.random.default_rng(0)
-    train = [Example((row["text"],), (row["label"],)) for row in rows]
-    odd = ["", " ", "a", "İ ÉTXEᴬN\u00a0ﬁn\x1c\n\tΣΑΣ", "हिन्दी 😀", "etxe" * 40, *texts[:9]]
-    inputs = [(text,) for text in odd]
-    if kind == "regression":
-        train = [Example((one, random.choice(texts)), (str(len(one)),)) for one in texts]
-        inputs = [(one, other) for one in odd for other in odd[::4]]
-    vectorizer = stem_vectorizer(None).fit(texts)
-    vectors = StemVectors(vectorizer, random.normal(size=(len(vectorizer.idf_), 4)))
-    fitted = SvmSystem(type="svm", strengths=[1])._fit(
-        Task("", kind, train, train[:9], []), vectors
-    )
-    expected = np.concatenate(fitted.scores(inputs))
-    for sample, error in ((None, 1e-5), (inputs, 0.03)):
-        save_model(fitted, tmp_path, sample)
-        found = np.concatenate(BundledModel.load(Path(tmp_path)).linear(inputs))
-        np.testing.assert_allclose(found, expected, atol=error * expected.std())
-
-
 def test_int8_is_scored_as_it_was_written_and_the_card_says_so(small, more):
     task = Task.open(Path(more.parent / "more/tasks/ner"))
     inputs, gold = zip(*task.dev, strict=True)
     score = task.kind.headline(gold, [one["tags"] for one in tasks.predictor(small)(inputs)])
-    assert json.loads((small / "bundle.json").read_text())["dev"]["f1"] == score > 0
+    assert json.loads((small / "bundle.json").read_text())["dev"]["f1"] == score
+    run = json.loads((more.parent / "more/results/both/ner/seed-0/scores.json").read_text())
+    assert score == pytest.approx(run["dev"]["f1"], abs=5) and score > 50
     card = ModelCard.load(small / "README.md")
     assert re.search(rf"\| *int8 .*{score:.2f}", card.text) and "float32" in card.text
     assert "- the tokenizer's pieces" in card.text and "edit scripts" not in card.text
@@ -226,7 +194,7 @@ def test_what_a_killed_bundle_left_is_cleared_by_the_next(run, tmp_path, monkeyp
         output.mkdir()
     arguments = "bundle", run / "finished.yaml", "tfidf", "topic", "--output", output
     with monkeypatch.context() as patch:
-        patch.setattr(bundling.manifest, "write_manifest", die)
+        patch.setattr(bundle, "write_manifest", die)
         patch.setattr(shutil, "rmtree", lambda *_, **__: None)
         assert command(*arguments).status == 130
     assert list(tmp_path.rglob("*.partial"))

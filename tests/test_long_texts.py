@@ -12,7 +12,7 @@ from toy import ROOT, on_one_device
 import tasks
 from bert_flax.interop.names import FAMILIES
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
-from tasks.inference.windows import Texts, text_windows
+from tasks.inference.windows import Encoder, Texts, text_windows
 from tasks.systems.objective import Batching, keeping_texts_whole
 
 
@@ -26,19 +26,30 @@ def numbers():
     return Tokenizer(backend.to_str()).with_bert_pairs()
 
 
+class Summing(Encoder):
+    """A window's logit is the sum of its ids."""
+
+    reading = None
+
+    def __init__(self, reading):
+        self.reading = reading
+        self.seen = []
+
+    def run(self, windows):
+        self.seen += windows
+        return [np.array([[sum(window.ids)]], "f4") for window in windows]
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_full_windows_hold_every_piece_and_their_logits_are_averaged(numbers, family):
     random, family = np.random.default_rng(0), FAMILIES[family]
     for _ in range(200):
         length, sizes = int(random.integers(8, 40)), random.integers(0, 90, random.integers(1, 3))
         parts = [range(100 * n, 100 * n + size) for n, size in enumerate(sizes, 1)]
-        inputs, seen = [tuple(" ".join(map(str, part)) for part in parts)], []
-
-        def run(windows, seen=seen):
-            seen += windows
-            return [np.array([[sum(window.ids)]], "f4") for window in windows]
-
-        (logits,) = Texts(numbers, length, family).logits(run, inputs)
+        inputs = [tuple(" ".join(map(str, part)) for part in parts)]
+        encoder = Summing(Texts(numbers, length, family))
+        (logits,) = encoder.logits(inputs)
+        seen = encoder.seen
         assert logits.item() == pytest.approx(np.mean([sum(window.ids) for window in seen]))
         assert {n for window in seen for n in window.ids if n > 4} == set().union(*parts)
         whole = sizes.sum() + 2 + (len(sizes) - 1) * (1 + family.is_roberta)

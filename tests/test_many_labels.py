@@ -11,7 +11,6 @@ from tasks.data.task import Task
 from tasks.inference.linear import SparseRows
 from tasks.kinds.example import Example
 from tasks.systems import linear
-from tasks.systems import linear as solvers
 from tasks.systems.heads import head
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace
@@ -37,7 +36,7 @@ def test_the_perceptron_keeps_no_table_of_features_by_tags():
     fitted = PerceptronSystem(type="perceptron", epochs=2).fit(task, 0, Workspace(None))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * len(fitted.index) * len(task.labels)
+    assert peak < 4 * len(fitted.scorer.index.numbers) * len(task.labels)
 
 
 def test_the_crfs_gradient_keeps_no_square_of_tags_for_each_word():
@@ -63,7 +62,7 @@ def test_many_classes_are_fitted_one_by_one_and_pruned(system, monkeypatch, tmp_
     settings = system(type="tfidf" if system is linear.TfidfSystem else "svm", strengths=[3])
     joint = settings.fit(task, 0, Workspace(None))
     monkeypatch.setattr(system, "most_joint_weights", 0)
-    monkeypatch.setattr(solvers, "_KEPT_WEIGHTS", joint.weights.size // 4)
+    monkeypatch.setattr(linear, "_KEPT_WEIGHTS", joint.weights.size // 4)
     monkeypatch.setattr(linear, "_TEXTS_AT_ONCE", 50)
     pruned = settings.fit(task, 0, Workspace(None))
 

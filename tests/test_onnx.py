@@ -14,12 +14,11 @@ from toy import on_one_device
 from bert_flax.files import Path
 from tasks.data.task import Task
 from tasks.inference import onnx_session, onnx_writer
-from tasks.inference.bundle import BundledModel
+from tasks.inference.bundle import read_model, write_model
 from tasks.inference.onnx_writer import Int8Graph
 from tasks.kinds.example import Example
-from tasks.systems import export
+from tasks.systems import fine_tuned
 from tasks.systems.encoder import BertSystem
-from tasks.systems.export import save_model
 from tasks.systems.system import Workspace
 from tasks.systems.training import Trained
 
@@ -52,7 +51,7 @@ def untrained(family, kind, folder):
     (folder / "vocab.txt").write_text("\n".join(PIECES))
     transformers.BertTokenizerFast(folder / "vocab.txt").save_pretrained(folder)
     task = Task("toy", kind, [Example(("a",), (label,)) for label in "xyz"], [], [])
-    problem = BertSystem(type="bert", model=str(folder), length=32).problem(task, Workspace(None))
+    problem = BertSystem(type="bert", model=str(folder), length=32).training(task, Workspace(None))
     fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 30
     return fitted
@@ -60,9 +59,9 @@ def untrained(family, kind, folder):
 
 def bundled(fitted, folder, sample=None):
     folder.mkdir()
-    save_model(fitted, folder, sample)
+    write_model(fitted.export(), folder, sample)
     onnx.checker.check_model(folder / "model.onnx", full_check=not sample)
-    return BundledModel.load(Path(folder)).encoder
+    return read_model(folder).logits
 
 
 def with_rounding_noise(fitted):
@@ -156,13 +155,13 @@ def test_a_wide_teacher_labels_in_int8_unless_that_costs_it_on_dev(tmp_path, mon
     teacher, inputs = untrained("bert", "tagging", tmp_path), sentences(40, 14)
     dev = list(map(Example, inputs, teacher.predict(inputs)))
     task = Task("toy", "tagging", dev, dev, [])
-    assert export.fastest_form(teacher, task) is teacher
+    assert fine_tuned.fastest_form(teacher, task) is teacher
 
-    monkeypatch.setattr(export, "NARROWEST", 32)
-    form = export.fastest_form(teacher, task)
-    assert isinstance(form, BundledModel)
+    monkeypatch.setattr(fine_tuned, "NARROWEST", 32)
+    form = fine_tuned.fastest_form(teacher, task)
+    assert form is not teacher
     found = [np.concatenate([p.probabilities for p in m.decode(inputs)]) for m in (form, teacher)]
     assert 0 < np.abs(found[0] - found[1]).mean() < 0.01
 
     monkeypatch.setattr(onnx_writer, "_LARGEST_WEIGHT", 1)
-    assert export.fastest_form(teacher, task) is teacher
+    assert fine_tuned.fastest_form(teacher, task) is teacher

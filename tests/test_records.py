@@ -17,11 +17,10 @@ from bert_flax.corpus.sentences import SentenceConfig
 from bert_flax.files import Path
 from bert_flax.language import Language
 from tasks.inference.calibration import Calibration, Curve
-from tasks.inference.cutter import Cutter
 from tasks.inference.decoding import Decoder
 from tasks.inference.predictor import Predictor
 from tasks.inference.segment.multiword import Token
-from tasks.inference.segment.segmenter import Segmenter
+from tasks.inference.segment.segmenter import Cutter, Segmenter
 from tasks.inference.writers import writer
 from tasks.kinds import KINDS
 

@@ -13,9 +13,9 @@ from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.task import Task, TaskConfig
-from tasks.inference.segment.learning import FILE, learn_segmenter, load_segmenter, write_segmenter
+from tasks.inference.segment.learning import learn_segmenter
 from tasks.inference.segment.multiword import Token, read_tokens
-from tasks.inference.segment.segmenter import Segmenter
+from tasks.inference.segment.segmenter import FILE, Segmenter, load_segmenter, write_segmenter
 from tasks.kinds.example import Example
 
 CASES = pathlib.Path(__file__).parent / "cases"

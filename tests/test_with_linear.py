@@ -74,7 +74,7 @@ def test_dev_may_have_labels_that_train_lacks(trained, kind):
         fitted = system.fit(task, 0, Workspace(trained.output))
         assert fitted.chosen["linear_weight"] > 0.5
         only_strange = dataclasses.replace(task, dev=[strange])
-        assert WithLinear.fit(fitted.encoder, fitted.linear, only_strange).weights == (1, 0)
+        assert WithLinear.fit(fitted.encoder, fitted.linear, only_strange).weights == [1, 0]
 
 
 def test_stems_drop_endings_capitals_and_accents_in_any_script():

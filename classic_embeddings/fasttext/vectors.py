@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from classic_embeddings.embedder import Sentence
 from classic_embeddings.fasttext.binary import check_bin
 from classic_embeddings.fasttext.textual import read_vec
 from classic_embeddings.fasttext.vocabulary import END
+
+
+class Subwords(NamedTuple):
+    """All that is needed to work out a .bin's vectors without the library."""
+
+    matrix: np.ndarray  # a row for each word, and then one for each bucket of n-grams
+    ngram_sizes: tuple[int, int]  # the fewest and most characters
+    is_lower: bool  # whether an unlisted word is read in lower case
 
 
 class WordVectors(abc.ABC):
@@ -34,6 +42,9 @@ class WordVectors(abc.ABC):
 
     def knows(self, word: str) -> bool:
         return word in self._index
+
+    def subwords(self) -> Subwords:
+        raise UserError("A .vec has no n-grams.")
 
     def embed(self, sentences: Sequence[Sentence]) -> Iterator[np.ndarray]:
         vector = functools.lru_cache(maxsize=1 << 16)(self.__getitem__)
@@ -102,6 +113,11 @@ class _BinVectors(WordVectors):
 
     def knows(self, word: str) -> bool:
         return self._spelling(word) in self._index
+
+    def subwords(self) -> Subwords:
+        settings = self._model.f.getArgs()
+        matrix = np.asarray(self._model.f.getInputMatrix())  # `get_input_matrix` would copy it
+        return Subwords(matrix, (settings.minn, settings.maxn), self._is_lower)
 
     def _spelling(self, word: str) -> str:
         return word.lower() if self._is_lower and word not in self._index else word

@@ -1,1 +1,1 @@
-"""Predicting without a study or JAX: records of predictions, bundles, and their server."""
+"""Predicting without JAX: the model that runs and bundles share, its records, and its files."""

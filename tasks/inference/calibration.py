@@ -9,9 +9,11 @@ import numpy as np
 
 from bert_flax import files
 from bert_flax.files import Path
-from tasks.inference.decoding import Model, Prediction, sigmoid
+from tasks.inference.decoding import sigmoid
+from tasks.inference.model import Labeller, Prediction
 from tasks.kinds import Kind
 from tasks.kinds.example import Labels
+from tasks.kinds.kind import TINY
 
 if TYPE_CHECKING:
     from tasks.data.task import Task
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 VERSION = 1
 FILE = "calibration.json"
 
-_TINY = 1e-7  # float32 cannot tell a probability that is nearer to 1 from 1 itself
 _DECIMALS = 4
 
 
@@ -41,14 +42,17 @@ class Curve(NamedTuple):
         if not len(is_right):
             return cls()
         # Platt's targets: n right answers out of n earn (n + 1) / (n + 2), and not 1.
-        right, wrong = sum(is_right), len(is_right) - sum(is_right)
+        right = sum(is_right)
+        wrong = len(is_right) - sum(is_right)
         targets = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
         # A weak prior at the model's own confidence settles what a small dev set leaves open.
-        features, identity = _features(log_confidences), np.array([1.0, 1, 0])
+        features = _features(log_confidences)
+        identity = np.array([1.0, 1, 0])
         precision = np.array([1, 1, 0.01])
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            logits, pull = features @ weights, precision * (weights - identity)
+            logits = features @ weights
+            pull = precision * (weights - identity)
             value = (np.logaddexp(0, logits) - targets * logits).sum()
             slope = (sigmoid(logits) - targets) @ features
             return value + pull @ (weights - identity) / 2, slope + pull
@@ -78,20 +82,23 @@ class Calibration:
         predictions: Sequence[Prediction],
     ) -> Self:
         """From the dev set's `gold` labels, and the model's predictions for it."""
-        whole, of_spans, spans = _log_confidences(kind, labels, predictions)
+        whole, of_spans = kind.log_confidences(labels, predictions)
         if not kind.has_classes:
             truth = np.array(gold, float).ravel()
             errors = np.array([one.labels for one in predictions], float).ravel() - truth
             margin = float(f"{truth.std() / 2:.2g}")
             return cls(Curve.learn(whole, (abs(errors) <= margin).tolist()), Curve(), margin)
-        pairs = [(set(kind.spans(truth)), found) for truth, found in zip(gold, spans, strict=True)]
-        return cls(
-            Curve.learn(whole, [true == set(found) for true, found in pairs]),
-            Curve.learn(of_spans, [span in true for true, found in pairs for span in found]),
-        )
+        wholes_right = []
+        spans_right = []
+        for answer, prediction in zip(gold, predictions, strict=True):
+            true = set(kind.spans(answer))
+            predicted = list(kind.spans(prediction.labels))
+            wholes_right.append(true == set(predicted))
+            spans_right += [span in true for span in predicted]
+        return cls(Curve.learn(whole, wholes_right), Curve.learn(of_spans, spans_right))
 
     @classmethod
-    def on_dev(cls, model: Model, task: "Task") -> Self:
+    def on_dev(cls, model: Labeller, task: "Task") -> Self:
         inputs, gold = zip(*task.dev, strict=True)
         return cls.learn(task.kind, task.labels, gold, model.decode(inputs))
 
@@ -111,57 +118,15 @@ class Calibration:
         self, kind: Kind, labels: Sequence[str], predictions: Sequence[Prediction]
     ) -> list[tuple[float, list[float]]]:
         """For each prediction, its own score and that of each of its `kind.spans`."""
-        whole, of_spans, spans = _log_confidences(kind, labels, predictions)
+        if not predictions:
+            return []
+        whole, of_spans = kind.log_confidences(labels, predictions)
         scores = iter(self.span(of_spans))
-        by_prediction = (list(itertools.islice(scores, len(found))) for found in spans)
+        counts = (len(list(kind.spans(prediction.labels))) for prediction in predictions)
+        by_prediction = (list(itertools.islice(scores, count)) for count in counts)
         return list(zip(self.whole(whole), by_prediction, strict=True))
 
 
 def _features(log_confidences: np.ndarray) -> np.ndarray:
-    logs = np.minimum(log_confidences, -_TINY)
+    logs = np.minimum(log_confidences, -TINY)
     return np.stack([logs, -np.log(-np.expm1(logs)), np.ones_like(logs)], axis=-1)
-
-
-def _log(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.astype(float).clip(_TINY, 1))
-
-
-def _log_confidences(
-    kind: Kind, labels: Sequence[str], predictions: Sequence[Prediction]
-) -> tuple[np.ndarray, np.ndarray, list[list[tuple[int, int, str]]]]:
-    """The model's log probability of each whole answer and of every span, and the answers' spans.
-
-    The spans' log probabilities are one flat array, in the order of the answers.
-    """
-    if not (kind.has_classes and predictions):  # a number comes with no confidence
-        return np.full(len(predictions), np.log(0.5)), np.zeros(0), [[] for _ in predictions]
-    column = {label: number for number, label in enumerate(labels)}
-    spans = [list(kind.spans(one.labels)) for one in predictions]
-    marginals = np.concatenate([one.probabilities for one in predictions])
-    if kind.has_trees:  # the last two columns are the probabilities of the head and the relation
-        arcs = [_log(one.probabilities[:, -2:]).sum(axis=1) for one in predictions]
-        return np.array([one.sum() for one in arcs]), np.concatenate(arcs), spans
-    chosen = np.array([column[label] for one in predictions for label in one.labels], int)
-    sizes = np.array([len(one.labels) for one in predictions])
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    if kind.several_labels:
-        agreement = 1 - marginals
-        agreement[owners, chosen] = marginals[owners, chosen]
-        return _log(agreement).sum(axis=1), _log(marginals[owners, chosen]), spans
-
-    conditionals = marginals
-    if predictions[0].conditionals is not None:
-        conditionals = np.concatenate([np.asarray(one.conditionals) for one in predictions])
-    steps = _log(conditionals[np.arange(len(chosen)), chosen])
-    so_far, ends = np.cumsum(steps), np.cumsum(sizes)
-    # Each span's first word, the word after it, and the tag with which that would have gone on.
-    rows = [
-        (first + start, first + end, column.get(kind.inner_tag(label), -1) if end < size else -1)
-        for found, first, size in zip(spans, (ends - sizes).tolist(), sizes.tolist(), strict=True)
-        for start, end, label in found
-    ]
-    start, end, inner = np.array(rows, int).reshape(-1, 3).T
-    of_spans = _log(marginals[start, chosen[start]]) + so_far[end - 1] - so_far[start]
-    may_go_on = inner >= 0
-    of_spans[may_go_on] += _log(1 - conditionals[end[may_go_on], inner[may_go_on]])
-    return np.bincount(owners, steps, len(sizes)), of_spans, spans

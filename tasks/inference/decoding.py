@@ -1,56 +1,25 @@
-"""From a model's logits to labels and probabilities, in numpy. A run and a bundle share this."""
+"""From logits to labels and probabilities: a softmax, sigmoids, a number or a CRF."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Self, cast
 
 import numpy as np
 
-from bert_flax.files import Path
-from tasks.kinds.example import Inputs, Labels
+from tasks.inference.model import Decoding, Model, Prediction, Scores, Store
+from tasks.kinds.example import Inputs
 
-# A place is where a label is read: a word, or the one whole text.
-Scores = np.ndarray  # [places, labels]
+# The problem types of transformers.
+NUMBER = "regression"
+ANY_LABELS = "multi_label_classification"
 
-_NUMBER, _ANY_LABELS = "regression", "multi_label_classification"  # problem types of transformers
 _MOST_TRANSITIONS = 2_000_000  # bounds Viterbi's array at each word: [tags, sentences, tags]
 _LOWEST_TRANSITION = -300  # relative to the highest; e to twice this still fits in a float64
 
 
-class Prediction(NamedTuple):
-    labels: Labels
-    # A column for each label. There are none in regression, or if they were not asked for. A parser
-    # has five: the probability of each field that it has chosen.
-    probabilities: Scores
-    # Under a CRF, the probabilities at each word given the tag that was chosen for the one before.
-    conditionals: Scores | None = None
-
-
-class Model(Protocol):
-    """What a predictor needs. A model may set `wants_large_batches`, if each call is costly."""
-
-    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]: ...
-
-
-class Decoding(Protocol):
-    """The part of a head that predicts."""
-
-    def __call__(
-        self,
-        logits: Sequence[Scores],
-        probabilities: bool = True,
-        chains: Sequence[int] = (),
-        inputs: Sequence[Inputs] = (),
-    ) -> list[Prediction]:
-        """`logits` are those of each of the `inputs`, read in windows of `chains` places each."""
-
-    def save_for_bundle(self, folder: Path, small: bool) -> dict[str, Any]:
-        """Write any files that it needs, and return its entries in model.json."""
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class Decoder:
+class Decoder(Decoding):
     """Decodes a head that gives one logit for each label."""
 
     labels: Sequence[str]
@@ -58,7 +27,14 @@ class Decoder:
     # A CRF's, from a tag to the next. The last row and column are the sentence's start and end.
     transitions: np.ndarray | None = None
 
-    def save_for_bundle(self, folder: Path, small: bool) -> dict[str, Any]:
+    name = "labels"
+
+    @classmethod
+    def read(cls, store: Store, settings: dict[str, Any]) -> Self:
+        transitions = np.array(settings["transitions"]) if settings["transitions"] else None
+        return cls(settings["labels"], settings["problem_type"], transitions)
+
+    def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
         transitions = self.transitions
         return {
             "labels": list(self.labels),
@@ -76,22 +52,25 @@ class Decoder:
         """A CRF decodes each sentence whole, or else in `chains` of so many words each."""
         if not len(logits):
             return []
-        flat, sizes = np.concatenate(logits), np.array([len(one) for one in logits])
-        if self.problem_type == _NUMBER:
+        flat = np.concatenate(logits)
+        sizes = np.array([len(rows) for rows in logits])
+        if self.problem_type == NUMBER:
             return [Prediction((repr(row.item()),), row[:, :0]) for row in flat[:, None]]
-        if self.problem_type == _ANY_LABELS:
+        if self.problem_type == ANY_LABELS:
             shares = sigmoid(flat) if probabilities else flat[:, :0]
             return [
                 Prediction(tuple(itertools.compress(self.labels, row > 0)), its_shares)
                 for row, its_shares in zip(flat, shares[:, None], strict=True)
             ]
         if self.transitions is None:
-            tags, given = flat.argmax(axis=1), None
+            tags = flat.argmax(axis=1)
+            given = None
             shares = softmax(flat) if probabilities else flat[:, :0]
         else:
             lengths = np.array(chains) if chains else sizes
             tags, shares, given = _crf(flat, lengths, self.transitions, probabilities)
-        names, ends = [self.labels[tag] for tag in tags.tolist()], np.cumsum(sizes)
+        names = [self.labels[tag] for tag in tags.tolist()]
+        ends = np.cumsum(sizes)
         return [
             Prediction(tuple(names[span]), shares[span], None if given is None else given[span])
             for span in map(slice, (ends - sizes).tolist(), ends.tolist())
@@ -106,15 +85,31 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def weighted_sum(
-    encoder: Sequence[Scores], linear: Sequence[Scores], weights: Sequence[float], offset: float
-) -> list[Scores]:
-    """The logits of an encoder with a linear part."""
-    first, second, shift = map(np.float32, (*weights, offset))
-    return [
-        first * ours + second * theirs.astype(np.float32) + shift
-        for ours, theirs in zip(encoder, linear, strict=True)
-    ]
+def weighted_sum(models: Sequence[Model], weights: Sequence[float], offset: float = 0) -> Model:
+    """The model whose logits and transitions are the weighted sums of those of `models`.
+
+    Each of them must have a `Decoder`, with the same labels.
+    """
+    scorers = [scorer for model in models for scorer in model.scorers]
+    scorer_weights: list[float] = []
+    for model, weight in zip(models, weights, strict=True):
+        scorer_weights += [weight * own for own in model.weights]
+        offset += weight * model.offset
+    transitions = stacked_transitions(models)
+    if transitions is not None:
+        transitions = transitions @ np.array(weights, np.float32)
+    decoder = dataclasses.replace(cast(Decoder, models[0].decoder), transitions=transitions)
+    return Model(scorers, decoder, scorer_weights, offset)
+
+
+def stacked_transitions(models: Sequence[Model]) -> np.ndarray | None:
+    """The models' transitions, side by side in a last axis. One without a CRF has zeros."""
+    tables = [cast(Decoder, model.decoder).transitions for model in models]
+    known = [table for table in tables if table is not None]
+    if not known:
+        return None
+    zeros = np.zeros_like(known[0])
+    return np.stack([zeros if table is None else table for table in tables], axis=-1)
 
 
 def _crf(
@@ -141,12 +136,14 @@ def _packed(sizes: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, list[sli
 
     The longest come first in each step, so a word's successor has the same place in the next step.
     """
-    starts, order = np.cumsum(sizes) - sizes, np.argsort(-sizes, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    order = np.argsort(-sizes, kind="stable")
     order = order[: np.count_nonzero(sizes)]
     for first in range(0, len(order), most):
         group = order[first : first + most]
         counts = np.searchsorted(-sizes[group], -np.arange(sizes[group[0]]))
-        ends, step = np.cumsum(counts), np.repeat(np.arange(len(counts)), counts)
+        ends = np.cumsum(counts)
+        step = np.repeat(np.arange(len(counts)), counts)
         rows = starts[group][np.arange(ends[-1]) - (ends - counts)[step]] + step
         yield rows, list(map(slice, (ends - counts).tolist(), ends.tolist()))
 
@@ -160,7 +157,8 @@ def _links(steps: list[slice]) -> list[tuple[slice, slice]]:
 
 
 def _viterbi(scores: Scores, steps: list[slice], moves: np.ndarray) -> np.ndarray:
-    best, links = scores.copy(), _links(steps)
+    best = scores.copy()
+    links = _links(steps)
     for before, step in links:
         best[step] += (best[before].T[:, :, None] + moves[:, None]).max(axis=0)
     tags = best.argmax(axis=1)  # right for each last word
@@ -174,7 +172,8 @@ def _forward_backward(
 ) -> tuple[Scores, Scores]:
     """In probabilities that are rescaled at each word, so that a step is a product of matrices."""
     moves = np.exp((moves - moves.max()).clip(min=_LOWEST_TRANSITION))
-    forward, links = softmax(scores), _links(steps)
+    forward = softmax(scores)
+    links = _links(steps)
     onward, backward = forward.copy(), np.ones_like(forward)  # with and without the word itself
     for before, step in links:
         forward[step] = _normalised(forward[before] @ moves * forward[step])

@@ -1,18 +1,24 @@
-"""Linear models: the features of words and of texts, their sparse weights, and their files."""
+"""Linear scorers: the features of words and of texts, and their sparse weights.
+
+A bundle has the hash of each feature, and not its words. The features are in the order of their
+hashes, since the order of training or of the alphabet would help to guess them.
+"""
 
 import dataclasses
-import functools
 import itertools
 import json
-import pathlib
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from classic_embeddings.words import words
+from tasks.inference.clusters import Clusters
+from tasks.inference.model import Scorer, Scores, Store
 from tasks.kinds.example import Inputs, hashed, hashed_keys, unmarked
+
+FILE = "linear.npz"
 
 Indices = np.ndarray  # a whole number for each cell
 
@@ -26,14 +32,18 @@ class SparseRows:
 
     def __init__(self, counts: np.ndarray, columns: Indices, values: np.ndarray, width: int):
         """Row after row, as in CSR. `counts` has the number of cells of each row."""
-        self.counts, self.columns, self.values, self.width = counts, columns, values, width
-        self._starts, self._end = counts.cumsum() - counts, len(columns)
+        self.counts = counts
+        self.columns = columns
+        self.values = values
+        self.width = width
+        self._starts = counts.cumsum() - counts
+        self._end = len(columns)
 
     @classmethod
     def from_dense(cls, table: np.ndarray) -> Self:
-        rows, columns = table.nonzero()
-        counts = np.bincount(rows, minlength=len(table))
-        return cls(counts, columns.astype(np.int32), table[rows, columns], table.shape[1])
+        is_used = table != 0
+        columns = np.broadcast_to(np.arange(table.shape[1], dtype=np.int32), table.shape)
+        return cls(is_used.sum(axis=1), columns[is_used], table[is_used], table.shape[1])
 
     def take(self, rows: np.ndarray) -> Self:
         """A table of these rows, in this order."""
@@ -48,7 +58,8 @@ class SparseRows:
 
     def sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For each word, the sum of the `rows` of its features. `values` has one for each cell."""
-        cells, counts = self._cells(rows.ravel()), self.counts[rows].sum(axis=1)
+        cells = self._cells(rows.ravel())
+        counts = self.counts[rows].sum(axis=1)
         totals = np.zeros(len(rows) * self.width, np.float32)
         places = np.arange(0, len(totals), self.width).repeat(counts) + self.columns[cells]
         np.add.at(totals, places, values[cells].astype(np.float32, copy=False))
@@ -65,16 +76,19 @@ class SparseRows:
 
         if self._end + len(keys) > len(self.columns):
             self.compact(spare=len(keys) + len(self.counts) + int(self.counts.sum()) // 2)
-        starts, end = np.searchsorted(keys, changed * self.width), self._end + len(keys)
+        starts = np.searchsorted(keys, changed * self.width)
+        end = self._end + len(keys)
         self._starts[changed] = self._end + starts
         self.counts[changed] = np.diff(starts, append=len(keys))
-        self.columns[self._end : end], self.values[self._end : end] = keys % self.width, values
+        self.columns[self._end : end] = keys % self.width
+        self.values[self._end : end] = values
         self._end = end
 
     def compact(self, spare: int = 0) -> None:
         """Put the rows in order, without their older copies, before `spare` free cells."""
         cells = self._cells(np.arange(len(self.counts)))
-        self._starts, self._end = self.counts.cumsum() - self.counts, len(cells)
+        self._starts = self.counts.cumsum() - self.counts
+        self._end = len(cells)
         self.columns, self.values = (
             np.concatenate([array[cells], np.zeros((spare, *array.shape[1:]), array.dtype)])
             for array in (self.columns, self.values)
@@ -86,55 +100,114 @@ class SparseRows:
         return np.arange(counts.sum()) + offsets.repeat(counts)
 
 
-# What the perceptron sees of a word, and its scores for a sentence.
+class _Memo(dict):
+    def __init__(self, function: Callable[[str], Any], size: int) -> None:
+        self._function = function
+        self._size = size
+
+    def __missing__(self, word: str) -> Any:
+        value = self._function(word)
+        if len(self) >= self._size:
+            self.clear()
+        if len(word) <= 40:  # so that memory stays bounded
+            self[word] = value
+        return value
+
+
+def remembered(function: Callable[[str], Any], size: int = 1 << 15) -> Callable[[str], Any]:
+    """Cache a function of a word. A hit runs no Python, which makes up for hashing the misses."""
+    return _Memo(function, size).__getitem__
+
+
+class FeatureIndex:
+    """The features' numbers: by name in a run, and by hash in a bundle."""
+
+    def __init__(self, numbers: Mapping[str, int], is_hashed: bool = False) -> None:
+        self.numbers = numbers
+        self.is_hashed = is_hashed
+
+    def get(self, feature: str) -> int | None:
+        return self.numbers.get(hashed(feature) if self.is_hashed else feature)
+
+    def by_hash(self) -> Mapping[str, int]:
+        return self.numbers if self.is_hashed else hashed_keys(self.numbers)
+
+
+def _write(store: Store, about: dict[str, Any], weights: SparseRows, **arrays: Any) -> None:
+    text = json.dumps(about | {"width": weights.width, "is_hashed": True}, separators=(",", ":"))
+    narrow = np.min_scalar_type(weights.width)
+    np.savez_compressed(
+        store / FILE,
+        about=np.frombuffer(text.encode(), np.uint8),
+        counts=weights.counts.astype(narrow),
+        columns=weights.columns.astype(narrow),
+        values=weights.values,
+        **arrays,
+    )
+
+
+def read_scorer(store: Store, settings: dict[str, Any]) -> "WordScorer | TextScorer":
+    with np.load(store / FILE) as file:
+        arrays = dict(file)
+    about = json.loads(arrays["about"].tobytes())
+    counts = arrays["counts"].astype(np.int64)
+    weights = SparseRows(counts, arrays["columns"], arrays["values"], about["width"])
+
+    def index(keys: list[str], first: int) -> FeatureIndex:
+        numbers = dict(zip(keys, itertools.count(first)))
+        return FeatureIndex(numbers, about.get("is_hashed", False))  # 0.2.0 stored the names
+
+    if "features" in about:
+        return WordScorer(index(about["features"], 1), weights, Clusters.read(store, settings))
+    vocabularies = about["terms"].items()
+    vectorizers = [Tfidf(unit, index(terms, 0), arrays[unit]) for unit, terms in vocabularies]
+    features = TextFeatures(vectorizers, about["compares"], about.get("has_spans", False))
+    return TextScorer(features, weights, arrays["bias"], arrays["scales"])
+
 
 # For each feature that one word decides, where that word stands, counted from the tagged word.
 _OFFSETS = np.array([0, 0, *range(-2, 3), *range(-2, 3), *[0] * 12, -1, -1, 1, 1])
 _PLACES = np.arange(len(_OFFSETS))
 # Places among the features: of the word in lower case, and of its last one to six letters.
-LOWER, ENDINGS = 4, list(range(18, 24))
+LOWER = 4
+ENDINGS = list(range(18, 24))
 # The bias, and the tagged word's lower case, shape, first two letters and endings.
 CONTEXT_FREE = [0, LOWER, 9, 13, *ENDINGS]
-
-
-def remembered(function: Callable) -> Callable:
-    """Cache a function of a word. Very long words are not cached, so that memory stays bounded."""
-    cached = functools.lru_cache(1 << 14)(function)
-    return lambda word: cached(word) if len(word) <= 40 else function(word)
 
 
 class WordFeatures:
     """All words have the same number of features. A feature's name starts with its place."""
 
-    def __init__(
-        self,
-        number: Callable[[str], int | None],
-        clusters: Callable[[str], list[int]] | None = None,
-    ) -> None:
-        """`number` gives a feature's number, if it has one. `clusters` gives those of a word."""
-        self._number, self._clusters = number, clusters
+    def __init__(self, number: Callable[[str], int | None], clusters: Clusters | None) -> None:
+        """`number` gives a feature's number, if it has one."""
+        self._number = number
+        self._recurring_number = remembered(number, 1 << 17)
+        self._clusters = clusters
         self._of_word = remembered(self._describe)
 
     def __call__(self, sentence: Inputs) -> np.ndarray:
         """A row of features' numbers for each word. An unknown feature is 0."""
         cased = ["", "", *sentence, "", ""]
         lower, shape, single = zip(*map(self._of_word, cased), strict=True)
+        first = len(_PLACES)
         joint = []
         for at in range(2, len(cased) - 2):
-            values: list[object] = [
-                f"{lower[at - 1]} {lower[at]}",
-                f"{lower[at]} {lower[at + 1]}",
-                " ".join(shape[at - 1 : at + 2]),
+            row = [
+                self._number(f"{first} {lower[at - 1]} {lower[at]}") or 0,
+                self._number(f"{first + 1} {lower[at]} {lower[at + 1]}") or 0,
+                self._recurring_number(f"{first + 2} {' '.join(shape[at - 1 : at + 2])}") or 0,
             ]
             if self._clusters:
-                values += [one for word in cased[at - 1 : at + 2] for one in self._clusters(word)]
-            joint.append(self._numbers(values, len(_PLACES)))
+                classes = itertools.chain(*map(self._clusters.of, cased[at - 1 : at + 2]))
+                row += self._numbers(classes, first + len(row))
+            joint.append(row)
         words = np.arange(2, len(cased) - 2)[:, None] + _OFFSETS
         return np.hstack([np.array(single)[words, _PLACES], np.array(joint, int, ndmin=2)])
 
     def _describe(self, word: str) -> tuple[str, str, np.ndarray]:
         """Its lower case, its shape, and the features that it gives itself and its neighbours."""
-        lower, shape = word.lower(), _shape(word)
+        lower = word.lower()
+        shape = _shape(word)
         values = [
             "always",
             word,
@@ -146,18 +219,9 @@ class WordFeatures:
         ]
         return lower, shape, np.array(self._numbers(values, 0), np.int32)
 
-    def _numbers(self, values: Sequence[object], first: int) -> list[int]:
-        return [self._number(f"{place} {value}") or 0 for place, value in enumerate(values, first)]
-
-
-@dataclasses.dataclass(frozen=True)
-class WordScorer:
-    features: WordFeatures
-    weights: SparseRows  # a row for each feature, a column for each tag
-
-    def __call__(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each sentence, a row for each word with a score for each tag."""
-        return [self.weights.sums(self.features(words), self.weights.values) for words in inputs]
+    def _numbers(self, values: Iterable[object], first: int) -> list[int]:
+        number = self._recurring_number
+        return [number(f"{place} {value}") or 0 for place, value in enumerate(values, first)]
 
 
 def _shape(word: str) -> str:
@@ -168,9 +232,33 @@ def _shape(word: str) -> str:
     return "".join(kind for kind, _ in itertools.groupby(kinds))
 
 
-# The scores of a linear model on TF-IDF, as scikit-learn's vectorizers would give them.
+class WordScorer(Scorer):
+    """The perceptron's score for each tag of each word."""
 
-NGRAMS = 2, 5  # the fewest and most characters
+    name = "linear"
+
+    def __init__(self, index: FeatureIndex, weights: SparseRows, clusters: Clusters | None) -> None:
+        self.index = index  # 0 is for the features that training never saw
+        self.weights = weights  # a row for each feature, a column for each tag
+        self.clusters = clusters
+        self._features = WordFeatures(index.get, clusters)
+
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        return [self.sums(self._features(words)) for words in inputs]
+
+    def sums(self, features: np.ndarray) -> Scores:
+        return self.weights.sums(features, self.weights.values)
+
+    def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
+        # Most features were never part of a mistake. They have no weight, and are left out.
+        used = {key: row for key, row in self.index.by_hash().items() if self.weights.counts[row]}
+        rows = self.weights.take(np.array([0, *used.values()]))
+        rows.values = rows.values.astype(np.float16 if int8_sample else np.float32)
+        _write(store, {"features": list(used)}, rows)
+        return self.clusters.write(store, small=bool(int8_sample)) if self.clusters else {}
+
+
+_NGRAM_SIZES = range(2, 6)  # in characters
 _STEM_LETTERS = 6
 _CONTEXT_WORDS = 5  # on each side of a span
 
@@ -185,167 +273,144 @@ def stems(text: str) -> list[str]:
     return [word[:_STEM_LETTERS] for word in words(text.lower()) if word[0].isalpha()]
 
 
-def count_pairs(unit: str, has_spans: bool) -> int:
-    return 2 if has_spans and unit != "characters" else 1
-
-
-def compared_pairs(inputs: Inputs, unit: str, has_spans: bool) -> list[Inputs]:
-    """A pair's two texts; or else two spans and, in words, what stands around each."""
-    if not has_spans:
-        return [inputs]
-    texts, mentions = unmarked(inputs)
-    spans = tuple(texts[at][start:end] for at, start, end in mentions)
-    if count_pairs(unit, has_spans) == 1:
-        return [spans]
-    sides = ((words(texts[at][:start]), words(texts[at][end:])) for at, start, end in mentions)
-    return [spans, tuple(" ".join(a[-_CONTEXT_WORDS:] + b[:_CONTEXT_WORDS]) for a, b in sides)]
-
-
-def _ngrams(word: str) -> Iterable[str]:
-    padded, sizes = f" {word} ", range(NGRAMS[0], NGRAMS[1] + 1)
-    return (padded[at : at + size] for size in sizes for at in range(len(padded) - size + 1))
+def terms_of(unit: str, text: str) -> list[str]:
+    """`unit` is `words`, `stems` or `characters`, which are the n-grams inside each word."""
+    if unit == "stems":
+        return stems(text)
+    if unit == "words":
+        return words(text.lower())
+    return [
+        padded[at : at + size]
+        for padded in map(" {} ".format, text.lower().split())
+        for size in _NGRAM_SIZES
+        for at in range(len(padded) - size + 1)
+    ]
 
 
 class Tfidf:
-    def __init__(self, unit: str, number: Callable[[str], int | None], idf: np.ndarray) -> None:
-        """`unit` is `words`, `characters` or `stems`. `number` gives a known term's place."""
-        self.unit, self.idf = unit, idf
-        self._number = remembered(number)
-        self._of_word = remembered(lambda word: self._numbers(_ngrams(word)))
+    """A text's vector, to the bit as scikit-learn's vectorizer gives it with `sublinear_tf`."""
+
+    def __init__(self, unit: str, index: FeatureIndex, idf: np.ndarray) -> None:
+        self.unit = unit
+        self.index = index
+        self.idf = idf
+        self._number = remembered(index.get, 1 << 17)
+        self._of_word = remembered(self._numbers)
 
     def __call__(self, text: str) -> Vector:
         if self.unit == "characters":
-            found = np.concatenate(list(map(self._of_word, text.lower().split() or [""])))
+            numbers = np.concatenate(list(map(self._of_word, text.lower().split() or [""])))
         else:
-            found = self._numbers(stems(text) if self.unit == "stems" else words(text.lower()))
-        terms, counts = np.unique(found, return_counts=True)
+            numbers = self._numbers(text)
+        terms, counts = np.unique(numbers, return_counts=True)
         values = (1 + np.log(counts)) * self.idf[terms]
-        return terms, values / (np.linalg.norm(values) or 1)
+        squares = np.square(values).cumsum()  # `sum` would add them in another order
+        return terms, values / np.sqrt(squares[-1:])
 
-    def _numbers(self, terms: Iterable[str]) -> np.ndarray:
-        return np.array([n for n in map(self._number, terms) if n is not None], np.int32)
+    def _numbers(self, text: str) -> np.ndarray:
+        numbers = map(self._number, terms_of(self.unit, text))
+        return np.array([number for number in numbers if number is not None], np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
-class TextScorer:
+class TextFeatures:
+    """Each vectorizer's features of an item's joined text, one block after another."""
+
     vectorizers: Sequence[Tfidf]
-    compares: bool  # whether the features are the product, difference and cosine of a pair
-    weights: SparseRows  # a row for each feature, a column for each label
-    scales: np.ndarray  # of those columns
-    bias: np.ndarray
-    has_spans: bool = False
+    compares: bool = False  # whether a block is the product, difference and cosine of a pair
+    has_spans: bool = False  # whether the pair is two spans
 
-    def __call__(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each text, one row with a score for each label."""
-        sums = (self.weights.product(*self._features(texts)) for texts in inputs)
-        return [(row * self.scales + self.bias)[None] for row in sums]
+    def __call__(self, inputs: Inputs) -> Vector:
+        terms = []
+        values = []
+        for start, vectorizer, is_context in self._blocks():
+            if self.compares:
+                first, second = map(vectorizer, self._pair(inputs, is_context))
+                block = _compared(first, second, len(vectorizer.idf))
+            else:
+                block = vectorizer(" ".join(inputs))
+            terms.append(start + block[0])
+            values.append(block[1])
+        return np.concatenate(terms), np.concatenate(values)
 
-    def _features(self, texts: Inputs) -> Vector:
-        parts: list[Vector] = []
+    @property
+    def width(self) -> int:
+        return sum(self._block_width(vectorizer) for _, vectorizer, _ in self._blocks())
+
+    def reordered(self, orders: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The features' numbers, with each unit's terms in the order given."""
+        numbers = []
+        for start, vectorizer, _ in self._blocks():
+            order = orders[vectorizer.unit]
+            if self.compares:
+                order = np.r_[order, len(vectorizer.idf) + order, 2 * len(vectorizer.idf)]
+            numbers.append(start + order)
+        return np.concatenate(numbers)
+
+    def _blocks(self) -> Iterator[tuple[int, Tfidf, bool]]:
+        """Each block's first feature, its vectorizer, and whether it is of the spans' contexts."""
         start = 0
         for vectorizer in self.vectorizers:
-            width = len(vectorizer.idf)
-            if not self.compares:
-                terms, values = vectorizer(" ".join(texts))
-                parts.append((start + terms, values))
-                start += width
-                continue
-            for first, second in compared_pairs(texts, vectorizer.unit, self.has_spans):
-                terms, values = _compared(vectorizer(first), vectorizer(second), width)
-                parts.append((start + terms, values))
-                start += 2 * width + 1
-        terms, values = map(np.concatenate, zip(*parts, strict=True))
-        return terms, values
+            has_contexts = self.has_spans and vectorizer.unit != "characters"
+            for is_context in (False, True) if has_contexts else (False,):
+                yield start, vectorizer, is_context
+                start += self._block_width(vectorizer)
+
+    def _block_width(self, vectorizer: Tfidf) -> int:
+        return 2 * len(vectorizer.idf) + 1 if self.compares else len(vectorizer.idf)
+
+    def _pair(self, inputs: Inputs, is_context: bool) -> Sequence[str]:
+        if not self.has_spans:
+            return inputs
+        texts, mentions = unmarked(inputs)
+        if not is_context:
+            return [texts[at][start:end] for at, start, end in mentions]
+        sides = ((words(texts[at][:start]), words(texts[at][end:])) for at, start, end in mentions)
+        return [" ".join(left[-_CONTEXT_WORDS:] + right[:_CONTEXT_WORDS]) for left, right in sides]
 
 
 def _compared(first: Vector, second: Vector, width: int) -> Vector:
     terms = np.union1d(first[0], second[0])
-    one, other = np.zeros((2, len(terms)))
-    one[terms.searchsorted(first[0])], other[terms.searchsorted(second[0])] = first[1], second[1]
-    return np.r_[terms, width + terms, 2 * width], np.r_[one * other, abs(one - other), one @ other]
+    left, right = np.zeros((2, len(terms)))
+    left[terms.searchsorted(first[0])] = first[1]
+    right[terms.searchsorted(second[0])] = second[1]
+    product = left * right
+    shared = product[product > 0]
+    cosine = shared[:1].sum() + shared[1:].sum()  # in SciPy's order
+    return np.r_[terms, width + terms, 2 * width], np.r_[product, abs(left - right), cosine]
 
 
-# A bundle's linear model, as one compressed file of arrays.
-#
-# It has the hash of each feature, and not its words. The features are in the order of their hashes,
-# since the order of training or of the alphabet would help to guess them.
+@dataclasses.dataclass(frozen=True)
+class TextScorer(Scorer):
+    features: TextFeatures
+    weights: SparseRows  # a row for each feature, a column for each label
+    bias: np.ndarray
+    scales: np.ndarray | float = 1  # of the columns, if the weights are whole numbers
 
-FILE = "linear.npz"
+    name = "linear"
 
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        sums = (self.weights.product(*self.features(texts)) for texts in inputs)
+        return [(row * self.scales + self.bias)[None] for row in sums]
 
-def save_words(
-    folder: pathlib.Path, index: Mapping[str, int], weights: SparseRows, small: bool
-) -> None:
-    """Most features were never part of a mistake. They have no weight, and are left out."""
-    used = hashed_keys({name: row for name, row in index.items() if weights.counts[row]})
-    rows = weights.take(np.array([0, *used.values()]))
-    rows.values = rows.values.astype(np.float16 if small else np.float32)
-    _save(folder, {"features": list(used)}, rows)
-
-
-def save_texts(
-    folder: pathlib.Path,
-    vocabularies: Mapping[str, tuple[Sequence[str], np.ndarray]],
-    options: Mapping[str, bool],
-    weights: SparseRows,
-    bias: np.ndarray,
-    small: bool,
-) -> None:
-    """A vocabulary is a unit's terms and their inverse document frequencies."""
-    terms: dict[str, list[str]] = {}
-    idfs: dict[str, np.ndarray] = {}
-    order: list[np.ndarray] = []  # of the rows, which lie as `TextScorer` expects them
-    start = 0
-    for unit, (plain_terms, idf) in vocabularies.items():
-        numbers = hashed_keys({term: number for number, term in enumerate(plain_terms)})
-        by_hash = np.fromiter(numbers.values(), int)
-        terms[unit] = list(numbers)
-        idfs[unit] = idf[by_hash].astype(np.float32)
-        if not options["compares"]:
-            order.append(start + by_hash)
-            start += len(idf)
-            continue
-        for _ in range(count_pairs(unit, options["has_spans"])):
-            order.append(start + np.r_[by_hash, len(idf) + by_hash, 2 * len(idf)])
-            start += 2 * len(idf) + 1
-    weights = weights.take(np.concatenate(order))
-    values, scales = weights.values.astype(np.float32), np.ones(weights.width, np.float32)
-    if small and weights.width > 1:  # regression would show the rounding, and would save little
-        scales[:] = 1e-30
-        np.maximum.at(scales, weights.columns, np.abs(values) / 127)
-        values = np.rint(values / scales[weights.columns]).astype(np.int8)
-    rows = SparseRows(weights.counts, weights.columns, values, weights.width)
-    _save(folder, {"terms": terms, **options}, rows, scales=scales, bias=bias, **idfs)
-
-
-def load_scorer(folder: pathlib.Path) -> WordScorer | TextScorer:
-    with np.load(folder / FILE, allow_pickle=False) as file:
-        arrays = dict(file)
-    about = json.loads(arrays["about"].tobytes())
-    counts = arrays["counts"].astype(np.int64)
-    weights = SparseRows(counts, arrays["columns"], arrays["values"], about["width"])
-    key = hashed if about.get("is_hashed") else str  # 0.2.0 stored the features themselves
-
-    def numbering(keys: list[str], first: int) -> Callable[[str], int | None]:
-        index = {stored: number for number, stored in enumerate(keys, first)}
-        return lambda feature: index.get(key(feature))
-
-    if "features" in about:
-        return WordScorer(WordFeatures(numbering(about["features"], 1)), weights)
-    vocabularies = about["terms"].items()
-    vectorizers = [Tfidf(unit, numbering(terms, 0), arrays[unit]) for unit, terms in vocabularies]
-    scales, bias, has_spans = arrays["scales"], arrays["bias"], about.get("has_spans", False)
-    return TextScorer(vectorizers, about["compares"], weights, scales, bias, has_spans)
-
-
-def _save(folder: pathlib.Path, about: dict[str, Any], weights: SparseRows, **arrays: Any) -> None:
-    text = json.dumps(about | {"width": weights.width, "is_hashed": True}, separators=(",", ":"))
-    narrow = np.min_scalar_type(weights.width)
-    np.savez_compressed(
-        folder / FILE,
-        about=np.frombuffer(text.encode(), np.uint8),
-        counts=weights.counts.astype(narrow),
-        columns=weights.columns.astype(narrow),
-        values=weights.values,
-        **arrays,
-    )
+    def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
+        features = self.features
+        terms = {}
+        orders = {}
+        idfs = {}
+        for vectorizer in features.vectorizers:
+            unit = vectorizer.unit
+            numbers = vectorizer.index.by_hash()
+            terms[unit] = list(numbers)
+            orders[unit] = np.fromiter(numbers.values(), int)
+            idfs[unit] = vectorizer.idf[orders[unit]].astype(np.float32)
+        rows = self.weights.take(features.reordered(orders))
+        rows.values = rows.values.astype(np.float32)
+        scales = np.ones(rows.width, np.float32)
+        if int8_sample and rows.width > 1:  # regression would show the rounding, and save little
+            scales[:] = 1e-30
+            np.maximum.at(scales, rows.columns, np.abs(rows.values) / 127)
+            rows.values = np.rint(rows.values / scales[rows.columns]).astype(np.int8)
+        about = {"terms": terms, "compares": features.compares, "has_spans": features.has_spans}
+        _write(store, about, rows, scales=scales * self.scales, bias=self.bias, **idfs)
+        return {}

@@ -6,15 +6,15 @@ A feature is a key, and its weights for several classes lie side by side from th
 import dataclasses
 import functools
 import json
-import pathlib
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tasks.inference.decoding import Prediction
+from tasks.inference.clusters import Clusters
 from tasks.inference.linear import CONTEXT_FREE, ENDINGS, LOWER, WordFeatures, remembered
+from tasks.inference.model import Decoding, Prediction, Scores, Store
 from tasks.kinds.example import Inputs
 from tasks.kinds.trees import Tagsets
 
@@ -88,17 +88,22 @@ class Arcs:
         direction = np.sign(heads - dependents) * (heads > 0)
         distance = direction * (2 + _DISTANCES.searchsorted(abs(heads - dependents), "right"))
         directed, measured = (pairs ^ _mixed(one[..., None], 5) for one in (direction, distance))
-        first, last = np.minimum(heads, dependents), np.maximum(heads, dependents)
+        first = np.minimum(heads, dependents)
+        last = np.maximum(heads, dependents)
         between = np.minimum(self._seen[np.maximum(last - 1, first)] - self._seen[first], 2)
         inner = (directed[..., self._pair, None] ^ self._tags) + between
         return np.concatenate([directed, measured, inner], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class LinearParser:
+class LinearParser(Decoding):
+    """Each choice is a feature of the next, so it scores as it decodes, and needs no scorer."""
+
     tagsets: Tagsets
     weights: np.ndarray  # a power of two of them, and then `spare(tagsets)` more
-    clusters: Callable[[str], list[int]] | None = None
+    clusters: Clusters | None = None
+
+    name = "linear_parser"
 
     @staticmethod
     def spare(tagsets: Tagsets) -> int:
@@ -106,15 +111,13 @@ class LinearParser:
         return max(len(tagsets.upos), len(tagsets.relations), _attributes(tagsets.feats).shape[1])
 
     @classmethod
-    def from_arrays(
-        cls, arrays: dict[str, np.ndarray], clusters: Callable[[str], list[int]] | None = None
-    ) -> Self:
+    def from_arrays(cls, arrays: dict[str, np.ndarray], clusters: Clusters | None) -> Self:
         about = json.loads(arrays["about"].tobytes())
         weights = np.zeros(about["size"], np.float32)
         weights[arrays["gaps"].cumsum(dtype=np.int64)] = arrays["values"]
         return cls(Tagsets.from_flat(about["labels"]), weights, clusters)
 
-    def arrays(self, small: bool = False) -> dict[str, np.ndarray]:
+    def arrays(self, small: bool = False) -> dict[str, Any]:
         """Only the weights that are not 0, each with its distance from the one before."""
         about = json.dumps({"size": len(self.weights), "labels": self.tagsets.flat()})
         used = np.flatnonzero(self.weights)
@@ -125,15 +128,24 @@ class LinearParser:
         }
 
     @classmethod
-    def load(cls, folder: pathlib.Path) -> Self:
-        """The parser of a bundle."""
-        with np.load(folder / FILE, allow_pickle=False) as file:
-            return cls.from_arrays(dict(file))
+    def read(cls, store: Store, settings: dict[str, Any]) -> Self:
+        with np.load(store / FILE) as arrays:
+            return cls.from_arrays(dict(arrays), Clusters.read(store, settings))
 
-    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        return [self.parse(self.read(words)) for words in inputs]
+    def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
+        np.savez_compressed(store / FILE, **self.arrays(small=bool(int8_sample)))
+        return self.clusters.write(store, small=bool(int8_sample)) if self.clusters else {}
 
-    def read(self, words: Inputs) -> Sentence:
+    def __call__(
+        self,
+        logits: Sequence[Scores],
+        probabilities: bool = True,
+        chains: Sequence[int] = (),
+        inputs: Sequence[Inputs] = (),
+    ) -> list[Prediction]:
+        return [self.parse(self.sentence(words)) for words in inputs]
+
+    def sentence(self, words: Inputs) -> Sentence:
         scripts, lemmas = zip(*map(self._candidates, words), strict=True)
         owners = np.arange(len(words)).repeat(list(map(len, scripts)))
         keys = _mixed(self._features(words), 6)
@@ -178,14 +190,17 @@ class LinearParser:
         traits = np.zeros((1 + len(words), len(_TRAITS)), np.uint32)
         is_best = candidates == scripts.scores.argmax(axis=1)[owners]
         traits[1 + owners[is_best], 1] = lemmas[is_best, 0]
-        traits[1:, 0], traits[1:, 2] = sentence.keys[:, LOWER], sentence.keys[:, ENDINGS[2]]
-        traits[1:, 4], traits[1:, 5] = bundles, self._cases[bundles]
+        traits[1:, 0] = sentence.keys[:, LOWER]
+        traits[1:, 2] = sentence.keys[:, ENDINGS[2]]
+        traits[1:, 4] = bundles
+        traits[1:, 5] = self._cases[bundles]
         traits[:, [3, 6, 7]] = around
         return upos, feats, scripts, Arcs(traits, tags)
 
     def heads(self, arcs: Arcs, size: int) -> np.ndarray:
         """[words, 1 + words]: the score of each head."""
-        places, step = np.arange(size + 1), max(1, _ARCS_AT_ONCE // size)
+        places = np.arange(size + 1)
+        step = max(1, _ARCS_AT_ONCE // size)
         blocks = (places[start : start + step, None] for start in range(1, size + 1, step))
         return np.concatenate([self._sums(arcs.keys(block, places[None])) for block in blocks])
 

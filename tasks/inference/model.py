@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 
 
 class Labeller(Protocol):
-    """A `Model`, or what a system has fitted."""
+    """A `Model`, or a system's fit. One whose calls are costly may set `wants_large_batches`."""
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]: ...
 
@@ -52,23 +52,23 @@ class Store(NamedTuple):
 class Part:
     """A scorer or a decoder. One that can be bundled has a `name` in `bundle.PARTS`."""
 
-    name: ClassVar[str]
-    plain_words: ClassVar[str] = ""  # for the card: any words that its files hold in plain text
+    name: ClassVar[str] = ""
 
     def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
-        """Write its files, and return the settings for `read`, which go into model.json.
+        """Write its files, and return the settings for its reader, which go into model.json.
 
         With `int8_sample`, which is a few training items, the weights are stored in fewer bits.
         """
         raise CannotBundle(f"a bundle has no format for its {type(self).__name__}.")
 
-    @classmethod
-    def read(cls, store: Store, settings: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
 
 class Scorer(Part, abc.ABC):
-    encoder_width: int = 0  # if it is an encoder, which a bundle runs in onnxruntime
+    plain_words: ClassVar[str] = ""  # for the card: the words that its files hold in plain text
+
+    @property
+    def encoder_width(self) -> int:
+        """If it is an encoder that a bundle will run in onnxruntime, the width of its layers."""
+        return 0
 
     @abc.abstractmethod
     def logits(self, inputs: Sequence[Inputs]) -> list[Scores]: ...
@@ -94,15 +94,17 @@ class Decoding(Part, abc.ABC):
 class Model:
     scorers: Sequence[Scorer]  # none, if the decoder scores the inputs itself
     decoder: Decoding
-    weights: Sequence[float] = (1,)  # of each scorer
+    weights: Sequence[float] = (1,)  # one for each scorer
     offset: float = 0  # added to every logit
 
     def decode(self, inputs: Sequence[Inputs], probabilities: bool = True) -> list[Prediction]:
         if len(self.scorers) == 1:  # a CRF then decodes each window alone, as in training
             logits, chains = self.scorers[0].logits_and_chains(inputs)
             return self.decoder(self.combine([logits]), probabilities, chains, inputs)
-        by_scorer = [scorer.logits(inputs) for scorer in self.scorers]
-        return self.decoder(self.combine(by_scorer), probabilities, (), inputs)
+        return self.decoder(self.logits(inputs), probabilities, (), inputs)
+
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        return self.combine([scorer.logits(inputs) for scorer in self.scorers])
 
     def combine(self, by_scorer: Sequence[Sequence[Scores]]) -> list[Scores]:
         """Each input's weighted sum. That of several scorers is in float32, as an encoder's is."""

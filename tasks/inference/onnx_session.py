@@ -1,10 +1,10 @@
 """Running a bundle's encoder in onnxruntime."""
 
-import dataclasses
 import importlib.util
 import os
 import pathlib
 from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 # As it is imported, onnxruntime would write a device id and queue an event for Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -12,11 +12,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 
-from tasks.inference.decoding import Decoding, Prediction
-from tasks.inference.windows import Reading, Window
-from tasks.kinds.example import Inputs
+from bert_flax.interop.names import FAMILIES
+from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
+from tasks.inference.model import Store
+from tasks.inference.windows import READINGS, Encoder, Reading, Window
 
 FILE = "model.onnx"
+TOKENIZER_FILE = "tokenizer.json"
 
 _MOST_POSITIONS = 2048  # in a batch. Larger ones are no faster on a CPU.
 _MOST_PADDING = 32  # positions in a batch: about what another call of the model costs
@@ -44,7 +46,9 @@ class Session:
         spans = np.zeros((2, len(windows), max(len(one.spans) for one in windows)), np.int64)
         for row, window in enumerate(windows):
             end = len(window.ids)
-            ids[row, :end], mask[row, :end], segments[row, window.second : end] = window.ids, 1, 1
+            ids[row, :end] = window.ids
+            mask[row, :end] = 1
+            segments[row, window.second : end] = 1
             places[row, : len(window.places)] = window.places
             if window.spans:
                 spans[:, row, : len(window.spans)] = np.transpose(window.spans)
@@ -59,36 +63,44 @@ class Session:
         return self._model.run(None, {name: given[name] for name in self.inputs})
 
 
-@dataclasses.dataclass(frozen=True)
-class OnnxEncoder:
-    session: Session
-    reading: Reading
+class OnnxEncoder(Encoder):
+    def __init__(self, session: Session, reading: Reading) -> None:
+        self.session = session
+        self._reading = reading
 
-    def __call__(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each input, a row of logits for each word, or one for the whole text."""
-        return self.reading.logits(self._run, inputs)
+    @classmethod
+    def read(cls, store: Store, settings: dict[str, Any]) -> Self:
+        """What `onnx_writer.write_encoder` wrote."""
+        definition = (store / TOKENIZER_FILE).read_bytes().decode()
+        tokenizer = Tokenizer(definition, SpecialIds(**settings["special_ids"]))
+        family = FAMILIES[settings["model_type"]]
+        reading = READINGS[settings["reading"]](tokenizer, settings["length"], family)
+        return cls(Session(store / FILE), reading)
 
-    def decode(self, decoder: Decoding, inputs: Sequence[Inputs]) -> list[Prediction]:
-        return self.reading.predictions(decoder, self._run, inputs)
+    @property
+    def reading(self) -> Reading:
+        return self._reading
 
-    def _run(self, windows: list[Window]) -> list[np.ndarray]:
-        found = [np.empty(0)] * len(windows)
+    def run(self, windows: list[Window]) -> list[np.ndarray]:
+        by_window = [np.empty(0)] * len(windows)
         for batch in batches([len(window.ids) for window in windows]):
             (logits,) = self.session([windows[number] for number in batch])
             for number, rows in zip(batch, logits, strict=True):
-                found[number] = rows[: len(windows[number].places)]
-        return found
+                by_window[number] = rows[: len(windows[number].places)]
+        return by_window
 
 
 def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
     """The numbers of the windows, from the shortest, in batches of bounded size and padding."""
-    batch, real = list[int](), 0
+    batch = list[int]()
+    real = 0
     for number in sorted(range(len(lengths)), key=lengths.__getitem__):
         length = lengths[number]
         padded = len(batch) * length
         if batch and (padded + length > _MOST_POSITIONS or padded - real > _MOST_PADDING):
             yield batch
-            batch, real = [], 0
+            batch = []
+            real = 0
         batch.append(number)
         real += length
     if batch:

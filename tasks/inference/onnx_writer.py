@@ -6,6 +6,7 @@ and the batch and the length stay free. The tests hold it to the Flax model and 
 
 import dataclasses
 import functools
+import json
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,8 +17,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
-from tasks.inference.onnx_session import FILE, Session
+from tasks.inference.model import Store
+from tasks.inference.onnx_session import FILE, TOKENIZER_FILE, Session
 from tasks.inference.windows import Reading, SpanPairs, Texts, Window, Words, WordVectors
+from tasks.kinds.example import Inputs
 
 if TYPE_CHECKING:
     from bert_flax.model.config import ModelConfig
@@ -29,6 +32,34 @@ _OPSET = 23  # the first with Attention and RotaryEmbedding
 _LARGEST_FILE = 2_000_000_000  # protobuf cannot hold more, so the weights then get their own file
 
 
+def write_encoder(
+    store: Store,
+    config: "ModelConfig",
+    params: Weights,
+    reading: Reading,
+    int8_sample: Sequence[Inputs] | None,
+) -> dict[str, Any]:
+    """Write the graph and the tokenizer, and return the settings for `OnnxEncoder.read`."""
+
+    def write(graph: Graph) -> None:
+        EncoderWriter(graph, config, reading.family.pooler_activation).write(params, reading)
+
+    graph = Graph()
+    if int8_sample:
+        graph = Int8Graph(_measure_ranges(write, reading.windows(int8_sample), store.folder))
+    write(graph)
+    graph.save(store / FILE)
+    definition = json.loads(reading.tokenizer.definition)
+    compact = json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
+    (store / TOKENIZER_FILE).write_bytes(compact.encode())
+    return {
+        "model_type": reading.family.model_type,
+        "reading": reading.name,
+        "length": reading.length,
+        "special_ids": vars(reading.tokenizer.special),
+    }
+
+
 class Graph:
     def __init__(self) -> None:
         self.model = helper.make_model(
@@ -37,7 +68,8 @@ class Graph:
             ir_version=11,
             producer_name="bert-flax",
         )
-        self._graph, self._bytes = self.model.graph, 0
+        self._graph = self.model.graph
+        self._bytes = 0
 
     def input(self, name: str, *axes: str | int) -> Value:
         self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, axes))
@@ -55,7 +87,8 @@ class Graph:
         return result
 
     def constant(self, value: Any) -> Value:
-        array, name = np.asarray(value), f"constant_{len(self._graph.initializer)}"
+        array = np.asarray(value)
+        name = f"constant_{len(self._graph.initializer)}"
         if array.dtype.kind == "f":
             array = array.astype(np.float32, copy=False)
         self._bytes += array.nbytes
@@ -96,7 +129,7 @@ class EncoderWriter:
     pooler_activation: str
 
     def write(self, params: Weights, reading: Reading) -> None:
-        """`params` are those of the network in `tasks.systems.system` that has this reading."""
+        """`params` are those of the `EncoderNetwork` that has this reading."""
         op = self.graph
         self._ids = op.input("input_ids", "batch", "length")
         self._real = op.input("attention_mask", "batch", "length")
@@ -112,8 +145,8 @@ class EncoderWriter:
 
     def _texts(self, params: Weights) -> None:
         op = self.graph
-        if self.config.is_modern:
-            x = self._modern_head(self._mean(self._states(params, self._all), self._real), params)
+        if not self.config.has_pooler:
+            x = self._mlm_head(self._mean(self._states(params, self._all), self._real), params)
         else:
             x = self._states(params, _Places(op("Slice", self._all.positions, [0], [1], [1])))
             x = self._activate(op.float_dense(x, params["pooler"]["dense"]), self.pooler_activation)
@@ -121,20 +154,24 @@ class EncoderWriter:
 
     def _words(self, params: Weights) -> None:
         x = self._states(params, _Places(self.graph.input("places", "batch", "places")))
-        self._classify(self._modern_head(x, params), params, "places")
+        self._classify(self._mlm_head(x, params), params, "places")
 
     def _word_vectors(self, params: Weights) -> None:
-        op, x = self.graph, self._states(params, self._all)
+        op = self.graph
+        x = self._states(params, self._all)
         first, last = (self._select(x, _Places(edge)) for edge in self._span_edges("places"))
-        logits = op.float_dense(self._modern_head(first, params), params["classifier"])
+        logits = op.float_dense(self._mlm_head(first, params), params["classifier"])
         vectors = op.float_dense(op("Concat", first, last, axis=2), params["word"]["dense"])
         vectors = self._norm(self._activate(vectors), params["word"]["norm"])
         width = len(params["classifier"]["bias"]) + self.config.hidden
         op.output("logits", op("Concat", logits, vectors, axis=2), "batch", "places", width)
 
     def _span_pairs(self, params: Weights) -> None:
-        op, x, means = self.graph, self._states(params, self._all), []
-        edges, at = self._span_edges(2), self._all.positions
+        op = self.graph
+        x = self._states(params, self._all)
+        means = []
+        edges = self._span_edges(2)
+        at = self._all.positions
         for span in range(2):
             first, last = (op("Gather", edge, [span], axis=1) for edge in edges)
             is_inside = op("And", op("LessOrEqual", first, at), op("LessOrEqual", at, last))
@@ -145,18 +182,19 @@ class EncoderWriter:
         return [self.graph.input(f"{edge}_pieces", "batch", spans) for edge in ("first", "last")]
 
     def _classify(self, x: Value, params: Weights, places: str | int) -> None:
-        op, layer = self.graph, params["classifier"]
+        op = self.graph
+        layer = params["classifier"]
         op.output("logits", op.float_dense(x, layer), "batch", places, len(layer["bias"]))
 
-    def _modern_head(self, x: Value, params: Weights) -> Value:
-        """What a ModernBERT has under its classifier."""
-        if not self.config.is_modern:
+    def _mlm_head(self, x: Value, params: Weights) -> Value:
+        """What a model without a pooler has under its classifier."""
+        if self.config.has_pooler:
             return x
         x = self._activate(self.graph.float_dense(x, params["mlm"]["dense"]))
         return self._norm(x, params["mlm"]["norm"])
 
     def _states(self, params: Weights, read: _Places) -> Value:
-        modern = self.config.is_modern
+        modern = self.config.type == "modernbert"
         encoder = params["encoder"]
         x = self._embeddings(self._ids, encoder["embeddings"])
         for index in range(self.config.layers):
@@ -171,7 +209,7 @@ class EncoderWriter:
     def _embeddings(self, ids: Value, weights: Weights) -> Value:
         op = self.graph
         x = op.look_up(weights["pieces"], ids)
-        if not self.config.is_modern:
+        if not self.config.is_rotary:
             segments = op.input("token_type_ids", "batch", "length")
             x = op("Add", x, op.look_up(weights["positions"], self._all.positions))
             x = op("Add", x, op("Gather", weights["segments"], segments))
@@ -186,13 +224,17 @@ class EncoderWriter:
         return self._norm(op("Add", x, *op.dense(inner, layer["contract"])), layer["output_norm"])
 
     def _modern_layer(self, x: Value, layer: Weights, places: _Places, index: int) -> Value:
-        op, local = self.graph, self.config.local_attention
-        base, reach = self.config.rotary_base, None
+        op = self.graph
+        local = self.config.local_attention
+        base = self.config.rotary_base
+        reach = None
         if local and index % local.global_every:
-            base, reach = local.rotary_base, local.window // 2
+            base = local.rotary_base
+            reach = local.window // 2
         context = self._norm(x, layer["attention_norm"]) if index else x
         query, key, value = self._heads(context, layer, places)
-        query, key = self._rotate(query, places, base), self._rotate(key, self._all, base)
+        query = self._rotate(query, places, base)
+        key = self._rotate(key, self._all, base)
         mixed = self._attention(query, key, value, layer, places, reach)
         x = op("Add", self._select(x, places), mixed)
         normed = self._norm(x, layer["feed_forward_norm"])
@@ -214,7 +256,8 @@ class EncoderWriter:
         places: _Places,
         reach: int | None = None,
     ) -> Value:
-        op, heads = self.graph, self.config.heads
+        op = self.graph
+        heads = self.config.heads
         queries = op("Unsqueeze", places.positions, [1, 3])
         distances = op("Abs", op("Sub", queries, op("Unsqueeze", self._all.positions, [1, 2])))
         is_near = op("LessOrEqual", distances, np.iinfo(np.int32).max if reach is None else reach)
@@ -224,7 +267,8 @@ class EncoderWriter:
         return op.dense(mixed, layer["mix"])[0]
 
     def _rotate(self, x: Value, places: _Places, base: float) -> Value:
-        op, heads = self.graph, self.config.heads
+        op = self.graph
+        heads = self.config.heads
         half = self.config.hidden // heads // 2
         positions = op("Cast", op("Unsqueeze", places.positions, [2]), to=TensorProto.FLOAT)
         angles = op("Mul", positions, base ** -(np.arange(half) / half))
@@ -252,14 +296,12 @@ class EncoderWriter:
         return self.graph(name.capitalize(), x)
 
 
-# The layers that hold weights, in int8.
-
 # A CPU without VNNI adds two products of bytes in 16 bits, and 2 * 255 * 64 just fits.
 _LARGEST_WEIGHT = 64
 
 
 class Int8Graph(Graph):
-    """Activations have a scale for each piece, found as the model runs.
+    """Weights in int8. Activations have a scale for each piece, found as the model runs.
 
     onnxruntime's own dynamic quantisation has one scale for a whole batch, which is coarser and
     makes a text's answer depend on the texts beside it.
@@ -284,7 +326,8 @@ class Int8Graph(Graph):
         x = self("Mul", x, 1 / factors)
 
         largest = self("Max", self("ReduceMax", self("Abs", x), [-1]), 1e-12)
-        step, zero = self.constant(1 / 127), self.constant(np.uint8(128))
+        step = self.constant(1 / 127)
+        zero = self.constant(np.uint8(128))
         x = self("QuantizeLinear", self("Div", x, largest), step, zero)
         outputs = []
         for layer in layers:
@@ -302,7 +345,7 @@ class _MeasuringGraph(Graph):
         return super().dense(x, *layers)
 
 
-def measure_ranges(
+def _measure_ranges(
     write: Callable[[Graph], None], windows: Sequence[Window], folder: pathlib.Path
 ) -> list[np.ndarray]:
     """The `ranges` for `Int8Graph`, measured on the float32 model that `write` makes.
@@ -310,8 +353,10 @@ def measure_ranges(
     That model is saved in a temporary folder inside `folder`.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        write(graph := _MeasuringGraph())
-        graph.save(path := pathlib.Path(scratch) / FILE)
+        graph = _MeasuringGraph()
+        write(graph)
+        path = pathlib.Path(scratch) / FILE
+        graph.save(path)
         del graph  # it may take gigabytes
         session = Session(path)
         by_window = [session([window])[:-1] for window in windows]  # the last is the logits

@@ -6,7 +6,6 @@ Training shares the functions that take `xp`, which is `numpy` or `jax.numpy`.
 import collections
 import dataclasses
 import functools
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -14,9 +13,19 @@ import numpy as np
 
 from bert_flax import files
 from bert_flax.files import Path
-from tasks.inference.decoding import Prediction, Scores
+from tasks.inference.model import Decoding, Prediction, Scores, Store
 from tasks.kinds.example import Example, Inputs, hashed, hashed_keys
 from tasks.kinds.trees import Tagsets, unpacked
+
+VERSION = 2  # version 1 has words and lemmas where this has their hashes
+FILE = "parser.json"
+WEIGHTS_FILE = "parser.npz"
+
+Weights = Mapping[str, Mapping[str, Any]]  # by layer: its `kernel` and `bias`
+
+_DISTANCES = (1, 2, 3, 4, 5, 7, 10, 15, 23, 35)  # the least of each bucket, on either side
+BUCKETS = 1 + 2 * len(_DISTANCES)
+_WORDS_AT_ONCE = 1000
 
 LemmaCounts = Mapping[str, Mapping[str, int]]  # by the word in lower case, and then by its lemma
 
@@ -34,7 +43,8 @@ class Lexicon:
         """It keeps only hashes of the words and lemmas, since `counts` goes into bundles."""
         if not is_hashed:
             counts = hashed_keys({word: hashed_keys(lemmas) for word, lemmas in counts.items()})
-        self.tagsets, self.counts = tagsets, counts
+        self.tagsets = tagsets
+        self.counts = counts
         self._totals = collections.Counter[str]()
         for lemmas in counts.values():
             self._totals.update(lemmas)
@@ -62,21 +72,8 @@ def count_lemmas(examples: Iterable[Example]) -> LemmaCounts:
 
 
 def lexicon_scores(xp: Any, gates: Any, counts: Any) -> Any:
-    """What is added to the scripts' logits. The parser gives each word its own two `gates`.
-
-    `xp` is `numpy` or `jax.numpy`.
-    """
+    """What is added to the scripts' logits. The parser gives each word its own two `gates`."""
     return gates[..., :1] * (counts[..., 0] > 0) + gates[..., 1:] * xp.log1p(counts[..., 1])
-
-
-VERSION = 2  # version 1 has words and lemmas where this has their hashes
-FILE, WEIGHTS_FILE = "parser.json", "parser.npz"
-
-Weights = Mapping[str, Mapping[str, Any]]  # by layer: its `kernel` and `bias`
-
-_DISTANCES = (1, 2, 3, 4, 5, 7, 10, 15, 23, 35)  # the least of each bucket, on either side
-BUCKETS = 1 + 2 * len(_DISTANCES)
-_WORDS_AT_ONCE = 1000
 
 
 def word_outputs(weights: Weights, rows: Any) -> dict[str, Any]:
@@ -99,7 +96,8 @@ def distance_buckets(words: int) -> np.ndarray:
 
 def pair_scores(xp: Any, outputs: Mapping[str, Any]) -> Any:
     """[dependents, heads], with 0 on the diagonal: a biaffine product of low rank."""
-    dependents, heads = outputs["arc_dependent"], outputs["arc_head"]
+    dependents = outputs["arc_dependent"]
+    heads = outputs["arc_head"]
     scores = dependents @ heads.swapaxes(-1, -2) * dependents.shape[-1] ** -0.5
     return xp.where(xp.eye(scores.shape[-1], dtype=bool), 0, scores)
 
@@ -123,15 +121,17 @@ def relation_logits(
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TreeDecoder:
+class TreeDecoder(Decoding):
     lexicon: Lexicon
     weights: Weights
 
+    name = "parser"
+
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        about = files.read_json(folder / FILE, version=VERSION)
+    def read(cls, store: Store, settings: dict[str, Any]) -> Self:
+        about = files.read_json(Path(store / FILE), version=VERSION)
         weights: dict[str, Any] = {}
-        with np.load(io.BytesIO((folder / WEIGHTS_FILE).read_bytes())) as arrays:
+        with np.load(store / WEIGHTS_FILE) as arrays:
             for path, array in arrays.items():
                 layer, name = path.split("/")
                 weights.setdefault(layer, {})[name] = array.astype(np.float32)
@@ -139,17 +139,16 @@ class TreeDecoder:
         lexicon = Lexicon(tagsets, about["lemmas"], is_hashed=about.get("is_hashed", False))
         return cls(lexicon, weights)
 
-    def save_for_bundle(self, folder: Path, small: bool) -> dict[str, Any]:
+    def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
         about = {"classes": self.lexicon.tagsets.flat(), "lemmas": self.lexicon.counts}
-        files.write_json(folder / FILE, about | {"is_hashed": True}, version=VERSION)
+        files.write_json(Path(store / FILE), about | {"is_hashed": True}, version=VERSION)
         arrays: dict[str, Any] = {
-            f"{layer}/{name}": np.asarray(array, np.float16 if small else np.float32)
+            f"{layer}/{name}": np.asarray(array, np.float16 if int8_sample else np.float32)
             for layer, named in sorted(self.weights.items())
             for name, array in sorted(named.items())
         }
-        with files.writing(folder / WEIGHTS_FILE) as file:
-            np.savez(file, **arrays)
-        return {"parser": True}
+        np.savez(store / WEIGHTS_FILE, **arrays)
+        return {}
 
     def __call__(
         self,
@@ -168,7 +167,8 @@ class TreeDecoder:
         first = 0
         while first < len(logits):
             last = int(np.searchsorted(ends, ends[first] + _WORDS_AT_ONCE))
-            outputs, start = word_outputs(self.weights, np.concatenate(logits[first:last])), 0
+            outputs = word_outputs(self.weights, np.concatenate(logits[first:last]))
+            start = 0
             for size in map(len, logits[first:last]):
                 yield {name: rows[start : start + size] for name, rows in outputs.items()}
                 start += size
@@ -177,7 +177,8 @@ class TreeDecoder:
     def _parse(self, words: Inputs, outputs: dict[str, np.ndarray]) -> Prediction:
         if not words:
             return Prediction((), np.zeros((0, 5), np.float32))
-        places, scripts = np.arange(len(words)), outputs["scripts"]
+        places = np.arange(len(words))
+        scripts = outputs["scripts"]
         for word, logits, gates in zip(words, scripts, outputs["gates"], strict=True):
             candidates = self.lexicon.candidates(word)
             logits[candidates.scripts] += lexicon_scores(np, gates, candidates.counts)

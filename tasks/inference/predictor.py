@@ -17,15 +17,14 @@ from bert_flax.files import Path
 from tasks.data.conllu import Forms, Sentence
 from tasks.data.fields import Columns
 from tasks.inference.calibration import Calibration
-from tasks.inference.decoding import Model
+from tasks.inference.model import Labeller
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.example import Example, Inputs, plain, split_pair
 from tasks.kinds.kind import Quote
 
 if TYPE_CHECKING:
     from tasks.data.unlabelled import Item
-    from tasks.inference.cutter import Cutter
-    from tasks.inference.segment.segmenter import Word
+    from tasks.inference.segment.segmenter import Cutter, Word
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +37,9 @@ Record = dict[str, Any]
 _VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
 _MOST_UNITS = 10_000  # in a batch, which is also how far pooled Flair embeddings remember
 # In characters, since not every script has spaces. A stream's first batch is small, to answer soon.
-_FIRST_BATCH, _FULL_BATCH, _LARGE_BATCH = 4_000, 256_000, 5_000_000
+_FIRST_BATCH = 4_000
+_FULL_BATCH = 256_000
+_LARGE_BATCH = 5_000_000
 
 
 class Unit(NamedTuple):
@@ -54,13 +55,14 @@ class Unit(NamedTuple):
         """These words as they were written."""
         from bert_flax.language.characters import single_spaced
 
-        first, last = self.words[start].start, self.words[end - 1].end
+        first = self.words[start].start
+        last = self.words[end - 1].end
         return Quote(unicodedata.normalize("NFC", single_spaced(self.raw[first:last])), first, last)
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    model: Model
+    model: Labeller
     kind: Kind
     labels: list[str]
     language: str
@@ -70,12 +72,12 @@ class Predictor:
     columns: Columns = dataclasses.field(default_factory=Columns)  # of the task's files
 
     @classmethod
-    def load(cls, folder: Path, model: Model) -> Self:
+    def load(cls, folder: Path, model: Labeller) -> Self:
         """The predictor that `save` wrote to the folder, with `model` as its model."""
 
         @functools.cache
         def cutter() -> "Cutter":
-            from tasks.inference.cutter import Cutter
+            from tasks.inference.segment.segmenter import Cutter
 
             return Cutter.load(folder)
 
@@ -104,7 +106,7 @@ class Predictor:
     @property
     def example(self) -> list[str]:
         """The text or texts of a sample item, for model cards and the API's page."""
-        return example_texts(self.kind, self.takes_pairs)
+        return self.kind.example_texts(self.takes_pairs)
 
     def __call__(self, items: str | Iterable[Given]) -> list[Record]:
         """A record for each text or, if words are labelled, each sentence. A blank text has none.
@@ -170,7 +172,9 @@ class Predictor:
             raw = text.string(item, where)
             if self.kind.labels_words:
                 sentences = self.cutter()(raw)
-                return [Unit(index, tuple(w.form for w in one), raw, one) for one in sentences]
+                return [
+                    Unit(index, tuple(w.form for w in words), raw, words) for words in sentences
+                ]
             parts: Sequence[str] = [raw]
         else:
             parts = [text.string(part, where) for part in item]
@@ -206,28 +210,26 @@ class Predictor:
         if hasattr(items, "columns"):  # a data frame, which would give its columns' names
             raise UserError("Pass a table's column of texts, or its rows as records.")
         most = _FULL_BATCH
-        if is_large := getattr(self.model, "wants_large_batches", False):
+        is_large = getattr(self.model, "wants_large_batches", False)
+        if is_large:
             room = most = _LARGE_BATCH
-        batch, size = list[Unit](), 0
+        batch: list[Unit] = []
+        size = 0
         for index, item in enumerate([items] if isinstance(items, str | Mapping) else items):
             for unit in self._units_within_limits(item, index):
                 batch.append(unit)
                 size += sum(map(len, unit.inputs)) + len(unit.inputs)
                 if size >= room or len(batch) == _MOST_UNITS:
                     yield batch
-                    batch, size, room = [], 0, min(8 * room, most)
+                    batch = []
+                    size = 0
+                    room = min(8 * room, most)
             if batch and not is_large and is_idle():
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
         if batch:
             yield batch
-
-
-def example_texts(kind: Kind, takes_pairs: bool) -> list[str]:
-    """The text or texts of an item that such a task takes."""
-    if not kind.marks_spans:
-        return ["A text.", "Its pair."] if takes_pairs else ["A text."]
-    return ["A [span].", "Its [pair]."] if takes_pairs else ["A [span] and its [pair]."]
 
 
 def _spaced(words: Sequence[str]) -> "list[Word]":

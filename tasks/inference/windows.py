@@ -4,14 +4,14 @@ import abc
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from bert_flax.interop.names import Family
 from bert_flax.vocab.tokenizer import Tokenizer
-from tasks.inference.decoding import Decoding, Prediction
+from tasks.inference.model import Scorer, Scores
 from tasks.kinds.example import Inputs, unmarked
 
 T = TypeVar("T")
@@ -28,7 +28,8 @@ class Window(NamedTuple):
 
 def pooled(logits: Sequence[np.ndarray], counts: Sequence[int]) -> list[np.ndarray]:
     """Each text's mean logits. `counts` are how many of the windows each text has."""
-    rows, sizes = np.concatenate(logits), np.array(counts)
+    rows = np.concatenate(logits)
+    sizes = np.array(counts)
     sums = np.add.reduceat(rows, np.cumsum(sizes) - sizes, dtype=float)
     return list((sums / sizes[:, None]).astype(rows.dtype)[:, None])
 
@@ -72,7 +73,8 @@ def span_windows(
     """A window for each item, with its two `spans`. Pieces far from them are dropped first."""
     items = list(map(unmarked, inputs))
     encoded = iter(tokenizer.encode_with_offsets([text for texts, _ in items for text in texts]))
-    windows, special = [], tokenizer.special
+    windows = []
+    special = tokenizer.special
     for texts, mentions in items:
         ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
         between = _between_texts(tokenizer, family) if len(texts) > 1 else []
@@ -115,8 +117,10 @@ def _slide(
 
     Both texts of a pair slide from start to end together, and the longer gives up room first.
     """
-    cls, sep = tokenizer.special.cls, tokenizer.special.sep
-    one, other = texts[0], texts[1] if len(texts) > 1 else []
+    cls = tokenizer.special.cls
+    sep = tokenizer.special.sep
+    one = texts[0]
+    other = texts[1] if len(texts) > 1 else []
     between = _between_texts(tokenizer, family) if len(texts) > 1 else []
     room = length - 2 - len(between)
     first = min(len(one), max(room - len(other), (room + (len(one) > len(other))) // 2))
@@ -139,11 +143,14 @@ def _word_pieces(
 
 
 def _overlap(tokenizer: Tokenizer, encoded: list[list[int]], length: int) -> Iterator[Window]:
-    starts, room = [0, *itertools.accumulate(map(len, encoded))], length - 2
-    pieces, word = list(itertools.chain(*encoded)), 0
+    starts = [0, *itertools.accumulate(map(len, encoded))]
+    room = length - 2
+    pieces = list(itertools.chain(*encoded))
+    word = 0
     margin = room // _CONTEXT if len(pieces) > room else 0
     for core in _split(tokenizer, encoded, length - 2 * margin):
-        first, word = word, word + len(core.places)
+        first = word
+        word = word + len(core.places)
         spare = room - (starts[word] - starts[first])
         earliest = min(starts[first] - spare // 2, len(pieces) - room)
         left = starts[bisect.bisect_left(starts, earliest)]  # the context is whole words
@@ -167,7 +174,8 @@ def _nearest(spans: list[np.ndarray], separators: list[int], size: int, most: in
         return at
     outside = np.array([np.maximum(first - at, at - last) for first, last in spans])
     ranks = np.where(outside > 0, outside, -1 - outside / size).min(axis=0)
-    first, last = np.min(spans), np.max(spans)
+    first = np.min(spans)
+    last = np.max(spans)
     in_one_text = not any(first < separator < last for separator in separators)
     if in_one_text and last - first < most - len(separators):  # what lies between them fits too
         ranks[first : last + 1] = 0
@@ -176,27 +184,28 @@ def _nearest(spans: list[np.ndarray], separators: list[int], size: int, most: in
 
 
 def _split(tokenizer: Tokenizer, encoded: list[list[int]], length: int) -> Iterator[Window]:
-    cls, sep, room = tokenizer.special.cls, tokenizer.special.sep, length - 2
+    cls = tokenizer.special.cls
+    sep = tokenizer.special.sep
+    room = length - 2
     total = sum(map(len, encoded))
     even = total / -(-total // room) if total else 0  # so that the last is not a lone word
-    ids, places = [cls], list[int]()
+    ids = [cls]
+    places = list[int]()
     for pieces in encoded:
         if places and (len(ids) - 1 >= even or len(ids) - 1 + len(pieces) > room):
             yield Window([*ids, sep], places, len(ids) + 1)
-            ids, places = [cls], []
+            ids = [cls]
+            places = []
         places.append(len(ids))
         ids += pieces
     if places:
         yield Window([*ids, sep], places, len(ids) + 1)
 
 
-# The ways in which an encoder reads a task's inputs, and puts its windows' logits together.
-
-Run = Callable[[list[Window]], Sequence[np.ndarray]]  # each window's logits, a row for each place
-
-
 @dataclasses.dataclass(frozen=True)
 class Reading(abc.ABC):
+    """A way in which an encoder reads a task's inputs."""
+
     tokenizer: Tokenizer
     length: int
     family: Family
@@ -212,25 +221,9 @@ class Reading(abc.ABC):
         """All the windows that prediction reads and, if it averages them, each input's number."""
         return self.windows(inputs), []
 
-    @abc.abstractmethod
-    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each input, a row for each of its places."""
-
-    def predictions(
-        self, decoder: Decoding, run: Run, inputs: Sequence[Inputs], probabilities: bool = True
-    ) -> list[Prediction]:
-        """For an encoder with no linear part. A CRF decodes each window alone, as in training."""
-        chains: list[int] = []
-
-        def noting_sizes(found: list[Window]) -> Sequence[np.ndarray]:
-            chains.extend(len(window.places) for window in found)
-            return run(found)
-
-        return decoder(self.logits(noting_sizes, inputs), probabilities, chains, inputs)
-
 
 class Texts(Reading):
-    """A long text gets the mean logits of its windows."""
+    """A text or a pair, at [CLS]."""
 
     name = "texts"
 
@@ -242,12 +235,6 @@ class Texts(Reading):
         by_text = list(map(list, windows))
         return list(itertools.chain.from_iterable(by_text)), list(map(len, by_text))
 
-    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        if not inputs:
-            return []
-        covering, counts = self.covering(inputs)
-        return pooled(run(covering), counts)
-
 
 class Words(Reading):
     """Each word at its first piece."""
@@ -257,12 +244,6 @@ class Words(Reading):
 
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
         return word_windows(self.tokenizer, inputs, self.length)
-
-    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        if not inputs:
-            return []
-        rows = np.concatenate(run(self.windows(inputs)))
-        return np.split(rows, np.cumsum([len(words) for words in inputs[:-1]], dtype=int))
 
 
 class WordVectors(Words):
@@ -282,10 +263,35 @@ class SpanPairs(Reading):
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
         return span_windows(self.tokenizer, inputs, self.length, self.family)
 
-    def logits(self, run: Run, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        return list(run(self.windows(inputs))) if inputs else []
-
 
 READINGS: dict[str, type[Reading]] = {
-    one.name: one for one in (Texts, Words, WordVectors, SpanPairs)
+    reading.name: reading for reading in (Texts, Words, WordVectors, SpanPairs)
 }
+
+
+class Encoder(Scorer):
+    """Its features are windows of pieces. A run reads them in JAX, and a bundle in onnxruntime."""
+
+    name = "encoder"
+    plain_words = "the tokenizer's pieces, of which a student keeps those that its task uses"
+
+    @property
+    @abc.abstractmethod
+    def reading(self) -> Reading: ...
+
+    @abc.abstractmethod
+    def run(self, windows: list[Window]) -> Sequence[Scores]: ...
+
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        return self.logits_and_chains(inputs)[0]
+
+    def logits_and_chains(self, inputs: Sequence[Inputs]) -> tuple[list[Scores], list[int]]:
+        if not inputs:
+            return [], []
+        windows, counts = self.reading.covering(inputs)
+        by_window = self.run(windows)
+        if counts:  # a long text gets the mean logits of its windows
+            return pooled(by_window, counts), []
+        sizes = [len(words) if self.reading.labels_words else 1 for words in inputs]
+        logits = np.split(np.concatenate(by_window), np.cumsum(sizes[:-1], dtype=int))
+        return logits, [len(window.places) for window in windows]

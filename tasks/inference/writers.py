@@ -15,11 +15,67 @@ from tasks.inference.predictor import Predictor, Record, Unit
 from tasks.kinds.example import visible
 
 Cells = list[str]
+Writer = Callable[[list[Unit], list[Record]], None]
 
 _UPOS = re.compile("AD[JPV]|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB|X")
 _ID, _FORM, _XPOS, _DEPS, _MISC = map(COLUMNS.index, ("ID", "FORM", "XPOS", "DEPS", "MISC"))
 _NO_SPACE = "SpaceAfter=No"
 _LOOK_AHEAD = 9  # characters, to see past direction marks and the like
+_BREAKS = re.compile(r"[^\S ]")
+_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def writer(form: str, predictor: Predictor, file: TextIO) -> Writer:
+    return {"jsonl": _jsonl, "conll": _conll, "conllu": _conllu, "csv": _csv}[form](predictor, file)
+
+
+def _jsonl(predictor: Predictor, file: TextIO) -> Writer:
+    return lambda _, records: file.writelines(f"{_json(record)}\n" for record in records)
+
+
+def _conllu(predictor: Predictor, file: TextIO) -> Writer:
+    sentence = ConlluSentences(predictor)
+    return lambda units, records: file.writelines(map(sentence, units, records))
+
+
+def _conll(predictor: Predictor, file: TextIO) -> Writer:
+    if len(predictor.kind.word_fields) > 1:  # CoNLL has one column of labels
+        return _conllu(predictor, file)
+    if not predictor.kind.labels_words:
+        raise UserError(
+            f"CoNLL has a tag for each word, and `{predictor.kind.name}` labels whole texts. "
+            "Use --to csv or --to jsonl."
+        )
+
+    def sentence(record: Record) -> str:
+        # A word that was given with a tab or a line break in it would break the columns.
+        words = (_BREAKS.sub(" ", word).strip() or "_" for word in record["tokens"])
+        return "".join(map("{}\t{}\n".format, words, record["tags"])) + "\n"
+
+    return lambda _, records: file.writelines(map(sentence, records))
+
+
+def _csv(predictor: Predictor, file: TextIO) -> Writer:
+    table = csv.writer(file)
+    sentences = itertools.count()
+    has_header = False
+
+    def write(_: list[Unit], records: list[Record]) -> None:
+        nonlocal has_header
+        for record in records:
+            for row in predictor.kind.table_rows(record, next(sentences)):
+                if not has_header:
+                    table.writerow(row)
+                    has_header = True
+                table.writerow(map(_cell, row.values()))
+
+    return write
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return _json(value)
+    return as_text(value) if isinstance(value, str) else value
 
 
 class ConlluSentences:
@@ -34,11 +90,14 @@ class ConlluSentences:
                 "--to jsonl."
             )
         self._predictor = predictor
-        self._columns = TREE_COLUMNS if kind.has_trees else {"tags": _column_of_tags(predictor)}
+        self._columns = {
+            name: TREE_COLUMNS.get(name) or _column_of_tags(predictor) for name in kind.word_fields
+        }
         self._item, self._sentence = -1, 0  # the latest item, and how many sentences it has had
 
     def __call__(self, unit: Unit, record: Record) -> str:
-        comments, rows = [], self._rows(unit)
+        comments = []
+        rows = self._rows(unit)
         if unit.source:
             comments = [unicodedata.normalize("NFC", line) for line in unit.source.comments]
         words = [cells for cells in rows if cells[_ID].isdecimal()]
@@ -58,13 +117,15 @@ class ConlluSentences:
     def _rows(self, unit: Unit) -> list[Cells]:
         if unit.source:
             rows = [cells.copy() for _, cells in unit.source.rows]
-            if not self._predictor.kind.has_trees:
+            if "heads" not in self._columns:
                 return rows
             # The enhanced graph, and the empty nodes in it, would contradict the new tree.
             return [[*row[:_DEPS], "_", row[_MISC]] for row in rows if "." not in row[_ID]]
-        rows, done = [], 0
+        rows = []
+        done = 0
         for token in self._predictor.cutter().segmenter.tokens(unit.words):
-            start, end = token[0].start, token[-1].end
+            start = token[0].start
+            end = token[-1].end
             following = visible(unit.raw[end : end + _LOOK_AHEAD])[:1]
             misc = _NO_SPACE if following.strip() else "_"
             if len(token) > 1:
@@ -101,93 +162,3 @@ def _written(rows: Sequence[Cells]) -> Iterator[str]:
         first, _, last = cells[_ID].partition("-")
         if last:
             list(itertools.islice(remaining, int(last) - int(first) + 1))
-
-
-Writer = Callable[[list[Unit], list[Record]], None]
-
-_ENTITY_COLUMNS = {"entity_score": "score", "char_start": "char_start", "char_end": "char_end"}
-_TREE_COLUMNS = {
-    "word": "tokens",
-    "lemma": "lemmas",
-    "upos": "upos",
-    "feats": "feats",
-    "head": "heads",
-    "deprel": "deprels",
-    "arc_score": "arc_scores",
-}
-_BREAKS = re.compile(r"[^\S ]")
-_json = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def writer(form: str, predictor: Predictor, file: TextIO) -> Writer:
-    return {"jsonl": _jsonl, "conll": _conll, "conllu": _conllu, "csv": _csv}[form](predictor, file)
-
-
-def _jsonl(predictor: Predictor, file: TextIO) -> Writer:
-    return lambda _, records: file.writelines(f"{_json(record)}\n" for record in records)
-
-
-def _conllu(predictor: Predictor, file: TextIO) -> Writer:
-    sentence = ConlluSentences(predictor)
-    return lambda units, records: file.writelines(map(sentence, units, records))
-
-
-def _conll(predictor: Predictor, file: TextIO) -> Writer:
-    if predictor.kind.has_trees:
-        return _conllu(predictor, file)
-    if not predictor.kind.labels_words:
-        raise UserError(
-            f"CoNLL has a tag for each word, and `{predictor.kind.name}` labels whole texts. "
-            "Use --to csv or --to jsonl."
-        )
-
-    def sentence(record: Record) -> str:
-        # A word that was given with a tab or a line break in it would break the columns.
-        words = (_BREAKS.sub(" ", word).strip() or "_" for word in record["tokens"])
-        return "".join(map("{}\t{}\n".format, words, record["tags"])) + "\n"
-
-    return lambda _, records: file.writelines(map(sentence, records))
-
-
-def _csv(predictor: Predictor, file: TextIO) -> Writer:
-    table, sentences, has_header = csv.writer(file), itertools.count(), False
-
-    def write(_: list[Unit], records: list[Record]) -> None:
-        nonlocal has_header
-        rows: Any = records
-        if predictor.kind.labels_words:
-            rows_of = _tree_rows if predictor.kind.has_trees else _word_rows
-            rows = (row for one in records for row in rows_of(one, next(sentences)))
-        for row in rows:
-            if not has_header:
-                table.writerow(row)
-                has_header = True
-            table.writerow(map(_cell, row.values()))
-
-    return write
-
-
-def _word_rows(record: Record, sentence: int) -> Iterator[dict[str, Any]]:
-    """An entity's score and offsets stand on its first word."""
-    entities = {entity["start"]: entity for entity in record.get("entities", ())}
-    for place, (word, tag) in enumerate(zip(record["tokens"], record["tags"], strict=True)):
-        row = {"index": record["index"], "sentence": sentence, "word": word, "tag": tag}
-        if "tag_scores" in record:
-            row["tag_score"] = record["tag_scores"][place]
-        else:
-            entity = entities.get(place, {})
-            row |= {column: entity.get(key) for column, key in _ENTITY_COLUMNS.items()}
-        yield row | {"score": record["score"]}
-
-
-def _tree_rows(record: Record, sentence: int) -> Iterator[dict[str, Any]]:
-    for place in range(len(record["tokens"])):
-        row = {"index": record["index"], "sentence": sentence, "id": place + 1}
-        row |= {column: record[key][place] for column, key in _TREE_COLUMNS.items()}
-        yield row | {"score": record["score"]}
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        return _json(value)
-    return as_text(value) if isinstance(value, str) else value

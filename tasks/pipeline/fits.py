@@ -18,7 +18,8 @@ from tasks.data.predicted import read_predicted
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task import Task
 from tasks.inference.calibration import Calibration
-from tasks.inference.segment.learning import learn_segmenter, write_segmenter
+from tasks.inference.segment.learning import learn_segmenter
+from tasks.inference.segment.segmenter import write_segmenter
 from tasks.kinds.example import Example, Labels
 from tasks.layout import CARD, FitKey, Labelling, ResultFolder, more_test_stage, task_stage
 from tasks.pipeline.labelling import labelling_stage

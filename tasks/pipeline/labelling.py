@@ -16,8 +16,9 @@ from bert_flax.model.config import ModelConfig
 from bert_flax.progress import Progress
 from tasks.config import Study
 from tasks.data.task import Task
-from tasks.inference.bundle import BundledModel
-from tasks.inference.segment.learning import learn_segmenter, load_segmenter
+from tasks.inference.model import Labeller
+from tasks.inference.segment.learning import learn_segmenter
+from tasks.inference.segment.segmenter import load_segmenter
 from tasks.kinds.example import Inputs
 from tasks.layout import TEACHER_FORM, Labelling, Variant, more_test_stage, task_stage
 from tasks.pipeline.corpus import held_out
@@ -25,7 +26,7 @@ from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Stage
 from tasks.systems.facts import Start
 from tasks.systems.student import MOST_WORDS, Fit, best_model, size, student_shape, transfer_set
-from tasks.systems.system import Fitted, Workspace
+from tasks.systems.system import Workspace
 
 VERSION = 1
 SHARD_WORDS = 20_000  # a stop loses at most one shard: a minute of XLM-R base on two cores
@@ -47,7 +48,7 @@ def labelling_stage(
 
     def label(folder: Path, part: int = 0, parts: int = 1) -> list[Path]:
         from tasks.systems.distillation import is_whole, shard_files, write_shard
-        from tasks.systems.export import fastest_form, in_int8
+        from tasks.systems.fine_tuned import fastest_form, in_int8
 
         task = Task.open(study.folder.task(task_name))
         corpus = Corpus.open(study.folder.corpus)
@@ -56,7 +57,7 @@ def labelling_stage(
         run.turn_to(system)
 
         @functools.cache
-        def teacher() -> Fitted | BundledModel:
+        def teacher() -> Labeller:
             fitted = system.resolve(task.kind).load(model, run)
             path = folder / TEACHER_FORM
             with contextlib.suppress(FileNotFoundError, files.Damaged):  # go on as it began

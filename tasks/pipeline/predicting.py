@@ -11,26 +11,35 @@ from tasks.data.catalogue import benchmark_named
 from tasks.data.task import Task
 from tasks.inference import calibration
 from tasks.inference.calibration import Calibration
-from tasks.inference.cutter import Cutter
 from tasks.inference.predictor import Predictor
-from tasks.inference.segment.learning import learn_segmenter, load_segmenter
+from tasks.inference.segment.learning import learn_segmenter
+from tasks.inference.segment.segmenter import Cutter, load_segmenter
 from tasks.layout import FitKey
 from tasks.pipeline.stages import fit_statuses
 from tasks.report.results import read_scores
-from tasks.systems.system import Workspace
+from tasks.systems.system import Fitted, Workspace
 
 log = logging.getLogger(__name__)
 
 
 def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Predictor:
     """Load one fit. Without a `seed`, take the finished one that is best on dev."""
-    folder = study.folder.result(chosen_result(study, system, task, seed)).model
+    key = chosen_fit(study, system, task, seed)
+    return predictor_of(study, key, load_fit(study, key), Task.open(study.folder.task(task)))
+
+
+def load_fit(study: Study, key: FitKey) -> Fitted:
+    folder = study.folder.fit(key).model
     try:
-        fitted = study.system_for(system, task).load(folder, Workspace(study.output))
+        return study.system_for(key.system, key.task).load(folder, Workspace(study.output))
     except FileNotFoundError as error:  # the first release recorded nothing of a model's files
         remedy = f"Remove {folder.parent}, and run again."
         raise UserError(f"{error.filename} is missing. {remedy}") from None
-    config, stored = study.tasks[task], Task.open(study.folder.task(task))
+
+
+def predictor_of(study: Study, key: FitKey, fitted: Fitted, stored: Task) -> Predictor:
+    folder = study.folder.fit(key).model
+    config = study.tasks[key.task]
 
     @functools.cache
     def cutter() -> Cutter:
@@ -57,23 +66,25 @@ def open_predictor(study: Study, system: str, task: str, seed: int | None) -> Pr
     )
 
 
-def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str:
-    """The stage of the fit with this seed, or else of the finished one that is best on dev."""
+def chosen_fit(study: Study, system: str, task: str, seed: int | None) -> FitKey:
+    """The fit with this seed, or else the finished one that is best on dev."""
     for what, name, known in (("system", system, study.systems), ("task", task, study.tasks)):
         if name not in known:
             raise UserError(f"The config has no {what} `{name}`. {suggestion(name, known)}")
     if not study.systems[system].has_model:
         raise UserError(f"`{system}` is another tool's predictions, and has no model.")
-    if task not in (able := study.tasks_of(study.systems[system])):
+    able = study.tasks_of(study.systems[system])
+    if task not in able:
         raise UserError(f"`{system}` does not do `{task}`, only: {', '.join(able) or 'nothing'}.")
     seeds = study.seeds_of(study.systems[system])
     wanted = [FitKey(system, task, number) for number in seeds if seed in (None, number)]
-    states = {key.stage: status for key, status in fit_statuses(study, wanted).items()}
-    done = [name for name, status in states.items() if status.state == "done"]
-    if not (kept := [name for name in done if study.folder.result(name).model.exists()]):
+    states = fit_statuses(study, wanted)
+    done = [key for key, status in states.items() if status.state == "done"]
+    kept = [key for key in done if study.folder.fit(key).model.exists()]
+    if not kept:
         reason = next((s.detail for s in states.values() if s.detail), "`bert-flax run` fits it")
         if done:
-            reason = f"its model/ is gone. Remove {study.output / done[0]}, and run again"
+            reason = f"its model/ is gone. Remove {study.output / done[0].stage}, and run again"
         elif not wanted:
             reason = f"its seeds are {', '.join(map(str, seeds))}"
         which = "" if seed is None else f" with seed {seed}"
@@ -84,4 +95,4 @@ def chosen_result(study: Study, system: str, task: str, seed: int | None) -> str
             log.warning("%s. Another seed is used instead.", status.detail)
 
     metric = study.tasks[task].kind.headlines[0]
-    return max(kept, key=lambda name: read_scores(study, name)["dev"][metric])
+    return max(kept, key=lambda key: read_scores(study, key.stage)["dev"][metric])

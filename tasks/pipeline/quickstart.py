@@ -17,10 +17,9 @@ from classic_embeddings import extra
 from tasks.config import Study
 from tasks.data.task import Task
 from tasks.inference.bundle import open_bundle
-from tasks.inference.predictor import example_texts
 from tasks.kinds import kind_named
 from tasks.pipeline import splits
-from tasks.pipeline.bundling import why_no_bundle, write_bundle
+from tasks.pipeline.bundling import write_bundle
 from tasks.pipeline.loading import load_study
 from tasks.report.outcome import dev_score
 
@@ -32,7 +31,7 @@ def best_to_bundle(study: Study, results: dict[str, Any], task: str) -> str | No
     metric, scores = kind_named(results["tasks"][task]["kind"]).headlines[0], {}
     for name, system in study.systems.items():
         runs = [run for run in results["runs"] if (run["system"], run["task"]) == (name, task)]
-        if runs and not why_no_bundle(name, system):
+        if runs and not system.why_no_bundle():
             scores[name] = statistics.mean(dev_score(run, metric) for run in runs)
     return max(scores, key=scores.__getitem__, default=None)
 
@@ -52,7 +51,7 @@ def next_steps(
     task = results and next((run["task"] for run in results["runs"]), None)
     if results and task and (system := best_to_bundle(study, results, task)):
         splits = Task.open(study.folder.task(task))
-        texts = example_texts(splits.kind, splits.has_pairs)
+        texts = splits.kind.example_texts(splits.has_pairs)
         steps["Try the best model"] = command("predict", system, task, *texts)
         steps["Hand it on"] = command("bundle", system, task, "--output", f"{task}-bundle")
     elif study.folder.model_card.exists():

@@ -1,22 +1,19 @@
 """Serving a predictor over HTTP."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from tasks.inference import manifest
-
-if TYPE_CHECKING:
-    from tasks.inference.predictor import Predictor
+from tasks.inference.bundle import require
+from tasks.inference.predictor import Predictor
 
 
 def serve(
-    predictor: "Predictor",
+    predictor: Predictor,
     host: str = "127.0.0.1",
     port: int = 8000,
     allowed_hosts: Sequence[str] = (),
 ) -> None:
     """Print the address, and answer requests until Ctrl-C or SIGTERM. Port 0 is any free one."""
-    manifest.require("fastapi", "fastapi_offline", "httptools", "uvicorn")
+    require("fastapi", "fastapi_offline", "httptools", "uvicorn")
     from tasks.server.server import run
 
     run(predictor, host, port, allowed_hosts)

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The routes, and their description for OpenAPI."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import Any, Literal
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -34,6 +34,19 @@ _REFUSALS = {
     422: "The body, or one of its items, has the wrong form.",
     503: "The queue is full. Try again after the seconds in `Retry-After`.",
 }
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
 
 
 class PredictRequest(BaseModel):
@@ -42,85 +55,6 @@ class PredictRequest(BaseModel):
         description="Each is a raw text, a list of a pair's two texts or of a sentence's words, "
         'or a record such as {"text": ...}.',
     )
-
-
-class Entity(BaseModel):
-    text: str
-    type: str
-    start: int = Field(description="Its first word, counted from 0 in `tokens`.")
-    end: int = Field(description="The word after its last.")
-    char_start: int = Field(
-        description="Where it starts in the text that was sent, in code points."
-    )
-    char_end: int = Field(description="The code point after its last.")
-    score: float = Field(ge=0, le=1, description="The probability that it is right.")
-
-
-class RecordSchema(BaseModel):
-    index: int = Field(description="The item that it is from, counted from 0 in `texts`.")
-    score: float = Field(ge=0, le=1, description="The probability that the answer is right.")
-
-
-class SentenceRecord(RecordSchema):
-    """There is one for each sentence of a text."""
-
-    tokens: list[str]
-    tags: list[str]
-    tag_scores: list[float] = Field([], description="In tagging, the probability of each tag.")
-    entities: list[Entity] = Field([], description="If the model finds entities.")
-
-
-class TreeRecord(RecordSchema):
-    """There is one for each sentence of a text. Each list has an entry for each word."""
-
-    tokens: list[str]
-    upos: list[str]
-    feats: list[str]
-    lemmas: list[str]
-    heads: list[int] = Field(description="Words count from 1, and 0 is the root.")
-    deprels: list[str]
-    arc_scores: list[float] = Field(description="The probability of each head with its relation.")
-
-
-class TextRecord(RecordSchema):
-    """There is one for each text or pair that is not blank."""
-
-    text: str
-    text_pair: str | None = None
-    label: str | float | None = Field(None, description="A class, or a number in regression.")
-    labels: list[str] = Field([], description="In place of `label`, if a text may have several.")
-    label_scores: list[float] = Field([], description="The probability of each of the `labels`.")
-    margin: float | None = Field(
-        None,
-        description="In regression, a number counts as right if its error is within this.",
-    )
-
-
-class SpanPairRecord(TextRecord):
-    """The offsets count code points. In a pair, the second span is in `text_pair`."""
-
-    span1_text: str
-    start1: int
-    end1: int
-    span2_text: str
-    start2: int
-    end2: int
-
-
-class SentencePredictions(BaseModel):
-    predictions: list[SentenceRecord]
-
-
-class TextPredictions(BaseModel):
-    predictions: list[TextRecord]
-
-
-class TreePredictions(BaseModel):
-    predictions: list[TreeRecord]
-
-
-class SpanPairPredictions(BaseModel):
-    predictions: list[SpanPairRecord]
 
 
 class Error(BaseModel):
@@ -153,24 +87,9 @@ def predict_route(predictor: Predictor) -> dict[str, Any]:
 
 
 def _response(kind: Kind) -> type[BaseModel]:
-    if kind.labels_words:
-        return TreePredictions if kind.has_trees else SentencePredictions
-    return SpanPairPredictions if kind.marks_spans else TextPredictions
-
-
-_PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+    record: Any = kind.record_schema
+    name = record.__name__.removesuffix("Record") + "Predictions"
+    return create_model(name, predictions=(list[record], ...))
 
 
 def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:

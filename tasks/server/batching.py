@@ -101,9 +101,11 @@ class _Worker(threading.Thread):
         batch: dict[_Job, list[Unit]] = {}
         size = 0
         while self._waiting and size < BATCH_CHARACTERS:
-            if (job := self._waiting.popleft()).error or job.answer.cancelled():
+            job = self._waiting.popleft()
+            if job.error or job.answer.cancelled():
                 continue
-            batch.setdefault(job, []).append(unit := job.units.popleft())
+            unit = job.units.popleft()
+            batch.setdefault(job, []).append(unit)
             size += sum(map(len, unit.inputs)) + len(unit.inputs)
             if job.units:
                 self._waiting.append(job)

@@ -1,4 +1,4 @@
-"""Taking a request in: the limits on its size and on the queue, and the form of its body."""
+"""Taking a request in: who may send it, the limits on its size and time, and its body's form."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,7 @@ BODY_BYTES = 1_000_000
 TEXTS = 1_000  # in a request
 QUEUE_REQUESTS = 256
 QUEUE_BYTES = 8_000_000
+HEADER_SECONDS = 10
 UPLOAD_SECONDS = 60
 RETRY_SECONDS = 1
 
@@ -75,7 +76,8 @@ class Intake:
             try:
                 async with asyncio.timeout(UPLOAD_SECONDS):
                     while has_more:
-                        if (message := await request.receive())["type"] != "http.request":
+                        message = await request.receive()
+                        if message["type"] != "http.request":
                             raise ClientDisconnect
                         chunk, has_more = message["body"], message["more_body"]
                         self._check(len(body) + len(chunk), len(chunk), is_uploading=has_more)
@@ -128,11 +130,6 @@ def _check_part(part: Any, number: int, *, is_field: bool) -> None:
     if isinstance(part, str) and (found := _NOT_TEXT.search(part)):
         what = "a NUL" if found[0] == "\0" else "half of a surrogate pair"
         raise Refusal(422, f"Item {number} has {what} (U+{ord(found[0]):04X}), which is not text.")
-
-
-# Keeping out other sites' pages, and connections that never send a request.
-
-HEADER_SECONDS = 10
 
 
 class PromptProtocol(HttpToolsProtocol):

@@ -5,9 +5,8 @@ import collections
 import dataclasses
 import functools
 import itertools
-import pathlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,14 +16,23 @@ from pydantic import Field, PositiveFloat
 from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
 from bert_flax.progress import track
-from classic_embeddings.words import words
 from tasks.data.task import Task
-from tasks.inference import linear
-from tasks.inference.decoding import Decoder, Prediction
-from tasks.inference.linear import NGRAMS, SparseRows, compared_pairs, stems
-from tasks.kinds import KINDS
+from tasks.inference.decoding import ANY_LABELS, NUMBER, Decoder
+from tasks.inference.linear import (
+    FeatureIndex,
+    SparseRows,
+    TextFeatures,
+    TextScorer,
+    Tfidf,
+    stems,
+    terms_of,
+)
+from tasks.inference.model import Model
+from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.system import System, Workspace, load_fitted, save_fitted
+from tasks.systems.facts import Description
+from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
+from tasks.systems.work import Work
 
 Solution = tuple[Any, np.ndarray]  # the weights, features by outputs, and each output's bias
 
@@ -34,16 +42,19 @@ _KEPT_WEIGHTS = 16_000_000  # the most weights that `fit_by_class` keeps in all
 def fit_values(regressor: Any, features: Any, labels: Sequence[Labels]) -> Solution:
     """The values are standardised, so that a strength means the same on every scale."""
     values = np.array([float(label) for (label,) in labels])
-    mean, deviation = values.mean(), values.std() or 1
+    mean = values.mean()
+    deviation = values.std() or 1
     regressor.fit(features, (values - mean) / deviation)
     return deviation * regressor.coef_[:, None], deviation * np.ravel(regressor.intercept_) + mean
 
 
 def fit_jointly(classifier: Any, features: Any, targets: np.ndarray) -> Solution:
     classifier.fit(features, targets)
-    weights, bias = classifier.coef_, classifier.intercept_
+    weights = classifier.coef_
+    bias = classifier.intercept_
     if len(weights) == 1:  # two classes share one score
-        weights, bias = np.r_[-weights, weights], np.r_[-bias, bias]
+        weights = np.r_[-weights, weights]
+        bias = np.r_[-bias, bias]
     return weights.T, bias
 
 
@@ -55,16 +66,20 @@ def fit_by_class(
     for item, item_labels in enumerate(labels):
         for label in item_labels:
             members[label].append(item)
-    width, bias = features.shape[1], np.empty(len(classes))
+    width = features.shape[1]
+    bias = np.empty(len(classes))
     shape = len(classes), max(1, min(width, _KEPT_WEIGHTS // len(classes)))
-    values, kept = np.empty(shape, np.float32), np.empty(shape, np.int32)
+    values = np.empty(shape, np.float32)
+    kept = np.empty(shape, np.int32)
     for number, label in track(enumerate(classes), title, len(classes), "classes"):
         targets = np.bincount(members[label], minlength=len(labels)) > 0
         if targets.all():  # scikit-learn refuses a label that every text has
-            weights, bias[number] = np.zeros(width), 1
+            weights = np.zeros(width)
+            bias[number] = 1
         else:
             classifier.fit(features, targets)
-            (weights,), (bias[number],) = classifier.coef_, classifier.intercept_
+            (weights,) = classifier.coef_
+            (bias[number],) = classifier.intercept_
         kept[number] = np.argpartition(np.abs(weights), -shape[1])[-shape[1] :]
         values[number] = weights[kept[number]]
     return sparse_weights(values, kept, width), bias
@@ -103,9 +118,28 @@ def sparse_weights(values: np.ndarray, features: np.ndarray, width: int) -> Any:
     return scipy.sparse.csc_array(by_class, (width, len(values))).tocsr()
 
 
-# Vectors for the stems of words, from the sentences of the corpus that they share.
-#
-# They let a linear model weigh a word that no labelled text has, by the words that it occurs with.
+def learn_tfidf(unit: str, texts: Sequence[str]) -> Tfidf:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    counter = TfidfVectorizer(analyzer=functools.partial(terms_of, unit)).fit(texts)
+    return _tfidf(unit, counter.get_feature_names_out(), counter.idf_)
+
+
+def _tfidf(unit: str, terms: Iterable[str], idf: np.ndarray) -> Tfidf:
+    return Tfidf(unit, FeatureIndex(dict(zip(terms, itertools.count()))), idf)
+
+
+def _matrix(features: TextFeatures, inputs: Iterable[Inputs]) -> Any:
+    """A sparse row of features for each item."""
+    import scipy.sparse
+
+    terms, values = zip(*map(features, inputs), strict=True)
+    starts = np.cumsum([0, *map(len, terms)])
+    by_row = np.concatenate(values), np.concatenate(terms), starts
+    matrix = scipy.sparse.csr_matrix(by_row, (len(terms), features.width))
+    matrix.eliminate_zeros()
+    return matrix
+
 
 _WIDTH = 300
 _MOST_WORDS = 8_000_000
@@ -114,33 +148,35 @@ _CONTEXTS = 10_000
 _LONGEST_SENTENCE = 1000  # in characters, since a sentence's pairs of stems grow quadratically
 
 
-def stem_vectorizer(terms: list[str] | None) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    return TfidfVectorizer(sublinear_tf=True, analyzer=stems, lowercase=False, vocabulary=terms)
-
-
 @dataclasses.dataclass(frozen=True)
 class StemVectors:
-    vectorizer: Any
+    """Vectors for the stems of words, from the sentences of the corpus that they share.
+
+    They let a linear model weigh a word that no labelled text has, by the words it occurs with.
+    """
+
+    vectorizer: Tfidf
     table: Float[np.ndarray, "stems width"]
 
     @classmethod
     def learn(cls, corpus: Corpus) -> Self | None:
         """Returns None if fewer than two stems occur in more than one sentence."""
+        from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
         from bert_flax.data.cooccurrence import positive_pmi, row_vectors
 
         step = -(-corpus.total("train").words // _MOST_WORDS)
         every = itertools.chain.from_iterable(corpus.documents("train"))
-        sentences = [one[:_LONGEST_SENTENCE] for one in itertools.islice(every, 0, None, step)]
+        sentences = [text[:_LONGEST_SENTENCE] for text in itertools.islice(every, 0, None, step)]
         counts = collections.Counter(
-            stem for one in sentences for stem in dict.fromkeys(stems(one))
+            stem for sentence in sentences for stem in dict.fromkeys(stems(sentence))
         )
         terms = [stem for stem, count in counts.most_common(_MOST_STEMS) if count > 1]
         if len(terms) < 2:
             return None
-        vectorizer = stem_vectorizer(terms)
-        present = (vectorizer.fit_transform(sentences) > 0).astype(np.float32)
+        occurrences = CountVectorizer(analyzer=stems, vocabulary=terms).transform(sentences)
+        vectorizer = _tfidf("stems", terms, TfidfTransformer().fit(occurrences).idf_)
+        present = (occurrences > 0).astype(np.float32)
         together = present.T @ present[:, :_CONTEXTS]
         return cls(vectorizer, row_vectors(positive_pmi(together), _WIDTH, 0, passes=1))
 
@@ -152,13 +188,15 @@ _MOST_DENSE_WEIGHTS = 32_000_000
 
 
 class LinearSystem(System):
-    kinds: ClassVar[tuple[str, ...]] = tuple(k.name for k in KINDS.values() if not k.labels_words)
     units: ClassVar[tuple[str, ...]]
     # The limit on features times classes. Beyond it, fitting all classes together would take over a
     # gigabyte.
     most_joint_weights: ClassVar[int]
 
     strengths: tuple[PositiveFloat, ...]
+
+    def can_do(self, kind: Kind) -> bool:
+        return not kind.labels_words
 
     @abc.abstractmethod
     def classifier(self, strength: float, *, is_joint: bool) -> Any: ...
@@ -175,50 +213,49 @@ class LinearSystem(System):
 
     def load(self, folder: Path, run: Workspace) -> "FittedLinear":
         about, arrays = load_fitted(folder, VERSION)
-        vectorizers = {unit: _vectorizer(unit, terms) for unit, terms in about["terms"].items()}
-        for unit, vectorizer in vectorizers.items():
-            vectorizer.idf_ = arrays[unit]
-        weights, bias = arrays["weights"], arrays["bias"]
+        vectorizers = [_tfidf(unit, terms, arrays[unit]) for unit, terms in about["terms"].items()]
+        features = TextFeatures(vectorizers, "compares" in about, "has_spans" in about)
+        weights = arrays["weights"]
         if "features" in arrays:
-            width = sum(map(len, about["terms"].values()))
-            weights = sparse_weights(weights, arrays["features"], width)
-        keys = "strength", "threshold", "compares", "has_spans"
-        options = {key: about[key] for key in keys if key in about}
-        return FittedLinear(vectorizers, weights, bias, about["labels"], **options)
+            weights = sparse_weights(weights, arrays["features"], features.width)
+        choices = about["strength"], about.get("threshold")
+        return FittedLinear(features, weights, arrays["bias"], about["labels"], *choices)
 
     def _fit(self, task: Task, vectors: StemVectors | None) -> "FittedLinear":
         from sklearn.exceptions import ConvergenceWarning
 
-        inputs, dev_inputs = ([example.inputs for example in s] for s in (task.train, task.dev))
-        texts = [" ".join(task.kind.texts(one)) for one in inputs]
-        vectorizers = {unit: _vectorizer(unit).fit(texts) for unit in self.units}
-        has_spans = task.kind.marks_spans
-        compares = has_spans or (task.has_pairs and not task.kind.has_classes)
-        train = _features(vectorizers, inputs, compares, has_spans)
+        kind = task.kind
+        inputs = [example.inputs for example in task.train]
+        texts = [" ".join(kind.texts(item)) for item in inputs]
+        vectorizers = [learn_tfidf(unit, texts) for unit in self.units]
+        has_spans = kind.problem is Problem.SPAN_PAIR
+        compares = has_spans or (task.has_pairs and kind.problem is Problem.NUMBER)
+        features = TextFeatures(vectorizers, compares, has_spans)
+        train = _matrix(features, inputs)
         solve = functools.partial(self._solve, task)
-        if vectors and not compares and len(task.labels) * train.shape[1] <= _MOST_DENSE_WEIGHTS:
-            vectorizers["stems"] = vectors.vectorizer
-            counts = vectors.vectorizer.transform(texts)
+        if vectors and not compares and len(task.labels) * features.width <= _MOST_DENSE_WEIGHTS:
+            counts = _matrix(TextFeatures([vectors.vectorizer]), inputs)
             solve = functools.partial(fit_through, vectors.table, counts, solve)
-        dev = _features(vectorizers, dev_inputs, compares, has_spans)
+            features = TextFeatures([*vectorizers, vectors.vectorizer])
+        dev = _matrix(features, (example.inputs for example in task.dev))
+        gold = [example.labels for example in task.dev]
 
         def candidates() -> Iterator[FittedLinear]:
             for strength in self.strengths:
                 with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                     weights, bias = solve(train, strength)
-                for threshold in _THRESHOLDS if task.kind.several_labels else [None]:
-                    options = strength, threshold, compares, has_spans
-                    yield FittedLinear(vectorizers, weights, bias, task.labels, *options)
+                for threshold in _THRESHOLDS if kind.problem is Problem.CLASSES else [None]:
+                    yield FittedLinear(features, weights, bias, task.labels, strength, threshold)
 
-        gold = [example.labels for example in task.dev]
-        return max(candidates(), key=lambda fitted: task.kind.headline(gold, fitted.best(dev)))
+        return max(candidates(), key=lambda fitted: kind.headline(gold, fitted.labels_of(dev)))
 
     def _solve(self, task: Task, features: Any, strength: float) -> Solution:
-        labels, classes = [example.labels for example in task.train], len(task.labels)
-        if not task.kind.has_classes:
+        labels = [example.labels for example in task.train]
+        classes = len(task.labels)
+        if task.kind.problem is Problem.NUMBER:
             return fit_values(self.regressor(strength), features, labels)
         fits_in_memory = classes <= 2 or classes * features.shape[1] <= self.most_joint_weights
-        if fits_in_memory and not task.kind.several_labels:
+        if fits_in_memory and task.kind.problem is not Problem.CLASSES:
             targets = np.fromiter(task.numbered_labels(), int)
             return fit_jointly(self.classifier(strength, is_joint=True), features, targets)
         classifier = self.classifier(strength, is_joint=False)
@@ -233,6 +270,13 @@ class TfidfSystem(LinearSystem):
     strengths: tuple[PositiveFloat, ...] = Field((1, 3, 10, 30, 100), min_length=1)
     """The values to try for logistic regression's C, or for ridge's 1/alpha. The best on dev is
     kept."""
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=1e-5, is_search=True)
+
+    def describe(self, task: Task) -> Description:
+        summary = "is a linear model on TF-IDF of lower-cased words [@pedregosa-etal-2011-scikit]."
+        return Description(summary, packages=("scikit-learn",))
 
     def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.linear_model import LogisticRegression
@@ -260,6 +304,16 @@ class SvmSystem(LinearSystem):
     def needs(self, task: str | None = None) -> tuple[str, ...]:
         return ("corpus",) if self.stems else ()
 
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=2e-5 if self.stems else 1.3e-5, is_search=True)
+
+    def describe(self, task: Task) -> Description:
+        summary = (
+            "is a linear SVM on TF-IDF of words and of character n-grams from 2 to 5 "
+            "[@pedregosa-etal-2011-scikit]."
+        )
+        return Description(summary, packages=("scikit-learn",))
+
     def stem_vectors(self, run: Workspace) -> StemVectors | None:
         if not self.stems:
             return None
@@ -278,106 +332,62 @@ class SvmSystem(LinearSystem):
 
 
 @dataclasses.dataclass(frozen=True)
-class FittedLinear:
-    vectorizers: dict[str, Any]
+class FittedLinear(Fitted):
+    features: TextFeatures
     weights: Any  # features by classes, dense or sparse
     bias: np.ndarray
     labels: list[str]
     strength: float
     threshold: float | None = None  # for multilabel: a text gets every label that scores above it
-    compares: bool = False  # whether the features compare the two texts of a pair
-    has_spans: bool = False  # whether they compare two spans instead
+
+    def export(self) -> Model:
+        scorer = TextScorer(self.features, self._rows, self.bias - (self.threshold or 0))
+        return Model([scorer], self._decoder)
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
-        return self.best(_features(self.vectorizers, inputs, self.compares, self.has_spans))
+        predict = super().predict
+        return [labels for part in _parts(len(inputs)) for labels in predict(inputs[part])]
 
-    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        return self.decoder(self.scores(inputs))
-
-    @property
-    def decoder(self) -> Decoder:
-        several = None if self.threshold is None else "multi_label_classification"
-        return Decoder(self.labels, several if self.labels else "regression")
-
-    def scores(self, inputs: Sequence[Inputs]) -> list[np.ndarray]:
-        """For each text, one row with each label's score minus the threshold."""
-        features = _features(self.vectorizers, inputs, self.compares, self.has_spans)
-        scores = np.asarray(features @ self.weights + self.bias) - (self.threshold or 0)
-        return list(scores[:, None])
-
-    def best(self, features: Any) -> list[Labels]:
-        answers: list[Labels] = []
-        for start in range(0, features.shape[0], _TEXTS_AT_ONCE):
-            scores = features[start : start + _TEXTS_AT_ONCE] @ self.weights + self.bias
-            answers += map(self._answer, np.asarray(scores))
-        return answers
-
-    def _answer(self, scores: np.ndarray) -> Labels:
-        if not self.labels:
-            return (repr(float(scores[0])),)
-        if self.threshold is None:
-            return (self.labels[scores.argmax()],)
-        return tuple(self.labels[number] for number in np.flatnonzero(scores > self.threshold))
+    def labels_of(self, matrix: Any) -> list[Labels]:
+        """For the search on dev, whose features are worked out only once."""
+        labels: list[Labels] = []
+        for part in _parts(matrix.shape[0]):
+            logits = np.asarray(matrix[part] @ self.weights + self.bias) - (self.threshold or 0)
+            predictions = self._decoder(list(logits[:, None]), probabilities=False)
+            labels += (prediction.labels for prediction in predictions)
+        return labels
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         threshold = {} if self.threshold is None else {"threshold": self.threshold}
         return {"strength": self.strength, **threshold}
 
     def save(self, folder: Path) -> None:
-        terms = {unit: list(v.get_feature_names_out()) for unit, v in self.vectorizers.items()}
-        arrays = {unit: vectorizer.idf_ for unit, vectorizer in self.vectorizers.items()}
+        vectorizers = self.features.vectorizers
+        terms = {vectorizer.unit: list(vectorizer.index.numbers) for vectorizer in vectorizers}
+        arrays = {vectorizer.unit: vectorizer.idf for vectorizer in vectorizers}
         about = {"labels": self.labels, **self.describe(()), "terms": terms}
-        about |= {key: True for key in ("compares", "has_spans") if getattr(self, key)}
+        about |= {key: True for key in ("compares", "has_spans") if getattr(self.features, key)}
         if isinstance(self.weights, np.ndarray):
             arrays["weights"] = self.weights
         else:
-            by_class, shape = self.weights.tocsc(), (len(self.labels), -1)
-            arrays["weights"] = by_class.data.reshape(shape)
-            arrays["features"] = by_class.indices.reshape(shape)
+            by_class = self.weights.tocsc()
+            arrays["weights"] = by_class.data.reshape(len(self.labels), -1)
+            arrays["features"] = by_class.indices.reshape(len(self.labels), -1)
         save_fitted(folder, about, {**arrays, "bias": self.bias}, VERSION)
 
-    def save_for_bundle(self, folder: pathlib.Path, small: bool) -> None:
-        import scipy.sparse
+    @property
+    def _decoder(self) -> Decoder:
+        problem_type = None if self.threshold is None else ANY_LABELS
+        return Decoder(self.labels, problem_type if self.labels else NUMBER)
 
-        table = scipy.sparse.csr_array(self.weights)
-        weights = SparseRows(np.diff(table.indptr), table.indices, table.data, table.shape[1])
-        vocabularies = {
-            unit: (list(vectorizer.get_feature_names_out()), vectorizer.idf_)
-            for unit, vectorizer in self.vectorizers.items()
-        }
-        bias = self.bias - (self.threshold or 0)
-        options = {"compares": self.compares, "has_spans": self.has_spans}
-        linear.save_texts(folder, vocabularies, options, weights, bias, small)
-
-
-def _vectorizer(unit: str, terms: list[str] | None = None) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    if unit == "stems":
-        return stem_vectorizer(terms)
-    if unit == "words":  # scikit-learn's pattern would split Indic words at each vowel
-        options: dict[str, Any] = {"tokenizer": words, "token_pattern": None}
-    else:
-        options = {"analyzer": "char_wb", "ngram_range": NGRAMS}
-    return TfidfVectorizer(sublinear_tf=True, vocabulary=terms, **options)
+    @functools.cached_property
+    def _rows(self) -> SparseRows:
+        table = self.weights
+        if isinstance(table, np.ndarray):
+            return SparseRows.from_dense(table)
+        return SparseRows(np.diff(table.indptr), table.indices, table.data, table.shape[1])
 
 
-def _features(
-    vectorizers: dict[str, Any], inputs: Sequence[Inputs], compares: bool, has_spans: bool
-) -> Any:
-    """The TF-IDF features of each item's joined text.
-
-    With `compares`, they are instead the product, difference and cosine of its two texts' vectors.
-    """
-    import scipy.sparse
-
-    parts = []
-    for unit, vectorizer in vectorizers.items():
-        if not compares:
-            parts.append(vectorizer.transform(map(" ".join, inputs)))
-            continue
-        for pairs in zip(*(compared_pairs(one, unit, has_spans) for one in inputs), strict=True):
-            first, second = (vectorizer.transform(pair[n] for pair in pairs) for n in (0, 1))
-            product = first.multiply(second)
-            parts += [product, abs(first - second), scipy.sparse.csr_matrix(product.sum(axis=1))]
-    return scipy.sparse.hstack(parts, format="csr")
+def _parts(texts: int) -> Iterator[slice]:
+    """A few texts at a time, since each has a score for every one of perhaps many classes."""
+    return (slice(start, start + _TEXTS_AT_ONCE) for start in range(0, texts, _TEXTS_AT_ONCE))

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,77 +10,35 @@ import numpy as np
 from bert_flax.files import Path
 from bert_flax.settings import listed
 from tasks.data.task import Task
-from tasks.inference.decoding import Prediction
-from tasks.kinds import KINDS
+from tasks.inference.model import Prediction
+from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Example, Inputs, Labels
 from tasks.kinds.trees import ROOT, UNKNOWN, Annotation, packed, unpacked
-from tasks.systems.system import System, Workspace, load_fitted, save_fitted
+from tasks.systems.facts import Description
+from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
+from tasks.systems.work import Work
 
-_CONFIDENCE = 0.75
-
-
-@dataclasses.dataclass(frozen=True)
-class FittedChain:
-    by_word: dict[str, list[str]]  # UPOS, features, lemma and relation
-    commonest: list[str]  # the same fields, for a word that is not in the training set
-    # 1 if a word's head is more often the next word than the previous one, and otherwise -1.
-    step: int
-
-    @classmethod
-    def learn(cls, train: Sequence[Example]) -> Self:
-        uses, steps = collections.defaultdict(list), collections.Counter[int]()
-        for words, labels in train:
-            for place, (word, one) in enumerate(zip(words, unpacked(labels), strict=True), 1):
-                uses[word].append(one)
-                steps[one.head - place] += one.head > 0
-        everything = [one for found in uses.values() for one in found]
-        commonest = _commonest(everything, "dep")
-        by_word = {word: _commonest(found, commonest[-1]) for word, found in uses.items()}
-        return cls(by_word, commonest, 1 if steps[1] > steps[-1] else -1)
-
-    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
-        return [packed(self._word(words, at) for at in range(len(words))) for words in inputs]
-
-    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        shapes = (
-            (labels, (len(labels), len(Annotation._fields))) for labels in self.predict(inputs)
-        )
-        return [Prediction(labels, np.full(shape, _CONFIDENCE)) for labels, shape in shapes]
-
-    def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        return {}
-
-    def save(self, folder: Path) -> None:
-        save_fitted(folder, vars(self), {})
-
-    def _word(self, words: Inputs, at: int) -> Annotation:
-        upos, feats, lemma, relation = self.by_word.get(words[at], self.commonest)
-        if words[at] not in self.by_word and lemma != UNKNOWN:
-            lemma = " ".join(words[at].split()) or UNKNOWN
-        head = (at + 1 + self.step) % (len(words) + 1)
-        return Annotation(upos, feats, lemma, head, relation if head else ROOT)
-
-
-def _commonest(words: Sequence[Annotation], relation: str) -> list[str]:
-    """The commonest UPOS, features, lemma and relation. A constant root gets `relation`."""
-    upos, feats, lemmas, _, _ = zip(*words, strict=True)
-    relations = [word.relation for word in words if word.head] or [relation]
-    return [
-        collections.Counter(one).most_common(1)[0][0] for one in (upos, feats, lemmas, relations)
-    ]
-
-
-_OTHERS_PROBABILITY = 0.25  # shared by the labels that are not predicted
+_CONFIDENCE = 0.75  # nominal: the labels that are not predicted share the rest
 
 
 class MajoritySystem(System):
-    kinds: ClassVar[tuple[str, ...]] = tuple(KINDS)
     can_collapse: ClassVar[bool] = False
 
     type: Literal["majority"]
 
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=0)
+
+    def describe(self, task: Task) -> Description:
+        on_trees = "it gives each word its commonest tags, and attaches it to a neighbour."
+        notes = (on_trees,) if task.kind.problem is Problem.TREE else ()
+        return Description("gives the commonest answer in training.", notes)
+
+    def why_no_bundle(self) -> str:
+        return "it only counts labels, and has no weights."
+
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedMajority | FittedChain":
-        if task.kind.has_trees:
+        if task.kind.problem is Problem.TREE:
             return FittedChain.learn(task.train)
         if not task.kind.labels_words:
             answer = task.kind.vote([example.labels for example in task.train])
@@ -103,7 +61,7 @@ class MajoritySystem(System):
 
 
 @dataclasses.dataclass(frozen=True)
-class FittedMajority:
+class FittedMajority(Fitted):
     commonest: Any  # one label, or a list of them for a multilabel task
     by_word: dict[str, str] | None
     labels: list[str]
@@ -114,19 +72,66 @@ class FittedMajority:
         return [tuple(self.by_word.get(word, self.commonest) for word in one) for one in inputs]
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        """The probabilities are nominal: a fixed one for the answer, and the rest shared out."""
-        names, rest = np.array(self.labels, str), _OTHERS_PROBABILITY / max(1, len(self.labels) - 1)
-        found = []
+        names = np.array(self.labels, str)
+        rest = (1 - _CONFIDENCE) / max(1, len(self.labels) - 1)
+        predictions = []
         for labels in self.predict(inputs):
             if self.by_word is None:
                 is_chosen = np.isin(names, labels)[None]
             else:
                 is_chosen = np.array(labels, str)[:, None] == names
-            found.append(Prediction(labels, np.where(is_chosen, 1 - _OTHERS_PROBABILITY, rest)))
-        return found
-
-    def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        return {}
+            predictions.append(Prediction(labels, np.where(is_chosen, _CONFIDENCE, rest)))
+        return predictions
 
     def save(self, folder: Path) -> None:
         save_fitted(folder, vars(self), {})
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedChain(Fitted):
+    """For a treebank. Each word is attached to its neighbour."""
+
+    by_word: dict[str, list[str]]  # UPOS, features, lemma and relation
+    commonest: list[str]  # the same fields, for a word that is not in the training set
+    # 1 if a word's head is more often the next word than the previous one, and otherwise -1.
+    step: int
+
+    @classmethod
+    def learn(cls, train: Sequence[Example]) -> Self:
+        uses = collections.defaultdict(list)
+        steps = collections.Counter[int]()
+        for words, labels in train:
+            for place, (word, one) in enumerate(zip(words, unpacked(labels), strict=True), 1):
+                uses[word].append(one)
+                steps[one.head - place] += one.head > 0
+        everything = [one for found in uses.values() for one in found]
+        commonest = _commonest(everything, "dep")
+        by_word = {word: _commonest(found, commonest[-1]) for word, found in uses.items()}
+        return cls(by_word, commonest, 1 if steps[1] > steps[-1] else -1)
+
+    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
+        return [packed(self._word(words, at) for at in range(len(words))) for words in inputs]
+
+    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
+        fields = len(Annotation._fields)
+        trees = self.predict(inputs)
+        return [Prediction(tree, np.full((len(tree), fields), _CONFIDENCE)) for tree in trees]
+
+    def save(self, folder: Path) -> None:
+        save_fitted(folder, vars(self), {})
+
+    def _word(self, words: Inputs, at: int) -> Annotation:
+        upos, feats, lemma, relation = self.by_word.get(words[at], self.commonest)
+        if words[at] not in self.by_word and lemma != UNKNOWN:
+            lemma = " ".join(words[at].split()) or UNKNOWN
+        head = (at + 1 + self.step) % (len(words) + 1)
+        return Annotation(upos, feats, lemma, head, relation if head else ROOT)
+
+
+def _commonest(words: Sequence[Annotation], relation: str) -> list[str]:
+    """The commonest UPOS, features, lemma and relation. A constant root gets `relation`."""
+    upos, feats, lemmas, _, _ = zip(*words, strict=True)
+    relations = [word.relation for word in words if word.head] or [relation]
+    return [
+        collections.Counter(one).most_common(1)[0][0] for one in (upos, feats, lemmas, relations)
+    ]

@@ -1,4 +1,7 @@
-"""Text as the parts that words are made of: runs of letters and digits, and single characters."""
+"""Text as the parts that words are made of: runs of letters and digits, and single characters.
+
+The segmenter decides, at each gap between two atoms, whether they are in one word.
+"""
 
 import collections
 import dataclasses
@@ -75,6 +78,8 @@ _EPOCHS = 4
 
 
 class Gap(NamedTuple):
+    """An example for the averaged perceptron that corrects a first guess."""
+
     features: list[str]
     guess: bool
     answer: bool
@@ -109,8 +114,6 @@ def _prior(guess: bool) -> int:
     return _GUESS_WEIGHT if guess else -_GUESS_WEIGHT
 
 
-# The full stops that end no sentence in a training set.
-
 _LONGEST_ABBREVIATION = 5
 _LEAST_USES = 2
 _LEAST_SHARE = 0.3  # of an abbreviation's uses must have a stop and then more words
@@ -118,6 +121,8 @@ _LEAST_SHARE = 0.3  # of an abbreviation's uses must have a stop and then more w
 
 @dataclasses.dataclass(frozen=True)
 class InnerStops:
+    """The full stops that end no sentence in a training set."""
+
     abbreviations: list[str]
     """With their stop, even if the training set makes it a word, as in `Dr . Ali`."""
     keeps_final_stops: bool

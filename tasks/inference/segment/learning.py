@@ -1,66 +1,36 @@
-"""The segmenter that is kept with a fitted system, as one JSON file."""
+"""Learning a task's segmenter, and cutting dev and test with it as `predict` would.
+
+A file of raw texts is read with its words cut at its spans, which would tell a system where the
+spans are. So the texts that are scored are cut again.
+"""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import cast
 
-import pydantic
-
-from bert_flax import files
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.segment.multiword import read_tokens
-from tasks.inference.segment.segmenter import Segmenter
+from tasks.inference.segment.segmenter import Segmenter, parse_segmenter
 from tasks.kinds.example import Example
 from tasks.kinds.spans import SpanWords, without_offsets
 from tasks.kinds.tagging import WordKind
-
-if TYPE_CHECKING:
-    from tasks.data.task import Task, TaskConfig
-
-VERSION = 2  # version 1 has words where this has their hashes
-FILE = "segmenter.json"
 
 _learn = functools.lru_cache(1)(Segmenter.learn)  # every seed of a task learns the same segmenter
 
 
 def learn_segmenter(
-    language: str, config: "TaskConfig", task: "Task", data_dir: Path | None = None
+    language: str, config: TaskConfig, task: Task, data_dir: Path | None = None
 ) -> Segmenter:
     """The stored splits hold only words, so multiword tokens come from the training file."""
     if task.segmenter:  # the one that cut its dev and test sets
-        return _parsed(task.segmenter)
+        return parse_segmenter(task.segmenter)
     tokens = [sentence for path in config.own_train(data_dir) for sentence in read_tokens(path)]
     sentences = tuple(example.inputs for example in task.train)
     segmenter = _learn(language, sentences, tuple(map(tuple, tokens)))
     return segmenter.with_affixes(words for words in sentences if isinstance(words, SpanWords))
-
-
-def write_segmenter(segmenter: Segmenter, folder: Path) -> None:
-    files.write_json(folder / FILE, dataclasses.asdict(segmenter), version=VERSION)
-
-
-def load_segmenter(folder: Path) -> Segmenter | None:
-    """None if the folder has no segmenter."""
-    if not (folder / FILE).exists():
-        return None
-    content = files.read_json(folder / FILE, version=VERSION)
-    try:
-        return _parsed(content)
-    except pydantic.ValidationError:
-        raise UserError(f"{folder / FILE} is damaged. Remove it, and it is learnt again.") from None
-
-
-def _parsed(content: dict[str, Any]) -> Segmenter:
-    return pydantic.TypeAdapter(Segmenter).validate_python(content).with_hashes()
-
-
-# Cutting the texts that are scored as `predict` would, where a task's files give raw texts.
-#
-# Such a file is read with its words cut at its spans, which tells a system where the spans are.
 
 
 def cut_for_scoring(task: Task, language: str, config: TaskConfig, data_dir: Path | None) -> Task:

@@ -147,14 +147,15 @@ def _clitics(sentences: Sequence[Sequence[Token]], tokens: set[str]) -> list[str
     return sorted(word for word in leaning - free if word.partition("'")[2] not in tokens)
 
 
-# The tokens of a CoNLL-U file as they were written, which its words alone do not show.
-
 _ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
 _COLUMNS = 10
 
 
 def read_tokens(path: Path) -> list[list[Token]]:
-    """Each sentence's tokens. A file that is gone, or is not CoNLL-U, has none."""
+    """Each sentence's tokens as they were written, which its words alone do not show.
+
+    A file that is gone, or is not CoNLL-U, has none.
+    """
     try:
         groups = itertools.groupby(_rows(path), key=bool)
         return [_joined(_tokens(rows)) for is_sentence, rows in groups if is_sentence]

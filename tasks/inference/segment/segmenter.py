@@ -7,21 +7,33 @@ import itertools
 import operator
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import pydantic
 import regex
 
+from bert_flax import files
+from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
+from bert_flax.errors import UserError
+from bert_flax.files import Path
 from bert_flax.language import Language
 from bert_flax.language.characters import is_unspaced
+from bert_flax.language.stops import Stops
 from tasks.inference.segment import unspaced as phrases
 from tasks.inference.segment.affixes import Affixed, Affixes
 from tasks.inference.segment.atoms import Atom, InnerStops, atoms_of, default_joins, fold
 from tasks.inference.segment.marks import MarkRules
 from tasks.inference.segment.multiword import MultiwordTokens, Token, range_joints
 from tasks.inference.segment.unspaced import Offsets, Phrases, UnspacedWords
-from tasks.kinds.example import Inputs, hashed, hashes
+from tasks.kinds.example import Inputs, hashed, hashes, visible, visible_places
 from tasks.kinds.spans import SpanWords
 
+VERSION = 2  # version 1 has words where this has their hashes
+FILE = "segmenter.json"
+RULES_VERSION = 1
+RULES_FILE = "sentences.json"
+
+_INITIAL = regex.compile(r"\X{1,2}")
 _ADDRESS = regex.compile(
     r"(?<![\w.+-])(?:(?:(?:https?|ftp)://|www\.)[!#-;=?-~]*[A-Za-z\d/]"
     r"|[\w.+-]{1,64}@[A-Za-z\d-]++(?:\.[A-Za-z\d-]++)+)",
@@ -66,7 +78,8 @@ class Segmenter:
         joints = range_joints(tokens)
         tokens = [[part for token in s for part in _cut_at_marks(token)] for s in tokens]
         written = [tuple(token.text for token in sentence) for sentence in tokens]
-        if uses_underscores := phrases.uses_underscores(written):
+        uses_underscores = phrases.uses_underscores(written)
+        if uses_underscores:
             written = [tuple(map(phrases.with_spaces, sentence)) for sentence in written]
         text = "\n".join(map(" ".join, written))
         language = Language.of(code, text)
@@ -115,9 +128,9 @@ class Segmenter:
         `Dr.`. A blank line always ends a sentence, as after a headline.
         """
         # `split` may change the spaces, so its sentences are found by counting other characters.
-        visible = itertools.compress(itertools.count(1), map(operator.not_, map(str.isspace, text)))
+        inked = itertools.compress(itertools.count(1), map(operator.not_, map(str.isspace, text)))
         sizes = (len("".join(sentence.split())) for sentence in split(text))
-        proposed = [next(itertools.islice(visible, size - 1, None)) for size in sizes if size]
+        proposed = [next(itertools.islice(inked, size - 1, None)) for size in sizes if size]
         words = self.words(text)
         sentences, upcoming = [words[:1]] if words else [], proposed[::-1]
         for word, following in itertools.pairwise(words):
@@ -202,6 +215,75 @@ class Segmenter:
         form = unicodedata.normalize("NFC", written)
         form = _SPACES.sub(" ", form) if "  " in form else form
         return phrases.with_underscores(form) if self.uses_underscores else form
+
+
+def write_segmenter(segmenter: Segmenter, folder: Path) -> None:
+    files.write_json(folder / FILE, dataclasses.asdict(segmenter), version=VERSION)
+
+
+def load_segmenter(folder: Path) -> Segmenter | None:
+    """None if the folder has no segmenter."""
+    if not (folder / FILE).exists():
+        return None
+    content = files.read_json(folder / FILE, version=VERSION)
+    try:
+        return parse_segmenter(content)
+    except pydantic.ValidationError:
+        raise UserError(f"{folder / FILE} is damaged. Remove it, and it is learnt again.") from None
+
+
+def parse_segmenter(content: dict[str, Any]) -> Segmenter:
+    return pydantic.TypeAdapter(Segmenter).validate_python(content).with_hashes()
+
+
+@dataclasses.dataclass(frozen=True)
+class Cutter:
+    """How a predictor cuts raw text into sentences of words."""
+
+    segmenter: Segmenter
+    stops: Stops  # as the training set shows them
+    rules: SentenceConfig
+
+    def __call__(self, text: str) -> list[list[Word]]:
+        """Invisible characters are passed over, but count in the words' offsets."""
+        seen = visible(text)
+        sentences = self.segmenter.sentences(seen, self._split)
+        if len(seen) == len(text):
+            return sentences
+        places = visible_places(text)
+        return [
+            [Word(form, places[start], places[end - 1] + 1) for form, start, end in sentence]
+            for sentence in sentences
+        ]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        about = files.read_json(folder / RULES_FILE, version=RULES_VERSION)
+        segmenter = load_segmenter(folder)
+        if not segmenter:
+            raise files.Damaged(f"{folder / FILE} is missing.")
+        try:
+            stops: dict[str, Any] = {
+                k: frozenset(v) if isinstance(v, list) else v for k, v in about["stops"].items()
+            }
+            return cls(segmenter, Stops(**stops), SentenceConfig(**about["rules"]))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise files.Damaged(f"{folder / RULES_FILE} is damaged.") from None
+
+    def save(self, folder: Path) -> None:
+        stops = {
+            k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self.stops).items()
+        }
+        # Only a word that could be an initial is ever looked up. The others may be private.
+        stops["final_words"] = sorted(filter(_INITIAL.fullmatch, self.stops.final_words))
+        about = {"stops": stops, "rules": self.rules.model_dump()}
+        files.write_json(folder / RULES_FILE, about, version=RULES_VERSION)
+        write_segmenter(self.segmenter, folder)
+
+    @functools.cached_property
+    def _split(self) -> SentenceSplitter:
+        language = dataclasses.replace(Language.of(self.segmenter.language), stops=self.stops)
+        return SentenceSplitter(language, self.rules)
 
 
 def _affixed(labelled: SpanWords, words: list[Offsets]) -> Iterator[Affixed]:

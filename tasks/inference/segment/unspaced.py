@@ -1,8 +1,8 @@
-"""Words in scripts without spaces.
+"""Words that spaces do not mark: in scripts without spaces, and with spaces inside them.
 
-The first guess is the cheapest path through the training set's words and the language's default
-ones. An averaged perceptron over the characters beside each gap then corrects it, where the
-training set's idea of a word differs.
+Without spaces, the first guess is the cheapest path through the training set's words and the
+language's default ones. An averaged perceptron over the characters beside each gap then corrects
+it, where the training set's idea of a word differs.
 """
 
 import collections
@@ -48,7 +48,8 @@ class UnspacedWords:
 
     @classmethod
     def learn(cls, sentences: Sequence[Inputs], language: Language) -> Self:
-        if by_character := _cut_by_character(sentences):
+        by_character = _cut_by_character(sentences)
+        if by_character:
             return cls(by_character, [], {})
         sentences = [s for s in dict.fromkeys(sentences) if any(map(is_unspaced, s))]
         uses = collections.Counter(word for s in sentences for word in _unspaced_words(s))
@@ -84,7 +85,8 @@ def _cut_by_character(sentences: Sequence[Inputs]) -> list[str]:
     """
     is_single: dict[str, list[bool]] = collections.defaultdict(list)
     for word, count in collections.Counter(itertools.chain.from_iterable(sentences)).items():
-        if atoms := atoms_of(word):
+        atoms = atoms_of(word)
+        if atoms:
             size = len(atoms) if atoms[0].category == "unspaced" else len(word)
             is_single[atoms[0].category] += [size == 1] * count
     found = sorted(c for c, flags in is_single.items() if sum(flags) >= _BY_CHARACTER * len(flags))
@@ -193,8 +195,6 @@ def _first_guess(known: list[list[int]], default: list[bool]) -> list[bool]:
     return joins
 
 
-# Words with spaces inside: Vietnamese `học sinh` or `học_sinh`, names, and `10 000`.
-
 Offsets = tuple[int, int]
 
 _UNDERSCORE = regex.compile(r"(?<=[\p{L}\p{M}\d.])_(?=[\p{L}\d])")
@@ -222,6 +222,8 @@ def with_underscores(word: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Phrases:
+    """Words with spaces inside: Vietnamese `học sinh` or `học_sinh`, names, and `10 000`."""
+
     known: list[str]
     joins_numbers: bool
     joins_names: bool
