@@ -16,15 +16,15 @@ from bert_flax.settings import resolve
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.record_file import NAME
 from tasks.pipeline.stages import all_stages
-from tasks.planning.costs import stage_costs
-from tasks.planning.timing import this_machine
+from tasks.planning.costs import Estimator
+from tasks.planning.machine import this_machine
 from tasks.planning.workload import Workload
 
 
 def main():
     machine, study = this_machine(), load_study(resolve(sys.argv[1]))
     # From the inputs alone, as before the run.
-    costs = stage_costs(study, Workload.of(study, done=()), machine)
+    costs = Estimator(study, Workload.of(study, done=()), machine).stages()
     ends = {s.name: (study.output / s.name / NAME).stat().mtime for s in all_stages(study)}
     estimated, real = collections.Counter(), collections.Counter()
     for before, name in itertools.pairwise(sorted(ends, key=ends.get)):

@@ -87,8 +87,7 @@ def build(
 ) -> dict[str, Any] | None:
     """Run the pipeline, with the planner's estimates of the disk and the memory that it needs."""
     from tasks.pipeline.run import run_study
-    from tasks.planning.disk import check_disk
-    from tasks.planning.plan import memory_needs
+    from tasks.planning.plan import check_disk, memory_needs
 
     return run_study(
         study, stages, until=until, force=force, check_disk=check_disk, memory_needs=memory_needs

@@ -50,7 +50,7 @@ def project(tmp_path):
 @pytest.fixture
 def offline_laptop(monkeypatch, tmp_path):
     """For `init` and `plan`: nothing is timed, and the public model is not at hand."""
-    monkeypatch.setattr("tasks.planning.timing.this_machine", lambda: LAPTOP)
+    monkeypatch.setattr("tasks.planning.machine.this_machine", lambda: LAPTOP)
     monkeypatch.setitem(recipes.PRESETS["adapt"]["init"], "model", str(tmp_path / "public"))
 
 

@@ -3,15 +3,19 @@
 import dataclasses
 import json
 import math
+from typing import Literal
 
 import pytest
 from toy import LAPTOP, SAMPLE, command
 
 from bert_flax.files import Path
+from tasks.config import SYSTEMS
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.stages import all_stages
-from tasks.planning import machine, timing
+from tasks.planning import machine
 from tasks.planning.costs import START
+from tasks.systems.majority import MajoritySystem
+from tasks.systems.work import Work
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -39,6 +43,24 @@ def test_a_teachers_and_its_students_time_follow_the_words(project):
         assert 0 < few[stage.format(500)]["seconds"] < many[stage.format(5000)]["seconds"]
 
 
+def test_a_new_system_is_priced_by_the_work_that_it_states(project, monkeypatch):
+    class Slow(MajoritySystem):
+        type: Literal["slow"]
+        rate: float
+
+        def work(self, kind, sections):
+            return Work(rate=self.rate, is_search=True)
+
+    def seconds(rate, seed):
+        settings = f"systems.new={{type: slow, rate: {rate}}}", "seeds=2"
+        return planned(project.config, *settings)[1][f"results/new/ner/seed-{seed}"]["seconds"]
+
+    monkeypatch.setitem(SYSTEMS, "slow", Slow)
+    first = seconds(0.1, seed=0)
+    assert seconds(0.2, seed=0) == pytest.approx(2 * first, rel=0.01)
+    assert 0 < seconds(0.1, seed=1) < first / 2
+
+
 def test_the_time_follows_the_steps_and_the_machine(project, monkeypatch):
     def seconds(steps):
         settings = f"bert.phases.0.steps={steps}", "bert.checkpoint.every_steps=1000000"
@@ -47,7 +69,7 @@ def test_the_time_follows_the_steps_and_the_machine(project, monkeypatch):
     short = seconds(50_000)
     assert seconds(100_000) == pytest.approx(2 * short, rel=0.02)
     slow = dataclasses.replace(LAPTOP, given=LAPTOP.given._replace(flop=3 * LAPTOP.given.flop))
-    monkeypatch.setattr(timing, "this_machine", lambda: slow)
+    monkeypatch.setattr(machine, "this_machine", lambda: slow)
     assert 2.5 * short < seconds(50_000) < 3 * short
 
 
@@ -71,8 +93,8 @@ def test_it_warns_of_a_model_that_is_too_large(project):
 
 def test_a_real_timing_gives_a_time_for_each_stage(project, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(timing, "_SECONDS_OF_STEPS", 0)
-    monkeypatch.setattr(timing, "_weight_seconds", lambda: 4e-9)  # eight copies of 100 MB
+    monkeypatch.setattr(machine, "_SECONDS_OF_STEPS", 0)
+    monkeypatch.setattr(machine, "_weight_seconds", lambda: 4e-9)  # eight copies of 100 MB
     _, stages = planned(project.config, "bert.phases=[{length: 16, steps: 20}]")
     assert all(0 <= stage["seconds"] < math.inf for stage in stages.values())
     assert stages["bert"]["seconds"] > 0

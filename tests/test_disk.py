@@ -9,7 +9,7 @@ import pytest
 from bert_flax.files import Path
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.stages import all_stages
-from tasks.planning.disk import check_disk
+from tasks.planning.plan import check_disk
 
 
 @pytest.fixture

@@ -123,9 +123,9 @@ def run_every_command(folder):
     assert main(["status", "c.yaml"]) == 0  # first, since libraries find their caches on import
     from toy import LAPTOP, command
 
-    from tasks.planning import timing
+    from tasks.planning import machine
 
-    timing.this_machine = lambda: LAPTOP  # timing it takes a minute
+    machine.this_machine = lambda: LAPTOP  # timing it takes a minute
     for line in COMMANDS.splitlines():
         outcome = command(*line.split())
         assert outcome.status == 0, (line, outcome.err)

@@ -20,15 +20,16 @@ from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
 from tasks.config import Study
 from tasks.pipeline.loading import load_study
+from tasks.planning import choose as rules
 from tasks.planning import init as start
-from tasks.planning import rules, timing
-from tasks.planning.choose import Chooser, Familiarity, measure_familiarity
-from tasks.planning.costs import stage_costs
+from tasks.planning.choose import Chooser, Familiarity
+from tasks.planning.costs import Estimator
 from tasks.planning.folders import read_flags, read_task
+from tasks.planning.init import measure_familiarity
 from tasks.planning.machine import Machine, tpu_machine
 from tasks.planning.sections import PUBLIC, STUDENT, Situation, public_model
-from tasks.planning.survey import survey
-from tasks.planning.workload import Encoder, Text, Workload
+from tasks.planning.survey import Text, survey
+from tasks.planning.workload import Encoder, Workload
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -55,8 +56,8 @@ def choose(found, tokenizer):
         entries = {name: entry for name, (entry, _) in tasks.items()}
         situation = Situation("eu", sources, entries, sized, machine, "run")
         study = situation.study(Chooser(situation, hours, True, known).decide(recipe).choice)
-        costs = stage_costs(study, sized, machine).values()
-        assert max(cost.bytes for cost in costs) <= machine.memory
+        costs = Estimator(study, sized, machine).stages().values()
+        assert max(cost.memory for cost in costs) <= machine.memory
         return study, sum(cost.seconds for cost in costs) / 3600
 
     return choose
@@ -192,7 +193,7 @@ def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
 
 
 def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
-    monkeypatch.delattr(timing, "this_machine")
+    monkeypatch.delattr("tasks.planning.machine.this_machine")
     monkeypatch.setattr("tasks.pipeline.loading.with_recorded_values", Study.model_validate)
     assert "--output gs://" in refusal(init("--tpu", "v3-8"))
     assert "--output gs://" in refusal(init("--tpu", "v3-8", "--output", "runs/eu"))
@@ -205,7 +206,7 @@ def test_with_a_tpu_named_this_machine_is_not_timed(tmp_path, monkeypatch):
 
 def test_a_config_that_was_sized_for_a_gpu_refuses_a_cpu(tmp_path, monkeypatch):
     gpu = dataclasses.replace(LAPTOP, platform="gpu")
-    monkeypatch.setattr(timing, "this_machine", lambda: gpu)
+    monkeypatch.setattr("tasks.planning.machine.this_machine", lambda: gpu)
     config = tmp_path / "gpu.yaml"
     config.write_text(init("--recipe", "fast", "--output", tmp_path / "elsewhere").out)
     assert load_study(Path(config)).output == tmp_path / "elsewhere"

@@ -6,7 +6,7 @@ from toy import SAMPLE, command, refusal
 
 from bert_flax.files import Path
 from tasks.pipeline.loading import load_study
-from tasks.planning import survey, workload
+from tasks.planning import survey
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -76,7 +76,7 @@ def test_tokenize_shows_ours_beside_another_models(trained, tokenizer, tmp_path)
 )
 @pytest.mark.parametrize("lines", [100, 2000])
 def test_words_are_counted_without_spaces(tmp_path, monkeypatch, language, sentence, words, lines):
-    monkeypatch.setattr(workload, "_SAMPLE_WORDS", 5000)
+    monkeypatch.setattr(survey, "_SAMPLE_WORDS", 5000)
     (path := tmp_path / "a.txt").write_text(f"{sentence * 3}\n" * lines)
     (found,) = survey.survey([Path(path)], language, {})
     assert found.text.words == pytest.approx(3 * words * lines, rel=0.2)

@@ -1,30 +1,122 @@
-"""Fitting the rules to a budget: the recipe, its upgrades and the steps of pre-training."""
+"""How `init` spends a budget: the recipe, its upgrades and the steps of pre-training."""
 
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-import jax
-import numpy as np
-import optax
-from jaxtyping import Array
+from typing import Any, NamedTuple
 
 from bert_flax.errors import UserError
-from bert_flax.interop.load import Pretrained
-from bert_flax.model.blocks import Compute, Params
-from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.pretraining.cost import step_flops
 from bert_flax.pretraining.recipes import RecipeName
 from classic_embeddings import extra
-from tasks.planning import rules
 from tasks.planning.machine import layer_weights
-from tasks.planning.rules import KNOWS_BELOW, MOST_UNKNOWN, Choice, Shape, UpgradePath
-from tasks.planning.sections import Situation, public_model
+from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Situation, public_model
 
-_ROWS, _ROWS_AT_ONCE, _LENGTH = 24, 8, 64
-_MASK_EVERY = 7
+# The public model knows a language if its relative loss is below this. docs/your-language.md has
+# that loss for several languages.
+KNOWS_BELOW = 0.6
+MOST_UNKNOWN = 0.03  # with a larger share of unknown pieces, its vocabulary does not cover the text
+# The largest share of the budget that training each of these may take.
+SHARES = {"fasttext": 0.05, "flair": 0.15}
+LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
+DROPOUT = 0.1
+DROPOUT_FROM_EPOCHS = 20  # without dropout, more epochs would memorise the text
+TEACHER_WORDS = (100_000, 300_000, 1_000_000, 3_000_000)  # a student gets the most that fit
+
+
+class Shape(NamedTuple):
+    layers: int
+    hidden: int
+    pieces: int
+    fewest_words: float  # the smallest corpus that is worth a model of this size
+
+    def choice(self, recipe: RecipeName, fit_steps: int | None = None) -> Choice:
+        return Choice(recipe, self.layers, self.hidden, self.pieces, fit_steps=fit_steps)
+
+
+# A model from scratch gets the largest shape that can train on `PIECES_FOR_A_WEIGHT` pieces for
+# each weight of its layers, within `SHAPE_SHARE` of the budget.
+SHAPES = (
+    Shape(3, 128, 8000, 0),
+    Shape(3, 192, 8000, 3e4),
+    Shape(4, 256, 8000, 1e5),
+    Shape(6, 384, 16_000, 1e6),
+    Shape(8, 512, 32_000, 1e7),
+    Shape(12, 768, 50_000, 1e8),  # a budget and a text that reach this need no public model
+)
+PIECES_FOR_A_WEIGHT = 4
+SHAPE_SHARE = 0.6
+
+# The share of the budget that must stay free for pre-training, and the fields of `Choice` to set.
+Upgrade = tuple[float, dict[str, Any]]
+
+
+class UpgradePath(NamedTuple):
+    """The smallest run of a recipe that is worthwhile, and the upgrades to it, best first.
+
+    Each upgrade that can be afforded is taken, and the time that is left goes to pre-training.
+    """
+
+    least: Choice
+    least_pieces: float  # of pre-training
+    enough_epochs: float  # beyond these, upgrades come before more pre-training
+    most_epochs: float  # beyond these, the rest of the budget stays unused
+    upgrades: list[Upgrade]
+
+
+def adapting(layers: int, is_known: bool, tasks: Sequence[str]) -> UpgradePath:
+    """Continuing a public model that has `layers`. `tasks` are sorted from the smallest."""
+    share = 0.1 if is_known else 0.35
+    upgrades: list[Upgrade] = [
+        (0.05, {"layers": max(1, 2 * layers // 3)}),
+        (0.05, {"fit_steps": 450}),
+        (0.05, {"layers": layers}),
+        *_public_system(share, tasks),
+        (share, {"teacher_words": TEACHER_WORDS[0]}),
+        (share, {"fasttext": True}),
+        (share + 0.05, {"fit_steps": None, "public_steps": None}),
+        *((share + 0.05, {"teacher_words": n}) for n in TEACHER_WORDS[1:]),
+        *((share + 0.1, {"seeds": n, "public_seeds": n}) for n in (2, 3)),
+    ]
+    least = Choice("adapt", max(1, layers // 2), fit_steps=300)
+    return UpgradePath(least, 20_000, enough_epochs=5, most_epochs=40, upgrades=upgrades)
+
+
+def adapting_to_a_new_language(layers: int, tasks: Sequence[str]) -> UpgradePath:
+    """All layers and a long pre-training: with less, a model from scratch is better."""
+    path = adapting(layers, False, tasks)
+    upgrades = [(share, change) for share, change in path.upgrades if "layers" not in change]
+    return path._replace(
+        least=Choice("adapt", layers, fit_steps=450), least_pieces=2e7, upgrades=upgrades
+    )
+
+
+def from_scratch(recipe: RecipeName, shape: Shape, tasks: Sequence[str]) -> UpgradePath:
+    """Only `fast` starts with shortened fits. Those of the `paper` recipe are short already."""
+    longer = (450, 700, 1000, 1400, None) if recipe == "fast" else ()
+    least = shape.choice(recipe, fit_steps=250 if longer else None)
+    upgrades: list[Upgrade] = [
+        *((0.35, {"fit_steps": n}) for n in longer),
+        (0.35, {"fasttext": True}),
+        *_public_system(0.5, tasks),
+        *((0.5, {"teacher_words": n}) for n in TEACHER_WORDS),
+        *((0.5, {"seeds": n}) for n in (2, 3)),
+        (0.6, {"public_steps": None}),
+        *((0.6, {"public_seeds": n}) for n in (2, 3)),
+    ]
+    return UpgradePath(least, 200_000, enough_epochs=40, most_epochs=500, upgrades=upgrades)
+
+
+# With --hours, time that is still left buys more seeds.
+SPARE_TIME: list[Upgrade] = [(0.7, {"seeds": n, "public_seeds": n}) for n in (4, 5, 7, 10)]
+# Without --hours, the config also gets the paper's Flair models, if they are cheap to train.
+NO_BUDGET: list[Upgrade] = [(0.5, {"flair": True})]
+
+
+def _public_system(share: float, tasks: Sequence[str]) -> list[Upgrade]:
+    """Fine-tuning the public model on one more task at a time."""
+    return [(share, {"public_tasks": tuple(tasks[: n + 1])}) for n in range(len(tasks))]
 
 
 class Familiarity(NamedTuple):
@@ -40,39 +132,6 @@ class Familiarity(NamedTuple):
     @property
     def can_spell(self) -> bool:
         return self.unknown <= MOST_UNKNOWN
-
-
-def measure_familiarity(model: Pretrained, sentences: Sequence[str]) -> Familiarity:
-    special, length = model.tokenizer.special, min(_LENGTH, model.config.positions)
-    pieces = np.array([piece for ids in model.tokenizer.encode(sentences) for piece in ids], int)
-    # Stretches of text from all over the sample.
-    starts = np.linspace(0, len(pieces), _ROWS, endpoint=False, dtype=int)
-    rows = pieces.take(starts[:, None] + np.arange(length), mode="wrap")
-    rows[:, 0], rows[:, -1] = special.cls, special.sep
-    positions = np.arange(_MASK_EVERY // 2, length - 1, _MASK_EVERY)
-    targets = rows[:, positions]
-    rows[:, positions] = special.mask
-    network = PreTraining(model.config, Compute(), model.vocab_size)
-
-    @jax.jit
-    def losses(params: Params, ids: Array, targets: Array) -> Array:
-        places = np.tile(positions, (len(ids), 1))
-        logits, _ = network.apply({"params": params}, ids, 0 * ids, ids >= 0, places)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-
-    params, parts = jax.device_put(model.params), np.arange(_ROWS).reshape(-1, _ROWS_AT_ONCE)
-    masked = np.concatenate([losses(params, rows[part], targets[part]) for part in parts])
-
-    # Witten-Bell smoothing, with the piece itself left out of its count.
-    counts = np.bincount(pieces)
-    distinct = np.count_nonzero(counts)
-    shares = (counts[targets] - 1 + distinct / model.vocab_size) / (len(pieces) - 1 + distinct)
-    is_spelt = targets != special.unk
-    relative = masked[is_spelt].sum() / -np.log(shares[is_spelt]).sum() if is_spelt.any() else 1
-    return Familiarity(float(relative), float(np.mean(pieces == special.unk)))
-
-
-_LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
 
 
 class Decision(NamedTuple):
@@ -112,14 +171,14 @@ class Chooser:
         if recipe == "adapt":
             yield self._adapting(is_forced=True), "as asked"
             return
-        has_much_text = self.situation.work.text.words >= rules.SHAPES[-1].fewest_words
+        has_much_text = self.situation.work.text.words >= SHAPES[-1].fewest_words
         if recipe:
             reason = "as asked"
         elif not self.familiarity:
             reason = "since the public model is not available"
         elif not self.familiarity.can_spell:
             reason = "since the public model's vocabulary does not cover this language"
-        elif has_much_text and self._shapes("fast")[0] == rules.SHAPES[-1]:
+        elif has_much_text and self._shapes("fast")[0] == SHAPES[-1]:
             reason = "since there is enough text and time for a full-sized model"
         else:
             path = self._adapting(is_forced=False)
@@ -129,17 +188,17 @@ class Chooser:
                 reason = "since adapting would not fit in memory"
         scratch = recipe or "fast"
         for shape in self._shapes(scratch):
-            yield rules.from_scratch(scratch, shape, self._tasks), reason
+            yield from_scratch(scratch, shape, self._tasks), reason
 
     def _adapting(self, is_forced: bool) -> UpgradePath:
         assert self.familiarity
-        layers = self.situation.work.outside[public_model()].config.layers
+        layers = self.situation.public_shape.layers
         is_known = self.familiarity.knows
         if not (is_known or is_forced):
-            return rules.adapting_to_a_new_language(layers, self._tasks)
-        path = rules.adapting(layers, is_known, self._tasks)
+            return adapting_to_a_new_language(layers, self._tasks)
+        path = adapting(layers, is_known, self._tasks)
         if not self.familiarity.can_spell:  # it needs a new vocabulary, not a trimmed one
-            least = dataclasses.replace(path.least, pieces=rules.SHAPES[0].pieces)
+            least = dataclasses.replace(path.least, pieces=SHAPES[0].pieces)
             return path._replace(least=least)
         return path
 
@@ -147,28 +206,30 @@ class Chooser:
         """The largest shape that the text and the budget can train, and then each smaller one."""
 
         def can_train(shape: Shape, flop_seconds: float) -> bool:
-            bert = BertConfig.model_validate(self.situation.bert(Choice.of_shape(recipe, shape)))
+            bert = BertConfig.model_validate(self.situation.bert(shape.choice(recipe)))
             phase = bert.schedule()[0]
-            steps = rules.SHAPE_SHARE * self._seconds / flop_seconds
+            steps = SHAPE_SHARE * self._seconds / flop_seconds
             steps /= step_flops(bert, shape.pieces, phase)
-            wanted = rules.PIECES_FOR_A_WEIGHT * shape.layers * layer_weights(bert.model)
+            wanted = PIECES_FOR_A_WEIGHT * shape.layers * layer_weights(bert.model)
             return steps * phase.batch_size * phase.length >= wanted
 
-        shapes = [s for s in rules.SHAPES if s.fewest_words <= self.situation.work.text.words]
-        timed, best = -1, 0
+        shapes = [s for s in SHAPES if s.fewest_words <= self.situation.work.text.words]
+        timed = -1
+        best = 0
         while best > timed:  # a wider model does more arithmetic in a second, so it is timed anew
-            timed, shape = best, shapes[best]
-            bert = self.situation.study(Choice.of_shape(recipe, shape)).bert
+            timed = best
+            shape = shapes[best]
+            bert = self.situation.study(shape.choice(recipe)).bert
             assert bert
             step = bert, shape.pieces, bert.schedule()[0]
             flop = self.situation.machine.pretraining_step(*step).seconds / step_flops(*step)
-            best = max((n for n, one in enumerate(shapes) if can_train(one, flop)), default=0)
+            best = max((n for n, size in enumerate(shapes) if can_train(size, flop)), default=0)
         return shapes[best::-1]
 
     def _upgraded(self, path: UpgradePath, reason: str) -> Decision:
         """Take each upgrade that fits, and give the time that is left to pre-training."""
         choice = path.least
-        extras = rules.SPARE_TIME if self.has_budget else rules.NO_BUDGET
+        extras = SPARE_TIME if self.has_budget else NO_BUDGET
         for share, change in path.upgrades + extras:
             better = dataclasses.replace(choice, **change)
             if not self._is_possible(better, change):
@@ -178,19 +239,20 @@ class Chooser:
         epoch = self._steps_in_epoch(choice)
         most = epoch * (path.most_epochs if self.has_budget else path.enough_epochs)
         choice = self._with_steps(choice, path, share=0)
-        least, most = choice.steps, max(most, choice.steps)
+        least = choice.steps
+        most = max(most, least)
         for _ in range(3):  # checkpoints and evaluations make the time non-linear in the steps
             spare = self._seconds - self._seconds_of(choice)
             steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
             choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
-        if choice.recipe != "paper" and choice.steps > rules.DROPOUT_FROM_EPOCHS * epoch:
-            choice = dataclasses.replace(choice, dropout=rules.DROPOUT)
+        if choice.recipe != "paper" and choice.steps > DROPOUT_FROM_EPOCHS * epoch:
+            choice = dataclasses.replace(choice, dropout=DROPOUT)
         return Decision(choice, reason, choice.steps / epoch, steps == most)
 
     def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:
-        for name in rules.SHARES.keys() & change:
+        for name in SHARES.keys() & change:
             seconds = self.situation.costs(choice)[name].seconds
-            if extra.absent(*_LIBRARIES[name]) or seconds > rules.SHARES[name] * self._seconds:
+            if extra.absent(*LIBRARIES[name]) or seconds > SHARES[name] * self._seconds:
                 return False
         if "teacher_words" in change and not self._has_teacher(choice):
             return False
@@ -208,14 +270,14 @@ class Chooser:
             tasks = list(choice.public_tasks)
         else:
             return False
-        return any(not self.situation.work.tasks[task].kind.marks_spans for task in tasks)
+        return any(self.situation.work.tasks[task].kind.takes_raw_text for task in tasks)
 
     def _with_steps(self, choice: Choice, path: UpgradePath, share: float) -> Choice:
         """The choice with as many steps as fill `share` of the budget, within the path's limits."""
         epoch = self._steps_in_epoch(choice)
         least = min(path.least_pieces / self._pieces_in_step(choice), path.most_epochs * epoch)
         due = min(share * self._seconds / self._step_seconds(choice), path.enough_epochs * epoch)
-        return dataclasses.replace(choice, steps=math.ceil(max(rules.FEWEST_STEPS, least, due)))
+        return dataclasses.replace(choice, steps=math.ceil(max(FEWEST_STEPS, least, due)))
 
     def _least_hours(self, path: UpgradePath) -> float:
         """For the smallest run, rounded up with a margin, since the next timing will differ."""
@@ -227,7 +289,7 @@ class Chooser:
         return self._seconds_of(choice) <= self._seconds and self._fits_in_memory(choice)
 
     def _fits_in_memory(self, choice: Choice) -> bool:
-        peak = max(cost.bytes for cost in self.situation.costs(choice).values())
+        peak = max(cost.memory for cost in self.situation.costs(choice).values())
         return peak <= self.situation.machine.memory
 
     def _seconds_of(self, choice: Choice) -> float:
@@ -242,7 +304,7 @@ class Chooser:
         return step.seconds
 
     def _pieces_in_step(self, choice: Choice) -> int:
-        return self.situation.bert(choice)["batch_size"] * rules.LENGTH
+        return self.situation.bert(choice)["batch_size"] * LENGTH
 
     def _steps_in_epoch(self, choice: Choice) -> float:
         work = self.situation.work

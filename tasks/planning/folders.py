@@ -17,7 +17,7 @@ from tasks.data.fields import Columns
 from tasks.data.read import examples_of, read_labelled
 from tasks.data.task import SPLITS, Task, TaskConfig
 from tasks.kinds import KINDS, Kind, kind_named
-from tasks.kinds.example import Example, WarningCounts
+from tasks.kinds.example import ColumnsError, Example, WarningCounts
 from tasks.kinds.tagging import Tagging
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,11 @@ _SPLIT_OF = {
     **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation", "testa"), "dev"),
     **dict.fromkeys(("test", "testing", "testb"), "test"),
 }
-_ENTITIES, _TAGGING, _CLASSES, _SEVERAL, _NUMBERS = (
-    KINDS[name] for name in ("entities", "tagging", "classification", "multilabel", "regression")
-)
-_TREES, _SPANS = KINDS["treebank"], KINDS["span_pair"]
+_ENTITIES = KINDS["entities"]
+_TAGGING = KINDS["tagging"]
+_CLASSES = KINDS["classification"]
+_SEVERAL = KINDS["multilabel"]
+_NUMBERS = KINDS["regression"]
 
 Attempt = list[Example] | UserError  # the outcome of reading a file as one kind of task
 
@@ -41,12 +42,18 @@ class TaskFolder(NamedTuple):
     kind: Kind | None
     path: Path
 
-    def refusal(self, problem: str) -> UserError:
-        return UserError(f"--task {self.name}: {problem}")
+    def flag(self, kind: Kind) -> str:
+        return f"`--task {self.name}:{kind}=FOLDER`"
 
-    def ambiguity(self, problem: str, *kinds: Kind) -> str:
-        flags = " or ".join(f"`--task {self.name}:{kind}=FOLDER`" for kind in kinds)
-        return f"{problem} Say which it is, with {flags}."
+    def refusal(self, problem: str, *causes: Attempt) -> UserError:
+        """`causes` are the readings whose errors `problem` quotes."""
+        is_of_columns = any(isinstance(cause, ColumnsError) for cause in causes)
+        return (ColumnsError if is_of_columns else UserError)(f"--task {self.name}: {problem}")
+
+    def ambiguity(self, problem: str, *kinds: Kind) -> UserError:
+        return self.refusal(
+            f"{problem} Say which it is, with {' or '.join(map(self.flag, kinds))}."
+        )
 
 
 def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
@@ -76,9 +83,7 @@ def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
         kind = folder.kind or _kind(folder, paths["train"])
         entry = {"kind": kind.name, **{split: os.fspath(path) for split, path in paths.items()}}
         task = Task.read(folder.name, TaskConfig.model_validate(entry))
-    except UserError as error:
-        if "`columns" not in str(error):
-            raise
+    except ColumnsError as error:
         raise UserError(
             f"{error} `init` has no flag for `columns`: change the file, or leave this task out "
             "and add it to the config afterwards."
@@ -92,37 +97,38 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
     if not folder.path.is_dir():
         problem = "is a file. Name its folder" if folder.path.exists() else "does not exist"
         raise folder.refusal(f"{folder.path} {problem}.")
-    found = collections.defaultdict(list)
+    by_split = collections.defaultdict(list)
     for path in files.files_under(folder.path):
         name = files.relative(path, folder.path)
         if path.name.startswith("~$") or path.name.endswith("~") or re.search(r"(^|/)\.", name):
             continue  # an editor's lock or backup
         words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        if len(splits := {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}) > 1:
+        splits = {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}
+        if len(splits) > 1:
             both = " or ".join(split for split in SPLITS if split in splits)
             raise folder.refusal(f"by its name, {path} could be {both}. Rename it.")
         for split in splits:
-            found[split].append(name)
-    for split, names in found.items():
+            by_split[split].append(name)
+    for split, names in by_split.items():
         if len(names) > 1:
             raise folder.refusal(
                 f"both {names[0]} and {names[1]} in {folder.path} could be the {split} set. Keep "
                 "one of them there, or join them."
             )
-    if "test" not in found and "dev" in found:
-        found["test"] = found.pop("dev")
+    if "test" not in by_split and "dev" in by_split:
+        by_split["test"] = by_split.pop("dev")
         log.warning(
             "tasks.%s: there is no test file, so %s is the test set, and a tenth of train is dev.",
             folder.name,
-            found["test"][0],
+            by_split["test"][0],
         )
     for split in ("train", "test"):
-        if split not in found:
+        if split not in by_split:
             raise folder.refusal(
                 f"no file in {folder.path} has `{split}` in its name. A task needs a train file "
                 "and a test file, such as train.tsv and test.tsv, and may have a dev file."
             )
-    paths = {split: folder.path / found[split][0] for split in SPLITS if split in found}
+    paths = {split: folder.path / by_split[split][0] for split in SPLITS if split in by_split}
     for path in paths.values():
         if not path.stat().length:
             raise folder.refusal(f"{path} is empty.")
@@ -131,44 +137,48 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
 
 def _kind(folder: TaskFolder, path: Path) -> Kind:
     if _has_trees(path):
-        remedy = f"For parts of speech alone, give `--task {folder.name}:{_TAGGING}=FOLDER`."
+        remedy = f"For parts of speech alone, give {folder.flag(_TAGGING)}."
         log.info("tasks.%s: %s has trees. %s", folder.name, path, remedy)
-        return _TREES
-    if isinstance(_try_reading(path, _SPANS), list):
-        return _SPANS
-    entities, tags = _try_reading(path, _ENTITIES), _try_reading(path, _TAGGING)
+        return KINDS["treebank"]
+    if isinstance(_try_reading(path, KINDS["span_pair"]), list):
+        return KINDS["span_pair"]
+    entities = _try_reading(path, _ENTITIES)
+    tags = _try_reading(path, _TAGGING)
     if _are_sentences(entities) or _are_sentences(tags):
         return _word_kind(folder, path, entities, tags)
-    classes, several, numbers = (
-        _try_reading(path, kind) for kind in (_CLASSES, _SEVERAL, _NUMBERS)
-    )
-    has_several = isinstance(several, list) and any(len(one.labels) > 1 for one in several)
+    classes = _try_reading(path, _CLASSES)
+    several = _try_reading(path, _SEVERAL)
+    numbers = _try_reading(path, _NUMBERS)
+    has_several = isinstance(several, list) and any(len(item.labels) > 1 for item in several)
     if isinstance(numbers, list):
         values = {float(example.labels[0]) for example in numbers}
         if isinstance(classes, UserError) or not all(value.is_integer() for value in values):
             return _NUMBERS
         if len(values) > 2 and not has_several:
             problem = f"the labels in {path} are whole numbers, and are taken as classes."
-            remedy = f"If they are amounts, give `--task {folder.name}:{_NUMBERS}=FOLDER`."
+            remedy = f"If they are amounts, give {folder.flag(_NUMBERS)}."
             log.warning("tasks.%s: %s %s", folder.name, problem, remedy)
     if isinstance(classes, UserError):
         if has_several:
             return _SEVERAL
-        if str(tags) == str(classes) or isinstance(tags, list):
+        if isinstance(tags, list) or tags.args == classes.args:  # the same fault is told once
             raise classes
-        raise folder.refusal(f"read as labelled texts, {classes} Read as tagged words, {tags}")
+        problem = f"read as labelled texts, {classes} Read as tagged words, {tags}"
+        raise folder.refusal(problem, classes, tags)
     if has_several:
         problem = f"the items of {path} could have one label each, or several."
-        raise folder.refusal(folder.ambiguity(problem, _CLASSES, _SEVERAL))
-    if all(" " not in one.inputs[0] and _ENTITIES.recognises(one.labels[0]) for one in classes):
-        raise entities if isinstance(entities, UserError) else _no_sentences(folder, path)
+        raise folder.ambiguity(problem, _CLASSES, _SEVERAL)
+    if all(" " not in item.inputs[0] and _ENTITIES.recognises(item.labels[0]) for item in classes):
+        if isinstance(entities, UserError):
+            raise entities
+        raise folder.refusal(f"{path} has tagged words, but no empty line between its sentences.")
     return _CLASSES
 
 
 def _has_trees(path: Path) -> bool:
     """Malformed trees count too, so that reading the task reports their line."""
     try:
-        return bool(read_labelled(path, _TREES, Columns(), WarningCounts()))
+        return bool(read_labelled(path, KINDS["treebank"], Columns(), WarningCounts()))
     except UserError:
         return False
 
@@ -178,17 +188,17 @@ def _word_kind(folder: TaskFolder, path: Path, entities: Attempt, tags: Attempt)
         others = _TAGGING.classes(tags) if isinstance(tags, list) else set()
         if not all(map(_ENTITIES.recognises, others)) and _differ(tags, entities):
             problem = f"{path} has both entities and other tags."
-            raise folder.refusal(folder.ambiguity(problem, _ENTITIES, _TAGGING))
+            raise folder.ambiguity(problem, _ENTITIES, _TAGGING)
         return _ENTITIES
     assert isinstance(tags, list)
     labels = [label for example in tags for label in example.labels]
     if 2 * sum(map(_ENTITIES.recognises, labels)) > len(labels):
-        remedy = f"If these are not entity tags, give `--task {folder.name}:{_TAGGING}=FOLDER`."
-        raise folder.refusal(f"{entities} {remedy}")
+        remedy = f"If these are not entity tags, give {folder.flag(_TAGGING)}."
+        raise folder.refusal(f"{entities} {remedy}", entities)
     if all(label.isdecimal() for label in labels):
         raise folder.refusal(
             f"the tags in {path} are numbers, which do not show whether they mark entities. "
-            f"Write their names, such as B-PER, or give `--task {folder.name}:{_TAGGING}=FOLDER`."
+            f"Write their names, such as B-PER, or give {folder.flag(_TAGGING)}."
         )
     return _TAGGING
 
@@ -196,13 +206,9 @@ def _word_kind(folder: TaskFolder, path: Path, entities: Attempt, tags: Attempt)
 def _differ(tags: Attempt, entities: list[Example]) -> bool:
     """Whether the two readings are of different labels. Spans of characters suit either kind."""
     return isinstance(tags, list) and any(
-        Tagging().from_iob2(one.labels) != other.labels
-        for one, other in zip(entities, tags, strict=False)
+        Tagging().from_iob2(as_entities.labels) != as_tags.labels
+        for as_entities, as_tags in zip(entities, tags, strict=False)
     )
-
-
-def _no_sentences(folder: TaskFolder, path: Path) -> UserError:
-    return folder.refusal(f"{path} has tagged words, but no empty line between its sentences.")
 
 
 def _are_sentences(attempt: Attempt) -> bool:

@@ -1,4 +1,4 @@
-"""From what `init` has found and chosen to the sections of a config, and to their cost."""
+"""From what `init` has found and chosen to the sections of a config, by rules of thumb."""
 
 import dataclasses
 import functools
@@ -12,16 +12,51 @@ from bert_flax.language import Language
 from bert_flax.language.characters import unicode_scripts
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.recipes import RecipeName
 from bert_flax.vocab.train import lossless_sizes
 from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmarks_for
 from tasks.kinds import Kind
-from tasks.planning import rules
-from tasks.planning.costs import stage_costs
-from tasks.planning.machine import Cost, Machine
-from tasks.planning.rules import Choice
+from tasks.planning.costs import Cost, Estimator
+from tasks.planning.machine import Machine
 from tasks.planning.survey import Surveyed, has_pairs
 from tasks.planning.workload import Workload
+
+Section = dict[str, Any]
+
+PUBLIC = "public"  # the names of two systems
+STUDENT = "small"
+LENGTH = 128
+FEWEST_STEPS = 10
+_LONG_LENGTH = 512
+_LONG_FROM_STEPS = 20_000  # a run this long ends with a tenth of its steps at the long length
+_BFLOAT16_BELOW = 0.85  # a CPU uses bfloat16 if it takes less than this share of float32's time
+_FOLDS = 5
+_FOLDS_BELOW = 100  # a benchmark with fewer training items is cross-validated
+_STUDENT_SHAPE = {"layers": 3, "hidden": 256}  # a wider model than this is distilled into it
+# A narrow model needs a higher rate than the paper's.
+_PAPER_RATES = {768: 1e-4, 512: 3e-4, 384: 4e-4, 256: 5e-4}
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """All that `init` decides."""
+
+    recipe: RecipeName
+    layers: int
+    hidden: int | None = None  # None keeps the public model's width
+    pieces: int | None = None  # None keeps the public model's vocabulary, trimmed
+    steps: int = FEWEST_STEPS  # of pre-training
+    dropout: float | None = None  # None leaves it to the recipe
+    fit_steps: int | None = None  # updates in each fit; None leaves them to the recipe
+    seeds: int = 1
+    # For comparison, the public model is fine-tuned on these tasks, without more pre-training.
+    public_tasks: tuple[str, ...] = ()
+    public_steps: int | None = 450
+    public_seeds: int = 1
+    teacher_words: int = 0  # that are labelled for a student; with 0, there is no student
+    fasttext: bool = False
+    flair: bool = False
 
 
 def vocabulary_limits(sample: list[list[str]], total_words: int, code: str) -> tuple[int, int]:
@@ -43,10 +78,11 @@ class Offer(NamedTuple):
 
 def offers(code: str, sample: str, taken: Collection[str]) -> list[Offer]:
     """`sample` is some of the user's text, which shows its script. No task gets a `taken` name."""
-    script, benchmarks = Language.of(code, sample).script, benchmarks_for(code)
+    script = Language.of(code, sample).script
+    benchmarks = benchmarks_for(code)
     names = {benchmark.name for benchmark in benchmarks}
     taken = {name.lower() for name in taken}
-    found = []
+    offered = []
     for benchmark in benchmarks:
         written = benchmark.language.partition("_")[2]
         if written not in ("", script) and benchmark.name.replace(written, script) in names:
@@ -58,21 +94,16 @@ def offers(code: str, sample: str, taken: Collection[str]) -> list[Offer]:
         if written and not unicode_scripts(written) & unicode_scripts(script):
             name = icu.Locale(f"und_{written}").getDisplayScript(icu.Locale("en"))
             description += f", but in the {name} script"
-        found.append(Offer(benchmark, task, _settings(benchmark), description))
-    return found
+        offered.append(Offer(benchmark, task, _settings(benchmark), description))
+    return offered
 
 
 def _settings(benchmark: Benchmark) -> dict[str, Any]:
     settings: dict[str, Any] = {"benchmark": benchmark.name}
-    train = benchmark.sizes.get("train", rules.FOLDS_BELOW)
-    if "train" not in benchmark.files or train < rules.FOLDS_BELOW:
-        return settings | {"folds": rules.FOLDS}
+    train = benchmark.sizes.get("train", _FOLDS_BELOW)
+    if "train" not in benchmark.files or train < _FOLDS_BELOW:
+        return settings | {"folds": _FOLDS}
     return settings
-
-
-Section = dict[str, Any]
-
-PUBLIC, STUDENT = "public", "small"
 
 
 def public_model() -> str:
@@ -93,17 +124,22 @@ class Situation:
     machine: Machine
     output: str
 
+    @property
+    def public_shape(self) -> ModelConfig:
+        return self.work.outside[public_model()].config
+
     def costs(self, choice: Choice) -> dict[str, Cost]:
-        return stage_costs(self.study(choice), self.work, self.machine)
+        return Estimator(self.study(choice), self.work, self.machine).stages()
 
     def study(self, choice: Choice) -> Study:
         return Study.model_validate(self.sections(choice))
 
     def sections(self, choice: Choice) -> Section:
         words = self.work.text.words
+        held_out = min(0.1, max(0.002, 30_000 / words))  # about 30,000 words
         corpus: Section = {
-            "sources": [one.settings for one in self.sources],
-            "held_out": rules.held_out(words),
+            "sources": [source.settings for source in self.sources],
+            "held_out": float(f"{held_out:.1g}"),
         }
         if self.tasks:
             corpus["task_text"] = list(self.tasks)
@@ -114,8 +150,8 @@ class Situation:
             "corpus": corpus,
             "vocab": choice.pieces and {"size": self._pieces(choice.pieces)},
             "bert": self.bert(choice) | self._precision(choice),
-            "fasttext": choice.fasttext and rules.fasttext(words),
-            "flair": choice.flair and rules.flair(words, self.machine.platform),
+            "fasttext": choice.fasttext and _fasttext(words),
+            "flair": choice.flair and _flair(words, self.machine.platform),
         }
         if self.tasks:
             systems = self._systems(choice, self._kinds)
@@ -133,28 +169,38 @@ class Situation:
 
     def bert(self, choice: Choice) -> Section:
         model: Section = {"layers": choice.layers}
-        machine = self.machine
         if choice.hidden:
-            model |= {"hidden": choice.hidden, "heads": rules.heads(choice.hidden)}
-            size = rules.batch_size(machine.platform, machine.devices, choice.hidden)
+            head_width = 32 if choice.hidden < 256 else 64
+            model |= {"hidden": choice.hidden, "heads": choice.hidden // head_width}
+            size = self._batch_size(choice.hidden)
         else:
             size = BertConfig.model_validate({"recipe": choice.recipe}).batch_size
         if choice.dropout:
             model["dropout"] = choice.dropout
         # The long phase takes a quarter of the batch, which must divide among the devices too.
-        size += -size % (4 * machine.devices)
-        is_long = choice.recipe == "paper" or choice.steps >= rules.LONG_FROM_STEPS
+        size += -size % (4 * self.machine.devices)
+        is_long = choice.recipe == "paper" or choice.steps >= _LONG_FROM_STEPS
         long = choice.steps // 10 if is_long else 0
-        phases = [{"length": rules.LENGTH, "steps": choice.steps - long}]
+        phases = [{"length": LENGTH, "steps": choice.steps - long}]
         if long:
-            phases.append({"length": rules.LONG_LENGTH, "steps": long, "batch_size": size // 4})
+            phases.append({"length": _LONG_LENGTH, "steps": long, "batch_size": size // 4})
         bert: Section = {"recipe": choice.recipe, "model": model, "batch_size": size}
         bert["phases"] = phases
         if choice.recipe != "paper" or not choice.hidden:
             return bert
-        rate, warmup = rules.paper_rate(choice.hidden), min(10_000, choice.steps // 10)
+        rate = _PAPER_RATES.get(choice.hidden, 1e-3)
+        warmup = min(10_000, choice.steps // 10)
         bert["optimizer"] = {"learning_rate": rate, "warmup_steps": warmup, "bias_correction": True}
         return bert if self._has_pairs else bert | {"examples": "packed"}
+
+    def _batch_size(self, hidden: int) -> int:
+        """For pre-training from scratch."""
+        platform = self.machine.platform
+        if platform == "cpu" and hidden < 256:  # so short a run needs more updates, not larger ones
+            return 16
+        if platform == "cpu" or hidden < 512:
+            return 32
+        return min(256, 32 * self.machine.devices) if platform == "gpu" else 256
 
     def _systems(self, choice: Choice, kinds: Sequence[Kind]) -> Section:
         ours: Section = {"type": "bert"} | ({"steps": choice.fit_steps} if choice.fit_steps else {})
@@ -162,15 +208,14 @@ class Situation:
             ours["learning_rate"] = 3e-4
         systems = {"bert": ours | self._precision(choice)}
         if choice.public_tasks:
-            name = public_model()
-            public: Section = {"type": "bert", "model": name, "recipe": "adapt"}
+            public: Section = {"type": "bert", "model": public_model(), "recipe": "adapt"}
             if choice.public_steps:
                 public["steps"] = choice.public_steps
             if len(choice.public_tasks) < len(self.tasks):
                 public["tasks"] = list(choice.public_tasks)
             if choice.public_seeds < choice.seeds:
                 public["seeds"] = choice.public_seeds
-            systems[PUBLIC] = public | self._faster_precision(self.work.outside[name].config)
+            systems[PUBLIC] = public | self._faster_precision(self.public_shape)
         if choice.teacher_words:
             systems[STUDENT] = self._student(choice)
         if any(kind.labels_words for kind in kinds):
@@ -181,14 +226,14 @@ class Situation:
 
     def is_large(self, choice: Choice) -> bool:
         """Whether our model is wider than a student."""
-        hidden = choice.hidden or self.work.outside[public_model()].config.hidden
-        return hidden > rules.STUDENT["hidden"]
+        hidden = choice.hidden or self.public_shape.hidden
+        return hidden > _STUDENT_SHAPE["hidden"]
 
     def _student(self, choice: Choice) -> Section:
         """If our model is large, it teaches a smaller one. If not, the public model teaches it."""
         student: Section = {"type": "bert", "teacher": PUBLIC}
         if self.is_large(choice):
-            student |= {"teacher": "bert", **rules.STUDENT}
+            student |= {"teacher": "bert", **_STUDENT_SHAPE}
         if choice.teacher_words < self.work.text.words:
             student["teacher_words"] = choice.teacher_words
         return student | {"seeds": 1}
@@ -196,14 +241,15 @@ class Situation:
     def _precision(self, choice: Choice) -> Section:
         if choice.hidden:
             return self._faster_precision(BertConfig.model_validate(self.bert(choice)).model)
-        return self._faster_precision(self.work.outside[public_model()].config)
+        return self._faster_precision(self.public_shape)
 
     def _faster_precision(self, model: ModelConfig) -> Section:
         """Only a CPU needs the setting: an accelerator that has bfloat16 uses it by default."""
         if self.machine.platform != "cpu":
             return {}
-        rounded, full = (self.machine.rates(model, name).flop for name in ("bfloat16", "float32"))
-        return {"precision": "bfloat16"} if rounded < rules.BFLOAT16_BELOW * full else {}
+        rounded = self.machine.rates(model, "bfloat16").flop
+        full = self.machine.rates(model, "float32").flop
+        return {"precision": "bfloat16"} if rounded < _BFLOAT16_BELOW * full else {}
 
     def _pieces(self, wanted: int) -> int:
         fewest, most = self._vocabulary_limits
@@ -223,3 +269,20 @@ class Situation:
     @functools.cached_property
     def _has_pairs(self) -> bool:
         return has_pairs(self.sources)
+
+
+def _flair(words: int, platform: str) -> Section:
+    has_gpu = platform == "gpu"
+    return {
+        "hidden": (2048 if words > 2e7 else 1024) if has_gpu else 128,
+        "batch_size": 100 if words > 1e6 else 10,
+        "epochs": 5 if has_gpu or words < 1e6 else 1,
+    }
+
+
+def _fasttext(words: int) -> Section:
+    return {
+        "dim": 300 if words > 2e7 else 100,
+        "buckets": 2_000_000 if words > 2e7 else 200_000,
+        "min_count": 5 if words > 1e5 else 1,
+    }
