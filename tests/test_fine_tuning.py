@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import random
 import re
@@ -83,9 +84,9 @@ def test_windows_fit_and_point_at_each_words_first_piece(tokenizer):
 def test_no_example_is_dropped_at_any_batch_size_or_device_count(classifier):
     inputs, gold = zip(*map(classed, sentences(17, 2)), strict=True)
     for size in (1, 16, 64):
-        assert classifier.predict(inputs, size) == list(gold)
+        assert dataclasses.replace(classifier, batch_size=size).predict(inputs) == list(gold)
     with on_one_device():
-        assert classifier.predict(inputs, 1) == list(gold)
+        assert dataclasses.replace(classifier, batch_size=1).predict(inputs) == list(gold)
 
 
 def test_the_seed_decides_the_result(trained):
@@ -116,7 +117,7 @@ def test_fitted_heads_predict_the_same_in_pytorch(tagger, classifier, tmp_path):
         ours = jax.jit(fitted.network.apply)({"params": fitted.params}, *row)
         np.testing.assert_allclose(ours.reshape(logits.shape), logits, atol=1e-4)
         assert tuple(model.config.id2label.values()) == fitted.head.labels
-        loaded = BertSystem(type="bert", length=32).load(Path(tmp_path / name), None)
+        loaded = BertSystem(type="bert").load(Path(tmp_path / name), None)
         inputs = [(" ".join(s),) if fitted.network.whole_text else s for s in sentences(20, 3)]
         assert loaded.predict(inputs) == fitted.predict(inputs)
 

@@ -21,7 +21,7 @@ from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from classic_embeddings.flair.train import LanguageModelTrainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.console import exit_status
-from tasks.systems.heads.head import TextSoftmax
+from tasks.systems.heads import TextSoftmax
 from tasks.systems.lstm import Classifier
 from tasks.systems.neural import NamedEmbedder
 from tasks.systems.recurrent import FlairSystem

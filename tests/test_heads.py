@@ -15,7 +15,7 @@ from tasks.data.task import Task
 from tasks.kinds import KINDS, Problem
 from tasks.kinds.example import Example
 from tasks.systems.encoder import BertSystem
-from tasks.systems.fine_tuning import HEADS
+from tasks.systems.fine_tuned import HEADS
 from tasks.systems.objective import Group
 from tasks.systems.system import Workspace
 

@@ -34,7 +34,7 @@ def pretend(monkeypatch, name):
         return choose_compute(device, precision, **options)
 
     monkeypatch.setattr("bert_flax.pretraining.objective.choose_compute", on_tpu)
-    monkeypatch.setattr("tasks.systems.fine_tuning.choose_compute", on_tpu)
+    monkeypatch.setattr("tasks.systems.fine_tuned.choose_compute", on_tpu)
     return make_mesh(jax.devices()[: tpu.devices])
 
 

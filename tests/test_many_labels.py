@@ -10,8 +10,7 @@ from bert_flax.files import Path
 from tasks.data.task import Task
 from tasks.inference.linear import SparseRows
 from tasks.kinds.example import Example
-from tasks.systems import linear
-from tasks.systems.heads import head
+from tasks.systems import heads, linear
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace
 
@@ -42,7 +41,7 @@ def test_the_perceptron_keeps_no_table_of_features_by_tags():
 def test_the_crfs_gradient_keeps_no_square_of_tags_for_each_word():
     batch, places, labels = 8, 64, 571
     emissions, tags = np.zeros((batch, places, labels), np.float32), np.zeros((batch, places), int)
-    gradient = jax.grad(lambda *given: head.negative_log_likelihood(*given).sum(), (0, 1))
+    gradient = jax.grad(lambda *given: heads.negative_log_likelihood(*given).sum(), (0, 1))
     lowered = jax.jit(gradient).lower(
         np.zeros((labels + 1, labels + 1), np.float32), emissions, tags == 0, tags
     )

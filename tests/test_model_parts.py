@@ -22,7 +22,7 @@ from tasks.inference.linear import stems
 from tasks.inference.model import CannotBundle, Model, Scorer, Store
 from tasks.kinds.example import Example
 from tasks.systems.blend import fit_blend
-from tasks.systems.heads.head import WordSoftmax
+from tasks.systems.heads import WordSoftmax
 from tasks.systems.linear import StemVectors, SvmSystem, learn_tfidf
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace

@@ -10,7 +10,7 @@ from bert_flax.model.config import LocalAttentionConfig, ModelConfig
 from tasks.inference.windows import Window
 from tasks.systems.encoder_inputs import Collator, Packing, cheapest_packing
 from tasks.systems.encoder_network import EncoderNetwork
-from tasks.systems.heads.head import Crf, TextSoftmax
+from tasks.systems.heads import Crf, TextSoftmax
 from tasks.systems.objective import Group, HeadObjective
 
 

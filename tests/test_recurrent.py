@@ -13,8 +13,7 @@ from bert_flax.plateau import count_plateaus
 from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
-from tasks.systems import recurrent_fit
-from tasks.systems.heads import head
+from tasks.systems import heads, recurrent_fit
 from tasks.systems.lstm import BiLSTM, pool
 from tasks.systems.neural import NamedEmbedder
 from tasks.systems.objective import Batching
@@ -30,7 +29,7 @@ def test_the_crf_against_enumerating_every_path():
     scored = np.array(list(itertools.product([True, False], repeat=4)))
     transitions, emissions = 2 * generator.normal(size=(4, 4)), generator.normal(size=(16, 4, 3))
     tags = generator.integers(3, size=(16, 4))
-    losses = jax.jit(head.negative_log_likelihood)(transitions, emissions, scored, tags)
+    losses = jax.jit(heads.negative_log_likelihood)(transitions, emissions, scored, tags)
     for row, mask in enumerate(scored):
         totals = {
             path: sum(transitions[a, b] for a, b in itertools.pairwise([3, *path, 3]))

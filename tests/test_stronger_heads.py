@@ -7,7 +7,7 @@ from toy import on_one_device
 
 import tasks
 from tasks.kinds import KINDS
-from tasks.systems.heads.head import TextSoftmax
+from tasks.systems.heads import TextSoftmax
 from tasks.systems.training import FineTuning
 
 

@@ -26,7 +26,7 @@ from tasks.kinds.example import Example
 from tasks.layout import Labelling
 from tasks.pipeline import labelling
 from tasks.systems.distillation import cut_student, read_shards, write_shard
-from tasks.systems.heads.head import Crf, TextSoftmax
+from tasks.systems.heads import Crf, TextSoftmax
 from tasks.systems.perceptron import FittedPerceptron
 from tasks.systems.student import size, student_shape, transfer_set
 from tasks.systems.system import Workspace

@@ -13,6 +13,7 @@ from typing import Any
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.interop.hub import pin
 from tasks.config import Study
 from tasks.data.predicted import read_predicted
 from tasks.data.stored import read_stored, write_jsonl
@@ -130,7 +131,8 @@ class _Fit:
         return {f"systems.{self._key.system}.model": Input(paths)} if paths else {}
 
     def _detect(self) -> dict[str, str]:
-        commit = self._system.pin_revision()
+        choice = self._system.model_choice()
+        commit = pin(choice) if choice else None
         return {f"systems.{self._key.system}.revision": commit} if commit else {}
 
     def _progress(self, folder: Path, damaged: Sequence[str]) -> str | None:

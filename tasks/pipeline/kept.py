@@ -218,9 +218,9 @@ def _holds_training(record: StageRecord, folder: Path) -> bool:
 
 def _hub_choices(study: Study) -> dict[str, ModelChoice]:
     """The sections that may name a model on the hub."""
-    sections: dict[str, Any] = {f"systems.{name}": system for name, system in study.systems.items()}
-    sections["bert.init"] = study.bert and study.bert.init
-    return {key: section for key, section in sections.items() if isinstance(section, ModelChoice)}
+    choices = {f"systems.{name}": system.model_choice() for name, system in study.systems.items()}
+    choices["bert.init"] = study.bert.init if study.bert else None
+    return {key: choice for key, choice in choices.items() if choice}
 
 
 def _with_lost_folders(tree: Tree, study: Study) -> Tree:

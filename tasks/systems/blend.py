@@ -18,7 +18,7 @@ from tasks.inference.model import Model, Scores
 from tasks.kinds import Problem
 from tasks.kinds.example import Inputs, Labels
 from tasks.systems.fine_tuned import FittedBert
-from tasks.systems.heads.head import Crf, Head, Scored, Targets
+from tasks.systems.heads import Crf, Head, Scored, Targets
 from tasks.systems.linear import SvmSystem
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Fitted, Workspace

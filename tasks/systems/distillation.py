@@ -28,7 +28,7 @@ from tasks.inference.model import Prediction
 from tasks.kinds import Problem
 from tasks.kinds.example import Example, Inputs
 from tasks.systems.fine_tuning import Mixture
-from tasks.systems.heads.parser import AnnotatedWords, Parser
+from tasks.systems.parser import AnnotatedWords, Parser
 
 # A teacher's predictions on the transfer set, stored in shards so that labelling can resume.
 #

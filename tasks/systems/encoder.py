@@ -280,7 +280,11 @@ class BertSystem(NeuralSystem, ModelChoice):
         rates = system.learning_rate
         if system.base_rate and not rates:
             rates = (rate_for_width(system.base_rate, source.config.hidden),)
-        keys = dict(system) | {"epochs": epochs, "learning_rate": rates}
+        keys = dict(system) | {
+            "epochs": epochs,
+            "learning_rate": rates,
+            "crf": self.has_crf(task.kind),
+        }
         options = fine_tuning.Options._make(keys[key] for key in fine_tuning.Options._fields)
         return fine_tuning.training(options, task, source, mixture)
 
@@ -302,16 +306,16 @@ class BertSystem(NeuralSystem, ModelChoice):
         return WithLinear.fit(cast("FittedBert", encoder), linear, task)
 
     def load(self, folder: Path, run: Workspace) -> Fitted:
-        from tasks.systems import fine_tuning
+        from tasks.systems import fine_tuned
         from tasks.systems.blend import WithLinear
 
-        encoder = fine_tuning.load(folder, self.precision)
+        encoder = fine_tuned.load(folder, self.precision)
         return WithLinear.load(encoder, folder, run) if (folder / "linear").exists() else encoder
 
     def load_as_transformers(self, folder: Path) -> Fitted:
-        from tasks.systems import fine_tuning
+        from tasks.systems import fine_tuned
 
-        return fine_tuning.load(folder, self.precision, only_export=True)
+        return fine_tuned.load(folder, self.precision, only_export=True)
 
     def _source(self, task: Task, run: Workspace) -> "Pretrained":
         from bert_flax.interop.load import load_pretrained
@@ -345,8 +349,8 @@ class BertSystem(NeuralSystem, ModelChoice):
     def start(self) -> Start:
         return Start(self.pinned_model)
 
-    def pin_revision(self) -> str | None:
-        return pin(self)
+    def model_choice(self) -> Self:
+        return self
 
     def device_precision(self) -> str:
         return self.precision

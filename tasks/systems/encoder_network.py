@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from bert_flax.model.blocks import Block, Dense, Ids, Params, initial, select
 from bert_flax.model.dropout import Dropout
 from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
-from tasks.systems.heads.head import Logits
+from tasks.systems.heads import Logits
 
 Spans = Int[Array, "rows spans 2"]  # the first and the last position of each
 

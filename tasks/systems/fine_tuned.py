@@ -1,8 +1,9 @@
-"""A fine-tuned encoder: predicting with it, saving it, and quantising it for a student's labels."""
+"""A fine-tuned encoder: predicting with it, saving and opening it, and quantising it."""
 
 import collections
 import dataclasses
 import importlib.util
+import json
 import logging
 import pathlib
 import tempfile
@@ -11,24 +12,55 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bert_flax.files import Path
 from bert_flax.interop.export import export_model
+from bert_flax.interop.load import Pretrained, load_pretrained
 from bert_flax.model.blocks import Params
+from bert_flax.model.hardware import choose_compute
 from classic_embeddings.words import words
 from tasks.data.task import Task
 from tasks.inference import bundle
 from tasks.inference.model import Labeller, Model, Store
-from tasks.inference.windows import Encoder, Reading, Window
+from tasks.inference.windows import Encoder, Reading, SpanPairs, Texts, Window, Words, WordVectors
+from tasks.kinds import Problem
 from tasks.kinds.example import Inputs, without_marks
-from tasks.systems.encoder_inputs import Collator
-from tasks.systems.encoder_network import EncoderNetwork
-from tasks.systems.heads.head import Head
+from tasks.systems.encoder_inputs import Collator, SpanPairCollator, WordVectorCollator
+from tasks.systems.encoder_network import (
+    EncoderNetwork,
+    SpanPairNetwork,
+    WordVectorNetwork,
+)
+from tasks.systems.heads import (
+    Crf,
+    Head,
+    Sigmoids,
+    SpanPairSoftmax,
+    SquaredError,
+    TextSoftmax,
+    WordSoftmax,
+)
 from tasks.systems.objective import HeadObjective
-from tasks.systems.system import Fitted, save_fitted
+from tasks.systems.parser import Parser
+from tasks.systems.system import Fitted, load_fitted, save_fitted
 
 log = logging.getLogger(__name__)
+
+HEADS: dict[Problem, type[Head]] = {
+    Problem.CLASS: TextSoftmax,
+    Problem.SPAN_PAIR: SpanPairSoftmax,
+    Problem.CLASSES: Sigmoids,
+    Problem.NUMBER: SquaredError,
+    Problem.TAGS: WordSoftmax,
+    Problem.TREE: Parser,
+}
+_NETWORKS: dict[type[Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
+    Texts: (EncoderNetwork, Collator),
+    Words: (EncoderNetwork, Collator),
+    WordVectors: (WordVectorNetwork, WordVectorCollator),
+    SpanPairs: (SpanPairNetwork, SpanPairCollator),
+}
 
 HEAD = "head"  # the subfolder for the layers that transformers has no place for
 HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in that subfolder
@@ -106,6 +138,63 @@ class FittedBert(Fitted, Encoder):
             head.problem_type,
             {HEAD_KEY: head.name} if head.name else {},
         )
+
+
+def without_weights(source: Pretrained, head: Head, length: int, precision: str) -> FittedBert:
+    """The network and its tokenizer, still without weights."""
+    config = source.config
+    network_type, collator_type = _NETWORKS[head.reading]
+    network = network_type(
+        config,
+        choose_compute(jax.local_devices()[0], precision),
+        source.vocab_size,
+        labels=len(head.labels),
+        whole_text=not head.labels_words,
+        pooler_activation=source.family.pooler_activation,
+    )
+    tokenizer = source.tokenizer.for_words() if head.labels_words else source.tokenizer
+    reading = head.reading(tokenizer, min(length, config.positions), source.family)
+    return FittedBert(network, head, collator_type(config, reading), {})
+
+
+def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBert:
+    """Open a fit from its folder alone. `only_export` is the part that transformers loads."""
+    source = load_pretrained(str(folder))
+    weights: Params = {}
+    if only_export:
+        head = _exported_head(folder, source)
+    else:
+        head, weights = _saved_head(folder, source)
+    length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
+    model = without_weights(source, head, length, precision)
+    params = weights | model.network.select(source.params | weights)
+    return dataclasses.replace(model, params=params)
+
+
+def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
+    """A saved fit's head, and those of its weights that are stored beside the export."""
+    name = _read_json(folder / "config.json").get(HEAD_KEY)
+    if name:
+        about, arrays = load_fitted(folder / HEAD)
+        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
+        head_type = next(head for head in HEADS.values() if head.name == name)
+        return head_type(**fields), unflatten_dict(arrays, sep="/")
+    head = (
+        Crf(tuple(source.labels)) if (folder / "crf").exists() else _exported_head(folder, source)
+    )
+    names = head.export_names.items()
+    return head, {weight: load_fitted(folder / weight)[1][name] for weight, name in names}
+
+
+def _exported_head(folder: Path, source: Pretrained) -> Head:
+    heads = (head for head in HEADS.values() if not head.name)
+    known = {(not head.labels_words, head.problem_type): head for head in heads}
+    problem_type = _read_json(folder / "config.json").get("problem_type")
+    return known[source.labels_texts, problem_type](tuple(source.labels))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes())
 
 
 def in_int8(teacher: Fitted, task: Task) -> Model:

@@ -1,67 +1,30 @@
-"""From a `type: bert` system's settings to its network, head and weights."""
+"""Fine-tuning an encoder: its first weights, its batches, and the weights that are kept."""
 
 import dataclasses
 import functools
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax.traverse_util import unflatten_dict
 
 from bert_flax.engine.allocator import release_freed_memory
 from bert_flax.files import Path
-from bert_flax.interop.load import Pretrained, load_pretrained
+from bert_flax.interop.load import Pretrained
 from bert_flax.model.blocks import Compute, Params
-from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
 from tasks.data.task import Task
-from tasks.inference import windows
 from tasks.inference.windows import Window
-from tasks.kinds import Problem
 from tasks.kinds.example import Inputs
-from tasks.systems.encoder_inputs import Collator, SpanPairCollator, WordVectorCollator, masked
-from tasks.systems.encoder_network import (
-    EncoderNetwork,
-    SpanPairNetwork,
-    WordVectorNetwork,
-    new_dense,
-)
-from tasks.systems.fine_tuned import HEAD, HEAD_KEY, FittedBert
-from tasks.systems.heads.head import (
-    Crf,
-    Head,
-    Sigmoids,
-    SpanPairSoftmax,
-    SquaredError,
-    TargetsAt,
-    TextSoftmax,
-    WordSoftmax,
-)
-from tasks.systems.heads.parser import Parser
+from tasks.systems.encoder_inputs import masked
+from tasks.systems.encoder_network import EncoderNetwork, new_dense
+from tasks.systems.fine_tuned import HEADS, FittedBert, load, without_weights
+from tasks.systems.heads import Crf, TargetsAt
 from tasks.systems.objective import HeadObjective, merged, place
-from tasks.systems.system import load_fitted
 from tasks.systems.training import FineTuning, Trained, Training, settings_used
 
 log = logging.getLogger(__name__)
-
-
-HEADS: dict[Problem, type[Head]] = {
-    Problem.CLASS: TextSoftmax,
-    Problem.SPAN_PAIR: SpanPairSoftmax,
-    Problem.CLASSES: Sigmoids,
-    Problem.NUMBER: SquaredError,
-    Problem.TAGS: WordSoftmax,
-    Problem.TREE: Parser,
-}
-_NETWORKS: dict[type[windows.Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
-    windows.Texts: (EncoderNetwork, Collator),
-    windows.Words: (EncoderNetwork, Collator),
-    windows.WordVectors: (WordVectorNetwork, WordVectorCollator),
-    windows.SpanPairs: (SpanPairNetwork, SpanPairCollator),
-}
 
 
 class Options(NamedTuple):
@@ -95,8 +58,8 @@ def training(options: Options, task: Task, source: Pretrained, mixture: Mixture 
     if options.dropout is not None:
         update = {"dropout": options.dropout, "attention_dropout": None}
         source = dataclasses.replace(source, config=source.config.model_copy(update=update))
-    head = _head_type(task.kind.problem, options.crf).for_task(task)
-    model = _model(source, head, options.length, options.precision)
+    head = (Crf if options.crf else HEADS[task.kind.problem]).for_task(task)
+    model = without_weights(source, head, options.length, options.precision)
     recipe = _recipe(options, task.kind.labels_words)
     collator = model.collator
     freeze_layers = options.freeze_layers
@@ -210,10 +173,6 @@ def _with_pieces(params: Params, table: np.ndarray) -> Params:
     return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}
 
 
-def _head_type(problem: Problem, crf: bool) -> type[Head]:
-    return Crf if crf and problem is Problem.TAGS else HEADS[problem]
-
-
 def _initial(source: Pretrained, network: EncoderNetwork, seed: int, pretrained: bool) -> Params:
     """The initial weights. Those that were not pre-trained are drawn from the seed."""
     keys = jax.random.split(jax.random.key(seed), 3)
@@ -225,63 +184,6 @@ def _initial(source: Pretrained, network: EncoderNetwork, seed: int, pretrained:
         hidden = source.config.hidden
         params = params | {"pooler": {"dense": new_dense(keys[1], hidden, hidden)}}
     return params | network.new_weights(keys[2])
-
-
-def _model(source: Pretrained, head: Head, length: int, precision: str) -> FittedBert:
-    """The network and its tokenizer, still without weights."""
-    config = source.config
-    network_type, collator_type = _NETWORKS[head.reading]
-    network = network_type(
-        config,
-        choose_compute(jax.local_devices()[0], precision),
-        source.vocab_size,
-        labels=len(head.labels),
-        whole_text=not head.labels_words,
-        pooler_activation=source.family.pooler_activation,
-    )
-    tokenizer = source.tokenizer.for_words() if head.labels_words else source.tokenizer
-    reading = head.reading(tokenizer, min(length, config.positions), source.family)
-    return FittedBert(network, head, collator_type(config, reading), {})
-
-
-def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBert:
-    """Open a fit from its folder alone. `only_export` is the part that transformers loads."""
-    source = load_pretrained(str(folder))
-    weights: Params = {}
-    if only_export:
-        head = _exported_head(folder, source)
-    else:
-        head, weights = _saved_head(folder, source)
-    length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
-    model = _model(source, head, length, precision)
-    params = weights | model.network.select(source.params | weights)
-    return dataclasses.replace(model, params=params)
-
-
-def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
-    """A saved fit's head, and those of its weights that are stored beside the export."""
-    name = _read_json(folder / "config.json").get(HEAD_KEY)
-    if name:
-        about, arrays = load_fitted(folder / HEAD)
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
-        head_type = next(head for head in HEADS.values() if head.name == name)
-        return head_type(**fields), unflatten_dict(arrays, sep="/")
-    head = (
-        Crf(tuple(source.labels)) if (folder / "crf").exists() else _exported_head(folder, source)
-    )
-    names = head.export_names.items()
-    return head, {weight: load_fitted(folder / weight)[1][name] for weight, name in names}
-
-
-def _exported_head(folder: Path, source: Pretrained) -> Head:
-    heads = (head for head in HEADS.values() if not head.name)
-    known = {(not head.labels_words, head.problem_type): head for head in heads}
-    problem_type = _read_json(folder / "config.json").get("problem_type")
-    return known[source.labels_texts, problem_type](tuple(source.labels))
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes())
 
 
 def load_exported(system: Any, folder: Path) -> FittedBert:

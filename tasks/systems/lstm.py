@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from bert_flax.model.dropout import Dropout
-from tasks.systems.heads.head import Logits
+from tasks.systems.heads import Logits
 from tasks.systems.neural import Pooling
 
 Gates = Float[Array, "length batch 4*hidden"]

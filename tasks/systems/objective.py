@@ -19,7 +19,7 @@ from bert_flax.engine.step import Metrics, Objective
 from bert_flax.model.blocks import Params
 from tasks.inference.windows import pooled
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.heads.head import Head, Logits
+from tasks.systems.heads import Head, Logits
 
 _BATCHES_SORTED_TOGETHER = 50
 _MOST_SHAPES = 8

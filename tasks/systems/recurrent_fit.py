@@ -25,7 +25,7 @@ from tasks.inference.model import Prediction
 from tasks.inference.windows import spread
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.heads.head import Crf, TextSoftmax
+from tasks.systems.heads import Crf, TextSoftmax
 from tasks.systems.lstm import Classifier, Tagger
 from tasks.systems.neural import NamedEmbedder, Pooling
 from tasks.systems.objective import (

@@ -161,9 +161,6 @@ class StudentSystem(BertSystem):
         folder = self._teaching[task.name].soft_labels
         return run.once("mixture", task, lambda: read_mixture(folder, task)) if folder else None
 
-    def taught_by(self, task: str) -> tuple[str, ...]:
-        return self._teaching[task].stages
-
     def needs(self, task: str | None = None) -> tuple[str, ...]:
         weights = ("corpus",) if self.layers else super().needs()
         return weights + self._teaching[task].stages if task else weights

@@ -13,10 +13,10 @@ from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError, suggestion, working_on
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.settings import Settings, refusal, unrecorded
+from bert_flax.settings import ModelChoice, Settings, refusal, unrecorded
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.model import CannotBundle, Model, Prediction
-from tasks.kinds import KINDS, Kind
+from tasks.kinds import Kind
 from tasks.kinds.example import Inputs, Labels
 from tasks.layout import RunFolder, Variant
 from tasks.systems.facts import Description, Lineage, Start
@@ -153,7 +153,7 @@ class System(ModelUser, abc.ABC):
     # Its place in the config
 
     def can_do(self, kind: Kind) -> bool:
-        return kind.name in getattr(self, "kinds", KINDS)
+        return True
 
     def count_runs(self, name: str) -> int | None:
         """How many seeds it has for TASK or TASK/TEST. None leaves that to the config."""
@@ -177,9 +177,6 @@ class System(ModelUser, abc.ABC):
 
     def unset_defaults(self, kind: Kind) -> list[str]:
         return [key for key in self.defaults(kind) if getattr(self, key) is None]
-
-    def resolved(self, kind: Kind) -> Self:
-        return self.resolve(kind)
 
     def resolve(self, kind: Kind) -> Self:
         """A copy with the values that depend on the kind of task filled in."""
@@ -228,15 +225,12 @@ class System(ModelUser, abc.ABC):
         """For an ensemble, the stages of the fits that vote in it."""
         return []
 
-    def taught_by(self, task: str) -> tuple[str, ...]:
-        return ()
-
     def start(self) -> Start | None:
         """The encoder that it fine-tunes, if it has one."""
         return None
 
-    def pin_revision(self) -> str | None:
-        """Ask the hub which commit its model is at, and keep to that one."""
+    def model_choice(self) -> ModelChoice | None:
+        """Its keys for a model that may be on the hub, whose commit the run keeps to."""
         return None
 
     def device_precision(self) -> str | None:

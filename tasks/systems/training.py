@@ -25,7 +25,7 @@ from bert_flax.model.dropout import dropout_key
 from bert_flax.plateau import count_plateaus
 from bert_flax.progress import Progress
 from tasks.data.task import Task
-from tasks.systems.heads.head import Head, TargetsAt
+from tasks.systems.heads import Head, TargetsAt
 from tasks.systems.objective import HeadBatch, HeadObjective, Items, place
 from tasks.systems.system import Fitted, rate_checkpoint
 

@@ -19,7 +19,7 @@ from tasks.inference.parsing import LemmaCounts, Lexicon, count_lemmas, lexicon_
 from tasks.inference.windows import Reading, WordVectors
 from tasks.kinds.example import Example, Labels
 from tasks.kinds.trees import NO_LEMMA, Tagsets, unpacked
-from tasks.systems.heads.head import Head, Logits, Scored, Targets
+from tasks.systems.heads import Head, Logits, Scored, Targets
 
 
 class ParserTargets(NamedTuple):

@@ -1,1 +1,0 @@
-"""The heads: how the logits of a network are trained, decoded and exported."""
