@@ -8,10 +8,9 @@ from toy import on_one_device
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import LocalAttentionConfig, ModelConfig
 from tasks.inference.windows import Window
-from tasks.systems.encoder_inputs import Collator, Packing, cheapest_packing
-from tasks.systems.encoder_network import EncoderNetwork
+from tasks.systems.encoder_network import Collator, EncoderNetwork
 from tasks.systems.heads import Crf, TextSoftmax
-from tasks.systems.objective import Group, HeadObjective
+from tasks.systems.objective import Group, HeadObjective, Packing, cheapest_packing
 
 
 def test_every_item_comes_once_in_a_row_with_room_for_it():

@@ -16,12 +16,20 @@ from bert_flax.pretraining.recipes import RecipeName, rate_for_width
 from bert_flax.settings import Internal, ModelChoice, ModelName, Name, Share, refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind, Problem
-from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, Origin, Start, public_name
+from tasks.systems.facts import (
+    ENDS_IN_A_CRF,
+    Description,
+    FineTuning,
+    Lineage,
+    Origin,
+    Start,
+    Work,
+    public_name,
+)
 from tasks.systems.linear import SvmSystem
 from tasks.systems.neural import NeuralSystem, Rates
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Config, Fitted, System, Workspace
-from tasks.systems.work import FineTuning, Work
 
 if TYPE_CHECKING:
     from bert_flax.interop.load import Pretrained

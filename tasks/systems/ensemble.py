@@ -18,9 +18,8 @@ from tasks.kinds import Kind, Problem, kind_named
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.trees import unpacked
 from tasks.layout import FitKey
-from tasks.systems.facts import Description, Lineage
+from tasks.systems.facts import Description, Lineage, Work
 from tasks.systems.system import Config, Fitted, System, Workspace
-from tasks.systems.work import Work
 
 VERSION = 1
 

@@ -1,6 +1,6 @@
-"""What a system tells the pipeline and the report about itself."""
+"""What a system tells the planner, the pipeline and the report about itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_flax.files import Path
@@ -15,6 +15,42 @@ class Start(NamedTuple):
     layers: int = 0  # this and the rest are those of a student with a `teacher`
     hidden: int | None = None
     vocab_size: int = 0
+
+
+class FineTuning(NamedTuple):
+    """The training of an encoder."""
+
+    epochs: Callable[[int], int]  # given the items in an epoch
+    batch_size: int
+    length: int
+    trials: int = 1  # the learning rates that the first seed tries
+    precision: str = "auto"
+    truncate: bool = False
+    freeze_layers: int | None = None
+    best_epoch: bool = False
+    crf: bool = False
+    taught_words: int = 0  # the most words of the corpus that a teacher labels for it
+
+
+class Lstm(NamedTuple):
+    """The training of a bidirectional LSTM over fixed word vectors."""
+
+    width: int  # of the vectors
+    hidden: int
+    epochs: int
+    trials: int = 1
+
+
+class Work(NamedTuple):
+    """A fit's cost is the sum of these parts. The default suits a simple model in NumPy."""
+
+    # The seconds that a fit spends outside a network, for each character of the training set, on
+    # the machine whose `slowness` is 1. `benchmarks/budget.py` shows whether a rate is right.
+    rate: float = 1e-5
+    is_search: bool = False  # whether most of that goes on choices that later seeds reuse
+    encoder: FineTuning | None = None
+    lstm: Lstm | None = None
+    voters: tuple[str, ...] = ()  # the systems whose fits all predict when this one does
 
 
 # What a system knows before it sees any labels: this run's BERT, this run's word vectors or

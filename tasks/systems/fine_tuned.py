@@ -26,10 +26,12 @@ from tasks.inference.model import Labeller, Model, Store
 from tasks.inference.windows import Encoder, Reading, SpanPairs, Texts, Window, Words, WordVectors
 from tasks.kinds import Problem
 from tasks.kinds.example import Inputs, without_marks
-from tasks.systems.encoder_inputs import Collator, SpanPairCollator, WordVectorCollator
 from tasks.systems.encoder_network import (
+    Collator,
     EncoderNetwork,
+    SpanPairCollator,
     SpanPairNetwork,
+    WordVectorCollator,
     WordVectorNetwork,
 )
 from tasks.systems.heads import (

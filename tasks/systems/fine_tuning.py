@@ -17,8 +17,7 @@ from bert_flax.model.pretraining import PreTraining
 from tasks.data.task import Task
 from tasks.inference.windows import Window
 from tasks.kinds.example import Inputs
-from tasks.systems.encoder_inputs import masked
-from tasks.systems.encoder_network import EncoderNetwork, new_dense
+from tasks.systems.encoder_network import EncoderNetwork, masked, new_dense
 from tasks.systems.fine_tuned import HEADS, FittedBert, load, without_weights
 from tasks.systems.heads import Crf, TargetsAt
 from tasks.systems.objective import HeadObjective, merged, place

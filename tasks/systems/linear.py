@@ -30,9 +30,8 @@ from tasks.inference.linear import (
 from tasks.inference.model import Model
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.facts import Description
+from tasks.systems.facts import Description, Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
-from tasks.systems.work import Work
 
 Solution = tuple[Any, np.ndarray]  # the weights, features by outputs, and each output's bias
 

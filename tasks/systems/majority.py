@@ -14,9 +14,8 @@ from tasks.inference.model import Prediction
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Example, Inputs, Labels
 from tasks.kinds.trees import ROOT, UNKNOWN, Annotation, packed, unpacked
-from tasks.systems.facts import Description
+from tasks.systems.facts import Description, Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
-from tasks.systems.work import Work
 
 _CONFIDENCE = 0.75  # nominal: the labels that are not predicted share the rest
 

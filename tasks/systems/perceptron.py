@@ -22,9 +22,8 @@ from tasks.inference.model import Model
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs
 from tasks.kinds.trees import Tagsets
-from tasks.systems.facts import Description
+from tasks.systems.facts import Description, Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
-from tasks.systems.work import Work
 
 VERSION = 2  # in version 1, the weights and the transitions were one dense table
 _PARSER_VERSION = 1

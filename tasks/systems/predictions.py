@@ -10,9 +10,8 @@ from bert_flax.files import Path
 from bert_flax.settings import UserPath, listed, refusal, unrecorded
 from tasks.data.task import Task
 from tasks.kinds import Kind
-from tasks.systems.facts import Description
+from tasks.systems.facts import Description, Work
 from tasks.systems.system import Config, System, Workspace, check_task_exists
-from tasks.systems.work import Work
 
 Runs = Annotated[tuple[UserPath, ...], BeforeValidator(listed), Field(min_length=1)]
 

@@ -16,10 +16,9 @@ from classic_embeddings.fasttext.vectors import load_vectors
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.data.task import Task
 from tasks.kinds import Kind, Problem
-from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage
+from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, Lstm, Work
 from tasks.systems.neural import NamedEmbedder, NeuralSystem, Pooling, Rates
 from tasks.systems.system import Fitted, ModelUser, Workspace
-from tasks.systems.work import Lstm, Work
 
 if TYPE_CHECKING:
     from tasks.systems.recurrent_fit import Options, Reader

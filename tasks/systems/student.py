@@ -24,9 +24,8 @@ from tasks.kinds.example import Inputs
 from tasks.layout import Labelling, Variant
 from tasks.systems.encoder import HEAD_WIDTH, BertSystem
 from tasks.systems.encoder import MOST_WORDS as MOST_WORDS
-from tasks.systems.facts import Description, Lineage, Start, counted, in_prose, public_name
+from tasks.systems.facts import Description, Lineage, Start, Work, counted, in_prose, public_name
 from tasks.systems.system import Config, Workspace
-from tasks.systems.work import Work
 
 if TYPE_CHECKING:
     from bert_flax.interop.load import Pretrained

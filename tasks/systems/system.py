@@ -19,8 +19,7 @@ from tasks.inference.model import CannotBundle, Model, Prediction
 from tasks.kinds import Kind
 from tasks.kinds.example import Inputs, Labels
 from tasks.layout import RunFolder, Variant
-from tasks.systems.facts import Description, Lineage, Start
-from tasks.systems.work import Work
+from tasks.systems.facts import Description, Lineage, Start, Work
 
 T = TypeVar("T")
 
