@@ -13,6 +13,14 @@ import pytest
 from huggingface_hub import ModelCard
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from toy import ROOT, command, on_one_device, refusal
+
+import tasks
+from bert_flax.files import Path
+from tasks.data.task import Task
+from tasks.inference import bundle
+from tasks.inference.onnx_session import Session
+from tasks.pipeline import bundling
 
 TEXTS = ["Ane Goñi Iruñean bizi da. Dr. Agirrek  ez daki.", "Realak 2-0 irabazi du " * 30, "😀"]
 FITS = [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")]
