@@ -204,14 +204,18 @@ def test_what_is_chosen_is_said_once(tmp_path, said):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
 def test_a_table_is_read_in_flat_memory(tmp_path, name):
-    content = table(["id", "text"], QUOTED * 8000, delimiter="\t" if "tsv" in name else ",")
+    content = table(
+        ["id", "text"],
+        [text * 8 for text in QUOTED] * 1500,
+        delimiter="\t" if "tsv" in name else ",",
+    )
     (path := tmp_path / name).write_text(content)
     next(records(source := Source(name="a", path=path)))
     tracemalloc.start()
     count = sum(1 for _ in records(source))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == len(QUOTED) * 8000 and peak < len(content) / 2
+    assert count == len(QUOTED) * 1500 and peak < len(content) / 2
 
 
 def test_what_is_read_whole_has_a_limit(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import tasks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.task import Task, TaskConfig
-from tasks.kinds import KINDS, kind_named
+from tasks.kinds import KINDS, Problem, kind_named
 from tasks.kinds.example import Example
 
 
@@ -29,11 +29,11 @@ def test_a_kind_stores_its_examples_and_gives_the_gold_full_marks(tmp_path, kind
     labels = ("B-X", "O", "B-Y") if kind.has_classes else ("0.1", "-2.0", "3e-07")
     labels = ("FAVOR", "NONE", "AGAINST") if kind.name == "stance" else labels
     examples = [Example((f"word{n}",), (label,)) for n, label in enumerate(labels)]
-    if kind.has_trees:
+    if kind.problem is Problem.TREE:
         arcs = ("root", "dep"), ("root", "obj"), ("root", "amod")
         trees = ((f"X\tCase=Abs\ta\t0\t{one}", f"X\t_\tb\t1\t{other}") for one, other in arcs)
         examples = [Example(("a", "b"), tree) for tree in trees]
-    if kind.marks_spans:
+    if kind.problem is Problem.SPAN_PAIR:
         examples = [Example(kind.from_texts(("[a] [b]",), ""), (label,)) for label in labels]
     task = Task(tmp_path.name, kind, examples, examples, examples)
     task.save(Path(tmp_path))

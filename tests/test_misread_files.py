@@ -11,10 +11,10 @@ from toy_treebank import conllu
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.fields import Columns
-from tasks.data.read import form_of, read_examples, read_unlabelled
+from tasks.data.read import read_examples
 from tasks.data.task import Task, TaskConfig
+from tasks.data.unlabelled import read_items
 from tasks.kinds import KINDS
-from tasks.kinds.example import WarningCounts
 
 
 def task_of(folder, kind, suffix, content, **keys):
@@ -129,9 +129,8 @@ def test_paths_in_place_of_texts_are_refused(tmp_path, kind, suffix, form, text)
 def test_paths_in_place_of_texts_are_not_labelled(tmp_path):
     path, kind = Path(tmp_path / "a.json"), KINDS["classification"]
     path.write_text(studio_json("/data/upload/2/a.txt", {"choices": ["a"]}))
-    form = form_of(path, kind, Columns(), labelled=False)
     with pytest.raises(UserError, match="the export lacks the texts"):
-        list(read_unlabelled(path, form, kind, Columns(), WarningCounts()))
+        list(read_items(path, kind, Columns(), ()))
 
 
 def test_texts_may_mention_files_and_be_web_addresses(tmp_path):

@@ -298,3 +298,16 @@ def test_a_header_in_the_users_language_is_not_taken_for_a_word(tmp_path, kind):
     with pytest.raises(UserError, match="text: Hitza, label: Etiketa"):
         read_examples(path, KINDS[kind])
     assert len(read_examples(path, KINDS[kind], Columns(text="Hitza", label="Etiketa"))) == 20
+
+
+@pytest.mark.parametrize("header", ["", "text\tlabel\n"])
+def test_quotes_that_a_program_put_on_every_row_are_no_part_of_the_text(tmp_path, header):
+    rows = [("Bat", "a"), ("Bi, hiru", "a"), ("Lau", "b")]
+    content = header + saved(rows, "\t", quoting=csv.QUOTE_ALL)
+    examples = read(tmp_path, "a.tsv", content, **({} if header else {"text": 1, "label": 2}))
+    assert examples == [Example((text,), (label,)) for text, label in rows]
+
+
+def test_a_quote_that_opens_in_a_title_does_not_hide_the_header(tmp_path):
+    examples = read(tmp_path, "a.tsv", '"Gaiak\ntext\tlabel\nBat\ta\nBi"\tb\n')
+    assert examples == [Example(("Bat",), ("a",)), Example(('Bi"',), ("b",))]

@@ -1,7 +1,6 @@
 """Predictions that are labels alone, without the texts or words that they belong to."""
 
 import contextlib
-import csv
 import itertools
 import json
 import re
@@ -9,13 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bert_flax import text
-from bert_flax.corpus.formats.cells import WORKBOOKS
+from bert_flax.corpus.formats.cells import (
+    ROWS_ABOVE_HEADER,
+    WORKBOOKS,
+    loose_cells,
+    possible_headers,
+)
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.data.conllu import Lines, is_comment
+from tasks.data.cells import Lines, is_comment
 from tasks.data.fields import by_name
-from tasks.data.json_files import is_json, read_json
 from tasks.data.splitting import plain_spelling
+from tasks.data.structured import is_json, read_json
 from tasks.kinds import Kind
 from tasks.kinds.example import Example, Record
 
@@ -31,7 +35,6 @@ PREDICTION_HEADERS = (
 ID_HEADERS = ("", "id", "idx", "index")
 GOLD_HEADERS = ("gold", "true", "y_true")
 _OTHER_HEADERS = (*ID_HEADERS, *GOLD_HEADERS, "score", "probability", "confidence")
-_LINES_ABOVE_HEADER = 10
 _FASTTEXT = re.compile(r"(__label__\S+( [\d.e-]+)? ?)+")
 
 
@@ -89,16 +92,18 @@ def _label_headers(kind: Kind) -> tuple[str, ...]:
 
 def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> NamedRows:
     """The rows under a header such as GLUE's `index` and `prediction`. A blank row has no cells."""
-    for at, separator in itertools.product(range(min(len(lines), _LINES_ABOVE_HEADER)), "\t,;"):
-        names = [cell.strip(' "').lower() for cell in lines[at][1].split(separator)]
-        if at == 0 and names == ["", "0"]:  # pandas's header for an index and an unnamed column
+    candidates = (possible_headers([line]) for line in lines[:ROWS_ABOVE_HEADER])
+    for first, cells, separator in itertools.chain.from_iterable(candidates):
+        names = [cell.strip(' "').lower() for cell in cells]
+        if first == lines[0][0] and names == ["", "0"]:  # as pandas heads an unnamed column
             names = ["", "prediction"]
         headers = [name for name in _label_headers(kind) if name in names]
         if not headers or not set(names) <= {*headers, *_OTHER_HEADERS}:
             continue
-        below = [pair for pair in lines[at + 1 :] if pair[1] != lines[at][1]]
+        header = dict(lines)[first]
+        below = [(number, line) for number, line in lines if number > first and line != header]
         if len(names) > 1:
-            rows = ((n, next(csv.reader([line], delimiter=separator), [])) for n, line in below)
+            rows = ((n, loose_cells(line, separator)) for n, line in below)
             return [(n, dict(zip(names, map(str.strip, row), strict=False))) for n, row in rows]
         if not is_label(names[0]):  # `pos` may be a header or a sentiment
             return [(number, {names[0]: line} if line else {}) for number, line in below]

@@ -1,7 +1,9 @@
-"""From the lines of a table to its cells: separators and quotes."""
+"""The rows of a task's table or CoNLL file: without comments, all as wide, and in blocks.
+
+Separators and quotes are read as in a corpus, but a bad row is refused and never skipped.
+"""
 
 import ast
-import csv
 import itertools
 import json
 import re
@@ -12,20 +14,86 @@ from typing import Any, NamedTuple
 from bert_flax import text
 from bert_flax.corpus.formats.cells import (
     ONE_COLUMN,
-    QUOTED,
+    SEPARATORS,
     UNCLOSED,
+    Cells,
+    Line,
     LineReader,
     Row,
+    Unclosed,
     Verbatim,
+    are_quoted,
+    loose_cells,
+    split_rows,
+    tabbed_rows,
     unquoted,
 )
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.data.conllu import Lines, is_comment
 from tasks.kinds.example import LABEL_HEADERS, NoLabelColumn, Record
 
-_MARKED = re.compile('[,"]')
+Lines = list[Line]
+
+_COMMENT = re.compile(r"#+( |$)")
+_METADATA = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id|id)\b)")
+_NUMBERED = re.compile(r"\d+([-.]\d+)?[\t ]")
+_HASHTAG = re.compile(r"#\w+\s*")
+_IN_QUOTES = re.compile(r'".+"')
 _RULE = re.compile(r" *:?-+:? *")
+
+
+def is_comment(line: str) -> bool:
+    """Whether the line starts like a comment. A hashtag does not: it has no space after the `#`."""
+    return bool(_COMMENT.match(line))
+
+
+def has_tabs(lines: Lines) -> bool:
+    return any("\t" in line.rstrip(" \t") for _, line in lines if not _METADATA.match(line))
+
+
+def without_comments(lines: Lines) -> Lines:
+    """Remove the comments from a file with a word on each line.
+
+    A line with `#` or `#Korrika` and then a label is a word, and stays.
+    """
+    plain = [(number, line) for number, line in lines if line[:1] != "#"]
+    filled = [line for _, line in plain if line.strip() and not line.startswith("-DOCSTART-")]
+    if len(plain) == len(lines):
+        return lines
+    separator = "\t" if has_tabs(plain if filled else lines) else " "
+    rows = [_cells(line, separator) for line in filled]
+    if rows and all(map(_NUMBERED.match, filled)) and len(rows[0]) > 2:  # no word comes first
+        return [(n, line) for n, line in lines if line[:1] != "#" or _is_header(line, separator)]
+    widths = set(map(len, rows))
+    has_plain_tags = any(_is_plain_word(row[-1]) for row in rows)
+    kept: Lines = []
+    for number, line in lines:
+        if line[:1] == "#":
+            cells = _cells(line, separator)
+            if _METADATA.match(line) or (line[:2] == "# " and " " in cells[0] and len(cells) == 1):
+                continue
+            # Above a sentence, it is a comment if it does not look like the file's other rows.
+            is_odd = len(cells) not in widths and not _HASHTAG.fullmatch(line)
+            is_odd |= line[:2] == "# " and _is_plain_word(cells[-1]) and not has_plain_tags
+            if rows and is_odd and not (kept and kept[-1][1].strip()):
+                continue
+        kept.append((number, line))
+    return kept
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = line.rstrip(" \t").split(separator)
+    return cells if separator == "\t" else list(filter(None, cells))
+
+
+def _is_header(line: str, separator: str) -> bool:
+    """Whether the line is a header that calls the column of word numbers `#`."""
+    first, *others = _cells(line, separator)
+    return separator == "\t" and first == "#" and len(others) > 1 and all(map(str.isalpha, others))
+
+
+def _is_plain_word(cell: str) -> bool:
+    return cell.isalpha() and not cell.isupper()
 
 
 def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
@@ -34,14 +102,19 @@ def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -
     With tabs or spaces as the separator, each line is one row, and quotes are usually kept as text.
     `is_quoted` says that they were added around the cells, and removes them.
     """
-    if separator not in "\t ":
+    if separator == " ":
+        rows: Iterable[Row] = (
+            (number, [unquoted(cell, is_quoted) for cell in line.split(" ") if cell])
+            for number, line in lines
+        )
+    elif separator == "\t":
+        rows = tabbed_rows(lines, is_quoted or are_quoted(lines, joins_lines=False))
+    else:
         yield from _csv_rows(path, lines, separator)
         return
-    is_quoted = is_quoted or (separator == "\t" and _is_from_excel(lines))
-    for number, line in lines:
-        cells = line.split("\t") if separator == "\t" else [c for c in line.split(" ") if c]
+    for (number, cells), (_, line) in zip(rows, lines, strict=True):
         is_blank = not line.strip(" \t") or line.startswith("-DOCSTART-")
-        yield number, [] if is_blank else [unquoted(cell, is_quoted) for cell in cells]
+        yield number, [] if is_blank else cells
 
 
 def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> list[Row]:
@@ -53,7 +126,8 @@ def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False
     if separator == "\t":
         width = _width(lines, separator)
         rows = [row for row in rows if not _is_stray_comment(row[1], width)]
-    if problem := _uneven(path, rows):
+    problem = _uneven(path, rows)
+    if problem:
         try:
             rows = list(_csv_rows(path, lines, separator)) if separator == "\t" else rows
         except UserError:
@@ -65,33 +139,22 @@ def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False
 
 def _csv_rows(path: Path, lines: Lines, separator: str) -> Iterator[Row]:
     width = _width(lines, separator)
-    reader = LineReader(lines)
-    spaced_quote = re.compile(f'(?:^|[{separator}]) +"')
-    for number, line in reader:
-        if is_comment(line) and _is_stray_comment(loose_cells(line, separator), width):
-            continue
-        # Spaces before an opening quote are never part of the cell.
-        keeps_spaces = isinstance(line, Verbatim) and not spaced_quote.search(line)
-        skips = separator != "\t" and not keeps_spaces
-        row = reader.take_row(line, separator, skips=skips)
-        if not row:
+
+    def is_stray(line: str) -> bool:
+        return is_comment(line) and _is_stray_comment(loose_cells(line, separator), width)
+
+    for number, cells in split_rows(lines, separator, trims=True, is_skipped=is_stray):
+        if isinstance(cells, Unclosed):
             raise UserError(f"{path}:{number}: {UNCLOSED}.")
-        cells = row.cells
-        filled = [cell for cell in cells if cell.strip()]
         # Markdown rules off its header. Further down, dashes are data.
-        is_second = len(lines) > 1 and number == lines[1][0]
-        is_rule = separator == "|" and is_second and all(map(_RULE.fullmatch, filled))
-        yield number, cells if filled and not is_rule else []
+        may_be_rule = separator == "|" and len(lines) > 1 and number == lines[1][0]
+        is_rule = may_be_rule and all(map(_RULE.fullmatch, filter(str.strip, cells)))
+        yield number, [] if is_rule else cells
 
 
 def _width(lines: Lines, separator: str) -> int:
     first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
     return len(loose_cells(first, separator))
-
-
-def loose_cells(line: str, separator: str) -> list[str]:
-    """The cells of a single line, whose quotes need not be closed."""
-    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
 
 
 def _is_stray_comment(cells: list[str], width: int) -> bool:
@@ -100,12 +163,6 @@ def _is_stray_comment(cells: list[str], width: int) -> bool:
     In a table of one column, a comment cannot be told from a text.
     """
     return width > 1 and len(cells) != width and bool(cells) and is_comment(cells[0])
-
-
-def _is_from_excel(lines: Lines) -> bool:
-    """Whether a TSV quotes exactly the cells that have a comma or a quote, as Excel does."""
-    marked = (cell for _, line in lines for cell in line.split("\t") if _MARKED.search(cell))
-    return all(QUOTED.fullmatch(cell) and _MARKED.search(cell[1:-1]) for cell in marked)
 
 
 def _uneven(path: Path, rows: list[Row]) -> UserError | None:
@@ -131,7 +188,7 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
     """The rows of a headerless table, split by the separator that gives `width` or more cells."""
     fitting: dict[str, list[Row]] = {}
     problems = []
-    for separator in "\t,;| " if by_spaces else "\t,;|":
+    for separator in f"{SEPARATORS} " if by_spaces else SEPARATORS:
         if "\t" in fitting or (fitting and separator == " "):
             break
         try:
@@ -161,15 +218,34 @@ def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[
     )
 
 
-def sample_cells(lines: Lines) -> list[list[str]]:
+def conll_rows(path: Path, most: int | None = None) -> list[Row]:
+    return word_rows(path, itertools.islice(text.lines(path), most))
+
+
+def word_rows(path: Path, given: Iterable[Line]) -> list[Row]:
+    """Split the lines at tabs if there are any, so that `10 000` is one word, or else at spaces."""
+    lines = without_comments([(number, line.rstrip(" \t")) for number, line in given])
+    separator = "\t" if has_tabs(lines) else " "
+    cells = (cell for _, line in lines for cell in line.split(separator) if cell)
+    is_quoted = all(_IN_QUOTES.fullmatch(cell) for cell in cells)  # as R writes
+    rows = []
+    for number, row in rows_of(path, lines, separator, is_quoted):
+        if row[1:3] == ["-X-", "_"]:  # Label Studio's, whose labels may have spaces
+            row[3:] = [" ".join(row[3:])]
+        rows.append((number, [cell.strip(" ") for cell in row]))
+    return rows
+
+
+def sample_cells(lines: Lines) -> list[Cells]:
     """The cells of the first lines, split at any of the usual separators."""
     filled = itertools.islice((line for _, line in lines if line.strip()), 50)
-    return [[cell.strip('" ') for cell in re.split("[\t,;|]", line)] for line in filled]
+    return [[cell.strip('" ') for cell in re.split(f"[{SEPARATORS}]", line)] for line in filled]
 
 
 # Cutting a large table or CoNLL file into blocks of lines, each of which can be read as a file.
 
-MOST_LINES, MOST_CHARACTERS = 20_000, 2_000_000
+MOST_LINES = 20_000
+MOST_CHARACTERS = 2_000_000
 _HEAD = 20  # rows or sentences: more than a title and a header take
 
 
@@ -232,7 +308,8 @@ def _blocks(groups: Iterator[Lines]) -> Iterator[Block]:
             break
     after = 0
     while True:
-        lines, size = head.copy(), 0
+        lines = head.copy()
+        size = 0
         for group in groups:
             lines += group
             size += sum(len(line) for _, line in group)
@@ -245,6 +322,8 @@ def _blocks(groups: Iterator[Lines]) -> Iterator[Block]:
             return
         after = head[-1][0]
 
+
+# Cells that hold a list, as JSON, Python or NumPy writes it.
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
 _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
@@ -277,7 +356,7 @@ def _from_python(cell: str) -> Any:
         return ast.literal_eval(cell)
 
 
-# A signed number is only a number.
+# Cells that a spreadsheet would run. A signed number is only a number.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*+(?![+-]\d+([.,]\d+)?\Z)[=+@-])")
 
 

@@ -1,19 +1,17 @@
-"""CoNLL columns and CoNLL-U: a word on each line, and a blank line after each sentence."""
+"""Tagged words in CoNLL or CoNLL-U: a word on each line, and a blank line after each sentence."""
 
 import collections
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from bert_flax import text
 from bert_flax.corpus.formats.cells import Row
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data import conllu
-from tasks.data.cells import rows_of, sample_cells, sentence_blocks
-from tasks.data.conllu import has_tabs, without_comments
-from tasks.data.fields import WORD_HEADERS, Columns
+from tasks.data.cells import conll_rows, sample_cells, sentence_blocks, word_rows
+from tasks.data.fields import WORD_HEADERS, TaskFile
 from tasks.kinds import Kind
 from tasks.kinds.example import (
     LABEL_HEADERS,
@@ -21,79 +19,40 @@ from tasks.kinds.example import (
     NoLabelColumn,
     NoLabels,
     Record,
-    WarningCounts,
     is_placeholder,
 )
 
 _SEPARATED = re.compile(r".[,;|]\w")
-_QUOTED = re.compile(r'".+"')
 
 
-def read_conll(path: Path, kind: Kind, columns: Columns, tally: WarningCounts) -> list[Record]:
-    """A record for each word, and one without fields for each blank line."""
-    return _records(path, conll_rows(path), kind, columns, tally, labelled=True)
+def read_conll(file: TaskFile) -> Iterator[Record]:
+    """A record for each word, and one without fields for each blank line.
+
+    Without labels, only a block of the file is in memory.
+    """
+    if file.labelled:
+        yield from _records(file, conll_rows(file.path))
+        return
+    for block in sentence_blocks(file.path):
+        yield from block.new(_records(file, word_rows(file.path, block.lines)))
 
 
-def stream_conll(
-    path: Path, kind: Kind, columns: Columns, tally: WarningCounts
-) -> Iterator[Record]:
-    """As `read_conll` without labels, with only a block of the file in memory."""
-    for block in sentence_blocks(path):
-        yield from block.new(
-            _records(path, _rows(path, block.lines), kind, columns, tally, labelled=False)
+def _records(file: TaskFile, rows: list[Row]) -> list[Record]:
+    columns = file.columns
+    if not conllu.is_conllu(file.path, rows):
+        words = _column_words(file, _with_words(file, rows))
+    elif not file.labelled:
+        words = conllu.tagged_words(file.path, rows, "FORM")
+    elif columns.sentence or conllu.column_name(columns.text or "FORM") != "FORM":
+        raise ColumnsError(
+            f"{file.path}: of a CoNLL-U file's `columns`, only `label` can be chosen."
         )
-
-
-def read_trees(path: Path) -> list[Record]:
-    """A record for each sentence of a treebank."""
-    return conllu.tree_records(path, stream_conllu(path))
-
-
-def stream_conllu(path: Path) -> Iterator[conllu.Sentence]:
-    for lines, after in sentence_blocks(path):
-        found = conllu.sentences(path, lines, _rows(path, lines))
-        yield from (sentence for sentence in found if sentence.rows[0][0] > after)
-
-
-def _records(
-    path: Path,
-    rows: list[Row],
-    kind: Kind,
-    columns: Columns,
-    tally: WarningCounts,
-    *,
-    labelled: bool,
-) -> list[Record]:
-    if conllu.is_conllu(path, rows):
-        if labelled and (columns.sentence or conllu.column_name(columns.text or "FORM") != "FORM"):
-            raise ColumnsError(
-                f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen."
-            )
-        words = conllu.tagged_words(path, rows, (columns.label or "UPOS") if labelled else "FORM")
     else:
-        words = _column_words(path, _with_words(path, rows, tally), kind, columns, labelled)
+        words = conllu.tagged_words(file.path, rows, columns.label or "UPOS")
     return [
-        Record(f"{path}:{number}", dict(zip(("text", "label"), cells, strict=False)))
+        Record(f"{file.path}:{number}", dict(zip(("text", "label"), cells, strict=False)))
         for number, cells in words
     ]
-
-
-def conll_rows(path: Path, most: int | None = None) -> list[Row]:
-    return _rows(path, itertools.islice(text.lines(path), most))
-
-
-def _rows(path: Path, given: Iterable[tuple[int, str]]) -> list[Row]:
-    """Split the lines at tabs if there are any, so that `10 000` is one word, or else at spaces."""
-    lines = without_comments([(number, line.rstrip(" \t")) for number, line in given])
-    separator = "\t" if has_tabs(lines) else " "
-    cells = (cell for _, line in lines for cell in line.split(separator) if cell)
-    is_quoted = all(_QUOTED.fullmatch(cell) for cell in cells)  # as R writes
-    rows = []
-    for number, row in rows_of(path, lines, separator, is_quoted):
-        if row[1:3] == ["-X-", "_"]:  # Label Studio's, whose labels may have spaces
-            row[3:] = [" ".join(row[3:])]
-        rows.append((number, [cell.strip(" ") for cell in row]))
-    return rows
 
 
 def numbers_its_words(rows: list[Row]) -> bool:
@@ -147,7 +106,7 @@ def refuse_header(path: Path, kind: Kind, words: list[Record]) -> None:
             )
 
 
-def _with_words(path: Path, rows: list[Row], tally: WarningCounts) -> list[Row]:
+def _with_words(file: TaskFile, rows: list[Row]) -> list[Row]:
     """The rows, without any that hold only a tag: its word was a space, or was cleaned away."""
     pairs = [cells for _, cells in rows if len(cells) == 2 and cells[0]]
     if 2 * len(pairs) <= sum(bool(cells) for _, cells in rows):
@@ -156,37 +115,38 @@ def _with_words(path: Path, rows: list[Row], tally: WarningCounts) -> list[Row]:
     kept = []
     for number, cells in rows:
         if 0 < len(cells) <= 2 and not any(cells[:-1]) and cells[-1] in tags:
-            tally.add("line(s) have a tag and no word, and are skipped", f"{path}:{number}")
+            file.warn("line(s) have a tag and no word, and are skipped", number)
         else:
             kept.append((number, cells))
     return kept
 
 
-def _column_words(
-    path: Path, rows: list[Row], kind: Kind, columns: Columns, labelled: bool
-) -> Iterator[Row]:
+def _column_words(file: TaskFile, rows: list[Row]) -> Iterator[Row]:
     """Each row's word and label. By default the word is first, or after its number."""
     filled = [row for row in rows if row[1]]
     if not filled:
         return
     first, head = filled[0]
-    _check_widths(path, filled, labelled)
+    columns = file.columns
+    _check_widths(file.path, filled, file.labelled)
     is_numbered = numbers_its_words(rows)
     if not is_numbered and not columns.text:
-        _check_first_column(path, filled)
-    places = [columns.text - 1 if isinstance(columns.text, int) else int(is_numbered)]
-    if labelled and isinstance(columns.label, int):
-        places.append(columns.label - 1)
-    elif labelled:
-        places.append(_column_of_tags(path, filled, kind) if is_numbered else len(head) - 1)
-    if max(places) >= len(head) or len(set(places)) < len(places):
+        _check_first_column(file.path, filled)
+    positions = [columns.text - 1 if isinstance(columns.text, int) else int(is_numbered)]
+    if file.labelled and isinstance(columns.label, int):
+        positions.append(columns.label - 1)
+    elif file.labelled:
+        positions.append(
+            _column_of_tags(file.path, filled, file.kind) if is_numbered else len(head) - 1
+        )
+    if max(positions) >= len(head) or len(set(positions)) < len(positions):
         raise NoLabelColumn(
-            f"{path}:{first}: there is no column of labels. Check the task's `columns`."
+            f"{file.path}:{first}: there is no column of labels. Check the task's `columns`."
         )
     is_header = head[0].lower() in WORD_HEADERS and head[-1].lower() in LABEL_HEADERS
     for number, cells in rows:
         if not (is_header and number == first):
-            yield number, [cells[at] for at in places if cells]
+            yield number, [cells[at] for at in positions if cells]
 
 
 def _check_widths(path: Path, filled: list[Row], labelled: bool) -> None:

@@ -8,69 +8,9 @@ from bert_flax import text
 from bert_flax.corpus.formats.cells import Row
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.data.cells import Lines, sentence_blocks, word_rows
+from tasks.data.fields import by_name
 from tasks.kinds.example import NoLabels, Record
-
-Lines = list[tuple[int, str]]
-
-_COMMENT = re.compile(r"#+( |$)")
-_METADATA = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id|id)\b)")
-_NUMBERED = re.compile(r"\d+([-.]\d+)?[\t ]")
-_HASHTAG = re.compile(r"#\w+\s*")
-
-
-def is_comment(line: str) -> bool:
-    """Whether the line starts like a comment. A hashtag does not: it has no space after the `#`."""
-    return bool(_COMMENT.match(line))
-
-
-def has_tabs(lines: Lines) -> bool:
-    return any("\t" in line.rstrip(" \t") for _, line in lines if not _METADATA.match(line))
-
-
-def without_comments(lines: Lines) -> Lines:
-    """Remove the comments from a file with a word on each line.
-
-    A line with `#` or `#Korrika` and then a label is a word, and stays.
-    """
-    plain = [(number, line) for number, line in lines if line[:1] != "#"]
-    filled = [line for _, line in plain if line.strip() and not line.startswith("-DOCSTART-")]
-    if len(plain) == len(lines):
-        return lines
-    separator = "\t" if has_tabs(plain if filled else lines) else " "
-    rows = [_cells(line, separator) for line in filled]
-    if rows and all(map(_NUMBERED.match, filled)) and len(rows[0]) > 2:  # no word comes first
-        return [(n, line) for n, line in lines if line[:1] != "#" or _is_header(line, separator)]
-    widths = set(map(len, rows))
-    has_plain_tags = any(_is_plain_word(row[-1]) for row in rows)
-    kept: Lines = []
-    for number, line in lines:
-        if line[:1] == "#":
-            cells = _cells(line, separator)
-            if _METADATA.match(line) or (line[:2] == "# " and " " in cells[0] and len(cells) == 1):
-                continue
-            # Above a sentence, it is a comment if it does not look like the file's other rows.
-            is_odd = len(cells) not in widths and not _HASHTAG.fullmatch(line)
-            is_odd |= line[:2] == "# " and _is_plain_word(cells[-1]) and not has_plain_tags
-            if rows and is_odd and not (kept and kept[-1][1].strip()):
-                continue
-        kept.append((number, line))
-    return kept
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    cells = line.rstrip(" \t").split(separator)
-    return cells if separator == "\t" else list(filter(None, cells))
-
-
-def _is_header(line: str, separator: str) -> bool:
-    """Whether the line is a header that calls the column of word numbers `#`."""
-    first, *others = _cells(line, separator)
-    return separator == "\t" and first == "#" and len(others) > 1 and all(map(str.isalpha, others))
-
-
-def _is_plain_word(cell: str) -> bool:
-    return cell.isalpha() and not cell.isupper()
-
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 # The lists of a treebank's record, and the column of each.
@@ -118,7 +58,8 @@ def column_name(column: str | int) -> str | None:
 
 def tagged_words(path: Path, rows: list[Row], label: str | int) -> Iterator[Row]:
     """The FORM and label of each syntactic word. Ranges and empty nodes are left out."""
-    if (name := column_name(label)) not in COLUMNS:
+    name = column_name(label)
+    if name not in COLUMNS:
         raise UserError(f"{path}: CoNLL-U has no column `{label}`, only {', '.join(COLUMNS)}.")
     at = COLUMNS.index(name)
     for number, cells in _checked(path, rows):
@@ -132,25 +73,31 @@ def tagged_words(path: Path, rows: list[Row], label: str | int) -> Iterator[Row]
             yield number, [cells[1], cells[at]]
 
 
-def sentences(path: Path, lines: Lines, rows: list[Row]) -> Iterator[Sentence]:
-    """The sentences in `lines`, whose cells are `rows`. Each has the comments above it."""
+def stream_conllu(path: Path) -> Iterator[Sentence]:
+    for lines, after in sentence_blocks(path):
+        yield from (sentence for sentence in _sentences(path, lines) if sentence.rows[0][0] > after)
+
+
+def _sentences(path: Path, lines: Lines) -> Iterator[Sentence]:
+    """The sentences in `lines`, each with the comments above it."""
     comments = [(number, line) for number, line in reversed(lines) if line.startswith("#")]
-    found: list[Row] = []
-    for number, cells in _checked(path, [*rows, (0, [])]):
+    rows: list[Row] = []
+    for number, cells in _checked(path, [*word_rows(path, lines), (0, [])]):
         if cells:
-            found.append((number, cells))
-        elif found:
-            sentence, found = Sentence([], found), []
-            while comments and comments[-1][0] < sentence.rows[-1][0]:
+            rows.append((number, cells))
+        elif rows:
+            sentence = Sentence([], rows)
+            while comments and comments[-1][0] < rows[-1][0]:
                 sentence.comments.append(comments.pop()[1].rstrip())
             _check_sentence(path, sentence)
             yield sentence
+            rows = []
 
 
-def tree_records(path: Path, found: Iterable[Sentence]) -> list[Record]:
+def read_trees(path: Path) -> list[Record]:
     """A record for each sentence, in the form that `Treebank.examples` takes."""
     records = []
-    for sentence in found:
+    for sentence in stream_conllu(path):
         numbers, rows = zip(*sentence.words, strict=True)
         label = {name: [cells[at] for cells in rows] for name, at in TREE_COLUMNS.items()}
         lines = [f"{path}:{number}" for number in numbers]
@@ -162,6 +109,20 @@ def tree_records(path: Path, found: Iterable[Sentence]) -> list[Record]:
             "tags without trees, use `kind: tagging`."
         )
     return records
+
+
+def tree_record(record: Record) -> Record:
+    """As `read_trees`, from the fields that `predict` writes. Only the heads are required."""
+    present = by_name(record.fields)
+    if not isinstance(present.get("heads"), list):
+        raise NoLabels(
+            f"{record.where}: no list `heads`; the record has {', '.join(present) or 'no fields'}. "
+            f"A treebank's lists are tokens, {', '.join(TREE_COLUMNS)}."
+        )
+    fields = {"label": {name: present[name] for name in TREE_COLUMNS if name in present}}
+    if present.keys() & {"tokens", "words"}:
+        fields["text"] = present["tokens" if "tokens" in present else "words"]
+    return Record(record.where, fields)
 
 
 def _checked(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
@@ -185,7 +146,8 @@ def _checked(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _check_sentence(path: Path, sentence: Sentence) -> None:
-    size, done, covered = len(sentence.words), 0, 0
+    size = len(sentence.words)
+    done = covered = 0
     if not size:
         raise UserError(f"{path}:{sentence.rows[0][0]}: this sentence has no words.")
     for number, cells in sentence.rows:

@@ -1,5 +1,6 @@
-"""Which fields of a JSON or Parquet record hold the text and the label."""
+"""Which columns or fields of a task file hold the text and the label."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
@@ -8,13 +9,12 @@ from pydantic import PlainValidator, WithJsonSchema
 
 from bert_flax import text
 from bert_flax.errors import UserError
+from bert_flax.files import Path
 from bert_flax.settings import Settings
-from tasks.data.conllu import TREE_COLUMNS
 from tasks.kinds import Kind
 from tasks.kinds.example import (
     ColumnsError,
     NoLabelColumn,
-    NoLabels,
     Record,
     WarningCounts,
 )
@@ -33,6 +33,9 @@ _PAIR_HEADERS = (
     *(("question", "sentence"), ("text_a", "text_b"), ("text1", "text2")),
     ("sentence_a", "sentence_b"),
 )
+
+_ADVICE = "Name the fields in the task's `columns`."
+_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
 
 Names = dict[str, tuple[str, ...]]  # what a file may call each role, the likeliest first
 
@@ -61,9 +64,33 @@ class Columns(Settings):
     """With a word in each row and no blank rows: an id that changes with the sentence."""
 
 
-def may_have_label_columns(kind: Kind, columns: Columns) -> bool:
-    """Whether the file may give each label a column of its own, which holds 0 or 1."""
-    return not kind.fewest_labels and not columns.label
+@dataclasses.dataclass(frozen=True)
+class TaskFile:
+    """A file, with what is wanted of it. Its readers count what they leave out in `tally`."""
+
+    path: Path
+    kind: Kind
+    columns: Columns
+    tally: WarningCounts = dataclasses.field(default_factory=WarningCounts)
+    labelled: bool = True  # whether its labels are read
+
+    @property
+    def suffix(self) -> str:
+        return text.suffix(self.path)
+
+    @property
+    def chosen(self) -> dict[str, str | int]:
+        """The column that the task gives for each role that is read."""
+        exclude = None if self.labelled else {"label"}
+        return self.columns.model_dump(exclude_none=True, exclude=exclude)
+
+    @property
+    def may_have_label_columns(self) -> bool:
+        """Whether each label may have a column of its own, which holds 0 or 1."""
+        return self.labelled and not self.kind.fewest_labels and not self.columns.label
+
+    def warn(self, what: str, line: int) -> None:
+        self.tally.add(what, f"{self.path}:{line}")
 
 
 def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:
@@ -83,21 +110,22 @@ def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names
     return {"text": ("text", *others), "text_pair": ("text_pair",), "label": labels}
 
 
-_ADVICE = "Name the fields in the task's `columns`."
-_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
-
-
 def labelled_records(
-    records: Iterable[Record], kind: Kind, columns: Columns, *, need_inputs: bool = True
+    records: Sequence[Record],
+    kind: Kind,
+    columns: Columns,
+    *,
+    need_inputs: bool = True,
+    keep_others: bool = False,
 ) -> Iterator[Record]:
     """The records with their fields named by role.
 
     The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
+    With `keep_others` there need be no such field, and a record keeps all as `other_columns`.
     """
-    records = list(records)
-    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
-    found = label_fields(names, kind, columns)
-    if records and not found:
+    names = {name for record in records for name in by_name(record.fields)}
+    label_name = next(iter(label_fields(names, kind, columns)), None)
+    if records and not label_name and not keep_others:
         wanted = columns.label or ("tags" if kind.labels_words else "label")
         where, first = records[0]
         raise NoLabelColumn(
@@ -106,41 +134,15 @@ def labelled_records(
             (list(record.fields.values()) for record in records[:50]),
         )
     for where, fields in records:
-        has_label = found[0] in by_name(fields)
-        label = text.field(fields, str(columns.label or found[0]), where) if has_label else None
-        has_inputs = need_inputs or by_name(fields).keys() & {"text", "tokens"}
-        inputs = input_fields(fields, kind, columns, where, label) if has_inputs else {}
-        yield Record(where, {**inputs, "label": label})
-
-
-def with_other_columns(
-    records: list[Record], kind: Kind, columns: Columns, *, need_inputs: bool
-) -> list[Record]:
-    """As `labelled_records`, for a file that may give each label a column of its own.
-
-    Each record also keeps all its fields, as `other_columns`, and may have no `label`.
-    """
-    names = dict.fromkeys(name for record in records for name in by_name(record.fields))
-    found, result = label_fields(names, kind, columns), []
-    for where, fields in records:
-        has_inputs = need_inputs or "text" in by_name(fields)
-        inputs = input_fields(fields, kind, columns, where) if has_inputs else {}
-        label = {"label": by_name(fields).get(found[0])} if found else {}
-        result.append(Record(where, {**inputs, **label, "other_columns": fields}))
-    return result
-
-
-def tree_record(record: Record) -> Record:
-    """A treebank's record, from the fields that `predict` writes. Only the heads are required."""
-    where, present = record.where, by_name(record.fields)
-    if not isinstance(present.get("heads"), list):
-        raise NoLabels(
-            f"{where}: no list `heads`; the record has {', '.join(present) or 'no fields'}. A "
-            f"treebank's lists are tokens, {', '.join(TREE_COLUMNS)}."
-        )
-    label = {name: present[name] for name in TREE_COLUMNS if name in present}
-    words = _first_of(("tokens", "words"), present)
-    return Record(where, {"text": present[words], "label": label} if words else {"label": label})
+        present = by_name(fields).keys()
+        roles: dict[str, Any] = {"label": None} if label_name else {}
+        if label_name in present:
+            roles["label"] = text.field(fields, str(columns.label or label_name), where)
+        if need_inputs or present & ({"text"} if keep_others else {"text", "tokens"}):
+            roles |= input_fields(fields, kind, columns, where, roles.get("label"))
+        if keep_others:
+            roles["other_columns"] = fields
+        yield Record(where, roles)
 
 
 def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[str]:

@@ -1,13 +1,17 @@
 """Label Studio's exports: a record for each task, or in JSON-MIN and CSV for each annotation."""
 
 import collections
+import contextlib
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from bert_flax.corpus.formats.cells import Cells, Row
 from bert_flax.errors import UserError
 from tasks.data.fields import (
     Columns,
+    TaskFile,
     by_name,
     check_texts,
     input_fields,
@@ -24,6 +28,20 @@ def is_export(fields: dict[str, Any]) -> bool:
 
 def is_flat_export(names: Collection[str]) -> bool:
     return {"id", "annotation_id", "annotator"} <= set(names)
+
+
+def table_annotations(file: TaskFile, header: Cells, rows: list[Row]) -> Iterator[Record]:
+    """A record for each row of Label Studio's CSV, which has spans and multiple choices as JSON."""
+    names = [cell.strip().lower() for cell in header]
+    for number, cells in rows:
+        fields: dict[str, Any] = dict(zip(names, cells, strict=False))
+        for name, cell in fields.items():
+            fields[name] = cell if file.kind.labels_words else cell.strip(" ")
+            if re.match(r'\[?\{"', cell):
+                with contextlib.suppress(ValueError, RecursionError):
+                    fields[name] = json.loads(cell)
+        if cells and cells != header:
+            yield Record(f"{file.path}:{number}", fields)
 
 
 def unlabelled_tasks(records: Iterable[Record], kind: Kind, columns: Columns) -> Iterator[Record]:

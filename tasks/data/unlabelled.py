@@ -3,6 +3,7 @@
 import codecs
 import collections
 import contextlib
+import dataclasses
 import io
 import itertools
 import logging
@@ -19,9 +20,10 @@ from bert_flax import files, text
 from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from tasks.data.conll import conll_rows, has_words_alone, numbers_its_words, stream_conllu
-from tasks.data.conllu import Forms, is_conllu
-from tasks.data.fields import WORD_HEADERS, Columns, input_fields
+from tasks.data.cells import conll_rows
+from tasks.data.conll import has_words_alone, numbers_its_words
+from tasks.data.conllu import Forms, is_conllu, stream_conllu
+from tasks.data.fields import WORD_HEADERS, Columns, TaskFile, input_fields
 from tasks.data.read import (
     Form,
     form_of,
@@ -31,7 +33,7 @@ from tasks.data.read import (
 )
 from tasks.data.table import has_header
 from tasks.kinds import Kind
-from tasks.kinds.example import Inputs, Record, WarningCounts, is_placeholder
+from tasks.kinds.example import Inputs, Record, is_placeholder
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +74,13 @@ def read_items(
         raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
     if form == "conllu":
         return map(Forms.of, stream_conllu(path))
-    reader = "json" if form == "jsonl" else form_of(path, kind, columns, labelled=False)
+    file = TaskFile(path, kind, columns, labelled=False)
+    reader = "json" if form == "jsonl" else form_of(file)
     if reader == "conll" and is_conllu(path, conll_rows(path, _LINES_LOOKED_AT)):
         return map(Forms.of, stream_conllu(path))
     if reader in ("table", "conll"):
-        reader, columns = _layout(path, form, kind, columns, labels)
-    items = _items(path, reader, kind, columns)
+        reader, columns = _layout(file, form, labels)
+    items = _items(dataclasses.replace(file, columns=columns), reader)
     first = list(itertools.islice(items, _ITEMS_LOOKED_AT))
     items_again = itertools.chain(first, items)
     if kind.labels_words and have_language_prefixes(first):
@@ -148,11 +151,10 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _items(path: Path, reader: Form, kind: Kind, columns: Columns) -> Iterator[Item]:
-    tally = WarningCounts()
-    for record in read_unlabelled(path, reader, kind, columns, tally):
-        yield _item(record, kind)
-    for warning in tally.warnings():
+def _items(file: TaskFile, reader: Form) -> Iterator[Item]:
+    for record in read_unlabelled(file, reader):
+        yield _item(record, file.kind)
+    for warning in file.tally.warnings():
         log.warning("%s", warning)
 
 
@@ -162,11 +164,11 @@ def _item(record: Record, kind: Kind) -> Item:
     return kind.inputs(record)
 
 
-def _layout(
-    path: Path, form: str, kind: Kind, columns: Columns, labels: Collection[str]
-) -> tuple[Form, Columns]:
+def _layout(file: TaskFile, form: str, labels: Collection[str]) -> tuple[Form, Columns]:
     """Whether a file of rows is a table or CoNLL, and which of its columns to read."""
-    may_be_conll = kind.labels_words and form != "csv"
+    path = file.path
+    columns = file.columns
+    may_be_conll = file.kind.labels_words and form != "csv"
     rows = conll_rows(path, _LINES_LOOKED_AT) if may_be_conll else []
     first = next((cells for _, cells in rows if cells), [""])
     unknown = UserError(
@@ -176,14 +178,14 @@ def _layout(
     )
     if form == "tsv" and len(first) > 1 and not _has_tabs(path):  # they may be a sentence's words
         raise unknown
-    if has_header(path, kind, columns):  # as the task's own files have
+    if has_header(dataclasses.replace(file, labelled=True)):  # as the task's own files have
         return "table", columns
     is_one_column = all(len(cells) < 2 for _, cells in rows)
     are_words = is_one_column if form == "conll" else has_words_alone(rows)
     if are_words and first[0].lower() not in WORD_HEADERS:
         return "conll", Columns()
     is_tagged = any(_is_tag(cell, labels) for cell in first[1:])
-    if has_header(path, kind, columns, labelled=False):
+    if has_header(file):
         if is_tagged:  # a word such as `form` was taken for a header
             return "conll", columns
         return "table", Columns() if isinstance(columns.text, int) else columns
@@ -193,7 +195,7 @@ def _layout(
         raise unknown
     if form == "tsv" and _has_sentences(rows):  # a year or an id beside them is no tag
         raise unknown
-    return form_of(path, kind, columns, labelled=False), columns
+    return form_of(file), columns
 
 
 def _has_sentences(rows: Iterable[tuple[int, list[str]]]) -> bool:

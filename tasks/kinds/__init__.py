@@ -12,8 +12,14 @@ from tasks.kinds.treebank import Treebank
 KINDS: dict[str, Kind] = {
     kind.name: kind
     for kind in (
-        *(Classification(), Tagging(), Entities(), Multilabel(), Regression()),
-        *(Treebank(), SpanPair(), Stance()),
+        Classification(),
+        Tagging(),
+        Entities(),
+        Multilabel(),
+        Regression(),
+        Treebank(),
+        SpanPair(),
+        Stance(),
     )
 }
 

@@ -67,8 +67,7 @@ class TextRecord(RecordSchema):
 
 class TextKind(Kind):
     labels_words = False
-    record_schema = TextRecord
-    in_transformers = "softmax"
+    record_schema: ClassVar[type[RecordSchema]] = TextRecord
     label_studio_types: ClassVar[tuple[str, ...]] = ("choices",)
 
     def inputs(self, record: Record) -> Inputs:
@@ -230,11 +229,6 @@ class SpanPair(Classification):
     takes_raw_text = False
     offset_field = "start1"
     record_schema = SpanPairRecord
-    in_transformers = "encoder"
-    lost_in_transformers = (
-        "transformers has no classifier over two spans. It loads only the encoder from this "
-        "folder, and so gives no labels."
-    )
 
     def further_inputs(
         self, fields: dict[str, Any], texts: list[Any], where: str

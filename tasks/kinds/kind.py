@@ -4,7 +4,7 @@ import abc
 import collections
 import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -74,29 +74,32 @@ class Kind(abc.ABC):
 
     name: ClassVar[str]
     problem: ClassVar[Problem]
+
+    # Its items and labels
     labels_words: ClassVar[bool]  # a label for each word, not for a whole text
-    headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
-    label_headers: ClassVar[tuple[str, ...]]  # the usual names of its column, the likeliest first
-    label_studio_types: ClassVar[tuple[str, ...]]  # the results that hold its labels
     has_classes: ClassVar[bool] = True  # if not, a label is the `repr` of a float
-    several_labels: ClassVar[bool] = False  # whether a text may have any number, or none
-    has_trees: ClassVar[bool] = False  # whether a label is a packed `Annotation`
-    marks_spans: ClassVar[bool] = False  # whether the inputs have two `Mention`s marked in them
-    fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for its labels
-    is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
-    lowest_score: ClassVar[float] = 0
+    several_labels: ClassVar[bool] = False
+    has_trees: ClassVar[bool] = False
+    marks_spans: ClassVar[bool] = False
     fewest_labels: ClassVar[int] = 1  # of an item
     most_labels: ClassVar[float] = 1
+    is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
+    takes_raw_text: ClassVar[bool] = True  # whether a corpus can be labelled as it stands
+
+    # Its files
+    label_headers: ClassVar[tuple[str, ...]]  # the usual names of its column, the likeliest first
+    label_studio_types: ClassVar[tuple[str, ...]]  # the results that hold its labels
     offset_field: ClassVar[str] = ""  # if a file has this field, it counts its texts' characters
     record_schema: ClassVar[type[RecordSchema]]  # of `encode`, with the `extra_fields`
-    # How transformers runs a fine-tuned encoder, and in prose what it cannot give.
-    in_transformers: ClassVar[Literal["softmax", "sigmoid", "none", "words", "encoder"]]
-    lost_in_transformers: ClassVar[str] = ""
-    takes_raw_text: ClassVar[bool] = True  # whether a corpus can be labelled as it stands
+    word_fields: ClassVar[tuple[str, ...]] = ()  # a record's lists with a label for each word
+    fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for those
+
+    # Its scores, report and cards
+    headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
+    lowest_score: ClassVar[float] = 0
+    disagreement_headers: ClassVar[tuple[str, ...]] = ("Text", "Gold")  # before the two systems'
     class_noun: ClassVar[str] = "labels"  # what prose calls its `classes`
     words_in_labels: ClassVar[str] = ""  # in prose, what its labels give away of the training text
-    word_fields: ClassVar[tuple[str, ...]] = ()  # a record's lists with a label for each word
-    disagreement_headers: ClassVar[tuple[str, ...]] = ("Text", "Gold")  # before the two systems'
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self)

@@ -75,7 +75,6 @@ class WordKind(Kind):
     labels_words = True
     most_labels = math.inf
     record_schema: ClassVar[type[RecordSchema]] = SentenceRecord
-    in_transformers = "words"
     word_fields: ClassVar[tuple[str, ...]] = ("tags",)
     label_studio_types = ("labels",)
 

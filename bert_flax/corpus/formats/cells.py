@@ -1,4 +1,8 @@
-"""From CSV, TSV and workbooks to rows of cells, for the corpus and the tasks alike."""
+"""From CSV, TSV and workbooks to rows of cells, for the corpus and the tasks alike.
+
+Separators, quotes and the rows that may be a header are found here. Callers say which header they
+want, and what a bad row costs.
+"""
 
 import collections
 import csv
@@ -6,7 +10,7 @@ import io
 import itertools
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from bert_flax import text
@@ -14,8 +18,12 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 
 Line = tuple[int, str]
-Row = tuple[int, list[str]]  # the number of its first line, and its cells; none if it is blank
+Cells = list[str]
+Row = tuple[int, Cells]  # the number of its first line, and its cells; none if it is blank
 
+SEPARATORS = "\t,;|"
+ROWS_ABOVE_HEADER = 10
+DECLARED = re.compile(r'"?sep=([,;|\t])"?[,;]*')  # a first line that Excel understands
 ONE_COLUMN = "\x1f"  # a separator that no text has, so that only a CSV's quotes are read
 QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 UNCLOSED = 'a quote is not closed. Within quotes, write one as ""'
@@ -23,6 +31,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 500_000_000
 
 _ADVICE = "Save it as CSV, which has no limit."
+_QUOTED_IN_LINE = re.compile(r'(?<![^\t\n])"((?:[^"\t\n]|"")*+)"(?![^\t\n])')
+# A sample may end inside a cell, before its closing quote.
+_QUOTED_OVER_LINES = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)')
 
 
 class Verbatim(str):
@@ -34,6 +45,10 @@ class Verbatim(str):
         line = super().__new__(cls, with_end.rstrip("\r\n"))
         line.end = with_end[len(line) :]
         return line
+
+
+class Unclosed(list[str]):
+    """In place of a row's cells: its whole line, in which a quote opens and never closes."""
 
 
 class QuotedRow(NamedTuple):
@@ -76,6 +91,91 @@ class LineReader:
         if width and len(cells) != width:
             return None
         return QuotedRow(cells, [self._ahead.popleft() for _ in range(reader.line_num - 1)])
+
+
+def split_rows(
+    lines: Iterable[Line],
+    separator: str,
+    *,
+    trims: bool = False,
+    is_skipped: Callable[[str], bool] | None = None,
+) -> Iterator[Row]:
+    """The rows of a CSV, whose quoted cells may hold separators and line breaks.
+
+    Spaces after a separator other than a tab are dropped in a row with quotes, or with `trims` in
+    any, unless its line is `Verbatim`. `is_skipped` is asked of the line that would start a row.
+    """
+    reader = LineReader(lines)
+    spaced_quote = re.compile(f'(?:^|[{separator}]) +"')
+    for number, line in reader:
+        if is_skipped and is_skipped(line):
+            continue
+        if trims or '"' in line:
+            # Spaces before an opening quote are never part of the cell.
+            keeps_spaces = isinstance(line, Verbatim) and not spaced_quote.search(line)
+            row = reader.take_row(line, separator, skips=separator != "\t" and not keeps_spaces)
+            cells = row.cells if row else Unclosed([line])
+        else:
+            cells = line.split(separator)
+        yield number, cells if any(map(str.strip, cells)) else []
+
+
+def tabbed_rows(lines: Iterable[Line], is_quoted: bool, width: int = 0) -> Iterator[Row]:
+    """The rows of a TSV, in which a quote is just text unless the file `is_quoted`.
+
+    Only given the table's `width` does a quote join lines, and then not if they are whole rows.
+    """
+    reader = LineReader(lines)
+    for number, line in reader:
+        cells = line.split("\t")
+        if '"' not in line:
+            yield number, cells
+            continue
+        joined = None
+        if width and any(cell.startswith('"') and not QUOTED.fullmatch(cell) for cell in cells):
+            after = next((line for line in reader.following() if line.strip()), "")
+            if is_quoted or not len(cells) == after.count("\t") + 1 == width:
+                joined = reader.take_row(line, "\t", width=width)
+        yield number, joined.cells if joined else [unquoted(cell, is_quoted) for cell in cells]
+
+
+def are_quoted(lines: Iterable[Line], *, joins_lines: bool) -> bool:
+    """Whether a program put the quotes around a TSV's cells, so that they are no part of it."""
+    content = "\n".join(line for _, line in lines if line.strip())
+    if '"' not in content:
+        return False
+    pattern = _QUOTED_OVER_LINES if joins_lines else _QUOTED_IN_LINE
+    quoted = pattern.findall(content)
+    bare = pattern.sub("", content)
+    if not quoted or '"' in bare:
+        return False
+    if any('""' in cell for cell in quoted):
+        return True
+    if any("\n" in cell or "\t" in cell for cell in quoted):  # unless the lines are whole rows
+        return len({line.count("\t") for line in content.split("\n")}) > 1
+    # R quotes every text, and Excel those with a comma.
+    is_from_excel = "," not in bare and all("," in cell for cell in quoted)
+    return is_from_excel or len(quoted) > max(1, bare.count("\n"))
+
+
+def possible_headers(lines: Sequence[Line]) -> Iterator[tuple[int, Cells, str]]:
+    """The number, cells and separator of each row that may be the header, the likeliest first.
+
+    These are the first rows that are not blank, as each of the separators would split them.
+    """
+    tables = {
+        separator: (row for row in split_rows(lines, separator, trims=True) if row[1])
+        for separator in SEPARATORS
+    }
+    for _, separator in itertools.product(range(ROWS_ABOVE_HEADER), SEPARATORS):
+        for number, cells in itertools.islice(tables[separator], 1):
+            is_open = isinstance(cells, Unclosed)
+            yield number, loose_cells(cells[0], separator) if is_open else cells, separator
+
+
+def loose_cells(line: str, separator: str) -> list[str]:
+    """The cells of a single line, whose quotes need not be closed."""
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
 
 
 def unquoted(cell: str, is_quoted: bool) -> str:

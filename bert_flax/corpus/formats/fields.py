@@ -1,15 +1,84 @@
-"""Which of a record's fields, or of a table's columns, holds the text."""
+"""Records with named fields, for the corpus and the tasks alike: JSON, Parquet, and their names."""
 
+import contextlib
+import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from bert_flax import text
+from bert_flax.errors import UserError
+from bert_flax.files import Path
 
 Field = str | int  # a name, or a place counted from 1
 
 SAMPLE_RECORDS = 200
 _CLEAR_LEAD = 3
+_FILLED = re.compile(r"\S")
 _NOT_PROSE = re.compile(r"[!-~]*|(?=.*\d).{,20}")  # an address, a label, an id or a date
+
+
+def whole_text(path: Path, most_bytes: int, encoding: str, encoding_advice: str) -> str:
+    """A JSON file's content. An export is often one line, and longer than `text.lines` allows."""
+    with text.opened(path) as file:
+        raw = file.read(most_bytes + 1)
+    if len(raw) > most_bytes:
+        raise UserError(
+            f"{path} is read whole, and has over {most_bytes:,} bytes. Save it as JSON Lines or "
+            "Parquet, which have no limit."
+        )
+    try:
+        return raw.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        number = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UserError(
+            f"{path}:{number}: this is not {encoding} text. {encoding_advice}"
+        ) from None
+
+
+def json_values(path: Path, content: str, advice: str) -> Iterator[tuple[int, Any]]:
+    """Each value with its first line's number. There may be several, as `jq` prints them."""
+    decoder = json.JSONDecoder()
+    number = 1
+    start = end = 0
+    while filled := _FILLED.search(content, end):
+        number += content.count("\n", start, filled.start())
+        start = filled.start()
+        try:
+            value, end = decoder.raw_decode(content, start)
+        except json.JSONDecodeError as error:
+            problem = f"{error.msg}: column {error.colno}"
+            raise UserError(
+                f"{path}:{error.lineno}: not valid JSON ({problem}). {advice}"
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}:{number}: not valid JSON ({error}). {advice}") from None
+        yield number, value
+
+
+@contextlib.contextmanager
+def opened_parquet(path: Path) -> Iterator[Any]:
+    """The `ParquetFile`. Damage that shows while it is read becomes a message that names it."""
+    import pyarrow.parquet  # slow to import
+
+    with opened_arrow(path) as file:
+        yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+
+
+@contextlib.contextmanager
+def opened_arrow(path: Path) -> Iterator[IO[bytes]]:
+    """A file for pyarrow to read."""
+    import pyarrow
+
+    with text.opened(path) as file:
+        try:
+            yield file
+        except (pyarrow.ArrowException, UnicodeError) as error:
+            raise UserError(
+                f"{path} is cut short, or is not Parquet ({error}). Fetch it again; from a git "
+                "repository, with `git lfs pull`."
+            ) from None
 
 
 def plain_name(name: str) -> str:

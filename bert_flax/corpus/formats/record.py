@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from bert_flax import text
-from bert_flax.corpus.formats.fields import Field
+from bert_flax.corpus.formats.fields import Field, whole_text
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -57,16 +57,15 @@ def malformed(problem: str, where: str) -> Document:
 
 
 def lines(source: Source, path: Path) -> Iterator[tuple[int, str]]:
-    advice = f"Set {source.setting('encoding')} to the one that it was saved in."
-    return text.lines(path, source.encoding or "utf-8", advice=advice)
+    return text.lines(path, source.encoding or "utf-8", advice=_encoding_advice(source))
 
 
-def whole_file(path: Path, advice: str) -> bytes:
-    with text.opened(path) as file:
-        content = file.read(MAX_WHOLE_BYTES + 1)
-    if len(content) > MAX_WHOLE_BYTES:
-        raise UserError(f"{path} is read whole, and has over {MAX_WHOLE_BYTES:,} bytes. {advice}")
-    return content
+def whole_file(source: Source, path: Path) -> str:
+    return whole_text(path, MAX_WHOLE_BYTES, source.encoding or "utf-8", _encoding_advice(source))
+
+
+def _encoding_advice(source: Source) -> str:
+    return f"Set {source.setting('encoding')} to the one that it was saved in."
 
 
 def check_size(size: int, where: str, advice: str = "") -> None:

@@ -1,44 +1,139 @@
-"""From the rows of a table to its documents: the header, and the column of text."""
+"""CSV, TSV and workbooks as a corpus: a document for each row, from the column of text."""
 
 import collections
 import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
+from bert_flax.corpus.formats.cells import (
+    DECLARED,
+    ONE_COLUMN,
+    QUOTED,
+    ROWS_ABOVE_HEADER,
+    UNCLOSED,
+    Cells,
+    Line,
+    Row,
+    Unclosed,
+    are_quoted,
+    possible_headers,
+    read_sheets,
+    split_rows,
+    tabbed_rows,
+)
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
-from bert_flax.corpus.formats.record import RawDocument, malformed, paragraphs, with_warning
+from bert_flax.corpus.formats.record import RawDocument, lines, malformed, paragraphs, with_warning
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
+from bert_flax.files import Path
 
-ROWS_ABOVE_HEADER = 10
-
+_SAMPLE_LINES = 1000
 _USUAL_NAMES = {"text", "texts", "sentence", "sentences", "content", "body"}
 _NAME = re.compile(r"(?!\s*[\d.:-]+\s*$)[^.!?。።।]{,30}|\S{,30}\.\w+|\w{,5}\.")
 _DIGIT = re.compile(r"\d")
 
 
-class Row(NamedTuple):
-    number: int
-    cells: list[str]
-    problem: str = ""
+def read_csv(source: Source, path: Path) -> Iterator[RawDocument]:
+    return _read(source, path, ONE_COLUMN)
 
 
-def usual_width(rows: Sequence[Sequence[str]]) -> int:
+def read_tsv(source: Source, path: Path) -> Iterator[RawDocument]:
+    return _read(source, path, "\t")
+
+
+def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDocument]:
+    stream = lines(source, path)
+    start = list(itertools.islice(stream, _SAMPLE_LINES))
+    declared = DECLARED.fullmatch(start[0][1]) if start else None
+    if declared:
+        del start[0]
+    separator = declared[1] if declared else _separator(source, start, default_separator)
+    everything = itertools.chain(start, stream)
+    if separator == "\t":
+        width = _usual_width(_sample(start, "\t", len(start)))
+        rows = tabbed_rows(everything, are_quoted(start, joins_lines=True), width)
+    else:
+        rows = split_rows(everything, separator)
+    return _documents(source, str(path), ":", _filled(rows, separator))
+
+
+def read_xlsx(source: Source, path: Path) -> Iterator[RawDocument]:
+    """The rows of every visible sheet that has a column of text."""
+    tables = []
+    refusals = []
+    for name, sheet in read_sheets(path).items():
+        rows = ((number, cells) for number, cells in sheet if cells)
+        try:
+            tables.append(_documents(source, f"{path}, sheet {name}", ", row ", rows))
+        except UserError as error:
+            refusals.append(error)
+    if refusals and not tables:
+        raise refusals[0]
+    warning = " ".join(f"A sheet is left out: {refusal}" for refusal in refusals)
+    return with_warning(itertools.chain(*tables), warning)
+
+
+def _separator(source: Source, start: list[Line], default: str) -> str:
+    """The separator that gives a header, or else the one that splits most rows evenly."""
+    has_one_column = False
+    for _, cells, separator in possible_headers(start):
+        if _is_heading(source, cells):
+            if len(cells) > 1:
+                return separator
+            has_one_column |= separator == "\t"
+    if has_one_column:
+        return default
+    if _evenness(start, "\t") > 0.5:
+        return "\t"
+    likely = [separator for separator in ";|," if _separates_columns(separator, start)]
+    return max(likely, key=lambda separator: _evenness(start, separator), default=default)
+
+
+def _evenness(start: list[Line], separator: str) -> float:
+    rows = _sample(start, separator, SAMPLE_RECORDS)
+    width = _usual_width(rows)
+    return sum(len(cells) == width for cells in rows) / len(rows) if width > 1 else 0
+
+
+def _sample(start: list[Line], separator: str, count: int) -> list[Cells]:
+    rows = _filled(split_rows(start, separator), separator)
+    return [cells for _, cells in itertools.islice(rows, count)]
+
+
+def _filled(rows: Iterable[Row], separator: str) -> Iterator[Row]:
+    """The rows that are not blank. Between tabs, or in one column, an open quote is just text."""
+    for number, cells in rows:
+        if isinstance(cells, Unclosed) and separator in ("\t", ONE_COLUMN):
+            cells = cells[0].split(separator)
+        if any(map(str.strip, cells)):
+            yield number, cells
+
+
+def _separates_columns(separator: str, start: list[Line]) -> bool:
+    """Whether most lines use the mark as a separator, and not as punctuation.
+
+    In prose, a space follows a comma. Between columns none does, or an id comes before it.
+    """
+    mark = re.escape(separator)
+    between = re.compile(rf'{mark}(?! )(?!(?<=\d.)\d+ )|^\S*\d{mark}|{mark} "')
+    emptied = QUOTED.sub('""', "\n".join(line for _, line in start))
+    bare = [line for line in emptied.split("\n") if line.strip()]
+    return 2 * sum(bool(between.search(line)) for line in bare) > len(bare)
+
+
+def _usual_width(rows: Iterable[Sequence[str]]) -> int:
     widths = collections.Counter(map(len, rows))
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def is_heading(source: Source, cells: Sequence[str]) -> bool:
+def _is_heading(source: Source, cells: Sequence[str]) -> bool:
     """Whether a row has the name of the source's `field`, or a usual name for text."""
     names = _USUAL_NAMES | {plain_name(field) for field in source.fields if isinstance(field, str)}
     return any(plain_name(cell) in names for cell in cells)
 
 
-def table_records(
-    source: Source, name: str, joint: str, rows: Iterator[Row]
-) -> Iterator[RawDocument]:
+def _documents(source: Source, name: str, joint: str, rows: Iterator[Row]) -> Iterator[RawDocument]:
     """A document for each row. Messages locate it by `name`, `joint` and number: `a.csv:12`.
 
     A table without a column to read is refused at once, and not when its rows are asked for.
@@ -47,24 +142,24 @@ def table_records(
     header, sample = _header_and_rows(source, start)
     if not sample:
         return iter(())
-    cells = [row.cells for row in sample if not row.problem]
-    names = header or [""] * usual_width(cells)
-    column = _column(source, name, names, cells)
+    whole = [cells for _, cells in sample if not isinstance(cells, Unclosed)]
+    names = header or [""] * _usual_width(whole)
+    column = _column(source, name, names, whole)
     records = _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
     skipped = [
-        row for row in start[:ROWS_ABOVE_HEADER] if row not in sample and row.cells != header
+        row[1] for row in start[:ROWS_ABOVE_HEADER] if row not in sample and row[1] != header
     ]
-    return with_warning(records, " ".join(_losses(source, skipped, names, column, cells)))
+    return with_warning(records, " ".join(_losses(source, skipped, names, column, whole)))
 
 
 def _losses(
-    source: Source, skipped: list[Row], names: list[str], column: int, rows: list[list[str]]
+    source: Source, skipped: list[Cells], names: list[str], column: int, rows: list[Cells]
 ) -> Iterator[str]:
     """What this reading of the table leaves out, where the config did not ask for that."""
     if skipped:
-        title = " ".join(" ".join(skipped[0].cells).split())[:40]
+        title = " ".join(" ".join(skipped[0]).split())[:40]
         yield f"{len(skipped)} row(s) are taken for a title and left out, from `{title}` on."
-    if is_heading(source, names):
+    if _is_heading(source, names):
         return
     if source.fields != ("text",) and re.search(r"[^\d\s]", names[column]):
         yield f"`{names[column][:40]}` is taken for the name of a column, and left out."
@@ -76,7 +171,7 @@ def _losses(
         )
 
 
-def _has_prose(rows: list[list[str]], column: int) -> bool:
+def _has_prose(rows: list[Cells], column: int) -> bool:
     return clear_column(cells[column : column + 1] for cells in rows) is not None
 
 
@@ -87,13 +182,14 @@ def _records(
     field = names[column].strip() if is_named else column + 1
     named = [place for place, name in enumerate(names, 1) if name.strip()]
     fewest = max(column + 1, named[-1] if named else len(names))
-    for number, cells, problem in rows:
-        if not problem and (len(cells) < fewest or any(map(str.strip, cells[len(names) :]))):
+    for number, cells in rows:
+        if isinstance(cells, Unclosed):
+            yield RawDocument(f"{prefix}{number}", UNCLOSED, malformed, field)
+        elif len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
             problem = (
                 f"{len(cells)} column(s) where the table has {len(names)}. If a text has the "
                 "separator or a line break in it, put it in quotes"
             )
-        if problem:
             yield RawDocument(f"{prefix}{number}", problem, malformed, field)
         elif cells != names and cells[column].strip():  # joined files repeat their header
             yield RawDocument(f"{prefix}{number}", cells[column], paragraphs, field)
@@ -101,36 +197,39 @@ def _records(
 
 def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list[Row]]:
     """The header if there is one, and the rows without it or any title above it."""
-    for place, row in enumerate(sample[:ROWS_ABOVE_HEADER]):
-        if is_heading(source, row.cells) and not _continues(row, sample[:place]):
-            others = (other.cells for other in sample if other.cells != row.cells)
+    rows = [cells for _, cells in sample]
+    for index, cells in enumerate(rows[:ROWS_ABOVE_HEADER]):
+        if _is_heading(source, cells) and not _continues(cells, rows[:index]):
+            others = (other for other in rows if other != cells)
             # `text` may also be a value, in a column of types.
-            if sum(is_heading(source, cells) for cells in others) < max(2, len(sample) / 10):
+            if sum(_is_heading(source, other) for other in others) < max(2, len(rows) / 10):
                 # In a single column, nothing tells a title from a text.
-                above = sample[:place] if len(row.cells) == 1 else []
-                return row.cells, above + sample[place + 1 :]
-    filled = [list(filter(str.strip, row.cells)) for row in sample]
-    if usual_width(filled) > 1:
-        titles = itertools.takewhile(lambda cells: len(cells) == 1, filled[:ROWS_ABOVE_HEADER])
-        sample = sample[len(list(titles)) :]
-    if len(sample) > 1 and _stands_out(sample[0].cells, [row.cells for row in sample[1:]]):
-        return sample[0].cells, sample[1:]
-    return [], sample
+                above = sample[:index] if len(cells) == 1 else []
+                return cells, above + sample[index + 1 :]
+    filled = [list(filter(str.strip, cells)) for cells in rows]
+    first = 0  # the row after any titles
+    if _usual_width(filled) > 1:
+        first = sum(
+            itertools.takewhile(bool, (len(row) == 1 for row in filled[:ROWS_ABOVE_HEADER]))
+        )
+    if len(rows) > first + 1 and _stands_out(rows[first], rows[first + 1 :]):
+        return rows[first], sample[first + 1 :]
+    return [], sample[first:]
 
 
-def _continues(row: Row, above: list[Row]) -> bool:
+def _continues(row: Cells, above: list[Cells]) -> bool:
     """Whether the row is like those above it, which are then data and not a title."""
 
-    def pattern(cells: list[str]) -> list[tuple[bool, bool]]:
+    def pattern(cells: Cells) -> list[tuple[bool, bool]]:
         return [(bool(cell.strip()), cell.strip().isdecimal()) for cell in cells]
 
-    has_ids = any(cell.strip().isdecimal() for cell in row.cells)
-    alike = [other for other in above if pattern(other.cells) == pattern(row.cells)]
-    has_prose = any(not _NAME.fullmatch(cell) for other in alike for cell in other.cells)
-    return bool(alike) and len(row.cells) > 1 and (has_ids or has_prose)
+    has_ids = any(cell.strip().isdecimal() for cell in row)
+    alike = [other for other in above if pattern(other) == pattern(row)]
+    has_prose = any(not _NAME.fullmatch(cell) for other in alike for cell in other)
+    return bool(alike) and len(row) > 1 and (has_ids or has_prose)
 
 
-def _stands_out(first: list[str], below: list[list[str]]) -> bool:
+def _stands_out(first: list[str], below: list[Cells]) -> bool:
     """Whether the first row is a header: short names, above numbers or much longer cells."""
     names = list(filter(None, map(str.strip, first)))
     if names == list(map(str, range(len(names)))):  # as pandas heads columns without names
@@ -148,7 +247,7 @@ def _stands_out(first: list[str], below: list[list[str]]) -> bool:
     return stands_out
 
 
-def _column(source: Source, name: str, names: list[str], rows: list[list[str]]) -> int:
+def _column(source: Source, name: str, names: list[str], rows: list[Cells]) -> int:
     column = named_column(names, source.fields)
     if column is not None:
         heading = plain_name(names[column])

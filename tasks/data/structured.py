@@ -1,11 +1,12 @@
-"""JSON Lines, JSON arrays, and the wrappers that tools put round a list of records."""
+"""A task's JSON, Parquet and Arrow files, with the wrappers and class names that tools add."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert_flax import text
+from bert_flax.corpus.formats.fields import json_values, opened_arrow, opened_parquet, whole_text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.kinds import Kind
@@ -16,7 +17,6 @@ MAX_BYTES = 1 << 30  # of a file that has to be parsed whole
 _START = 1 << 16  # bytes that are looked at to tell the form
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
 _OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-_FILLED = re.compile(r"\S")
 _PARTS_OF_A_RECORD = (
     *LABEL_HEADERS,
     *("relations", "comments", "completions", "predictions", "drafts"),
@@ -52,37 +52,10 @@ def _lines(path: Path) -> Iterator[Record]:
 
 
 def _whole(path: Path, kind: Kind) -> Iterator[Record]:
-    """The records in a series of JSON values, each of which may span lines, as `jq` prints them."""
-    content, decoder = _content(path), json.JSONDecoder()
-    number, start, end = 1, 0, 0
-    while filled := _FILLED.search(content, end):
-        number, start = number + content.count("\n", start, filled.start()), filled.start()
-        try:
-            value, end = decoder.raw_decode(content, start)
-        except (ValueError, RecursionError) as error:
-            raise UserError(
-                f"{path}:{getattr(error, 'lineno', number)}: not valid JSON "
-                f"({getattr(error, 'msg', error)}). Give one object per line, or a list of them."
-            ) from None
+    content = whole_text(path, MAX_BYTES, "utf-8", "Save it as UTF-8.")
+    content = _COMMENT.sub("", re.sub("(?m)^\ufeff", "", re.sub("\r\n?", "\n", content)))
+    for number, value in json_values(path, content, "Give one object per line, or a list of them."):
         yield from _records(value, kind, f"{path}:{number}")
-
-
-def _content(path: Path) -> str:
-    """The whole file without comments.
-
-    It is not read by `text.lines`, because an export is often one line, and longer than that
-    allows.
-    """
-    with text.opened(path) as file:
-        raw = file.read(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise UserError(f"{path} is over 1 GiB of JSON. Save it as JSON Lines or Parquet.")
-    try:
-        content = raw.decode()
-    except UnicodeDecodeError as error:
-        number = raw.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{number}: this is not utf-8 text. Save it as UTF-8.") from None
-    return _COMMENT.sub("", re.sub("(?m)^\ufeff", "", re.sub("\r\n?", "\n", content)))
 
 
 def _records(value: Any, kind: Kind, where: str) -> Iterator[Record]:
@@ -128,3 +101,53 @@ def _unwrapped(value: dict[str, Any], kind: Kind, where: str) -> list[Any] | Non
 
 def _is_list_of(value: Any, inner: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(one, inner) for one in value)
+
+
+def read_parquet(path: Path) -> Iterator[Record]:
+    """The rows, with the names that Hugging Face's `datasets` gives their labels."""
+    if text.suffix(path) == ".arrow":  # as `save_to_disk` writes
+        import pyarrow.ipc  # slow to import
+
+        with opened_arrow(path) as file:
+            stream = pyarrow.ipc.open_stream(file)
+            yield from _named_rows(path, stream.schema, stream)
+    else:
+        with opened_parquet(path) as table:
+            batches = table.iter_batches(1024, use_threads=False)
+            yield from _named_rows(path, table.schema_arrow, batches)
+
+
+def _named_rows(path: Path, schema: Any, batches: Iterable[Any]) -> Iterator[Record]:
+    classes = _class_names(schema)
+    rows = (row for batch in batches for row in batch.to_pylist())
+    for number, row in enumerate(rows, 1):
+        named = {key: _named(row[key], classes[key]) for key in classes.keys() & row.keys()}
+        yield Record(f"{path}, row {number}", row | named)
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """The names of the classes of each column that holds a ClassLabel, or lists of them."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+    return {column: names for column, feature in features if (names := _names_in(feature))}
+
+
+def _names_in(feature: Any) -> list[str]:
+    if isinstance(feature, list) and feature:
+        return _names_in(feature[0])
+    if not isinstance(feature, dict):
+        return []
+    if feature.get("_type") == "ClassLabel":
+        return feature.get("names") or []
+    return _names_in(feature.get("feature"))
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    """The class names for a number or a list of them. -1, which marks no label, becomes `[]`."""
+    if isinstance(value, list):
+        return [_named(one, names) for one in value]
+    if isinstance(value, int) and -1 <= value < len(names):
+        return [] if value == -1 else names[value]
+    return value
