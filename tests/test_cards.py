@@ -23,10 +23,10 @@ from tasks.config import Study
 from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
-from tasks.layout import Result
-from tasks.pipeline.cards import export_card, fit_card
+from tasks.layout import FitKey
 from tasks.pipeline.loading import load_study
-from tasks.report.cards import task_example
+from tasks.report.cards import export_card, fit_card
+from tasks.report.pages import template
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 from tasks.systems.training import Trained
@@ -121,18 +121,21 @@ def encoder(request, tmp_path_factory):
 def test_the_example_gives_the_runs_labels(encoder, kind, inputs, tmp_path):
     kind = KINDS[kind]
     task = Task("toy", kind, [Example(inputs[0], (str(n),)) for n in range(9)], [], [])
-    problem = BertSystem(type="bert", model=str(encoder), length=64).problem(task, Workspace(None))
+    problem = BertSystem(type="bert", model=str(encoder), length=64).training(task, Workspace(None))
     fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 50
     fitted.save(Path(tmp_path))
     with on_one_device():
         expected = fitted.predict(inputs)
 
-    predict = run_example(task_example(kind, task.has_pairs, 64), tmp_path)["predict"]
+    usage = template("transformers.md").render(
+        kind=kind, has_pairs=task.has_pairs, length=64, left_out=()
+    )
+    predict = run_example(usage, tmp_path)["predict"]
     for item, labels in zip(inputs, expected, strict=True):
         if kind.labels_words:
             assert predict(list(item)) == list(zip(item, labels, strict=True))
-        elif kind.several_labels:
+        elif kind.name == "multilabel":
             assert sorted(predict(*item)) == list(labels)
         else:
             label = labels[0] if kind.has_classes else pytest.approx(float(labels[0]), abs=1e-3)
@@ -283,7 +286,7 @@ def test_a_new_fit_has_a_new_card_in_which_users_text_stays_text(config):
 )
 def test_a_language_code_is_one_that_the_hub_takes(code, language, tag):
     keys = card.language_keys(Study(language=code, output="run").language) | {"license": "mit"}
-    data = metadata(card.model_card(keys, "", card.NO_SCORES, ""))
+    data = metadata(card.model_card(keys, ""))
     assert (data.language, data.get("language_bcp47")) == ([language], tag and [tag])
 
 
@@ -300,7 +303,7 @@ def test_a_language_code_is_one_that_the_hub_takes(code, language, tag):
 def test_the_base_model_is_a_hub_name_and_never_a_path(released, tokenizer, setting, base, said):
     settings = [setting, *["bert.model=null"] * setting.startswith("bert.init")]
     study = load_study(Path(released / "finished.yaml"), settings)
-    texts = [fit_card(study, Result("bert", "ner", 0), "", library="transformers")]
+    texts = [fit_card(study, FitKey("bert", "ner", 0), "", library="transformers")]
     assert said in texts[0]
     if study.bert.init:
         texts.append(export_card(study, study.bert, tokenizer, 6))
@@ -321,7 +324,7 @@ def test_the_base_model_is_a_hub_name_and_never_a_path(released, tokenizer, sett
 def test_a_students_card_names_its_teacher(released, teacher, student, base, said):
     systems = f"{{large: {{type: bert, {teacher}}}, bert: {{teacher: large, {student}}}}}"
     study = load_study(Path(released / "finished.yaml"), [f"systems={systems}"])
-    text = fit_card(study, Result("bert", "ner", 0), "", library="transformers")
+    text = fit_card(study, FitKey("bert", "ner", 0), "", library="transformers")
     assert metadata(text).base_model == base and said in text
 
 
@@ -331,7 +334,7 @@ def test_it_names_the_voter_that_it_is_cut_from(released):
         "bert: {teacher: all, layers: 1}}"
     )
     study = load_study(Path(released / "finished.yaml"), [systems])
-    text = fit_card(study, Result("bert", "ner", 0), "", library="transformers")
+    text = fit_card(study, FitKey("bert", "ner", 0), "", library="transformers")
     assert "1 layer of large, which started from a/b. It was taught by all" in text
 
 
@@ -341,7 +344,7 @@ def test_it_names_the_voter_that_it_is_cut_from(released):
 def test_a_benchmark_is_credited(released, name, datasets):
     task = f"tasks.ner={{benchmark: {name}, train: null, test: null}}"
     study = load_study(Path(released / "finished.yaml"), [task])
-    text = fit_card(study, Result("majority", "ner", 0), "", library="onnx")
+    text = fit_card(study, FitKey("majority", "ner", 0), "", library="onnx")
     assert metadata(text).datasets == datasets and "CC BY-NC-SA 4.0" in text
     assert {key[0] for key in scores(text)} == {name}
 

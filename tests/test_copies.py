@@ -13,8 +13,9 @@ from tasks.data.splitting import copies_in, identity, merge_annotators
 from tasks.data.task import Task, TaskConfig
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
+from tasks.layout import FitKey
 from tasks.pipeline.loading import load_study
-from tasks.report.outcomes import copies_note
+from tasks.report.cards import scores_note
 
 
 def texts(prefix, count):
@@ -136,7 +137,7 @@ def test_a_benchmark_keeps_its_split_and_is_also_scored_without_its_copies(tmp_p
     (row,) = json.loads((project.output / "results.json").read_text())["runs"]
     table = (project.output / "report/t-copies.csv").read_text().splitlines()
     assert row["test"]["f1"] > 60 and table[1] == f"s,t,{row['test']['f1']:.2f},0.00"
-    assert copies_note(load_study(Path(project.config)), [row]) == (
+    assert scores_note(load_study(Path(project.config)), [FitKey("s", "t", 0)]) == (
         "The training set also has 2 of the 3 test items. Without them, F1 is 0.00."
     )
 

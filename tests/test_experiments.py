@@ -14,7 +14,8 @@ from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.pipeline.loading import load_study
 from tasks.planning.plan import plan_here
-from tasks.report import results
+from tasks.report.method import dev_origin
+from tasks.report.outcome import read_outcomes
 from tasks.systems.perceptron import PerceptronSystem
 
 CONFIG = f"""\
@@ -94,12 +95,15 @@ def test_predict_has_a_model_of_all_the_folds(finished):
 
 def test_what_the_report_reads(finished):
     study = load_study(Path(finished.config))
-    small, whole = results.read_curve(study, "topic").items()
+    outcomes = read_outcomes(study)
+    small, whole = outcomes[0].curve.items()
     assert small[0] == 20 and 65 < whole[0] < 80 and len(small[1]["vote"][0].predicted) == 120
-    every, sets = stored(finished, "tasks/topic"), results.read_training_sets(study, "topic")
-    assert sorted(place for _, places in sets for place in places) == list(range(120))
-    assert not any(every[place] in train for train, places in sets for place in places)
-    origins = [results.dev_origin(study, task) for task in study.tasks]
+    task, folds = outcomes[0].task, outcomes[0].folds
+    assert len(task.test) == 120 and task.test == stored(finished, "tasks/topic")
+    assert not any(
+        item in folds[n - 1].train for item, n in zip(task.test, task.folds, strict=True)
+    )
+    origins = [dev_origin(study, outcome) for outcome in outcomes]
     assert origins == ["blocks", "blocks"]
 
 

@@ -10,10 +10,12 @@ import pytest
 from toy import SAMPLE
 
 from tasks.data.catalogue import benchmark_named
+from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example
-from tasks.report.outcome import Outcome, Profile, Run
-from tasks.report.parts import marks
+from tasks.report.outcome import Outcome, Profile
+from tasks.report.parts import comparison_table
+from tasks.report.results import Run
 from tasks.report.statistics import (
     compare,
     compare_means,
@@ -66,8 +68,9 @@ def test_titles_and_their_order_are_the_configs_and_refit_nothing(reported, tmp_
 
 def test_the_best_is_marked_with_those_that_cannot_be_told_from_it():
     systems = {"far": by_item(100), "best": by_item(160), "near": by_item(158)}
-    found = marks(list(systems), {1: compare(CLASSES, systems)})
-    assert found == {(1, 1): "best", (2, 1): "close"}
+    cells = [[system, ""] for system in systems]
+    table = comparison_table("t", ["F1"], cells, list(systems), {1: compare(CLASSES, systems)}, "")
+    assert table.marks == {(1, 1): "best", (2, 1): "close"}
 
 
 def test_a_mean_over_tasks_has_the_interval_of_independent_tasks():
@@ -83,7 +86,8 @@ def test_a_suite_has_its_official_mean_only_with_all_its_tasks():
     def outcome(name):
         run = Run({}, answers(100 if name == "nerc-od" else 136))
         runs, profiles = {"ours": [run]}, {"ours": Profile()}
-        return Outcome(name, CLASSES, None, benchmark_named(name), 1, test, runs, profiles)
+        task = Task(name, CLASSES, [], [], test)
+        return Outcome(name, task, runs, profiles, benchmark=benchmark_named(name))
 
     outcomes = [outcome(name) for names in suite.tasks.values() for name in names]
     (table,) = suite_tables(outcomes)

@@ -13,10 +13,10 @@ from toy import ROOT, Project, command
 import bert_flax
 import tasks
 from bert_flax.files import Path
-from tasks.pipeline import report
 from tasks.pipeline.loading import load_study
-from tasks.report import outcomes
+from tasks.report import cards, results
 from tasks.report.latex import latex
+from tasks.report.outcome import read_outcomes
 from tasks.report.pages import markdown, spreadsheet
 from tasks.report.parts import Paragraph, Table
 from tasks.systems.linear import SvmSystem
@@ -127,18 +127,20 @@ def test_a_released_run_shows_blanks(released):
 def test_a_student_is_advised_by_its_own_evidence(released):
     systems = "systems={large: {type: bert, model: a/b}, bert: {teacher: large, layers: 1}}"
     study = load_study(Path(released), [systems])
-    profile = outcomes._profile(study, "bert", "ner")
+    fits = released.with_suffix("") / "results"
+    shutil.copytree(fits / "bert", fits / "large")
+    profile = read_outcomes(study)[0].profiles["bert"]
     assert (profile.origin, profile.members, profile.teachers) == ("outside", (), ("large",))
 
 
 def test_the_report_and_the_card_name_a_linear_part(released, monkeypatch):
-    def with_linear_part(study, stage, read=report.read_scores):
-        row = read(study, stage)
-        if stage.startswith("results/bert/topic"):
+    def with_linear_part(study, key, read=results.read_scores):
+        row = read(study, key)
+        if (key.system, key.task) == ("bert", "topic"):
             row["details"] |= {"linear_weight": 0.25, "dev_without_linear": 61.5}
         return row
 
-    for module in (report, outcomes):
+    for module in (results, cards):
         monkeypatch.setattr(module, "read_scores", with_linear_part)
     assert command("run", released).status == 0
     run = released.with_suffix("")

@@ -5,11 +5,13 @@ import re
 
 import pytest
 
+from tasks.data.task import Task
 from tasks.kinds import kind_named
 from tasks.kinds.example import Example
 from tasks.report import verdict as advice
-from tasks.report.outcome import Cost, Outcome, Profile, Run
-from tasks.report.verdict import Evidence, Pretraining, verdict
+from tasks.report.outcome import Outcome, Profile
+from tasks.report.results import Cost, Run
+from tasks.report.verdict import Evidence, verdict
 
 KIND, ITEMS = kind_named("classification"), 100
 PROFILES = {
@@ -34,16 +36,17 @@ def outcome(name="topic", train=5000, seeds=2, details=None, **systems):
             "details": (details or {}).get(system, {}),
         }
         runs[system] = [Run(row, predicted)] * seeds
-    return Outcome(name, KIND, None, None, train, test, runs, {s: PROFILES[s] for s in systems})
+    task = Task(name, KIND, test[:1] * train, [], test)
+    return Outcome(name, task, runs, {s: PROFILES[s] for s in systems})
 
 
 def pretraining(passes=2, losses=(8, 5, 4, 3.5, 3), **options):
     rows = [{"step": 100 * n, "length": 128, "mlm_loss": loss} for n, loss in enumerate(losses)]
-    return Pretraining(passes, rows, **options)
+    return Evidence(10**6, passes, rows, **options)
 
 
 def said(*outcomes):
-    return next(verdict(outcomes, Evidence(pretraining()))).text
+    return next(verdict(outcomes, pretraining())).text
 
 
 def test_a_clear_win():
@@ -125,7 +128,7 @@ FLAT = (8, 5, 4, 4, 4)
         ("bert", 5000, pretraining(2, ()), advice.LABELS),
         ("svm", 5000, pretraining(), advice.LABELS),
         ("small", 5000, pretraining(), advice.LABELS),
-        ("flair", 5000, None, advice.TEXT),
+        ("flair", 5000, Evidence(10**6), advice.TEXT),
         ("public", 5000, pretraining(), advice.ADAPTING),
         ("public", 5000, pretraining(is_adapted=True), advice.LABELS),
     ],
@@ -133,24 +136,24 @@ FLAT = (8, 5, 4, 4, 4)
 def test_advice_follows_the_evidence(system, train, state, remedy):
     scores = dict.fromkeys(PROFILES, (70, 70)) | {"svm": (60, 60)}
     found = outcome(train=train, details={"public": {"pieces_per_word": 2.5}}, **scores)
-    assert advice.advise(found, system, Evidence(state, 10**6)).remedy == remedy
+    assert advice.advise(found, system, state).remedy == remedy
 
 
 def test_losses_at_different_lengths_are_not_compared():
     longer = [{"step": 440, "length": 512, "mlm_loss": 2}]
-    state = Pretraining(10, [*pretraining(losses=FLAT).held_out, *longer])
+    state = Evidence(None, 10, [*pretraining(losses=FLAT).held_out, *longer])
     assert "4.00 to 4.00 between steps 300 and 400" in advice.on_pretraining(state).evidence
 
 
 def test_a_run_without_tasks_claims_nothing():
     assert said().startswith("No task was evaluated") and advice.STEPS in said()
-    assert not list(verdict([], Evidence(None, 1000)))
+    assert not list(verdict([], Evidence(1000)))
 
 
 def test_it_says_where_no_public_model_was_tried():
     tried = outcome("a", bert=(80, 80), public=(70, 70))
     untried = outcome("b", bert=(80, 80), svm=(70, 70))
-    *_, note = verdict([tried, untried], Evidence(pretraining()))
+    *_, note = verdict([tried, untried], pretraining())
     assert note.text.endswith("No public model was fitted to b, so one might do better there.")
-    *_, note = verdict([tried], Evidence(pretraining()))
+    *_, note = verdict([tried], pretraining())
     assert "public" not in note.text

@@ -4,23 +4,21 @@ import hashlib
 import io
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import icu
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from bert_flax.interop.licenses import UNKNOWN
-
-
-class CardScores(NamedTuple):
-    text: str  # in Markdown
-    model_index: list[dict[str, Any]]  # the same figures, for the metadata
-
-
-NO_SCORES = CardScores("Not evaluated.", [])
-
 _SEAL = "<!-- bert-flax makes this card again as the run changes, unless it is edited: {} -->\n"
+# Earlier releases patched a card between marks, and so did not seal it.
+_PATCHED = re.compile(r"^(<!--|#) scores:.*?^(<!--|#) end of scores[^\n]*", re.S | re.M)
+_FORMER_CARD_LINES = re.compile(
+    r'language: "[\w-]+"|tags: \[\w+, bert-flax\]|  "\w+": .*|It has \d+ layers of .* [\d,]+\.'
+    r'|pipeline\("fill-mask", model="(path/to/this/folder|\.)"\)\("\.\.\. \S+ \.\.\."\)'
+    r"|The model repeats what its corpus says, errors and prejudice included\."
+    r"|No licence has been chosen\. .* this folder\.|This model's licence is `\S+`\."
+)
 
 
 def language_keys(code: str) -> dict[str, list[str]]:
@@ -35,40 +33,32 @@ def language_name(code: str) -> str:
     return icu.Locale(code).getDisplayName(icu.Locale.getEnglish()) or code
 
 
-def model_card(metadata: Mapping[str, Any], text: str, scores: CardScores, terms: str) -> str:
-    """A whole README.md. `text` comes first, and `terms` follow the licence."""
-    if scores.model_index:
-        metadata = {**metadata, "model-index": scores.model_index}
-    card = (
-        f"---\n{_yaml(metadata)}---\n\n{text}\n## Scores\n\n{scores.text.strip()}\n\n"
-        f"## Licence\n\n{_license_text(metadata['license'])}\n\n{terms.strip()}\n\n"
-    ).encode(errors="replace")
-    return _sealed(card).decode()
+def model_card(metadata: Mapping[str, Any], text: str) -> str:
+    """A whole README.md, with a seal by which `is_unedited` knows it."""
+    return _sealed(f"---\n{_yaml(metadata)}---\n\n{text}\n".encode(errors="replace")).decode()
 
 
-def is_unedited(card: bytes) -> bool:
-    """Whether the card is exactly as `model_card` made it."""
-    return card == _sealed(card.rpartition(b"<!--")[0])
+def is_unedited(card: bytes, today: str) -> bool:
+    """Whether the user has left the card as it was made. `today` is how it would be made now."""
+    if card == _sealed(card.rpartition(b"<!--")[0]):
+        return True
+    rest, marks = _PATCHED.subn("", card.decode(errors="replace"))
+    known = set(today.splitlines())
+    for license in re.findall(r"<!-- license in the config: (\S+) -->", rest):
+        known |= {f"license: {license}", f"<!-- license in the config: {license} -->"}
+    lines = rest.splitlines()
+    has_no_more = all(line in known or _FORMER_CARD_LINES.fullmatch(line) for line in lines)
+    headings = {line for line in known if line.startswith("## ")} - {"## Use", "## Licence"}
+    return bool(marks) and has_no_more and headings <= set(lines)
 
 
 def _sealed(card: bytes) -> bytes:
     return card + _SEAL.format(hashlib.sha256(card).hexdigest()[:16]).encode()
 
 
-def _license_text(license: str) -> str:
-    if license == UNKNOWN:
-        return (
-            "No licence has been chosen. To choose one, add a line such as "
-            "`license: cc-by-4.0` to the run's config, and repeat the command that made this "
-            "folder."
-        )
-    if license == "other":
-        return "This model has a licence of its own, whose text belongs in a file named LICENSE."
-    return f"This model's licence is `{license}`."
-
-
 def _yaml(keys: Mapping[str, Any]) -> str:
-    writer, text = YAML(), io.StringIO()
+    writer = YAML()
+    text = io.StringIO()
     writer.width = 10_000
     writer.dump(_quoted(keys), text)
     return text.getvalue()

@@ -20,9 +20,9 @@ from tasks.inference import bundle
 from tasks.inference.calibration import Calibration
 from tasks.inference.model import CannotBundle, Model
 from tasks.inference.predictor import Predictor
-from tasks.layout import FitKey, Result
-from tasks.pipeline.cards import CARD, fit_card
+from tasks.layout import CARD, FitKey
 from tasks.pipeline.predicting import chosen_fit, load_fit, predictor_of
+from tasks.report.cards import fit_card
 from tasks.report.results import read_scores
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _write(study: Study, key: FitKey, output: Path, int8: bool) -> None:
         files.write(folder / _REQUIREMENTS, requirements.read_bytes())
         card = fit_card(
             study,
-            Result(key.system, key.task, key.seed),
+            key,
             _usage(predictor, model, int8),
             library="onnx" if model.encoder_width else "bert-flax",
             variants={"int8": dev} if int8 else {},
@@ -116,7 +116,7 @@ def _write(study: Study, key: FitKey, output: Path, int8: bool) -> None:
         size = sum(path.stat().st_size for path in local.iterdir())
 
     metric = task.kind.headlines[0]
-    before = read_scores(study, key.stage)["dev"][metric]
+    before = read_scores(study, key)["dev"][metric]
     message = "%s: %.1f MB in %s. Its %s on dev is %.2f, and the run's is %.2f."
     log.info(message, key.stage, size / 1e6, precision, metric, dev[metric], before)
     if int8 and before - dev[metric] > _USUAL_INT8_LOSS:

@@ -25,12 +25,11 @@ from tasks.kinds.example import Example
 from tasks.layout import Variant
 from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Cost, Input, Stage, settings_of
-from tasks.report.corpus import corpus_report
+from tasks.report.corpus import OVERLAP_VERSION, corpus_report, read_overlap  # noqa: F401
 from tasks.report.pages import markdown
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
 _SENTENCES_AT_ONCE = 50_000
 
 ShardWorkers = Callable[[], Workers | None]  # None stands for this machine's cores
@@ -102,7 +101,7 @@ def overlap_stage(
 
     def build(folder: Path) -> list[Path]:
         report = _search(study, config, workers())
-        files.write_json(study.folder.overlap, {"tasks": report}, version=VERSION)
+        files.write_json(study.folder.overlap, {"tasks": report}, version=OVERLAP_VERSION)
         for name, splits in report.items():
             counts = [
                 f"{len(split['found'])} of {split['searched']:,} {s}" for s, split in splits.items()
@@ -121,10 +120,6 @@ def overlap_stage(
     more = [stage.name for stages in tasks.values() for stage in stages[1:]]
     settings = {"tasks": list(tasks)} | ({"more_tests": more} if more else {})
     return Stage("overlap", build, settings, needs=needs, cost=Cost.SUMMARY)
-
-
-def read_overlap(study: Study) -> dict[str, Any]:
-    return files.read_json(study.folder.overlap, version=VERSION)["tasks"]
 
 
 def _training_texts(

@@ -170,7 +170,7 @@ class _Fit:
         study = self._study
         folder = self._folder
         self._run.turn_to(self._system)
-        chosen = read_scores(study, self._first.stage)["details"] if self._first else {}
+        chosen = read_scores(study, self._first)["details"] if self._first else {}
         without_test = dataclasses.replace(task, test=[])
         with timing_fit(folder, self._trials):
             fitted = self._resolved().fit_or_resume(
@@ -338,7 +338,7 @@ def _pooled_labels(study: Study, task: Task, folds: Sequence[FitKey]) -> list[La
 
 
 def _fold_scores(study: Study, folds: Sequence[FitKey]) -> list[dict[str, Any]]:
-    rows = (read_scores(study, fold.stage) for fold in folds)
+    rows = (read_scores(study, fold) for fold in folds)
     return [{"dev": row["dev"], "test": row["test"]} for row in rows]
 
 
@@ -367,7 +367,7 @@ def collect_results(study: Study, finished: Sequence[FitKey]) -> dict[str, Any] 
     """Gather the scores of the finished seeds into results.json."""
     rows: dict[FitKey, dict[str, Any]] = {}
     for key in finished:
-        run = read_scores(study, key.stage)
+        run = read_scores(study, key)
         whole = rows.get(FitKey(key.system, key.task, key.seed), {})
         if key.is_whole:
             note = note_on(study, key.task)

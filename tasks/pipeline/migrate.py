@@ -13,7 +13,6 @@ again.
 import contextlib
 import dataclasses
 import fnmatch
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -256,14 +255,6 @@ _FORMATS = {
 
 
 _LOCAL_ATTENTION = "bert.model.local_attention"
-# Earlier releases patched a card between marks, and so did not seal it.
-_PATCHED = re.compile(r"^(<!--|#) scores:.*?^(<!--|#) end of scores[^\n]*", re.S | re.M)
-_FORMER_CARD_LINES = re.compile(
-    r'language: "[\w-]+"|tags: \[\w+, bert-flax\]|  "\w+": .*|It has \d+ layers of .* [\d,]+\.'
-    r'|pipeline\("fill-mask", model="(path/to/this/folder|\.)"\)\("\.\.\. \S+ \.\.\."\)'
-    r"|The model repeats what its corpus says, errors and prejudice included\."
-    r"|No licence has been chosen\. .* this folder\.|This model's licence is `\S+`\."
-)
 
 
 def upgraded(stage: Stage, record: StageRecord, run: Path, checksums: Checksums) -> StageRecord:
@@ -310,18 +301,6 @@ def settings_of_lost(
     # All that is known is that the keys which the config does not set had their old defaults.
     facts = {key: today[key] for key in today if key.endswith((".kind", ".folds", ".benchmark"))}
     return with_every_setting(StageRecord(facts, {}, {}, version=2), today, folder).settings
-
-
-def is_unedited_card(saved: str, today: str) -> bool:
-    """Whether this is a card of an earlier release, to which the user has added nothing."""
-    rest, marks = _PATCHED.subn("", saved)
-    known = set(today.splitlines())
-    for license in re.findall(r"<!-- license in the config: (\S+) -->", rest):
-        known |= {f"license: {license}", f"<!-- license in the config: {license} -->"}
-    lines = rest.splitlines()
-    has_no_more = all(line in known or _FORMER_CARD_LINES.fullmatch(line) for line in lines)
-    headings = {line for line in known if line.startswith("## ")} - {"## Use", "## Licence"}
-    return bool(marks) and has_no_more and headings <= set(lines)
 
 
 def _sections(keys: Iterable[str]) -> list[str]:

@@ -95,4 +95,4 @@ def chosen_fit(study: Study, system: str, task: str, seed: int | None) -> FitKey
             log.warning("%s. Another seed is used instead.", status.detail)
 
     metric = study.tasks[task].kind.headlines[0]
-    return max(kept, key=lambda key: read_scores(study, key.stage)["dev"][metric])
+    return max(kept, key=lambda key: read_scores(study, key)["dev"][metric])

@@ -27,8 +27,8 @@ from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
 from tasks.config import Study
 from tasks.layout import CARD, MODEL_FILES, RunFolder
-from tasks.pipeline.cards import export_card
 from tasks.pipeline.stage import Cost, Input, Paused, Stage, settings_of
+from tasks.report.cards import export_card
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from tasks.kinds import kind_named
 from tasks.pipeline import splits
 from tasks.pipeline.bundling import write_bundle
 from tasks.pipeline.loading import load_study
-from tasks.report.outcome import dev_score
+from tasks.report.results import dev_score
 
 log = logging.getLogger(__name__)
 

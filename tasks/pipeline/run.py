@@ -14,7 +14,6 @@ from bert_flax.files import Path
 from bert_flax.progress import LOGGERS, NOTICE
 from tasks.config import Study
 from tasks.layout import task_stage
-from tasks.pipeline.cards import update_export_card, update_fit_card
 from tasks.pipeline.executors import LocalExecutor, MemoryNeeds
 from tasks.pipeline.fits import collect_results
 from tasks.pipeline.kept import announce_once
@@ -26,6 +25,7 @@ from tasks.pipeline.schedule import run_stages
 from tasks.pipeline.splits import is_at_hand
 from tasks.pipeline.stage import Cost, Paused, Stage, with_needs
 from tasks.pipeline.stages import all_stages
+from tasks.report.cards import update_export_card, update_fit_card
 
 log = logging.getLogger(__name__)
 

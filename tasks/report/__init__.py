@@ -1,1 +1,1 @@
-"""Results and plans, laid out for reading."""
+"""What a run tells its reader: the report, the model cards and the terminal's tables."""

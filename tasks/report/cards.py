@@ -1,311 +1,275 @@
-"""The text of model cards, for a pre-trained encoder and for a system fitted to a task."""
+"""The model cards of a run. Each is made whole, and made again unless the user has edited it."""
 
+import contextlib
 import json
-import re
+import logging
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from bert_flax.interop.card import NO_SCORES, CardScores, language_name
-from bert_flax.model.config import ModelConfig
+from bert_flax import files
+from bert_flax.corpus.stored import read_stats
+from bert_flax.errors import UserError, first_line
+from bert_flax.files import Path
+from bert_flax.interop import card
+from bert_flax.interop.licenses import UNKNOWN
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.settings import is_folder
 from bert_flax.vocab.tokenizer import Tokenizer
-from tasks.data.catalogue import benchmark_named
-from tasks.data.task import TaskConfig
-from tasks.kinds import Kind
-from tasks.kinds.kind import Scores
-from tasks.report.pages import markdown
-from tasks.report.parts import (
-    UNSCORED,
-    Heading,
-    Paragraph,
-    Part,
-    Rows,
-    Table,
-    counted,
-    in_prose,
+from tasks.config import Study
+from tasks.data.catalogue import Benchmark, benchmark_named
+from tasks.data.task import Task
+from tasks.kinds.kind import Kind, Scores
+from tasks.layout import CARD, CARD_RECORD, FitKey
+from tasks.report.breakdowns import score_without
+from tasks.report.corpus import sizes_table
+from tasks.report.pages import markdown, template
+from tasks.report.parts import UNSCORED, Paragraph, Table, metric_name, spread
+from tasks.report.results import (
+    exported_bert,
     linear_note,
-    metric_name,
     mixes_in_linear,
-    spread,
-    visible,
+    note_on,
+    read_run,
+    read_scores,
 )
+from tasks.systems.facts import counted, public_name
 
-# The part of a card that shows its model at work in transformers' `pipeline`.
-#
-# An example's text is a placeholder: a card is published, and a task's items may not be.
+log = logging.getLogger(__name__)
 
-_OPENING = """\
-## Use
+VERSION = 1  # of `CARD_RECORD`
 
-```python
-from transformers import pipeline
-
-model = "."  # this folder, or its name on the hub
-"""
-_FILL_MASK = """\
-fill = pipeline("fill-mask", model=model)
-
-for guess in fill({text}):
-    print(guess["token_str"], guess["score"])
-```
-
-Load the tokenizer with `AutoTokenizer`: `BertTokenizer` would cut words in other places.
-"""
-_WORDS = """\
-tagger = pipeline("token-classification", model=model, ignore_labels=[])
-
-
-def predict(words):
-    word_ids = tagger.tokenizer(words, is_split_into_words=True, verbose=False).word_ids()
-    if len(word_ids) > {length} and (half := len(words) // 2):  # the pipeline would drop the rest
-        return predict(words[:half]) + predict(words[half:])
-    labels = {{}}  # a word's label is that of its first piece
-    for piece in tagger([words], is_split_into_words=True)[0]:
-        labels.setdefault(word_ids[piece["index"]], piece["entity"])
-    return [(words[number], label) for number, label in labels.items()]
-
-
-print(predict(["Your", "words", "go", "here", "."]))
-```
-
-Give it one sentence at a time, cut into words as the training data was. The pipeline's
-`aggregation_strategy` guesses where words end, and so can give other labels. So can a sentence of
-more than {length} pieces, which bert-flax divides in other places.
-"""
-_TEXTS = """\
-classifier = pipeline("text-classification", model=model, function_to_apply="{function}")
-
-
-def predict({arguments}):
-    scores = classifier([{item}], top_k=None, truncation=True)[0]
-    return {answer}
-
-
-print(predict({texts}))
-```
-
-The pipeline reads only the first {length} pieces. bert-flax reads a longer text to its end, and so
-can give another answer for it.
-"""
-_ENCODER = """\
-## Use
-
-```python
-from transformers import AutoModel, AutoTokenizer
-
-model = "."  # this folder, or its name on the hub
-pieces = AutoTokenizer.from_pretrained(model)("Your text goes here.", return_tensors="pt")
-print(AutoModel.from_pretrained(model)(**pieces).last_hidden_state)
-```
-"""
-
-
-def pipeline_tag(kind: Kind) -> str:
-    return "token-classification" if kind.labels_words else "text-classification"
-
-
-def fill_mask_example(mask: str) -> str:
-    text = json.dumps(f"Your text goes {mask}.", ensure_ascii=False)
-    return _OPENING + _FILL_MASK.format(text=text)
-
-
-def task_example(kind: Kind, has_pairs: bool, length: int) -> str:
-    if kind.marks_spans:
-        return _ENCODER
-    if kind.labels_words:
-        return _OPENING + _WORDS.format(length=length)
-    if not kind.has_classes:
-        function, answer = "none", 'scores[0]["score"]  # the number, on the task\'s scale'
-    elif kind.several_labels:
-        function, answer = "sigmoid", '[one["label"] for one in scores if one["score"] > 0.5]'
-    else:
-        function, answer = "softmax", 'scores[0]["label"]  # the likeliest comes first'
-    return _OPENING + _TEXTS.format(
-        function=function,
-        answer=answer,
-        length=length,
-        arguments="text, text_pair" if has_pairs else "text",
-        item='{"text": text, "text_pair": text_pair}' if has_pairs else "text",
-        texts='"Your first text.", "Your second text."' if has_pairs else '"Your text goes here."',
-    )
-
-
-_PRETRAINED = """\
-# A {kind} for `{language}`
-
-Pre-trained for {step:,} steps{start} with bert-flax, which follows Agerri et al. (2020), "Give your
-Text Representation Models some Love: the Case for Basque".
-
-It has {layers} of width {model.hidden} with {heads}, reads up to {model.positions} pieces, and \
-has a vocabulary of {pieces:,}.
-It repeats what its corpus says, errors and prejudice included.
-
-{example}
-## Corpus
-
-{corpus}
-## Settings
-
-```json
-{settings}
-```
-"""
+_MOST_LABELS = 50
 _LINEAR_PART = (
     "A score with a linear part is not this encoder's alone. That part is fitted to each task, "
     "is not in this folder, and is not loaded by transformers."
 )
-_MOST_LABELS = 50
+
+Metrics = dict[tuple[str, str], list[dict[str, Any]]]  # for the hub, by task and split
 
 
-class CardTask(NamedTuple):
-    name: str
-    config: TaskConfig
-    note: str | None
-
-    @property
-    def title(self) -> str:
-        return self.config.benchmark or self.name
-
-    @property
-    def on_hub(self) -> tuple[str, str] | None:
-        """The hub's name for the data set, and for the part of it that this task is."""
-        return benchmark_named(self.config.benchmark).on_hub if self.config.benchmark else None
-
-
-def pretrained_text(
-    language: str,
-    model: ModelConfig,
-    tokenizer: Tokenizer,
-    step: int,
-    corpus: str,
-    settings: Mapping[str, Any],
+def export_card(
+    study: Study, config: BertConfig, tokenizer: Tokenizer, step: int, fits: Sequence[FitKey] = ()
 ) -> str:
-    """The card of a pre-trained encoder. `corpus` describes the training text, in Markdown."""
-    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
-    return _PRETRAINED.format(
-        language=language,
-        kind="ModernBERT" if model.is_modern else "BERT",
-        start=f" from {_code(init['model'])}" if (init := settings.get("init")) else "",
-        layers=counted(model.layers, "layer"),
-        heads=counted(model.heads, "head"),
-        model=model,
+    """The card of the run's BERT, with the scores of the `fits` that fine-tune it."""
+    corpus = ""
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        corpus = markdown([sizes_table(read_stats(study.folder.corpus))])
+    base = config.init.model if config.init else None
+    settings = study.shared() | config.model_dump(mode="json")
+    settings["examples"] = config.layout
+    if base:
+        settings["init"]["model"] = public_name(base)
+    mask = tokenizer.pieces([tokenizer.special.mask])[0]
+    scores, metrics = _export_scores(study, fits)
+    text = template("export_card.md").render(
+        language=study.language,
+        model=config.model,
         pieces=tokenizer.size,
         step=step,
-        example=fill_mask_example(tokenizer.pieces([tokenizer.special.mask])[0]),
+        example=json.dumps(f"Your text goes {mask}.", ensure_ascii=False),
         corpus=corpus,
-        settings="{\n" + ",\n".join(lines) + "\n}",
+        settings={key: json.dumps(value) for key, value in settings.items()},
+        scores=scores,
+        license=study.license,
+        base=public_name(base),
+        benchmark=None,
     )
+    metadata = _metadata(study, base, "transformers", "fill-mask", [config.model.type])
+    return card.model_card(metadata | _index(study, f"bert-{study.language}", metrics), text)
 
 
-def pretrained_scores(name: str, fits: Sequence[tuple[CardTask, Rows, str | None]]) -> CardScores:
-    """The encoder's scores. `fits` has the task, seeds and any teacher of each fine-tuning."""
-    rows, notes, metrics = [], [], dict[str, list[dict[str, Any]]]()
-    for task, seeds, teacher in fits:
-        metric, fitted = task.config.kind.headlines[0], seeds[0]["system"]
-        if teacher:
-            fitted += f", taught by {teacher}"
+def update_export_card(study: Study, finished: Sequence[FitKey]) -> None:
+    """Make the card of the run's export again, with the scores of the finished fits."""
+    folder = study.folder
+    if not (study.bert and folder.model_card.exists()):
+        return
+    try:
+        read_stats(folder.corpus)
+    except (FileNotFoundError, files.Damaged):
+        return  # the card is then the only account of the corpus
+    fits = [key for key in finished if study.systems[key.system].scores_the_export()]
+    config = exported_bert(study, study.bert)
+    text = export_card(study, config, Tokenizer.open(folder.export), config.steps, fits)
+    _replace_unedited(study, folder.model_card, text)
+
+
+def _export_scores(study: Study, fits: Sequence[FitKey]) -> tuple[str, Metrics]:
+    rows = []
+    notes = []
+    metrics: Metrics = {}
+    for system, task in dict.fromkeys((key.system, key.task) for key in fits):
+        keys = [key for key in fits if (key.system, key.task) == (system, task)]
+        seeds = [read_scores(study, key) for key in keys]
+        kind = study.tasks[task].kind
+        lineage = study.systems[system].lineage()
+        fitted = f"{system}, taught by {lineage.teacher}" if lineage.is_taught else system
         if mixes_in_linear(seeds):
             fitted += ", with a linear part"
-            notes.append(linear_note(seeds, task.config.kind) or "")
-        scores = [run["test"][metric] for run in seeds]
-        shown = [metric_name(metric), spread(scores), str(len(seeds))]
-        rows.append([fitted, task.title, *shown, task.note or ""])
+            notes.append(linear_note(seeds, kind, system, task) or "")
+        metric = kind.headlines[0]
+        scores = [seed["test"][metric] for seed in seeds]
+        figures = [metric_name(metric), spread(scores), str(len(seeds))]
+        rows.append([fitted, _title(study, task), *figures, scores_note(study, keys)])
         about = f"fine-tuned as {fitted}, {counted(len(seeds), 'seed')}"
-        metrics.setdefault(task.name, []).append(_metric(metric, statistics.mean(scores), about))
-    if not rows:
-        return NO_SCORES
+        mean = _metric(metric, statistics.mean(scores), about)
+        metrics.setdefault((task, "test"), []).append(mean)
     table = Table(["Fine-tuned as", "Test set", "Score", "Mean ± deviation", "Seeds", ""], rows)
-    text = markdown([table, *map(Paragraph, [_LINEAR_PART, *notes] if notes else [])])
-    tasks = {task.name: task for task, _, _ in fits}
-    results = [_result(tasks[task], "test", found) for task, found in metrics.items()]
-    return CardScores(text, [{"name": name, "results": results}])
+    paragraphs = map(Paragraph, [_LINEAR_PART, *notes] if notes else [])
+    return markdown([table, *paragraphs]) if rows else "Not evaluated.", metrics
 
 
-def fit_opening(language: str, task: CardTask, origin: str, labels: Sequence[str]) -> str:
-    """The title and first paragraphs. `origin` says, in plain text, how the model was made."""
-    title = f"A model for {task.title} in {language_name(language)}"
-    parts: list[Part] = [Heading(title, 1), Paragraph(origin)]
-    if labels:
-        rest = len(labels) - _MOST_LABELS
-        shown = [*labels[:_MOST_LABELS], *([f"{rest:,} more"] if rest > 0 else [])]
-        what = "relations" if task.config.kind.has_trees else "labels"
-        parts.append(Paragraph(f"Its {what} are {in_prose(shown)}."))
-    return markdown(parts)
+def fit_card(
+    study: Study,
+    key: FitKey,
+    usage: str,
+    *,
+    library: str,
+    variants: Mapping[str, Scores] = {},
+    model: str = "This model",
+    tags: Sequence[str] = (),
+) -> str:
+    """The README.md for any system's fit. `usage` is Markdown, with its own headings.
 
-
-def lost_in_transformers(parts: Sequence[str], system: str, task: str) -> str:
-    """A section that warns that transformers does not load these `parts` of the system."""
-    warning = Paragraph(
-        f"The whole model also has {in_prose(parts)}, which transformers does not load. The "
-        "example below runs the encoder alone, so its answers can differ from the whole model's. "
-        "The scores below show what that costs. This writes a folder that runs the whole model:"
-    )
-    return _left_out(warning, system, task)
-
-
-def only_tags_in_transformers(system: str, task: str) -> str:
-    warning = Paragraph(
-        "transformers loads this folder as a UPOS tagger, which reads only each word's first "
-        "piece. It gives no features, lemmas or trees, and its tags can differ from the whole "
-        "model's: the scores below have both. This writes a folder that runs the whole model:"
-    )
-    return _left_out(warning, system, task)
-
-
-def only_encoder_in_transformers(system: str, task: str) -> str:
-    warning = Paragraph(
-        "transformers has no classifier over two spans. It loads only the encoder from this "
-        "folder, and so gives no labels. This writes a folder that runs the whole model:"
-    )
-    return _left_out(warning, system, task)
-
-
-def _left_out(warning: Paragraph, system: str, task: str) -> str:
-    # Names hold only letters, digits, -, _ and +, which need no quotes.
-    command = f"bert-flax bundle CONFIG {system} {task} --output DIR"
-    return f"## What transformers leaves out\n\n{markdown([warning])}\n```sh\n{command}\n```\n"
-
-
-def fit_scores(
-    name: str, task: CardTask, row: Mapping[str, Any], model: str, variants: Mapping[str, Scores]
-) -> CardScores:
-    """The scores of a fitted `model`, from its `row` of results.json.
-
-    `variants` has the dev scores of other forms of the model, by their names.
+    The scores table calls the run's model `model`. `variants` are other forms of it, such as a
+    quantised one, with their scores on dev.
     """
-    kind = task.config.kind
-    found = [("test", model, row["test"]), ("dev", model, row["dev"])]
-    found += [("dev", variant, scores) for variant, scores in variants.items()]
-    rows, metrics = [], dict[str, list[dict[str, Any]]]()
-    for split, form, scores in found:
-        shown = (
-            f"{scores[metric]:.2f}" if metric in scores else UNSCORED for metric in kind.metrics
-        )
-        rows.append([form, split, *shown])
-        about, known = form if variants else "", (m for m in kind.metrics if m in scores)
-        metrics.setdefault(split, []).extend(_metric(m, scores[m], about) for m in known)
-    headers = ["Model", f"Split of {task.title}", *map(metric_name, kind.metrics)]
-    notes = [f"The scores are out of 100, and are those of seed {row['seed']} alone.", task.note]
-    table = Table(headers, rows, range(2, len(headers)))
-    text = markdown([table, *map(Paragraph, filter(None, notes))])
-    results = [_result(task, split, some) for split, some in metrics.items()]
-    return CardScores(text, [{"name": name, "results": results}])
+    kind = study.tasks[key.task].kind
+    lineage = study.systems[key.system].lineage()
+    benchmark = _benchmark(study, key.task)
+    labels = list(Task.open(study.folder.task(key.task)).labels)
+    if len(labels) > _MOST_LABELS:
+        labels[_MOST_LABELS:] = [f"{len(labels) - _MOST_LABELS:,} more"]
+    scores, metrics = _fit_scores(study, key, model, variants)
+    text = template("fit_card.md").render(
+        task=_title(study, key.task),
+        language=card.language_name(study.language),
+        origin=lineage.card,
+        system=key.system,
+        kind=kind,
+        labels=labels,
+        usage=usage,
+        scores=scores,
+        license=study.license,
+        base=public_name(lineage.base_model),
+        benchmark=benchmark,
+    )
+    metadata = _metadata(study, lineage.base_model, library, _pipeline_tag(kind), tags)
+    if benchmark and benchmark.on_hub:
+        metadata["datasets"] = [benchmark.on_hub[0]]
+    name = f"{key.system}-{study.language}-{key.task}"
+    return card.model_card(metadata | _index(study, name, metrics), text)
 
 
-def terms(base: str | None, task: CardTask | None = None) -> str:
-    """A note that the terms of the base model and of the data apply, besides the licence."""
-    model = f"the base model, {base}, and of " if base else ""
-    lines = [f"Whatever this model's licence, the terms of {model}the training data apply too."]
-    if task and task.config.benchmark:
-        benchmark = benchmark_named(task.config.benchmark)
-        lines.append(f"Data: {task.title}. {benchmark.citation} Licence: {benchmark.licence}.")
-    return markdown(map(Paragraph, lines))
+def update_fit_card(study: Study, key: FitKey) -> None:
+    """Write the card of a fit that transformers loads. One that has been deleted stays deleted."""
+    left_out = study.systems[key.system].left_out_by_transformers(study.tasks[key.task].kind)
+    if left_out is None or not study.folder.fit(key).model.exists():
+        return
+    try:
+        _update_fit_card(study, key, left_out)
+    except (FileNotFoundError, UserError) as error:
+        # A fit of the first release is done even if some of its model's files are gone.
+        log.warning("%s gets no card: %s", key.stage, first_line(error))
 
 
-def _code(name: str) -> str:
-    """Inline code, between more backticks than the name has in a row."""
-    ticks = max(re.findall("`+", name), default="")
-    return f"`{ticks} {visible(name)} {ticks}`" if ticks else f"`{visible(name)}`"
+def _update_fit_card(study: Study, key: FitKey, left_out: Sequence[str]) -> None:
+    folder = study.folder.fit(key)
+    path = folder.model / CARD
+    record = None
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        record = files.read_json(folder.path / CARD_RECORD, version=VERSION)
+    if record and not path.exists():
+        return
+    task = Task.open(study.folder.task(key.task))
+    gives_labels = task.kind.in_transformers != "encoder"
+    differs = gives_labels and bool(left_out or task.kind.lost_in_transformers)
+    alone = record["encoder_alone"] if record else None
+    if differs and not record:  # the scores on dev of what transformers loads
+        inputs, gold = zip(*task.dev, strict=True)
+        encoder = study.systems[key.system].load_as_transformers(folder.model)
+        alone = task.kind.evaluate_export(gold, encoder.predict(inputs))
+
+    length = json.loads((folder.model / "tokenizer_config.json").read_bytes())["model_max_length"]
+    usage = template("transformers.md").render(
+        key=key, kind=task.kind, has_pairs=task.has_pairs, length=length, left_out=left_out
+    )
+    variants = {"Encoder alone": alone} if differs and alone else {}
+    model = "Whole model" if differs else "This model"
+    text = fit_card(study, key, usage, library="transformers", variants=variants, model=model)
+    _replace_unedited(study, path, text)
+    if not record:
+        files.write_json(folder.path / CARD_RECORD, {"encoder_alone": alone}, version=VERSION)
+
+
+def _fit_scores(
+    study: Study, key: FitKey, model: str, variants: Mapping[str, Scores]
+) -> tuple[str, Metrics]:
+    kind = study.tasks[key.task].kind
+    row = read_scores(study, key)
+    forms = [(model, "test", row["test"]), (model, "dev", row["dev"])]
+    forms += [(variant, "dev", scores) for variant, scores in variants.items()]
+    rows = []
+    metrics: Metrics = {}
+    for form, split, scores in forms:
+        cells = (f"{scores[name]:.2f}" if name in scores else UNSCORED for name in kind.metrics)
+        rows.append([form, split, *cells])
+        about = form if variants else ""
+        known = [_metric(name, scores[name], about) for name in kind.metrics if name in scores]
+        metrics.setdefault((key.task, split), []).extend(known)
+    headers = ["Model", f"Split of {_title(study, key.task)}", *map(metric_name, kind.metrics)]
+    seed = f"The scores are out of 100, and are those of seed {key.seed} alone."
+    notes = map(Paragraph, filter(None, (seed, scores_note(study, [key]))))
+    return markdown([Table(headers, rows, range(2, len(headers))), *notes]), metrics
+
+
+def scores_note(study: Study, seeds: Sequence[FitKey]) -> str:
+    """The task's note, with how many test items were trained on and the score without them."""
+    task = Task.open(study.folder.task(seeds[0].task))
+    note = note_on(study, task.name) or ""
+    if not task.copies:
+        return note
+    score = score_without(task, [read_run(study, key) for key in seeds], task.copies)
+    return (
+        f"{note} The training set also has {len(task.copies):,} of the {len(task.test):,} test "
+        f"items. Without them, {metric_name(task.kind.headlines[0])} is {score}."
+    ).lstrip()
+
+
+def _replace_unedited(study: Study, path: Path, text: str) -> None:
+    saved = path.read_bytes() if path.exists() else None
+    if saved is None or card.is_unedited(saved, text):
+        if saved != text.encode():
+            files.write(path, text)
+    elif study.license != UNKNOWN and f"license: {study.license}".encode() not in saved:
+        log.warning("%s has been edited, so put `license: %s` in it.", path, study.license)
+
+
+def _metadata(
+    study: Study, base: str | None, library: str, pipeline: str, tags: Sequence[str]
+) -> dict[str, Any]:
+    return {
+        **card.language_keys(study.language),
+        "license": study.license,
+        **({"base_model": base} if base and not is_folder(base) else {}),
+        "library_name": library,
+        "pipeline_tag": pipeline,
+        "tags": [*tags, "bert-flax"],
+    }
+
+
+def _index(study: Study, name: str, metrics: Metrics) -> dict[str, Any]:
+    """The metadata that has the scores."""
+    results = []
+    for (task, split), scores in metrics.items():
+        benchmark = _benchmark(study, task)
+        # The hub requires a `type`, and links it to the data set of that name.
+        source, part = (benchmark and benchmark.on_hub) or ("unknown", task)
+        dataset = {"name": _title(study, task), "type": source, "config": part}
+        dataset["split"] = "validation" if split == "dev" else split
+        pipeline = _pipeline_tag(study.tasks[task].kind)
+        results.append({"task": {"type": pipeline}, "dataset": dataset, "metrics": scores})
+    return {"model-index": [{"name": name, "results": results}]} if results else {}
 
 
 def _metric(metric: str, value: float, about: str) -> dict[str, Any]:
@@ -313,12 +277,14 @@ def _metric(metric: str, value: float, about: str) -> dict[str, Any]:
     return {"type": metric, "name": name, "value": round(value, 2)}
 
 
-def _result(task: CardTask, split: str, metrics: list[dict[str, Any]]) -> dict[str, Any]:
-    # The hub requires a `type`, and links it to the data set of that name.
-    source, part = task.on_hub or ("unknown", task.name)
-    split = "validation" if split == "dev" else split
-    return {
-        "task": {"type": pipeline_tag(task.config.kind)},
-        "dataset": {"name": task.title, "type": source, "config": part, "split": split},
-        "metrics": metrics,
-    }
+def _pipeline_tag(kind: Kind) -> str:
+    return "token-classification" if kind.labels_words else "text-classification"
+
+
+def _title(study: Study, task: str) -> str:
+    return study.tasks[task].benchmark or task
+
+
+def _benchmark(study: Study, task: str) -> Benchmark | None:
+    name = study.tasks[task].benchmark
+    return benchmark_named(name) if name else None

@@ -4,7 +4,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from bert_flax import files
+from bert_flax.corpus.stored import read_stats
+from tasks.config import Study
 from tasks.report.parts import Heading, Paragraph, Part, Table
+
+OVERLAP_VERSION = 1
 
 Stats = dict[str, dict[str, Any]]  # by source, as in corpus/stats.json
 
@@ -27,7 +32,25 @@ _FILTERS = {
 _EXAMPLES, _FILES = 6, 20
 
 
+def read_overlap(study: Study) -> dict[str, Any]:
+    return files.read_json(study.folder.overlap, version=OVERLAP_VERSION)["tasks"]
+
+
+def corpus_section(study: Study) -> Iterator[Part]:
+    """What the run's report says of the corpus."""
+    stats = read_stats(study.folder.corpus)
+    yield Heading("The corpus")
+    yield sizes_table(stats)
+    yield Heading("Filters", 3)
+    yield filters_table(stats)
+    yield Paragraph("corpus/report.md has examples of each.")
+    if study.tasks:
+        yield Heading("Overlap with the tasks", 3)
+        yield overlap_table(read_overlap(study))
+
+
 def corpus_report(stats: Stats) -> Iterator[Part]:
+    """corpus/report.md."""
     yield Heading("The corpus", 1)
     yield sizes_table(stats)
     yield Paragraph("A word is what stands between spaces. Kept text includes the held-out part.")
@@ -39,7 +62,8 @@ def corpus_report(stats: Stats) -> Iterator[Part]:
             for name, source in stats.items()
             if key in source["filters"]
         ]
-        if in_turn := [row for rows in itertools.zip_longest(*lists) for row in rows if row]:
+        in_turn = [row for rows in itertools.zip_longest(*lists) for row in rows if row]
+        if in_turn:
             yield Heading(f"Examples: {key}", 3)
             yield Table(["Source", "Text"], in_turn[: max(_EXAMPLES, len(lists))])
     yield Heading("Inputs")

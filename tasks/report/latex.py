@@ -1,4 +1,4 @@
-"""A table as LaTeX that any engine compiles with booktabs alone, and that fits the page."""
+"""The report as LaTeX that any engine compiles: text, tables that fit the page, and floats."""
 
 import functools
 import math
@@ -282,21 +282,22 @@ _PREVIEW = r"""%% To compile: pdflatex preview; bibtex preview; pdflatex preview
 
 def paper_files(parts: Sequence[Part]) -> dict[str, str | bytes]:
     """The content of each file for a paper, by the file's name."""
-    found: dict[str, str | bytes] = {}
+    contents: dict[str, str | bytes] = {}
     floats = []
     for part in parts:
         if isinstance(part, Table) and part.caption:
-            found[f"{part.name}-table.tex"] = table_float(part)
+            contents[f"{part.name}-table.tex"] = table_float(part)
             floats.append(f"\\input{{{part.name}-table}}\n")
         elif isinstance(part, Figure):
-            found[f"{part.name}.pdf"] = part.pdf
+            contents[f"{part.name}.pdf"] = part.pdf
             floats.append(_FIGURE % {"name": part.name, "caption": _text(part.description)})
     method = [part for part in parts if isinstance(part, Method)]
     pieces = (piece for paragraph in method for piece in paragraph.pieces)
-    cited = {one.key: one.bibtex for piece in pieces if isinstance(piece, tuple) for one in piece}
+    works = (work for piece in pieces if isinstance(piece, tuple) for work in piece)
+    cited = {work.key: work.bibtex for work in works}
     # LaTeX holds only so many floats that wait for a page.
     pages = ("".join(floats[start : start + 12]) for start in range(0, len(floats), 12))
-    return found | {
+    return contents | {
         "method.txt": "\n\n".join(visible(paragraph.text) for paragraph in method) + "\n",
         "method.tex": _method(method),
         "references.bib": "\n\n".join(cited.values()) + "\n",
@@ -331,7 +332,7 @@ def _method(paragraphs: Sequence[Method]) -> str:
         return "".join(
             " ".join(map(_text, piece.split(" ")))  # the spaces at its ends stay
             if isinstance(piece, str)
-            else rf"~\citep{{{','.join(one.key for one in piece)}}}"
+            else rf"~\citep{{{','.join(work.key for work in piece)}}}"
             for piece in paragraph.pieces
         )
 

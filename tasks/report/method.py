@@ -1,414 +1,338 @@
-"""The method of a paper, written from what a run has recorded."""
+"""The method of a paper, written from what a run has recorded. templates/method.txt words it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from bert_flax import files
+from bert_flax.corpus.stored import read_stats
 from bert_flax.interop.card import language_name
-from tasks.report.facts import (
-    Facts,
-    Model,
-    Piece,
-    Settings,
-    Setup,
-    Splits,
-    cite,
-    cite_model,
-    in_common,
-    listed,
-    settings_table,
-    shown,
-    under,
-)
-from tasks.report.outcome import Outcome, has_mean, has_seeds
-from tasks.report.parts import Heading, Method, Paragraph, Part, counted, in_prose, metric_name
+from bert_flax.pretraining.config import BertConfig
+from bert_flax.settings import flattened, is_folder
+from bert_flax.vocab.measure import VERSION as STATS_VERSION
+from tasks.config import Study
+from tasks.data import task_files
+from tasks.layout import FitKey
+from tasks.report.outcome import Outcome, has_mean, has_seeds, titles_of
+from tasks.report.pages import template
+from tasks.report.parts import Heading, Paragraph, Part, Table, grouped, visible
+from tasks.report.references import cite, cite_model, method_paragraph, with_citations
+from tasks.report.results import exported_bert, read_scores
 from tasks.report.statistics import RESAMPLES, SIGNIFICANT
+from tasks.systems.facts import Description, in_prose, public_name
 
-_FILTERS = {
-    "mojibake": "twice-encoded text",
-    "unicode": "Unicode normalisation",
-    "control": "control characters",
-    "language": "other languages",
-    "holes": "sentences with holes",
-    "near_duplicates": "near duplicates",
+Settings = dict[str, Any]  # by dotted key
+
+# The sections of the config that the method describes, with the packages that each one uses.
+_SECTIONS = {
+    "corpus": (),
+    "vocab": ("sentencepiece",),
+    "bert": ("scikit-learn", "tokenizers"),
+    "fasttext": ("scikit-learn", "fasttext-community"),
+    "flair": ("scikit-learn", "flair", "torch"),
 }
-_ARCHITECTURES = {
-    "bert": ("BERT", "devlin-etal-2019-bert"),
-    "modernbert": ("ModernBERT", "warner-etal-2024-modernbert"),
+_CHOSEN = ("learning_rate", "epoch", "strength", "threshold", "linear_weight")  # on dev
+# Rules, of which the section gives the outcome.
+_UNSAID = ("precision", "epoch_rule", "base_rate")
+# The other keys are plain words.
+_WORDS = {
+    "truncate": "truncation of long texts",
+    "hidden": "width",
+    "heads": "attention heads",
+    "feed_forward": "feed-forward width",
+    "dim": "dimensions",
+    "embedding": "character embedding size",
+    "length": "maximum length",
+    "warmup": "warm-up share",
+    "warmup_steps": "warm-up steps",
+    "clip_norm": "gradient clipping",
+    "best_epoch": "the best epoch on dev",
+    "freeze_layers": "frozen layers",
+    "strength": "C",
+    "strengths": "C",
+    "min_count": "minimum count",
+    "min_ngram": "shortest n-gram",
+    "max_ngram": "longest n-gram",
+    "steps": "target steps",
+    "vocab_size": "vocabulary limit",
+    "clusters": "word clusters",
+    "stems": "stem vectors",
+    "standardise": "standardised features",
+    "pooled": "pooled embeddings",
+    "lossless": "byte fallback",
+    "whole_words": "whole-word masking",
 }
-_NEW_PIECES = {
-    "split": "A new piece starts as the mean of the old pieces that spell it",
-    "fasttext": "A new piece starts as the mean of the old pieces that are nearest by fastText",
-    "random": "All pieces start with random embeddings",
-}
 
 
-def corpus_and_vocabulary(facts: Facts) -> Iterator[Piece]:
-    if "corpus" not in facts.sections:
-        return
-    settings = dict(facts.sections["corpus"])
-    sources = under(settings, "sources")
+class Record(NamedTuple):
+    """What a stage was made from, and with which versions and device."""
 
-    def size(source: dict[str, Any], unit: str = "words") -> int:
-        return source["train"][unit] + source["valid"][unit]
+    settings: Mapping[str, Any]
+    environment: Mapping[str, str]  # empty if it was not recorded
 
-    def described(name: str) -> str:
-        weight = sources.get(f"{name}.weight", 1)
-        weighted = f", weight {shown(weight)}" if weight != 1 else ""
-        return f"{name} ({counted(size(facts.corpus[name]), 'word')}{weighted})"
 
-    words, documents = (
-        counted(sum(size(source, f"{unit}s") for source in facts.corpus.values()), unit)
-        for unit in ("word", "document")
+class Setup(NamedTuple):
+    """How a system was fitted to a task."""
+
+    outcome: Outcome
+    description: Description
+    settings: Settings
+    chosen: dict[str, str]  # by key, the values that dev chose in any of its fits
+
+
+def method(
+    study: Study, outcomes: Sequence[Outcome], records: Mapping[str, Record]
+) -> Iterator[Part]:
+    """`records` are those of every stage that the report is made from, by its name."""
+    sections = _sections(study, records)
+    systems = {
+        name: [_setup(study, name, o, records) for o in outcomes if title in o.runs]
+        for name, title in titles_of(study.systems).items()
+        if study.tasks_of(study.systems[name])
+    }
+    setups = [setup for of_system in systems.values() for setup in of_system]
+    prose = template("method.txt").make_module(
+        {f.__name__: f for f in (below, without, listed, shown, named, cite)}
     )
-    yield (
-        f"After cleaning, the {language_name(facts.language)} corpus has {words} in {documents}, "
-        f"from {in_prose(list(map(described, facts.corpus)))}. A share of "
-        f"{shown(settings.pop('held_out'))} of the documents is held out."
-    )
-    filters = [_FILTERS.get(key, key) for key, is_on in under(settings, "clean").items() if is_on]
-    yield f" The filters are for {in_prose(filters)}." if filters else " No filter is applied."
-    added, removed = settings.pop("task_text"), settings.pop("remove_overlap")
-    if added:
-        yield f" It includes the training texts of {in_prose(added)}."
-    if guarded := list(dict.fromkeys(removed + added)):
-        yield f" The dev and test sentences of {in_prose(guarded)} are removed from it."
-    if others := listed(settings):
-        yield f" Its other settings are {others}."
-    if facts.vocabulary:
-        yield from _vocabulary(facts)
-
-
-def _vocabulary(facts: Facts) -> Iterator[Piece]:
-    pieces = counted(facts.vocabulary["size"], "piece")
-    if "vocab" in facts.sections:
-        yield " The vocabulary is a cased unigram model, learnt with SentencePiece"
-        yield cite("kudo-richardson-2018-sentencepiece")
-        settings = {key: value for key, value in facts.sections["vocab"].items() if key != "size"}
-        yield f", of {pieces} ({listed(settings)})."
-    elif facts.sections["bert"]["init.vocabulary"] == "trim":
-        yield f" The vocabulary is the initial model's, trimmed to {pieces} for the corpus."
-    else:
-        yield f" The vocabulary is the initial model's, of {pieces}."
-
-
-def encoder(facts: Facts) -> Iterator[Piece]:
-    if "bert" not in facts.sections:
-        return
-    settings = dict(facts.sections["bert"])
-    model, init = under(settings, "model"), under(settings, "init")
-    name, paper = _ARCHITECTURES[model.pop("type", "bert")]
-    shape, embeddings = f" ({listed(model)})" if model else "", settings.pop("embeddings")
-    if facts.start:
-        yield "Our encoder continues the pre-training of "
-        yield from named(facts.start)
-        yield f"{shape}.{_warm_start(init)}"
-    else:
-        yield from (f"Our encoder has the architecture of {name}", cite(paper))
-        counts = ", with embeddings initialised from co-occurrence counts"
-        yield f" and is trained from scratch{counts if embeddings == 'counted' else ''}{shape}."
-
-    phases: list[str] = []
-    while phase := under(settings, f"phases.{len(phases)}"):
-        size = phase.get("batch_size") or settings["batch_size"]
-        phases.append(
-            f"{counted(phase['steps'], 'step')} of {size:,} rows of {phase['length']} pieces"
-        )
-    del settings["batch_size"]
-    objective = "masked language modelling on packed documents"
-    if settings.pop("examples") == "pairs":
-        objective = "masked language modelling and next sentence prediction"
-    yield f" It is trained by {objective} ({listed(under(settings, 'masking'))})"
-    yield f" for {', then '.join(phases)}, with seed {facts.seed}. The optimiser is "
-    optimizer = under(settings, "optimizer")
-    if optimizer.pop("type") == "muon":
-        yield from (
-            "Muon",
-            cite("jordan-etal-2024-muon"),
-            " for the layers' matrices and otherwise ",
-        )
-    yield from ("AdamW", cite("loshchilov-hutter-2019-decoupled"))
-    yield f", with linear warm-up and decay ({listed(optimizer | settings)})."
-
-
-def _warm_start(init: Settings) -> str:
-    text = f" {_NEW_PIECES[init['new_pieces']]}." if init["vocabulary"] == "new" else ""
-    if steps := init["embedding_steps"]:
-        rate = shown(init["embedding_learning_rate"])
-        text += f" First the embeddings alone are trained for {counted(steps, 'step')} at {rate}."
-    return text
-
-
-def embeddings(facts: Facts) -> Iterator[Piece]:
-    if settings := facts.sections.get("fasttext"):
-        yield from (
-            "Our word vectors are trained as in fastText",
-            cite("bojanowski-etal-2017-enriching"),
-        )
-        yield f", with {listed(settings)}.{' ' if 'flair' in facts.sections else ''}"
-    if settings := facts.sections.get("flair"):
-        yield "Our forward and backward character language models are trained as in Flair"
-        yield from (cite("akbik-etal-2018-contextual"), f", with {listed(settings)}.")
-
-
-def named(model: Model) -> Iterator[Piece]:
-    if model.is_on_hub:
-        yield from (model.name, cite_model(model.name))
-    else:
-        yield f"the local model {model.name}"
-
-
-# The paragraphs on the data, the tests and the software.
-
-_DEV = {
-    "scattered": "drawn at random from the training data",
-    "documents": "cut from the training data in whole documents",
-    "blocks": "cut from the training data in blocks of neighbouring items",
-}
-_HARDWARE = ("device", "precision")
-
-
-def data(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
-    for outcome in outcomes:
-        yield f"{'' if outcome is outcomes[0] else ' '}The task {outcome.title}"
-        if benchmark := outcome.benchmark:
-            yield "" if benchmark.title == outcome.title else f", on {benchmark.title}"
-            if benchmark.references:
-                yield cite(*benchmark.references)
-            yield "" if benchmark.title == outcome.title else ","
-        kind = outcome.kind.name.replace("_", " ")
-        yield f" is of the kind {kind} and is scored by {metric_name(outcome.metric)}."
-        yield from _splits(outcome, facts.splits[outcome.name])
-    rows = [row for outcome in outcomes for row in outcome.published]
-    if sources := list(dict.fromkeys(row.source for row in rows)):
-        yield " Scores that are marked as published are from "
-        for source in sources:
-            yield ("" if source is sources[0] else " and ") + source.name
-            if source.reference:
-                yield tuple(one._replace(label="") for one in cite(source.reference))
-        yield "."
-
-
-def _splits(outcome: Outcome, splits: Splits) -> Iterator[str]:
-    unit, test = f"{outcome.unit}s", len(outcome.test)
-    if outcome.folds:
-        yield (
-            f" Its {test:,} {unit} are cross-validated in {outcome.folds} folds, whose predictions "
-            f"are scored together; the first fold has {splits.train:,} for training and "
-            f"{splits.dev:,} for dev."
-        )
-    else:
-        yield f" It has {splits.train:,} training, {splits.dev:,} dev and {test:,} test {unit}."
-    if splits.dev_origin in _DEV:
-        yield f" Dev is {_DEV[splits.dev_origin]}, and is not trained on."
-    if splits.borrowed:
-        yield f" Of the training {unit}, {splits.borrowed:,} are from further files."
-    if sizes := [f"{size:,}" for size in sorted(outcome.curve)[:-1]]:
-        yield f" For its learning curve, systems are also fitted on {in_prose(sizes)} {unit}, "
-        yield f"with the whole dev set{' and all the further files' if splits.borrowed else ''}."
-    if more := [f"{name} ({len(one.test):,})" for name, one in outcome.more_tests.items()]:
-        which = "Models fitted on all folds are" if outcome.folds else "The same models are also"
-        yield f" {which} tested on the {unit} of {in_prose(more)}."
-    if outcome.note and not outcome.folds:
-        yield f" {outcome.note}"
-
-
-def tests(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
-    if not outcomes:
-        return
-    yield "Whatever is chosen during a fit is chosen on dev"
-    if any("learning_rate" in keys for setup in facts.systems for keys in setup.chosen.values()):
-        yield "; a list of learning rates is tried with one seed, and all seeds use the best"
-    yield ". Scores are means over seeds." if has_seeds(outcomes) else "."
-    yield f" A 95% interval comes from {RESAMPLES:,} bootstrap resamples of the test items"
-    if has_seeds(outcomes):
-        yield ", each shifted by a draw from Student's t for the mean over seeds"
-    yield ". Two systems are compared on the same resamples"
-    yield cite("koehn-2004-statistical")
-    yield f", by a two-sided test at {SIGNIFICANT}, with the correction of Holm"
-    yield from (cite("holm-1979-simple"), " for all pairs of systems on that task and metric.")
-    if has_mean(outcomes):
-        yield " For a mean over tasks, each task is resampled on its own."
-
-
-def software(facts: Facts) -> Iterator[Piece]:
-    yield "All this was done with bert-flax, which follows Agerri et al."
-    yield tuple(one._replace(label="2020") for one in cite("agerri-etal-2020-give"))
-    yield "."
-    stages = facts.environments
-    if versions := [
-        f"{name} {found}"
-        for name in _packages(facts)
-        if (found := _values_of(stages.values(), name))
-    ]:
-        yield f" The versions were {in_prose(versions)}."
-    fits = [one for stage, one in stages.items() if stage.startswith("results/")]
-    for what, some in (("Pre-training", [stages.get("bert", {})]), ("Neural fits", fits)):
-        device, precision = (_values_of(some, key) for key in _HARDWARE)
-        if device:
-            yield f" {what} ran on {device}{precision and f', in {precision}'}."
-    if not all(stages.values()):
-        yield f" The versions of {'some' if versions else 'its'} stages were not recorded."
-
-
-def _packages(facts: Facts) -> list[str]:
-    """The packages that this run used, out of all whose versions were recorded."""
-    used = {*facts.sections, *(setup.type for setup in facts.systems)}
-    names = ["bert-flax", "Python", "numpy"]
-    names += ["scikit-learn"] if used - {"majority", "predictions", "corpus", "vocab"} else []
-    names += ["sentencepiece"] if used & {"vocab", "bpemb"} else []
-    names += ["tokenizers"] if "bert" in used else []
-    names += ["jax", "flax", "optax"] if _values_of(facts.environments.values(), "device") else []
-    names += ["fasttext-community"] if used & {"fasttext", "stacked", "bpemb"} else []
-    return names + (["flair", "torch"] if used & {"flair", "stacked"} else [])
-
-
-def _values_of(environments: Iterable[dict[str, str]], key: str) -> str:
-    """The values of `key` in the environments, joined by `or`."""
-    return " or ".join(dict.fromkeys(one[key] for one in environments if key in one))
-
-
-# A paragraph on each system.
-
-_SCIKIT = "pedregosa-etal-2011-scikit"
-_FASTTEXT, _FLAIR = "bojanowski-etal-2017-enriching", "akbik-etal-2018-contextual"
-_CRF = "lafferty-etal-2001-conditional"
-# What each type of system is, and the works for it.
-_TYPES = {
-    "majority": ("gives the commonest answer in training",),
-    "tfidf": ("is a linear model on TF-IDF of lower-cased words", _SCIKIT),
-    "svm": ("is a linear SVM on TF-IDF of words and of character n-grams from 2 to 5", _SCIKIT),
-    "perceptron": (
-        "is an averaged perceptron on words, affixes and shapes", "collins-2002-discriminative"
-    ),
-    "fasttext": ("is a BiLSTM on frozen fastText vectors", _FASTTEXT),
-    "flair": ("is a BiLSTM on frozen Flair embeddings", _FLAIR),
-    "stacked": ("is a BiLSTM on stacked, frozen embeddings",),
-    "bpemb": (
-        "is a BiLSTM on vectors of byte-pair pieces that are learnt from our corpus, after BPEmb",
-        "heinzerling-strube-2018-bpemb",
-    ),
-    "predictions": ("is another tool, whose predictions are scored as ours are",),
-}  # fmt: skip
-_ON_TREES = {
-    "majority": "gives each word its commonest tags, and attaches it to a neighbour",
-    "perceptron": (
-        "predicts tags, features and lemmas as edit scripts, and takes the best tree over its "
-        "scores of single arcs"
-    ),
-}
-_RECURRENT = ("fasttext", "flair", "stacked", "bpemb")
-# Keys that the opening sentence covers, or that choose the defaults of others.
-_COVERED = ("model", "pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "of")
-
-
-def system(setup: Setup, outcomes: Sequence[Outcome]) -> Iterator[Piece]:
-    done = [outcome for outcome in outcomes if outcome.name in setup.settings]
-    common = in_common(setup.settings.values())
-    yield f"The system {setup.title} "
-    if setup.type == "bert":
-        yield from _encoder(setup, common, done)
-    elif members := done[0].profiles[setup.title].members:
-        yield f"is a vote among all seeds of {in_prose(members)}."
-    else:
-        yield from _other(setup, common, done)
-    if settings := _other_settings(common):
-        yield f" Its settings are {settings}."
-    for outcome in done:
-        specific = {k: v for k, v in setup.settings[outcome.name].items() if k not in common}
-        chosen = {k: " or ".join(map(shown, v)) for k, v in setup.chosen[outcome.name].items()}
-        clauses = [f"it has {_other_settings(specific)}"] if _other_settings(specific) else []
-        clauses += [f"dev chose {listed(chosen)}"] if chosen else []
-        if clauses:
-            yield f" On {outcome.title}, {'; '.join(clauses)}."
-    if not done[0].profiles[setup.title].members:
-        yield _seeds(setup, done)
-
-
-def _encoder(setup: Setup, settings: Settings, done: Sequence[Outcome]) -> Iterator[Piece]:
-    teacher = next(iter(done[0].profiles[setup.title].teachers), None)
-    yield "fine-tunes " if settings["pretrained"] else "trains, from random weights, the shape of "
-    if settings["layers"]:
-        part = "new layers on the embeddings" if settings["hidden"] else "the lowest layers"
-        yield f"{part} of {teacher}"
-    else:
-        yield from named(setup.model) if setup.model else ["our encoder"]
-    yield from (" by AdamW", cite("loshchilov-hutter-2019-decoupled"))
-    yield ", with linear warm-up and decay."
-    if teacher and (words := settings["teacher_words"]) != 0:
-        text = f"up to {counted(words, 'word')} of the corpus" if words else "the corpus"
-        yield f" It also learns from the labels that {teacher} gives to {text}"
-        yield from (cite("hinton-etal-2015-distilling"), ".")
-    if settings["crf"] and (tagged := _tagged(done)):
-        yield from (f" On {tagged} it ends in a CRF", cite(_CRF), ".")
-    if parsed := [outcome.title for outcome in done if outcome.kind.has_trees]:
-        yield f" On {in_prose(parsed)} it predicts tags, features, lemmas as edit scripts, "
-        yield from ("and a tree by biaffine attention", cite("dozat-manning-2017-deep"), ".")
-    if mixed := [one.title for one in done if "linear_weight" in setup.chosen[one.name]]:
-        yield f" On {in_prose(mixed)}, the scores of a linear model (a perceptron for words, "
-        yield "an SVM for texts) are mixed into the encoder's."
-
-
-def _other(setup: Setup, settings: Settings, done: Sequence[Outcome]) -> Iterator[Piece]:
-    what, *papers = _TYPES[setup.type]
-    parts = {value for key, value in settings.items() if key.endswith(".type")}
-    papers += [
-        paper for part, paper in (("fasttext", _FASTTEXT), ("flair", _FLAIR)) if part in parts
+    paragraphs = [
+        _corpus(prose, study, sections, has_vocabulary="vocab" in records),
+        prose.encoder(sections["bert"], study) if "bert" in sections else "",
+        prose.embeddings(sections.get("fasttext"), sections.get("flair")),
+        _data(prose, study, outcomes),
+        *(_system(prose, study, name, of_system) for name, of_system in systems.items()),
     ]
-    if _tagged(done) and any(value for key, value in settings.items() if key.endswith("pooled")):
-        papers.append("akbik-etal-2019-pooled")
-    yield what
-    if papers:
-        yield cite(*papers)
-    if setup.model:
-        yield f", from {setup.model.name}"
-    if setup.type in _RECURRENT and (tagged := _tagged(done)):
-        yield from (f". On {tagged} it ends in a CRF", cite(_CRF))
-    if setup.type in _ON_TREES and (parsed := [one.title for one in done if one.kind.has_trees]):
-        yield f". On {in_prose(parsed)} it {_ON_TREES[setup.type]}"
-    yield "."
+    if outcomes:
+        has_search = any("learning_rate" in setup.chosen for setup in setups)
+        flags = (has_search, has_seeds(outcomes), has_mean(outcomes))
+        paragraphs.append(prose.tests(*flags, RESAMPLES, SIGNIFICANT))
+    packages = {name for section in sections for name in _SECTIONS[section]}
+    packages |= {name for setup in setups for name in setup.description.packages}
+    paragraphs.append(_software(prose, packages, records))
 
-
-def _tagged(done: Sequence[Outcome]) -> str:
-    """The titles of the tasks that tag words, in prose, or an empty string."""
-    titles = [one.title for one in done if one.kind.labels_words and not one.kind.has_trees]
-    return in_prose(titles) if titles else ""
-
-
-def _other_settings(settings: Settings) -> str:
-    """The settings in words, without those that the opening sentences cover."""
-    found = {key: value for key, value in settings.items() if key not in _COVERED}
-    if "best_epoch" in found and not found.pop("best_epoch"):
-        found["the last epoch's weights"] = True
-    elif "best_epoch" in settings:
-        found["the weights of the best epoch on dev"] = True
-    if found.get("optimizer") == "adamw":
-        del found["optimizer"]
-    return listed(found)
-
-
-def _seeds(setup: Setup, done: Sequence[Outcome]) -> str:
-    if setup.type == "predictions":
-        counts = [f"{counted(len(one.runs[setup.title]), 'run')} on {one.title}" for one in done]
-        return f" It has {in_prose(counts)}."
-    first, *others = (row["seed"] for row in done[0].rows(setup.title))
-    if not others:
-        return f" It is fitted once, with seed {first}."
-    return f" It is fitted with the {1 + len(others)} seeds from {first} to {others[-1]}."
-
-
-def method(facts: Facts, outcomes: Sequence[Outcome]) -> Iterator[Part]:
-    paragraphs = (
-        corpus_and_vocabulary(facts),
-        encoder(facts),
-        embeddings(facts),
-        data(facts, outcomes),
-        *(system(setup, outcomes) for setup in facts.systems),
-        tests(facts, outcomes),
-        software(facts),
-    )
     yield Heading("Method")
-    yield from (Method(pieces) for pieces in map(list, paragraphs) if pieces)
-    yield settings_table(facts)
+    yield from (method_paragraph(text) for text in paragraphs if text.strip())
+    yield _settings_table(study, sections, systems)
     yield Paragraph(
         "report/ has this as method.tex, and the works that it cites as references.bib."
     )
+
+
+def _sections(study: Study, records: Mapping[str, Record]) -> dict[str, Settings]:
+    """The settings of those sections that the report's stages were made from."""
+    sections = {
+        name: without(below(records[name].settings, name), *_UNSAID)
+        for name in _SECTIONS
+        if name in records and getattr(study, name)
+    }
+    if "corpus" in sections:
+        sections["corpus"] |= {f"sources.{n}.weight": w for n, w in study.weights.items()}
+    if study.bert and "bert" in sections:
+        sections["bert"] = _as_trained(exported_bert(study, study.bert), sections["bert"])
+    return sections
+
+
+def _as_trained(config: BertConfig, recorded: Settings) -> Settings:
+    model = config.model
+    shape = model.model_dump(mode="json", exclude=None if model.is_rotary else {"rotary_base"})
+    shape |= {"feed_forward": model.inner, "attention_dropout": model.attention_rate}
+    settings = dict(flattened({"model": shape}))
+    settings |= without(recorded, "model", "recipe")  # the recipe's values are given
+    settings["examples"] = config.layout
+    for number in range(len(config.phases)):  # a phase's own is given only where it differs
+        if settings[f"phases.{number}.batch_size"] == config.batch_size:
+            settings[f"phases.{number}.batch_size"] = None
+    if config.init:
+        settings["init.model"] = public_name(config.init.model)
+        settings["init.revision"] = config.init.commit
+    return settings
+
+
+def _setup(study: Study, name: str, outcome: Outcome, records: Mapping[str, Record]) -> Setup:
+    system = study.systems[name]
+    task = outcome.task.name
+    folds = range(1, len(outcome.folds) + 1) if outcome.folds and system.has_model else [None]
+    seeds = study.seeds_of(system, task)
+    fits = [FitKey(name, task, seed, fold=fold) for fold in folds for seed in seeds]
+    details = [read_scores(study, fit)["details"] for fit in fits]
+    description = system.describe(outcome.first_split)
+
+    recorded = below(records[fits[0].stage].settings, f"systems.{name}")
+    settings = without(recorded, "type", *_UNSAID)
+    settings |= description.settings
+    model = system.lineage().model or settings.get("model")
+    if model:
+        settings["model"] = public_name(model)
+    if "learning_rate" in settings and not settings["learning_rate"]:  # it followed the width
+        settings["learning_rate"] = [details[0]["learning_rate"]]
+    for key in details[0].get("training", ()):  # folds may differ in their epochs
+        values = sorted({fit["training"][key] for fit in details if "training" in fit})
+        settings[key] = values[0] if len(values) == 1 else " or ".join(map(str, values))
+
+    chosen = {}
+    for key in _CHOSEN:
+        if key in details[0] and (key != "learning_rate" or len(settings[key]) > 1):
+            values = sorted({round(fit[key], 12) for fit in details if key in fit})
+            chosen[key] = " or ".join(map(shown, values))
+    return Setup(outcome, description, settings, chosen)
+
+
+def _corpus(prose: Any, study: Study, sections: dict[str, Settings], has_vocabulary: bool) -> str:
+    if "corpus" not in sections:
+        return ""
+    stats = read_stats(study.folder.corpus)
+    words, documents = (
+        {name: source["train"][unit] + source["valid"][unit] for name, source in stats.items()}
+        for unit in ("words", "documents")
+    )
+    language = language_name(study.language)
+    text = prose.corpus(sections["corpus"], language, words, documents, study.weights)
+    if has_vocabulary:
+        size = files.read_json(study.folder.vocab / "stats.json", version=STATS_VERSION)["size"]
+        text += prose.vocabulary(size, sections.get("vocab"), sections.get("bert"))
+    return text
+
+
+def _data(prose: Any, study: Study, outcomes: Sequence[Outcome]) -> str:
+    text = "".join(prose.task(outcome, dev_origin(study, outcome)) for outcome in outcomes)
+    sources = dict.fromkeys(row.source for outcome in outcomes for row in outcome.published)
+    return text + prose.published(sources)
+
+
+def dev_origin(study: Study, outcome: Outcome) -> str:
+    """Either "given", or how it was cut from train: "scattered", "documents" or "blocks"."""
+    task = outcome.first_split
+    if outcome.benchmark:
+        is_given = "dev" in outcome.benchmark.files
+    else:
+        is_given = bool(study.tasks[outcome.task.name].dev) and task.note != task_files.NOTE
+    return task.dev_cut or ("given" if is_given else "scattered")
+
+
+def _system(prose: Any, study: Study, name: str, setups: Sequence[Setup]) -> str:
+    system = study.systems[name]
+    lineage = system.lineage()
+    titles = titles_of(study.systems)
+    names = {
+        "model": named(lineage.model) if lineage.model else "our encoder",
+        "model_name": shown(public_name(lineage.model)),
+        "teacher": titles[lineage.teacher] if lineage.teacher else "",
+        "members": in_prose([titles[member] for member in dict.fromkeys(lineage.members)] or [""]),
+    }
+
+    def filled(text: str) -> str:
+        """The text with its names, in which nothing is taken for a citation."""
+        parts = re.split(r"\{(\w+)\}", text)
+        return "".join(names[p] if n % 2 else with_citations(p) for n, p in enumerate(parts))
+
+    def others(settings: Settings) -> str:
+        """The settings in words, without those that the sentences cover."""
+        rest = without(settings, "model", *setups[0].description.covered)
+        if "best_epoch" in rest:
+            best, last = "the weights of the best epoch on dev", "the last epoch's weights"
+            rest[best if rest.pop("best_epoch") else last] = True
+        return listed(without(rest, "optimizer") if rest.get("optimizer") == "adamw" else rest)
+
+    common, specific = _in_common(setups)
+    notes = ((filled(note), s.outcome.title) for s in setups for note in s.description.notes)
+    summary = filled(setups[0].description.summary)
+    by_task = zip(setups, map(others, specific), strict=True)
+    text = prose.system(titles[name], summary, grouped(notes), others(common), by_task)
+    if not system.has_model:
+        return text + prose.runs(titles[name], setups)
+    return text if lineage.members else text + prose.seeds(study.seeds_of(system))
+
+
+def _in_common(setups: Sequence[Setup]) -> tuple[Settings, list[Settings]]:
+    """The settings that are the same on every task, and each task's others."""
+    common = {
+        key: value
+        for key, value in setups[0].settings.items()
+        if all(setup.settings.get(key) == value for setup in setups)
+    }
+    return common, [{k: v for k, v in s.settings.items() if k not in common} for s in setups]
+
+
+def _software(prose: Any, packages: set[str], records: Mapping[str, Record]) -> str:
+    """`packages` are those that this run used, out of all whose versions were recorded."""
+
+    def values(key: str, stages: Iterable[str] = records) -> str:
+        environments = (records[stage].environment for stage in stages)
+        return " or ".join(dict.fromkeys(e[key] for e in environments if key in e))
+
+    if values("device"):
+        packages = packages | {"jax", "flax", "optax"}
+    recorded = (name for record in records.values() for name in record.environment)
+    names = dict.fromkeys(
+        ["bert-flax", "Python", "numpy", *filter(packages.__contains__, recorded)]
+    )
+    versions = [f"{name} {values(name)}" for name in names if values(name)]
+    stages = {
+        "Pre-training": records.keys() & {"bert"},
+        "Neural fits": [stage for stage in records if stage.startswith("results/")],
+    }
+    hardware = [(what, values("device", s), values("precision", s)) for what, s in stages.items()]
+    return prose.software(versions, hardware, all(r.environment for r in records.values()))
+
+
+def _settings_table(
+    study: Study, sections: Mapping[str, Settings], systems: Mapping[str, Sequence[Setup]]
+) -> Table:
+    """Every setting under its config key, for a reader who wants to repeat the run."""
+    groups = [("", "", {"language": study.language, "seed": study.seed})]
+    groups += [(f"{section}.", "", settings) for section, settings in sections.items()]
+    for name, setups in systems.items():
+        common, specific = _in_common(setups)
+        groups.append((f"systems.{name}.", "", {"type": study.systems[name].type} | common))
+        for setup, settings in zip(setups, specific, strict=True):
+            groups.append((f"systems.{name}.", setup.outcome.task.name, settings))
+    rows = [
+        [prefix + key, task, shown(value)]
+        for prefix, task, settings in groups
+        for key, value in settings.items()
+        if value not in (None, [])
+    ]
+    return Table(["Setting", "Task", "Value"], rows, name="settings", folded="Every setting")
+
+
+# What the template may call.
+
+
+def below(settings: Mapping[str, Any], section: str) -> Settings:
+    """The settings in a section, by their keys inside it."""
+    prefix = f"{section}."
+    return {k.removeprefix(prefix): value for k, value in settings.items() if k.startswith(prefix)}
+
+
+def without(settings: Settings, *keys: str) -> Settings:
+    """The settings apart from these keys and sections."""
+    return {key: value for key, value in settings.items() if key.partition(".")[0] not in keys}
+
+
+def listed(settings: Settings) -> str:
+    """The settings in words, as in `batch size 16, dropout 0.1, no stem vectors`."""
+
+    def phrase(key: str, value: Any) -> str:
+        name = " ".join(_WORDS.get(part, part.replace("_", " ")) for part in key.split("."))
+        if isinstance(value, bool):
+            return name if value else f"no {name}"
+        if isinstance(value, list) and len(value) > 1:
+            return f"{name} from {{{shown(value)}}}"
+        return f"{name} {shown(value)}"
+
+    return ", ".join(phrase(k, value) for k, value in settings.items() if value not in (None, []))
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(shown, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and not value.is_integer():
+        return re.sub(r"e-0+", "e-", repr(value))
+    return f"{int(value):,}" if isinstance(value, int | float) else visible(str(value))
+
+
+def named(model: str) -> str:
+    """An encoder from outside the run."""
+    name = shown(public_name(model))
+    return f"the local model {name}" if is_folder(model) else name + cite_model(model)

@@ -1,67 +1,26 @@
-"""The results of one task, as the report takes them. Systems are keyed by their titles."""
+"""Every system's runs on one task, as the report takes them."""
 
+import collections
 import dataclasses
 import functools
 import statistics
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tasks.data.catalogue import Benchmark, Published
-from tasks.kinds.example import Example, Inputs, Labels
+from tasks.config import Study
+from tasks.data.catalogue import Benchmark, Published, benchmark_named
+from tasks.data.splitting import copies_in
+from tasks.data.stored import read_stored
+from tasks.data.task import Task
+from tasks.kinds.example import Labels
 from tasks.kinds.kind import Kind, Statistics
-from tasks.report import statistics as bootstrap
-
-HEADERS = ["Parameters", "MB on disk", "Words a second", "Seconds to fit"]
-
-
-class Cost(NamedTuple):
-    """A model's size, speed and time to fit. None stands for what was not measured."""
-
-    parameters: float | None = None
-    bytes: float | None = None
-    words_per_second: float | None = None
-    fit_seconds: float | None = None
-
-    def cells(self) -> list[str]:
-        """The cells under `HEADERS`, as plain numbers so that a spreadsheet can sort them."""
-        return [
-            "" if self.parameters is None else f"{self.parameters:,.0f}",
-            _rounded(self.bytes and self.bytes / 1e6),
-            _rounded(self.words_per_second),
-            _rounded(self.fit_seconds),
-        ]
-
-
-def of_vote(voters: Sequence[Cost]) -> Cost:
-    """The cost of an ensemble, which keeps all its voters and runs them one after another."""
-
-    def total(figures: Sequence[float | None]) -> float | None:
-        return None if None in figures else sum(filter(None, figures))
-
-    parameters, sizes, speeds, times = zip(*voters, strict=True)
-    seconds_per_word = total([speed and 1 / speed for speed in speeds])
-    speed = seconds_per_word and 1 / seconds_per_word
-    return Cost(total(parameters), total(sizes), speed, total(times))
-
-
-def _rounded(figure: float | None) -> str:
-    """The figure to three significant digits, and at most two decimals."""
-    if figure is None:
-        return ""
-    figure = float(f"{figure:.3g}")
-    return f"{figure:,.{0 if figure >= 100 else 1 if figure >= 10 else 2}f}"
-
-
-# What a system knows before it sees any labels: this run's BERT, this run's word vectors or
-# character models, someone else's model, or nothing.
-Origin = Literal["bert", "embeddings", "outside", "none"]
-
-
-class Run(NamedTuple):
-    row: dict[str, Any]  # as in results.json
-    predicted: list[Labels]
+from tasks.layout import FitKey, Variant
+from tasks.report.parts import visible
+from tasks.report.results import Cost, Row, Run, dev_score, note_on, read_cost, read_run
+from tasks.report.statistics import Compared, compare
+from tasks.systems.facts import Origin
 
 
 class Profile(NamedTuple):
@@ -73,36 +32,34 @@ class Profile(NamedTuple):
     members: tuple[str, ...] = ()  # of an ensemble
     teachers: tuple[str, ...] = ()  # a student's teacher, and all that it is made from
     name: str = ""  # in the config
-    place: int = 0  # among the config's systems
+    position: int = 0  # among the config's systems
     is_trivial: bool = False  # whether it is the majority baseline
 
 
 @dataclasses.dataclass
 class Outcome:
-    """Every system's runs on one task."""
+    """Systems go by their titles."""
 
-    name: str  # in the config, and of its files
-    kind: Kind
-    note: str | None
-    benchmark: Benchmark | None
-    train_size: int
-    test: list[Example]
+    title: str
+    task: Task
     runs: dict[str, list[Run]]
     profiles: dict[str, Profile]
-    title: str = ""
-    published: Sequence[Published] = ()
-    is_official: bool = True  # whether a benchmark is on its own splits, with nothing added
-    folds: int = 0
-    borrowed: int = 0  # the training items that are from further files
+    note: str | None = None
+    benchmark: Benchmark | None = None
     copies: Sequence[int] = ()  # the test items that are also trained on, by index
+    folds: Sequence[Task] = ()
     # The runs by the size of the training set, and the further test sets by name.
     curve: dict[int, dict[str, list[Run]]] = dataclasses.field(default_factory=dict)
     more_tests: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)
-    # For entities: the names that each test item's model was trained on.
-    known_names: Sequence[frozenset[Inputs]] = ()
 
-    def __post_init__(self) -> None:
-        self.title = self.title or self.name
+    @property
+    def kind(self) -> Kind:
+        return self.task.kind
+
+    @property
+    def first_split(self) -> Task:
+        """The first fold, or else the task."""
+        return self.folds[0] if self.folds else self.task
 
     @property
     def metric(self) -> str:
@@ -114,7 +71,16 @@ class Outcome:
 
     @property
     def gold(self) -> list[Labels]:
-        return [example.labels for example in self.test]
+        return [example.labels for example in self.task.test]
+
+    @property
+    def published(self) -> list[Published]:
+        """There are no scores to compare with folds, which test on other items."""
+        rows = list(self.benchmark.published_rows) if self.benchmark and not self.folds else []
+        if not self.task.borrowed:
+            return rows
+        further = "Our training set has items from further files."
+        return [row._replace(differs=f"{row.differs} {further}".strip()) for row in rows]
 
     def statistics_of(self, runs: Sequence[Run]) -> Statistics:
         return np.array([self.kind.statistics(self.gold, run.predicted) for run in runs])
@@ -124,29 +90,28 @@ class Outcome:
         return {system: self.statistics_of(runs) for system, runs in self.runs.items()}
 
     @functools.cached_property
-    def compared(self) -> bootstrap.Compared:
-        return bootstrap.compare(self.kind, self.by_item)
+    def compared(self) -> Compared:
+        return compare(self.kind, self.by_item)
 
-    def compared_by(self, metric: str) -> bootstrap.Compared | None:
+    def compared_by(self, metric: str) -> Compared | None:
         """The comparison by a metric, or None for one that cannot be resampled, like macro F1."""
         if metric == self.metric:
             return self.compared
-        if metric not in self.kind.score(
-            next(iter(self.by_item.values())), np.ones(len(self.test))
-        ):
-            return None
-        return bootstrap.compare(self.kind, self.by_item, metric=metric)
+        resampled = self.kind.score(next(iter(self.by_item.values())), np.ones(len(self.gold)))
+        return compare(self.kind, self.by_item, metric=metric) if metric in resampled else None
 
-    def rows(self, system: str) -> list[dict[str, Any]]:
+    def rows(self, system: str) -> list[Row]:
         return [run.row for run in self.runs.get(system, ())]
 
-    def scores(self, system: str, metric: str, split: str = "test") -> list[float]:
+    def scores(self, system: str, metric: str | None = None, split: str = "test") -> list[float]:
+        """Each seed's score, by the headline unless a `metric` is given."""
+        metric = metric or self.metric
         rows = self.rows(system)
         return [dev_score(row, metric) if split == "dev" else row[split][metric] for row in rows]
 
     def mean(self, system: str, split: str) -> float:
         """The mean headline score, rounded so that equal scores tie for any number of seeds."""
-        return round(statistics.mean(self.scores(system, self.metric, split)), 9)
+        return round(statistics.mean(self.scores(system, split=split)), 9)
 
     def ranked(self) -> list[str]:
         """The systems, the best on dev first. Of those that tie, the smaller on disk comes first.
@@ -163,15 +128,89 @@ class Outcome:
         return any(row.get("collapsed") for row in self.rows(system))
 
 
-def dev_score(row: dict[str, Any], metric: str) -> float:
-    """The dev score that systems are ranked by. With folds it is their mean, which varies less."""
-    return statistics.mean(fit["dev"][metric] for fit in row.get("folds") or [row])
+def read_outcomes(study: Study) -> list[Outcome]:
+    """The outcome of each task that a system does, in the config's order."""
+    done = {task for system in study.systems.values() for task in study.tasks_of(system)}
+    return [_outcome(study, task) for task in study.tasks if task in done]
+
+
+def _outcome(study: Study, name: str) -> Outcome:
+    config = study.tasks[name]
+    titles = titles_of(study.systems)
+    systems = {n: system for n, system in study.systems.items() if name in study.tasks_of(system)}
+
+    def runs(names: Iterable[str], **variant: Any) -> dict[str, list[Run]]:
+        seeds = {system: study.seeds_of(systems[system], name) for system in names}
+        keys = {s: [FitKey(s, name, seed, **variant) for seed in seeds[s]] for s in seeds}
+        return {titles[s]: [read_run(study, key) for key in keys[s]] for s in keys}
+
+    task = Task.open(study.folder.task(name))
+    folds = (Variant(name, fold=number + 1) for number in range(config.folds or 0))
+    outcome = Outcome(
+        titles_of(study.tasks)[name],
+        task,
+        runs(systems),
+        {titles[system]: _profile(study, system, name) for system in systems},
+        note_on(study, name),
+        benchmark_named(config.benchmark, task.kind) if config.benchmark else None,
+        task.copies,
+        [Task.open(study.folder.task(fold.name)) for fold in folds],
+    )
+    if config.train_sizes:  # a size counts the items of the first training file
+        fitted = [system for system in systems if systems[system].has_model]
+        sizes = (len(fold.train) - fold.borrowed for fold in outcome.folds or [task])
+        outcome.curve = {size: runs(fitted, size=size) for size in sorted(config.train_sizes)}
+        outcome.curve[round(statistics.mean(sizes))] = runs(fitted)
+    for test in config.more_tests:
+        examples = read_stored(study.folder.more_test(name, test), task.kind)
+        tested = (n for n, system in systems.items() if test in study.more_tests_of(name, system))
+        outcome.more_tests[test] = Outcome(
+            test,
+            dataclasses.replace(task, test=examples),
+            runs(tested, test=test),
+            outcome.profiles,
+            copies=copies_in(task.kind, examples, task.train),
+        )
+    return outcome
+
+
+def _profile(study: Study, name: str, task: str) -> Profile:
+    system = study.systems[name]
+    lineage = system.lineage()
+    titles = titles_of(study.systems)
+    teachers: tuple[str, ...] = ()
+    if lineage.teacher:
+        teacher = _profile(study, lineage.teacher, task)
+        teachers = (titles[lineage.teacher], *teacher.members, *teacher.teachers)
+    return Profile(
+        lineage.origin,
+        system.uses_devices,
+        read_cost(study, name, task),
+        tuple(dict.fromkeys(titles[member] for member in lineage.members)),
+        teachers,
+        name,
+        list(study.systems).index(name),
+        is_trivial=not system.can_collapse,
+    )
+
+
+def titles_of(entries: Mapping[str, Any]) -> dict[str, str]:
+    """The titles of a config's tasks or systems, with its name added to any that two share."""
+    titles = {name: visible(entry.title or "") or name for name, entry in entries.items()}
+    while len(set(titles.values())) < len(titles):
+        counts = collections.Counter(titles.values())
+        titles = {n: f"{t} ({n})" if counts[t] > 1 and t != n else t for n, t in titles.items()}
+    return titles
 
 
 def systems_in(outcomes: Sequence[Outcome]) -> list[str]:
     """The systems that ran on any of the tasks, in the config's order."""
-    places = {system: one.profiles[system].place for one in outcomes for system in one.runs}
-    return sorted(places, key=places.__getitem__)
+    profiles = {title: profile for o in outcomes for title, profile in o.profiles.items()}
+    return sorted(profiles, key=lambda system: profiles[system].position)
+
+
+def on_every_task(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in systems_in(outcomes) if all(name in o.runs for o in outcomes)]
 
 
 def has_seeds(outcomes: Sequence[Outcome]) -> bool:
@@ -184,10 +223,6 @@ def over_seeds(outcomes: Sequence[Outcome]) -> str:
     if has_seeds(outcomes):
         return "as mean ± standard deviation over seeds"
     return "from one run of each system"
-
-
-def on_every_task(outcomes: Sequence[Outcome]) -> list[str]:
-    return [name for name in systems_in(outcomes) if all(name in one.runs for one in outcomes)]
 
 
 def has_mean(outcomes: Sequence[Outcome]) -> bool:

@@ -2,89 +2,47 @@
 
 import base64
 import csv
-import html
+import functools
 import io
 import re
 from collections.abc import Iterable, Sequence
-from importlib import resources
+from typing import Any
 
-from tasks.report.parts import Figure, Heading, Method, Paragraph, Part, Table, Verdict, visible
+from tasks.report.parts import Figure, Heading, Part, Table, metric_name, visible
+from tasks.systems.facts import counted, in_prose
 
-_PAGE = """\
-<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; \
-img-src data:">
-<title>{title}</title>
-<style>{style}</style>
-<main>
-{opening}
-<nav>{contents}</nav>
-{body}
-</main>
-</html>
-"""
-_HTML_MARKS = {"best": "<strong>{}</strong>", "close": "<u>{}</u>"}
+
+def template(name: str) -> Any:
+    """A file of templates/. Only HTML is escaped unasked: Markdown has the filter `paragraph`."""
+    return environment().get_template(name)
+
+
+@functools.cache
+def environment() -> Any:
+    import jinja2
+
+    jinja = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    jinja.filters |= {f.__name__: f for f in (counted, in_prose, metric_name, visible)}
+    jinja.filters |= {"paragraph": _markdown_escaped, "code": _code, "number": "{:,}".format}
+    return jinja
 
 
 def page(parts: Sequence[Part]) -> str:
-    """The whole page. The first part is its title, and links come before the first section."""
+    """The parts as HTML. The first is its title, and links come before the first section."""
     headings = {number: part for number, part in enumerate(parts) if isinstance(part, Heading)}
-    sections = {number: heading.text for number, heading in headings.items() if heading.level == 2}
-    shown, first = (
-        [_html_part(*numbered) for numbered in enumerate(parts)],
-        min(sections, default=1),
+    return template("report.html").render(
+        title=headings[0].text,
+        sections={number: text for number, (text, level) in headings.items() if level == 2},
+        parts=[(type(part).__name__, part) for part in parts],
+        data_url=lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}",
     )
-    return _PAGE.format(
-        title=_html_escaped(headings[0].text),
-        style=(resources.files(__package__) / "style.css").read_text("utf-8"),
-        opening="\n".join(shown[:first]),
-        contents=" ".join(
-            f'<a href="#s{n}">{_html_escaped(text)}</a>' for n, text in sections.items()
-        ),
-        body="\n".join(shown[first:]),
-    )
-
-
-def _html_part(number: int, part: Part) -> str:
-    if isinstance(part, Heading):
-        return f'<h{part.level} id="s{number}">{_html_escaped(part.text)}</h{part.level}>'
-    if isinstance(part, Paragraph | Method):
-        return f"<p>{_html_escaped(part.text)}</p>"
-    if isinstance(part, Verdict):
-        return f'<p class="verdict">{_html_escaped(part.text)}</p>'
-    if isinstance(part, Figure):
-        source = f"data:image/svg+xml;base64,{base64.b64encode(part.svg.encode()).decode()}"
-        return f'<img alt="{_html_escaped(part.description)}" src="{source}">'
-    notes = (f'<p class="note">{_html_escaped(n)}</p>' for n in (part.caption, *part.notes) if n)
-    table = f'<div class="scrolls">{_html_table(part)}</div>{"".join(notes)}'
-    return (
-        f"<details><summary>{_html_escaped(part.folded)}</summary>{table}</details>"
-        if part.folded
-        else table
-    )
-
-
-def _html_table(table: Table) -> str:
-    def cell(text: str, number: int, column: int) -> str:
-        tag, text = "th" if number < 0 else "td", _html_escaped(text)
-        if mark := table.marks.get((number, column)):
-            text = _HTML_MARKS[mark].format(text)
-        kind = 'class="number"' if column in table.numbers else 'dir="auto"'
-        return f"<{tag} {kind}>{text}</{tag}>"
-
-    def row(number: int, cells: list[str]) -> str:
-        opening = '<tr class="quoted">' if number >= len(table.rows) - table.quoted else "<tr>"
-        return opening + "".join(cell(text, number, n) for n, text in enumerate(cells)) + "</tr>"
-
-    body = "\n".join(row(*numbered) for numbered in enumerate(table.rows))
-    return f"<table><thead>{row(-1, table.headers)}</thead><tbody>\n{body}\n</tbody></table>"
-
-
-def _html_escaped(text: str) -> str:
-    return html.escape(visible(text))
 
 
 # Also what a renderer would make a link of: addresses with :// or @, and www.
@@ -103,7 +61,7 @@ def _markdown_part(part: Part, figures: str) -> str:
         return f"![{_markdown_escaped(part.description)}]({figures}/{part.name}.svg)"
     if isinstance(part, Heading):
         return f"{'#' * part.level} {_markdown_escaped(part.text)}"
-    if isinstance(part, Paragraph | Verdict | Method):
+    if not isinstance(part, Table):
         return _markdown_escaped(part.text)
     title = f"{_markdown_escaped(part.folded)}:" if part.folded else ""
     notes = map(_markdown_escaped, (part.caption, *part.notes))
@@ -124,6 +82,12 @@ def _markdown_escaped(text: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\", _SPECIAL.sub(r"\\\g<0>", visible(text)))
 
 
+def _code(name: str) -> str:
+    """Inline code, between more backticks than the name has in a row."""
+    ticks = max(re.findall("`+", name), default="")
+    return f"`{ticks} {visible(name)} {ticks}`" if ticks else f"`{visible(name)}`"
+
+
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _GROUPED = re.compile(r"-?\d{1,3}(,\d{3})+")
 
@@ -133,14 +97,14 @@ def spreadsheet(table: Table) -> str:
     spread = {n for n in table.numbers if any(" ± " in cells[n] for cells in table.rows)}
 
     def row(cells: list[str], is_header: bool) -> list[str]:
-        found = []
+        written = []
         for number, cell in enumerate(cells):
             if number not in spread:
                 is_grouped = number in table.numbers and not is_header and _GROUPED.fullmatch(cell)
-                found.append(cell.replace(",", "") if is_grouped else cell)
+                written.append(cell.replace(",", "") if is_grouped else cell)
             else:
-                found += [cell, f"{cell} deviation"] if is_header else cell.partition(" ± ")[::2]
-        return list(map(_formula_escaped, found))
+                written += [cell, f"{cell} deviation"] if is_header else cell.partition(" ± ")[::2]
+        return list(map(_formula_escaped, written))
 
     file = io.StringIO()
     csv.writer(file).writerows(

@@ -3,16 +3,22 @@
 import dataclasses
 import statistics
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
-from tasks.kinds import Kind
 from tasks.report.statistics import SIGNIFICANT, Compared
+
+T = TypeVar("T")
 
 # The best score of a column, or one that cannot be told from it.
 Mark = Literal["best", "close"]
 
 UNSCORED = "–"  # for a metric whose column the test set leaves unannotated
+COLLAPSED = "† A seed collapsed: it gave every test item the same label. It still counts."
+_LEGEND = (
+    "The best of a column is bold. Underlined scores cannot be told from it (paired bootstrap, "
+    f"Holm-corrected p of {SIGNIFICANT} or more)."
+)
 _METRICS = {"upos": "UPOS", "feats": "UFeats", "uas": "UAS", "las": "LAS"}
 
 
@@ -58,7 +64,7 @@ class Figure(NamedTuple):
     pdf: bytes
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Table:
     headers: list[str]
     rows: list[list[str]]
@@ -68,10 +74,44 @@ class Table:
     folded: str = ""  # a title to fold it away under, where that is possible
     caption: str = ""  # with one, it is also written as a whole table for a paper
     notes: Sequence[str] = ()  # that go under it
-    marks: Mapping[tuple[int, int], Mark] = dataclasses.field(default_factory=dict)  # row, column
+    marks: dict[tuple[int, int], Mark] = dataclasses.field(default_factory=dict)  # row, column
 
 
 Part = Heading | Paragraph | Verdict | Method | Figure | Table
+
+
+def comparison_table(
+    name: str,
+    headers: Sequence[str],
+    rows: list[list[str]],
+    systems: Sequence[str],
+    columns: Mapping[int, Compared | None],
+    caption: str,
+    notes: Iterable[str] = (),
+) -> Table:
+    """A table of scores, with the best marked in each of the `columns` that compares systems.
+
+    `systems` are its first rows. Any later rows are someone else's figures.
+    """
+    marks: dict[tuple[int, int], Mark] = {}
+    for column, compared in columns.items():
+        if not (compared and compared.pairs):
+            continue
+        means = {system: round(score.mean, 9) for system, score in compared.estimates.items()}
+        best = {system for system in means if means[system] == max(means.values())}
+        close = {p.worse for p in compared.pairs if p.better in best and p.p >= SIGNIFICANT}
+        for system in best | close:
+            marks[systems.index(system), column] = "best" if system in best else "close"
+    return Table(
+        ["System", *headers],
+        rows,
+        range(1, 1 + len(headers)),
+        name,
+        quoted=len(rows) - len(systems),
+        caption=f"{caption} {_LEGEND}" if marks else caption,
+        notes=list(notes),
+        marks=marks,
+    )
 
 
 def visible(text: str) -> str:
@@ -89,15 +129,6 @@ def metric_name(key: str) -> str:
     return _METRICS.get(key) or key.replace("_", " ").replace("f1", "F1")
 
 
-def in_prose(names: Sequence[str]) -> str:
-    """The names as a list in a sentence: `a, b and c`."""
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def spread(values: Sequence[float]) -> str:
     """The mean ± the standard deviation, or the value itself if there is only one."""
     if len(values) < 2:
@@ -105,59 +136,14 @@ def spread(values: Sequence[float]) -> str:
     return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
 
 
-LEGEND = (
-    "The best of a column is bold. Underlined scores cannot be told from it (paired bootstrap, "
-    f"Holm-corrected p of {SIGNIFICANT} or more)."
-)
-COLLAPSED = "† A seed collapsed: it gave every test item the same label. It still counts."
+def flagged(system: str, has_collapsed: bool) -> str:
+    """A row's title, with the mark that `COLLAPSED` explains."""
+    return f"{system} †" if has_collapsed else system
 
 
-def marks(
-    systems: Sequence[str], columns: Mapping[int, Compared | None]
-) -> dict[tuple[int, int], Mark]:
-    """The mark of each cell that has one, by its row and column.
-
-    `systems` are the table's first rows. A column with only one system has no marks.
-    """
-    found: dict[tuple[int, int], Mark] = {}
-    for column, compared in columns.items():
-        if not (compared and compared[1]):
-            continue
-        estimates, pairs = compared
-        top = max(round(one.mean, 9) for one in estimates.values())
-        best = {system for system, one in estimates.items() if round(one.mean, 9) == top}
-        close = {pair.worse for pair in pairs if pair.better in best and pair.p >= SIGNIFICANT}
-        for system in best | close:
-            found[systems.index(system), column] = "best" if system in best else "close"
-    return found
-
-
-def with_legend(caption: str, found: Mapping[tuple[int, int], Mark]) -> str:
-    return f"{caption} {LEGEND}" if found else caption
-
-
-Rows = Sequence[dict[str, Any]]  # one system's seeds on one task, as in results.json
-
-
-def mixes_in_linear(rows: Rows) -> bool:
-    return any(row["details"].get("linear_weight") for row in rows)
-
-
-def linear_note(rows: Rows, kind: Kind, titles: tuple[str, str] | None = None) -> str | None:
-    """The note, or None if the system has no linear part. `titles` are the system's and task's."""
-    if not rows or not all("linear_weight" in row["details"] for row in rows):
-        return None
-    system, task = titles or (rows[0]["system"], rows[0]["task"])
-    metric = kind.headlines[0]
-    model = "a perceptron" if kind.labels_words else "an SVM"
-    if not mixes_in_linear(rows):
-        return f"On {task}, dev gave no weight to the linear part of {system}, {model}."
-    weights = sorted(row["details"]["linear_weight"] for row in rows)
-    weight = " to ".join(dict.fromkeys(f"{one:.2g}" for one in (weights[0], weights[-1])))
-    mixed = statistics.mean(row["dev"][metric] for row in rows)
-    alone = statistics.mean(row["details"]["dev_without_linear"] for row in rows)
-    return (
-        f"On {task}, {system} has a linear part: the scores of {model} are mixed into the "
-        f"encoder's, with a weight of {weight} out of 1 that dev chose. Its {metric_name(metric)} "
-        f"on dev is {mixed:.2f} with that part and {alone:.2f} without."
-    )
+def grouped(pairs: Iterable[tuple[T, str]]) -> dict[T, list[str]]:
+    """The names that go with each key, so that a sentence can list them together."""
+    groups: dict[T, list[str]] = {}
+    for key, name in pairs:
+        groups.setdefault(key, []).append(name)
+    return groups

@@ -14,7 +14,8 @@ import matplotlib.figure
 from matplotlib import font_manager
 
 from tasks.report.latex import as_printed
-from tasks.report.parts import Figure, visible
+from tasks.report.outcome import Outcome
+from tasks.report.parts import Figure, metric_name, visible
 from tasks.report.statistics import Estimate
 
 _OURS, _OTHER, _FAINT = "#1f5fa8", "#d1571c", "#8a93a3"
@@ -38,33 +39,29 @@ _LONGEST_LABEL = 28  # characters
 Draw = Callable[[Any, Callable[[str], str]], None]
 
 
-def scores_plot(
-    name: str,
-    task: str,
-    metric: str,
-    estimates: Mapping[str, Estimate],
-    seeds: Mapping[str, list[float]],
-) -> Figure:
+def scores_plot(outcome: Outcome) -> Figure:
+    estimates = outcome.compared.estimates
+    metric = metric_name(outcome.metric)
     ranked = sorted(estimates, key=lambda system: estimates[system].mean)
 
     def draw(axes: Any, label: Callable[[str], str]) -> None:
         for row, system in enumerate(ranked):
             mean, low, high = estimates[system]
             axes.plot([low, high], [row, row], color=_OURS)
-            axes.plot(seeds[system], [row] * len(seeds[system]), "|", color=_FAINT)
+            seeds = outcome.scores(system)
+            axes.plot(seeds, [row] * len(seeds), "|", color=_FAINT)
             axes.plot(mean, row, "o", color=_OURS, markersize=4)
         axes.set_yticks(range(len(ranked)), list(map(label, ranked)))
-        axes.set(title=label(task), xlabel=metric, ylim=(-0.6, len(ranked) - 0.4))
+        axes.set(title=label(outcome.title), xlabel=metric, ylim=(-0.6, len(ranked) - 0.4))
         axes.grid(axis="x", alpha=0.25)
 
     lines = sum(1 + (len(system) > _LONGEST_LABEL) for system in ranked)
-    description = f"{metric} on {task}, with 95% intervals"
-    return _figure(f"scores-{name}", description, 0.9 + 0.24 * lines, draw, [task, *ranked])
+    description = f"{metric} on {outcome.title}, with 95% intervals"
+    return _figure(f"scores-{outcome.task.name}", description, 0.9 + 0.24 * lines, draw)
 
 
-def curve_plot(
-    name: str, task: str, metric: str, unit: str, curves: Mapping[str, Mapping[int, Estimate]]
-) -> Figure:
+def curve_plot(outcome: Outcome, curves: Mapping[str, Mapping[int, Estimate]]) -> Figure:
+    metric = metric_name(outcome.metric)
     sizes = sorted(set().union(*curves.values()))
 
     def draw(axes: Any, label: Callable[[str], str]) -> None:
@@ -75,7 +72,8 @@ def curve_plot(
             means, lows, highs = zip(*points.values(), strict=True)
             lines += axes.plot(list(points), means, color=color, marker=marker, markersize=4)
             axes.fill_between(list(points), lows, highs, color=color, alpha=0.13, linewidth=0)
-        axes.set(title=label(task), xlabel=f"training {unit}s", ylabel=metric, xscale="log")
+        axes.set(title=label(outcome.title), ylabel=metric)
+        axes.set(xlabel=f"training {outcome.unit}s", xscale="log")
         ticks = [sizes[-1]]
         for size in reversed(sizes):  # leave out those whose labels would overlap
             if ticks[-1] / size > (sizes[-1] / sizes[0]) ** 0.1:
@@ -86,8 +84,8 @@ def curve_plot(
         names = [f" {label(system)}" for system in curves]  # a legend hides a leading `_`
         axes.figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
 
-    description = f"{metric} on {task} by the size of the training set, with 95% intervals"
-    return _figure(f"curve-{name}", description, 3 + 0.15 * len(curves), draw, [task, *curves])
+    description = f"{metric} on {outcome.title} by the size of the training set, with 95% intervals"
+    return _figure(f"curve-{outcome.task.name}", description, 3 + 0.15 * len(curves), draw)
 
 
 def loss_plot(
@@ -111,11 +109,12 @@ def loss_plot(
     return _figure(key.replace("_", "-"), f"{title}: loss by step", 2.8, draw)
 
 
-def _figure(
-    name: str, description: str, height: float, draw: Draw, labels: Sequence[str] = ()
-) -> Figure:
+def _figure(name: str, description: str, height: float, draw: Draw) -> Figure:
+    labels: set[str] = set()
+
     def drawn(spell: Callable[[str], str]) -> matplotlib.figure.Figure:
         def label(text: str) -> str:
+            labels.add(text)
             return textwrap.fill(spell(visible(text)), _LONGEST_LABEL, max_lines=2, placeholder="…")
 
         figure = matplotlib.figure.Figure((5, height), layout="constrained")

@@ -1,28 +1,50 @@
-"""What a run's fits have stored: scores, timings, costs, learning curves and folds."""
+"""What each fit has stored: its scores, its predictions, and what it cost."""
 
 import contextlib
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_flax import files
+from bert_flax.interop.hub import model_folder
+from bert_flax.interop.shape import read_shape
+from bert_flax.pretraining.config import BertConfig
 from tasks.config import Study
-from tasks.data import task_files
-from tasks.data.catalogue import benchmark_named
 from tasks.data.stored import read_stored
 from tasks.data.task import VERSION as TASK_VERSION
-from tasks.data.task import Task
-from tasks.kinds.example import Example, Inputs, Labels
-from tasks.layout import MoreResult, Result, ResultFolder, Variant
-from tasks.report.outcome import Cost, of_vote
+from tasks.kinds.example import Inputs, Labels
+from tasks.kinds.kind import Kind
+from tasks.layout import FitKey, ResultFolder
+from tasks.report.parts import metric_name
 from tasks.systems.system import Fitted
 
 VERSION = 1  # of scores.json and results.json
+_TIMING_VERSION = 1
+
+Row = dict[str, Any]  # a fit's scores.json, which is also its row of results.json
+Span = tuple[float, float]  # a start and an end, in seconds
 
 
-def read_scores(study: Study, stage: str) -> dict[str, Any]:
-    return files.read_json(study.folder.result(stage).scores, version=VERSION)
+class Run(NamedTuple):
+    """One seed of a system, on one test set."""
+
+    row: Row
+    predicted: list[Labels]
+
+
+def read_scores(study: Study, key: FitKey) -> Row:
+    return files.read_json(study.folder.fit(key).scores, version=VERSION)
+
+
+def read_run(study: Study, key: FitKey) -> Run:
+    stored = read_stored(study.folder.fit(key).predictions("test"), study.tasks[key.task].kind)
+    return Run(read_scores(study, key), [example.labels for example in stored])
+
+
+def dev_score(row: Row, metric: str) -> float:
+    """The dev score that systems are ranked by. With folds it is their mean, which varies less."""
+    return statistics.mean(fit["dev"][metric] for fit in row.get("folds") or [row])
 
 
 def note_on(study: Study, task: str) -> str | None:
@@ -35,17 +57,42 @@ def note_on(study: Study, task: str) -> str | None:
     return " ".join(filter(None, notes)) or None
 
 
-# timing.json: how long a fit took, and how fast its model predicts.
-#
-# These figures follow the clock, so no checksum covers the file and no result depends on it.
+def exported_bert(study: Study, config: BertConfig) -> BertConfig:
+    """The config with the shape that was trained. A warm start's is not in it."""
+    if not config.init:
+        return config
+    with model_folder(str(study.folder.export), weights=False) as folder:
+        return config.model_copy(update={"model": read_shape("export", folder).config})
 
-_TIMING_VERSION = 1
 
-Span = tuple[float, float]  # a start and an end, in seconds
+def mixes_in_linear(rows: Sequence[Row]) -> bool:
+    return any(row["details"].get("linear_weight") for row in rows)
+
+
+def linear_note(rows: Sequence[Row], kind: Kind, system: str, task: str) -> str | None:
+    """What its linear part does for a system on a task, or None if it has no such part."""
+    if not all("linear_weight" in row["details"] for row in rows):
+        return None
+    metric = kind.headlines[0]
+    model = "a perceptron" if kind.labels_words else "an SVM"
+    if not mixes_in_linear(rows):
+        return f"On {task}, dev gave no weight to the linear part of {system}, {model}."
+    weights = [row["details"]["linear_weight"] for row in rows]
+    weight = " to ".join(dict.fromkeys(f"{end(weights):.2g}" for end in (min, max)))
+    mixed = statistics.mean(row["dev"][metric] for row in rows)
+    alone = statistics.mean(row["details"]["dev_without_linear"] for row in rows)
+    return (
+        f"On {task}, {system} has a linear part: the scores of {model} are mixed into the "
+        f"encoder's, with a weight of {weight} out of 1 that dev chose. Its {metric_name(metric)} "
+        f"on dev is {mixed:.2f} with that part and {alone:.2f} without."
+    )
 
 
 class Timing(NamedTuple):
-    """None stands for what was not measured."""
+    """timing.json. None stands for what was not measured.
+
+    These figures follow the clock, so no checksum covers the file and no result depends on it.
+    """
 
     fit_seconds: float | None = None
     words_per_second: float | None = None
@@ -127,126 +174,57 @@ def _union_length(spans: Sequence[Span]) -> float:
     return total
 
 
+class Cost(NamedTuple):
+    """A model's size, speed and time to fit. None stands for what was not measured."""
+
+    parameters: float | None = None
+    bytes: float | None = None
+    words_per_second: float | None = None
+    fit_seconds: float | None = None
+
+    def cells(self) -> list[str]:
+        """With the size in MB, and as plain numbers so that a spreadsheet can sort them."""
+        parameters = "" if self.parameters is None else f"{self.parameters:,.0f}"
+        figures = (self.bytes and self.bytes / 1e6, self.words_per_second, self.fit_seconds)
+        return [parameters, *("" if figure is None else _rounded(figure) for figure in figures)]
+
+
+def _rounded(figure: float) -> str:
+    """The figure to three significant digits, and at most two decimals."""
+    figure = float(f"{figure:.3g}")
+    return f"{figure:,.{0 if figure >= 100 else 1 if figure >= 10 else 2}f}"
+
+
 def read_cost(study: Study, system: str, task: str) -> Cost:
-    """The first seed's cost. Later seeds reuse its search, its compiled steps and its features."""
-    if voters := study.systems[system].voters(task):
-        return of_vote([_of_fit(study, voter) for voter in map(Result.of, voters) if voter])
-    return _of_fit(study, Result(system, task, study.seed))
+    """The first seed's cost. Later seeds reuse its search, its compiled steps and its features.
+
+    An ensemble keeps all its voters, and runs them one after another.
+    """
+    voters = list(filter(None, map(FitKey.of, study.systems[system].voters(task))))
+    costs = (_fit_cost(study, key) for key in voters or [FitKey(system, task, study.seed)])
+    parameters, sizes, speeds, times = zip(*costs, strict=True)
+    seconds_per_word = _total([speed and 1 / speed for speed in speeds])
+    speed = seconds_per_word and 1 / seconds_per_word
+    return Cost(_total(parameters), _total(sizes), speed, _total(times))
 
 
-def _of_fit(study: Study, result: Result) -> Cost:
-    """One fit's cost.
+def _fit_cost(study: Study, key: FitKey) -> Cost:
+    """The embeddings are counted for the first seed only.
 
-    The embeddings are counted for the first seed only. The speed is the first seed's too, since
-    later seeds reuse its vectors of the test set.
+    The speed is the first seed's too, since later seeds reuse its vectors of the test set.
     """
     size: dict[str, Any] = {}
     # The file may be lost or damaged, if the run stopped before repairing it.
     with contextlib.suppress(FileNotFoundError, files.Damaged):
-        size = read_scores(study, result.stage).get("size", {})
-    first = result._replace(seed=study.seed)
-    on_disk = [size.get("bytes"), size.get("embedding_bytes") if result == first else 0]
+        size = read_scores(study, key).get("size", {})
+    first = key._replace(seed=study.seed)
     return Cost(
         size.get("parameters"),
-        None if None in on_disk else sum(filter(None, on_disk)),
-        read_timing(study.folder.result(first.stage)).words_per_second,
-        read_timing(study.folder.result(result.stage)).fit_seconds,
+        _total([size.get("bytes"), size.get("embedding_bytes") if key == first else 0]),
+        read_timing(study.folder.fit(first)).words_per_second,
+        read_timing(study.folder.fit(key)).fit_seconds,
     )
 
 
-# Reading what a run has stored of its learning curves, further test sets and folds.
-
-
-class Scored(NamedTuple):
-    """One seed of a system, on one test set."""
-
-    row: dict[str, Any]  # scores.json
-    predicted: list[Labels]
-
-
-BySystem = dict[str, list[Scored]]
-
-
-class MoreTest(NamedTuple):
-    test: list[Example]
-    runs: BySystem
-
-
-def read_curve(study: Study, task: str) -> dict[int, BySystem]:
-    """By rising size, up to the whole training set. It is empty without `train_sizes`.
-
-    A size counts the items of the first training file. All are scored on the task's test set.
-    """
-    if not (sizes := sorted(set(study.tasks[task].train_sizes))):
-        return {}
-    whole = statistics.mean(len(one.train) - one.borrowed for one in _tested(study, task))
-    variants = {size: Variant(task, size) for size in sizes} | {round(whole): Variant(task)}
-    systems = [name for name in _systems_of(study, task) if study.systems[name].has_model]
-    return {
-        size: {
-            name: _read(study, task, (Result(name, variant.name, seed) for seed in seeds))
-            for name in systems
-            if (seeds := study.seeds_of(study.systems[name], task))
-        }
-        for size, variant in variants.items()
-    }
-
-
-def read_more_tests(study: Study, task: str) -> dict[str, MoreTest]:
-    """By the names in the task's `more_tests`."""
-
-    def runs(test: str) -> BySystem:
-        return {
-            name: _read(study, task, (MoreResult(name, task, test, seed) for seed in seeds))
-            for name in _systems_of(study, task)
-            if test in study.more_tests_of(task, study.systems[name])
-            and (seeds := study.seeds_of(study.systems[name], task))
-        }
-
-    config = study.tasks[task]
-    return {
-        test: MoreTest(read_stored(study.folder.more_test(task, test), config.kind), runs(test))
-        for test in config.more_tests
-    }
-
-
-def read_training_sets(study: Study, task: str) -> list[tuple[list[Example], list[int]]]:
-    """Each training set, with the places in the test set of the items that its models label.
-
-    There is one for each fold, or else just one.
-    """
-    whole = Task.open(study.folder.task(task))
-    folds = whole.folds or (1,) * len(whole.test)
-    return [
-        (one.train, [place for place, fold in enumerate(folds) if fold == number])
-        for number, one in enumerate(_tested(study, task), 1)
-    ]
-
-
-def dev_origin(study: Study, task: str) -> str:
-    """Either "given", or how it was cut from train: "scattered", "documents" or "blocks"."""
-    config, stored = study.tasks[task], _tested(study, task)[0]
-    if config.benchmark:
-        is_given = "dev" in benchmark_named(config.benchmark, config.kind).files
-    else:
-        is_given = bool(config.dev) and stored.note != task_files.NOTE
-    return stored.dev_cut or ("given" if is_given else "scattered")
-
-
-def _tested(study: Study, task: str) -> list[Task]:
-    """The task's folds, or else the task."""
-    folds = range(1, (study.tasks[task].folds or 0) + 1)
-    names = [Variant(task, None, fold).name for fold in folds] or [task]
-    return [Task.open(study.folder.task(name)) for name in names]
-
-
-def _systems_of(study: Study, task: str) -> list[str]:
-    return [name for name, system in study.systems.items() if task in study.tasks_of(system)]
-
-
-def _read(study: Study, task: str, results: Iterable[Result | MoreResult]) -> list[Scored]:
-    def scored(stage: str) -> Scored:
-        stored = read_stored(study.folder.result(stage).predictions("test"), study.tasks[task].kind)
-        return Scored(read_scores(study, stage), [example.labels for example in stored])
-
-    return [scored(result.stage) for result in results]
+def _total(figures: Sequence[float | None]) -> float | None:
+    return None if None in figures else sum(filter(None, figures))

@@ -28,7 +28,12 @@ class Comparison(NamedTuple):
     p: float  # two-sided, and corrected by Holm's method for all pairs of the task
 
 
-Compared = tuple[dict[str, Estimate], list[Comparison]]
+class Compared(NamedTuple):
+    estimates: dict[str, Estimate]  # by system
+    pairs: list[Comparison]  # the best system's come first
+
+    def between(self, first: str, second: str) -> Comparison:
+        return next(pair for pair in self.pairs if {pair.better, pair.worse} == {first, second})
 
 
 class _Draws(NamedTuple):
@@ -118,8 +123,8 @@ def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
         Comparison(*pair, difference, p)
         for pair, difference, p in zip(pairs, differences, holm(raw), strict=True)
     ]
-    estimates = {n: _estimate(one.mean, one.of_both.clip(lowest, 100)) for n, one in draws.items()}
-    return estimates, comparisons
+    estimates = {n: _estimate(d.mean, d.of_both.clip(lowest, 100)) for n, d in draws.items()}
+    return Compared(estimates, comparisons)
 
 
 def holm(p: Sequence[float]) -> list[float]:
@@ -207,11 +212,6 @@ def next_doubling(sizes: Sequence[int], scores: Sequence[float]) -> float:
         power = steepest if misfit(steepest) >= 0 else brentq(misfit, flattest, steepest)
         gain = second * (1 - 2**-power) / (middle**-power - 1)
     return min(gain, 100 - scores[2])
-
-
-def has_names(kind: Kind) -> bool:
-    """Whether the kind's answers are spans of words, as entities are."""
-    return bool(kind.inner_tag("label"))
 
 
 def names_in(kind: Kind, examples: Iterable[Example]) -> frozenset[Inputs]:

@@ -4,20 +4,34 @@ import itertools
 import shutil
 import statistics
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
+from tasks.config import Study
 from tasks.kinds import kind_named
-from tasks.report.outcome import Cost, dev_score
-from tasks.report.parts import COLLAPSED, UNSCORED, Table, metric_name, spread, visible
+from tasks.report.parts import COLLAPSED, UNSCORED, Table, flagged, metric_name, spread, visible
+from tasks.report.results import dev_score, read_cost
 
 _GIB = 2**30
 _LONGEST_LINE = 100
 
 
-def results_table(results: dict[str, Any]) -> str:
+def terminal_report(study: Study, results: dict[str, Any], with_costs: bool) -> str:
+    """What a run ends with. `results` is the content of results.json."""
+    parts = [_results_table(results), _experiments_table(results)]
+    if study.folder.verdict.exists():  # a run that stops short of the report stage has none yet
+        verdict = visible(study.folder.verdict.read_bytes().decode(errors="replace"))
+        width = min(shutil.get_terminal_size().columns, _LONGEST_LINE)
+        lines = textwrap.fill(verdict, width, break_long_words=False, break_on_hyphens=False)
+        parts.insert(0, lines)
+    if with_costs:
+        parts.append(_costs_table(study, results))
+    return "\n\n".join(filter(None, parts))
+
+
+def _results_table(results: dict[str, Any]) -> str:
     """A row for each system, with the mean and standard deviation of its test scores."""
     runs = results["runs"]
     notes = {run["task"]: run["note"] for run in runs if "note" in run}
@@ -37,8 +51,8 @@ def results_table(results: dict[str, Any]) -> str:
         ]
         shown = (UNSCORED if None in cell else spread(cell) for cell in cells)
         counts = sorted({len(cell) for cell in cells if cell})
-        flag = " †" if any(run.get("collapsed") for run in fits) else ""
-        rows.append([system + flag, "/".join(map(str, counts)), *shown])
+        title = flagged(system, any(run.get("collapsed") for run in fits))
+        rows.append([title, "/".join(map(str, counts)), *shown])
     headers = [
         f"{task}{marks.get(notes.get(task), '')}\n{metric_name(metric)}" for task, metric in columns
     ]
@@ -49,40 +63,39 @@ def results_table(results: dict[str, Any]) -> str:
     return "\n".join([table, "", "Test scores: mean ± standard deviation over seeds.", *footnotes])
 
 
-def costs_table(results: dict[str, Any], costs: Mapping[tuple[str, str], Cost]) -> str:
-    """Each task's systems, the best on dev first. `costs` goes by system and task."""
+def _costs_table(study: Study, results: dict[str, Any]) -> str:
+    """Each task's systems, the best on dev first."""
     rows = []
-    for task, about in results["tasks"].items():
-        metric, found = kind_named(about["kind"]).headlines[0], []
-        for system in (system for system, other in costs if other == task):
-            seeds = [r for r in results["runs"] if (r["system"], r["task"]) == (system, task)]
+    for task, config in study.tasks.items():
+        metric = config.kind.headlines[0]
+        runs = [run for run in results["runs"] if run["task"] == task]
+        of_task = []
+        for system in (run["system"] for run in runs if run["seed"] == study.seed):
+            seeds = [run for run in runs if run["system"] == system]
             devs = [dev_score(run, metric) for run in seeds if "dev" in run]
             tests = [run["test"][metric] for run in seeds]
-            means = (f"{statistics.mean(some):.2f}" if some else "" for some in (devs, tests))
-            found.append([task, system, *means, *costs[system, task].cells()])
-        rows += sorted(found, key=lambda row: -float(row[2] or "-inf"))
+            means = (f"{statistics.mean(split):.2f}" if split else "" for split in (devs, tests))
+            of_task.append([task, system, *means, *read_cost(study, system, task).cells()])
+        rows += sorted(of_task, key=lambda row: -float(row[2] or "-inf"))
     headers = [f"\n{name}" for name in ("task", "system", "dev", "test", "parameters")]
     headers += ["MB\non disk", "words\na second", "seconds\nto fit"]
     return _table(rows, headers, numbers_from=2)
 
 
-def experiments_table(results: dict[str, Any]) -> str:
+def _experiments_table(results: dict[str, Any]) -> str:
     """The test scores with smaller training sets and on further test sets, if there are any."""
-    found: dict[tuple[str, str, str], list[float]] = {}
+    seeds: dict[tuple[str, str, str], list[float]] = {}
     for task, about in results["tasks"].items():
         metric = kind_named(about["kind"]).headlines[0]
         for run in (run for run in results["runs"] if run["task"] == task):
-            sizes, tests = (run.get(key, {}).items() for key in ("train_sizes", "more_tests"))
-            scores = {f"trained on {size}": one["test"] for size, one in sizes}
-            for what, one in (scores | {f"tested on {name}": one for name, one in tests}).items():
-                found.setdefault((task, run["system"], what), []).append(one[metric])
-    rows = [[*key, spread(seeds)] for key, seeds in found.items()]
+            for size, scores in run.get("train_sizes", {}).items():
+                key = (task, run["system"], f"trained on {size}")
+                seeds.setdefault(key, []).append(scores["test"][metric])
+            for test, scores in run.get("more_tests", {}).items():
+                key = (task, run["system"], f"tested on {test}")
+                seeds.setdefault(key, []).append(scores[metric])
+    rows = [[*key, spread(scores)] for key, scores in seeds.items()]
     return _table(rows, ["task", "system", "", "test"], numbers_from=3) if rows else ""
-
-
-def wrapped(text: str) -> str:
-    width = min(shutil.get_terminal_size().columns, _LONGEST_LINE)
-    return textwrap.fill(visible(text), width, break_long_words=False, break_on_hyphens=False)
 
 
 def status_table(rows: Iterable[tuple[str, str, str]]) -> str:

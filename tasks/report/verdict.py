@@ -1,12 +1,17 @@
 """The opening of a report: which model to use, whether its lead is real, and what would help."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from bert_flax.corpus.stored import Corpus
+from bert_flax.data.store import count_pieces
+from bert_flax.engine.logbook import HELD_OUT, read_rows
+from tasks.config import Study
 from tasks.report.outcome import Outcome
-from tasks.report.parts import Paragraph, Part, Table, Verdict, counted, in_prose, mixes_in_linear
+from tasks.report.parts import Paragraph, Part, Table, Verdict, grouped
+from tasks.report.results import mixes_in_linear
 from tasks.report.statistics import SIGNIFICANT
+from tasks.systems.facts import counted, in_prose
 
 LABELS, TEXT, STEPS = "more labels", "more text", "more steps of pre-training"
 ADAPTING, REFITTING = "adapting to your text", "another learning rate or more epochs"
@@ -25,70 +30,74 @@ class Advice(NamedTuple):
     evidence: str  # the figures behind them
 
 
-class Pretraining(NamedTuple):
-    """How far this run's BERT has got."""
-
-    passes: float  # over the corpus
-    held_out: Sequence[dict[str, Any]]  # the rows of its log
-    is_adapted: bool = False
-
-
 class Evidence(NamedTuple):
     """What the run's corpus and pre-training show, for the advice on every task."""
 
-    pretraining: Pretraining | None = None
     corpus_words: int | None = None
+    passes: float = 0  # that its BERT has made over the corpus, if it has one
+    held_out: Sequence[dict[str, Any]] = ()  # the rows of that one's log
+    is_adapted: bool = False
+
+
+def read_evidence(study: Study) -> Evidence:
+    words = Corpus.open(study.folder.corpus).total("train").words if study.corpus else None
+    if not study.bert:
+        return Evidence(words)
+    phases = study.bert.schedule()
+    positions = sum((phase.end - phase.start) * phase.batch_size * phase.length for phase in phases)
+    passes = positions / count_pieces(study.folder.tokens, "train")
+    return Evidence(words, passes, read_rows(study.folder.bert, HELD_OUT), bool(study.bert.init))
 
 
 def advise(outcome: Outcome, system: str, evidence: Evidence) -> Advice:
     """The first rule of thumb that applies. An ensemble is advised as its best member on dev is."""
     members = outcome.profiles[system].members
     system = next((name for name in outcome.ranked() if name in members), system)
-    origin, pretraining = outcome.profiles[system].origin, evidence.pretraining
-    items = f"The task has {counted(outcome.train_size, 'training item')}."
-    training = on_pretraining(pretraining) if pretraining and origin == "bert" else None
+    origin = outcome.profiles[system].origin
+    items = f"The task has {counted(len(outcome.task.train), 'training item')}."
+    training = on_pretraining(evidence) if origin == "bert" else None
 
     if outcome.has_collapsed(system) and outcome.profiles[system].is_neural:
-        found = "A seed gave every test item the same label."
-        return Advice(REFITTING, "a seed collapsed", found)
+        return Advice(REFITTING, "a seed collapsed", "A seed gave every test item the same label.")
     if outcome.mean(system, "dev") == 100:
         return Advice(LABELS, "dev shows no errors", f"It makes no error on dev. {items}")
-    if training and pretraining and pretraining.passes < 1:
+    if training and evidence.passes < 1:
         return training
-    if outcome.train_size < _FEW_ITEMS:
+    if len(outcome.task.train) < _FEW_ITEMS:
         return Advice(LABELS, f"under {_FEW_ITEMS:,} training items", items)
     if training:
         return training
-    if origin == "embeddings" and (words := evidence.corpus_words or _FEW_WORDS) < _FEW_WORDS:
+    words = evidence.corpus_words or _FEW_WORDS
+    if origin == "embeddings" and words < _FEW_WORDS:
         return Advice(TEXT, "the corpus is small", f"Its embeddings saw {counted(words, 'word')}.")
     pieces = outcome.rows(system)[0]["details"].get("pieces_per_word", 0)
-    was_tried = pretraining and pretraining.is_adapted
-    if origin == "outside" and pieces >= _MANY_PIECES and not was_tried:
-        found = f"It cuts a word into {pieces:.1f} pieces. `bert.recipe: adapt` continues it."
-        return Advice(ADAPTING, "its vocabulary fits badly", found)
+    if origin == "outside" and pieces >= _MANY_PIECES and not evidence.is_adapted:
+        figures = f"It cuts a word into {pieces:.1f} pieces. `bert.recipe: adapt` continues it."
+        return Advice(ADAPTING, "its vocabulary fits badly", figures)
     if origin == "none":
         return Advice(LABELS, "it learns from nothing else", f"It is not pre-trained. {items}")
-    found = f"Nothing shows that its pre-training falls short. {items}"
-    return Advice(LABELS, "no sign that pre-training falls short", found)
+    figures = f"Nothing shows that its pre-training falls short. {items}"
+    return Advice(LABELS, "no sign that pre-training falls short", figures)
 
 
-def on_pretraining(pretraining: Pretraining) -> Advice | None:
+def on_pretraining(evidence: Evidence) -> Advice | None:
     """Advice from the held-out loss, or None if neither more steps nor more text promises much."""
-    if not (stretch := _last_stretch(pretraining.held_out)):
+    stretch = _last_stretch(evidence.held_out)
+    if not stretch:
         return None
     (start, before), (end, after) = ((row["step"], row["mlm_loss"]) for row in stretch)
-    passes, is_falling = pretraining.passes, after < (1 - _FALL) * before
-    found = (
+    passes = evidence.passes
+    figures = (
         f"The held-out loss went from {before:.2f} to {after:.2f} between steps {start:,} and "
         f"{end:,}. Pre-training made about {passes:,.{2 if passes < 1 else 1}f} passes over the "
         "corpus."
     )
     if passes >= _STALE_PASSES:
-        return Advice(TEXT, f"the corpus was read {passes:,.0f} times", found)
-    if is_falling:
-        return Advice(STEPS, "the held-out loss was still falling", found)
+        return Advice(TEXT, f"the corpus was read {passes:,.0f} times", figures)
+    if after < (1 - _FALL) * before:
+        return Advice(STEPS, "the held-out loss was still falling", figures)
     if passes >= _FRESH_PASSES:
-        return Advice(TEXT, "the held-out loss has stopped falling", found)
+        return Advice(TEXT, "the held-out loss has stopped falling", figures)
     return None
 
 
@@ -98,15 +107,14 @@ def _last_stretch(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], dict[
     Only the sequence length that had the most steps is used, since losses at different lengths are
     on different examples and cannot be compared.
     """
-    groups = ([row for row in rows if row["length"] == one["length"]] for one in rows)
+    lengths = dict.fromkeys(row["length"] for row in rows)
+    groups = ([row for row in rows if row["length"] == length] for length in lengths)
     longest = max(groups, key=lambda group: group[-1]["step"] - group[0]["step"], default=[])
     if len(longest) < 2:
         return None
     mark = (longest[0]["step"] + 3 * longest[-1]["step"]) / 4
     return [row for row in longest if row["step"] <= mark][-1], longest[-1]
 
-
-T = TypeVar("T")
 
 _METHOD = (
     "Each task's model is the best on dev. Its lead is on test, over whichever other system does "
@@ -122,8 +130,7 @@ class Lead(NamedTuple):
     p: float
 
 
-@dataclasses.dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """One task's part of the verdict."""
 
     outcome: Outcome
@@ -140,15 +147,18 @@ class Choice:
 
 def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
     """The report's opening, which is empty for a run that has neither scores nor a BERT."""
-    if choices := [_choose(outcome, evidence) for outcome in outcomes if outcome.ranked()]:
+    choices = [_choose(outcome, evidence) for outcome in outcomes if outcome.ranked()]
+    if choices:
         yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
-        yield from (_table(choices), Paragraph(_METHOD + _without_public_model(choices)))
+        yield _table(choices)
+        yield Paragraph(_METHOD + _without_public_model(choices))
     elif outcomes:
         yield Verdict("Every row is another tool's predictions, so there is no model to choose.")
-    elif evidence.pretraining:
+    elif evidence.passes:
         text = "No task was evaluated, so this run cannot say whether its model is worth using."
         text += " To find out, add a task and a few systems to the config."
-        if advice := on_pretraining(evidence.pretraining):
+        advice = on_pretraining(evidence)
+        if advice:
             text += f" What would most likely improve it is {advice.remedy} ({advice.reason})."
         yield Verdict(text)
         if advice:
@@ -157,9 +167,10 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
 
 def _choose(outcome: Outcome, evidence: Evidence) -> Choice:
     ranked = outcome.ranked()
-    best, ours = ranked[0], _our_models(outcome)
+    best = ranked[0]
+    ours = _our_models(outcome)
     # A vote that one of our models is part of is no rival to it, nor is its student.
-    sources = {s: {s, *one.members, *one.teachers} for s, one in outcome.profiles.items()}
+    sources = {s: {s, *p.members, *p.teachers} for s, p in outcome.profiles.items()}
     rivals = [system for system in ranked if sources[system].isdisjoint(ours)]
     our_model = ours[0] if ours else None
     setback = _setback(outcome, our_model, rivals) if our_model and rivals else None
@@ -196,7 +207,7 @@ def _lead(outcome: Outcome, system: str, others: Sequence[str]) -> Lead | None:
     if not others:
         return None
     rival = max(others, key=lambda other: outcome.mean(other, "test"))
-    (p,) = (pair.p for pair in outcome.compared[1] if {pair.better, pair.worse} == {system, rival})
+    p = outcome.compared.between(system, rival).p
     return Lead(rival, outcome.mean(system, "test") - outcome.mean(rival, "test"), p)
 
 
@@ -208,11 +219,11 @@ def _what_to_use(choices: Sequence[Choice]) -> str:
         both = choice.system if is_plain else f"{choice.system} ({name})"
         return f"{both} with its linear part" if is_mixed else both
 
-    uses = _grouped((title(choice), choice.task) for choice in choices)
+    uses = grouped((title(choice), choice.task) for choice in choices)
     use = _clauses(f"{system} for {in_prose(tasks)}" for system, tasks in uses.items())
     names = list(dict.fromkeys(choice.our_model for choice in choices if choice.our_model))
     ours = f"This run's own model, {names[0]}," if len(names) == 1 else "This run's own model"
-    setbacks = _grouped((c.setback[0], c.task + c.setback[1]) for c in choices if c.setback)
+    setbacks = grouped((c.setback[0], c.task + c.setback[1]) for c in choices if c.setback)
     if setbacks:
         how = _clauses(f"{verb} on {in_prose(tasks)}" for verb, tasks in sorted(setbacks.items()))
         return f"{ours} {how}; going by dev, use {use}."
@@ -224,7 +235,8 @@ def _what_to_use(choices: Sequence[Choice]) -> str:
 
 def _leads(choices: Sequence[Choice]) -> str:
     def finding(choice: Choice) -> tuple[str, str]:
-        if not (lead := choice.lead):
+        lead = choice.lead
+        if not lead:
             return "has no rival", choice.task
         if not round(lead.points, 2):
             return "is level", f"{choice.task} (with {lead.rival})"
@@ -236,14 +248,14 @@ def _leads(choices: Sequence[Choice]) -> str:
     def rests_on_one_seed(choice: Choice) -> bool:
         if not (choice.lead and choice.lead.p < SIGNIFICANT):
             return False
-        runs, profiles = choice.outcome.runs, choice.outcome.profiles
+        outcome = choice.outcome
         pair = (choice.system, choice.lead.rival)
-        return any(len(runs[system]) == 1 and profiles[system].is_neural for system in pair)
+        return any(len(outcome.runs[s]) == 1 and outcome.profiles[s].is_neural for s in pair)
 
-    findings = _grouped(map(finding, choices))
-    found = _clauses(f"{what} on {in_prose(tasks)}" for what, tasks in findings.items())
+    findings = grouped(map(finding, choices))
+    leads = _clauses(f"{what} on {in_prose(tasks)}" for what, tasks in findings.items())
     caveat = ", though one seed cannot show what others would do"
-    return f"On test, that choice {found}{caveat if any(map(rests_on_one_seed, choices)) else ''}."
+    return f"On test, that choice {leads}{caveat if any(map(rests_on_one_seed, choices)) else ''}."
 
 
 def _remedies(choices: Sequence[Choice]) -> str:
@@ -256,7 +268,7 @@ def _remedies(choices: Sequence[Choice]) -> str:
             if advice.remedy != first.remedy:
                 yield (advice.remedy, advice.reason), f"{system} on {choice.task}"
 
-    groups = _grouped(target for choice in choices for target in targets(choice))
+    groups = grouped(target for choice in choices for target in targets(choice))
     parts = (f"{what} for {in_prose(where)} ({why})" for (what, why), where in groups.items())
     return f"The likeliest gain is from {_clauses(parts)}."
 
@@ -267,7 +279,7 @@ def _without_public_model(choices: Sequence[Choice]) -> str:
         choice.task
         for choice in choices
         if choice.our_model
-        and all(one.origin != "outside" for one in choice.outcome.profiles.values())
+        and all(profile.origin != "outside" for profile in choice.outcome.profiles.values())
     ]
     if not tasks:
         return ""
@@ -282,13 +294,6 @@ def _table(choices: Sequence[Choice]) -> Table:
     ]
     headers = ["Score", "Would raise it", "Evidence"]
     return Table(headers, rows, name="advice", folded="The evidence for that advice")
-
-
-def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[T, list[str]]:
-    groups: dict[T, list[str]] = {}
-    for key, value in pairs:
-        groups.setdefault(key, []).append(value)
-    return groups
 
 
 def _clauses(clauses: Iterable[str]) -> str:

@@ -1,0 +1,64 @@
+"""A run's report: its sections in order, and every file that it is written to."""
+
+from collections.abc import Iterator, Mapping
+
+from bert_flax.engine.logbook import HELD_OUT, TRAIN, read_rows
+from bert_flax.files import Path
+from bert_flax.interop.card import language_name
+from tasks.config import Study
+from tasks.layout import REPORT_PAGES, VERDICT
+from tasks.report.comparison import task_section, tokenizers
+from tasks.report.corpus import corpus_section
+from tasks.report.latex import latex, latex_paragraph, paper_files
+from tasks.report.method import Record, method
+from tasks.report.outcome import read_outcomes
+from tasks.report.pages import markdown, page, spreadsheet
+from tasks.report.parts import Figure, Heading, Part, Table, Verdict
+from tasks.report.plots import loss_plot
+from tasks.report.summary import summary
+from tasks.report.verdict import read_evidence, verdict
+
+
+def report_files(
+    study: Study, folder: Path, records: Mapping[str, Record]
+) -> dict[Path, str | bytes]:
+    """The content of each file: the two pages at the top of the run, and the rest in `folder`."""
+    parts = list(_sections(study, records))
+    contents = {folder / name: content for name, content in paper_files(parts).items()}
+    for part in parts:
+        if isinstance(part, Figure):
+            contents[folder / f"{part.name}.svg"] = part.svg
+        elif isinstance(part, Verdict):
+            contents[folder / VERDICT] = f"{part.text}\n"
+            contents[folder / "verdict.tex"] = latex_paragraph(part.text)
+        elif isinstance(part, Table) and part.name:
+            contents[folder / f"{part.name}.tex"] = latex(part)
+            contents[folder / f"{part.name}.csv"] = spreadsheet(part)
+    html, text = (study.output / name for name in REPORT_PAGES)
+    return contents | {html: page(parts), text: markdown(parts, figures=folder.name)}
+
+
+def _sections(study: Study, records: Mapping[str, Record]) -> Iterator[Part]:
+    outcomes = read_outcomes(study)
+    yield Heading(f"Text models for {language_name(study.language)}", 1)
+    yield from verdict(outcomes, read_evidence(study))
+    if outcomes:
+        yield from summary(outcomes)
+    for outcome in outcomes:
+        yield from task_section(outcome)
+    yield from tokenizers(outcomes)
+    if study.bert:
+        yield from _pretraining(study.folder.bert)
+    if study.corpus:
+        yield from corpus_section(study)
+    yield from method(study, outcomes, records)
+
+
+def _pretraining(folder: Path) -> Iterator[Part]:
+    training = read_rows(folder, TRAIN)
+    held_out = read_rows(folder, HELD_OUT)
+    if training and held_out:
+        yield Heading("Pre-training")
+        yield loss_plot("mlm_loss", "Masked words", training, held_out)
+        if all("nsp_loss" in row for row in held_out):
+            yield loss_plot("nsp_loss", "Next sentence", training, held_out)
