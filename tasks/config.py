@@ -234,12 +234,6 @@ class Study(Settings):
     def folder(self) -> RunFolder:
         return RunFolder(self.output)
 
-    def encoders_in(self, name: str | None) -> list[tuple[str, BertSystem]]:
-        """The system of this name if it is a `type: bert`, or else those that vote in it."""
-        system = self.systems[name or ""]
-        names = system.of if isinstance(system, EnsembleSystem) else (name or "",)
-        return [(n, one) for n in names if isinstance(one := self.systems[n], BertSystem)]
-
     def tasks_of(self, system: System) -> list[str]:
         wanted = [name for name in self.tasks if system.tasks is None or name in system.tasks]
         able = [name for name in wanted if system.can_do(self.tasks[name].kind)]

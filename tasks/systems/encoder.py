@@ -242,13 +242,6 @@ class BertSystem(NeuralSystem, ModelChoice):
         steps_in_epoch = -(-items // self.batch_size)
         return min(max(round(steps / steps_in_epoch), fewest), most)
 
-    def for_task(self, task: Task, items: int | None = None) -> Self:
-        system = self.resolve(task.kind)
-        return system.model_copy(update={"epochs": system.epochs_for(items or len(task.train))})
-
-    def base_model(self) -> str | None:
-        return self.lineage().base_model
-
     def has_crf(self, kind: Kind) -> bool:
         return self.crf and kind.problem is Problem.TAGS
 

@@ -4,13 +4,12 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from bert_flax.engine.allocator import release_freed_memory
-from bert_flax.files import Path
 from bert_flax.interop.load import Pretrained
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
@@ -18,7 +17,7 @@ from tasks.data.task import Task
 from tasks.inference.windows import Window
 from tasks.kinds.example import Inputs
 from tasks.systems.encoder_network import EncoderNetwork, masked, new_dense
-from tasks.systems.fine_tuned import HEADS, FittedBert, load, without_weights
+from tasks.systems.fine_tuned import HEADS, FittedBert, without_weights
 from tasks.systems.heads import Crf, TargetsAt
 from tasks.systems.objective import HeadObjective, merged, place
 from tasks.systems.training import FineTuning, Trained, Training, settings_used
@@ -183,7 +182,3 @@ def _initial(source: Pretrained, network: EncoderNetwork, seed: int, pretrained:
         hidden = source.config.hidden
         params = params | {"pooler": {"dense": new_dense(keys[1], hidden, hidden)}}
     return params | network.new_weights(keys[2])
-
-
-def load_exported(system: Any, folder: Path) -> FittedBert:
-    return load(folder, system.precision, only_export=True)
