@@ -33,12 +33,6 @@ _MOST_WORDS = 64
 _FEWEST_SENTENCES = 32
 
 
-def linear_system(labels_words: bool, has_corpus: bool = False) -> SvmSystem | PerceptronSystem:
-    if labels_words:
-        return PerceptronSystem(type="perceptron")
-    return SvmSystem(type="svm", stems=has_corpus)
-
-
 @dataclasses.dataclass(frozen=True)
 class WithLinear(Fitted):
     """A fine-tuned encoder and a linear model.
@@ -64,7 +58,9 @@ class WithLinear(Fitted):
 
     @classmethod
     def load(cls, encoder: FittedBert, folder: Path, run: Workspace) -> Self:
-        linear = linear_system(encoder.head.labels_words).load(folder / "linear", run)
+        is_tagger = encoder.head.labels_words
+        system = PerceptronSystem(type="perceptron") if is_tagger else SvmSystem(type="svm")
+        linear = system.load(folder / "linear", run)
         about = files.read_json(folder / "linear" / "sum.json", version=VERSION)
         weights = np.divide(about["weights"], [1, *linear.export().weights])  # stored by scorer
         return cls(encoder, linear, weights.tolist(), about["offset"])
