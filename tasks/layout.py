@@ -172,46 +172,6 @@ class FitKey(NamedTuple):
         return None
 
 
-class Result(NamedTuple):
-    """One fit: a system on a task, with one seed."""
-
-    system: str
-    task: str  # or a variant's name
-    seed: int
-
-    @property
-    def stage(self) -> str:
-        return f"results/{self.system}/{self.task}/seed-{self.seed}"
-
-    @staticmethod
-    def of(stage: str) -> "Result | None":
-        """The fit that a stage's name stands for, if it stands for one."""
-        match stage.split("/"):
-            case ["results", system, task, seed]:
-                return Result(system, task, int(seed.removeprefix("seed-")))
-        return None
-
-
-class MoreResult(NamedTuple):
-    """A fit's scores on one of its task's `more_tests`."""
-
-    system: str
-    task: str
-    test: str
-    seed: int
-
-    @property
-    def stage(self) -> str:
-        return f"more-results/{self.system}/{self.task}/{self.test}/seed-{self.seed}"
-
-    @staticmethod
-    def of(stage: str) -> "MoreResult | None":
-        match stage.split("/"):
-            case ["more-results", system, task, test, seed]:
-                return MoreResult(system, task, test, int(seed.removeprefix("seed-")))
-        return None
-
-
 class Labelling(NamedTuple):
     """A teacher's soft labels for a task, on `words` words of the corpus, or on all if None."""
 
@@ -285,9 +245,6 @@ class RunFolder:
         return [
             self.root / stage / name for name in EMBEDDING_FILES.get(stage.partition("/")[0], ())
         ]
-
-    def result(self, stage: str) -> ResultFolder:
-        return ResultFolder(self.root / stage)
 
     def fit(self, key: FitKey) -> ResultFolder:
         return ResultFolder(self.root / key.stage)

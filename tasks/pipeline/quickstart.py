@@ -17,7 +17,6 @@ from classic_embeddings import extra
 from tasks.config import Study
 from tasks.data.task import Task
 from tasks.inference.bundle import open_bundle
-from tasks.kinds import kind_named
 from tasks.pipeline import splits
 from tasks.pipeline.bundling import write_bundle
 from tasks.pipeline.loading import load_study
@@ -28,7 +27,8 @@ log = logging.getLogger(__name__)
 
 def best_to_bundle(study: Study, results: dict[str, Any], task: str) -> str | None:
     """The system with the best mean on dev, of those that can be bundled."""
-    metric, scores = kind_named(results["tasks"][task]["kind"]).headlines[0], {}
+    metric = study.tasks[task].kind.headlines[0]
+    scores = {}
     for name, system in study.systems.items():
         runs = [run for run in results["runs"] if (run["system"], run["task"]) == (name, task)]
         if runs and not system.why_no_bundle():
@@ -46,10 +46,11 @@ def next_steps(
         return shlex.join(["bert-flax", name, config, *arguments, *options])
 
     steps = {}
-    if (report := study.folder.report).exists():
-        steps["Read the report"] = str(report)
+    if study.folder.report.exists():
+        steps["Read the report"] = str(study.folder.report)
     task = results and next((run["task"] for run in results["runs"]), None)
-    if results and task and (system := best_to_bundle(study, results, task)):
+    system = best_to_bundle(study, results, task) if results and task else None
+    if task and system:
         splits = Task.open(study.folder.task(task))
         texts = splits.kind.example_texts(splits.has_pairs)
         steps["Try the best model"] = command("predict", system, task, *texts)
@@ -60,16 +61,19 @@ def next_steps(
     return "\n".join(f"{title + ':':20}{step}" for title, step in steps.items())
 
 
-_TASK, _SENTENCE = "ner", "Ane Goñi Iruñean bizi da."
+_TASK = "ner"
+_SENTENCE = "Ane Goñi Iruñean bizi da."
 # Every system still runs, but the slow ones only on some tasks.
 _BRIEF = ("seeds=1",)
 _BRIEF_CLASSIC = ("systems.fasttext.tasks=[topic]", "systems.flair.tasks=[pos]")
 
 
 def sample_study(output: str) -> Study:
-    name, settings = "quickstart.yaml", [*_BRIEF, *_BRIEF_CLASSIC]
+    name = "quickstart.yaml"
+    settings = [*_BRIEF, *_BRIEF_CLASSIC]
     if extra.absent():
-        name, settings = "core.yaml", [*_BRIEF]
+        name = "core.yaml"
+        settings = [*_BRIEF]
         log.warning("Leaving out fastText and Flair. For them, run: %s", extra.INSTALL)
     config = resolve(str(resources.files("tasks") / "sample" / name))
     return load_study(config, [*settings, f"output={json.dumps(output, ensure_ascii=False)}"])
@@ -78,7 +82,8 @@ def sample_study(output: str) -> Study:
 @contextlib.contextmanager
 def without_advice() -> Iterator[None]:
     """Leave out the warnings about the sample's config, which is not the user's to change."""
-    for logger in (loggers := (alphabet.log, splits.log)):
+    loggers = (alphabet.log, splits.log)
+    for logger in loggers:
         logger.setLevel(logging.ERROR)
     try:
         yield
@@ -89,8 +94,10 @@ def without_advice() -> Iterator[None]:
 
 def first_prediction(study: Study, results: dict[str, Any]) -> str:
     """Bundle the best model for entities, and show what it finds in a sentence."""
-    folder, report = study.output / f"{_TASK}-bundle", f"The report is {study.folder.report}"
-    if not (system := best_to_bundle(study, results, _TASK)):
+    folder = study.output / f"{_TASK}-bundle"
+    report = f"The report is {study.folder.report}"
+    system = best_to_bundle(study, results, _TASK)
+    if not system:
         return report
     try:
         if not files.files_under(folder):
