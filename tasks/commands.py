@@ -434,7 +434,7 @@ def _model(text: str, inside: str) -> "Path":
 def _build(
     study: "Study", verbose: bool, stages: Sequence[str] = (), **options: Any
 ) -> dict[str, Any] | None:
-    from tasks.pipeline.report import terminal_report
+    from tasks.report.terminal import terminal_report
 
     with _terminal(verbose):
         results = api.build(study, stages, **options)
@@ -454,8 +454,7 @@ def _terminal(verbose: bool) -> contextlib.AbstractContextManager[None]:
 
 def _print_corpus(study: "Study") -> None:
     from bert_flax.corpus.stored import read_stats
-    from tasks.pipeline.corpus import read_overlap
-    from tasks.report.corpus import filters_table, overlap_table, sizes_table
+    from tasks.report.corpus import filters_table, overlap_table, read_overlap, sizes_table
     from tasks.report.terminal import plain_table
 
     stats = read_stats(study.folder.corpus)

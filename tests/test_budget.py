@@ -14,8 +14,8 @@ from tasks.pipeline.loading import load_study
 from tasks.pipeline.stages import all_stages
 from tasks.planning import machine
 from tasks.planning.costs import START
+from tasks.systems.facts import Work
 from tasks.systems.majority import MajoritySystem
-from tasks.systems.work import Work
 
 pytestmark = pytest.mark.usefixtures("offline_laptop")
 
@@ -93,7 +93,8 @@ def test_it_warns_of_a_model_that_is_too_large(project):
 
 def test_a_real_timing_gives_a_time_for_each_stage(project, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(machine, "_SECONDS_OF_STEPS", 0)
+    typical = machine._typical_seconds
+    monkeypatch.setattr(machine, "_typical_seconds", lambda work, *_: typical(work, 0))
     monkeypatch.setattr(machine, "_weight_seconds", lambda: 4e-9)  # eight copies of 100 MB
     _, stages = planned(project.config, "bert.phases=[{length: 16, steps: 20}]")
     assert all(0 <= stage["seconds"] < math.inf for stage in stages.values())

@@ -43,7 +43,7 @@ def found():
     return survey([Path(SAMPLE / "corpus")], "eu", {}), tasks
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def choose(found, tokenizer):
     """As if the sample were the start of so many words, beside a public model of BERT's size."""
     sources, tasks = found

@@ -25,7 +25,7 @@ from tasks.kinds.example import Example
 from tasks.layout import Variant
 from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Cost, Input, Stage, settings_of
-from tasks.report.corpus import OVERLAP_VERSION, corpus_report, read_overlap  # noqa: F401
+from tasks.report.corpus import OVERLAP_VERSION, corpus_report
 from tasks.report.pages import markdown
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,6 @@ from tasks.layout import REPORT_PAGES, task_stage
 from tasks.pipeline.record_file import read_record
 from tasks.pipeline.stage import Cost, Stage, with_needs
 from tasks.report.outcome import titles_of
-from tasks.report.terminal import terminal_report  # noqa: F401
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from tasks.pipeline.stages import all_stages
 from tasks.planning.machine import Machine, layer_bytes, layer_work, weights
 from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
-from tasks.systems.encoder_inputs import cheapest_packing
+from tasks.systems.facts import FineTuning, Lstm, Work
+from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
-from tasks.systems.work import FineTuning, Lstm, Work
 
 START = "start"  # not a real stage: importing the libraries, and the checks before any work
 

@@ -1,1 +1,0 @@
-from tasks.systems.objective import cheapest_packing as cheapest_packing
