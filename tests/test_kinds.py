@@ -1,6 +1,8 @@
 import ast
 import json
 import shutil
+import subprocess
+import sys
 
 import pydantic
 import pytest
@@ -71,3 +73,33 @@ def test_an_ensemble_votes_from_stored_predictions_on_any_kind(tmp_path):
         shutil.rmtree(model)
     runs = tasks.run(config, settings=["systems.both={type: ensemble, of: [a, b]}"])
     assert runs[2]["test"]["pearson"] == pytest.approx(runs[0]["test"]["pearson"], abs=0.01)
+
+
+NEW_KIND = """
+import tasks
+from tasks.kinds import KINDS
+from tasks.kinds.classification import Classification
+
+class Mood(Classification):
+    name = "mood"
+    label_headers = ("mood",)
+
+KINDS["mood"] = Mood()
+(run,) = tasks.run("c.yaml")
+tasks.bundle("c.yaml", "svm", "t", "bundle")
+print(run["test"]["micro_f1"], tasks.predictor("bundle")(["pozik nago"])[0]["label"])
+"""
+
+
+def test_a_new_kind_is_read_fitted_reported_and_bundled(tmp_path):
+    """In a process of its own, since the config's schema lists the kinds when it is imported."""
+    for split in ("train", "test"):
+        rows = (f"pozik {split} {n},glad\ntriste {split} {n},sad\n" for n in range(20))
+        (tmp_path / f"{split}.csv").write_text("text,mood\n" + "".join(rows))
+    (tmp_path / "c.yaml").write_text(
+        "language: eu\noutput: run\nseeds: 1\nsystems: {svm: {type: svm}}\n"
+        "tasks: {t: {kind: mood, train: train.csv, test: test.csv}}"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", NEW_KIND], cwd=tmp_path, text=True)
+    assert printed.split()[-2:] == ["100.0", "glad"]
+    assert any("kind mood" in path.read_text() for path in tmp_path.glob("run/**/*.md"))

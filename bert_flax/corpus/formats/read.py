@@ -105,17 +105,20 @@ def _doubt(source: Source, opening: list[str]) -> str:
 
 def _documents(source: Source, path: Path, numbered: Lines) -> Iterator[RawDocument]:
     advice = f"Put a blank line between documents, or set {source.setting('documents: line')}."
-    name_of_file, document = str(path), list[str]()
-    size, start = 0, 1
+    name_of_file = str(path)
+    document: list[str] = []
+    size = start = 0
     for number, line in numbered:
         blank = not line.strip()
         ends = source.documents == "line" or (blank and source.documents == "blank-line")
         if not blank or (document and not ends):
-            start, size = start if document else number, size + len(line) + 1
+            start = start if document else number
+            size += len(line) + 1
             document.append(line)
             check_size(size, f"{name_of_file}:{number}", advice)
         if ends and document:
             yield RawDocument(f"{name_of_file}:{start}", "\n".join(document), paragraphs)
-            document, size = [], 0
+            document = []
+            size = 0
     if document:
         yield RawDocument(f"{name_of_file}:{start}", "\n".join(document), paragraphs)

@@ -52,10 +52,11 @@ def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDoc
     everything = itertools.chain(start, stream)
     if separator == "\t":
         width = _usual_width(_sample(start, "\t", len(start)))
-        rows = tabbed_rows(everything, are_quoted(start, joins_lines=True), width)
+        tabbed = tabbed_rows(everything, are_quoted(start, joins_lines=True), width)
+        rows: Iterator[Row] = (row for row in tabbed if any(map(str.strip, row[1])))
     else:
-        rows = split_rows(everything, separator)
-    return _documents(source, str(path), ":", _filled(rows, separator))
+        rows = _rows(everything, separator)
+    return _documents(source, str(path), ":", rows)
 
 
 def read_xlsx(source: Source, path: Path) -> Iterator[RawDocument]:
@@ -97,17 +98,17 @@ def _evenness(start: list[Line], separator: str) -> float:
 
 
 def _sample(start: list[Line], separator: str, count: int) -> list[Cells]:
-    rows = _filled(split_rows(start, separator), separator)
-    return [cells for _, cells in itertools.islice(rows, count)]
+    return [cells for _, cells in itertools.islice(_rows(start, separator), count)]
 
 
-def _filled(rows: Iterable[Row], separator: str) -> Iterator[Row]:
+def _rows(stream: Iterable[Line], separator: str) -> Iterator[Row]:
     """The rows that are not blank. Between tabs, or in one column, an open quote is just text."""
-    for number, cells in rows:
+    for row in split_rows(stream, separator):
+        number, cells = row
         if isinstance(cells, Unclosed) and separator in ("\t", ONE_COLUMN):
-            cells = cells[0].split(separator)
-        if any(map(str.strip, cells)):
-            yield number, cells
+            yield number, cells[0].split(separator)
+        elif cells:
+            yield row
 
 
 def _separates_columns(separator: str, start: list[Line]) -> bool:
