@@ -52,7 +52,7 @@ def test_no_code_outside_the_kinds_compares_a_kinds_name():
         f"{path.relative_to(ROOT)}:{node.lineno}"
         for package in ("tasks", "bert_flax", "classic_embeddings")
         for path in (ROOT / package).rglob("*.py")
-        if path.name != "old_defaults.py"  # of past releases, by the names that they stored
+        if path.name != "migrate.py"  # of past releases, by the names that they stored
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Compare | ast.MatchValue)
         and any(isinstance(part, ast.Constant) and part.value in KINDS for part in ast.walk(node))

@@ -229,6 +229,11 @@ class SpanPair(Classification):
     takes_raw_text = False
     offset_field = "start1"
     record_schema = SpanPairRecord
+    in_transformers = "encoder"
+    lost_in_transformers = (
+        "transformers has no classifier over two spans. It loads only the encoder from this "
+        "folder, and so gives no labels."
+    )
 
     def further_inputs(
         self, fields: dict[str, Any], texts: list[Any], where: str

@@ -4,7 +4,7 @@ import abc
 import collections
 import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -98,6 +98,9 @@ class Kind(abc.ABC):
     headlines: ClassVar[tuple[str, ...]]  # the summary's metrics; choices are made by the first
     lowest_score: ClassVar[float] = 0
     disagreement_headers: ClassVar[tuple[str, ...]] = ("Text", "Gold")  # before the two systems'
+    # How transformers runs a fine-tuned encoder, and in prose what it cannot give.
+    in_transformers: ClassVar[Literal["softmax", "sigmoid", "none", "words", "encoder"]] = "softmax"
+    lost_in_transformers: ClassVar[str] = ""
     class_noun: ClassVar[str] = "labels"  # what prose calls its `classes`
     words_in_labels: ClassVar[str] = ""  # in prose, what its labels give away of the training text
 

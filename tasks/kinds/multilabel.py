@@ -59,6 +59,7 @@ class Multilabel(TextKind):
     several_labels = True
     fewest_labels = 0
     most_labels = math.inf
+    in_transformers = "sigmoid"
 
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts

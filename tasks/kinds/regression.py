@@ -39,6 +39,7 @@ class Regression(TextKind):
     label_studio_types = ("rating", "number", "choices")
     has_classes = False
     lowest_score = -100
+    in_transformers = "none"
 
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts

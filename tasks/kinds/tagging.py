@@ -74,6 +74,7 @@ class WordKind(Kind):
     problem = Problem.TAGS
     labels_words = True
     most_labels = math.inf
+    in_transformers = "words"
     record_schema: ClassVar[type[RecordSchema]] = SentenceRecord
     word_fields: ClassVar[tuple[str, ...]] = ("tags",)
     label_studio_types = ("labels",)

@@ -87,6 +87,11 @@ class Treebank(WordKind):
     words_in_labels = "the edit scripts of lemmas, in which irregular words and lemmas stand whole"
     word_fields = FIELDS
     record_schema = TreeRecord
+    lost_in_transformers = (
+        "transformers loads this folder as a UPOS tagger, which reads only each word's first "
+        "piece. It gives no features, lemmas or trees, and its tags can differ from the whole "
+        "model's: the scores below have both."
+    )
     disagreement_headers = ("Text", "Word", "Gold")
     fits_conllu = True
     is_case_sensitive = True
