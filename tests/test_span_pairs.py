@@ -15,7 +15,6 @@ from tasks.data.read import read_examples
 from tasks.inference.windows import span_windows
 from tasks.kinds import KINDS
 from tasks.kinds.example import Mention, bracketed, marked, unmarked
-from tasks.server import app
 
 WORDS = ("eta", "da", "du", "bat")
 CONFIG = """\
@@ -126,7 +125,7 @@ def test_systems_read_the_spans_and_so_do_their_bundles(trained, tmp_path):
             found = tasks.predictor(tmp_path / system)(items)
             assert [one["label"] for one in found] == [one["label"] for one in expected]
             assert found[0]["score"] == pytest.approx(expected[0]["score"], abs=1e-3)
-    record = app.SpanPairRecord(**found[1])
+    record = KINDS["span_pair"].record_schema(**found[1])
     assert (record.text, record.start2, record.label) == ("eta da eta du", 4, "one")
     assert "Put each in brackets" in refusal(command("predict", tmp_path / "svm", "eta da"))
     student = "systems.small={type: bert, teacher: bert, layers: 1}"

@@ -12,12 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import Settings
 from tasks.kinds import Kind
-from tasks.kinds.example import (
-    ColumnsError,
-    NoLabelColumn,
-    Record,
-    WarningCounts,
-)
+from tasks.kinds.example import ColumnsError, NoLabelColumn, Record, WarningCounts
 from tasks.kinds.spans import are_spans
 
 # What a header may call these columns, the likeliest first.

@@ -36,20 +36,9 @@ from tasks.data.cells import (
     table_rows,
     without_comments,
 )
-from tasks.data.fields import (
-    OTHER_TEXT_HEADERS,
-    Columns,
-    TaskFile,
-    by_name,
-    usual_names,
-)
+from tasks.data.fields import OTHER_TEXT_HEADERS, Columns, TaskFile, by_name, usual_names
 from tasks.data.label_studio import is_flat_export, table_annotations
-from tasks.kinds.example import (
-    LABEL_HEADERS,
-    ColumnsError,
-    NoLabelColumn,
-    Record,
-)
+from tasks.kinds.example import LABEL_HEADERS, ColumnsError, NoLabelColumn, Record
 
 Positions = dict[str, int]  # each role's column, from 0
 

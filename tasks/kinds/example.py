@@ -1,4 +1,4 @@
-"""An example and the record that it is read from: its texts, its marks and its labels' names."""
+"""An example, and the record it is read from: its texts, marks and labels, and their faults."""
 
 import collections
 import hashlib
@@ -55,6 +55,8 @@ def plain(text: str) -> str:
     """A text or a word as a system gets it. One that is wholly invisible stays: it has a label."""
     return unicodedata.normalize("NFC", visible(text) or text)
 
+
+# Hashes of words, which a bundle holds in place of its training text.
 
 T = TypeVar("T")
 

@@ -30,7 +30,6 @@ Quoter = Callable[[int, int], Quote]
 Disagreement = tuple[Example, Labels, Labels]  # an item, with the answers of two systems
 T = TypeVar("T")
 
-
 TINY = 1e-7  # float32 cannot tell a probability that is nearer to 1 from 1 itself
 
 
@@ -69,7 +68,8 @@ class RecordSchema(BaseModel):
 class Kind(abc.ABC):
     """How labels are read, stored, scored, voted on and shown.
 
-    A new kind subclasses `TextKind` or `WordKind`, and is listed in `KINDS`.
+    A new kind subclasses `TextKind` or `WordKind`, and is listed in `KINDS`. Its `problem`
+    says which heads and learners fit it.
     """
 
     name: ClassVar[str]
