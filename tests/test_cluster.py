@@ -26,6 +26,7 @@ from tasks.config import ClusterConfig
 from tasks.pipeline.executors import do_job, slot_variables, thread_limits
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.on_ray import fit_needs, task_variables
+from tasks.pipeline.record_file import StageRecord, write_record
 from tasks.pipeline.stage import Job
 
 CONFIG = """\
@@ -220,9 +221,10 @@ def test_checking_a_model_that_lacks_a_head_claims_no_device(trained, tmp_path):
     assert done.returncode == 0 and "newly initialised" in done.stderr, done.stderr
 
 
-def test_a_node_that_cannot_see_a_file_refuses_the_job(alone, tmp_path):
-    study = pickle.dumps(load_study(resolve(alone.config), []))
-    job = Job("results/rules/ner/seed-0", uses_devices=False)
+def test_a_node_that_cannot_see_a_file_refuses_the_job(project, tmp_path):
+    study = pickle.dumps(load_study(resolve(project.config), []))
+    job = Job("results/bert/ner/seed-0", uses_devices=False)
+    write_record(project.output / job.stage, StageRecord({}, {}, {}))
     with process_pool(1, {}) as pool:
         result = pool.submit(do_job, "", study, job, [Path(tmp_path / "ud/train.conllu")]).result()
     assert f"cannot see {tmp_path}/ud" in str(result.error)
