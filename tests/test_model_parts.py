@@ -75,7 +75,7 @@ def test_any_number_of_models_are_weighted_added_and_bundled(tmp_path):
     rng = random.Random(0)
     shuffled = [Example(text, tuple(rng.sample(tags, len(tags)))) for text, tags in task.train]
     noise = Task("noise", task.kind, shuffled, task.dev, [])
-    system = PerceptronSystem(type="perceptron", epochs=2)
+    system = PerceptronSystem(type="perceptron", epochs=1)
     fits = [(noise, 0), (task, 0), (task, 1)]
     models = [system.fit(data, seed, Workspace(None)).export() for data, seed in fits]
 

@@ -5,8 +5,10 @@ hashes, since the order of training or of the alphabet would help to guess them.
 """
 
 import dataclasses
+import functools
 import itertools
 import json
+import operator
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -53,8 +55,8 @@ class SparseRows:
     def product(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The sum of these rows, each times its factor."""
         cells = self._cells(rows)
-        terms = self.values[cells] * factors.repeat(self.counts[rows])
-        return np.bincount(self.columns[cells], terms, self.width)
+        terms = self.values.take(cells) * factors.repeat(self.counts[rows])
+        return np.bincount(self.columns.take(cells), terms, self.width)
 
     def sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For each word, the sum of the `rows` of its features. `values` has one for each cell."""
@@ -126,8 +128,8 @@ class FeatureIndex:
         self.numbers = numbers
         self.is_hashed = is_hashed
 
-    def get(self, feature: str) -> int | None:
-        return self.numbers.get(hashed(feature) if self.is_hashed else feature)
+    def get(self, feature: str, unknown: int = 0) -> int:
+        return self.numbers.get(hashed(feature) if self.is_hashed else feature, unknown)
 
     def by_hash(self) -> Mapping[str, int]:
         return self.numbers if self.is_hashed else hashed_keys(self.numbers)
@@ -168,6 +170,7 @@ def read_scorer(store: Store, settings: dict[str, Any]) -> "WordScorer | TextSco
 # For each feature that one word decides, where that word stands, counted from the tagged word.
 _OFFSETS = np.array([0, 0, *range(-2, 3), *range(-2, 3), *[0] * 12, -1, -1, 1, 1])
 _PLACES = np.arange(len(_OFFSETS))
+_AFFIXES = [*map(slice, range(1, 7)), *(slice(-size, None) for size in range(1, 7))]
 # Places among the features: of the word in lower case, and of its last one to six letters.
 LOWER = 4
 ENDINGS = list(range(18, 24))
@@ -178,28 +181,32 @@ CONTEXT_FREE = [0, LOWER, 9, 13, *ENDINGS]
 class WordFeatures:
     """All words have the same number of features. A feature's name starts with its place."""
 
-    def __init__(self, number: Callable[[str], int | None], clusters: Clusters | None) -> None:
-        """`number` gives a feature's number, if it has one."""
+    def __init__(self, number: Callable[[str], int], clusters: Clusters | None) -> None:
+        """`number` gives a feature's number, or 0 if it is unknown."""
         self._number = number
-        self._recurring_number = remembered(number, 1 << 17)
         self._clusters = clusters
         self._of_word = remembered(self._describe)
+        self._of_shapes = self._at(len(_PLACES) + 2)
+        # Affixes and shapes recur in many words, and are named and hashed only once.
+        self._by_place = [self._at(place) for place in range(len(_PLACES))]
 
     def __call__(self, sentence: Inputs) -> np.ndarray:
-        """A row of features' numbers for each word. An unknown feature is 0."""
+        """A row of features' numbers for each word."""
         cased = ["", "", *sentence, "", ""]
         lower, shape, single = zip(*map(self._of_word, cased), strict=True)
-        first = len(_PLACES)
+        number = self._number
+        left, right = map(str, (len(_PLACES), len(_PLACES) + 1))
         joint = []
         for at in range(2, len(cased) - 2):
             row = [
-                self._number(f"{first} {lower[at - 1]} {lower[at]}") or 0,
-                self._number(f"{first + 1} {lower[at]} {lower[at + 1]}") or 0,
-                self._recurring_number(f"{first + 2} {' '.join(shape[at - 1 : at + 2])}") or 0,
+                number(f"{left} {lower[at - 1]} {lower[at]}"),
+                number(f"{right} {lower[at]} {lower[at + 1]}"),
+                self._of_shapes(" ".join(shape[at - 1 : at + 2])),
             ]
             if self._clusters:
                 classes = itertools.chain(*map(self._clusters.of, cased[at - 1 : at + 2]))
-                row += self._numbers(classes, first + len(row))
+                placed = enumerate(classes, len(_PLACES) + len(row))
+                row += [number(f"{place} {value}") for place, value in placed]
             joint.append(row)
         words = np.arange(2, len(cased) - 2)[:, None] + _OFFSETS
         return np.hstack([np.array(single)[words, _PLACES], np.array(joint, int, ndmin=2)])
@@ -213,15 +220,14 @@ class WordFeatures:
             word,
             *[lower] * 5,
             *[shape] * 5,
-            *(lower[:size] for size in range(1, 7)),
-            *(lower[-size:] for size in range(1, 7)),
+            *map(lower.__getitem__, _AFFIXES),
             *[lower[-2:], lower[-3:]] * 2,
         ]
-        return lower, shape, np.array(self._numbers(values, 0), np.int32)
+        return lower, shape, np.fromiter(map(operator.call, self._by_place, values), np.int32)
 
-    def _numbers(self, values: Iterable[object], first: int) -> list[int]:
-        number = self._recurring_number
-        return [number(f"{place} {value}") or 0 for place, value in enumerate(values, first)]
+    def _at(self, place: int) -> Callable[[str], int]:
+        prefix = f"{place} "
+        return remembered(lambda value: self._number(prefix + value), 1 << 13)
 
 
 def _shape(word: str) -> str:
@@ -279,12 +285,16 @@ def terms_of(unit: str, text: str) -> list[str]:
         return stems(text)
     if unit == "words":
         return words(text.lower())
-    return [
-        padded[at : at + size]
-        for padded in map(" {} ".format, text.lower().split())
-        for size in _NGRAM_SIZES
-        for at in range(len(padded) - size + 1)
-    ]
+    ngrams: list[str] = []
+    for padded in map(" {} ".format, text.lower().split()):
+        slices = _ngram_slices(len(padded))
+        ngrams += map(padded.__getitem__, slices)
+    return ngrams
+
+
+@functools.lru_cache(32)
+def _ngram_slices(length: int) -> list[slice]:
+    return [slice(at, at + size) for size in _NGRAM_SIZES for at in range(length - size + 1)]
 
 
 class Tfidf:
@@ -294,7 +304,7 @@ class Tfidf:
         self.unit = unit
         self.index = index
         self.idf = idf
-        self._number = remembered(index.get, 1 << 17)
+        self._number = remembered(lambda term: index.get(term, -1), 1 << 17)
         self._of_word = remembered(self._numbers)
 
     def __call__(self, text: str) -> Vector:
@@ -302,14 +312,13 @@ class Tfidf:
             numbers = np.concatenate(list(map(self._of_word, text.lower().split() or [""])))
         else:
             numbers = self._numbers(text)
-        terms, counts = np.unique(numbers, return_counts=True)
+        terms, counts = np.unique(numbers[numbers >= 0], return_counts=True)
         values = (1 + np.log(counts)) * self.idf[terms]
         squares = np.square(values).cumsum()  # `sum` would add them in another order
         return terms, values / np.sqrt(squares[-1:])
 
     def _numbers(self, text: str) -> np.ndarray:
-        numbers = map(self._number, terms_of(self.unit, text))
-        return np.array([number for number in numbers if number is not None], np.int32)
+        return np.fromiter(map(self._number, terms_of(self.unit, text)), np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
