@@ -11,7 +11,7 @@ import tasks
 from bert_flax.files import Path
 from tasks.inference.calibration import Calibration, Curve
 from tasks.inference.decoding import Decoder
-from tasks.kinds import KINDS
+from tasks.kinds import KINDS, Problem
 
 TAGS = ["B-X", "I-X", "O"]
 AS_IT_IS = Calibration(Curve(1, 1, 0), Curve(1, 1, 0))
@@ -28,7 +28,7 @@ def simulated(kind, count, sharpness, random):
     """Gold labels drawn from some logits, and a model that has those logits times `sharpness`."""
     sizes = random.integers(1, 7, count) if kind.labels_words else [1] * count
     logits = [3 * random.normal(size=(size, 3)) for size in sizes]
-    noise = random.logistic if kind.several_labels else random.gumbel
+    noise = random.logistic if kind.problem is Problem.CLASSES else random.gumbel
     decoder = Decoder(TAGS, PROBLEMS.get(kind.name))
     gold = decoder([one + noise(size=one.shape) for one in logits])
     return [one.labels for one in gold], decoder([sharpness * one for one in logits])

@@ -94,7 +94,7 @@ def test_the_records_are_those_of_predict_and_fit_the_schema(kind, pairs):
     texts = [*TEXTS, {"text": "Bilbon", "id": 3}]
     if pairs:
         texts = [["bat", "bi"], "hiru\tlau", {"text": "bost", "text_pair": "sei"}]
-    elif predictor.kind.marks_spans:
+    elif not predictor.kind.takes_raw_text:
         texts = ["[Miren] [da]", {"text": "a b", "start1": 0, "end1": 1, "start2": 2, "end2": 3}]
     elif predictor.kind.labels_words:
         texts += [["Miren", "Bilbon"], {"tokens": ["Ez", "da"]}, []]
