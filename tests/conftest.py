@@ -18,6 +18,9 @@ os.environ.update(
     XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
     LOKY_MAX_CPU_COUNT="8",  # with more, fits would run in other processes, beyond the patches
     TOKENIZERS_PARALLELISM="false",
+    # Reading a config reads its run folder. A gs:// one must never reach Google.
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    FSSPEC_GCS='{"token": "anon"}',
 )
 
 import absl.logging  # noqa: E402

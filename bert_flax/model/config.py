@@ -56,10 +56,6 @@ class ModelConfig(Settings):
         return self
 
     @property
-    def is_modern(self) -> bool:
-        return self.type == "modernbert"
-
-    @property
     def is_rotary(self) -> bool:
         """Whether attention rotates by position. If not, positions and segments are embedded."""
         return self.type == "modernbert"
