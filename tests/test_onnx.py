@@ -50,7 +50,8 @@ def untrained(family, kind, folder):
     model.save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(PIECES))
     transformers.BertTokenizerFast(folder / "vocab.txt").save_pretrained(folder)
-    task = Task("toy", kind, [Example(("a",), (label,)) for label in "xyz"], [], [])
+    examples = [Example(("a",), (label,)) for label in "xyz"]
+    task = Task("toy", kind, examples, examples, [])
     problem = BertSystem(type="bert", model=str(folder), length=32).training(task, Workspace(None))
     fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 30
