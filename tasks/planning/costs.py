@@ -137,6 +137,7 @@ class Estimator:
         rates = self.machine.lstm_rates()
         compiling = _LSTM_SHAPES * rates.compiling if is_first else 0
         memory = _COMPILER_BYTES + 12 * parameters + 4 * lstm.width * (train + dev)
+        memory += 5e8  # what gives the vectors, such as Flair's models in PyTorch
         return Cost(6 * parameters * words * rates.flop + compiling, memory)
 
     def _fine_tuning(self, name: str, fit: FineTuning, task: Task, is_first: bool) -> Cost:
