@@ -95,7 +95,7 @@ def test_a_student_learns_what_only_its_teacher_knows(trained, tmp_path, name):
         language="eu",
         output=tmp_path,
         corpus={"sources": [{"name": "news", "path": SAMPLE / "corpus/news.jsonl"}]},
-        tasks={"t": {"kind": name, "train": "unread.jsonl", "test": "unread.jsonl"}},
+        tasks={"t": {"kind": name, "train": "train.jsonl", "test": "test.jsonl"}},
         systems={
             "student": student | {"model": trained.output / "export"},
             "other": {"type": "majority"},
