@@ -224,7 +224,6 @@ class SpanPair(Classification):
 
     name = "span_pair"
     headlines = ("accuracy",)
-    marks_spans = True
     problem = Problem.SPAN_PAIR
     takes_raw_text = False
     offset_field = "start1"

@@ -61,12 +61,14 @@ def plain(text: str) -> str:
 T = TypeVar("T")
 
 # With a million features, about one look-up in 300 million finds another feature's weight.
-_BYTES = 6
+_HASHER = hashlib.blake2s(digest_size=6)
 
 
 def hashed(text: str) -> str:
     """The same on every machine, unlike Python's `hash`. Stored models depend on it."""
-    return hashlib.blake2s(text.encode(), digest_size=_BYTES).hexdigest()
+    hasher = _HASHER.copy()  # quicker than making a new one
+    hasher.update(text.encode())
+    return hasher.hexdigest()
 
 
 def hashes(texts: Iterable[str]) -> list[str]:

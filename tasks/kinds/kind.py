@@ -78,9 +78,6 @@ class Kind(abc.ABC):
     # Its items and labels
     labels_words: ClassVar[bool]  # a label for each word, not for a whole text
     has_classes: ClassVar[bool] = True  # if not, a label is the `repr` of a float
-    several_labels: ClassVar[bool] = False
-    has_trees: ClassVar[bool] = False
-    marks_spans: ClassVar[bool] = False
     fewest_labels: ClassVar[int] = 1  # of an item
     most_labels: ClassVar[float] = 1
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling

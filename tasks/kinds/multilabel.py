@@ -56,7 +56,6 @@ class Multilabel(TextKind):
         *("labels", "label", "tags", "tag", "classes", "class", "categories", "category"),
         *("cats", "topics", "topic", "genres", "emotions", "intents", "annotations"),
     )
-    several_labels = True
     fewest_labels = 0
     most_labels = math.inf
     in_transformers = "sigmoid"

@@ -81,7 +81,6 @@ class Treebank(WordKind):
     headlines = ("las", "upos", "lemmas")
     metrics = ("upos", "feats", "lemmas", "uas", "las")
     label_headers = ("heads", "head")
-    has_trees = True
     problem = Problem.TREE
     class_noun = "relations"
     words_in_labels = "the edit scripts of lemmas, in which irregular words and lemmas stand whole"
