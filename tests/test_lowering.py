@@ -18,6 +18,7 @@ from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.recipes import PRESETS
 from tasks.data.task import Task
 from tasks.kinds.example import Example
+from tasks.systems import training
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 

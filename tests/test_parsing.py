@@ -12,8 +12,8 @@ from toy_treebank import conllu
 from udtools import udeval
 
 import tasks
+from tasks.kinds import KINDS
 from tasks.kinds.trees import MOST_WORDS, tree_fault
-from tasks.server import app
 
 CONFIG = """\
 language: es
@@ -118,7 +118,9 @@ def test_a_bundle_parses_as_the_run_does(parsed, system, tmp_path):
     assert ",2,mira,mirar,VERB,Tense=Pres,0,root," in table
     with serving(tasks.predictor(tmp_path / "int8")) as client:
         answer = client.post("/predict", json={"texts": [RAW]}).json()
-        assert app.TreePredictions(**answer).model_dump() == answer
+        schema = KINDS["treebank"].record_schema
+        records = answer["predictions"]
+        assert records and [schema(**record).model_dump() for record in records] == records
         assert "TreePredictions" in client.get("/openapi.json").text
 
 
