@@ -96,9 +96,9 @@ def test_predict_has_a_model_of_all_the_folds(finished):
 def test_what_the_report_reads(finished):
     study = load_study(Path(finished.config))
     outcomes = read_outcomes(study)
-    small, whole = outcomes[0].curve.items()
+    small, whole = outcomes[1].curve.items()
     assert small[0] == 20 and 65 < whole[0] < 80 and len(small[1]["vote"][0].predicted) == 120
-    task, folds = outcomes[0].task, outcomes[0].folds
+    task, folds = outcomes[1].task, outcomes[1].folds
     assert len(task.test) == 120 and task.test == stored(finished, "tasks/topic")
     assert not any(
         item in folds[n - 1].train for item, n in zip(task.test, task.folds, strict=True)

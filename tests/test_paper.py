@@ -25,6 +25,7 @@ from tasks.report.statistics import (
 )
 from tasks.report.summary import suite_tables
 
+NOT_A_CITATION = "[@jordan-etal-2024-muon] {model} {{ 1 }}"
 SETTINGS = [
     r"tasks.ner={title: 'Names & 100% \input{x}', train_sizes: [20, 40], dev_cut: blocks}",
     f"tasks.ner.more_tests.web={SAMPLE}/ner/test.tsv",
@@ -33,6 +34,8 @@ SETTINGS = [
     "systems.majority={type: majority, title: Самый частый}",
     "systems.perceptron={type: perceptron, epochs: 2, seeds: 2, title: Our_tagger}",
     "systems.tfidf={type: tfidf, strengths: [10]}",
+    f"tasks.ner.note='{NOT_A_CITATION}'",
+    f"tasks.topic.title='{NOT_A_CITATION}'",
 ]
 CLASSES = KINDS["classification"]
 
@@ -122,6 +125,11 @@ def test_the_method_has_the_settings_and_cites_only_what_is_listed(reported):
     cited = re.findall(r"\\citep\{(.*?)\}", (reported.report / "method.tex").read_text())
     listed = re.findall(r"@\w+\{(.*?),", (reported.report / "references.bib").read_text())
     assert set(",".join(cited).split(",")) == set(listed) > {"devlin-etal-2019-bert"}
+
+
+def test_users_text_in_the_method_is_neither_cited_nor_filled_in(reported):
+    assert (reported.report / "method.txt").read_text().count(NOT_A_CITATION) >= 2
+    assert "muon" not in (reported.report / "references.bib").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -56,7 +56,9 @@ def reported(tmp_path_factory):
 
 def test_leaks_and_collapses_are_flagged(reported):
     project, outcome = reported
-    assert "also occur in train" in outcome.err and "flat †" in outcome.out
+    assert (
+        "50 train item(s) are also in dev or a test set" in outcome.err and "flat †" in outcome.out
+    )
     assert "majority †" not in outcome.out
     page = (project.output / "report.md").read_text()
     assert "| flat † | 2 | 62.50 ± 0.00 |" in page and "svm leads by 37.50. That is sig" in page
@@ -179,21 +181,22 @@ def test_the_report_follows_the_config_without_force(reported, tmp_path):
     assert project.states("--set", "systems.flat=null")["report"] == "missing"
     (project.output / "report.html").unlink()
     project.succeed("run", "report", "--set", "systems.flat=null")
-    assert "flat" not in (project.output / "report.html").read_text().split("</style>")[1][:1500]
+    assert "flat" not in table(project.output / "report/summary.csv")
+    assert "flat †" not in (project.output / "report.html").read_text()
 
 
 def test_the_report_spares_the_users_own_files(reported, tmp_path):
     project = reported[0].copy(tmp_path)
     (project.output / "report/mine.tex").write_text("Nirea")
-    for seeds in (1, 2):
-        project.succeed("run", "--set", f"seeds={seeds}", "systems.perceptron=null")
+    fewer = ["--set", "tasks.ner=null", "systems.perceptron=null"]
+    project.succeed("run", *fewer)
     assert (project.output / "report/mine.tex").read_text() == "Nirea"
     assert not (project.output / "report/ner-pairs.tex").exists()
 
     shutil.rmtree(project.output / "report")
     (project.output / "report.md").write_text("Nirea")
-    assert "no record of making report.html" in project.refuse("run")
-    project.succeed("run", "--force")
+    assert "no record of making report.html" in project.refuse("run", *fewer)
+    project.succeed("run", "--force", *fewer)
     assert (project.output / "old/report-1/report.md").read_text() == "Nirea"
 
 

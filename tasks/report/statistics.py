@@ -92,24 +92,26 @@ def compare_means(
 def _draws(
     kind: Kind, systems: Mapping[str, Statistics], metric: str, resamples: int, seed: int
 ) -> dict[str, _Draws]:
-    random, found = np.random.default_rng(seed), {}
+    random = np.random.default_rng(seed)
+    draws = {}
     for name, of_items in _resampled(kind, systems, metric, resamples, random).items():
         scores = kind.score(systems[name], np.ones(systems[name].shape[1]))[metric]
-        error, freedom, of_both = 0.0, len(scores) - 1, of_items
-        if freedom:
-            error = scores.std(ddof=1) / np.sqrt(len(scores))
-            of_both = of_items + error * random.standard_t(freedom, resamples)
+        freedom = len(scores) - 1
+        error = scores.std(ddof=1) / np.sqrt(len(scores)) if freedom else 0.0
+        of_both = of_items + error * random.standard_t(freedom, resamples) if freedom else of_items
         items = [systems[name].mean(axis=0)]
-        found[name] = _Draws(float(scores.mean()), of_items, of_both, [(error, freedom)], items)
-    return found
+        draws[name] = _Draws(float(scores.mean()), of_items, of_both, [(error, freedom)], items)
+    return draws
 
 
 def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
     ranked = sorted(draws, key=lambda name: -draws[name].mean)
     pairs = list(itertools.combinations(ranked, 2))
-    differences, raw = [], []
+    differences = []
+    raw = []
     for better, worse in ((draws[one], draws[other]) for one, other in pairs):
-        lead, gap = better.mean - worse.mean, better.of_both - worse.of_both
+        lead = better.mean - worse.mean
+        gap = better.of_both - worse.of_both
         reversals = min((gap <= 0).sum(), (gap >= 0).sum())
         p = 2 * (1 + reversals) / (1 + len(gap))
         # Counting cannot give a p below 2 / resamples, which is too coarse for Holm's correction
@@ -129,7 +131,8 @@ def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
 
 def holm(p: Sequence[float]) -> list[float]:
     """The p-values after Holm's correction for multiple comparisons, in the same order."""
-    order, corrected = np.argsort(p), np.empty(len(p))
+    order = np.argsort(p)
+    corrected = np.empty(len(p))
     corrected[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(p), 0, -1))
     return corrected.clip(max=1).tolist()
 
@@ -165,15 +168,15 @@ def _resampled(
 ) -> dict[str, np.ndarray]:
     """Each system's score on each resample of the test items, as a mean over its seeds."""
     items = next(iter(systems.values())).shape[1]
-    found: dict[str, list[np.ndarray]] = {name: [] for name in systems}
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in systems}
     for some in np.array_split(np.arange(resamples), 1 + resamples * items // _CELLS_AT_ONCE):
         picks = (
             random.integers(items, size=(len(some), items)) + items * np.arange(len(some))[:, None]
         )
         uses = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
         for name, statistics in systems.items():
-            found[name].append(kind.score(statistics, uses)[metric].mean(axis=1))
-    return {name: np.concatenate(scores) for name, scores in found.items()}
+            parts[name].append(kind.score(statistics, uses)[metric].mean(axis=1))
+    return {name: np.concatenate(scores) for name, scores in parts.items()}
 
 
 def _estimate(mean: float, draws: np.ndarray) -> Estimate:
@@ -200,7 +203,8 @@ def next_doubling(sizes: Sequence[int], scores: Sequence[float]) -> float:
     from scipy.optimize import brentq
 
     small, middle = (size / sizes[2] for size in sizes[:2])
-    first, second = scores[1] - scores[0], scores[2] - scores[1]
+    first = scores[1] - scores[0]
+    second = scores[2] - scores[1]
 
     def misfit(power: float) -> float:
         return (middle**-power - 1) / (small**-power - middle**-power) - second / first
@@ -216,7 +220,7 @@ def next_doubling(sizes: Sequence[int], scores: Sequence[float]) -> float:
 
 def names_in(kind: Kind, examples: Iterable[Example]) -> frozenset[Inputs]:
     return frozenset(
-        one.inputs[start:end] for one in examples for start, end, _ in kind.spans(one.labels)
+        words[start:end] for words, labels in examples for start, end, _ in kind.spans(labels)
     )
 
 
@@ -233,8 +237,9 @@ def count_by_familiarity(
     """
     counts = np.zeros((2, len(test), 3))
     for item, (example, guess, names) in enumerate(zip(test, predicted, known, strict=True)):
-        true, found = set(kind.spans(example.labels)), set(kind.spans(guess))
-        for column, spans in enumerate((true & found, true, found)):
+        true = set(kind.spans(example.labels))
+        guessed = set(kind.spans(guess))
+        for column, spans in enumerate((true & guessed, true, guessed)):
             for start, end, _ in spans:
                 counts[int(example.inputs[start:end] not in names), item, column] += 1
     return counts[0], counts[1]
