@@ -120,7 +120,8 @@ def encoder(request, tmp_path_factory):
 )
 def test_the_example_gives_the_runs_labels(encoder, kind, inputs, tmp_path):
     kind = KINDS[kind]
-    task = Task("toy", kind, [Example(inputs[0], (str(n),)) for n in range(9)], [], [])
+    examples = [Example(inputs[0], (str(n),)) for n in range(9)]
+    task = Task("toy", kind, examples, examples, [])
     problem = BertSystem(type="bert", model=str(encoder), length=64).training(task, Workspace(None))
     fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 50

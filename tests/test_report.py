@@ -61,7 +61,8 @@ def test_leaks_and_collapses_are_flagged(reported):
     )
     assert "majority †" not in outcome.out
     page = (project.output / "report.md").read_text()
-    assert "| flat † | 2 | 62.50 ± 0.00 |" in page and "svm leads by 37.50. That is sig" in page
+    # Without the copies, the commonest label in training is that of 30 of the 80 test items.
+    assert "| flat † | 2 | 37.50 ± 0.00 |" in page and "svm leads by 62.50. That is sig" in page
     assert "It still counts. That is flat on topic." in page
 
 
