@@ -53,6 +53,11 @@ def test_a_finished_run_opens_and_every_system_predicts_as_it_did(stored):
             assert is_within(before, now), (system, task, before, now)
 
 
+def test_a_fit_that_has_lost_its_crf_does_not_answer_without_it(stored):
+    shutil.rmtree(stored / "finished/results/bert/ner/seed-0/model/crf")
+    assert "crf" in refusal(command("predict", "finished.yaml", "bert", "ner", "Ane da."))
+
+
 @pytest.mark.parametrize(
     ("system", "task"),
     [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")],

@@ -55,7 +55,8 @@ class Clusters:
                 scales[part] = np.abs(block).max(axis=1, keepdims=True).clip(min=1e-30) / 127
                 block = np.rint(block / scales[part])
             rows[part] = block
-        arrays = self.arrays() | {"words": np.array(list(words), bytes), "buckets": buckets}
+        arrays: dict[str, Any] = self.arrays()
+        arrays |= {"words": np.array(list(words), bytes), "buckets": buckets}
         np.savez_compressed(store / FILE, scales=scales, **arrays)
         settings = {"buckets": len(by_bucket), "ngram_sizes": ngram_sizes, "is_lower": is_lower}
         return {"clusters": settings}

@@ -59,7 +59,7 @@ class Part:
 
         With `int8_sample`, which is a few training items, the weights are stored in fewer bits.
         """
-        raise CannotBundle(f"a bundle has no format for its {type(self).__name__}.")
+        raise CannotBundle(f"a bundle has no format for its {type(self).__name__}")
 
 
 class Scorer(Part, abc.ABC):

@@ -74,7 +74,7 @@ def write_bundle(
         _check_output(output)
         _write(study, chosen_fit(study, system, task, seed), output, int8)
     except CannotBundle as error:
-        message = f"`{system}` cannot be bundled: {error}"
+        message = f"`{system}` cannot be bundled: {error}."
         if study.systems[system].has_model:
             student = f"{{type: bert, teacher: {system}}}"
             message += f" Teach it to a student, `{student}`, and bundle that."

@@ -1,5 +1,6 @@
 """A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
+import errno
 import logging
 import os
 from collections.abc import Mapping
@@ -309,8 +310,12 @@ class BertSystem(NeuralSystem, ModelChoice):
     def load(self, folder: Path, run: Workspace) -> Fitted:
         from tasks.systems import fine_tuned
         from tasks.systems.blend import WithLinear
+        from tasks.systems.heads import WordSoftmax
 
         encoder = fine_tuned.load(folder, self.precision)
+        # A record of format 1 would not show the loss, and the fit would answer differently.
+        if self.crf and type(encoder.head) is WordSoftmax:
+            raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder / "crf"))
         return WithLinear.load(encoder, folder, run) if (folder / "linear").exists() else encoder
 
     def load_as_transformers(self, folder: Path) -> Fitted:

@@ -34,7 +34,7 @@ class MajoritySystem(System):
         return Description("gives the commonest answer in training.", notes)
 
     def why_no_bundle(self) -> str:
-        return "it only counts labels, and has no weights."
+        return "it only counts labels, and has no weights"
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedMajority | FittedChain":
         if task.kind.problem is Problem.TREE:

@@ -29,7 +29,7 @@ class Fitted(abc.ABC):
 
     def export(self) -> Model:
         """Its inference model. Every prediction calls this, so it must be quick."""
-        raise CannotBundle("it has no inference model.")
+        raise CannotBundle("it has no inference model")
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
         """The labels of `predict`, with a probability for each of the task's labels."""
