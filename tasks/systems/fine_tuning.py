@@ -76,7 +76,8 @@ def training(options: Options, task: Task, source: Pretrained, mixture: Mixture 
         mixture.inputs if mixture else [example.inputs for example in task.train]
     )
     collator.log_unknown_and_long(task.name, windows, counts)
-    dev_inputs, gold = zip(*task.dev, strict=True)
+    dev_inputs = [example.inputs for example in task.dev]
+    gold = [example.labels for example in task.dev]
     dev, dev_counts = read(dev_inputs) if options.best_epoch else ([], [])
 
     # Most of a multilingual model is embeddings that the task never reads.
