@@ -124,7 +124,7 @@ def test_ctrl_c_is_recognised_inside_a_librarys_error(capsys):
 
 STUCK = """
 import hashlib, os, signal, sys, threading, time
-from tasks import console, failures
+from tasks import console
 
 def command():
     number = int(sys.argv[1])
@@ -137,7 +137,7 @@ def command():
 
 console.SECONDS_TO_STOP = 0.1
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.exit(failures.exit_status(command, resumes=True))
+sys.exit(console.exit_status(command, resumes=True))
 """
 
 
