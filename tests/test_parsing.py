@@ -101,7 +101,8 @@ def test_a_sentence_longer_than_the_positions_is_one_tree(parsed, system):
     assert record["tokens"] == words and len(record["heads"]) == len(words)
     assert not tree_fault(record["heads"]) and record["deprels"].count("root") == 1
     text = "el " * (MOST_WORDS + 1)
-    assert "Item 1: this sentence has 2,001" in parsed.refuse("predict", system, "trees", text)
+    outcome = parsed.succeed("predict", system, "trees", text)
+    assert "Item 1: this sentence has 2,001" in outcome.err and not outcome.out
 
 
 @pytest.mark.parametrize("system", ["bert", "perceptron"])
