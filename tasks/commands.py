@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import logging
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-COMMANDS: list[Callable[..., None]] = []
 _STAGES = "corpus, vocab, bert, export, fasttext, flair, evaluate or report"
 _FORMS = ("jsonl", "conll", "conllu", "csv")
 _RECIPES = ("auto", "adapt", "fast", "paper")
@@ -31,38 +31,28 @@ _RECIPES = ("auto", "adapt", "fast", "paper")
 _MISTAKEN_FOR_BUNDLES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".onnx")
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    COMMANDS.append(function)
-    return function
-
-
 def arg(help: str, metavar: str | None = None, **options: Any) -> dict[str, Any]:
     """What a signature cannot tell `add_argument`. A `flag` replaces the parameter's name."""
     return {"help": help, **({"metavar": metavar} if metavar else {}), **options}
 
 
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not `{text}`")
-    return int(text)
+def _number(read: type, low: float, high: float, wanted: str) -> Callable[[str], float]:
+    def checked(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if low <= read(text) <= high:
+                return read(text)
+        raise argparse.ArgumentTypeError(f"expected {wanted}, not `{text}`")
 
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not `{text}`")
-    return int(text)
-
-
-def _hours(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) <= 10_000:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a number of hours, such as 2 or 0.5, not `{text}`")
+    return checked
 
 
 def _field(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
+
+_port = _number(int, 0, 65535, "a port from 0 to 65535")
+_positive = _number(int, 1, math.inf, "a whole number above 0")
+_hours = _number(float, math.ulp(0), 10_000, "a number of hours, such as 2 or 0.5")
 
 _SET = arg("change a setting, as in bert.batch_size=32", "KEY=VALUE", flag="--set")
 Settings = Annotated[Sequence[str], _SET | {"action": "extend", "nargs": "+"}]
@@ -77,7 +67,6 @@ Json = Annotated[bool, arg("print JSON", flag="--json")]
 Verbose = Annotated[bool, arg("show all that goes into run.log")]
 
 
-@command
 def run(
     config: Config,
     *stages: Annotated[str, arg(f"{_STAGES} (default: all)", "STAGE")],
@@ -102,7 +91,6 @@ def run(
             print(f"\n{steps}")
 
 
-@command
 def quickstart(
     *,
     output: Annotated[str, arg("the run folder", "DIR")] = "runs/quickstart",
@@ -115,11 +103,10 @@ def quickstart(
     with quickstart.without_advice():
         results = _build(study, verbose)
     if results:
-        with _terminal(verbose):
+        with console.quietly(verbose):
             print(f"\n{quickstart.first_prediction(study, results)}")
 
 
-@command
 def init(
     texts: Annotated[list[str], arg("a file, a folder or a quoted glob", "TEXT", nargs="+")],
     *,
@@ -170,7 +157,6 @@ def init(
     print(config, end="")
 
 
-@command
 def status(config: Config, *, settings: Settings = ()) -> None:
     """Show what is done, running, stale or missing."""
     from tasks.pipeline.stages import study_status
@@ -179,7 +165,6 @@ def status(config: Config, *, settings: Settings = ()) -> None:
     print(status_table(study_status(load_config(config, settings))))
 
 
-@command
 def plan(
     config: Config,
     *,
@@ -209,7 +194,6 @@ def plan(
     print(json.dumps(plan, indent=2) if as_json else plan_table(plan))
 
 
-@command
 def check(
     config: Config,
     *,
@@ -250,7 +234,6 @@ def _rehearse(
         raise UserError(f"The check failed. {' '.join(checked['problems'])}")
 
 
-@command
 def export(
     config: Config,
     *,
@@ -269,7 +252,6 @@ def export(
     print(f"Step {step} is exported to {folder}")
 
 
-@command
 def score(
     gold: Annotated[str, arg("a task file", "GOLD")],
     predicted: Annotated[str, arg("the same items, with other labels", "PREDICTED")],
@@ -288,7 +270,6 @@ def score(
     print(json.dumps(scores) if as_json else scores_table(scores))
 
 
-@command
 def predict(
     source: Annotated[
         str, arg("a bundle, or a YAML file and two names", "BUNDLE | CONFIG SYSTEM TASK")
@@ -325,7 +306,6 @@ def predict(
     print_predictions(predictor, texts, full_path(file) if file else None, form, to)
 
 
-@command
 def bundle(
     config: Config,
     system: Annotated[str, arg("its name in the config", "SYSTEM")],
@@ -341,7 +321,6 @@ def bundle(
     print(f"The bundle is in {full_path(output)}")
 
 
-@command
 def serve(
     bundle: Annotated[str, arg("a folder that `bundle` wrote", "BUNDLE")],
     *,
@@ -358,7 +337,6 @@ def serve(
     server.serve(open_bundle(full_path(bundle)), host, port, allow_host)
 
 
-@command
 def fill_mask(
     model: Model,
     text: Annotated[str, arg("with [MASK] for each piece to guess", "TEXT")],
@@ -373,7 +351,6 @@ def fill_mask(
     print("\n\n".join(ranked_table("piece", "probability", ranked) for ranked in guesses))
 
 
-@command
 def tokenize(
     model: Model,
     *texts: Texts,
@@ -391,7 +368,6 @@ def tokenize(
     print(pieces_table(lines, cuts))
 
 
-@command
 def neighbours(
     model: Annotated[str, arg("a config, a run folder, a .bin or a .vec", "MODEL")],
     words: Annotated[list[str], arg("each gets a table", "WORD", nargs="+")],
@@ -434,30 +410,20 @@ def _model(text: str, inside: str) -> "Path":
 def _build(
     study: "Study", verbose: bool, stages: Sequence[str] = (), **options: Any
 ) -> dict[str, Any] | None:
-    from tasks.report.terminal import terminal_report
+    from tasks.report.terminal import corpus_tables, terminal_report
 
-    with _terminal(verbose):
+    with console.quietly(verbose):
         results = api.build(study, stages, **options)
         log.info("The run folder is %s", study.output)
     if "corpus" in stages:
-        _print_corpus(study)
+        print(corpus_tables(study))
     if results:
         is_brief = sys.stdout.isatty() and not verbose
         print("\n" if is_brief else "", terminal_report(study, results, not is_brief), sep="")
     return results
 
 
-def _terminal(verbose: bool) -> contextlib.AbstractContextManager[None]:
-    """A pipe or a file gets every message, since it cannot show a bar."""
-    return console.quietly() if sys.stderr.isatty() and not verbose else contextlib.nullcontext()
-
-
-def _print_corpus(study: "Study") -> None:
-    from bert_flax.corpus.stored import read_stats
-    from tasks.report.corpus import filters_table, overlap_table, read_overlap, sizes_table
-    from tasks.report.terminal import plain_table
-
-    stats = read_stats(study.folder.corpus)
-    print(plain_table(sizes_table(stats)), plain_table(filters_table(stats)), sep="\n\n")
-    if study.tasks and study.folder.overlap.exists():
-        print(f"\n{plain_table(overlap_table(read_overlap(study)))}")
+COMMANDS: tuple[Callable[..., None], ...] = (
+    run, quickstart, init, status, plan, check, export, score, predict, bundle, serve, fill_mask,
+    tokenize, neighbours,
+)  # fmt: skip

@@ -13,6 +13,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,18 +33,18 @@ from bert_flax.progress import LOGGERS, NOTICE
 
 SECONDS_TO_STOP = 5
 COMPILATION_CACHE_BYTES = 2**30
-_LIBRARY_CACHES = {
-    "MPLCONFIGDIR": "matplotlib",
-    "NUMBA_CACHE_DIR": "numba",
-    "CUDA_CACHE_PATH": "cuda",
-}
+_CACHES = {"MPLCONFIGDIR": "matplotlib", "NUMBA_CACHE_DIR": "numba", "CUDA_CACHE_PATH": "cuda"}
 
 
 class _ProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        clock = time.strftime("%H:%M:%S", time.localtime(record.created))
         warning = "warning: " if record.levelno >= logging.WARNING else ""
         with contextlib.suppress(OSError):  # a terminal that has hung up must not prevent a save
-            tqdm.write(f"{self.format(record)} {warning}{record.getMessage()}", file=sys.stderr)
+            tqdm.write(f"{clock} {warning}{record.getMessage()}", file=sys.stderr)
+
+
+_SCREEN = _ProgressBarHandler()
 
 
 def _unraisable_hook(unraisable: Any) -> None:
@@ -65,27 +66,19 @@ def open_streams() -> None:
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    handler = _ProgressBarHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s", "%H:%M:%S"))
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
-    os.environ["MPLBACKEND"] = "agg"  # a notebook hands down one that only its kernel has
-    with logging_to(handler):
-        yield
+def quietly(verbose: bool) -> Iterator[None]:
+    """Leave detail and other libraries' warnings to the run's log.
 
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Leave detail and other libraries' warnings to the run's log."""
-    handlers = logging.getLogger("tasks").handlers
-    shown = next(one for one in handlers if isinstance(one, _ProgressBarHandler))
-    shown.setLevel(NOTICE)
-    logging.captureWarnings(True)
+    A pipe or a file still gets every message, since it cannot show a bar.
+    """
+    if sys.stderr.isatty() and not verbose:
+        _SCREEN.setLevel(NOTICE)
+        logging.captureWarnings(True)
     try:
         yield
     finally:
         logging.captureWarnings(False)
-        shown.setLevel(logging.NOTSET)
+        _SCREEN.setLevel(logging.NOTSET)
 
 
 @contextlib.contextmanager
@@ -144,7 +137,7 @@ def stopping_promptly(farewell: str) -> Iterator[None]:
 
 def use_library_caches() -> None:
     """Keep what libraries would leave in the home folder, or in their own, in our cache."""
-    for variable, name in _LIBRARY_CACHES.items():
+    for variable, name in _CACHES.items():
         os.environ.setdefault(variable, str(files.cache() / name))
     # PyTorch makes this folder as it is imported, though nothing here compiles with it.
     with contextlib.suppress(FileNotFoundError):  # a read-only container has no temporary folder
@@ -197,12 +190,17 @@ def exit_status(command: Callable[[], None], *, resumes: bool = False) -> int:
     open_streams()
     use_library_caches()
     use_compilation_cache()
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    os.environ["MPLBACKEND"] = "agg"  # a notebook hands down one that only its kernel has
     try:
-        with showing_progress(), stopping_promptly(farewell):
+        with logging_to(_SCREEN), stopping_promptly(farewell):
             command()
             sys.stdout.flush()
     except BaseException as error:  # a panic in Rust is no Exception
-        _flush_or_discard_output()
+        try:
+            sys.stdout.flush()
+        except OSError:  # it would fail again at exit, with a traceback
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if _has_reader_left(error):
             return _BROKEN_PIPE
         if stop := next((c for c in causes(error) if isinstance(c, KeyboardInterrupt)), None):
@@ -213,14 +211,6 @@ def exit_status(command: Callable[[], None], *, resumes: bool = False) -> int:
         print(f"error: {message}", file=sys.stderr)
         return 2 if isinstance(error, UserError) and message == str(error) else 1
     return 0
-
-
-def _flush_or_discard_output() -> None:
-    """Output that cannot be written would fail again at exit, with a traceback."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _has_reader_left(error: BaseException) -> bool:
@@ -245,7 +235,7 @@ def explain(error: BaseException) -> str | None:
             if is_worded and os.strerror(number) in str(error):
                 return str(error)
             return f"{_place(chain)}{os.strerror(number)}. Make room, and run again to go on."
-        if _lacks_memory(cause):
+        if isinstance(cause, MemoryError) or _NO_MEMORY.search(str(cause)):
             if isinstance(error, UserError) and "fit in" in str(error):  # it names the setting
                 return str(error)
             return (
@@ -259,7 +249,8 @@ def explain(error: BaseException) -> str | None:
             )
     if is_worded:
         return str(error)
-    if isinstance(error, ModuleNotFoundError) and _is_library(error.name):
+    # A bundle's own install leaves most libraries out. A missing part of a package is a bug.
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         return (
             f"This needs `{error.name}`, which is not installed. For the full install, run in the "
             f"bert-flax folder: {install_command('serve')}"
@@ -269,21 +260,12 @@ def explain(error: BaseException) -> str | None:
     return f"{_place(chain)}{first_line(error)}" if isinstance(error, OSError) else None
 
 
-def _is_library(module: str | None) -> bool:
-    """A bundle's own install leaves most libraries out. A missing part of a package is a bug."""
-    return module is not None and "." not in module
-
-
 def _error_number(error: BaseException) -> int | None:
     if isinstance(error, OSError) and error.errno in errno.errorcode:
         return error.errno
-    if found := _ERROR_NUMBER.search(str(error)):
-        return int("".join(found.groups("")))
+    if match := _ERROR_NUMBER.search(str(error)):
+        return int("".join(match.groups("")))
     return next((number for number in _FULL_DISK if os.strerror(number) in str(error)), None)
-
-
-def _lacks_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def _place(chain: list[BaseException]) -> str:

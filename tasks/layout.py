@@ -1,6 +1,5 @@
 """Where everything lies in a run folder. A stage's name is also the path of its folder."""
 
-import dataclasses
 import fnmatch
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -36,12 +35,9 @@ class StageFiles(NamedTuple):
     def may_write(self, name: str) -> bool:
         return matches(name, self.writes) or name in self.above
 
-    def is_read(self, name: str) -> bool:
-        return not matches(name, self.unread)
-
 
 # By the first part of the stage's name.
-_FILES = {
+STAGE_FILES = {
     "corpus": StageFiles(
         ("train/*.txt", "valid/*.txt", "stats.json", "report.md"),
         unread=("stats.json", "report.md"),
@@ -91,10 +87,6 @@ _FILES = {
         above=tuple(f"../{page}" for page in REPORT_PAGES),
     ),
 }
-
-
-def files_of(stage: str) -> StageFiles:
-    return _FILES.get(stage.partition("/")[0], StageFiles())
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -191,25 +183,13 @@ class Labelling(NamedTuple):
         return None
 
 
-@dataclasses.dataclass(frozen=True)
 class ResultFolder:
-    path: Path
-
-    @property
-    def model(self) -> Path:
-        return self.path / MODEL
-
-    @property
-    def scores(self) -> Path:
-        return self.path / "scores.json"
-
-    @property
-    def timing(self) -> Path:
-        return self.path / TIMING
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.npz"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / MODEL
+        self.scores = path / "scores.json"
+        self.timing = path / TIMING
+        self.checkpoint = path / "checkpoint.npz"
 
     def predictions(self, split: str) -> Path:
         return self.path / f"{split}.jsonl"
@@ -242,9 +222,8 @@ class RunFolder:
         return self.root / more_test_stage(task, test) / "test.jsonl"
 
     def embedding_files(self, stage: str) -> list[Path]:
-        return [
-            self.root / stage / name for name in EMBEDDING_FILES.get(stage.partition("/")[0], ())
-        ]
+        names = EMBEDDING_FILES.get(stage.partition("/")[0], ())
+        return [self.root / stage / name for name in names]
 
     def fit(self, key: FitKey) -> ResultFolder:
         return ResultFolder(self.root / key.stage)

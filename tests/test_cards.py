@@ -26,7 +26,7 @@ from tasks.kinds.example import Example
 from tasks.layout import FitKey
 from tasks.pipeline.loading import load_study
 from tasks.report.cards import export_card, fit_card
-from tasks.report.pages import template
+from tasks.report.parts import template
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 from tasks.systems.training import Trained

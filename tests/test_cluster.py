@@ -23,11 +23,10 @@ from bert_flax.files import Path
 from bert_flax.parallel import process_pool
 from bert_flax.settings import resolve
 from tasks.config import ClusterConfig
-from tasks.pipeline.executors import do_job, slot_variables, thread_limits
+from tasks.pipeline.executors import Job, do_job, slot_variables, thread_limits
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.on_ray import fit_needs, task_variables
 from tasks.pipeline.record_file import StageRecord, write_record
-from tasks.pipeline.stage import Job
 
 CONFIG = """\
 language: eu

@@ -17,8 +17,7 @@ from tasks.pipeline.loading import load_study
 from tasks.report import cards, results
 from tasks.report.latex import latex
 from tasks.report.outcome import read_outcomes
-from tasks.report.pages import markdown, spreadsheet
-from tasks.report.parts import Paragraph, Table
+from tasks.report.parts import Paragraph, Table, markdown, spreadsheet
 from tasks.systems.linear import SvmSystem
 
 NASTY = r"=1+1 <script>&amp;|$x_1$ \input{a} [b](c)"

@@ -9,10 +9,10 @@ import pytest
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.pipeline.executors import JobResult
 from tasks.pipeline.records import Records
 from tasks.pipeline.runner import Runner
-from tasks.pipeline.schedule import run_stages
-from tasks.pipeline.stage import Cost, JobResult, Paused, Stage, input_files, with_needs
+from tasks.pipeline.stage import Cost, Paused, Stage, input_files, with_needs
 
 FIT = "results/bert/ner/seed-0"
 CHAIN = ["corpus", "vocab", "bert", "export", FIT, "report"]
@@ -66,7 +66,7 @@ class Fakes:
         wanted = with_needs([stages[name] for name in named or stages])
         runner = Runner(self.run, list(stages.values()), wanted, named, force)
         runner.check()
-        run_stages(runner, wanted, executor)
+        runner.run(executor)
         return self.built
 
     def refuse(self, *named, force=False):

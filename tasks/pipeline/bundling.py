@@ -18,49 +18,17 @@ from tasks.config import Study
 from tasks.data.task import Task
 from tasks.inference import bundle
 from tasks.inference.calibration import Calibration
-from tasks.inference.model import CannotBundle, Model
-from tasks.inference.predictor import Predictor
+from tasks.inference.model import CannotBundle
 from tasks.layout import CARD, FitKey
 from tasks.pipeline.predicting import chosen_fit, load_fit, predictor_of
 from tasks.report.cards import fit_card
+from tasks.report.parts import template
 from tasks.report.results import read_scores
 
 log = logging.getLogger(__name__)
 
 _REQUIREMENTS = "requirements.txt"
 _USUAL_INT8_LOSS = 0.3  # points on dev; a larger loss gets a warning
-
-_USAGE = """\
-## Use
-
-This folder is a bert-flax bundle. It needs neither JAX nor PyTorch. In this folder, with
-`BERT_FLAX` for the path of the project's source or wheel:
-
-```sh
-pip install -r requirements.txt
-pip install --no-deps BERT_FLAX
-bert-flax predict . {texts}
-bert-flax predict . --file texts.txt --to csv > labelled.csv
-bert-flax serve .
-```
-
-```python
-import tasks
-
-predictor = tasks.predictor(".")
-print(predictor([{items}]))
-```
-
-{weights} Each prediction has a `score`, which is calibrated on the dev set.
-
-## Words of the training set
-
-Linear features, rules for cutting text and counts of lemmas are stored as hashes, so this bundle
-lists no training text. Whoever has it can still test whether a guessed word was trained on.
-In plain text it holds:
-
-{plain_words}
-"""
 
 
 def write_bundle(
@@ -103,10 +71,17 @@ def _write(study: Study, key: FitKey, output: Path, int8: bool) -> None:
 
         requirements = importlib.resources.files("tasks.inference") / _REQUIREMENTS
         files.write(folder / _REQUIREMENTS, requirements.read_bytes())
+        usage = template("bundle.md").render(
+            kind=task.kind,
+            quoted=[f'"{text}"' for text in predictor.example],
+            takes_pairs=predictor.takes_pairs,
+            int8=int8,
+            plain_words=[task.kind.words_in_labels, *(s.plain_words for s in model.scorers)],
+        )
         card = fit_card(
             study,
             key,
-            _usage(predictor, model, int8),
+            usage,
             library="onnx" if model.encoder_width else "bert-flax",
             variants={"int8": dev} if int8 else {},
             model="float32",
@@ -158,20 +133,3 @@ def _atomic_folder(output: pathlib.Path) -> Iterator[pathlib.Path]:
         shutil.rmtree(partial, ignore_errors=True)
     for abandoned in parent.glob(f"{glob.escape(prefix)}.{'[0-9a-f]' * 32}.partial"):
         shutil.rmtree(abandoned, ignore_errors=True)  # a killed command left it
-
-
-def _usage(predictor: Predictor, model: Model, int8: bool) -> str:
-    quoted = [f'"{text}"' for text in predictor.example]
-    items = f"({', '.join(quoted)})" if predictor.takes_pairs else quoted[0]
-    weights = "In float32, as here, its labels are those of the run that it is from."
-    if int8:
-        weights = "Its weights are quantised to int8. The row int8 below is this bundle's score."
-    kept = ["the names of the labels and of the task's columns"]
-    if predictor.kind.labels_words:
-        kept.append("short abbreviations, affixes and clitics, and the words of contractions")
-    kept.append(predictor.kind.words_in_labels)
-    kept += (scorer.plain_words for scorer in model.scorers)
-    plain_words = "\n".join(f"- {words}" for words in dict.fromkeys(kept) if words)
-    return _USAGE.format(
-        texts=" ".join(quoted), items=items, weights=weights, plain_words=plain_words
-    )

@@ -83,7 +83,8 @@ def check_for_tpu(study: Study, config: BertConfig | None, tpu: Tpu, until: int 
         return
     for phase in phases_left(study, config, until):
         phase.check_divides(tpu.devices)
-    if config.init and (problem := needs_login_or_pytorch(name := source_of(config.init))):
+    name = config.init and source_of(config.init)
+    if name and (problem := needs_login_or_pytorch(name)):
         raise UserError(
             f"bert.init.model: {name} {problem}, which a TPU's workers lack. Save a copy with "
             "transformers' `save_pretrained`, model and tokenizer, upload that folder to your "
@@ -147,6 +148,6 @@ def _tracked_files() -> set[Path]:
 
 def _plugins() -> dict[str, str]:
     """The versions of the packages through which JAX reaches its devices and storage."""
-    names = ((one.name, one.version) for one in importlib.metadata.distributions())
+    names = ((package.name, package.version) for package in importlib.metadata.distributions())
     prefixes = "jaxlib", "libtpu", "jax-cuda", "nvidia-cudnn", "orbax", "gcsfs"
     return dict(sorted(pair for pair in names if pair[0].startswith(prefixes)))

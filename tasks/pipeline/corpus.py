@@ -22,25 +22,22 @@ from tasks.config import Study
 from tasks.data.stored import read_stored
 from tasks.data.task import Task
 from tasks.kinds.example import Example
+from tasks.kinds.kind import Kind
 from tasks.layout import Variant
 from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Cost, Input, Stage, settings_of
 from tasks.report.corpus import OVERLAP_VERSION, corpus_report
-from tasks.report.pages import markdown
+from tasks.report.parts import markdown
 
 log = logging.getLogger(__name__)
 
 _SENTENCES_AT_ONCE = 50_000
 
+Tests = Mapping[str, Sequence[Stage]]  # by task, the stages that hold its dev and test sets
 ShardWorkers = Callable[[], Workers | None]  # None stands for this machine's cores
 
 
-def corpus_stage(
-    study: Study,
-    config: CorpusConfig,
-    tasks: Mapping[str, Sequence[Stage]],
-    workers: ShardWorkers,
-) -> Stage:
+def corpus_stage(study: Study, config: CorpusConfig, tasks: Tests, workers: ShardWorkers) -> Stage:
     guarded = [name for name in config.guarded_tasks if name in study.tasks]
 
     def build(folder: Path) -> list[Path]:
@@ -91,11 +88,7 @@ def _detected(config: CorpusConfig) -> dict[str, Any]:
 
 
 def overlap_stage(
-    study: Study,
-    config: CorpusConfig,
-    corpus: Stage,
-    tasks: Mapping[str, Sequence[Stage]],
-    workers: ShardWorkers,
+    study: Study, config: CorpusConfig, corpus: Stage, tasks: Tests, workers: ShardWorkers
 ) -> Stage:
     """The search is a separate stage, so that adding a task leaves the corpus and models valid."""
 
@@ -103,17 +96,17 @@ def overlap_stage(
         report = _search(study, config, workers())
         files.write_json(study.folder.overlap, {"tasks": report}, version=OVERLAP_VERSION)
         for name, splits in report.items():
-            counts = [
-                f"{len(split['found'])} of {split['searched']:,} {s}" for s, split in splits.items()
-            ]
-            if any(split["found"] for split in splits.values()):
-                remedy = "A corpus that is built now, in a new `output`, leaves them out"
-                if config.remove_overlap is not None and name not in config.guarded_tasks:
-                    remedy = "`corpus.remove_overlap` takes them out"
-                log.warning(
-                    "tasks.%s: the corpus has %s sentences, listed in %s. %s.",
-                    *(name, " and ".join(counts), study.folder.overlap, remedy),
-                )
+            if not any(overlap["found"] for overlap in splits.values()):
+                continue
+            counts = " and ".join(
+                f"{len(overlap['found'])} of {overlap['searched']:,} {split}"
+                for split, overlap in splits.items()
+            )
+            remedy = "A corpus that is built now, in a new `output`, leaves them out"
+            if config.remove_overlap is not None and name not in config.guarded_tasks:
+                remedy = "`corpus.remove_overlap` takes them out"
+            message = "tasks.%s: the corpus has %s sentences, listed in %s. %s."
+            log.warning(message, name, counts, study.folder.overlap, remedy)
         return [study.folder.overlap]
 
     needs = (corpus, *(stage for stages in tasks.values() for stage in stages))
@@ -130,44 +123,35 @@ def _training_texts(
     Texts that are also in dev or test are removed here, since the overlap search skips very short
     sentences.
     """
-    tasks = {name: Task.open(study.folder.task(name)) for name in guarded}
-
-    def texts(task: Task, examples: Sequence[Example]) -> list[str]:
-        if task.kind.labels_words:
-            return [" ".join(example.inputs) for example in examples]
-        return [text for example in examples for text in task.kind.texts(example.inputs)]
-
-    held = {
-        text
-        for task in tasks.values()
-        for examples in _held_out_splits(study, task).values()
-        for text in texts(task, examples)
-    }
-    return {
-        source: [text for text in texts(tasks[name], tasks[name].train) if text not in held]
-        for source, name in config.task_sources.items()
-    }
+    held = {text for name in guarded for _, text in _held_out_texts(study, name)}
+    added = {}
+    for source, name in config.task_sources.items():
+        task = Task.open(study.folder.task(name))
+        added[source] = [text for text in _texts(task.kind, task.train) if text not in held]
+    return added
 
 
 def held_out(study: Study, config: CorpusConfig, name: str) -> Iterator[tuple[str, str]]:
     """The split's name and the sentence, for each sentence of a task's dev and test sets."""
-    task = Task.open(study.folder.task(name))
+    is_cut = study.tasks[Variant.of(name).task].kind.labels_words
     cut = SentenceSplitter(study.language, config.sentences)
-    for split, examples in _held_out_splits(study, task).items():
-        for inputs, _ in examples:
-            if not task.kind.labels_words:
-                texts = task.kind.texts(inputs)
-                yield from ((split, sentence) for text in texts for sentence in cut(text))
-            else:
-                yield split, " ".join(inputs)
+    for split, text in _held_out_texts(study, name):
+        yield from ((split, sentence) for sentence in ([text] if is_cut else cut(text)))
 
 
-def _held_out_splits(study: Study, task: Task) -> dict[str, list[Example]]:
-    """The dev and test sets, by name. With folds, `test` already holds the items of dev."""
-    name = Variant.of(task.name).task
-    paths = {test: study.folder.more_test(name, test) for test in study.tasks[name].more_tests}
-    more = {test: read_stored(path, task.kind) for test, path in paths.items()}
-    return {"dev": [] if task.folds else task.dev, "test": task.test, **more}
+def _held_out_texts(study: Study, name: str) -> Iterator[tuple[str, str]]:
+    task = Task.open(study.folder.task(name))
+    splits = {"dev": [] if task.folds else task.dev, "test": task.test}  # folds test on dev too
+    whole = Variant.of(name).task
+    for test in study.tasks[whole].more_tests:
+        splits[test] = read_stored(study.folder.more_test(whole, test), task.kind)
+    for split, examples in splits.items():
+        yield from ((split, text) for text in _texts(task.kind, examples))
+
+
+def _texts(kind: Kind, examples: Sequence[Example]) -> Iterator[str]:
+    for inputs, _ in examples:
+        yield from [" ".join(inputs)] if kind.labels_words else kind.texts(inputs)
 
 
 def _search(study: Study, config: CorpusConfig, workers: Workers | None) -> dict[str, Any]:
@@ -195,8 +179,8 @@ def _search(study: Study, config: CorpusConfig, workers: Workers | None) -> dict
         name, split, sentence = wanted[number]
         report[name][split]["searched"] += 1
         if number in sources:
-            found = {"sentence": sentence, "sources": sorted(sources[number])}
-            report[name][split]["found"].append(found)
+            match = {"sentence": sentence, "sources": sorted(sources[number])}
+            report[name][split]["found"].append(match)
     return report
 
 

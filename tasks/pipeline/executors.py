@@ -3,6 +3,7 @@
 A job's process imports this module before it sets up JAX, so JAX is imported only where it is used.
 """
 
+import abc
 import contextlib
 import itertools
 import logging
@@ -14,21 +15,21 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from bert_flax import files
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
-from bert_flax.parallel import WORKER_DIED, cores, process_pool
+from bert_flax.parallel import WORKER_DIED, Workers, cores, process_pool
 from bert_flax.progress import NOTICE
 from tasks import console
 from tasks.config import Study
 from tasks.pipeline.record_file import NAME, environment
-from tasks.pipeline.stage import Job, JobResult, Stage
+from tasks.pipeline.stage import Stage
 from tasks.pipeline.stages import all_stages
 
 log = logging.getLogger(__name__)
@@ -38,36 +39,67 @@ MemoryNeeds = Callable[[Study, Sequence[Stage]], dict[str, int]]
 
 CORES_FOR_A_FIT = 8  # a step of fine-tuning gains little from more
 _THREAD_VARIABLES = (
-    "NPROC",
-    "LOKY_MAX_CPU_COUNT",
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
+    "NPROC", "LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
     "RAYON_NUM_THREADS",
-)
+)  # fmt: skip
 # In a job's process, the current run's stages. They keep a model and its compiled steps from one
 # job to the next.
 _stages: dict[str, dict[str, Stage]] = {}
 
 
-class LocalExecutor:
-    """Each thread of a pool hands its jobs to a process of its own."""
+class Job(NamedTuple):
+    """Building a stage, or doing one of its parts."""
 
+    stage: str
+    uses_devices: bool
+    part: tuple[int, int] | None = None  # its number from 0, and the width that it was cut for
+
+
+class JobResult(NamedTuple):
+    outputs: Sequence[Path] | None = None
+    environment: dict[str, str] | None = None  # of the process that did it
+    messages: Sequence[tuple[str, int, str]] = ()  # what it logged: logger, level and text
+    error: BaseException | None = None
+
+
+class Executor(abc.ABC):
     def __init__(self, study: Study, memory_needs: MemoryNeeds) -> None:
         self._study = study
         self._memory_needs = memory_needs
         self._fits: list[Stage] = []
-        self._threads: ThreadPoolExecutor | None = None
-        self._slot = threading.local()  # each thread's process, and its environment
-        self._processes: dict[int, Any] = {}  # by process id
-        self._is_stopping = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
         """Called before any work, with the stages that are going to be built."""
         self._fits = [stage for stage in pending if stage.series]
 
-    def shard_workers(self) -> None:
+    def shard_workers(self) -> Workers | None:
+        """What the corpus's shards go to. None stands for this machine's cores."""
         return None
+
+    @abc.abstractmethod
+    def jobs_at_once(self) -> int | None:
+        """How many fits may run at once, asked when they are due. None runs them in-process."""
+
+    @abc.abstractmethod
+    def submit(self, job: Job) -> Future[JobResult]: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """Ask the running jobs to save and end, and withdraw the others."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalExecutor(Executor):
+    """Each thread of a pool hands its jobs to a process of its own."""
+
+    def __init__(self, study: Study, memory_needs: MemoryNeeds) -> None:
+        super().__init__(study, memory_needs)
+        self._threads: ThreadPoolExecutor | None = None
+        self._slot = threading.local()  # each thread's process, and its environment
+        self._processes: dict[int, Any] = {}  # by process id
+        self._is_stopping = False
 
     def jobs_at_once(self) -> int | None:
         import jax
@@ -165,11 +197,6 @@ def thread_limits(cores: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_VARIABLES, str(cores))
 
 
-def call(function: Callable, *arguments: Any) -> Any:
-    """The one function that Ray is given, for shards and for jobs."""
-    return function(*arguments)
-
-
 def do_job(run: str, pickled_study: bytes, job: Job, reads: Sequence[Path] = ()) -> JobResult:
     """Build the job's stage, and return its outputs, messages and error, if it had one.
 
@@ -180,21 +207,23 @@ def do_job(run: str, pickled_study: bytes, job: Job, reads: Sequence[Path] = ())
     console.use_library_caches()
     from bert_flax.engine import hosts
 
+    # The run's process shows what is logged, but no progress: the fits share a screen.
+    for name in ("bert_flax.progress", "bert_flax.engine.hosts"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    kept = logging.handlers.BufferingHandler(sys.maxsize)
     study = pickle.loads(pickled_study)
-    with _keeping_messages() as records:
-        try:
+    try:
+        with console.logging_to(kept):
             _check_visible(study.output / job.stage / NAME, *reads)
             if job.uses_devices:
                 hosts.start(study.platform, None)
             if run not in _stages:
                 _stages.clear()
                 _stages[run] = {stage.name: stage for stage in all_stages(study)}
-            stage = _stages[run][job.stage]
-            outputs = _build(stage, study.output / stage.name, job.part)
-            result = JobResult(outputs, environment(stage.uses_devices, stage.precision))
-        except BaseException as error:
-            result = JobResult(error=_portable(error))
-    messages = [(record.name, record.levelno, record.getMessage()) for record in records]
+            result = _build(_stages[run][job.stage], study.output / job.stage, job.part)
+    except BaseException as error:
+        result = JobResult(error=_portable(error))
+    messages = [(record.name, record.levelno, record.getMessage()) for record in kept.buffer]
     return result._replace(messages=messages)
 
 
@@ -207,24 +236,14 @@ def _check_visible(*paths: Path) -> None:
             )
 
 
-def _build(stage: Stage, folder: Path, part: tuple[int, int] | None) -> Sequence[Path] | None:
+def _build(stage: Stage, folder: Path, part: tuple[int, int] | None) -> JobResult:
     with working_on(folder):
         if part:
             number, width = part
             stage.parts(width)[number]()
-            return None
+            return JobResult()
         files.remove_partial_files(folder)  # left by a process that died during this job
-        return stage.build(folder)
-
-
-@contextlib.contextmanager
-def _keeping_messages() -> Iterator[list[logging.LogRecord]]:
-    """Collect log records for the run's process to show, without progress: fits share a screen."""
-    handler = logging.handlers.BufferingHandler(sys.maxsize)
-    for name in ("bert_flax.progress", "bert_flax.engine.hosts"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    with console.logging_to(handler):
-        yield handler.buffer
+        return JobResult(stage.build(folder), environment(stage.uses_devices, stage.precision))
 
 
 def _portable(error: BaseException) -> BaseException:

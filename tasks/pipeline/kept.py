@@ -4,7 +4,7 @@ So a new default reaches only new work. A section whose own keys have changed is
 nothing. Nor is a key kept whose absence means "none", such as `teacher` or `folds`.
 """
 
-import contextlib
+import functools
 import json
 import logging
 import os
@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import pydantic
 
 from bert_flax import files
-from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 from bert_flax.settings import ModelChoice, resolve
 from tasks.config import Study
-from tasks.layout import FitKey, task_stage
+from tasks.layout import task_stage
 from tasks.pipeline import migrate
 from tasks.pipeline.record_file import NAME, Checksums, StageRecord, read_record
+from tasks.pipeline.records import SOURCES
 from tasks.pipeline.stage import below, settings_of
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class _Section(NamedTuple):
 
     @property
     def is_quick(self) -> bool:
-        return self.path[0] in ("corpus", "vocab", "tasks")
+        return self.path[0] in SOURCES
 
     def in_use(self, study: Study) -> dict[str, Any]:
         """Its settings by dotted key, as a record would have them."""
@@ -140,18 +140,22 @@ class _StoredRun:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._records: dict[str, StageRecord | None] = {}
+        self.record = functools.cache(self._read)
 
-    def record(self, stage: str) -> StageRecord | None:
-        if stage not in self._records:
-            self._records[stage] = None
-            # A fault of the folder is reported by the command that needs the stage.
-            with contextlib.suppress(files.Damaged, NotADirectoryError):
-                folder = self._study.output / stage
-                record = read_record(folder)
-                if record and (record.outputs or _holds_training(record, folder)):
-                    self._records[stage] = record
-        return self._records[stage]
+    def _read(self, stage: str) -> StageRecord | None:
+        """The record of a stage that has work to keep. One that failed at its start has none."""
+        folder = self._study.output / stage
+        try:
+            record = read_record(folder)
+        except (files.Damaged, NotADirectoryError):  # the command that needs it reports that
+            return None
+        if not record or record.outputs == {}:
+            return None
+        if record.outputs or record.progress:
+            return record
+        names = (files.relative(path, folder) for path in files.files_under(folder))
+        has_weights = any("checkpoint" in name or name.endswith((".pt", ".bin")) for name in names)
+        return record if has_weights else None
 
     def of_section(self, section: _Section) -> StageRecord | None:
         """The record of its stage or, if that is lost, the settings that later stages noted."""
@@ -172,27 +176,28 @@ class _StoredRun:
 
     def fits(self, name: str, has_new_export: bool) -> dict[str, StageRecord]:
         """By task, the record of one of the system's fits."""
+        study = self._study
+        system = study.systems[name]
         records = {}
-        for task in self._study.tasks_of(self._study.systems[name]):
-            stages = (key.stage for key in self._keys(name, task))
-            stage = next(filter(self.record, stages), None)
-            record = self.record(stage) if stage else None
-            if not (stage and record):
+        for task in study.tasks_of(system):
+            has_folds = study.tasks[task].folds
+            stages = (
+                variant.fit(name, seed).stage
+                for variant in study.variants_of(task, system)
+                if variant.fold or not (variant.size and has_folds)  # else it only pools scores
+                for seed in study.seeds_of(system)
+            )
+            stage = next(filter(self.record, stages), "")
+            record = stage and self.record(stage)
+            if not record:
                 continue
             # The defaults of a fit follow from the model that it starts from.
             if "export" in record.needs and (has_new_export or self._has_other_export(record)):
                 continue
-            today = _Section(f"systems.{name}", task).in_use(self._study)
-            kind = self._study.tasks[task].kind.name
-            folder = self._study.output / stage
-            records[task] = migrate.with_every_setting(record, today, folder, kind)
+            today = _Section(f"systems.{name}", task).in_use(study)
+            kind = study.tasks[task].kind.name
+            records[task] = migrate.with_every_setting(record, today, study.output / stage, kind)
         return records
-
-    def _keys(self, name: str, task: str) -> Iterator[FitKey]:
-        system = self._study.systems[name]
-        for variant in self._study.variants_of(task, system):
-            if variant.fold or not variant.size or not self._study.tasks[task].folds:
-                yield from (variant.fit(name, seed) for seed in self._study.seeds_of(system))
 
     def _possible_users(self, task: str) -> Iterator[str]:
         """The stages that may have been made from this task or, without one, from the corpus."""
@@ -207,13 +212,6 @@ class _StoredRun:
         if bert and (bert.outputs is None or (export and export.needs["bert"] != bert.digest)):
             return True
         return bool(export and export.digest not in (None, fit.needs["export"]))
-
-
-def _holds_training(record: StageRecord, folder: Path) -> bool:
-    """Whether an unfinished stage has work to keep. One that failed at its start has none."""
-    names = (files.relative(path, folder) for path in files.files_under(folder))
-    weights = (name for name in names if "checkpoint" in name or name.endswith((".pt", ".bin")))
-    return record.outputs is None and bool(record.progress or any(weights))
 
 
 def _hub_choices(study: Study) -> dict[str, ModelChoice]:

@@ -19,28 +19,20 @@ from bert_flax.parallel import Workers
 from bert_flax.progress import NOTICE
 from tasks.config import ClusterConfig, Study
 from tasks.inference.segment.multiword import read_tokens
-from tasks.pipeline.executors import (
-    CORES_FOR_A_FIT,
-    MemoryNeeds,
-    call,
-    do_job,
-    holds_accelerator,
-    thread_limits,
-)
-from tasks.pipeline.stage import Job, JobResult, Stage
+from tasks.pipeline import executors
+from tasks.pipeline.executors import CORES_FOR_A_FIT, Executor, Job, JobResult, MemoryNeeds
+from tasks.pipeline.stage import Stage
 
 log = logging.getLogger(__name__)
 
 _BYTES_FOR_A_SHARD = 300 * 2**20
 
 
-class RayExecutor:
+class RayExecutor(Executor):
     def __init__(self, study: Study, config: ClusterConfig, memory_needs: MemoryNeeds) -> None:
-        self._study = study
+        super().__init__(study, memory_needs)
         self._config = config
-        self._memory_needs = memory_needs
         self._run = uuid.uuid4().hex
-        self._fits: list[Stage] = []
         self._unfinished: set[Any] = set()
         self._ray: Any = None
         self._memory: dict[str, int] = {}  # each fit's peak bytes
@@ -48,12 +40,12 @@ class RayExecutor:
         self._has_warned = False
 
     def connect(self, pending: Sequence[Stage]) -> None:
-        self._fits = [stage for stage in pending if stage.series]
+        super().connect(pending)
         if self._fits or any(stage.name in ("corpus", "overlap") for stage in pending):
             self._ray = _connect(self._config.address)
-            self._call = self._ray.remote(call)
+            self._call = self._ray.remote(_call)
             # JAX never frees an accelerator, so a process that has used one must end.
-            self._call_once = self._ray.remote(max_calls=1)(call)
+            self._call_once = self._ray.remote(max_calls=1)(_call)
             total = self._ray.cluster_resources()
             counts = (
                 f"{total[kind]:g} {kind}(s)" for kind in ("CPU", "GPU", "TPU") if kind in total
@@ -70,7 +62,7 @@ class RayExecutor:
     def jobs_at_once(self) -> int | None:
         if not self._fits:
             return None
-        if self._study.bert and holds_accelerator():  # Ray would give it to a fit too
+        if self._study.bert and executors.holds_accelerator():  # Ray would give it to a fit too
             log.warning(
                 "This process holds its node's accelerator, so the fits run here, and not on Ray."
             )
@@ -87,14 +79,11 @@ class RayExecutor:
         if not self._has_warned and not any(_capacity(node, needs) for node in nodes):
             self._has_warned = True
             log.warning(
-                "%s waits for a node with %g CPU(s) and %g GPU(s). Add one, or lower `cluster.cpus`"
-                " or `cluster.gpus`.",
-                job.stage,
-                needs["num_cpus"],
-                needs["num_gpus"],
+                f"{job.stage} waits for a node with {needs['num_cpus']:g} CPU(s) and "
+                f"{needs['num_gpus']:g} GPU(s). Add one, or lower `cluster.cpus` or `cluster.gpus`."
             )
         arguments = self._run, pickle.dumps(self._study), job, self._multiword_files
-        return self._submit(needs | {"name": job.stage}, do_job, *arguments)
+        return self._submit(needs | {"name": job.stage}, executors.do_job, *arguments)
 
     def stop(self) -> None:
         for task in list(self._unfinished):
@@ -130,6 +119,11 @@ class RayExecutor:
         return future
 
 
+def _call(function: Callable, *arguments: Any) -> Any:
+    """The one function that Ray is given, for shards and for jobs."""
+    return function(*arguments)
+
+
 def fit_needs(
     config: ClusterConfig, nodes: Sequence[dict[str, float]], uses_devices: bool, memory: int
 ) -> dict[str, Any]:
@@ -155,7 +149,7 @@ def fit_needs(
 
 def task_variables(needs: dict[str, Any]) -> dict[str, str]:
     """The environment that keeps a task to the resources that it has asked for."""
-    variables = thread_limits(needs["num_cpus"])
+    variables = executors.thread_limits(needs["num_cpus"])
     chips = needs.get("resources", {}).get("TPU")
     if chips:
         return variables | hosts.alone_on_tpu(int(chips))

@@ -1,9 +1,10 @@
-"""The stages from a corpus to an exported BERT, from scratch or from another model's weights."""
+"""The stages that learn from the corpus: a vocabulary, BERT, word vectors and Flair's models."""
 
 import functools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import files
@@ -25,6 +26,9 @@ from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
+from classic_embeddings import extra
+from classic_embeddings.fasttext import checkpoint
+from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.config import Study
 from tasks.layout import CARD, MODEL_FILES, RunFolder
 from tasks.pipeline.stage import Cost, Input, Paused, Stage, settings_of
@@ -33,24 +37,23 @@ from tasks.report.cards import export_card
 log = logging.getLogger(__name__)
 
 
-def pretraining_stages(
-    study: Study, until: int | None, earlier: Mapping[str, Stage]
-) -> list[Stage]:
-    corpus = earlier["corpus"]
+def pretraining_stages(study: Study, until: int | None, corpus: Stage) -> list[Stage]:
+    embeddings = {stage.name: stage for stage in _embeddings(study, corpus)}
     config = study.bert
     if study.vocab:
         vocab = _vocab(study, study.vocab, corpus)
     elif config and config.init:
         vocab = _inherited_vocab(study, config, config.init, corpus)
     else:
-        return []
+        return [*embeddings.values()]
     if not config:
-        return [vocab]
+        return [vocab, *embeddings.values()]
     needs = [vocab, _tokens(study.folder, config, corpus, vocab)]
     if config.init:
-        needs.append(_init(study, config, config.init, {**earlier, "vocab": vocab}))
+        vectors = [embeddings["fasttext"]] if config.init.new_pieces == "fasttext" else []
+        needs.append(_init(study, config, config.init, (corpus, vocab, *vectors)))
     bert = _bert(study, config, until, tuple(needs))
-    return [*needs, bert, _export(study, config, bert)]
+    return [_export(study, config, bert), *embeddings.values()]
 
 
 def _vocab(study: Study, config: VocabConfig, corpus: Stage) -> Stage:
@@ -194,12 +197,9 @@ def _trimmed(source: Tokenizer, corpus: Corpus, language: Language, in_use: Path
     return tokenizer
 
 
-def _init(
-    study: Study, config: BertConfig, init: InitConfig, earlier: Mapping[str, Stage]
-) -> Stage:
+def _init(study: Study, config: BertConfig, init: InitConfig, needs: tuple[Stage, ...]) -> Stage:
     """A transformers folder with the model as it is before step 1."""
     run = study.folder
-    by_vectors = init.new_pieces == "fasttext"
 
     def build(folder: Path) -> None:
         from bert_flax.interop.export import export_model
@@ -210,7 +210,7 @@ def _init(
         text = Corpus.open(run.corpus)
         measure(source_tokenizer(name), text, title=f"init: with {name}'s vocabulary")
         similar = None
-        if by_vectors:
+        if init.new_pieces == "fasttext":
             similar = count_words(text)[0], load_vectors(run.vectors).__getitem__
         shape = shaped(config).model
         tokenizer = Tokenizer.open(run.vocab)
@@ -223,14 +223,13 @@ def _init(
         for key, value in settings_of("bert", config).items()
         if key.startswith(("bert.init.", "bert.model.")) and "embedding" not in key
     }
-    vectors = ["fasttext"] if by_vectors else []
     return Stage(
         "init",
         build,
         settings | {"seed": study.seed},
         detect=functools.partial(_of_source, config),
         inputs=functools.partial(_source_files, init),
-        needs=tuple(earlier[name] for name in ("corpus", "vocab", *vectors)),
+        needs=needs,
         check=functools.partial(_check_source, config, init),
         uses_devices=True,
     )
@@ -283,3 +282,97 @@ def _source_files(init: InitConfig) -> dict[str, Input]:
     if not paths:
         raise UserError(f"bert.init: there is no model in {name}. If it has moved, say where to.")
     return {"bert.init.model": Input(paths)}
+
+
+def _embeddings(study: Study, corpus: Stage) -> Iterator[Stage]:
+    def train_fasttext(*arguments: Any, **shared: Any) -> None:
+        from classic_embeddings.fasttext.train import train_vectors
+
+        assert study.fasttext
+        train_vectors(study.fasttext, *arguments, **shared)
+
+    if study.fasttext:
+        settings = settings_of("fasttext", study.fasttext)
+        yield _vectors(study, "fasttext", train_fasttext, settings, corpus)
+    if study.flair:
+        yield _flair(study, study.flair, corpus)
+    users = {need: system for system in study.systems.values() for need in system.needs()}
+    for name, system in users.items():
+        if name.startswith("bpemb/"):
+            yield _vectors(study, name, system.train_vectors, {}, corpus)
+
+
+def _vectors(
+    study: Study, name: str, train: Callable[..., None], settings: Mapping[str, Any], corpus: Stage
+) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        outputs = study.folder.embedding_files(name)
+        # Training writes stats.json last.
+        if not all(path.exists() for path in (*outputs, folder / "stats.json")):
+            train(Corpus.open(study.folder.corpus), folder, seed=study.seed, weights=study.weights)
+        checkpoint.remove(folder)
+        return outputs
+
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        if damaged:
+            return None
+        if (folder / "vectors.bin").exists():
+            return "all epochs"
+        return "some epochs" if _holds_archive(folder / checkpoint.NAME) else None
+
+    return Stage(
+        name,
+        build,
+        {**study.shared(), **settings},
+        needs=(corpus,),
+        cost=Cost.TRAINING,
+        check=lambda: extra.require("fasttext", "numba"),
+        progress=progress,
+    )
+
+
+def _flair(study: Study, config: FlairConfig, corpus: Stage) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        from classic_embeddings.flair.train import train_language_models
+
+        text = Corpus.open(study.folder.corpus)
+        train_language_models(config, text, folder, seed=study.seed, weights=study.weights)
+        return study.folder.embedding_files("flair")
+
+    def progress(folder: Path, damaged: Sequence[str]) -> str | None:
+        if damaged:
+            return None
+        begun = [
+            direction
+            for direction in DIRECTIONS
+            for kind in ("checkpoint", "pt")
+            if _holds_archive(folder / f"{direction}.{kind}")
+        ]
+        if "backward" in begun:  # so the forward model was finished
+            for name in ("forward.pt", "forward.json"):
+                if not (folder / name).exists():
+                    raise files.Damaged(f"{name} is missing")
+        return f"as far as the {begun[-1]} model" if begun else None
+
+    return Stage(
+        "flair",
+        build,
+        study.shared() | settings_of("flair", config),
+        needs=(corpus,),
+        cost=Cost.TRAINING,
+        check=lambda: extra.require("flair", "torch"),
+        progress=progress,
+    )
+
+
+def _holds_archive(path: Path) -> bool:
+    """Whether the file exists. Raises `files.Damaged` if it is truncated.
+
+    NumPy and PyTorch save ZIP archives, whose index comes last, so a truncated one has none.
+    """
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise files.Damaged(f"{path.name} is cut short")
+    return True

@@ -63,20 +63,17 @@ def next_steps(
 
 _TASK = "ner"
 _SENTENCE = "Ane Goñi Iruñean bizi da."
-# Every system still runs, but the slow ones only on some tasks.
-_BRIEF = ("seeds=1",)
-_BRIEF_CLASSIC = ("systems.fasttext.tasks=[topic]", "systems.flair.tasks=[pos]")
 
 
 def sample_study(output: str) -> Study:
-    name = "quickstart.yaml"
-    settings = [*_BRIEF, *_BRIEF_CLASSIC]
+    """Every system runs, but with one seed, and the slow ones only on some tasks."""
+    settings = ["seeds=1", f"output={json.dumps(output, ensure_ascii=False)}"]
+    sample = resolve(str(resources.files("tasks") / "sample"))
     if extra.absent():
-        name = "core.yaml"
-        settings = [*_BRIEF]
         log.warning("Leaving out fastText and Flair. For them, run: %s", extra.INSTALL)
-    config = resolve(str(resources.files("tasks") / "sample" / name))
-    return load_study(config, [*settings, f"output={json.dumps(output, ensure_ascii=False)}"])
+        return load_study(sample / "core.yaml", settings)
+    settings += ["systems.fasttext.tasks=[topic]", "systems.flair.tasks=[pos]"]
+    return load_study(sample / "quickstart.yaml", settings)
 
 
 @contextlib.contextmanager
@@ -106,9 +103,9 @@ def first_prediction(study: Study, results: dict[str, Any]) -> str:
     except UserError as error:  # as without the `serve` extra
         log.warning("There is no bundle to try. %s", error)
         return report
-    found = (f"{one['text']}: {one['type']} ({one['score']:.2f})" for one in record["entities"])
+    entities = ", ".join(map("{text}: {type} ({score:.2f})".format_map, record["entities"]))
     command = shlex.join(["bert-flax", "predict", str(folder), _SENTENCE])
     return (
         f"A model for entities is now a bundle, which colleagues can run:\n\n"
-        f"  {command}\n  {', '.join(found) or 'It finds no entity.'}\n\n{report}"
+        f"  {command}\n  {entities or 'It finds no entity.'}\n\n{report}"
     )

@@ -5,9 +5,10 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import os
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -58,12 +59,10 @@ class StageRecord:
 def read_record(folder: Path) -> StageRecord | None:
     """Raises `files.Damaged` if there is a record, and neither it nor its copy can be read."""
     paths = [path for path in (folder / NAME, folder / COPY) if path.exists()]
-    for path in paths:
-        if record := _read(path):
-            return record
-    if paths:
+    record = next(filter(None, map(_read, paths)), None)
+    if paths and not record:
         raise files.Damaged(f"{NAME} cannot be read")
-    return None
+    return record
 
 
 def write_record(folder: Path, record: StageRecord) -> None:
@@ -74,10 +73,11 @@ def write_record(folder: Path, record: StageRecord) -> None:
 
 def restore_record(folder: Path) -> None:
     """If one of the two files is lost, write it again from the other."""
-    whole = [name for name in (NAME, COPY) if _read(folder / name)]
-    if whole == [COPY]:
+    record = _read(folder / NAME)
+    copy = _read(folder / COPY)
+    if copy and not record:
         files.copy(folder / COPY, folder / NAME)
-    elif whole == [NAME] and (record := _read(folder / NAME)) and record.version > 1:
+    elif record and not copy and record.version > 1:
         files.copy(folder / NAME, folder / COPY)
 
 
@@ -95,42 +95,37 @@ _WORTH_SAVING = 1 << 26  # bytes read
 
 
 class Checksums:
+    """The checksums of files, each of which is read again only once it has changed."""
+
     def __init__(self, run: Path) -> None:
         self._path = RunFolder(run).checksums
         self._known: dict[str, dict[str, str]] = {}
-        self._bytes_read = 0
-        self._is_lost = True
+        self._bytes_read = math.inf  # since it was saved
         if self._path.exists():
             with contextlib.suppress(files.Damaged):  # it is only a cache
-                content = files.read_json(self._path, version=_CHECKSUMS_VERSION)
-                self._known = content.get("files", {})
-                self._is_lost = False
+                stored = files.read_json(self._path, version=_CHECKSUMS_VERSION)
+                self._known = stored.get("files", {})
+                self._bytes_read = 0
 
-    def of(self, path: Path) -> str:
-        return self._of(path, files.stamp(path))
-
-    def of_all(self, paths: Sequence[Path]) -> list[str]:
-        return list(map(self._of, paths, files.stamps(paths)))
+    def of(self, path: Path, stamp: str | None = None) -> str:
+        key = os.fspath(path)
+        stamp = stamp or files.stamp(path)
+        if self._known.get(key, {}).get("stamp") != stamp:
+            self._known[key] = {"sha256": files.checksum(path), "stamp": stamp}
+            self._bytes_read += files.size(path)
+        return self._known[key]["sha256"]
 
     def has_seen(self, path: Path) -> bool:
         return os.fspath(path) in self._known
 
-    def _of(self, path: Path, stamp: str) -> str:
-        key = os.fspath(path)
-        if self._known.get(key, {}).get("stamp") != stamp:
-            self._known[key] = {"sha256": files.checksum(path), "stamp": stamp}
-            self._bytes_read += path.stat().length
-        return self._known[key]["sha256"]
-
     def save(self) -> None:
         files.write_json(self._path, {"files": self._known}, version=_CHECKSUMS_VERSION)
         self._bytes_read = 0
-        self._is_lost = False
 
-    @property
-    def is_worth_saving(self) -> bool:
-        """Whether the cache was lost or has gained much. Otherwise an idle run writes nothing."""
-        return self._is_lost or self._bytes_read > _WORTH_SAVING
+    def save_if_worthwhile(self) -> None:
+        """Only if the cache was lost or has gained much, so that an idle run writes nothing."""
+        if self._bytes_read > _WORTH_SAVING:
+            self.save()
 
 
 def digest(parts: Iterable[str]) -> str:

@@ -3,24 +3,19 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.pipeline import migrate
-from tasks.pipeline.record_file import (
-    NAME,
-    VERSION,
-    Checksums,
-    StageRecord,
-    digest,
-    environment,
-    read_record,
-    write_record,
-)
+from tasks.layout import matches
+from tasks.pipeline import migrate, record_file
+from tasks.pipeline.record_file import NAME, Checksums, StageRecord, digest, write_record
 from tasks.pipeline.stage import Cost, Input, Stage, with_needs
+
+# Stages that are quick to build, and that later ones note the settings of.
+SOURCES = ("corpus", "vocab", "tasks")
 
 
 class Status(NamedTuple):
@@ -125,12 +120,12 @@ class Records:
             {key: self._content(given) for key, given in inputs.items()},
             {name: need.digest if need else None for name, need in needs.items()},
             detected=dict(stage.detect()),
-            made_from=_made_from(stage),
+            made_from={source.name: dict(source.settings) for source in _sources(stage)},
             names={key: _names(given) for key, given in inputs.items()},
             formats={key: _formats(given) for key, given in inputs.items() if given.format_of},
             found=earlier.found if earlier and earlier.outputs is None else self.present(stage),
             progress=stage.progress(self.folder(stage), ()),
-            environment=environment(stage.uses_devices and is_here, stage.precision),
+            environment=record_file.environment(stage.uses_devices and is_here, stage.precision),
         )
         write_record(self.folder(stage), record)
         self.checksums.save()
@@ -155,16 +150,16 @@ class Records:
             names = [*(files.relative(path, folder) for path in outputs), *stage.files.above]
         paths = {name: self.path(stage, name) for name in (*names, *stage.files.extras)}
         checksums = {name: self.checksums.of(path) for name, path in paths.items() if path.exists()}
-        read = (name + checksums[name] for name in names if stage.files.is_read(name))
+        read = (name + checksums[name] for name in names if not matches(name, stage.files.unread))
         versions = {name: files.version_of(paths[name]) for name in names}
         finished = dataclasses.replace(
             record,
             found=[],
             progress=None,
             environment=record.environment if record.outputs else elsewhere or record.environment,
-            version=VERSION,
+            version=record_file.VERSION,
             versions={name: version for name, version in versions.items() if version > 1},
-            outputs={name: paths[name].stat().length for name in names},
+            outputs={name: files.size(paths[name]) for name in names},
             checksums=checksums,
             digest=stage.digest(folder) if stage.digest else digest(read),
         )
@@ -172,16 +167,14 @@ class Records:
         self.checksums.save()
 
     def _read(self, stage: Stage) -> StageRecord | None:
-        record = read_record(self.folder(stage))
+        record = record_file.read_record(self.folder(stage))
         return record and migrate.upgraded(stage, record, self.run, self.checksums)
 
     def _unrecorded(self, stage: Stage) -> Status:
         names = self.present(stage)
         if not names:
             return Status("missing")
-        if names[0].startswith("../"):
-            return Status("stale", f"bert-flax has no record of making {names[0][3:]}")
-        return Status("stale", "it holds files that bert-flax has no record of making")
+        return Status("stale", f"bert-flax has no record of making {names[0].removeprefix('../')}")
 
     def _recorded(self, stage: Stage, record: StageRecord) -> Status:
         folder = self.folder(stage)
@@ -196,9 +189,7 @@ class Records:
             path = self.path(stage, name)
             files.check_version(path, files.version_of(path), record.versions.get(name, 1))
         try:
-            change = self._change(stage, record)
-            if change and not damaged and stage.is_unaffected(folder):
-                change = None
+            change = self._change(stage, record, is_whole=not damaged)
         except UserError as error:  # an input has gone, or can no longer be read
             return Status("stale", str(error))
         change = change or self._changed_need(stage, record)
@@ -220,9 +211,7 @@ class Records:
         record = self.record(stage)
         if not record or record.outputs == {}:
             return None
-        change = self._change(stage, record)
-        if change and stage.is_unaffected(self.folder(stage)):
-            change = None
+        change = self._change(stage, record, is_whole=True)
         if stage.name != "corpus":
             change = change or self._changed_need(stage, record)
         if not change and record.outputs is None and stage.cost in (Cost.FIT, Cost.TRAINING):
@@ -232,39 +221,40 @@ class Records:
     def _is_intact(self, stage: Stage, record: StageRecord, name: str) -> bool:
         path = self.path(stage, name)
         size = (record.outputs or {}).get(name)
-        if not path.exists() or size not in (None, path.stat().length):
+        if not path.exists() or size not in (None, files.size(path)):
             return False
         return name not in record.checksums or record.checksums[name] == self.checksums.of(path)
 
-    def _change(self, stage: Stage, record: StageRecord) -> str | None:
-        """How its settings or its inputs differ from those recorded."""
-        if changes := _changed_settings(stage, record):
-            return "; ".join(changes)
-        if not self._needs_inputs:
-            return self._change_of_present_inputs(stage, record)
-        inputs = stage.inputs()
-        for key in {**inputs, **record.inputs}:
+    def _change(self, stage: Stage, record: StageRecord, is_whole: bool) -> str | None:
+        """How its settings or its inputs differ from those recorded, if that affects it."""
+        before = migrate.with_detected(stage, record)
+        now = stage.settings
+        changes = [
+            f"{key} was {_shown(before.settings.get(key))} and is now {_shown(now.get(key))}"
+            for key in {**now, **before.settings}
+            if not before.agrees(key, now)
+        ]
+        change = "; ".join(changes) or self._changed_input(stage, record)
+        return None if change and is_whole and stage.is_unaffected(self.folder(stage)) else change
+
+    def _changed_input(self, stage: Stage, record: StageRecord) -> str | None:
+        inputs: Mapping[str, Input] = {}
+        with contextlib.suppress(*(() if self._needs_inputs else (UserError,))):
+            inputs = stage.inputs()
+        renamed = [key for key, given in inputs.items() if _names(given) != record.names.get(key)]
+        keys = [*inputs, *record.inputs]
+        if not self._needs_inputs:  # a folder with other files than it had may have lost some
+            keys = [key for key in inputs if not (inputs[key].may_be_folder and key in renamed)]
+        for key in dict.fromkeys(keys):
             if key not in inputs or record.inputs.get(key) != self._content(inputs[key]):
                 return f"what {key} names has changed"
-        renamed = migrate.renamed_sources(stage, record, self.folder(stage))
-        for key, formats in record.formats.items():
-            # Detecting a format may mean reading, so do it only after a rename.
-            if _names(inputs[key]) != record.names[key] and _formats(inputs[key]) != formats:
-                renamed.append(key)
-        return f"what {renamed[0]} names is now read in another format" if renamed else None
-
-    def _change_of_present_inputs(self, stage: Stage, record: StageRecord) -> str | None:
-        try:
-            inputs = stage.inputs()
-        except UserError:
+        if not self._needs_inputs:
             return None
-        for key, given in inputs.items():
-            # A folder with other files than it had may merely have lost some.
-            if given.may_be_folder and _names(given) != record.names.get(key):
-                continue
-            if record.inputs.get(key) != self._content(given):
-                return f"what {key} names has changed"
-        return None
+        reread = migrate.renamed_sources(stage, record, self.folder(stage))
+        for key in renamed:  # only these, since detecting a format may mean reading
+            if key in record.formats and _formats(inputs[key]) != record.formats[key]:
+                reread.append(key)
+        return f"what {reread[0]} names is now read in another format" if reread else None
 
     def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
         for need in stage.needs:
@@ -300,29 +290,17 @@ class Records:
         return record is None or need.name in record.needs
 
     def _content(self, given: Input) -> str:
-        return digest(self.checksums.of_all(given.paths))
+        return digest(map(self.checksums.of, given.paths, files.stamps(given.paths)))
 
 
 def _out_of_date(stage: Stage, reason: str) -> Status:
     return Status("missing" if stage.cost is Cost.SUMMARY else "stale", reason)
 
 
-def _made_from(stage: Stage) -> dict[str, dict[str, Any]]:
+def _sources(stage: Stage) -> list[Stage]:
+    """The corpus, the vocabulary and the tasks behind a stage."""
     behind = [] if stage.cost is Cost.SUMMARY else with_needs(stage.needs)
-    return {
-        need.name: dict(need.settings)
-        for need in behind
-        if need.settings and need.name.partition("/")[0] in ("corpus", "vocab", "tasks")
-    }
-
-
-def _changed_settings(stage: Stage, record: StageRecord) -> list[str]:
-    record = migrate.with_detected(stage, record)
-    return [
-        f"{key} was {_shown(record.settings.get(key))} and is now {_shown(stage.settings.get(key))}"
-        for key in {**stage.settings, **record.settings}
-        if not record.agrees(key, stage.settings)
-    ]
+    return [need for need in behind if need.settings and need.name.partition("/")[0] in SOURCES]
 
 
 def _names(given: Input) -> str:

@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import logging
-import pathlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from bert_flax import files
 from bert_flax.engine import hosts
@@ -14,14 +13,13 @@ from bert_flax.files import Path
 from bert_flax.progress import LOGGERS, NOTICE
 from tasks.config import Study
 from tasks.layout import task_stage
-from tasks.pipeline.executors import LocalExecutor, MemoryNeeds
+from tasks.pipeline.executors import Executor, LocalExecutor, MemoryNeeds
 from tasks.pipeline.fits import collect_results
 from tasks.pipeline.kept import announce_once
 from tasks.pipeline.lock import locked
 from tasks.pipeline.on_ray import RayExecutor
 from tasks.pipeline.records import Records
 from tasks.pipeline.runner import Runner
-from tasks.pipeline.schedule import run_stages
 from tasks.pipeline.splits import is_at_hand
 from tasks.pipeline.stage import Cost, Paused, Stage, with_needs
 from tasks.pipeline.stages import all_stages
@@ -30,18 +28,34 @@ from tasks.report.cards import update_export_card, update_fit_card
 log = logging.getLogger(__name__)
 
 
-class LogFile(logging.Handler):
-    """Holds its lines back until `begin`, so that a run with nothing to do changes no file."""
+STAGES = ("corpus", "vocab", "bert", "export", "fasttext", "flair", "evaluate", "report")
+# The section without which a stage does not exist, if it has another name. Every config has a
+# language.
+_SECTIONS = {"export": "bert", "evaluate": "systems", "report": "language"}
+
+
+class _LogFile(logging.Handler):
+    """Holds its lines back until there is work, so that an idle run changes no file."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+        self.has_work = False
         self._path = path
-        self._has_begun = False
         self._lines: list[str] = []
+        self._loggers = [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")]
 
-    def begin(self) -> None:
-        self._has_begun = True
+    def __enter__(self) -> Self:
+        for logger in self._loggers:
+            logger.addHandler(self)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error:
+            self.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": repr(error)}))
+        for logger in self._loggers:
+            logger.removeHandler(self)
+        self.flush()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._lines.append(f"{self.format(record)}\n")
@@ -49,48 +63,17 @@ class LogFile(logging.Handler):
             self.flush()
 
     def flush(self) -> None:
-        if not (self._has_begun and self._lines):
+        if not (self.has_work and self._lines):
             return
         new = "".join(self._lines).encode(errors="backslashreplace")
         self._lines = []
-        # A failure to log must not stop the run or hide an error.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # it must not stop the run or hide an error
             if files.is_remote(self._path):
                 earlier = self._path.read_bytes() if self._path.exists() else b""
                 files.write(self._path, earlier + new)
             else:
-                with pathlib.Path(self._path).open("ab") as file:
+                with open(self._path, "ab") as file:
                     file.write(new)
-
-
-@contextlib.contextmanager
-def logging_into(path: Path) -> Iterator[LogFile]:
-    handler = LogFile(path)
-    loggers = [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")]
-    for logger in loggers:
-        logger.addHandler(handler)
-    try:
-        yield handler
-    except BaseException as error:
-        handler.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": repr(error)}))
-        raise
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
-        handler.flush()
-
-
-# The names that `run` takes, and the section without which each does not exist.
-STAGES = {
-    "corpus": "corpus",
-    "vocab": "vocab",
-    "bert": "bert",
-    "export": "bert",
-    "fasttext": "fasttext",
-    "flair": "flair",
-    "evaluate": "systems",
-    "report": "language",  # which every config has
-}
 
 
 def run_study(
@@ -108,12 +91,12 @@ def run_study(
     """
     if force:  # what is built anew is new work
         study = study.renewing(_stale_sources(study))
-    executor: LocalExecutor | RayExecutor = LocalExecutor(study, memory_needs)
+    executor: Executor = LocalExecutor(study, memory_needs)
     if study.cluster:
         executor = RayExecutor(study, study.cluster, memory_needs)
     lock = contextlib.ExitStack()
 
-    with contextlib.closing(executor), logging_into(study.folder.log) as log_file:
+    with contextlib.closing(executor), _LogFile(study.folder.log) as log_file:
         everything = all_stages(study, until, executor.shard_workers)
         stages = _select(study, everything, names)
         if until is not None and not any(stage.name == "bert" for stage in stages):
@@ -122,14 +105,17 @@ def run_study(
         here = [stage for stage in stages if not (study.cluster and stage.series)]
         if any(stage.uses_devices for stage in (stages if study.hosts else here)):
             hosts.start(None, study.hosts)
-        on_done = functools.partial(_update_fit_card, study)
-        runner = Runner(study.output, everything, stages, names, force, on_done)
+        on_fit = functools.partial(update_fit_card, study)
+        runner = Runner(study.output, everything, stages, names, force, on_fit)
         evaluates = any(stage.key for stage in stages)
-        if evaluates:
-            _warn_if_unevaluated(study)
+        origins = (system.lineage().origin for system in study.systems.values())
+        if evaluates and study.bert and "bert" not in origins:
+            log.warning(
+                "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
+                "Add one under `systems`, as in `bert: {type: bert}`."
+            )
 
         def start() -> None:
-            _check_may_overwrite(study.folder.results, study.folder.checksums)
             pending = runner.check()
             if any(stage.uses_devices and stage in here for stage in pending):
                 hosts.require(study.platform)
@@ -137,8 +123,7 @@ def run_study(
             executor.connect(pending)
             lock.enter_context(locked(study.output))
             files.remove_partial_files(study.output, recursive=False)
-            if pending:
-                log_file.begin()
+            log_file.has_work = bool(pending)
             announce_once(study)
 
         def conclude() -> dict[str, Any] | None:
@@ -148,13 +133,12 @@ def run_study(
                 if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
                     results = _update_summaries(study, runner, everything)
                 _update_export_card(study, records, everything)
-                if records.checksums.is_worth_saving:
-                    records.checksums.save()
+                records.checksums.save_if_worthwhile()
             return results if evaluates else None
 
         hosts.on_lead(start)
         try:
-            run_stages(runner, stages, executor if hosts.is_alone() else None)
+            runner.run(executor if hosts.is_alone() else None)
         except Paused as pause:
             log.log(NOTICE, "%s", pause)
         except BaseException:
@@ -191,11 +175,6 @@ def _update_summaries(
     return collect_results(study, [stage.key for stage in finished if stage.key])
 
 
-def _update_fit_card(study: Study, stage: Stage) -> None:
-    if stage.key and stage.key.is_whole:
-        update_fit_card(study, stage.key)
-
-
 def _update_export_card(study: Study, records: Records, everything: list[Stage]) -> None:
     export = next((stage for stage in everything if stage.name == "export"), None)
     if not (export and study.folder.model_card.exists()):
@@ -207,21 +186,13 @@ def _update_export_card(study: Study, records: Records, everything: list[Stage])
         update_export_card(study, done)
 
 
-def _warn_if_unevaluated(study: Study) -> None:
-    origins = (system.lineage().origin for system in study.systems.values())
-    if study.bert and "bert" not in origins:
-        log.warning(
-            "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
-            "Add one under `systems`, as in `bert: {type: bert}`."
-        )
-
-
 def _select(study: Study, everything: list[Stage], names: Sequence[str]) -> list[Stage]:
     for name in names:
         if name not in STAGES:
             raise UserError(f"There is no stage `{name}`. {suggestion(name, STAGES)}")
-        if not (getattr(study, STAGES[name]) or any(stage.name == name for stage in everything)):
-            raise UserError(f"The stage `{name}` needs a `{STAGES[name]}` section in the config.")
+        section = _SECTIONS.get(name, name)
+        if not (getattr(study, section) or any(stage.name == name for stage in everything)):
+            raise UserError(f"The stage `{name}` needs a `{section}` section in the config.")
     if not everything:
         raise UserError("There is nothing to run: the config has neither `corpus` nor `tasks`.")
     wanted = [stage for stage in everything if not names or _is_named(study, stage, names)]
@@ -243,14 +214,11 @@ def _is_named(study: Study, stage: Stage, names: Sequence[str]) -> bool:
     return ("evaluate" if stage.key else stage.name) in names
 
 
-def _check_may_overwrite(*paths: Path) -> None:
-    """Refuse to overwrite the user's own files. An empty or truncated one of ours is rewritten."""
-    for path in paths:
+def _check_paths(study: Study, everything: list[Stage], selected: list[Stage]) -> None:
+    """Refuse inputs that the run could move, and the user's files where it writes its own."""
+    for path in (study.folder.results, study.folder.checksums):
         if path.exists() and not files.may_be_our_json(path):
             raise UserError(f"{path} was not written by bert-flax. Move it, or change `output`.")
-
-
-def _check_paths(study: Study, everything: list[Stage], selected: list[Stage]) -> None:
     written = {study.folder.old, *(study.output / stage.name for stage in everything)}
     absent: set[str] = set()
     for stage in everything:

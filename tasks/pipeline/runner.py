@@ -1,21 +1,30 @@
-"""Taking one stage from whatever state it is in to done, without losing earlier work."""
+"""Taking stages from whatever state they are in to done, without losing earlier work."""
 
 import contextlib
+import functools
+import itertools
 import logging
-from collections.abc import Callable, Collection, Sequence
+import traceback
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from bert_flax import files
 from bert_flax.engine import hosts
-from bert_flax.errors import UserError, working_on
+from bert_flax.errors import Interrupted, UserError, first_line, working_on
 from bert_flax.files import Path
-from bert_flax.progress import NOTICE
-from tasks.layout import RunFolder, matches
+from bert_flax.interrupts import DeferredSignals
+from bert_flax.progress import NOTICE, Progress, stopwatch
+from tasks.layout import FitKey, RunFolder, matches
 from tasks.pipeline import migrate
+from tasks.pipeline.executors import Executor, Job, JobResult
 from tasks.pipeline.record_file import COPY, NAME, StageRecord, restore_record, write_record
 from tasks.pipeline.records import Records, Status
 from tasks.pipeline.stage import Cost, Stage, with_needs
 
 log = logging.getLogger(__name__)
+
+# An empty record stays in a cleared folder, so that any later file in it counts as the user's.
+_EMPTY = StageRecord({}, {}, {}, outputs={})
 
 Moves = list[tuple[Path, Path]]  # from where, and to where
 
@@ -28,11 +37,11 @@ class Runner:
         stages: Sequence[Stage],
         named: Sequence[str] = (),
         force: bool = False,
-        on_done: Callable[[Stage], None] = lambda stage: None,
+        on_fit: Callable[[FitKey], None] = lambda key: None,
     ) -> None:
         """`everything` is the config's stages, `stages` those to run, and `named` the user's.
 
-        `on_done` is called for each stage that is built or found done.
+        `on_fit` is called for each whole fit that is built or found done.
         """
         self.records = Records(run)
         self.skipped = 0
@@ -40,7 +49,7 @@ class Runner:
         self._stages = stages
         self._named = named
         self._force = force
-        self._on_done = on_done
+        self._on_fit = on_fit
         self._summaries = [stage for stage in everything if stage.cost is Cost.SUMMARY]
         self._trained = [stage for stage in stages if stage.cost is Cost.TRAINING]
         self._before: dict[Stage, Status] = {}  # before any work
@@ -58,7 +67,18 @@ class Runner:
             check()
         return pending
 
-    def run(self, stage: Stage) -> None:
+    def run(self, executor: Executor | None = None) -> None:
+        """Build the stages in order. With an `executor`, several fits may run at once."""
+        for are_fits, group in itertools.groupby(self._stages, lambda stage: bool(stage.series)):
+            if are_fits:
+                with stopwatch("evaluate", stays=True):
+                    _Fits(self, list(group), executor).run()
+                continue
+            for stage in group:
+                with stopwatch(stage.name, stays="/" not in stage.name):
+                    self.run_here(stage)
+
+    def run_here(self, stage: Stage) -> None:
         is_due = self.begin(stage, is_here=True)
         if is_due and stage.cost is Cost.TRAINING and stage.uses_devices:  # every host takes part
             outputs = self._build(stage)
@@ -74,8 +94,9 @@ class Runner:
         return is_due
 
     def conclude(self, stage: Stage) -> None:
-        with working_on(self.records.folder(stage)):
-            hosts.on_lead(lambda: self._on_done(stage))
+        if stage.key and stage.key.is_whole:
+            with working_on(self.records.folder(stage)):
+                hosts.on_lead(functools.partial(self._on_fit, stage.key))
 
     def abandon(self, stage: Stage, error: BaseException) -> None:
         """After a build that failed or was stopped: keep its checkpoint, or else undo it."""
@@ -218,7 +239,7 @@ def _clear(records: Records, stage: Stage, keep: Collection[str] = ()) -> Moves:
         names = [name for name in names if name in damaged]  # the user may have edited them
     moves = _set_aside(records, stage, [*names, NAME, COPY]) if names else []
     if record or present:
-        _mark_empty(records.folder(stage))
+        write_record(records.folder(stage), _EMPTY)
     return moves
 
 
@@ -243,7 +264,7 @@ def _undo(records: Records, stage: Stage, moves: Moves) -> None:
         return
     written = [name for name in records.present(stage) if _wrote(stage, record, name)]
     _delete(records, stage, written)
-    _mark_empty(records.folder(stage))
+    write_record(records.folder(stage), _EMPTY)
     if moves:
         for name in (NAME, COPY):
             records.path(stage, name).unlink()
@@ -257,11 +278,6 @@ def _delete(records: Records, stage: Stage, names: Sequence[str]) -> None:
     for name in names:
         records.path(stage, name).unlink()
     files.remove_empty_folders(records.folder(stage))
-
-
-def _mark_empty(folder: Path) -> None:
-    """Keep an empty record, so that any later file in the folder counts as the user's."""
-    write_record(folder, StageRecord({}, {}, {}, outputs={}))
 
 
 def _wrote(stage: Stage, record: StageRecord | None, name: str) -> bool:
@@ -283,3 +299,123 @@ def _whole_entry(name: str, staying: Collection[str]) -> str:
         if not any(kept.startswith(f"{folder}/") for kept in staying):
             return folder
     return name
+
+
+class _Fits:
+    """Runs fits, here or as jobs. A job fills its folder, and only this process writes records.
+
+    If a system fails on a task, its other seeds there and the stages that need them are skipped.
+    The remaining fits still run, and the first failure is raised at the end.
+    """
+
+    def __init__(self, runner: Runner, stages: list[Stage], executor: Executor | None) -> None:
+        self._runner = runner
+        self._executor = executor
+        self._width = executor.jobs_at_once() if executor else None
+        self._count = len(stages)
+        self._waiting = list(stages)  # the config's order keeps a loaded model in use
+        self._unfinished = set(stages)
+        self._running: dict[Future[JobResult], tuple[Stage, Job]] = {}
+        self._errors: dict[Stage, BaseException] = {}  # held until a stage's other parts end
+        self._undone: set[Stage] = set()
+        self._failures: dict[Hashable, Exception] = {}
+        self._signals = DeferredSignals()
+
+    def run(self) -> None:
+        if self._executor and self._width:
+            self._run_jobs(self._executor)
+        else:
+            self._start_ready()
+        if self._failures:
+            raise next(iter(self._failures.values()))
+
+    def _run_jobs(self, executor: Executor) -> None:
+        signals = self._signals.received
+        has_asked = False
+        with Progress("evaluate", self._count, "fits") as progress, self._signals:
+            self._start_ready()
+            left = self._count
+            while self._running:
+                if signals and not has_asked:
+                    log.log(NOTICE, "Asked to stop, so the fits are saving their checkpoints.")
+                    has_asked = True
+                    executor.stop()
+                ended = wait(self._running, 0.2, FIRST_COMPLETED).done
+                for future in ended:
+                    stage, job = self._running.pop(future)
+                    with self._attempting(stage):
+                        self._collect(stage, job, future)
+                if ended and not signals:
+                    self._start_ready()
+                    progress.advance(left - len(self._unfinished))
+                    left = len(self._unfinished)
+        if signals:
+            raise Interrupted(max(signals))
+
+    def _start_ready(self) -> None:
+        for stage in list(self._waiting):
+            earlier = (*stage.needs, *stage.after)
+            if self._unfinished.intersection(earlier):
+                continue
+            self._waiting.remove(stage)
+            with self._attempting(stage):
+                if stage.series in self._failures or self._undone.intersection(earlier):
+                    self._undone.add(stage)
+                else:
+                    self._start(stage)
+
+    @contextlib.contextmanager
+    def _attempting(self, stage: Stage) -> Iterator[None]:
+        """Around each step of a stage, which then has ended unless a job of it is running."""
+        try:
+            yield
+        except Exception as error:
+            log.warning("%s failed, and the other systems go on: %s", stage.name, first_line(error))
+            traceback.clear_frames(error.__traceback__)  # they hold the failed model's weights
+            self._failures.setdefault(stage.series, error)
+            self._undone.add(stage)
+        if not self._is_running(stage):
+            self._unfinished.remove(stage)
+
+    def _is_running(self, stage: Stage) -> bool:
+        return any(other is stage for other, _ in self._running.values())
+
+    def _start(self, stage: Stage) -> None:
+        if not self._width:
+            number = self._count - len(self._waiting)
+            with stopwatch(f"{number} of {self._count}: {stage.name}", stays=False):
+                self._runner.run_here(stage)
+        elif self._runner.begin(stage, is_here=False):
+            parts = [(number, self._width) for number in range(len(stage.parts(self._width)))]
+            for part in parts if len(parts) > 1 else [None]:
+                self._submit(stage, part)
+        else:
+            self._runner.conclude(stage)
+
+    def _submit(self, stage: Stage, part: tuple[int, int] | None) -> None:
+        assert self._executor
+        job = Job(stage.name, stage.uses_devices, part)
+        self._running[self._executor.submit(job)] = stage, job
+
+    def _collect(self, stage: Stage, job: Job, future: Future[JobResult]) -> None:
+        try:
+            result = future.result()
+        except Exception as lost:  # its process died, or it was withdrawn
+            result = JobResult(error=lost)
+        for name, level, message in result.messages:
+            logging.getLogger(name).log(level, "%s", message)
+        if result.error or (job.part and self._signals.received):
+            self._errors.setdefault(stage, result.error or KeyboardInterrupt())
+        if self._is_running(stage):
+            return
+        if error := self._errors.pop(stage, None):
+            self._runner.abandon(stage, error)
+            if not isinstance(error, Exception):
+                error = OSError(f"The process of {stage.name} was asked to stop.")
+            if not self._signals.received:
+                raise error
+        elif job.part:
+            self._submit(stage, None)
+        else:
+            self._runner.records.finish(stage, result.outputs, result.environment)
+            self._runner.conclude(stage)

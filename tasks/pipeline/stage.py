@@ -9,7 +9,7 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import Settings, flattened
-from tasks.layout import FitKey, Labelling, StageFiles, files_of
+from tasks.layout import STAGE_FILES, FitKey, Labelling, StageFiles
 
 
 class Paused(Exception):
@@ -81,22 +81,7 @@ class Stage:
 
     @property
     def files(self) -> StageFiles:
-        return files_of(self.name)
-
-
-class Job(NamedTuple):
-    """Building a stage, or doing one of its parts."""
-
-    stage: str
-    uses_devices: bool
-    part: tuple[int, int] | None = None  # its number from 0, and the width that it was cut for
-
-
-class JobResult(NamedTuple):
-    outputs: Sequence[Path] | None = None
-    environment: dict[str, str] | None = None  # of the process that did it
-    messages: Sequence[tuple[str, int, str]] = ()  # what it logged: logger, level and text
-    error: BaseException | None = None
+        return STAGE_FILES.get(self.name.partition("/")[0], StageFiles())
 
 
 def with_needs(wanted: Sequence[Stage]) -> list[Stage]:

@@ -9,17 +9,17 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 from tasks.config import Study
-from tasks.layout import FitKey, task_stage
+from tasks.layout import REPORT_PAGES, FitKey, task_stage
 from tasks.pipeline.corpus import ShardWorkers, corpus_stage, overlap_stage
-from tasks.pipeline.embeddings import embedding_stages
 from tasks.pipeline.fits import result_stages
 from tasks.pipeline.kept import kept_notice
 from tasks.pipeline.lock import is_locked
 from tasks.pipeline.pretraining import pretraining_stages, touches, write_export
+from tasks.pipeline.record_file import read_record
 from tasks.pipeline.records import Records, Status
-from tasks.pipeline.report import report_stage
 from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Stage, with_needs
+from tasks.report.outcome import titles_of
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +36,46 @@ def all_stages(
         earlier.append(corpus)
         if tasks:
             earlier.append(overlap_stage(study, study.corpus, corpus, tasks, workers))
-        vectors = embedding_stages(study, corpus)
-        known = {stage.name: stage for stage in (corpus, *vectors)}
-        earlier = with_needs([*earlier, *pretraining_stages(study, until, known), *vectors])
+        earlier = with_needs([*earlier, *pretraining_stages(study, until, corpus)])
     results = result_stages(study, splits, {stage.name: stage for stage in earlier})
+    has_report = study.corpus or any(stage.key for stage in results)
+    return [*earlier, *results, *([_report(study, earlier, results)] if has_report else [])]
+
+
+def _report(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) -> Stage:
+    def build(folder: Path) -> list[Path]:
+        from tasks.report.contents import report_files
+        from tasks.report.method import Record
+
+        records = {}
+        for stage in with_needs(needs):
+            record = read_record(study.output / stage.name)
+            if record:  # the run has just checked the stage's settings against it
+                records[stage.name] = Record(stage.settings, record.environment)
+        contents = report_files(study, folder, records)
+        for path in contents:
+            if path.exists():
+                raise UserError(f"bert-flax has no record of making {path}. Move or rename it.")
+        for path, content in contents.items():
+            files.write(path, content)
+        log.info("report: %s", study.folder.report)
+        return [path for path in contents if path.name not in REPORT_PAGES]
+
+    sources = [stage for stage in earlier if stage.name in ("corpus", "overlap", "export")]
     fits = [stage for stage in results if stage.key and stage.key.is_whole]
     experiments = [stage for stage in results if stage.key and not stage.key.is_whole]
-    report = [report_stage(study, earlier, fits, experiments)] if study.corpus or fits else []
-    return [*earlier, *results, *report]
+    needs = (*sources, *fits, *experiments)
+    used = {need.name for fit in fits for need in fit.needs} & set(map(task_stage, study.tasks))
+    tasks = [stage for stage in earlier if stage.name in used]
+    settings = {
+        "language": study.language,
+        "stages": [stage.name for stage in needs],
+        "notes": [task.note for task in study.tasks.values()],
+        # As lists, since their order is that of the tables.
+        "tasks": [list(pair) for pair in titles_of(study.tasks).items()],
+        "systems": [list(pair) for pair in titles_of(study.systems).items()],
+    }
+    return Stage("report", build, settings, needs=(*needs, *tasks), cost=Cost.SUMMARY)
 
 
 def study_status(study: Study) -> list[tuple[str, str, str]]:
@@ -107,10 +139,9 @@ def _usable(records: Records, stage: Stage, loads: Sequence[Stage] = ()) -> Stat
     for part in (stage, *loads):
         status = records.folder_status(part)
         if status.state == "damaged" or (part is not stage and status.state == "missing"):
-            folder = records.folder(part)
             fault = f"is damaged: {status.detail}" if status.detail else "is missing"
             remedy = _remedy(part, records.repair_from(part, status))
-            return Status("damaged", f"{folder} {fault}. {remedy}", status.damaged)
+            return Status("damaged", f"{records.folder(part)} {fault}. {remedy}", status.damaged)
         if part is stage and status.state != "done":
             return status
     return Status("done")

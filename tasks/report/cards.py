@@ -21,18 +21,19 @@ from tasks.data.catalogue import Benchmark, benchmark_named
 from tasks.data.task import Task
 from tasks.kinds.kind import Kind, Scores
 from tasks.layout import CARD, CARD_RECORD, FitKey
-from tasks.report.breakdowns import score_without
+from tasks.report import results
 from tasks.report.corpus import sizes_table
-from tasks.report.pages import markdown, template
-from tasks.report.parts import UNSCORED, Paragraph, Table, metric_name, spread
-from tasks.report.results import (
-    exported_bert,
-    linear_note,
-    mixes_in_linear,
-    note_on,
-    read_run,
-    read_scores,
+from tasks.report.parts import (
+    UNSCORED,
+    Paragraph,
+    Table,
+    grouped,
+    markdown,
+    metric_name,
+    spread,
+    template,
 )
+from tasks.report.results import read_scores
 from tasks.systems.facts import counted, public_name
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def update_export_card(study: Study, finished: Sequence[FitKey]) -> None:
     except (FileNotFoundError, files.Damaged):
         return  # the card is then the only account of the corpus
     fits = [key for key in finished if study.systems[key.system].scores_the_export()]
-    config = exported_bert(study, study.bert)
+    config = results.exported_bert(study, study.bert)
     text = export_card(study, config, Tokenizer.open(folder.export), config.steps, fits)
     _replace_unedited(study, folder.model_card, text)
 
@@ -98,15 +99,14 @@ def _export_scores(study: Study, fits: Sequence[FitKey]) -> tuple[str, Metrics]:
     rows = []
     notes = []
     metrics: Metrics = {}
-    for system, task in dict.fromkeys((key.system, key.task) for key in fits):
-        keys = [key for key in fits if (key.system, key.task) == (system, task)]
+    for (system, task), keys in grouped(((key.system, key.task), key) for key in fits).items():
         seeds = [read_scores(study, key) for key in keys]
         kind = study.tasks[task].kind
         lineage = study.systems[system].lineage()
         fitted = f"{system}, taught by {lineage.teacher}" if lineage.is_taught else system
-        if mixes_in_linear(seeds):
+        if results.mixes_in_linear(seeds):
             fitted += ", with a linear part"
-            notes.append(linear_note(seeds, kind, system, task) or "")
+            notes.append(results.linear_note(seeds, kind, system, task) or "")
         metric = kind.headlines[0]
         scores = [seed["test"][metric] for seed in seeds]
         figures = [metric_name(metric), spread(scores), str(len(seeds))]
@@ -164,10 +164,9 @@ def fit_card(
 def update_fit_card(study: Study, key: FitKey) -> None:
     """Write the card of a fit that transformers loads. One that has been deleted stays deleted."""
     left_out = study.systems[key.system].left_out_by_transformers(study.tasks[key.task].kind)
-    if left_out is None or not study.folder.fit(key).model.exists():
-        return
     try:
-        _update_fit_card(study, key, left_out)
+        if left_out is not None and study.folder.fit(key).model.exists():
+            _update_fit_card(study, key, left_out)
     except (FileNotFoundError, UserError) as error:
         # A fit of the first release is done even if some of its model's files are gone.
         log.warning("%s gets no card: %s", key.stage, first_line(error))
@@ -226,10 +225,11 @@ def _fit_scores(
 def scores_note(study: Study, seeds: Sequence[FitKey]) -> str:
     """The task's note, with how many test items were trained on and the score without them."""
     task = Task.open(study.folder.task(seeds[0].task))
-    note = note_on(study, task.name) or ""
+    note = results.note_on(study, task.name) or ""
     if not task.copies:
         return note
-    score = score_without(task, [read_run(study, key) for key in seeds], task.copies)
+    runs = [results.read_run(study, key) for key in seeds]
+    score = results.score_without(task, runs, task.copies)
     return (
         f"{note} The training set also has {len(task.copies):,} of the {len(task.test):,} test "
         f"items. Without them, {metric_name(task.kind.headlines[0])} is {score}."
@@ -260,7 +260,7 @@ def _metadata(
 
 def _index(study: Study, name: str, metrics: Metrics) -> dict[str, Any]:
     """The metadata that has the scores."""
-    results = []
+    entries = []
     for (task, split), scores in metrics.items():
         benchmark = _benchmark(study, task)
         # The hub requires a `type`, and links it to the data set of that name.
@@ -268,8 +268,8 @@ def _index(study: Study, name: str, metrics: Metrics) -> dict[str, Any]:
         dataset = {"name": _title(study, task), "type": source, "config": part}
         dataset["split"] = "validation" if split == "dev" else split
         pipeline = _pipeline_tag(study.tasks[task].kind)
-        results.append({"task": {"type": pipeline}, "dataset": dataset, "metrics": scores})
-    return {"model-index": [{"name": name, "results": results}]} if results else {}
+        entries.append({"task": {"type": pipeline}, "dataset": dataset, "metrics": scores})
+    return {"model-index": [{"name": name, "results": entries}]} if entries else {}
 
 
 def _metric(metric: str, value: float, about: str) -> dict[str, Any]:

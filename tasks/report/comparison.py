@@ -1,11 +1,12 @@
 """The comparison of the systems on one task: the paper's Tables 2 to 5, with their uncertainty."""
 
-import math
 import statistics
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tasks.report import summary
-from tasks.report.breakdowns import breakdowns
+from tasks.report.curve import learning_curve
 from tasks.report.outcome import Outcome, over_seeds
 from tasks.report.parts import (
     COLLAPSED,
@@ -19,18 +20,21 @@ from tasks.report.parts import (
     metric_name,
     spread,
 )
-from tasks.report.plots import curve_plot
-from tasks.report.results import linear_note
+from tasks.report.results import linear_note, score_without
 from tasks.report.statistics import (
     SIGNIFICANT,
     Compared,
-    Estimate,
     compare,
-    halvings,
-    next_doubling,
+    count_by_familiarity,
+    names_in,
 )
-from tasks.systems.facts import in_prose
+from tasks.systems.facts import counted, in_prose
 
+_NO_DEV = "It has no dev set, so ours is taken from train, and is not trained on."
+_SEEN = (
+    "A name is seen if the same words, in the same letter case, are an entity of any type in the "
+    "training set. A predicted entity counts as seen or unseen by its own words."
+)
 _DISAGREEMENTS = 6  # test items
 _LONGEST_CELL = 240  # characters
 
@@ -46,16 +50,22 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
     if outcome.benchmark:
         yield Paragraph(f"{outcome.benchmark.citation} Licence: {outcome.benchmark.licence}.")
         if "dev" not in outcome.benchmark.files:
-            yield Paragraph(
-                "It has no dev set, so ours is taken from train, and is not trained on."
-            )
-    yield from breakdowns(outcome)
+            yield Paragraph(_NO_DEV)
+    tests = [outcome, *outcome.more_tests.values()]
+    if outcome.folds:
+        yield _folds(outcome)
+    if outcome.more_tests:
+        yield _more_tests(outcome, tests)
+    if any(test.copies for test in tests):
+        yield _copies(outcome, [test for test in tests if test.copies])
+    if outcome.kind.inner_tag("label"):  # its answers are spans of words, as entities are
+        yield _names(outcome)
     if outcome.kind.has_classes:
         yield _classes(outcome)
     if outcome.compared.pairs:
         yield _differences(outcome)
         yield from _two_best(outcome)
-    yield from _learning_curve(outcome)
+    yield from learning_curve(outcome)
 
 
 def _two_best(outcome: Outcome) -> Iterator[Part]:
@@ -96,15 +106,11 @@ def _costs(outcome: Outcome) -> Table:
     """
     ranked = outcome.ranked()
     outside = [system for system in outcome.runs if system not in ranked]
-    rows = [
-        [
-            system,
-            f"{outcome.mean(system, 'dev'):.2f}" if system in ranked else "",
-            f"{outcome.mean(system, 'test'):.2f}",
-            *outcome.profiles[system].cost.cells(),
-        ]
-        for system in (*ranked, *outside)
-    ]
+    rows = []
+    for system in (*ranked, *outside):
+        dev = f"{outcome.mean(system, 'dev'):.2f}" if system in ranked else ""
+        test = f"{outcome.mean(system, 'test'):.2f}"
+        rows.append([system, dev, test, *outcome.profiles[system].cost.cells()])
     metric = metric_name(outcome.metric)
     headers = ["System", f"Dev {metric}", f"Test {metric}", "Parameters", "MB on disk"]
     headers += ["Words a second", "Seconds to fit"]
@@ -119,15 +125,11 @@ def _scores(outcome: Outcome) -> Table:
     def cell(system: str, metric: str) -> str:
         return UNSCORED if metric in unannotated else spread(outcome.scores(system, metric))
 
-    rows = [
-        [
-            flagged(system, outcome.has_collapsed(system)),
-            str(len(outcome.runs[system])),
-            *(cell(system, metric) for metric in metrics),
-            f"{estimate.low:.2f} to {estimate.high:.2f}",
-        ]
-        for system, estimate in outcome.compared.estimates.items()
-    ]
+    rows = []
+    for system, (_, low, high) in outcome.compared.estimates.items():
+        title = flagged(system, outcome.has_collapsed(system))
+        cells = (cell(system, metric) for metric in metrics)
+        rows.append([title, str(len(outcome.runs[system])), *cells, f"{low:.2f} to {high:.2f}"])
     titles = summary.row_titles(outcome.published)
     for row in outcome.published:
         title = titles[row.system, row.source] + (" ‡" if row.differs else "")
@@ -175,134 +177,93 @@ def _differences(outcome: Outcome) -> Table:
         for better, worse, difference, p in outcome.compared.pairs
     ]
     headers = ["System", "Against", "Lead", "95% from", "95% to", "Corrected p"]
-    return Table(
-        headers, rows, range(2, 6), f"{outcome.task.name}-pairs", folded="Every pair of systems"
-    )
+    name = f"{outcome.task.name}-pairs"
+    return Table(headers, rows, range(2, 6), name, folded="Every pair of systems")
 
 
-# A task's learning curve, and what it says of annotating more.
+# A task's score taken apart: by fold, by test set, and by what was seen in training.
 
 
-def _learning_curve(outcome: Outcome) -> Iterator[Part]:
-    """The section on a task's learning curve, which is empty without `train_sizes`."""
-    ranked = outcome.ranked()
-    if not (outcome.curve and ranked):
-        return
-    compared = {
-        system: _across_sizes(outcome, system) for system in outcome.runs if system in ranked
-    }
-    curves = {
-        system: {int(size): estimate for size, estimate in estimates.items()}
-        for system, (estimates, _) in compared.items()
-    }
-    metric = metric_name(outcome.metric)
-    rows = [
-        [
-            flagged(system, _has_collapsed(outcome, system, [size])),
-            f"{size:,}",
-            *(f"{score:.2f}" for score in estimate),
-        ]
-        for system, points in curves.items()
-        for size, estimate in points.items()
-    ]
-    headers = ["System", f"Training {outcome.unit}s", metric, "95% from", "95% to"]
-    caption = (
-        f"Test {metric} on {outcome.title} by the size of the training set, as means over seeds. "
-        "The intervals cover the test items and the seeds, but not the choice of each subset."
-    )
-    borrowed = outcome.task.borrowed
-    if borrowed:
-        caption += f" Each size also has {borrowed:,} {outcome.unit}s from further files."
-    has_collapsed = any(_has_collapsed(outcome, system, list(outcome.curve)) for system in curves)
-    notes = [COLLAPSED] if has_collapsed else []
-    yield Heading("Learning curve", 3)
-    yield Paragraph(_how_much_more(outcome, ranked[0], compared[ranked[0]]))
-    yield curve_plot(outcome, curves)
-    yield Table(
-        headers, rows, range(1, 5), f"{outcome.task.name}-curve", caption=caption, notes=notes
-    )
-
-
-def _across_sizes(outcome: Outcome, system: str) -> Compared:
-    """Compare one system's scores at each training size, as if the sizes were systems.
-
-    The largest size keeps the interval that the other tables give it.
-    """
-    by_size = {str(n): outcome.statistics_of(runs[system]) for n, runs in outcome.curve.items()}
-    estimates, pairs = compare(outcome.kind, by_size)
-    estimates[str(max(outcome.curve))] = outcome.compared.estimates[system]
-    return Compared(estimates, pairs)
-
-
-def _how_much_more(outcome: Outcome, system: str, compared: Compared) -> str:
-    sizes = halvings(list(outcome.curve))
-    unit = f"{outcome.unit}s"
-    if len(sizes) < 2:
-        return "The sizes are too close together to show what more labels would give."
-    before, whole = sizes[-2:]
-    gain = _gain(compared, before, whole)
-    measured = (
-        f"For {system}, the best on dev, going from {before:,} to {whole:,} training {unit} "
-        f"{'raised' if gain.mean > 0 else 'lowered'} {metric_name(outcome.metric)} by "
-        f"{abs(gain.mean):.1f} points "
-        f"(95% interval of the change: {gain.low:.1f} to {gain.high:.1f})."
-    )
-    if not gain.mean:
-        measured = (
-            f"{system}, the best on dev, scores the same with {before:,} and {whole:,} {unit}."
-        )
-    reason = _objection(outcome, system, compared, sizes)
-    if reason:
-        return f"{measured} No estimate is given for more labels: {reason}."
-    estimate = next_doubling(sizes, [compared.estimates[str(size)].mean for size in sizes])
-    points = f"about {estimate:.1f} points" if estimate >= 0.05 else "less than 0.1 points"
-    return (
-        f"{measured} If the trend holds, labelling another {whole:,} {unit} like them would add "
-        f"{points}. That is an estimate from the scores at {sizes[0]:,}, {before:,} and {whole:,}, "
-        "not a measurement."
-    )
-
-
-def _objection(outcome: Outcome, system: str, compared: Compared, sizes: list[int]) -> str | None:
-    """Why the curve cannot be extrapolated from these sizes, or None if it can."""
-    last = _gain(compared, *sizes[-2:])
-    if last.high <= 0:
-        return "the last step brought no gain"
-    if last.low <= 0:
-        return "that change may be noise"
-    if len(sizes) < 3:
-        return f"a trend needs a third size, such as {max(2, sizes[0] // 2):,}"
-    if _has_collapsed(outcome, system, sizes):
-        return "a seed collapsed at one of the last sizes"
-    first = _gain(compared, *sizes[:2])
-    if first.low <= 0:
-        return f"the step before it, from {sizes[0]:,}, shows no clear gain"
-    if last.low / math.log(sizes[2] / sizes[1]) > first.mean / math.log(sizes[1] / sizes[0]):
-        return "the curve is still getting steeper, so more should help, by an unknown amount"
-    return None
-
-
-def _gain(compared: Compared, smaller: int, larger: int) -> Estimate:
-    pair = compared.between(str(smaller), str(larger))
-    mean, low, high = pair.difference
-    return pair.difference if int(pair.better) == larger else Estimate(-mean, 0 - high, 0 - low)
-
-
-def _has_collapsed(outcome: Outcome, system: str, sizes: Sequence[int]) -> bool:
-    return any(run.row.get("collapsed") for size in sizes for run in outcome.curve[size][system])
-
-
-def tokenizers(outcomes: Sequence[Outcome]) -> Iterator[Part]:
-    """The section on tokenizers, which is empty unless some system cuts words into pieces."""
+def _copies(outcome: Outcome, tests: Sequence[Outcome]) -> Table:
     rows = []
-    for outcome in outcomes:
-        for system, runs in outcome.runs.items():
-            details = runs[0].row["details"]
-            if "pieces_per_word" in details:
-                figures = (details["pieces_per_word"], details["coverage"]["pieces"])
-                cells = (f"{figure:.2f}" for figure in figures)
-                rows.append([outcome.title, system, *cells, details["example"]])
-    if rows:
-        headers = ["Test text", "System", "Pieces per word", "Known words, %", "Three long words"]
-        yield Heading("Tokenizers")
-        yield Table(headers, rows, range(2, 4), "tokenizers")
+    for test in tests:
+        for system, runs in test.runs.items():
+            without = score_without(test.task, runs, test.copies)
+            rows.append([system, test.title, spread(test.scores(system)), without])
+    counts = [
+        f"{len(test.copies):,} of the {counted(len(test.gold), outcome.unit)} of {test.title}"
+        for test in tests
+    ]
+    caption = (
+        f"Test {metric_name(outcome.metric)} with and without the items that are also in the "
+        f"training set, {over_seeds([outcome])}. Those are {in_prose(counts)}."
+    )
+    headers = ["System", "Test set", "All", "Without copies"]
+    return Table(headers, rows, range(2, 4), f"{outcome.task.name}-copies", caption=caption)
+
+
+def _folds(outcome: Outcome) -> Table:
+    def cells(system: str) -> list[str]:
+        seeds = (row.get("folds", ()) for row in outcome.rows(system))
+        scores = [
+            statistics.mean(seed["test"][outcome.metric] for seed in fold)
+            for fold in zip(*seeds, strict=True)
+        ]
+        ends = (f"{end(scores):.2f}" if scores else "" for end in (min, max))
+        return [f"{outcome.mean(system, 'test'):.2f}", spread(scores), *ends]
+
+    caption = (
+        f"Test {metric_name(outcome.metric)} on {outcome.title} in {len(outcome.folds)} folds, as "
+        "means over seeds. Pooled is the score of all folds' predictions together, and is the one "
+        "tested. Beside it are the mean ± standard deviation over folds, and their range."
+    )
+    systems = list(outcome.runs)
+    headers = ["Pooled", "Over folds", "Lowest", "Highest"]
+    rows = [[system, *cells(system)] for system in systems]
+    name = f"{outcome.task.name}-folds"
+    return comparison_table(name, headers, rows, systems, {1: outcome.compared}, caption)
+
+
+def _more_tests(outcome: Outcome, tests: Sequence[Outcome]) -> Table:
+    systems = list(outcome.runs)
+    headers = [test.title for test in tests]
+    rows = [[system, *(spread(test.scores(system)) for test in tests)] for system in systems]
+    columns = {number: test.compared for number, test in enumerate(tests, 1) if test.runs}
+    sizes = in_prose([f"{test.title} ({counted(len(test.gold), outcome.unit)})" for test in tests])
+    caption = (
+        f"The models of {outcome.title} on each test set: {sizes}. Scores are "
+        f"{metric_name(outcome.metric)}, {over_seeds([outcome])}."
+    )
+    whole = "The further sets are scored by models that were fitted on all folds together."
+    notes = [whole] if outcome.folds else []
+    name = f"{outcome.task.name}-tests"
+    return comparison_table(name, headers, rows, systems, columns, caption, notes)
+
+
+def _names(outcome: Outcome) -> Table:
+    task = outcome.task
+    kind = task.kind
+    systems = list(outcome.runs)
+    by_fold = [names_in(kind, fold.train) for fold in outcome.folds or [task]]
+    known = [by_fold[fold - 1] for fold in task.folds or (1,) * len(task.test)]
+    counts = {  # [seeds, seen or unseen, items, columns]
+        system: np.array([count_by_familiarity(kind, task.test, r.predicted, known) for r in runs])
+        for system, runs in outcome.runs.items()
+    }
+    seen, unseen = (int(count) for count in counts[systems[0]][0, :, :, 1].sum(axis=-1))
+    rows = [[system, spread(outcome.scores(system))] for system in systems]
+    columns: dict[int, Compared | None] = {1: outcome.compared}
+    for side, in_gold in enumerate((seen, unseen)):
+        by_item = {system: both[:, side] for system, both in counts.items()}
+        columns[2 + side] = compare(kind, by_item) if in_gold else None
+        for row, items in zip(rows, by_item.values(), strict=True):
+            scores = kind.score(items, np.ones(len(task.test)))[outcome.metric]
+            row.append(spread(scores.tolist()) if in_gold else "")
+    caption = (
+        f"Test F1 on {outcome.title} for names seen and unseen in training, "
+        f"{over_seeds([outcome])}. Of the {seen + unseen:,} names in the test set, {seen:,} are "
+        f"seen and {unseen:,} unseen."
+    )
+    headers = ["All", "Seen", "Unseen"]
+    note = _SEEN + (" Each fold has its own training set." if outcome.folds else "")
+    return comparison_table(f"{task.name}-names", headers, rows, systems, columns, caption, [note])

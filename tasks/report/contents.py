@@ -1,19 +1,18 @@
 """A run's report: its sections in order, and every file that it is written to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from bert_flax.engine.logbook import HELD_OUT, TRAIN, read_rows
 from bert_flax.files import Path
 from bert_flax.interop.card import language_name
 from tasks.config import Study
 from tasks.layout import REPORT_PAGES, VERDICT
-from tasks.report.comparison import task_section, tokenizers
+from tasks.report.comparison import task_section
 from tasks.report.corpus import corpus_section
 from tasks.report.latex import latex, latex_paragraph, paper_files
 from tasks.report.method import Record, method
-from tasks.report.outcome import read_outcomes
-from tasks.report.pages import markdown, page, spreadsheet
-from tasks.report.parts import Figure, Heading, Part, Table, Verdict
+from tasks.report.outcome import Outcome, read_outcomes
+from tasks.report.parts import Figure, Heading, Part, Table, Verdict, markdown, page, spreadsheet
 from tasks.report.plots import loss_plot
 from tasks.report.summary import summary
 from tasks.report.verdict import read_evidence, verdict
@@ -46,12 +45,28 @@ def _sections(study: Study, records: Mapping[str, Record]) -> Iterator[Part]:
         yield from summary(outcomes)
     for outcome in outcomes:
         yield from task_section(outcome)
-    yield from tokenizers(outcomes)
+    yield from _tokenizers(outcomes)
     if study.bert:
         yield from _pretraining(study.folder.bert)
     if study.corpus:
         yield from corpus_section(study)
     yield from method(study, outcomes, records)
+
+
+def _tokenizers(outcomes: Sequence[Outcome]) -> Iterator[Part]:
+    """The section on tokenizers, which is empty unless some system cuts words into pieces."""
+    rows = []
+    for outcome in outcomes:
+        for system, runs in outcome.runs.items():
+            details = runs[0].row["details"]
+            if "pieces_per_word" in details:
+                figures = (details["pieces_per_word"], details["coverage"]["pieces"])
+                cells = (f"{figure:.2f}" for figure in figures)
+                rows.append([outcome.title, system, *cells, details["example"]])
+    if rows:
+        headers = ["Test text", "System", "Pieces per word", "Known words, %", "Three long words"]
+        yield Heading("Tokenizers")
+        yield Table(headers, rows, range(2, 4), "tokenizers")
 
 
 def _pretraining(folder: Path) -> Iterator[Part]:

@@ -29,11 +29,8 @@ _FILTERS = {
     "overlap": "sentences",
     "near_duplicates": "documents",
 }
-_EXAMPLES, _FILES = 6, 20
-
-
-def read_overlap(study: Study) -> dict[str, Any]:
-    return files.read_json(study.folder.overlap, version=OVERLAP_VERSION)["tasks"]
+_EXAMPLES = 6
+_FILES = 20
 
 
 def corpus_section(study: Study) -> Iterator[Part]:
@@ -46,7 +43,7 @@ def corpus_section(study: Study) -> Iterator[Part]:
     yield Paragraph("corpus/report.md has examples of each.")
     if study.tasks:
         yield Heading("Overlap with the tasks", 3)
-        yield overlap_table(read_overlap(study))
+        yield overlap_table(study)
 
 
 def corpus_report(stats: Stats) -> Iterator[Part]:
@@ -78,13 +75,12 @@ def corpus_report(stats: Stats) -> Iterator[Part]:
 
 
 def sizes_table(stats: Stats) -> Table:
-    def counts(source: dict[str, Any]) -> list[int]:
-        read = [source["read"][unit] for unit in ("documents", "words")]
-        return read + [
-            source["train"][unit] + source["valid"][unit] for unit in ("documents", "words")
-        ]
-
-    sizes = [(name, counts(source)) for name, source in stats.items()]
+    units = ("documents", "words")
+    sizes = []
+    for name, source in stats.items():
+        read = [source["read"][unit] for unit in units]
+        kept = [source["train"][unit] + source["valid"][unit] for unit in units]
+        sizes.append((name, read + kept))
     sizes.append(("Total", [sum(column) for column in zip(*dict(sizes).values(), strict=True)]))
     rows = [[name, *(f"{n:,}" for n in row), f"{row[3] / row[1]:.1%}"] for name, row in sizes]
     headers = ["Source", "Documents read", "Words read", "Documents kept", "Words kept", "Share"]
@@ -100,12 +96,12 @@ def filters_table(stats: Stats) -> Table:
     return Table(["Filter", "Of", "Dropped", "Mended", "Words lost"], rows, range(2, 5), "filters")
 
 
-def overlap_table(tasks: dict[str, Any]) -> Table:
+def overlap_table(study: Study) -> Table:
+    tasks = files.read_json(study.folder.overlap, version=OVERLAP_VERSION)["tasks"]
     rows = [
         [name, split, f"{overlap['searched']:,}", f"{len(overlap['found']):,}"]
         for name, splits in tasks.items()
         for split, overlap in splits.items()
     ]
-    return Table(
-        ["Task", "Split", "Sentences searched for", "In the corpus"], rows, range(2, 4), "overlap"
-    )
+    headers = ["Task", "Split", "Sentences searched for", "In the corpus"]
+    return Table(headers, rows, range(2, 4), "overlap")

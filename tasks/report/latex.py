@@ -122,7 +122,9 @@ def _romaniser() -> icu.Transliterator:
 
 
 # In points, on the page of a 10-point article.
-PAGE_WIDTH, _PADDING, _SMALL_PADDING = 345, 12, 6
+PAGE_WIDTH = 345
+_PADDING = 12
+_SMALL_PADDING = 6
 _SMALL = 0.85  # the width of \footnotesize text
 _BOLD = 1.05  # bold digits are wider, but `text_width` already allows for most of that
 _LINES_ON_A_PAGE = 40
@@ -241,9 +243,13 @@ def _tabulars(
 
 
 def _line_count(text: str, room: float) -> int:
-    count, used = 1, 0.0
+    count = 1
+    used = 0.0
     for width in (text_width(f"{piece} ") for word in text.split() for piece in word_pieces(word)):
-        count, used = (count + 1, width) if used and used + width > room else (count, used + width)
+        if used and used + width > room:
+            count += 1
+            used = 0
+        used += width
     return count
 
 

@@ -1,7 +1,11 @@
 """The method of a paper, written from what a run has recorded. templates/method.txt words it."""
 
+import functools
+import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
 from typing import Any, NamedTuple
 
 from bert_flax import files
@@ -12,17 +16,28 @@ from bert_flax.settings import flattened, is_folder
 from bert_flax.vocab.measure import VERSION as STATS_VERSION
 from tasks.config import Study
 from tasks.data import task_files
+from tasks.data.catalogue import bibtex, parse_bibtex
 from tasks.layout import FitKey
+from tasks.report.latex import ACCENTS, as_printed, breakable
 from tasks.report.outcome import Outcome, has_mean, has_seeds, titles_of
-from tasks.report.pages import template
-from tasks.report.parts import Heading, Paragraph, Part, Table, grouped, visible
-from tasks.report.references import cite, cite_model, method_paragraph, with_citations
+from tasks.report.parts import (
+    Heading,
+    Method,
+    Paragraph,
+    Part,
+    Reference,
+    Table,
+    grouped,
+    template,
+    visible,
+)
 from tasks.report.results import exported_bert, read_scores
 from tasks.report.statistics import RESAMPLES, SIGNIFICANT
 from tasks.systems.facts import Description, in_prose, public_name
 
 Settings = dict[str, Any]  # by dotted key
 
+_FILES = "report/ has this as method.tex, and the works that it cites as references.bib."
 # The sections of the config that the method describes, with the packages that each one uses.
 _SECTIONS = {
     "corpus": (),
@@ -62,6 +77,27 @@ _WORDS = {
     "lossless": "byte fallback",
     "whole_words": "whole-word masking",
 }
+# A citation stands between two of these in a text. No user's text has one, once it is `visible`.
+_CITATION = "\0"
+# Patterns for whole hub names. Someone else's model may be called anything, so owners count.
+_MODELS = {
+    r"(google-bert/)?bert-(base|large)-[a-z-]+": "devlin-etal-2019-bert",
+    r"(facebookai/)?xlm-roberta-(base|large)": "conneau-etal-2020-unsupervised",
+    r"(facebookai/)?roberta-(base|large)": "liu-etal-2019-roberta",
+    r"(distilbert/)?distilbert-base-[a-z-]+": "sanh-etal-2019-distilbert",
+    r"answerdotai/modernbert-(base|large)": "warner-etal-2024-modernbert",
+    r"davlan/afro-xlmr-(mini|small|base|large)": "alabi-etal-2022-adapting",
+    r"ixa-ehu/berteus-base-cased": "agerri-etal-2020-give",
+    r"orai-nlp/elhberteu": "urbizu-etal-2022-basqueglue",
+}
+_UNKNOWN_MODEL = """\
+@misc{%(key)s,
+  author = {{%(owner)s}},
+  title = {{%(name)s}},
+  howpublished = {Model at %(address)s},
+  year = {n.d.},
+}"""
+_MARKS = {command: mark for mark, command in ACCENTS.items()}
 
 
 class Record(NamedTuple):
@@ -94,11 +130,12 @@ def method(
     prose = template("method.txt").make_module(
         {f.__name__: f for f in (below, without, listed, shown, named, cite)}
     )
+    sources = dict.fromkeys(row.source for outcome in outcomes for row in outcome.published)
     paragraphs = [
         _corpus(prose, study, sections, has_vocabulary="vocab" in records),
         prose.encoder(sections["bert"], study) if "bert" in sections else "",
         prose.embeddings(sections.get("fasttext"), sections.get("flair")),
-        _data(prose, study, outcomes),
+        "".join(prose.task(o, dev_origin(study, o)) for o in outcomes) + prose.published(sources),
         *(_system(prose, study, name, of_system) for name, of_system in systems.items()),
     ]
     if outcomes:
@@ -110,11 +147,9 @@ def method(
     paragraphs.append(_software(prose, packages, records))
 
     yield Heading("Method")
-    yield from (method_paragraph(text) for text in paragraphs if text.strip())
+    yield from (_paragraph(text) for text in paragraphs if text.strip())
     yield _settings_table(study, sections, systems)
-    yield Paragraph(
-        "report/ has this as method.tex, and the works that it cites as references.bib."
-    )
+    yield Paragraph(_FILES)
 
 
 def _sections(study: Study, records: Mapping[str, Record]) -> dict[str, Settings]:
@@ -192,12 +227,6 @@ def _corpus(prose: Any, study: Study, sections: dict[str, Settings], has_vocabul
     return text
 
 
-def _data(prose: Any, study: Study, outcomes: Sequence[Outcome]) -> str:
-    text = "".join(prose.task(outcome, dev_origin(study, outcome)) for outcome in outcomes)
-    sources = dict.fromkeys(row.source for outcome in outcomes for row in outcome.published)
-    return text + prose.published(sources)
-
-
 def dev_origin(study: Study, outcome: Outcome) -> str:
     """Either "given", or how it was cut from train: "scattered", "documents" or "blocks"."""
     task = outcome.first_split
@@ -220,9 +249,9 @@ def _system(prose: Any, study: Study, name: str, setups: Sequence[Setup]) -> str
     }
 
     def filled(text: str) -> str:
-        """The text with its names, in which nothing is taken for a citation."""
-        parts = re.split(r"\{(\w+)\}", text)
-        return "".join(names[p] if n % 2 else with_citations(p) for n, p in enumerate(parts))
+        """A system's own words, with each `{name}` and `[@key; @key]` in them filled in."""
+        pattern = r"\{(\w+)\}|\[@(.+?)\]"
+        return re.sub(pattern, lambda m: names[m[1]] if m[1] else cite(*m[2].split("; @")), text)
 
     def others(settings: Settings) -> str:
         """The settings in words, without those that the sentences cover."""
@@ -335,4 +364,57 @@ def shown(value: Any) -> str:
 def named(model: str) -> str:
     """An encoder from outside the run."""
     name = shown(public_name(model))
-    return f"the local model {name}" if is_folder(model) else name + cite_model(model)
+    return f"the local model {name}" if is_folder(model) else name + _cite_model(model)
+
+
+# The works that are cited. Those for benchmarks are in the catalogue.
+
+
+def _paragraph(text: str) -> Method:
+    """The text on one line, with the citations that `cite` has put in it set apart."""
+    pieces: list[str | tuple[Reference, ...]] = []
+    for number, piece in enumerate(text.strip().split(_CITATION)):
+        if number % 2:
+            pieces.append(tuple(Reference(*work) for work in json.loads(piece)))
+        else:
+            pieces.append(re.sub(r"\s+", " ", piece.rstrip()))
+    return Method(pieces)
+
+
+def cite(*keys: str, label: str | None = None) -> str:
+    """A citation, to put in a text. Each work's label is its authors and year, unless given."""
+    entries = {key: _entries().get(key) or bibtex(key) for key in keys}
+    labels = {key: _label(entry) if label is None else label for key, entry in entries.items()}
+    return _citation([Reference(key, labels[key], entry) for key, entry in entries.items()])
+
+
+def _cite_model(name: str) -> str:
+    """The citation for a model on the hub: its paper if we know it, or else its address."""
+    for pattern, key in _MODELS.items():
+        if re.fullmatch(pattern, name.lower()):
+            return cite(key)
+    address = f"https://huggingface.co/{name}"
+    texts = {"owner": name.partition("/")[0], "name": name, "address": address}
+    key = "hub-" + re.sub(r"[^a-z0-9./-]", "-", as_printed(name).lower())
+    fields = {field: breakable(as_printed(text), 150) for field, text in texts.items()}
+    return _citation([Reference(key, address, _UNKNOWN_MODEL % {"key": key, **fields})])
+
+
+def _citation(works: list[Reference]) -> str:
+    return f"{_CITATION}{json.dumps(works)}{_CITATION}"
+
+
+def _label(entry: str) -> str:
+    fields = dict(re.findall(r"(?m)^\s*(\w+) = \{(.*)\},?$", entry))
+    authors = fields.get("author", fields["title"])
+    authors = re.sub(r"\\(.)[ {]?\\?(\w)", lambda m: m[2] + _MARKS.get(m[1], ""), authors)
+    authors = unicodedata.normalize("NFC", re.sub("[{}]", "", authors))
+    first, *others = (author.partition(",")[0] for author in authors.split(" and "))
+    if others:
+        first += f" and {others[0]}" if len(others) == 1 and others != ["others"] else " et al."
+    return f"{first}, {fields['year']}"
+
+
+@functools.cache
+def _entries() -> dict[str, str]:
+    return parse_bibtex(resources.files(__package__).joinpath("references.bib").read_text("utf-8"))

@@ -1,14 +1,22 @@
-"""What a report is made of, in whatever form it is then written. Every string is plain text."""
+"""A report's parts, whose strings are plain text, and writing them as HTML, Markdown or CSV."""
 
+import base64
+import csv
 import dataclasses
+import functools
+import io
+import re
 import statistics
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import regex
 
 from tasks.report.statistics import SIGNIFICANT, Compared
+from tasks.systems.facts import counted, in_prose
 
-T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
 
 # The best score of a column, or one that cannot be told from it.
 Mark = Literal["best", "close"]
@@ -19,6 +27,7 @@ _LEGEND = (
     "The best of a column is bold. Underlined scores cannot be told from it (paired bootstrap, "
     f"Holm-corrected p of {SIGNIFICANT} or more)."
 )
+_HIDDEN = regex.compile(r"(?![\u200c\u200d])[\p{Cc}\p{Cf}]")  # those two are part of a spelling
 _METRICS = {"upos": "UPOS", "feats": "UFeats", "uas": "UAS", "las": "LAS"}
 
 
@@ -116,13 +125,7 @@ def comparison_table(
 
 def visible(text: str) -> str:
     """The text on one line, with each control or invisible character shown as its code point."""
-
-    def shown(character: str) -> str:
-        is_hidden = unicodedata.category(character) in ("Cc", "Cf")
-        is_spelling = character in "\u200c\u200d"
-        return f"<U+{ord(character):04X}>" if is_hidden and not is_spelling else character
-
-    return "".join(map(shown, " ".join(text.split())))
+    return _HIDDEN.sub(lambda match: f"<U+{ord(match[0]):04X}>", " ".join(text.split()))
 
 
 def metric_name(key: str) -> str:
@@ -141,9 +144,112 @@ def flagged(system: str, has_collapsed: bool) -> str:
     return f"{system} †" if has_collapsed else system
 
 
-def grouped(pairs: Iterable[tuple[T, str]]) -> dict[T, list[str]]:
-    """The names that go with each key, so that a sentence can list them together."""
-    groups: dict[T, list[str]] = {}
-    for key, name in pairs:
-        groups.setdefault(key, []).append(name)
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """The values that go with each key, so that a sentence can list them together."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
     return groups
+
+
+def template(name: str) -> Any:
+    """A file of templates/. Only HTML is escaped unasked: Markdown has the filter `paragraph`."""
+    return _environment().get_template(name)
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    jinja = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    jinja.filters |= {f.__name__: f for f in (counted, in_prose, metric_name, visible)}
+    jinja.filters |= {"paragraph": _markdown_escaped, "code": _code, "number": "{:,}".format}
+    return jinja
+
+
+def page(parts: Sequence[Part]) -> str:
+    """The parts as HTML. The first is its title, and links come before the first section."""
+    headings = {number: part for number, part in enumerate(parts) if isinstance(part, Heading)}
+    return template("report.html").render(
+        title=headings[0].text,
+        sections={number: text for number, (text, level) in headings.items() if level == 2},
+        parts=[(type(part).__name__, part) for part in parts],
+        data_url=lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}",
+    )
+
+
+# Also what a renderer would make a link of: addresses with :// or @, and www.
+_SPECIAL = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
+_MARKDOWN_MARKS = {"best": "**{}**", "close": "<ins>{}</ins>"}
+
+
+def markdown(parts: Iterable[Part], figures: str = ".") -> str:
+    """The parts as Markdown. `figures` is the folder of the SVG files, relative to the Markdown."""
+    return "\n\n".join(_markdown_part(part, figures) for part in parts) + "\n"
+
+
+def _markdown_part(part: Part, figures: str) -> str:
+    if isinstance(part, Figure):
+        return f"![{_markdown_escaped(part.description)}]({figures}/{part.name}.svg)"
+    if isinstance(part, Heading):
+        return f"{'#' * part.level} {_markdown_escaped(part.text)}"
+    if not isinstance(part, Table):
+        return _markdown_escaped(part.text)
+    title = f"{_markdown_escaped(part.folded)}:" if part.folded else ""
+    notes = map(_markdown_escaped, (part.caption, *part.notes))
+    return "\n\n".join(filter(None, (title, _markdown_table(part), *notes)))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["--:" if column in table.numbers else "---" for column in range(len(table.headers))]
+    head, *body = (
+        [_markdown_escaped(cell) for cell in row] for row in (table.headers, *table.rows)
+    )
+    for (number, column), mark in table.marks.items():
+        body[number][column] = _MARKDOWN_MARKS[mark].format(body[number][column])
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
+
+
+def _markdown_escaped(text: str) -> str:
+    return _LIST_NUMBER.sub(r"\1\\", _SPECIAL.sub(r"\\\g<0>", visible(text)))
+
+
+def _code(name: str) -> str:
+    """Inline code, between more backticks than the name has in a row."""
+    ticks = max(re.findall("`+", name), default="")
+    return f"`{ticks} {visible(name)} {ticks}`" if ticks else f"`{visible(name)}`"
+
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_GROUPED = re.compile(r"-?\d{1,3}(,\d{3})+")
+
+
+def spreadsheet(table: Table) -> str:
+    """CSV, with the BOM by which Excel knows UTF-8. `mean ± deviation` becomes two columns."""
+    columns: list[Sequence[str]] = []
+    for number, (header, *cells) in enumerate(zip(table.headers, *table.rows, strict=True)):
+        if number in table.numbers and any(" ± " in cell for cell in cells):
+            columns.append([header, *(cell.partition(" ± ")[0] for cell in cells)])
+            columns.append([f"{header} deviation", *(cell.partition(" ± ")[2] for cell in cells)])
+        elif number in table.numbers:
+            plain = (cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell for cell in cells)
+            columns.append([header, *plain])
+        else:
+            columns.append([header, *cells])
+    file = io.StringIO()
+    csv.writer(file).writerows(map(_formula_escaped, row) for row in zip(*columns, strict=True))
+    return f"\ufeff{file.getvalue()}"
+
+
+def _formula_escaped(cell: str) -> str:
+    """The cell, with an apostrophe in front if a spreadsheet would run it as a formula."""
+    cell = visible(cell)
+    return f"'{cell}" if cell.startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell) else cell

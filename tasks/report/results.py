@@ -13,10 +13,11 @@ from bert_flax.pretraining.config import BertConfig
 from tasks.config import Study
 from tasks.data.stored import read_stored
 from tasks.data.task import VERSION as TASK_VERSION
+from tasks.data.task import Task
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.kind import Kind
 from tasks.layout import FitKey, ResultFolder
-from tasks.report.parts import metric_name
+from tasks.report.parts import UNSCORED, metric_name, spread
 from tasks.systems.system import Fitted
 
 VERSION = 1  # of scores.json and results.json
@@ -45,6 +46,15 @@ def read_run(study: Study, key: FitKey) -> Run:
 def dev_score(row: Row, metric: str) -> float:
     """The dev score that systems are ranked by. With folds it is their mean, which varies less."""
     return statistics.mean(fit["dev"][metric] for fit in row.get("folds") or [row])
+
+
+def score_without(task: Task, runs: Sequence[Run], copies: Sequence[int]) -> str:
+    """The headline score of these seeds, on the test items that are not among `copies`."""
+    kept = sorted(set(range(len(task.test))).difference(copies))
+    if not kept:
+        return UNSCORED
+    gold = [task.test[index].labels for index in kept]
+    return spread([task.kind.headline(gold, [run.predicted[n] for n in kept]) for run in runs])
 
 
 def note_on(study: Study, task: str) -> str | None:

@@ -109,7 +109,7 @@ def _compared(draws: Mapping[str, _Draws], lowest: float) -> Compared:
     pairs = list(itertools.combinations(ranked, 2))
     differences = []
     raw = []
-    for better, worse in ((draws[one], draws[other]) for one, other in pairs):
+    for better, worse in itertools.combinations(map(draws.__getitem__, ranked), 2):
         lead = better.mean - worse.mean
         gap = better.of_both - worse.of_both
         reversals = min((gap <= 0).sum(), (gap >= 0).sum())
@@ -153,9 +153,9 @@ def _tail(lead: float, spread: float, error: float, freedom: int) -> float:
     return float(np.average(chances, weights=np.exp(-(normal**2) / 2)))
 
 
-def _least_p(one: _Draws, other: _Draws) -> float:
+def _least_p(first: _Draws, other: _Draws) -> float:
     """A floor for p: the chance that all items on which two systems differ favour the same one."""
-    tasks = zip(one.items, other.items, strict=True)
+    tasks = zip(first.items, other.items, strict=True)
     return 2 * 0.5 ** sum(int((~np.isclose(*task).all(axis=-1)).sum()) for task in tasks)
 
 
@@ -209,7 +209,8 @@ def next_doubling(sizes: Sequence[int], scores: Sequence[float]) -> float:
     def misfit(power: float) -> float:
         return (middle**-power - 1) / (small**-power - middle**-power) - second / first
 
-    flattest, steepest = 1e-6, 20.0
+    flattest = 1e-6
+    steepest = 20.0
     if misfit(flattest) <= 0:
         gain = first / math.log2(middle / small)
     else:

@@ -47,14 +47,14 @@ def summary(outcomes: Sequence[Outcome]) -> Iterator[Part]:
 
 def _summary_table(outcomes: Sequence[Outcome]) -> Table:
     systems = systems_in(outcomes)
-    headers = list(map(_header, outcomes))
-    rows = [
-        [
-            flagged(system, any(outcome.has_collapsed(system) for outcome in outcomes)),
-            *(spread(outcome.scores(system)) for outcome in outcomes),
-        ]
-        for system in systems
-    ]
+    headers = []
+    for outcome in outcomes:
+        mark = " ‡" if any(row.differs for row in outcome.published) else ""
+        headers.append(f"{outcome.title} {metric_name(outcome.metric)}{mark}")
+    rows = []
+    for system in systems:
+        title = flagged(system, any(outcome.has_collapsed(system) for outcome in outcomes))
+        rows.append([title, *(spread(outcome.scores(system)) for outcome in outcomes)])
     for key, title in row_titles(row for o in outcomes for row in o.published).items():
         rows.append([title, *(_published_cell(outcome, *key) for outcome in outcomes)])
     columns = dict(enumerate((outcome.compared for outcome in outcomes), 1))
@@ -71,11 +71,6 @@ def _summary_table(outcomes: Sequence[Outcome]) -> Table:
         caption += f" Mean is the unweighted mean of {tasks}, for the systems that have them all."
     notes = _notes(outcomes, systems)
     return comparison_table("summary", headers, rows, systems, columns, caption, notes)
-
-
-def _header(outcome: Outcome) -> str:
-    mark = " ‡" if any(row.differs for row in outcome.published) else ""
-    return f"{outcome.title} {metric_name(outcome.metric)}{mark}"
 
 
 def _mean(columns: Iterable[Sequence[Outcome]]) -> Compared | None:

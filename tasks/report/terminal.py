@@ -9,8 +9,10 @@ from typing import Any
 
 from tabulate import tabulate
 
+from bert_flax.corpus.stored import read_stats
 from tasks.config import Study
 from tasks.kinds import kind_named
+from tasks.report.corpus import filters_table, overlap_table, sizes_table
 from tasks.report.parts import COLLAPSED, UNSCORED, Table, flagged, metric_name, spread, visible
 from tasks.report.results import dev_score, read_cost
 
@@ -96,6 +98,14 @@ def _experiments_table(results: dict[str, Any]) -> str:
                 seeds.setdefault(key, []).append(scores[metric])
     rows = [[*key, spread(scores)] for key, scores in seeds.items()]
     return _table(rows, ["task", "system", "", "test"], numbers_from=3) if rows else ""
+
+
+def corpus_tables(study: Study) -> str:
+    stats = read_stats(study.folder.corpus)
+    tables = [sizes_table(stats), filters_table(stats)]
+    if study.tasks and study.folder.overlap.exists():
+        tables.append(overlap_table(study))
+    return "\n\n".join(map(plain_table, tables))
 
 
 def status_table(rows: Iterable[tuple[str, str, str]]) -> str:

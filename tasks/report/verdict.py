@@ -13,14 +13,18 @@ from tasks.report.results import mixes_in_linear
 from tasks.report.statistics import SIGNIFICANT
 from tasks.systems.facts import counted, in_prose
 
-LABELS, TEXT, STEPS = "more labels", "more text", "more steps of pre-training"
-ADAPTING, REFITTING = "adapting to your text", "another learning rate or more epochs"
+LABELS = "more labels"
+TEXT = "more text"
+STEPS = "more steps of pre-training"
+ADAPTING = "adapting to your text"
+REFITTING = "another learning rate or more epochs"
 
 _FEW_ITEMS = 1000
 _FEW_WORDS = 100_000_000  # under half of the paper's corpus
 _FALL = 0.01  # a held-out loss that loses less than this share has levelled off
 # Repeated text is about as good as new up to the first figure, and worth little beyond the second.
-_FRESH_PASSES, _STALE_PASSES = 4, 40
+_FRESH_PASSES = 4
+_STALE_PASSES = 40
 _MANY_PIECES = 2  # to a word
 
 
@@ -81,39 +85,30 @@ def advise(outcome: Outcome, system: str, evidence: Evidence) -> Advice:
 
 
 def on_pretraining(evidence: Evidence) -> Advice | None:
-    """Advice from the held-out loss, or None if neither more steps nor more text promises much."""
-    stretch = _last_stretch(evidence.held_out)
-    if not stretch:
+    """Advice from the held-out loss, or None if neither more steps nor more text promises much.
+
+    It goes by the last quarter of the steps at the sequence length that had the most, since losses
+    at different lengths are on different examples and cannot be compared.
+    """
+    by_length = grouped((row["length"], row) for row in evidence.held_out)
+    rows = max(by_length.values(), key=lambda rows: rows[-1]["step"] - rows[0]["step"], default=[])
+    if len(rows) < 2:
         return None
-    (start, before), (end, after) = ((row["step"], row["mlm_loss"]) for row in stretch)
+    last = rows[-1]
+    first = [row for row in rows if row["step"] <= (rows[0]["step"] + 3 * last["step"]) / 4][-1]
     passes = evidence.passes
     figures = (
-        f"The held-out loss went from {before:.2f} to {after:.2f} between steps {start:,} and "
-        f"{end:,}. Pre-training made about {passes:,.{2 if passes < 1 else 1}f} passes over the "
-        "corpus."
+        f"The held-out loss went from {first['mlm_loss']:.2f} to {last['mlm_loss']:.2f} between "
+        f"steps {first['step']:,} and {last['step']:,}. Pre-training made about "
+        f"{passes:,.{2 if passes < 1 else 1}f} passes over the corpus."
     )
     if passes >= _STALE_PASSES:
         return Advice(TEXT, f"the corpus was read {passes:,.0f} times", figures)
-    if after < (1 - _FALL) * before:
+    if last["mlm_loss"] < (1 - _FALL) * first["mlm_loss"]:
         return Advice(STEPS, "the held-out loss was still falling", figures)
     if passes >= _FRESH_PASSES:
         return Advice(TEXT, "the held-out loss has stopped falling", figures)
     return None
-
-
-def _last_stretch(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The held-out measurements at the start and end of the last quarter of pre-training.
-
-    Only the sequence length that had the most steps is used, since losses at different lengths are
-    on different examples and cannot be compared.
-    """
-    lengths = dict.fromkeys(row["length"] for row in rows)
-    groups = ([row for row in rows if row["length"] == length] for length in lengths)
-    longest = max(groups, key=lambda group: group[-1]["step"] - group[0]["step"], default=[])
-    if len(longest) < 2:
-        return None
-    mark = (longest[0]["step"] + 3 * longest[-1]["step"]) / 4
-    return [row for row in longest if row["step"] <= mark][-1], longest[-1]
 
 
 _METHOD = (
@@ -122,32 +117,33 @@ _METHOD = (
 )
 
 
-class Lead(NamedTuple):
-    """A system's lead on test. It is negative if the best system on dev is behind there."""
-
-    rival: str
-    points: float
-    p: float
-
-
-class Choice(NamedTuple):
+class Choice:
     """One task's part of the verdict."""
 
-    outcome: Outcome
-    system: str
-    lead: Lead | None
-    our_model: str | None  # the best on dev of the run's own models
-    setback: tuple[str, str] | None  # how that fares against the others, as a verb and a remark
-    advice: dict[str, Advice]  # for `system`, and for `our_model` if it is behind
+    def __init__(self, outcome: Outcome, evidence: Evidence) -> None:
+        ranked = outcome.ranked()
+        profiles = outcome.profiles
+        self.outcome = outcome
+        self.task = outcome.title
+        self.system = ranked[0]
+        others = [*ranked[1:], *(system for system in outcome.runs if system not in ranked)]
+        self.rival = max(others, key=lambda other: outcome.mean(other, "test"), default=None)
 
-    @property
-    def task(self) -> str:
-        return self.outcome.title
+        # The run's own models are those on its BERT or, if there are none, on its embeddings.
+        by_origin = grouped((profiles[system].origin, system) for system in ranked)
+        ours = by_origin.get("bert") or by_origin.get("embeddings", [])
+        # A vote that one of them is part of is no rival to it, nor is its student.
+        sources = {s: {s, *profiles[s].members, *profiles[s].teachers} for s in ranked}
+        rivals = [system for system in ranked if sources[system].isdisjoint(ours)]
+        self.our_model = ours[0] if ours else None
+        self.setback = _setback(outcome, ours[0], rivals) if ours and rivals else None
+        advised = [self.system, *(ours[:1] if self.setback else ())]
+        self.advice = {system: advise(outcome, system, evidence) for system in advised}
 
 
 def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
     """The report's opening, which is empty for a run that has neither scores nor a BERT."""
-    choices = [_choose(outcome, evidence) for outcome in outcomes if outcome.ranked()]
+    choices = [Choice(outcome, evidence) for outcome in outcomes if outcome.ranked()]
     if choices:
         yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
         yield _table(choices)
@@ -165,31 +161,6 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
             yield Paragraph(advice.evidence)
 
 
-def _choose(outcome: Outcome, evidence: Evidence) -> Choice:
-    ranked = outcome.ranked()
-    best = ranked[0]
-    ours = _our_models(outcome)
-    # A vote that one of our models is part of is no rival to it, nor is its student.
-    sources = {s: {s, *p.members, *p.teachers} for s, p in outcome.profiles.items()}
-    rivals = [system for system in ranked if sources[system].isdisjoint(ours)]
-    our_model = ours[0] if ours else None
-    setback = _setback(outcome, our_model, rivals) if our_model and rivals else None
-    advised = (best, our_model) if our_model and setback else (best,)
-    advice = {system: advise(outcome, system, evidence) for system in advised}
-    others = [*ranked[1:], *(system for system in outcome.runs if system not in ranked)]
-    return Choice(outcome, best, _lead(outcome, best, others), our_model, setback, advice)
-
-
-def _our_models(outcome: Outcome) -> list[str]:
-    """The systems on this run's BERT or, if there are none, on its embeddings."""
-    ranked = outcome.ranked()
-    bert, embeddings = (
-        [system for system in ranked if outcome.profiles[system].origin == origin]
-        for origin in ("bert", "embeddings")
-    )
-    return bert or embeddings
-
-
 def _setback(outcome: Outcome, system: str, rivals: Sequence[str]) -> tuple[str, str] | None:
     """How the run's own model fares if it does not beat its rivals, as a verb and a remark."""
     dev, test = (
@@ -201,14 +172,6 @@ def _setback(outcome: Outcome, system: str, rivals: Sequence[str]) -> tuple[str,
     if dev == 0:
         return "only ties", " (on dev)" if test else ""
     return None
-
-
-def _lead(outcome: Outcome, system: str, others: Sequence[str]) -> Lead | None:
-    if not others:
-        return None
-    rival = max(others, key=lambda other: outcome.mean(other, "test"))
-    p = outcome.compared.between(system, rival).p
-    return Lead(rival, outcome.mean(system, "test") - outcome.mean(rival, "test"), p)
 
 
 def _what_to_use(choices: Sequence[Choice]) -> str:
@@ -234,53 +197,48 @@ def _what_to_use(choices: Sequence[Choice]) -> str:
 
 
 def _leads(choices: Sequence[Choice]) -> str:
-    def finding(choice: Choice) -> tuple[str, str]:
-        lead = choice.lead
-        if not lead:
-            return "has no rival", choice.task
-        if not round(lead.points, 2):
-            return "is level", f"{choice.task} (with {lead.rival})"
-        side = "leads" if lead.points > 0 else "trails"
-        noise = "by more than noise" if lead.p < SIGNIFICANT else "by what may be noise"
-        gap = f"{abs(lead.points):.2f} {'over' if lead.points > 0 else 'behind'} {lead.rival}"
-        return f"{side} {noise}", f"{choice.task} ({gap})"
-
-    def rests_on_one_seed(choice: Choice) -> bool:
-        if not (choice.lead and choice.lead.p < SIGNIFICANT):
-            return False
+    findings = []
+    caveat = ""
+    for choice in choices:
         outcome = choice.outcome
-        pair = (choice.system, choice.lead.rival)
-        return any(len(outcome.runs[s]) == 1 and outcome.profiles[s].is_neural for s in pair)
-
-    findings = grouped(map(finding, choices))
-    leads = _clauses(f"{what} on {in_prose(tasks)}" for what, tasks in findings.items())
-    caveat = ", though one seed cannot show what others would do"
-    return f"On test, that choice {leads}{caveat if any(map(rests_on_one_seed, choices)) else ''}."
+        if not choice.rival:
+            findings.append(("has no rival", choice.task))
+            continue
+        pair = (choice.system, choice.rival)
+        lead = outcome.mean(choice.system, "test") - outcome.mean(choice.rival, "test")
+        is_real = outcome.compared.between(*pair).p < SIGNIFICANT
+        networks = (system for system in pair if outcome.profiles[system].is_neural)
+        if is_real and any(len(outcome.runs[system]) == 1 for system in networks):
+            caveat = ", though one seed cannot show what others would do"
+        if round(lead, 2):
+            side = "leads" if lead > 0 else "trails"
+            noise = "by more than noise" if is_real else "by what may be noise"
+            gap = f"{abs(lead):.2f} {'over' if lead > 0 else 'behind'} {choice.rival}"
+            findings.append((f"{side} {noise}", f"{choice.task} ({gap})"))
+        else:
+            findings.append(("is level", f"{choice.task} (with {choice.rival})"))
+    leads = _clauses(f"{what} on {in_prose(tasks)}" for what, tasks in grouped(findings).items())
+    return f"On test, that choice {leads}{caveat}."
 
 
 def _remedies(choices: Sequence[Choice]) -> str:
     """The sentence of advice. It names a system only where that is not the task's choice."""
-
-    def targets(choice: Choice) -> Iterator[tuple[tuple[str, str], str]]:
-        first = choice.advice[choice.system]
-        yield (first.remedy, first.reason), choice.task
-        for system, advice in choice.advice.items():
-            if advice.remedy != first.remedy:
-                yield (advice.remedy, advice.reason), f"{system} on {choice.task}"
-
-    groups = grouped(target for choice in choices for target in targets(choice))
+    targets = []
+    for choice in choices:
+        for system, (remedy, reason, _) in choice.advice.items():
+            if system == choice.system:
+                targets.append(((remedy, reason), choice.task))
+            elif remedy != choice.advice[choice.system].remedy:
+                targets.append(((remedy, reason), f"{system} on {choice.task}"))
+    groups = grouped(targets)
     parts = (f"{what} for {in_prose(where)} ({why})" for (what, why), where in groups.items())
     return f"The likeliest gain is from {_clauses(parts)}."
 
 
 def _without_public_model(choices: Sequence[Choice]) -> str:
     """A caveat for tasks without a public model, where our model has beaten only baselines."""
-    tasks = [
-        choice.task
-        for choice in choices
-        if choice.our_model
-        and all(profile.origin != "outside" for profile in choice.outcome.profiles.values())
-    ]
+    origins = {c.task: [p.origin for p in c.outcome.profiles.values()] for c in choices}
+    tasks = [c.task for c in choices if c.our_model and "outside" not in origins[c.task]]
     if not tasks:
         return ""
     return f" No public model was fitted to {in_prose(tasks)}, so one might do better there."
