@@ -3,13 +3,13 @@ import shutil
 import sys
 import tempfile
 
-# Before JAX is imported: eight devices, no call to a metadata server, and one compilation cache
+# Before JAX is imported: one device, no call to a metadata server, and one compilation cache
 # for every test and every process that a test starts.
 IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
 CACHE = os.environ["JAX_COMPILATION_CACHE_DIR"] if IS_WORKER else tempfile.mkdtemp("-bert-flax")
 os.environ.update(
     JAX_PLATFORMS="cpu",
-    JAX_NUM_CPU_DEVICES="8",
+    JAX_NUM_CPU_DEVICES="1",
     TPU_SKIP_MDS_QUERY="1",
     ORT_DISABLE_TELEMETRY="1",  # some tests import onnxruntime themselves
     JAX_COMPILATION_CACHE_DIR=CACHE,
@@ -24,8 +24,9 @@ os.environ.update(
 )
 
 import absl.logging  # noqa: E402
+import jax  # noqa: E402
 import pytest  # noqa: E402
-from toy import LAPTOP, Project  # noqa: E402
+from toy import LAPTOP, Project, show_devices  # noqa: E402
 
 from bert_flax.pretraining import recipes  # noqa: E402
 from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
@@ -33,15 +34,40 @@ from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
 # Importing flair closes every log handler, and absl's would take pytest's stream with it.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
+# This process has eight devices, and shows all of them only to a test with `several_devices`.
+jax.config.update("jax_num_cpu_devices", 8)
+show_devices(pytest.MonkeyPatch(), 1)
+
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills")
     parser.addoption("--all-damage", action="store_true", help="every case of the damage test")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name.startswith(ON_SEVERAL_DEVICES):
+            item.fixturenames.append("several_devices")
+
+
+ON_SEVERAL_DEVICES = (
+    "test_a_paused_run_is_rehearsed_from_where_it_stands",
+    "test_it_needs_no_corpus_and_leaves_no_folder",
+    "test_the_fast_recipe_and_a_warm_start_are_planned_at_their_own_shape",
+    "test_no_example_is_dropped_at_any_batch_size_or_device_count",
+)
+
+
 def pytest_unconfigure():
     if not IS_WORKER:
         shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture
+def several_devices():
+    with pytest.MonkeyPatch.context() as patch:
+        show_devices(patch, 8)
+        yield
 
 
 @pytest.fixture

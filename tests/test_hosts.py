@@ -33,7 +33,11 @@ def outcomes(processes):
 
 
 @pytest.mark.slow
-def test_two_hosts_train_as_one_through_a_stop_and_a_death(project, trained, start_hosts):
+def test_two_hosts_train_as_one_through_a_stop_and_a_death(
+    project, prepared, several_devices, tmp_path_factory, start_hosts
+):
+    one_host = prepared.copy(tmp_path_factory.mktemp("one-host"))
+    one_host.succeed("run", "bert")
     settings = ["export", "--set", "bert.checkpoint.every_steps=1"]
     hosts = start_hosts(project, *settings)
     wait_until(project.rows, hosts[0])
@@ -54,7 +58,7 @@ def test_two_hosts_train_as_one_through_a_stop_and_a_death(project, trained, sta
     statuses, errors = outcomes(start_hosts(project))
     assert statuses == [0, 0], errors
     assert [row["step"] for row in project.rows()] == list(range(1, 21))
-    losses = [[row["loss"] for row in run.rows()] for run in (project, trained)]
+    losses = [[row["loss"] for row in run.rows()] for run in (project, one_host)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
     assert (project.output / "results.json").exists()
 

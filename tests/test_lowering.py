@@ -22,6 +22,8 @@ from tasks.systems import training
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
+pytestmark = pytest.mark.usefixtures("several_devices")
+
 TPUS = ["v2-8", "v3-8", "v5e-8"]
 SHAPE = {"layers": 2, "hidden": 128, "heads": 2}
 

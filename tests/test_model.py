@@ -124,7 +124,7 @@ def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compu
 
 
 @pytest.mark.parametrize("shape", [(8, 1, 1), (8, 16, 1), (8, 1, 16), (24, 16, 7), (512, 64, 96)])
-def test_the_rounded_gradient_is_the_same_however_devices_share_the_rows(shape):
+def test_the_rounded_gradient_is_the_same_however_devices_share_the_rows(shape, several_devices):
     """XLA has kernels for only some layouts of these types, and fails on the others as it runs."""
     rows, inputs, outputs = shape
     random = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
-from toy import refusal
+from toy import refusal, show_devices
 
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
@@ -47,7 +47,7 @@ def test_tensorboard_has_the_same_losses(trained):
 def test_pausing_changes_nothing(prepared, trained, tmp_path):
     project = prepared.copy(tmp_path)
     outcome = project.succeed("run", "--until-step", 7, "--set", "bert.profile_steps=[2, 3]")
-    assert "paused at step 7" in outcome.err and "devices: 8 × cpu" in outcome.err
+    assert "paused at step 7" in outcome.err and "devices: 1 × cpu" in outcome.err
     assert "compiling length 64" not in outcome.err  # that phase may be for a larger TPU
     assert project.states()["bert"] == "partial" and not (project.output / "export").exists()
     assert list(tmp_path.glob("run/bert/tensorboard/plugins/profile/*/*.xplane.pb"))
@@ -78,13 +78,20 @@ def test_a_cut_checkpoint_is_named_and_the_one_before_is_used(trained, tmp_path)
     assert project.losses() == trained.losses() and project.weights() == trained.weights()
 
 
-def test_a_checkpoint_resumes_and_exports_on_other_devices(trained, tmp_path):
+def test_a_checkpoint_resumes_and_is_fine_tuned_on_other_devices(
+    trained, several_devices, tmp_path
+):
     project = trained.copy(tmp_path)
     for folder in ("export", "bert/checkpoints/20"):
         shutil.rmtree(project.output / folder)
-    outcome = project.finish("bert", "--set", "bert.sharding=data", devices=2)
-    assert outcome.status == 0 and "resuming from step 18" in outcome.err, outcome.err
-    assert project.finish("export", devices=1).status == 0
+    outcome = project.succeed("run", "bert")
+    assert "resuming from step 18" in outcome.err and "devices: 8 × cpu" in outcome.err
+    project.succeed("run")
+    assert set(project.states().values()) == {"done"}
+    with pytest.MonkeyPatch.context() as patch:
+        show_devices(patch, 1)
+        project.succeed("export", "--output", tmp_path / "again")
+    assert (tmp_path / "again/model.safetensors").read_bytes() == project.weights()
     # Not equal, as each device draws its own dropout.
     assert project.rows("held_out")[-1] == pytest.approx(trained.rows("held_out")[-1], rel=0.05)
 
@@ -111,7 +118,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(prepared, tm
 
 def test_a_phase_that_cannot_fit_is_refused_before_step_one(prepared, tmp_path, monkeypatch):
     project = prepared.copy(tmp_path)
-    monkeypatch.setattr(cost, "memory_limit", lambda device: 2_000_000)
+    monkeypatch.setattr(cost, "memory_limit", lambda device: 10_000_000)
     message = project.refuse("run", "bert", "--set", "bert.phases.1.batch_size=512")
     assert "bert.phases.1" in message and "accumulate" in message
     assert project.rows() == []
@@ -130,7 +137,7 @@ def test_a_new_vocabulary_of_the_same_size_cannot_be_resumed_with(trained, token
     assert project.checkpoints() == [12, 18]
 
 
-def test_devices_are_checked_before_any_work(project):
+def test_devices_are_checked_before_any_work(project, several_devices):
     assert "multiple of 8" in project.refuse("run", "--set", "bert.batch_size=12")
     assert "`tpu` is required, but JAX found 8 × cpu" in project.refuse(
         "run", "--set", "platform=tpu"

@@ -48,7 +48,7 @@ def two_updates(steps):
 
 
 @pytest.fixture(scope="module")
-def on_one_device():
+def undivided():
     return two_updates(make_steps(1))
 
 
@@ -56,9 +56,9 @@ def on_one_device():
     ("devices", "settings"),
     [(8, {}), (8, {"sharding": "data", "accumulate": 2}), (1, {"accumulate": 4, "remat": True})],
 )
-def test_how_the_work_is_divided_changes_nothing(on_one_device, devices, settings):
+def test_how_the_work_is_divided_changes_nothing(undivided, several_devices, devices, settings):
     state, metrics = two_updates(make_steps(devices, **settings))
-    expected_state, expected_metrics = on_one_device
+    expected_state, expected_metrics = undivided
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), metrics, expected_metrics
     )
@@ -68,10 +68,10 @@ def test_how_the_work_is_divided_changes_nothing(on_one_device, devices, setting
     assert pieces.addressable_shards[0].data.shape == (rows, 16)
 
 
-def test_recomputing_repeats_the_dropout(on_one_device):
+def test_recomputing_repeats_the_dropout(undivided):
     plain, recomputed = (two_updates(make_steps(1, 0.1, remat=remat)) for remat in (False, True))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), plain, recomputed)
-    assert plain[1]["loss"] != on_one_device[1]["loss"]
+    assert plain[1]["loss"] != undivided[1]["loss"]
 
 
 def test_with_zero_gradients_only_kernels_and_embeddings_shrink():

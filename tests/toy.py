@@ -1,6 +1,7 @@
 """A very small study on the bundled sample, and ways to run the command on it."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -11,12 +12,16 @@ import sys
 import time
 from typing import NamedTuple
 
+import jax
 import pytest
+from jax.extend.backend import get_backend
 
 from bert_flax.corpus.config import CleanConfig
+from bert_flax.engine.mesh import make_mesh
 from bert_flax.files import Path
 from tasks.cli import main
 from tasks.planning.machine import Machine, Rates
+from tasks.systems import objective
 
 ROOT = pathlib.Path(__file__).parent.parent
 SAMPLE = ROOT / "tasks" / "sample"
@@ -74,16 +79,23 @@ def refusal(outcome):
     return errors[0]
 
 
+def show_devices(patch, count):
+    """Have JAX list only its first `count` devices."""
+
+    def devices(backend=None):
+        return get_backend(backend).devices()[:count]
+
+    for name in ("devices", "local_devices"):
+        patch.setattr(jax, name, devices)
+    for name in ("device_count", "local_device_count"):
+        patch.setattr(jax, name, lambda: count)
+    patch.setattr(objective, "_mesh", functools.cache(lambda: make_mesh(devices())))
+
+
 @contextlib.contextmanager
 def on_one_device():
-    """For heads."""
-    import jax
-
-    from tasks.systems import objective
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "local_device_count", lambda: 1)
-        patch.setattr(objective, "_mesh", lambda: objective.make_mesh(jax.devices()[:1]))
+        show_devices(patch, 1)
         yield
 
 
@@ -117,7 +129,7 @@ class Project:
     def refuse(self, name, *arguments):
         return refusal(self.call(name, *arguments))
 
-    def start(self, *arguments, devices=8, **options):
+    def start(self, *arguments, devices=1, **options):
         """`bert-flax run` as a process of its own."""
         return subprocess.Popen(
             [COMMAND, "run", self.config, *map(str, arguments)],
