@@ -17,7 +17,6 @@ from tasks.inference.predictor import Predictor
 from tasks.inference.segment.segmenter import Cutter, Segmenter
 from tasks.kinds import KINDS, Problem
 from tasks.server import server
-from tasks.server.app import make_app
 from tasks.server.batching import Batcher
 from tasks.server.intake import only_for
 from tasks.systems.majority import FittedChain
@@ -87,7 +86,7 @@ def eventually(condition):
 def serving(predictor, allowed_hosts=()):
     """Gives a client, whose `server` is uvicorn's."""
     with server.listen("127.0.0.1", 0) as listener, contextlib.closing(Batcher(predictor)) as work:
-        running = server.make_server(only_for(make_app(predictor, work), allowed_hosts))
+        running = server.make_server(only_for(server.make_app(predictor, work), allowed_hosts))
         address = server.url(*listener.getsockname())
         thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
         thread.start()

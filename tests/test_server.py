@@ -20,7 +20,6 @@ from toy import COMMAND, ROOT, command, on_one_device
 from bert_flax.errors import UserError
 from tasks.kinds import KINDS
 from tasks.server import batching, intake, serve, server
-from tasks.server import intake as guard
 
 TEXTS = ["😀 Miren Etxeberria Bilbon bizi da. Ez da etorri.", "", "محمد في القاهرة", "Cafe\u0301"]
 
@@ -212,7 +211,7 @@ def test_an_upload_that_stalls_gives_its_room_back(client, monkeypatch):
     "sent", [b"", b"\r\n", b"GET /health HTTP/1.1\r\nAccept: ", b"GET /health HTTP/1.1\r\n\r\n"]
 )
 def test_a_connection_whose_request_never_comes_is_closed(client, monkeypatch, sent):
-    monkeypatch.setattr(guard, "HEADER_SECONDS", 0.2)
+    monkeypatch.setattr(intake, "HEADER_SECONDS", 0.2)
     with socket.create_connection((client.base_url.host, client.base_url.port), 20) as connection:
         connection.sendall(sent)
         if sent.endswith(b"\r\n\r\n"):  # it stalls in its second request
@@ -224,7 +223,7 @@ def test_a_connection_whose_request_never_comes_is_closed(client, monkeypatch, s
 
 
 def test_a_slow_answer_and_an_idle_client_outlast_the_time_for_headers(monkeypatch):
-    monkeypatch.setattr(guard, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(intake, "HEADER_SECONDS", 0.3)
     predictor = stand_in("classification")
     with serving(predictor) as client:
         connection = begin(client, ["hold"])

@@ -31,28 +31,22 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Refusal(Exception):
-    """Raised with a status and a message, and sent as the response."""
+    """Raised with a status and a message, and then called to send itself as the response."""
 
     def __init__(self, status: int, message: str, *, is_uploading: bool = False) -> None:
-        super().__init__(message)
-        self.status, self.is_uploading = status, is_uploading
-
-
-class RefusalResponse(JSONResponse):
-    def __init__(self, refusal: Refusal) -> None:
-        headers = {"Retry-After": str(RETRY_SECONDS)} if refusal.status == 503 else None
-        message = str(refusal).encode(errors="replace").decode()  # it may quote half an emoji
-        super().__init__({"detail": message}, refusal.status, headers)
-        self._is_uploading = refusal.is_uploading
+        headers = {"Retry-After": str(RETRY_SECONDS)} if status == 503 else None
+        message = message.encode(errors="replace").decode()  # it may quote half an emoji
+        self._response = JSONResponse({"detail": message}, status, headers)
+        self._is_uploading = is_uploading
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer at once, and then discard the rest of an upload.
 
         If the connection were closed, a client that is still sending would see only a broken pipe.
         """
-        start = {"status": self.status_code, "headers": self.raw_headers}
+        start = {"status": self._response.status_code, "headers": self._response.raw_headers}
         await send({"type": "http.response.start", **start})
-        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        await send({"type": "http.response.body", "body": self._response.body, "more_body": True})
         with contextlib.suppress(TimeoutError, asyncio.CancelledError):
             async with asyncio.timeout(UPLOAD_SECONDS):
                 while self._is_uploading and (await receive()).get("more_body"):
@@ -69,22 +63,23 @@ class Intake:
     @contextlib.asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytearray]:
         """The body, which has a place in the queue until the block ends."""
-        body, has_more = bytearray(), True
         declared = int(request.headers.get("content-length", 0))
         self._check(declared, declared, is_uploading=True)
+        body = bytearray()
+        has_more = True
         try:
-            try:
-                async with asyncio.timeout(UPLOAD_SECONDS):
-                    while has_more:
-                        message = await request.receive()
-                        if message["type"] != "http.request":
-                            raise ClientDisconnect
-                        chunk, has_more = message["body"], message["more_body"]
-                        self._check(len(body) + len(chunk), len(chunk), is_uploading=has_more)
-                        body += chunk
-                        self._bytes += len(chunk)
-            except TimeoutError:
-                raise Refusal(408, f"The body took over {UPLOAD_SECONDS} seconds.") from None
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while has_more:
+                    message = await request.receive()
+                    if message["type"] != "http.request":
+                        raise ClientDisconnect
+                    chunk, has_more = message["body"], message["more_body"]
+                    self._check(len(body) + len(chunk), len(chunk), is_uploading=has_more)
+                    body += chunk
+                    self._bytes += len(chunk)
+        except TimeoutError:
+            raise Refusal(408, f"The body took over {UPLOAD_SECONDS} seconds.") from None
+        else:
             self._requests += 1
             try:
                 yield body
@@ -127,9 +122,9 @@ def items_of(body: bytearray) -> list[Any]:
 def _check_part(part: Any, number: int, *, is_field: bool) -> None:
     if isinstance(part, list | dict) and not is_field:
         raise Refusal(422, f"Item {number} is nested too deeply. Give a text or a list of texts.")
-    if isinstance(part, str) and (found := _NOT_TEXT.search(part)):
-        what = "a NUL" if found[0] == "\0" else "half of a surrogate pair"
-        raise Refusal(422, f"Item {number} has {what} (U+{ord(found[0]):04X}), which is not text.")
+    if isinstance(part, str) and (match := _NOT_TEXT.search(part)):
+        what = "a NUL" if match[0] == "\0" else "half of a surrogate pair"
+        raise Refusal(422, f"Item {number} has {what} (U+{ord(match[0]):04X}), which is not text.")
 
 
 class PromptProtocol(HttpToolsProtocol):
@@ -181,8 +176,7 @@ def only_for(app: ASGIApp, allowed_hosts: Collection[str]) -> ASGIApp:
             f"`{stranger[:80]}` is not a name of this server. If it is your proxy or your site, "
             "give it to `serve --allow-host`."
         )
-        refusal = Refusal(403, message, is_uploading=True)
-        await RefusalResponse(refusal)(scope, receive, send)
+        await Refusal(403, message, is_uploading=True)(scope, receive, send)
 
     return guarded
 

@@ -4,15 +4,19 @@ A word may be cut where that leaves a known name or a known affix, and a percept
 prefix comes off first, and then the suffix.
 """
 
+import bisect
 import collections
 import dataclasses
 import functools
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
-from tasks.inference.segment.atoms import Gap, fold, gap_score, learn_weights
-from tasks.kinds.example import hashed, hashed_keys, hashes
+from bert_flax.language.characters import is_unspaced
+from tasks.inference.segment.atoms import Gap, Offsets, fold, gap_score, learn_weights
+from tasks.kinds.example import hashed, hashed_keys
+from tasks.kinds.spans import SpanWords
 
 _SIDES = ("prefix", "suffix")
 _LONGEST_WORD = 60
@@ -37,15 +41,16 @@ class Affixed(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Affixes:
-    known: list[str] = dataclasses.field(default_factory=list)
+    known: frozenset[str] = frozenset()
     """The hashes of the names, prefixes and suffixes."""
     weights: dict[str, float] = dataclasses.field(default_factory=dict)
     sides: list[str] = dataclasses.field(default_factory=list)
     """`prefix` and `suffix`, if the training set has any."""
 
     @classmethod
-    def learn(cls, words: Iterable[Affixed]) -> Self:
-        counts = collections.Counter(words)
+    def learn(cls, texts: Iterable[tuple[SpanWords, list[Offsets]]]) -> Self:
+        """From labelled texts, each with the places of its words."""
+        counts = collections.Counter(word for text in texts for word in _affixed(*text))
         sides = [side for side in _SIDES if any(getattr(word, side) for word in counts)]
         if not sides:
             return cls()
@@ -55,31 +60,52 @@ class Affixes:
             for word, count in counts.items()
             for gap in list(_examples(word, uses, sides)) * min(count, _MOST_USES)
         ]
-        return cls(hashes(uses), hashed_keys(learn_weights(gaps)), sides)
+        return cls(frozenset(map(hashed, uses)), hashed_keys(learn_weights(gaps)), sides)
 
-    def cuts(self, word: str) -> list[int]:
-        """The places inside the word where it is cut."""
-        return self._cuts(word) if len(word) <= _LONGEST_WORD else []
+    def cut(self, text: str, words: list[Offsets]) -> list[Offsets]:
+        if not self.sides:
+            return words
+        parts: list[Offsets] = []
+        for start, end in words:
+            cuts = self._cuts(text[start:end])
+            parts += itertools.pairwise([start, *(start + cut for cut in cuts), end])
+        return parts
 
     @functools.cached_property
     def _cuts(self) -> Callable[[str], list[int]]:
-        known = frozenset(self.known)
-
         def affix_size(word: str, side: str) -> int:
             if side not in self.sides:
                 return 0
-            candidates = _candidates(word, side, lambda part: hashed(part) in known)
+            candidates = _candidates(word, side, lambda part: hashed(part) in self.known)
             scores = {size: gap_score(self.weights, named, False) for size, named in candidates}
             best = max(scores, key=scores.__getitem__, default=0)
             return best if scores.get(best, 0) > 0 else 0
 
         @functools.lru_cache(1 << 16)
         def cuts(word: str) -> list[int]:
+            if is_unspaced(word) or len(word) > _LONGEST_WORD:
+                return []
             start = affix_size(word, "prefix")
             end = len(word) - affix_size(word[start:], "suffix")
             return [place for place in (start, end) if 0 < place < len(word)]
 
         return cuts
+
+
+def _affixed(labelled: SpanWords, words: list[Offsets]) -> Iterator[Affixed]:
+    """Each word, in the parts that its first span makes. `UnspacedWords` learns its own scripts."""
+    ends = [span.end for span in labelled.spans]
+    for start, end in words:
+        word = labelled.text[start:end]
+        if is_unspaced(word):
+            continue
+        following = bisect.bisect_right(ends, start)
+        if following == len(ends) or labelled.spans[following].start >= end:
+            yield Affixed("", word, "", is_name=False)
+            continue
+        first = max(labelled.spans[following].start - start, 0)
+        last = ends[following] - start
+        yield Affixed(word[:first], word[first:last], word[last:], is_name=True)
 
 
 def _examples(word: Affixed, uses: collections.Counter[str], sides: list[str]) -> Iterator[Gap]:

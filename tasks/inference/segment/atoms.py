@@ -4,20 +4,19 @@ The segmenter decides, at each gap between two atoms, whether they are in one wo
 """
 
 import collections
-import dataclasses
 import functools
 import itertools
 import random
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
 
 import regex
 
-from bert_flax.language import Language
 from bert_flax.language.characters import UNSPACED
-from tasks.kinds.example import Inputs, hashed, hashes
+from tasks.kinds.example import hashed
 
+Offsets = tuple[int, int]
 Category = Literal["letters", "digits", "unspaced", "mark"]
 
 _ATOM = regex.compile(
@@ -56,16 +55,12 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.lower()).translate(_LOOK_ALIKES).split())
 
 
-def joins_within(atoms: list[Atom], spans: Iterable[tuple[int, int]]) -> list[bool]:
+def joins_within(atoms: list[Atom], spans: Iterable[Offsets]) -> list[bool]:
     """For each atom, whether it is in the same word as the one before. `spans` are the words."""
     inside = bytearray(atoms[-1].end if atoms else 0)
     for start, end in spans:
         inside[start + 1 : end] = b"\1" * (end - start - 1)
     return [inside[atom.start] == 1 for atom in atoms]
-
-
-def default_joins(language: Language, text: str, atoms: list[Atom]) -> list[bool]:
-    return joins_within(atoms, language.word_spans(text))
 
 
 def closed_up(atoms: list[Atom], index: int) -> bool:
@@ -112,54 +107,3 @@ def learn_weights(gaps: Iterable[Gap]) -> dict[str, float]:
 
 def _prior(guess: bool) -> int:
     return _GUESS_WEIGHT if guess else -_GUESS_WEIGHT
-
-
-_LONGEST_ABBREVIATION = 5
-_LEAST_USES = 2
-_LEAST_SHARE = 0.3  # of an abbreviation's uses must have a stop and then more words
-
-
-@dataclasses.dataclass(frozen=True)
-class InnerStops:
-    """The full stops that end no sentence in a training set."""
-
-    abbreviations: list[str]
-    """With their stop, even if the training set makes it a word, as in `Dr . Ali`."""
-    keeps_final_stops: bool
-    """Whether a sentence's last word keeps the stop, as in a set that is cut only at spaces."""
-
-    @classmethod
-    def learn(cls, sentences: Sequence[Inputs]) -> Self:
-        uses = collections.Counter(fold(w).removesuffix(".") for s in sentences for w in s)
-        inner: collections.Counter[str] = collections.Counter()
-        for sentence in sentences:
-            for index, (word, following) in enumerate(itertools.pairwise(sentence)):
-                if word.endswith(".") and following[:1].isalnum():
-                    inner[fold(sentence[index - 1] if index and word == "." else word[:-1])] += 1
-        final = {fold("".join(s[-2:]) if s[-1] == "." else s[-1]) for s in sentences if s}
-        abbreviations = [
-            f"{word}."
-            for word, count in sorted(inner.items())
-            if word[:1].isalpha() and len(word) <= _LONGEST_ABBREVIATION
-            if count >= max(_LEAST_USES, _LEAST_SHARE * uses[word]) and f"{word}." not in final
-        ]
-        last_words = [sentence[-1] for sentence in sentences if sentence]
-        kept = sum(map(_has_stop, last_words))
-        return cls(abbreviations, kept > max(_LEAST_USES, last_words.count(".")))
-
-    def with_hashes(self) -> Self:
-        return dataclasses.replace(self, abbreviations=hashes(self.abbreviations))
-
-    def goes_on(self, before: str, word: str) -> bool:
-        """Whether the sentence goes on after `word`."""
-        if hashed(fold(before + word if word == "." else word)) in self._abbreviations:
-            return True
-        return _has_stop(word) and not self.keeps_final_stops
-
-    @functools.cached_property
-    def _abbreviations(self) -> frozenset[str]:
-        return frozenset(self.abbreviations)
-
-
-def _has_stop(word: str) -> bool:
-    return word.endswith(".") and any(map(str.isalnum, word))

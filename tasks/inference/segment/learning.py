@@ -13,7 +13,7 @@ from typing import cast
 from bert_flax.files import Path
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.segment.multiword import read_tokens
-from tasks.inference.segment.segmenter import Segmenter, parse_segmenter
+from tasks.inference.segment.segmenter import Segmenter, as_json, parse_segmenter
 from tasks.kinds.example import Example
 from tasks.kinds.spans import SpanWords, without_offsets
 from tasks.kinds.tagging import WordKind
@@ -48,7 +48,7 @@ def cut_for_scoring(task: Task, language: str, config: TaskConfig, data_dir: Pat
     else:
         test = _cut(task.test, task, segmenter)
     dev = _cut(task.dev, task, segmenter)
-    return dataclasses.replace(task, dev=dev, test=test, segmenter=dataclasses.asdict(segmenter))
+    return dataclasses.replace(task, dev=dev, test=test, segmenter=as_json(segmenter))
 
 
 def cut_more_test(

@@ -10,10 +10,10 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from tasks.inference.segment.atoms import Atom, atoms_of, closed_up, fold
-from tasks.kinds.example import Inputs, hashed, hashed_keys
+from tasks.kinds.example import Inputs, hashed
 
 # Where the mark is written: `a-b`, `a- b`, `a -b`, or against another mark.
 Position = Literal["inner", "trailing", "leading", "pair"]
@@ -29,6 +29,9 @@ _NOTHING = Atom(0, 0, "", "mark")  # beyond the ends of the text
 _LEAST_TYPES = 3  # different words that are needed to make a rule for all words of their shape
 _RARE = 2  # a word is rare if it occurs no more often than this
 _LONGEST_CLITIC = 3
+_LONGEST_ABBREVIATION = 5
+_LEAST_USES = 2
+_LEAST_SHARE = 0.3  # of an abbreviation's uses must have a stop and then more words
 # Initials, ordinals and `U.S.` keep their stop where other words do not.
 _SPECIAL_SHAPES = ("A", "number", "year", "dotted")
 # The vote of a mark that stands alone. `a - b` may have had those spaces in the raw text too, and
@@ -76,9 +79,6 @@ class MarkRules:
                     rules[context.name] = side
                     decided.update(dict.fromkeys(group, side))
         return cls(rules)
-
-    def with_hashes(self) -> Self:
-        return type(self)(hashed_keys(self.rules))
 
     def apply(self, atoms: list[Atom], joins: list[bool]) -> None:
         """Overwrite `joins` beside each mark that has a rule."""
@@ -146,9 +146,7 @@ def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Con
     None is a level that does not apply to this mark.
     """
 
-    def context(
-        before: str, after: str, least_support: float, names: "Side | None" = None
-    ) -> _Context:
+    def context(before: str, after: str, least_support: float, names: Any = None) -> _Context:
         return _Context(f"{position} {before} {fold(mark)} {after}", least_support, names)
 
     if position == "pair":
@@ -173,10 +171,9 @@ def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Con
         ]
     # A list or a date puts a free comma between numbers, whatever becomes of `3,500`.
     is_list = mark == "," and left_kind == right_kind == "digits"
+    is_date = is_list and right_shape == "year"
     return [
-        context(left_kind, right_kind, _LEAST_TYPES if is_list else 0)
-        if not (is_list and right_shape == "year")
-        else None,
+        None if is_date else context(left_kind, right_kind, _LEAST_TYPES if is_list else 0),
         context(left_shape, right_shape, _LEAST_TYPES),
         context(left_kind, right_word, 2, "right") if right_word else None,
         context(left_word, right_kind, 2, "left") if left_word else None,
@@ -256,3 +253,42 @@ def _shape(text: str) -> str:
     if text.isupper():
         return "AA"
     return "Aa" if text[0].isupper() else "aa"
+
+
+@dataclasses.dataclass(frozen=True)
+class InnerStops:
+    """The full stops that end no sentence in a training set."""
+
+    abbreviations: frozenset[str]
+    """With their stop, even if the training set makes it a word, as in `Dr . Ali`."""
+    keeps_final_stops: bool
+    """Whether a sentence's last word keeps the stop, as in a set that is cut only at spaces."""
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Inputs]) -> Self:
+        uses = collections.Counter(fold(w).removesuffix(".") for s in sentences for w in s)
+        inner: collections.Counter[str] = collections.Counter()
+        for sentence in sentences:
+            for index, (word, following) in enumerate(itertools.pairwise(sentence)):
+                if word.endswith(".") and following[:1].isalnum():
+                    inner[fold(sentence[index - 1] if index and word == "." else word[:-1])] += 1
+        final = {fold("".join(s[-2:]) if s[-1] == "." else s[-1]) for s in sentences if s}
+        abbreviations = frozenset(
+            f"{word}."
+            for word, count in inner.items()
+            if word[:1].isalpha() and len(word) <= _LONGEST_ABBREVIATION
+            if count >= max(_LEAST_USES, _LEAST_SHARE * uses[word]) and f"{word}." not in final
+        )
+        last_words = [sentence[-1] for sentence in sentences if sentence]
+        kept = sum(map(_has_stop, last_words))
+        return cls(abbreviations, kept > max(_LEAST_USES, last_words.count(".")))
+
+    def goes_on(self, before: str, word: str) -> bool:
+        """Whether the sentence goes on after `word`."""
+        if hashed(fold(before + word if word == "." else word)) in self.abbreviations:
+            return True
+        return _has_stop(word) and not self.keeps_final_stops
+
+
+def _has_stop(word: str) -> bool:
+    return word.endswith(".") and any(map(str.isalnum, word))

@@ -1,10 +1,10 @@
-"""Tokens that stand for several words: `del` for de el, `hacerlo`, `בבית`, `don't`."""
+"""Tokens that are several words (`del`, `בבית`, `don't`), and words that are several tokens."""
 
 import collections
 import dataclasses
-import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -14,13 +14,25 @@ from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language.characters import is_unspaced
-from tasks.inference.segment.atoms import Atom, closed_up, fold
-from tasks.kinds.example import hashed, hashed_keys, hashes, plain
+from tasks.inference.segment.atoms import Atom, Offsets, closed_up, fold
+from tasks.kinds.example import Inputs, hashed, plain
+
+_Readings = dict[str, collections.Counter[tuple[str, ...]]]
 
 _LONGEST_AFFIX = 8
 _SHORTEST_HOST = 2
 _LEAST_HOSTS = 2
 _NEGATION = regex.compile(r"\p{Ll}'(\p{Ll}{1,2})")  # the shape of English n't
+_ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
+_COLUMNS = 10
+
+_UNDERSCORE = regex.compile(r"(?<=[\p{L}\p{M}\d.])_(?=[\p{L}\d])")
+_PLAIN_WORDS = regex.compile(r"[\p{L}\p{M}]+(?:_[\p{L}\p{M}]+)+")
+_SPACE = regex.compile(r"\p{Zs}+")
+_NUMBER = regex.compile(r"\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
+_LEAST_UNDERSCORED = 0.02  # of all different words; user names and file names stay under it
+_LEAST_NAMES = 3
+_LONGEST = 8  # parts of one word
 
 
 class Token(NamedTuple):
@@ -37,14 +49,13 @@ class MultiwordTokens:
     """The words of each multiword token: where each lies in it, or else its spelling."""
     affixes: dict[str, list[str]]
     """For unseen tokens: `* lo` gives the words `*` and `lo`, where `*` is one of the `words`."""
-    words: list[str]
+    words: frozenset[str]
     clitics: list[str]
     """Endings that are words after any word, although no mark shows where they begin."""
 
     @classmethod
     def learn(cls, sentences: Sequence[Sequence[Token]]) -> Self:
-        readings: dict[str, collections.Counter[tuple[str, ...]]]
-        readings = collections.defaultdict(collections.Counter)
+        readings: _Readings = collections.defaultdict(collections.Counter)
         for token in itertools.chain.from_iterable(sentences):
             readings[fold(token.text)][tuple(map(fold, token.words))] += 1
         usual = {text: counts.most_common(1)[0][0] for text, counts in readings.items()}
@@ -53,13 +64,12 @@ class MultiwordTokens:
         words = {word for reading in usual.values() for word in reading} - set(several)
         affixes = _affixes(usual, words) if several else {}
         clitics = _clitics(sentences, set(usual))
-        return cls(several, affixes, sorted(words) if affixes else [], clitics)
+        return cls(several, affixes, frozenset(words if affixes else ()), clitics)
 
-    def with_hashes(self) -> Self:
-        placed = {
-            text: [_place(word, text) for word in words] for text, words in self.tokens.items()
-        }
-        return dataclasses.replace(self, tokens=hashed_keys(placed), words=hashes(self.words))
+    def with_places(self) -> Self:
+        """With each word that its token spells out given by its place, so that none is stored."""
+        placed = {text: [_place(w, text) for w in words] for text, words in self.tokens.items()}
+        return dataclasses.replace(self, tokens=placed)
 
     def keep_clitics(self, atoms: list[Atom], joins: list[bool]) -> None:
         """Leave `mustn't` whole for `expand`, even where `John's` is cut at the apostrophe."""
@@ -77,26 +87,22 @@ class MultiwordTokens:
         key = hashed(text)
         if key in self.tokens:
             return [w if isinstance(w, str) else text[slice(*w)] for w in self.tokens[key]]
-        if key in self._words:
+        if key in self.words:
             return []
         for pattern, host in _analyses(text) if self.affixes else ():
-            if pattern in self.affixes and hashed(host) in self._words:
+            if pattern in self.affixes and hashed(host) in self.words:
                 return [host if word == "*" else word for word in self.affixes[pattern]]
         for clitic in self.clitics if "'" in text else ():
             if text.endswith(clitic) and text[: -len(clitic)].isalpha():
                 return [text.removesuffix(clitic), clitic]
         return []
 
-    @functools.cached_property
-    def _words(self) -> frozenset[str]:
-        return frozenset(self.words)
 
-
-def range_joints(sentences: Sequence[Sequence[Token]]) -> list[str]:
+def range_joints(sentences: Sequence[Sequence[Token]]) -> frozenset[str]:
     """The shorter word at each joint inside a range: `* lo` for `hacerlo`, or `ב *` for `בבית`."""
     ranges = (token.words for sentence in sentences for token in sentence if token.has_range)
     pairs = {pair for words in ranges for pair in itertools.pairwise(map(fold, words))}
-    return sorted({f"{a} *" if len(a) < len(b) else f"* {b}" for a, b in pairs})
+    return frozenset(f"{a} *" if len(a) < len(b) else f"* {b}" for a, b in pairs)
 
 
 def _place(word: str | list[int], token: str) -> str | list[int]:
@@ -116,8 +122,7 @@ def _analyses(text: str) -> Iterator[tuple[str, str]]:
 def _affixes(usual: dict[str, tuple[str, ...]], words: set[str]) -> dict[str, list[str]]:
     """The patterns that are right for most of the different tokens that they fit."""
     fits: collections.Counter[str] = collections.Counter()
-    right: dict[str, collections.Counter[tuple[str, ...]]]
-    right = collections.defaultdict(collections.Counter)
+    right: _Readings = collections.defaultdict(collections.Counter)
     for token, reading in usual.items():
         for pattern, host in _analyses(token):
             if host in words:
@@ -147,8 +152,88 @@ def _clitics(sentences: Sequence[Sequence[Token]], tokens: set[str]) -> list[str
     return sorted(word for word in leaning - free if word.partition("'")[2] not in tokens)
 
 
-_ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
-_COLUMNS = 10
+def uses_underscores(sentences: Sequence[Inputs]) -> bool:
+    """Whether the training set writes `_` for the space inside a word."""
+    words = set(itertools.chain.from_iterable(sentences))
+    return sum(bool(_PLAIN_WORDS.fullmatch(w)) for w in words) > _LEAST_UNDERSCORED * len(words)
+
+
+def with_spaces(word: str) -> str:
+    return _UNDERSCORE.sub(" ", word)
+
+
+def with_underscores(word: str) -> str:
+    return _SPACE.sub("_", word)
+
+
+@dataclasses.dataclass(frozen=True)
+class Phrases:
+    """Words with spaces inside: Vietnamese `học sinh` or `học_sinh`, names, and `10 000`."""
+
+    known: frozenset[str]
+    joins_numbers: bool
+    joins_names: bool
+    """Whether capitalised words in a row are one word."""
+    titles: frozenset[str]
+    """Capitalised words that stay apart from a name that follows."""
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Inputs]) -> Self:
+        words = itertools.chain.from_iterable(sentences)
+        spaced = collections.Counter(word for word in words if _SPACE.search(word.strip()))
+        if not spaced:
+            return cls(frozenset(), False, False, frozenset())
+        whole = collections.Counter(map(fold, spaced.elements()))
+        apart = collections.Counter(
+            phrase
+            for sentence in sentences
+            for size in (2, 3)
+            for start in range(len(sentence) - size + 1)
+            if (phrase := fold(" ".join(sentence[start : start + size]))) in whole
+        )
+        names = [word.split() for word in spaced if all(map(_is_capitalised, word.split()))]
+        before_names = {
+            fold(word)
+            for sentence in sentences
+            for word, following in itertools.pairwise(sentence)
+            if _is_capitalised(word) and following[:1].isupper()
+        }
+        titles = before_names - {fold(name[0]) for name in names}
+        joins_names = len(names) >= max(_LEAST_NAMES, len(before_names))
+        return cls(
+            frozenset(phrase for phrase, count in whole.items() if count >= apart[phrase]),
+            any(map(_NUMBER.fullmatch, whole)),
+            joins_names,
+            frozenset(titles if joins_names else ()),
+        )
+
+    def join(self, text: str, spans: list[Offsets]) -> list[Offsets]:
+        """Merge the spans that form one word, taking the longest match from the left."""
+        if not self.known:
+            return spans
+        joined, first = [], 0
+        while first < len(spans):
+            start = spans[first][0]
+            lasts = range(min(first + _LONGEST, len(spans)) - 1, first, -1)
+            last = next((n for n in lasts if self._is_word(text[start : spans[n][1]])), first)
+            joined.append((start, spans[last][1]))
+            first = last + 1
+        return joined
+
+    def _is_word(self, phrase: str) -> bool:
+        parts = _SPACE.split(phrase)
+        if len(parts) != len(phrase.split()):  # it goes over a tab or the end of a line
+            return False
+        folded = fold(phrase)
+        if hashed(folded) in self.known or (self.joins_numbers and _NUMBER.fullmatch(folded)):
+            return True
+        is_name = self.joins_names and len(parts) > 1 and all(map(_is_capitalised, parts))
+        return is_name and hashed(fold(parts[0])) not in self.titles
+
+
+def _is_capitalised(word: str) -> bool:
+    composed = unicodedata.normalize("NFC", word)
+    return composed.istitle() and composed.isalpha()
 
 
 def read_tokens(path: Path) -> list[list[Token]]:
@@ -183,10 +268,8 @@ def _tokens(rows: Iterable[list[str]]) -> Iterator[tuple[Token, bool]]:
         if int(first) > done:
             done = min(int(last or first), len(forms))
             words = tuple(forms[n] for n in range(int(first), done + 1) if n in forms)
-            yield (
-                Token(row[1], words or (row[1],), bool(last)),
-                "spaceafter=no" not in row[-1].lower(),
-            )
+            has_space = "spaceafter=no" not in row[-1].lower()
+            yield Token(row[1], words or (row[1],), bool(last)), has_space
 
 
 def _joined(tokens: Iterable[tuple[Token, bool]]) -> list[Token]:

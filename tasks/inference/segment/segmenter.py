@@ -1,12 +1,11 @@
 """From raw text to sentences of words, each with its place in the text."""
 
-import bisect
 import dataclasses
 import functools
 import itertools
 import operator
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import pydantic
@@ -17,15 +16,14 @@ from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language import Language
-from bert_flax.language.characters import is_unspaced
 from bert_flax.language.stops import Stops
-from tasks.inference.segment import unspaced as phrases
-from tasks.inference.segment.affixes import Affixed, Affixes
-from tasks.inference.segment.atoms import Atom, InnerStops, atoms_of, default_joins, fold
-from tasks.inference.segment.marks import MarkRules
-from tasks.inference.segment.multiword import MultiwordTokens, Token, range_joints
-from tasks.inference.segment.unspaced import Offsets, Phrases, UnspacedWords
-from tasks.kinds.example import Inputs, hashed, hashes, visible, visible_places
+from tasks.inference.segment import multiword
+from tasks.inference.segment.affixes import Affixes
+from tasks.inference.segment.atoms import Atom, Offsets, atoms_of, fold, joins_within
+from tasks.inference.segment.marks import InnerStops, MarkRules
+from tasks.inference.segment.multiword import MultiwordTokens, Phrases, Token
+from tasks.inference.segment.unspaced import UnspacedWords
+from tasks.kinds.example import Inputs, hashed, hashed_keys, visible, visible_places
 from tasks.kinds.spans import SpanWords
 
 VERSION = 2  # version 1 has words where this has their hashes
@@ -64,7 +62,7 @@ class Segmenter:
     phrases: Phrases
     multiword: MultiwordTokens
     stops: InnerStops
-    joints: list[str] = dataclasses.field(default_factory=list)
+    joints: frozenset[str] = frozenset()
     """The patterns, from `range_joints`, of touching words that CoNLL-U writes as one token."""
     affixes: Affixes = dataclasses.field(default_factory=Affixes)
     is_hashed: bool = False
@@ -75,12 +73,12 @@ class Segmenter:
     ) -> Self:
         """From a training set's words, or from its `tokens` if it tells how they were written."""
         tokens = tokens or [[Token(word, (word,)) for word in s] for s in sentences]
-        joints = range_joints(tokens)
+        joints = multiword.range_joints(tokens)
         tokens = [[part for token in s for part in _cut_at_marks(token)] for s in tokens]
         written = [tuple(token.text for token in sentence) for sentence in tokens]
-        uses_underscores = phrases.uses_underscores(written)
+        uses_underscores = multiword.uses_underscores(written)
         if uses_underscores:
-            written = [tuple(map(phrases.with_spaces, sentence)) for sentence in written]
+            written = [tuple(map(multiword.with_spaces, sentence)) for sentence in written]
         text = "\n".join(map(" ".join, written))
         language = Language.of(code, text)
         whole = sum(bool(_ADDRESS.fullmatch(word)) for sentence in written for word in sentence)
@@ -102,23 +100,22 @@ class Segmenter:
         if self.is_hashed:
             return self
         return dataclasses.replace(
-            self,
-            marks=self.marks.with_hashes(),
-            unspaced=self.unspaced.with_hashes(),
-            phrases=self.phrases.with_hashes(),
-            multiword=self.multiword.with_hashes(),
-            stops=self.stops.with_hashes(),
-            joints=hashes(self.joints),
+            _hashed(self, "joints"),
+            marks=_hashed(self.marks, "rules"),
+            unspaced=_hashed(self.unspaced, "words", "weights"),
+            phrases=_hashed(self.phrases, "known", "titles"),
+            multiword=_hashed(self.multiword.with_places(), "tokens", "words"),
+            stops=_hashed(self.stops, "abbreviations"),
             is_hashed=True,
         )
 
     def with_affixes(self, texts: Iterable[SpanWords]) -> Self:
         """A segmenter that also cuts words where these texts' spans start or end inside them."""
-        words = (word for text in texts for word in _affixed(text, self._spans(text.text)))
-        return dataclasses.replace(self, affixes=Affixes.learn(words))
+        affixes = Affixes.learn((text, self._spans(text.text)) for text in texts)
+        return dataclasses.replace(self, affixes=affixes)
 
     def words(self, text: str) -> list[Word]:
-        spans = self.phrases.join(text, self._without_affixes(text, self._spans(text)))
+        spans = self.phrases.join(text, self.affixes.cut(text, self._spans(text)))
         return [word for start, end in spans for word in self._words_of(text, start, end)]
 
     def sentences(self, text: str, split: Callable[[str], list[str]]) -> list[list[Word]]:
@@ -130,13 +127,11 @@ class Segmenter:
         # `split` may change the spaces, so its sentences are found by counting other characters.
         inked = itertools.compress(itertools.count(1), map(operator.not_, map(str.isspace, text)))
         sizes = (len("".join(sentence.split())) for sentence in split(text))
-        proposed = [next(itertools.islice(inked, size - 1, None)) for size in sizes if size]
+        proposed = {next(itertools.islice(inked, size - 1, None)) for size in sizes if size}
         words = self.words(text)
-        sentences, upcoming = [words[:1]] if words else [], proposed[::-1]
+        sentences = [words[:1]] if words else []
         for word, following in itertools.pairwise(words):
-            while upcoming and upcoming[-1] < word.end:
-                upcoming.pop()
-            if upcoming and upcoming[-1] <= following.start:
+            if not proposed.isdisjoint(range(word.end, following.start + 1)):
                 before = sentences[-1][-2].form if len(sentences[-1]) > 1 else ""
                 if not self.stops.goes_on(before, word.form):
                     sentences.append([])
@@ -159,13 +154,9 @@ class Segmenter:
         forms = fold(word.form), fold(following.form)
         return (
             following.start == word.end
-            and not self._joints.isdisjoint(map(hashed, (f"{forms[0]} *", f"* {forms[1]}")))
+            and not self.joints.isdisjoint(map(hashed, (f"{forms[0]} *", f"* {forms[1]}")))
             and all(any(map(str.isalnum, form)) and " " not in form for form in forms)
         )
-
-    @functools.cached_property
-    def _joints(self) -> frozenset[str]:
-        return frozenset(self.joints)
 
     @functools.cached_property
     def _language(self) -> Language:
@@ -173,7 +164,7 @@ class Segmenter:
 
     def _spans(self, text: str) -> list[Offsets]:
         atoms = atoms_of(text)
-        default = default_joins(self._language, text, atoms)
+        default = joins_within(atoms, self._language.word_spans(text))
         joins = default.copy()
         self.marks.apply(atoms, joins)
         self.multiword.keep_clitics(atoms, joins)
@@ -190,16 +181,6 @@ class Segmenter:
                 spans.append((spans.pop()[0] if is_joined and spans else atom.start, atom.end))
         return spans
 
-    def _without_affixes(self, text: str, spans: list[Offsets]) -> list[Offsets]:
-        if not self.affixes.sides:
-            return spans
-        parts: list[Offsets] = []
-        for start, end in spans:
-            word = text[start:end]
-            cuts = [] if is_unspaced(word) else self.affixes.cuts(word)
-            parts += itertools.pairwise([start, *(start + cut for cut in cuts), end])
-        return parts
-
     def _words_of(self, text: str, start: int, end: int) -> list[Word]:
         token = text[start:end]
         parts = self.multiword.expand(token)
@@ -214,11 +195,26 @@ class Segmenter:
     def _form(self, written: str) -> str:
         form = unicodedata.normalize("NFC", written)
         form = _SPACES.sub(" ", form) if "  " in form else form
-        return phrases.with_underscores(form) if self.uses_underscores else form
+        return multiword.with_underscores(form) if self.uses_underscores else form
+
+
+def _hashed(rules: Any, *fields: str) -> Any:
+    for field in fields:
+        words = getattr(rules, field)
+        hashes = hashed_keys(words) if isinstance(words, dict) else frozenset(map(hashed, words))
+        rules = dataclasses.replace(rules, **{field: hashes})
+    return rules
+
+
+def as_json(rules: Segmenter | Stops) -> dict[str, Any]:
+    def with_sorted_sets(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: sorted(v) if isinstance(v, frozenset) else v for name, v in fields}
+
+    return dataclasses.asdict(rules, dict_factory=with_sorted_sets)
 
 
 def write_segmenter(segmenter: Segmenter, folder: Path) -> None:
-    files.write_json(folder / FILE, dataclasses.asdict(segmenter), version=VERSION)
+    files.write_json(folder / FILE, as_json(segmenter), version=VERSION)
 
 
 def load_segmenter(folder: Path) -> Segmenter | None:
@@ -263,17 +259,13 @@ class Cutter:
         if not segmenter:
             raise files.Damaged(f"{folder / FILE} is missing.")
         try:
-            stops: dict[str, Any] = {
-                k: frozenset(v) if isinstance(v, list) else v for k, v in about["stops"].items()
-            }
-            return cls(segmenter, Stops(**stops), SentenceConfig(**about["rules"]))
-        except (AttributeError, KeyError, TypeError, ValueError):
+            stops = pydantic.TypeAdapter(Stops).validate_python(about["stops"])
+            return cls(segmenter, stops, SentenceConfig.model_validate(about["rules"]))
+        except (KeyError, ValueError):
             raise files.Damaged(f"{folder / RULES_FILE} is damaged.") from None
 
     def save(self, folder: Path) -> None:
-        stops = {
-            k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self.stops).items()
-        }
+        stops = as_json(self.stops)
         # Only a word that could be an initial is ever looked up. The others may be private.
         stops["final_words"] = sorted(filter(_INITIAL.fullmatch, self.stops.final_words))
         about = {"stops": stops, "rules": self.rules.model_dump()}
@@ -284,22 +276,6 @@ class Cutter:
     def _split(self) -> SentenceSplitter:
         language = dataclasses.replace(Language.of(self.segmenter.language), stops=self.stops)
         return SentenceSplitter(language, self.rules)
-
-
-def _affixed(labelled: SpanWords, words: list[Offsets]) -> Iterator[Affixed]:
-    """Each word, in the parts that its first span makes. `UnspacedWords` learns its own scripts."""
-    ends = [span.end for span in labelled.spans]
-    for start, end in words:
-        word = labelled.text[start:end]
-        if is_unspaced(word):
-            continue
-        following = bisect.bisect_right(ends, start)
-        if following == len(ends) or labelled.spans[following].start >= end:
-            yield Affixed("", word, "", is_name=False)
-            continue
-        first = max(labelled.spans[following].start - start, 0)
-        last = ends[following] - start
-        yield Affixed(word[:first], word[first:last], word[last:], is_name=True)
 
 
 def _cut_at_marks(token: Token) -> list[Token]:
