@@ -13,7 +13,7 @@ import torch
 import transformers
 from ruamel.yaml import YAML
 from seqeval.metrics import f1_score
-from toy import ROOT, SAMPLE, command, on_one_device, refusal
+from toy import ROOT, SAMPLE, command, refusal
 
 import bert_flax
 from bert_flax.files import Path
@@ -73,8 +73,7 @@ def lines(path):
 
 
 def run(config, *stages, settings=()):
-    with on_one_device():
-        outcome = command("run", config, *stages, "--set", ONLY_BERT, *settings)
+    outcome = command("run", config, *stages, "--set", ONLY_BERT, *settings)
     assert outcome.status == 0, outcome.err
     return outcome
 
@@ -126,8 +125,7 @@ def test_the_example_gives_the_runs_labels(encoder, kind, inputs, tmp_path):
     fitted = problem.finish(Trained(problem.initial(0), epoch=0, learning_rate=0, seed=0))
     fitted.params["classifier"]["kernel"] *= 50
     fitted.save(Path(tmp_path))
-    with on_one_device():
-        expected = fitted.predict(inputs)
+    expected = fitted.predict(inputs)
 
     usage = template("transformers.md").render(
         kind=kind, has_pairs=task.has_pairs, length=64, left_out=()
@@ -198,9 +196,8 @@ def test_a_released_fit_that_has_lost_its_weights_stays_done(tmp_path):
 def test_the_encoder_alone_is_scored_by_its_highest_logits(released):
     path = cards_of(released / "finished.yaml")[1]
     found, dev = scores(path.read_text()), Task.open(Path(released / "finished/tasks/ner")).dev
-    with on_one_device():
-        fitted = BertSystem(type="bert", length=32, crf=True).load(Path(path.parent), None)
-        logits = fitted.logits([example.inputs for example in dev])
+    fitted = BertSystem(type="bert", length=32, crf=True).load(Path(path.parent), None)
+    logits = fitted.logits([example.inputs for example in dev])
     tags = [[fitted.head.labels[number] for number in one.argmax(axis=-1)] for one in logits]
     alone = round(100 * f1_score([list(example.labels) for example in dev], tags), 2)
     assert found["ner", "validation", "F1: Encoder alone"] == alone

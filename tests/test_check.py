@@ -16,14 +16,14 @@ from tasks.pipeline import loading
 ONE_PHASE = "--set", "bert.phases=[{length: 16, steps: 4, batch_size: 8}]"
 
 
-def test_a_paused_run_is_rehearsed_from_where_it_stands(trained, tmp_path):
+def test_only_what_a_paused_run_has_left_is_rehearsed(trained, tmp_path):
     project = trained.copy(tmp_path)
     for step in (18, 20):
         (tmp_path / f"run/bert/checkpoints/{step}").rename(tmp_path / str(step))
     before, out = project.snapshot(), project.succeed("check", "--json").out
     assert project.snapshot() == before and not (tmp_path / "run/.check").exists()
     found = json.loads(out)
-    assert (found["devices"], found["problems"]) == (8, []) and str(tmp_path) not in out
+    assert (found["devices"], found["problems"]) == (1, []) and str(tmp_path) not in out
     for phase, steps_left in zip(found["phases"], (6, 2), strict=True):
         assert phase["hours_left"] == pytest.approx(steps_left * phase["seconds_per_step"] / 3600)
         assert phase["loss"] == pytest.approx(phase["cpu_loss"], abs=1e-4)
@@ -31,6 +31,7 @@ def test_a_paused_run_is_rehearsed_from_where_it_stands(trained, tmp_path):
     assert "no steps left" in trained.refuse("check")
 
 
+@pytest.mark.usefixtures("several_devices")
 def test_it_needs_no_corpus_and_leaves_no_folder(project):
     (project.folder / "news.jsonl").unlink()
     modern = "bert.model.type=modernbert", "bert.optimizer.type=muon", "bert.precision=bfloat16"
@@ -48,7 +49,7 @@ def test_devices_that_compute_something_else_stop_the_run_before_it_starts(proje
         return types.SimpleNamespace(compile=lambda: on_other_weights)
 
     monkeypatch.setattr(Steps, "lower_evaluate", faulty)
-    assert "do not compute what the CPU does" in project.refuse("run", "--check", *ONE_PHASE)
+    assert "do not compute what the CPU does" in project.refuse("run", "--check", "--until-step", 1)
     assert not project.output.exists()
 
 

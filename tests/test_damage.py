@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 from stored.make import stopping_after
-from toy import ROOT, command, on_one_device, refusal
+from toy import ROOT, command, refusal
 
 from classic_embeddings.fasttext import checkpoint
 from tasks.report import results
@@ -125,7 +125,7 @@ class Study(NamedTuple):
         return self.folder / "finished"
 
     def call(self, name, *arguments):
-        with on_one_device(), pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch:
             # The report shows timings, and is compared with an earlier one.
             patch.setattr(
                 results, "read_timing", lambda f, read=results.read_timing: steady(read(f))

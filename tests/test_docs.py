@@ -8,7 +8,7 @@ import sys
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
-from toy import CONFIG, ROOT, SAMPLE, command, on_one_device
+from toy import CONFIG, ROOT, SAMPLE, command
 
 from bert_flax.files import Path
 from tasks import cli
@@ -19,10 +19,11 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "config.schema.json").read_text()))
 # What needs the hub, a TPU or its compiler, other hosts or data that is not here, or never ends.
 NOT_OFFLINE = re.compile(r"--against|--tpu|hosts\.|cluster\.|configs/|euwiki|^bert-flax serve")
+PHASE = {"length": 16, "steps": 6}
 SMALL = {
     "extends": "written.yaml",
     "vocab": {"size": 700},
-    "bert": YAML(typ="safe").load(CONFIG)["bert"] | {"recipe": "paper"},
+    "bert": YAML(typ="safe").load(CONFIG)["bert"] | {"recipe": "paper", "phases": [PHASE]},
     "fasttext": {"dim": 8, "epochs": 1, "buckets": 100},
     "systems": {"bert": {"epochs": 1, "steps": None, "length": 32}},
     "seeds": 1,
@@ -86,14 +87,13 @@ def test_the_guide_runs_and_then_every_other_offline_example(tmp_path, monkeypat
     (tmp_path / "written.yaml").write_text(command(*words(init)).out)
     (tmp_path / "mine.yaml").write_text(json.dumps(SMALL))
 
-    with on_one_device():
-        for line in dict.fromkeys([*rest, *commands()]):
-            if not NOT_OFFLINE.search(line):
-                outcome = command(*words(line))
-                assert outcome.status == 0, (line, outcome.err)
-                assert outcome.out or line.endswith(" export"), line
-        for example in blocks("python"):
-            exec(example, {})
+    for line in dict.fromkeys([*rest, *commands()]):
+        if not NOT_OFFLINE.search(line):
+            outcome = command(*words(line))
+            assert outcome.status == 0, (line, outcome.err)
+            assert outcome.out or line.endswith(" export"), line
+    for example in blocks("python"):
+        exec(example, {})
     assert "token_str" in capsys.readouterr().out
     assert "| bert | ner | F1 |" in (tmp_path / "runs/eu/export/README.md").read_text()
     assert "mlm-loss.svg" in (tmp_path / "runs/eu/report.md").read_text()

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from sklearn.metrics import accuracy_score
-from toy import SAMPLE, Project, on_one_device
+from toy import SAMPLE, Project
 
 import tasks
 from bert_flax.files import Path
@@ -216,8 +216,7 @@ def test_each_fold_has_a_teacher_who_never_saw_it(trained, tmp_path, fits):
         "systems.perceptron={type: perceptron, epochs: 1}",
         "systems.bert={teacher: perceptron, teacher_words: 200, crf: false, best_epoch: false}",
     ]
-    with on_one_device():
-        runs = tasks.run(project.config, "evaluate", settings=settings, force=True)
+    runs = tasks.run(project.config, "evaluate", settings=settings, force=True)
     assert [name for name, _ in fits] == ["ner@fold-1", "ner@fold-2", "ner"]
     assert runs[1]["system"] == "bert" and len(runs[1]["folds"]) == 2
     record = json.loads((project.output / "results/bert/ner@fold-2/seed-0/stage.json").read_text())

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from toy import ROOT, Project, command, on_one_device, refusal
+from toy import ROOT, Project, command, refusal
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -295,8 +295,7 @@ def test_a_fitted_model_is_never_fitted_again_unasked(released):
     folder = released / "finished/results/bert/ner/seed-0"
     before = contents(folder / "model"), (folder / "dev.jsonl").read_bytes()
     (folder / "dev.jsonl").unlink()
-    with on_one_device():
-        assert "mended from its model" in command("run", "finished.yaml", "evaluate").err
+    assert "mended from its model" in command("run", "finished.yaml", "evaluate").err
     (folder / "model/README.md").unlink()  # the first release wrote no card
     assert (contents(folder / "model"), (folder / "dev.jsonl").read_bytes()) == before
     (folder / "model/model.safetensors").unlink()

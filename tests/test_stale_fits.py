@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from toy import ROOT, command, on_one_device, refusal
+from toy import ROOT, command, refusal
 
 
 @pytest.fixture
@@ -55,18 +55,16 @@ def test_an_export_from_a_changed_corpus_or_vocabulary_is_refused(stored):
 
 def test_a_fit_predicts_without_what_it_was_made_from(stored):
     arguments = ["predict", "finished.yaml", "small", "topic", "Kaixo"]
-    with on_one_device():
-        before = command(*arguments)
-        for path in (stored / "news.jsonl", *stored.glob("topic-*")):
-            path.unlink()
-        for name in ("corpus", "tokens", "bert/checkpoints", "soft-labels", "results/bert"):
-            shutil.rmtree(stored / "finished" / name)
-        assert command(*arguments).out == before.out != ""
+    before = command(*arguments)
+    for path in (stored / "news.jsonl", *stored.glob("topic-*")):
+        path.unlink()
+    for name in ("corpus", "tokens", "bert/checkpoints", "soft-labels", "results/bert"):
+        shutil.rmtree(stored / "finished" / name)
+    assert command(*arguments).out == before.out != ""
 
 
 def test_a_fit_predicts_without_the_folder_that_it_started_from(stored):
-    with on_one_device():
-        assert command("run", "paused-fit.yaml", "evaluate").status == 0
-        shutil.rmtree(stored / "finished")
-        outcome = command("predict", "paused-fit.yaml", "bert", "topic", "Kaixo")
+    assert command("run", "paused-fit.yaml", "evaluate").status == 0
+    shutil.rmtree(stored / "finished")
+    outcome = command("predict", "paused-fit.yaml", "bert", "topic", "Kaixo")
     assert outcome.status == 0, outcome.err

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from interface import interface
-from toy import ROOT, command, on_one_device, refusal
+from toy import ROOT, command, refusal
 
 import tasks
 
@@ -47,8 +47,7 @@ def test_a_finished_run_opens_and_every_system_predicts_as_it_did(stored):
     # With folds, the stored predictions are those of other models than the one that is kept.
     for system, task in ((run["system"], run["task"]) for run in runs if "folds" not in run):
         path = stored / "finished/results" / system / task / "seed-0/test.jsonl"
-        with on_one_device():
-            outcome = command("predict", "finished.yaml", system, task, "--file", path)
+        outcome = command("predict", "finished.yaml", system, task, "--file", path)
         for before, now in zip(lines(path), map(json.loads, outcome.out.splitlines()), strict=True):
             assert is_within(before, now), (system, task, before, now)
 
@@ -63,8 +62,7 @@ def test_a_fit_that_has_lost_its_crf_does_not_answer_without_it(stored):
     [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")],
 )
 def test_a_stored_fit_can_be_bundled(stored, system, task):
-    with on_one_device():
-        tasks.bundle("finished.yaml", system, task, "bundle")
+    tasks.bundle("finished.yaml", system, task, "bundle")
     path = stored / "finished/results" / system / task / "seed-0/test.jsonl"
     records = map(json.loads, command("predict", "bundle", "--file", path).out.splitlines())
     for before, now in zip(lines(path), records, strict=True):
@@ -84,9 +82,8 @@ def test_a_stored_bundle_answers_as_it_did(path):
 def test_a_paused_fit_resumes_to_the_same_model(config, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(config.parent, tmp_path / "copy"))
     expected = json.loads((config.parent / "resumed.json").read_text())["fit"]
-    with on_one_device():
-        assert "resuming from its checkpoint" in command("run", config.name, "evaluate").err
-        (record,) = tasks.predictor(config.name, "bert", "topic")([expected["text"]])
+    assert "resuming from its checkpoint" in command("run", config.name, "evaluate").err
+    (record,) = tasks.predictor(config.name, "bert", "topic")([expected["text"]])
     assert is_within(expected, record), record
 
 

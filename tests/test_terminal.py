@@ -22,6 +22,8 @@ BASELINE = [
     "--set",
     "systems.bert=null",
     "bert=null",
+    "vocab=null",
+    "corpus=null",
     "systems.rules={type: perceptron, epochs: 2}",
 ]
 DETAIL = "rules on ner, seed 0: dev f1"
@@ -75,8 +77,8 @@ def test_the_suggested_command_suits_the_task(tmp_path, monkeypatch, kind, texts
 
 def test_verbose_and_a_pipe_show_the_detail(project, tmp_path_factory):
     other = project.copy(tmp_path_factory.mktemp("other"))
-    assert DETAIL in on_a_terminal("run", other.config, "--verbose", *BASELINE)
-    piped = project.succeed("run", *BASELINE)
+    assert DETAIL in on_a_terminal("run", other.config, "evaluate", "--verbose", *BASELINE)
+    piped = project.succeed("run", "evaluate", *BASELINE)
     assert DETAIL in piped.err and "Hand it on" not in piped.out and "to fit" in piped.out
 
 

@@ -5,7 +5,6 @@ nothing. Nor is a key kept whose absence means "none", such as `teacher` or `fol
 """
 
 import functools
-import json
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -20,7 +19,7 @@ from tasks.config import Study
 from tasks.layout import task_stage
 from tasks.pipeline import migrate
 from tasks.pipeline.record_file import NAME, Checksums, StageRecord, read_record
-from tasks.pipeline.records import SOURCES
+from tasks.pipeline.records import SOURCES, shown
 from tasks.pipeline.stage import below, settings_of
 
 log = logging.getLogger(__name__)
@@ -115,7 +114,7 @@ def kept_notice(study: Study) -> str | None:
         for key, value in section.in_use(study).items():
             default = defaults.get(key)
             if value is not None and value != default:
-                differences.append(f"  {key}: {_shown(value)} (today {_shown(default)})")
+                differences.append(f"  {key}: {shown(value)} (today {shown(default)})")
     if not differences:
         return None
     lines = (
@@ -337,7 +336,3 @@ def _at(tree: Tree, path: list[str]) -> Tree:
 
 def _with(tree: Tree, path: list[str], section: Tree) -> Tree:
     return tree | {path[0]: _with(tree.get(path[0], {}), path[1:], section)} if path else section
-
-
-def _shown(value: Any) -> str:
-    return "not fixed" if value is None else json.dumps(value, ensure_ascii=False)

@@ -230,7 +230,7 @@ class Records:
         before = migrate.with_detected(stage, record)
         now = stage.settings
         changes = [
-            f"{key} was {_shown(before.settings.get(key))} and is now {_shown(now.get(key))}"
+            f"{key} was {shown(before.settings.get(key))} and is now {shown(now.get(key))}"
             for key in {**now, **before.settings}
             if not before.agrees(key, now)
         ]
@@ -312,5 +312,5 @@ def _formats(given: Input) -> str:
     return digest(f"{given.format_of(path)} " for path in given.paths)
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
