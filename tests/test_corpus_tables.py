@@ -12,7 +12,7 @@ import openpyxl
 import pydantic
 import pytest
 
-from bert_flax.corpus.formats import cells, record
+from bert_flax.corpus.formats import record, tabular
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
@@ -219,7 +219,7 @@ def test_a_table_is_read_in_flat_memory(tmp_path, name):
 
 
 def test_what_is_read_whole_has_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(tabular, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(UserError, match=r"unpacks to over 100 bytes. Save it as CSV"):
         read(tmp_path / "a.xlsx", workbook(a=enumerate(VERSES)))
     monkeypatch.setattr(record, "MAX_WHOLE_BYTES", 100)

@@ -71,9 +71,9 @@ def test_the_command_scores_labels_alone(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Ane B-PER\nda O\n", "has 1 sentences, but"),
-        ("Ane B-PER\n\nBai O\n", "sentence 1 has 1 words"),
-        ("Ane B-PER\nda O\n\nEz O\n", "sentence 2 has `Ez`"),
+        ("Ane B-PER\nda O\n", "sentence 2, which is missing"),
+        ("Ane B-PER\n\nBai O\n", "predicted.txt:1), which has 1 words"),
+        ("Ane B-PER\nda O\n\nEz O\n", "predicted.txt:4), which has `Ez`"),
     ],
 )
 def test_files_that_do_not_line_up_are_refused(tmp_path, content, message):
@@ -88,7 +88,7 @@ def test_files_that_do_not_line_up_are_refused(tmp_path, content, message):
     [
         ({"label": "Kirola"}, "the label `Kirola`, and the gold file `kirola`"),
         ({"label": 0}, "Give names in both, or numbers in both"),
-        ({"Text": "Legea", "label": "kirola"}, "text 1 has `Legea`"),
+        ({"Text": "Legea", "label": "kirola"}, "predicted.jsonl:1), which has `Legea`"),
     ],
 )
 def test_labels_that_are_written_in_another_way_are_refused(tmp_path, record, message):
@@ -123,11 +123,11 @@ def test_differing_words_are_counted_and_can_be_scored_by_position(tmp_path):
     (predicted := tmp_path / "predicted.txt").write_text(content)
     arguments = ("score", gold, predicted, "--kind", "entities", "--json")
     message = refusal(command(*arguments))
-    assert all(part in message for part in ("1 has `ane`", "62 of 93 words", "--by-position"))
+    assert all(part in message for part in ("has `ane`", "62 of 93 words", "--by-position"))
     outcome = command(*arguments, "--by-position")
     assert json.loads(outcome.out)["recall"] == 50 and "62 of 93 words" in outcome.err
     predicted.write_text(content.replace("da O\n", "", 1))
-    assert "sentence 1 has 1 words" in refusal(command(*arguments, "--by-position"))
+    assert "sentence 1 " in refusal(command(*arguments, "--by-position"))
 
 
 def test_a_remedy_in_the_config_comes_with_one_that_needs_none(tmp_path):

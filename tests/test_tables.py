@@ -6,7 +6,7 @@ import random
 import openpyxl
 import pytest
 
-from bert_flax.corpus.formats import cells
+from bert_flax.corpus.formats import tabular
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.fields import Columns
@@ -78,7 +78,7 @@ def save_workbook(path, **sheets):
 
 def test_a_workbook_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
     path = save_workbook(tmp_path / "a.xlsx", a=[("text", "label"), *[("Bat " * 99, "a")] * 999])
-    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 2 * path.stat().length)
+    monkeypatch.setattr(tabular, "MAX_UNPACKED_BYTES", 2 * path.stat().length)
     with pytest.raises(UserError, match="unpacks to over"):
         read_examples(path, KINDS["classification"])
 
@@ -311,3 +311,14 @@ def test_quotes_that_a_program_put_on_every_row_are_no_part_of_the_text(tmp_path
 def test_a_quote_that_opens_in_a_title_does_not_hide_the_header(tmp_path):
     examples = read(tmp_path, "a.tsv", '"Gaiak\ntext\tlabel\nBat\ta\nBi"\tb\n')
     assert examples == [Example(("Bat",), ("a",)), Example(('Bi"',), ("b",))]
+
+
+def test_spans_count_leading_spaces_also_in_numbered_columns(tmp_path):
+    content = saved([(" Ane dio", '[[1, 4, "PER"]]')])
+    examples = read(tmp_path, "a.csv", content, "entities", text=1, label=2)
+    assert examples == [(("Ane", "dio"), ("B-PER", "O"))]
+
+
+def test_a_row_with_a_quoted_tab_is_no_comment(tmp_path):
+    content = saved([("text", "note", "label"), ("# 1 da", "x\ty", "a")], "\t")
+    assert read(tmp_path, "a.tsv", content) == [(("# 1 da",), ("a",))]

@@ -224,14 +224,13 @@ def test_texts_in_a_script_without_spaces_are_not_joined_into_a_sentence(tmp_pat
     ],
     ids=range(10),
 )
-def test_a_file_is_read_a_block_at_a_time_as_it_would_be_whole(
+def test_a_file_is_streamed_as_it_would_be_whole(
     tmp_path, monkeypatch, name, header, pattern, kind, columns
 ):
     content = header + "".join(map(pattern.format, range(700)))
     whole = read(tmp_path, name, content, kind, columns)
     assert len(whole) == 700
-    monkeypatch.setattr("tasks.data.cells.MOST_LINES", 37)
-    monkeypatch.setattr("tasks.data.read._ROWS_LOOKED_AT", 100)
+    monkeypatch.setattr("tasks.data.fields.SAMPLE_SIZE", 37)
     assert read(tmp_path, name, content, kind, columns) == whole
 
     # What comes before a fault is handed out before the fault is seen.
@@ -240,3 +239,10 @@ def test_a_file_is_read_a_block_at_a_time_as_it_would_be_whole(
     assert list(itertools.islice(items, 600)) == whole[:600]
     with pytest.raises(UserError, match="not utf-8"):
         list(items)
+
+
+def test_a_quoted_cell_may_first_span_lines_after_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("tasks.data.fields.SAMPLE_SIZE", 10)
+    content = "id\ttext\n" + "1\tOna da\n" * 20 + '2\t"Bat\nbi"\n3\t"Bai" esan du\n'
+    items = read(tmp_path, "a.tsv", content, "classification", {})
+    assert items[19:] == [("Ona da",), ("Bat\nbi",), ('"Bai" esan du',)]

@@ -5,25 +5,20 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from bert_flax import text
-from bert_flax.corpus.formats.cells import (
-    ROWS_ABOVE_HEADER,
-    WORKBOOKS,
-    loose_cells,
-    possible_headers,
-)
+from bert_flax.corpus.formats import tabular
+from bert_flax.corpus.formats.tabular import Line
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.data.cells import Lines, is_comment
-from tasks.data.fields import by_name
+from tasks.data.cells import is_comment
+from tasks.data.fields import Columns, TaskFile, by_name
 from tasks.data.splitting import plain_spelling
 from tasks.data.structured import is_json, read_json
 from tasks.kinds import Kind
 from tasks.kinds.example import Example, Record
 
-NamedRows = list[tuple[int, dict[str, str]]]  # each line's number, and its cells by their header
+Lines = list[Line]
 IsLabel = Callable[[str], bool]
 
 # What other tools call the column of their predictions. These are looked for before `label`.
@@ -45,93 +40,63 @@ def read_bare_labels(
 
     `lengths` has the number of labels of each test item, which for a sentence is its length.
     """
-    if (
-        len(kind.word_fields) > 1
-    ):  # a word of a treebank has several fields, which one label cannot give
+    lines = _lines(path, is_label)
+    if len(kind.word_fields) > 1 or not lines:  # one label cannot give a treebank's fields
         return None
-    if (lines := _lines(path, is_label)) is None:
-        return None
-    if items := _json_array(lines):
-        return [Record(f"{path}, item {n}", {"label": item}) for n, item in enumerate(items, 1)]
+    with contextlib.suppress(ValueError, RecursionError):
+        items = json.loads("\n".join(line for _, line in lines))
+        if isinstance(items, list) and items and not any(isinstance(i, dict) for i in items):
+            return [Record(f"{path}, item {n}", {"label": item}) for n, item in enumerate(items, 1)]
+    headers = (*PREDICTION_HEADERS, *kind.label_headers)
     column = [
-        (number, next((cells[name] for name in _label_headers(kind) if name in cells), ""))
+        (number, next((cells[name] for name in headers if name in cells), ""))
         for number, cells in _table(lines, kind, is_label)
     ]
     if kind.labels_words:
         return _sentences(path, column or lines, is_label, lengths)
-    return _texts(path, column or lines, kind, None if column else is_label, len(lengths))
-
-
-def bare_table(path: Path, kind: Kind) -> NamedRows:
-    """The rows of a table that has labels but no texts. For any other file the list is empty."""
-    return _table(_lines(path, kind.recognises) or [], kind, kind.recognises)
-
-
-def _lines(path: Path, is_label: IsLabel) -> Lines | None:
-    """The file's lines without its comments, or None if it cannot be a plain list of labels."""
-    if text.suffix(path) in (*WORKBOOKS, ".parquet", ".arrow", ".conllu"):
+    lines = [(number, line.strip()) for number, line in column or lines]
+    if kind.fewest_labels:
+        lines = [(number, line) for number, line in lines if line]
+    elif not any(line for _, line in lines[len(lengths) :]):
+        lines = lines[: len(lengths)]  # any other empty line is a text without labels
+    cells = {number: _labels_on(line) for number, line in lines}
+    filled = (cell for cell in cells.values() if cell and cell != "[]")
+    parts = (cell if isinstance(cell, list) else kind.labels_in(cell) for cell in filled)
+    verdicts = [all(map(is_label, labels)) for labels in parts]
+    if not column and 2 * sum(verdicts) <= len(verdicts):
         return None
+    return [Record(f"{path}:{number}", {"label": cell}) for number, cell in cells.items()]
+
+
+def _lines(path: Path, is_label: IsLabel) -> Lines:
+    """The file's lines without its comments, or none if it cannot be a plain list of labels."""
+    if text.suffix(path) in (*tabular.WORKBOOKS, ".parquet", ".arrow", ".conllu"):
+        return []
     try:
         lines = [(number, line.strip(" ")) for number, line in text.lines(path)]
     except UserError:  # JSON may have longer lines, and the usual readers name any other fault
-        return None
+        return []
     return [(number, line) for number, line in lines if not is_comment(line) or is_label(line)]
 
 
-def _json_array(lines: Lines) -> list[Any] | None:
-    if next((line for _, line in lines if line), "").startswith("["):
-        with contextlib.suppress(ValueError, RecursionError):
-            items = json.loads("\n".join(line for _, line in lines))
-            return None if any(isinstance(item, dict) for item in items) else items
-    return None
-
-
-def _label_headers(kind: Kind) -> tuple[str, ...]:
-    return (*PREDICTION_HEADERS, *kind.label_headers)
-
-
-def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> NamedRows:
+def _table(lines: Lines, kind: Kind, is_label: IsLabel) -> list[tuple[int, dict[str, str]]]:
     """The rows under a header such as GLUE's `index` and `prediction`. A blank row has no cells."""
-    candidates = (possible_headers([line]) for line in lines[:ROWS_ABOVE_HEADER])
+    candidates = (tabular.possible_headers([line]) for line in lines[: tabular.ROWS_ABOVE_HEADER])
     for first, cells, separator in itertools.chain.from_iterable(candidates):
         names = [cell.strip(' "').lower() for cell in cells]
         if first == lines[0][0] and names == ["", "0"]:  # as pandas heads an unnamed column
             names = ["", "prediction"]
-        headers = [name for name in _label_headers(kind) if name in names]
+        headers = {*PREDICTION_HEADERS, *kind.label_headers}.intersection(names)
         if not headers or not set(names) <= {*headers, *_OTHER_HEADERS}:
             continue
         header = dict(lines)[first]
         below = [(number, line) for number, line in lines if number > first and line != header]
         if len(names) > 1:
-            rows = ((n, loose_cells(line, separator)) for n, line in below)
+            rows = ((n, tabular.loose_cells(line, separator)) for n, line in below)
             return [(n, dict(zip(names, map(str.strip, row), strict=False))) for n, row in rows]
         if not is_label(names[0]):  # `pos` may be a header or a sentiment
             return [(number, {names[0]: line} if line else {}) for number, line in below]
     return []
-
-
-def _texts(
-    path: Path, lines: Lines, kind: Kind, is_label: IsLabel | None, count: int
-) -> list[Record] | None:
-    """A record for each line of labels, or None unless most of the lines hold only labels.
-
-    `is_label` is None if a header has already shown that the lines are labels. `count` is the size
-    of the test set.
-    """
-    lines = [(number, line.strip()) for number, line in lines]
-    filled = [(number, line) for number, line in lines if line]
-    if not kind.fewest_labels:  # an empty line is a text without labels
-        filled = lines if any(line for _, line in lines[count:]) else lines[:count]
-    cells = [(number, _labels_on(line)) for number, line in filled]
-
-    def is_bare(cell: str | list[str]) -> bool:
-        assert is_label
-        return all(map(is_label, cell if isinstance(cell, list) else kind.labels_in(cell)))
-
-    verdicts = [is_bare(cell) for _, cell in cells if cell and cell != "[]"] if is_label else [True]
-    if 2 * sum(verdicts) <= len(verdicts):
-        return None
-    return [Record(f"{path}:{number}", {"label": cell}) for number, cell in cells]
 
 
 def _labels_on(line: str) -> str | list[str]:
@@ -166,9 +131,7 @@ def _sentences(
             )
         edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         groups = [filled[start:end] for start, end in edges]
-    return [
-        Record(f"{path}:{one[0][0]}", {"label": [tags[-1] for _, tags in one]}) for one in groups
-    ]
+    return [Record(f"{path}:{g[0][0]}", {"label": [tags[-1] for _, tags in g]}) for g in groups]
 
 
 def _tags_on(line: str) -> list[str]:
@@ -187,7 +150,7 @@ _TOKEN = re.compile(r"[^\s,;|\[\]'\"]+")
 def check_order(path: Path, kind: Kind, test: Sequence[Example], warnings: list[str]) -> None:
     """Refuse a file whose ids, gold labels or texts are not in the order of the test set."""
     rows = _rows(path, kind)
-    texts = [one.inputs if kind.labels_words else kind.texts(one.inputs)[:1] for one in test]
+    texts = [inputs if kind.labels_words else kind.texts(inputs)[:1] for inputs, _ in test]
     names = rows[0].fields.keys() if rows else set()
     gold_names = (*GOLD_HEADERS, *(kind.label_headers if names & {*PREDICTION_HEADERS} else ()))
     for name in names:
@@ -204,8 +167,10 @@ def _rows(path: Path, kind: Kind) -> list[Record]:
     """The rows of a JSON file or a table, with their fields named in lower case."""
     with contextlib.suppress(UserError):  # as for a workbook, or an array of labels
         if is_json(path):
-            return [Record(where, by_name(fields)) for where, fields in read_json(path, kind)]
-        return [Record(f"{path}:{n}", cells) for n, cells in bare_table(path, kind) if cells]
+            records = read_json(TaskFile(path, kind, Columns()))
+            return [Record(where, by_name(fields)) for where, fields in records]
+        rows = _table(_lines(path, kind.recognises), kind, kind.recognises)
+        return [Record(f"{path}:{number}", cells) for number, cells in rows if cells]
     return []
 
 
@@ -218,8 +183,8 @@ def _check_ids(rows: list[Record], cells: list[str], are_items: bool, warnings: 
     if not all(map(str.isdecimal, cells)):
         return
     ids = list(map(int, cells))
-    steps = enumerate(itertools.pairwise(ids), 1)
-    if (at := next((at for at, (before, one) in steps if one <= before), None)) is None:
+    at = next((at for at in range(1, len(ids)) if ids[at] <= ids[at - 1]), None)
+    if at is None:
         return
     problem = f"{rows[at].where}: row {ids[at]} comes after row {ids[at - 1]}. {_ADVICE}"
     is_shuffled = sorted(ids) == list(range(min(ids), min(ids) + len(ids)))
@@ -236,7 +201,7 @@ def _check_column(
     theirs = [_tokens(cell) for cell in cells]
     ours = [_tokens(" ".join(parts)) for parts in expected]
     if theirs != ours and sorted(theirs) == sorted(ours):
-        at = next(at for at, one in enumerate(theirs) if one != ours[at])
+        at = next(at for at, tokens in enumerate(theirs) if tokens != ours[at])
         raise UserError(
             f"{rows[at].where}: `{name}` is `{cells[at][:60]}`, where the test set has "
             f"`{' '.join(expected[at])[:60]}`. {_ADVICE}."

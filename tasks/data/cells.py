@@ -1,45 +1,43 @@
-"""The rows of a task's table or CoNLL file: without comments, all as wide, and in blocks.
+"""The rows of a task's table or CoNLL file: without comments, and all as wide.
 
-Separators and quotes are read as in a corpus, but a bad row is refused and never skipped.
+Separators and quotes are read as in a corpus, but a bad row is refused and never skipped. How a
+file is laid out is decided from a sample of its start, and the rest is then streamed.
 """
 
 import ast
+import contextlib
+import dataclasses
 import itertools
 import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from bert_flax import text
-from bert_flax.corpus.formats.cells import (
-    ONE_COLUMN,
-    SEPARATORS,
-    UNCLOSED,
-    Cells,
-    Line,
-    LineReader,
-    Row,
-    Unclosed,
-    Verbatim,
-    are_quoted,
-    loose_cells,
-    split_rows,
-    tabbed_rows,
-    unquoted,
-)
+from bert_flax.corpus.formats import tabular
+from bert_flax.corpus.formats.tabular import SEPARATORS, Cells, Line, Row, loose_cells, peek
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.kinds.example import LABEL_HEADERS, NoLabelColumn, Record
+from tasks.data.fields import TaskFile
+from tasks.kinds.example import NoLabelColumn, WarningCounts
+from tasks.kinds.naming import LABEL_HEADERS
 
-Lines = list[Line]
+SKIPPED = (
+    "row(s) start with `# `, and are skipped as comments. To label such texts, give them as JSON "
+    "Lines"
+)
 
 _COMMENT = re.compile(r"#+( |$)")
 _METADATA = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id|id)\b)")
 _NUMBERED = re.compile(r"\d+([-.]\d+)?[\t ]")
 _HASHTAG = re.compile(r"#\w+\s*")
 _IN_QUOTES = re.compile(r'".+"')
-_RULE = re.compile(r" *:?-+:? *")
+_RULE = re.compile(r"[| ]*:?-+:?( *\|[| ]*:?-+:?)*[| ]*")
+
+
+class Comment(str):
+    """A line that is a comment in a file with a word on each line."""
 
 
 def is_comment(line: str) -> bool:
@@ -47,280 +45,196 @@ def is_comment(line: str) -> bool:
     return bool(_COMMENT.match(line))
 
 
-def has_tabs(lines: Lines) -> bool:
-    return any("\t" in line.rstrip(" \t") for _, line in lines if not _METADATA.match(line))
+def is_data(line: str) -> bool:
+    return bool(line.strip()) and not is_comment(line) and not isinstance(line, Comment)
 
 
-def without_comments(lines: Lines) -> Lines:
-    """Remove the comments from a file with a word on each line.
+def tab_or_space(lines: Iterable[str]) -> str:
+    """Tabs separate the columns of words if there are any, so that `10 000` is one word."""
+    lines = (line for line in lines if not isinstance(line, Comment) and not _METADATA.match(line))
+    return "\t" if any("\t" in line.rstrip(" \t") for line in lines) else " "
 
-    A line with `#` or `#Korrika` and then a label is a word, and stays.
-    """
-    plain = [(number, line) for number, line in lines if line[:1] != "#"]
-    filled = [line for _, line in plain if line.strip() and not line.startswith("-DOCSTART-")]
-    if len(plain) == len(lines):
-        return lines
-    separator = "\t" if has_tabs(plain if filled else lines) else " "
-    rows = [_cells(line, separator) for line in filled]
-    if rows and all(map(_NUMBERED.match, filled)) and len(rows[0]) > 2:  # no word comes first
-        return [(n, line) for n, line in lines if line[:1] != "#" or _is_header(line, separator)]
+
+def _split(line: str, separator: str, is_quoted: bool = False) -> Cells:
+    """The cells of a line between tabs or spaces. A line that holds no word has none."""
+    if not line.strip(" \t") or line.startswith("-DOCSTART-"):
+        return []
+    cells = line.split(separator) if separator == "\t" else list(filter(None, line.split(" ")))
+    return [tabular.unquoted(cell, is_quoted) for cell in cells] if '"' in line else cells
+
+
+def _marking_comments(lines: Iterable[Line], sample_size: int | None) -> Iterator[Line]:
+    """The lines of a file of words. One with `#` or `#Korrika` and then a label is no `Comment`."""
+    start, lines = peek(lines, sample_size)
+    plain = [line for _, line in start if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    separator = tab_or_space(plain or (line for _, line in start))
+    rows = [_split(line.rstrip(" \t"), separator) for line in plain]
+    is_numbered = bool(rows) and len(rows[0]) > 2 and all(map(_NUMBERED.match, plain))
     widths = set(map(len, rows))
     has_plain_tags = any(_is_plain_word(row[-1]) for row in rows)
-    kept: Lines = []
+
+    def is_no_word(line: str, is_above_sentence: bool) -> bool:
+        first, *others = cells = _split(line.rstrip(" \t"), separator)
+        if is_numbered:  # no word comes first, but a header may call the numbers `#`
+            return not (line[:2] == "#\t" and len(others) > 1 and all(map(str.isalpha, others)))
+        if _METADATA.match(line) or (first[:2] == "# " and not others):
+            return True
+        # Above a sentence, it is a comment if it does not look like the file's other rows.
+        is_odd = len(cells) not in widths and not _HASHTAG.fullmatch(line)
+        is_odd |= line[:2] == "# " and _is_plain_word(cells[-1]) and not has_plain_tags
+        return bool(rows) and is_odd and is_above_sentence
+
+    previous = ""
     for number, line in lines:
-        if line[:1] == "#":
-            cells = _cells(line, separator)
-            if _METADATA.match(line) or (line[:2] == "# " and " " in cells[0] and len(cells) == 1):
-                continue
-            # Above a sentence, it is a comment if it does not look like the file's other rows.
-            is_odd = len(cells) not in widths and not _HASHTAG.fullmatch(line)
-            is_odd |= line[:2] == "# " and _is_plain_word(cells[-1]) and not has_plain_tags
-            if rows and is_odd and not (kept and kept[-1][1].strip()):
-                continue
-        kept.append((number, line))
-    return kept
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    cells = line.rstrip(" \t").split(separator)
-    return cells if separator == "\t" else list(filter(None, cells))
-
-
-def _is_header(line: str, separator: str) -> bool:
-    """Whether the line is a header that calls the column of word numbers `#`."""
-    first, *others = _cells(line, separator)
-    return separator == "\t" and first == "#" and len(others) > 1 and all(map(str.isalpha, others))
+        if line[:1] == "#" and is_no_word(line, not previous.strip()):
+            yield number, Comment(line)
+        else:
+            previous = line
+            yield number, line
 
 
 def _is_plain_word(cell: str) -> bool:
     return cell.isalpha() and not cell.isupper()
 
 
-def rows_of(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> Iterator[Row]:
-    """Split the lines into rows of cells.
-
-    With tabs or spaces as the separator, each line is one row, and quotes are usually kept as text.
-    `is_quoted` says that they were added around the cells, and removes them.
-    """
-    if separator == " ":
-        rows: Iterable[Row] = (
-            (number, [unquoted(cell, is_quoted) for cell in line.split(" ") if cell])
-            for number, line in lines
-        )
-    elif separator == "\t":
-        rows = tabbed_rows(lines, is_quoted or are_quoted(lines, joins_lines=False))
-    else:
-        yield from _csv_rows(path, lines, separator)
-        return
-    for (number, cells), (_, line) in zip(rows, lines, strict=True):
-        is_blank = not line.strip(" \t") or line.startswith("-DOCSTART-")
-        yield number, [] if is_blank else cells
+def word_rows(path: Path, sample_size: int | None, keep_comments: bool = False) -> Iterator[Row]:
+    """The rows of a CoNLL file. A comment that is kept is a row of one cell."""
+    trimmed = ((number, line.rstrip(" \t")) for number, line in text.lines(path))
+    start, lines = peek(_marking_comments(trimmed, sample_size), sample_size)
+    sample = [(number, line) for number, line in start if not isinstance(line, Comment)]
+    separator = tab_or_space(line for _, line in sample)
+    written = (cell for _, line in sample for cell in line.split(separator) if cell)
+    is_quoted = all(map(_IN_QUOTES.fullmatch, written))  # as R writes
+    is_quoted |= separator == "\t" and tabular.are_quoted(sample, joins_lines=False)
+    for number, line in lines:
+        if not isinstance(line, Comment):
+            cells = _split(line, separator, is_quoted)
+            if cells[1:3] == ["-X-", "_"]:  # Label Studio's, whose labels may have spaces
+                cells[3:] = [" ".join(cells[3:])]
+            yield number, [cell.strip(" ") for cell in cells]
+        elif keep_comments:
+            yield number, [line]
 
 
-def table_rows(path: Path, lines: Lines, separator: str, is_quoted: bool = False) -> list[Row]:
-    """The rows of a table, which must all be as wide as the first. Comments are left out.
-
-    In a tab-separated file, a quoted cell may span lines only if the rows are uneven otherwise.
-    """
-    rows = list(rows_of(path, lines, separator, is_quoted))
-    if separator == "\t":
-        width = _width(lines, separator)
-        rows = [row for row in rows if not _is_stray_comment(row[1], width)]
-    problem = _uneven(path, rows)
-    if problem:
-        try:
-            rows = list(_csv_rows(path, lines, separator)) if separator == "\t" else rows
-        except UserError:
-            raise problem from None
-        if _uneven(path, rows):
-            raise problem
-    return rows
+def first_word_rows(path: Path, count: int) -> list[Row]:
+    return list(itertools.takewhile(lambda row: row[0] <= count, word_rows(path, count)))
 
 
-def _csv_rows(path: Path, lines: Lines, separator: str) -> Iterator[Row]:
-    width = _width(lines, separator)
+def table_lines(file: TaskFile, sample_size: int | None, verbatim: bool = False) -> Iterator[Line]:
+    """Offsets that are predicted count the line breaks as they are written."""
+    lines = text.lines(file.path, keep_ends=verbatim and not file.labelled)
+    if verbatim:
+        ended = ((n, f"{line}\n" if file.labelled else line) for n, line in lines)
+        lines = ((number, tabular.Verbatim(line)) for number, line in ended)
+    is_like_conll = file.kind.labels_words and file.suffix != ".csv"
+    return _marking_comments(lines, sample_size) if is_like_conll else lines
+
+
+def table_rows(file: TaskFile, separator: str, header: Line = (1, "")) -> Iterator[Row]:
+    """The rows from the header's line on, which must all be as wide as the first."""
+    top, heading = header
+    # Offsets count a text's leading spaces, unless the header shows that they only pad the cells.
+    has_offsets = file.kind.labels_words or bool(file.kind.offset_field)
+    lines = table_lines(file, file.sample_size, has_offsets and f"{separator} " not in heading)
+    start, lines = peek((line for line in lines if line[0] >= top), file.sample_size)
+    split = _split if separator in "\t " else loose_cells
+    width = len(split(next((line for _, line in start if is_data(line)), ""), separator))
 
     def is_stray(line: str) -> bool:
-        return is_comment(line) and _is_stray_comment(loose_cells(line, separator), width)
+        """In a table of one column, or in a row of all its columns, a comment may be a text."""
+        if isinstance(line, Comment) or not is_comment(line) or separator == " " or width < 2:
+            return isinstance(line, Comment)
+        return all(len(cut(line, separator)) != width for cut in (split, loose_cells))
 
-    for number, cells in split_rows(lines, separator, trims=True, is_skipped=is_stray):
-        if isinstance(cells, Unclosed):
-            raise UserError(f"{path}:{number}: {UNCLOSED}.")
+    def is_skipped(number: int, line: str) -> bool:
+        if is_stray(line) and not isinstance(line, Comment) and not file.labelled:
+            file.warn(SKIPPED, number)
         # Markdown rules off its header. Further down, dashes are data.
-        may_be_rule = separator == "|" and len(lines) > 1 and number == lines[1][0]
-        is_rule = may_be_rule and all(map(_RULE.fullmatch, filter(str.strip, cells)))
-        yield number, [] if is_rule else cells
+        is_rule = separator == "|" and number == top + 1 and _RULE.fullmatch(line)
+        return is_stray(line) or bool(is_rule)
+
+    is_quoted = '"' in heading  # then every text is, as R writes them
+    as_csv = _even(file, tabular.split_rows(lines, separator, trims=True, is_skipped=is_skipped))
+    if separator == " ":
+        kept = (line for line in lines if not is_skipped(*line))
+        return _even(file, ((number, _split(line, " ", is_quoted)) for number, line in kept))
+    if separator != "\t":
+        return as_csv
+    sample = [(number, line) for number, line in start if not is_stray(line)]
+    try:
+        list(_even(file, ((number, _split(line, "\t")) for number, line in sample)))
+    except UserError:  # only then may a quoted cell hold tabs or line breaks
+        with contextlib.suppress(UserError):
+            return peek(as_csv, file.sample_size)[1]
+        raise
+    is_quoted |= tabular.are_quoted(sample, joins_lines=False)
+    has_more = len(start) == file.sample_size  # such a cell may still come
+    rows = tabular.tabbed_rows(lines, is_quoted, width if has_more else 0, is_skipped)
+    return _even(file, ((n, cells if _split("\t".join(cells), "\t") else []) for n, cells in rows))
 
 
-def _width(lines: Lines, separator: str) -> int:
-    first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
-    return len(loose_cells(first, separator))
-
-
-def _is_stray_comment(cells: list[str], width: int) -> bool:
-    """Whether a row starts like a comment and is not as wide as the table.
-
-    In a table of one column, a comment cannot be told from a text.
-    """
-    return width > 1 and len(cells) != width and bool(cells) and is_comment(cells[0])
-
-
-def _uneven(path: Path, rows: list[Row]) -> UserError | None:
-    """An error for the first row that is not as wide as the table, or None."""
-    filled = [row for row in rows if row[1]]
+def _even(file: TaskFile, rows: Iterable[Row]) -> Iterator[Row]:
+    """The rows, up to a refusal of the first that is not as wide as the table."""
+    start, rows = peek(rows, file.sample_size)
+    filled = [row for row in start if row[1]]
     first, head = filled[0] if filled else (0, [""])
     used = max((place for place, cell in enumerate(head) if cell.strip()), default=0) + 1
     # A test set may keep the header of the labels that were cut from it.
     if head[used - 1].strip().lower() in LABEL_HEADERS:
         used -= all(len(cells) == used - 1 for _, cells in filled[1:])
-    for number, cells in filled:
-        if len(cells) < used or any(cell.strip() for cell in cells[len(head) :]):
+    for number, cells in rows:
+        if isinstance(cells, tabular.Unclosed):
+            raise UserError(f"{file.path}:{number}: {tabular.UNCLOSED}.")
+        if 0 < len(cells) < used or any(cell.strip() for cell in cells[len(head) :]):
+            problem = f"{len(cells)} columns, but line {first} has {len(head)}."
             advice = "Is there a separator or a line break inside a text? Quote such a text."
             if cells[0].startswith("#"):
                 advice += " If this is a comment, put a space after the `#`."
-            return UserError(
-                f"{path}:{number}: {len(cells)} columns, but line {first} has {len(head)}. {advice}"
-            )
-    return None
+            raise UserError(f"{file.path}:{number}: {problem} {advice}")
+        yield number, cells
 
 
-def even_rows(path: Path, lines: Lines, width: int, *, by_spaces: bool) -> list[Row]:
-    """The rows of a headerless table, split by the separator that gives `width` or more cells."""
-    fitting: dict[str, list[Row]] = {}
+def separator_for(file: TaskFile, width: int) -> str:
+    """The one separator that splits a table without a header evenly, in `width` or more cells."""
+    trial = dataclasses.replace(file, tally=WarningCounts())
+    start, _ = peek(table_lines(file, file.sample_size), file.sample_size)
+    fitting: list[str] = []
     problems = []
-    for separator in f"{SEPARATORS} " if by_spaces else SEPARATORS:
+    for separator in f"{SEPARATORS} " if file.kind.labels_words else SEPARATORS:
         if "\t" in fitting or (fitting and separator == " "):
             break
+        rows = tabular.split_rows(start, separator, is_skipped=lambda _, line: not is_data(line))
+        if separator in "\t ":
+            rows = ((n, _split(line, separator)) for n, line in start if is_data(line))
+        first = next((cells for _, cells in rows if cells), [])
         try:
-            rows = (cells for _, cells in rows_of(path, lines, separator) if cells)
-            first = next(
-                (cells for cells in rows if len(cells) > 1 or not is_comment(cells[0])), []
-            )
-            if len(first) >= max(width, 2):
-                fitting[separator] = table_rows(path, lines, separator)
+            if len(first) >= max(width, 2) or isinstance(first, tabular.Unclosed):
+                peek(table_rows(trial, separator), file.sample_size)
+                fitting.append(separator)
         except UserError as error:
             if separator == "\t":  # tabs are never there by chance
                 raise
             problems.append(error)
     if len(fitting) > 1:
         both = " and ".join(f"`{separator}`" for separator in fitting)
-        raise UserError(f"{path}: {both} both split all rows evenly. Add a header row.")
+        raise UserError(f"{file.path}: {both} both split all rows evenly. Add a header row.")
     if fitting:
-        return next(iter(fitting.values()))
+        return fitting[0]
     if problems:
         raise problems[0]
     if width == 1:
-        return list(rows_of(path, lines, ONE_COLUMN if text.suffix(path) == ".csv" else "\t"))
+        return tabular.ONE_COLUMN if file.suffix == ".csv" else "\t"
     raise NoLabelColumn(
-        f"{path}: its first row has no column {width}. Check the task's `columns`, and remove any "
-        "title.",
-        sample_cells(lines),
+        f"{file.path}: its first row has no column {width}. Check the task's `columns`, and remove "
+        "any title.",
+        sample_cells(line for _, line in start if is_data(line)),
     )
 
 
-def conll_rows(path: Path, most: int | None = None) -> list[Row]:
-    return word_rows(path, itertools.islice(text.lines(path), most))
-
-
-def word_rows(path: Path, given: Iterable[Line]) -> list[Row]:
-    """Split the lines at tabs if there are any, so that `10 000` is one word, or else at spaces."""
-    lines = without_comments([(number, line.rstrip(" \t")) for number, line in given])
-    separator = "\t" if has_tabs(lines) else " "
-    cells = (cell for _, line in lines for cell in line.split(separator) if cell)
-    is_quoted = all(_IN_QUOTES.fullmatch(cell) for cell in cells)  # as R writes
-    rows = []
-    for number, row in rows_of(path, lines, separator, is_quoted):
-        if row[1:3] == ["-X-", "_"]:  # Label Studio's, whose labels may have spaces
-            row[3:] = [" ".join(row[3:])]
-        rows.append((number, [cell.strip(" ") for cell in row]))
-    return rows
-
-
-def sample_cells(lines: Lines) -> list[Cells]:
+def sample_cells(lines: Iterable[str]) -> list[Cells]:
     """The cells of the first lines, split at any of the usual separators."""
-    filled = itertools.islice((line for _, line in lines if line.strip()), 50)
+    filled = itertools.islice(filter(str.strip, lines), 50)
     return [[cell.strip('" ') for cell in re.split(f"[{SEPARATORS}]", line)] for line in filled]
-
-
-# Cutting a large table or CoNLL file into blocks of lines, each of which can be read as a file.
-
-MOST_LINES = 20_000
-MOST_CHARACTERS = 2_000_000
-_HEAD = 20  # rows or sentences: more than a title and a header take
-
-
-class Block(NamedTuple):
-    """Some lines of a file, after a copy of its first lines, which show its columns."""
-
-    lines: Lines
-    after: int = 0  # the number of the last repeated line, or 0 in the first block
-
-    def new(self, records: Iterable[Record]) -> Iterator[Record]:
-        """The records that do not come from the repeated first lines."""
-        return itertools.dropwhile(lambda r: int(r.where.rpartition(":")[2]) <= self.after, records)
-
-
-def sentence_blocks(path: Path) -> Iterator[Block]:
-    def sentences() -> Iterator[Lines]:
-        lines: Lines = []
-        for number, line in text.lines(path):
-            lines.append((number, line))
-            if not line.strip(" \t"):
-                yield lines
-                lines = []
-        yield lines
-
-    return _blocks(sentences())
-
-
-def row_blocks(path: Path, separator: str | None, *, is_verbatim: bool) -> Iterator[Block]:
-    """The blocks of a table, none of which ends inside a quoted cell.
-
-    Without a `separator`, it is guessed from the first row.
-    """
-    lines = text.lines(path)
-    if is_verbatim:
-        lines = ((number, Verbatim(line)) for number, line in text.lines(path, keep_ends=True))
-    if not separator:
-        filled = (line for _, line in text.lines(path) if line.strip() and not is_comment(line))
-        first = next(filled, "")
-        separator = "\t" if "\t" in first else max(",;|", key=first.count)
-
-    def rows() -> Iterator[Lines]:
-        reader = LineReader(lines)
-        for number, line in reader:
-            row = None
-            if '"' in line and not (is_comment(line) and line.count('"') % 2):
-                row = reader.take_row(line, separator, skips=separator != "\t", strict=False)
-            yield [(number, line), *(row.further if row else ())]
-
-    return _blocks(rows())
-
-
-def _blocks(groups: Iterator[Lines]) -> Iterator[Block]:
-    """Gather groups of lines into blocks, without splitting any group."""
-    head: Lines = []
-    filled = 0
-    for group in groups:
-        head += group
-        filled += any(line.strip() and not is_comment(line) for _, line in group)
-        if filled == _HEAD:
-            break
-    after = 0
-    while True:
-        lines = head.copy()
-        size = 0
-        for group in groups:
-            lines += group
-            size += sum(len(line) for _, line in group)
-            if len(lines) - len(head) >= MOST_LINES or size >= MOST_CHARACTERS:
-                break
-        if after and len(lines) == len(head):
-            return
-        yield Block(lines, after)
-        if not head:
-            return
-        after = head[-1][0]
 
 
 # Cells that hold a list, as JSON, Python or NumPy writes it.
@@ -331,8 +245,8 @@ _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 
 def are_lists(cells: Iterable[str]) -> bool:
     """Whether a column holds lists, apart from empty cells. `[` alone is a word."""
-    found = (list_in(cell) is not None for cell in cells if cell.strip())
-    return next(found, False) and all(found)
+    verdicts = (list_in(cell) is not None for cell in cells if cell.strip())
+    return next(verdicts, False) and all(verdicts)
 
 
 def list_in(cell: str) -> list[Any] | None:

@@ -4,16 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    GetPydanticSchema,
-    PlainSerializer,
-    PlainValidator,
-    WithJsonSchema,
-    model_validator,
-)
+import pydantic
+from pydantic import Field, WithJsonSchema, model_validator
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -34,19 +26,19 @@ def _one_or_several(given: Any) -> Path | tuple[Path, ...]:
 
 UserPaths = Annotated[
     Path | tuple[Path, ...],
-    PlainValidator(_one_or_several),
+    pydantic.PlainValidator(_one_or_several),
     WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
 ]
-Sizes = Annotated[tuple[Annotated[int, Field(ge=2)], ...], BeforeValidator(listed)]
+Sizes = Annotated[tuple[Annotated[int, Field(ge=2)], ...], pydantic.BeforeValidator(listed)]
 LabelName = Annotated[
     str, Field(coerce_numbers_to_str=True), WithJsonSchema({"type": ["string", "integer"]})
 ]
 # A config names the kind, and is checked against the names in the table.
 KindName = Annotated[
     Kind,
-    GetPydanticSchema(lambda _, handler: handler(Literal[*KINDS])),
-    AfterValidator(kind_named),
-    PlainSerializer(lambda kind: kind.name),
+    pydantic.GetPydanticSchema(lambda _, handler: handler(Literal[*KINDS])),
+    pydantic.AfterValidator(kind_named),
+    pydantic.PlainSerializer(lambda kind: kind.name),
 ]
 
 
@@ -146,10 +138,6 @@ class TaskConfig(Settings):
         benchmark = benchmark_named(self.benchmark)
         parts = benchmark.files.get("train") or benchmark.files["test"]
         return [benchmark.path(file, data_dir) for file in parts]
-
-    @property
-    def scatters_dev(self) -> bool:
-        return self.dev_cut == "scattered"
 
     def paths(self) -> dict[str, Path]:
         """The files of the splits, under `train`, `train.1` and so on, `dev` and `test`."""

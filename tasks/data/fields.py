@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, WithJsonSchema
 
 from bert_flax import text
+from bert_flax.corpus.formats.tabular import peek
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import Settings
@@ -16,7 +17,8 @@ from tasks.kinds.example import ColumnsError, NoLabelColumn, Record, WarningCoun
 from tasks.kinds.spans import are_spans
 
 # What a header may call these columns, the likeliest first.
-WORD_HEADERS = ("word", "token", "form", "words", "tokens", "text")
+_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
+WORD_HEADERS = (*_WORD_FIELDS, "text")
 SENTENCE_HEADERS = (
     *("sentence", "sentence_id", "sentence id", "sentence_idx", "sentence #"),
     *("sent_id", "sent_idx", "sent"),
@@ -29,15 +31,14 @@ _PAIR_HEADERS = (
     ("sentence_a", "sentence_b"),
 )
 
-_ADVICE = "Name the fields in the task's `columns`."
-_WORD_FIELDS = ("word", "token", "form", "words", "tokens")
+SAMPLE_SIZE = 5000  # the lines that show the layout of a file without labels
 
-Names = dict[str, tuple[str, ...]]  # what a file may call each role, the likeliest first
+_ADVICE = "Name the fields in the task's `columns`."
 
 
 def _name_or_number(value: Any) -> str | int:
     if (isinstance(value, str) and value.strip()) or (isinstance(value, int) and value > 0):
-        return str(value) if isinstance(value, str) else value
+        return value
     raise ValueError("expected a column's name, or its number counting from 1")
 
 
@@ -68,6 +69,13 @@ class TaskFile:
     columns: Columns
     tally: WarningCounts = dataclasses.field(default_factory=WarningCounts)
     labelled: bool = True  # whether its labels are read
+    need_inputs: bool = True  # if not, JSON records may hold labels alone
+    is_predicted: bool = False  # a tool may predict a tag only once, so a rare one shows no header
+
+    @property
+    def sample_size(self) -> int | None:
+        """A labelled file is looked at whole. One that is to be labelled may be of any size."""
+        return None if self.labelled else SAMPLE_SIZE
 
     @property
     def suffix(self) -> str:
@@ -80,6 +88,12 @@ class TaskFile:
         return self.columns.model_dump(exclude_none=True, exclude=exclude)
 
     @property
+    def needed(self) -> dict[str, str | int]:
+        """As `chosen`, with the roles that every such file must have."""
+        roles = ("text", "label") if self.labelled else ("text",)
+        return {role: role for role in roles} | self.chosen
+
+    @property
     def may_have_label_columns(self) -> bool:
         """Whether each label may have a column of its own, which holds 0 or 1."""
         return self.labelled and not self.kind.fewest_labels and not self.columns.label
@@ -88,8 +102,10 @@ class TaskFile:
         self.tally.add(what, f"{self.path}:{line}")
 
 
-def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names:
-    """The column names to look for in each role. `present` are the file's, in lower case."""
+def usual_names(
+    kind: Kind, present: Collection[str], columns: Columns
+) -> dict[str, tuple[str, ...]]:
+    """What a file with the names `present` may call each role, the likeliest first."""
     labels = kind.label_headers
     if kind.labels_words:
         return {"text": WORD_HEADERS, "sentence": SENTENCE_HEADERS, "label": labels}
@@ -105,37 +121,33 @@ def usual_names(kind: Kind, present: Collection[str], columns: Columns) -> Names
     return {"text": ("text", *others), "text_pair": ("text_pair",), "label": labels}
 
 
-def labelled_records(
-    records: Sequence[Record],
-    kind: Kind,
-    columns: Columns,
-    *,
-    need_inputs: bool = True,
-    keep_others: bool = False,
-) -> Iterator[Record]:
-    """The records with their fields named by role.
+def by_role(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
+    """Records of JSON or Parquet, with their fields named by role.
 
     The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
-    With `keep_others` there need be no such field, and a record keeps all as `other_columns`.
+    If each label may have a field of its own, a record keeps all its fields as `other_columns`.
     """
-    names = {name for record in records for name in by_name(record.fields)}
+    kind, columns = file.kind, file.columns
+    start, records = peek(records, None if file.labelled else 0)
+    names = {name for record in start for name in by_name(record.fields)}
     label_name = next(iter(label_fields(names, kind, columns)), None)
-    if records and not label_name and not keep_others:
+    if start and not label_name and not file.may_have_label_columns:
         wanted = columns.label or ("tags" if kind.labels_words else "label")
-        where, first = records[0]
+        where, first = start[0]
         raise NoLabelColumn(
             f"{where}: no field `{wanted}`; the record has {', '.join(first) or 'no fields'}. "
             f"{_ADVICE}",
-            (list(record.fields.values()) for record in records[:50]),
+            (list(record.fields.values()) for record in start[:50]),
         )
+    inputs = {"text"} if file.may_have_label_columns else {"text", "tokens"}
     for where, fields in records:
         present = by_name(fields).keys()
         roles: dict[str, Any] = {"label": None} if label_name else {}
         if label_name in present:
             roles["label"] = text.field(fields, str(columns.label or label_name), where)
-        if need_inputs or present & ({"text"} if keep_others else {"text", "tokens"}):
+        if file.need_inputs or present & inputs:
             roles |= input_fields(fields, kind, columns, where, roles.get("label"))
-        if keep_others:
+        if file.may_have_label_columns:
             roles["other_columns"] = fields
         yield Record(where, roles)
 

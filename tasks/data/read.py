@@ -1,41 +1,29 @@
 """Detecting a task file's format, and reading it into records with `text` and `label` fields."""
 
 import itertools
-import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from bert_flax import text
-from bert_flax.corpus.formats.cells import WORKBOOKS
+from bert_flax.corpus.formats.tabular import WORKBOOKS, peek
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language.characters import is_unspaced
-from tasks.data import label_studio
-from tasks.data.cells import conll_rows, is_comment
-from tasks.data.conll import read_conll, refuse_header
-from tasks.data.conllu import is_conllu, read_trees, tree_record
-from tasks.data.fields import Columns, TaskFile, input_fields, labelled_records
-from tasks.data.structured import is_json, read_json, read_parquet
-from tasks.data.table import has_header, read_table, stream_table
+from tasks.data.cells import first_word_rows, is_comment
+from tasks.data.conllu import is_conllu, read_conll, read_trees, tree_record
+from tasks.data.fields import Columns, TaskFile, by_role
+from tasks.data.structured import is_export, is_json, read_export, read_json, read_parquet
+from tasks.data.table import has_header, read_table
 from tasks.kinds import Kind, Problem
-from tasks.kinds.example import (
-    ColumnsError,
-    Example,
-    Inputs,
-    NoLabels,
-    Record,
-    WarningCounts,
-    is_missing,
-    plain,
-)
+from tasks.kinds.example import ColumnsError, Example, NoLabels, Record, WarningCounts, plain
+from tasks.kinds.naming import is_missing
 from tasks.kinds.spans import SpanWords
 
-log = logging.getLogger(__name__)
+Reader = Callable[[TaskFile], Iterator[Record]]
 
-Form = Literal["json", "parquet", "workbook", "fasttext", "conll", "table"]
-
-_ROWS_LOOKED_AT = 2000
+_NOT_ACCEPTED = ("reject", "ignore")
+_LONGEST_SENTENCE = 2000
 _LONGEST_UNSPACED_WORD = 16
 _DOCUMENT_START = re.compile(r"# ?newdoc\b|-DOCSTART-")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
@@ -43,23 +31,16 @@ _LANGUAGE_PREFIX = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+)*|simple):")
 
 
 def read_examples(
-    path: Path,
-    kind: Kind,
-    columns: Columns | None = None,
-    names: Sequence[str] = (),
-    *,
-    need_inputs: bool = True,
+    path: Path, kind: Kind, columns: Columns | None = None, names: Sequence[str] = (), **how: Any
 ) -> list[Example]:
-    """The examples of a labelled file, with any warnings logged.
+    """The examples of a labelled file, with any warnings logged. `how` is as in `TaskFile`.
 
-    Labels that are numbers get their `names`, and entities are converted to IOB2. If `need_inputs`
-    is false, JSON records may hold labels alone.
+    Labels that are numbers get their `names`, and entities are converted to IOB2.
     """
     tally = WarningCounts()
-    records = read_labelled(path, kind, columns or Columns(), tally, need_inputs=need_inputs)
+    records = read_labelled(path, kind, columns or Columns(), tally, **how)
     examples = examples_of(path, records, kind, names, tally)
-    for warning in tally.warnings():
-        log.warning("%s", warning)
+    tally.log()
     return examples
 
 
@@ -74,125 +55,78 @@ def examples_of(
         examples = [Example(without_language_prefix(words), tags) for words, tags in examples]
     if not examples:
         raise UserError(f"{path} has no examples.")
-    return [Example(_plain(inputs), labels) for inputs, labels in examples]
-
-
-def _plain(inputs: Inputs) -> Inputs:
-    return inputs if isinstance(inputs, SpanWords) else tuple(map(plain, inputs))
+    return [
+        Example(texts if isinstance(texts, SpanWords) else tuple(map(plain, texts)), labels)
+        for texts, labels in examples
+    ]
 
 
 def read_labelled(
-    path: Path,
-    kind: Kind,
-    columns: Columns,
-    tally: WarningCounts,
-    *,
-    need_inputs: bool = True,
-    is_predicted: bool = False,
+    path: Path, kind: Kind, columns: Columns, tally: WarningCounts, **how: Any
 ) -> list[Record]:
-    """A record for each text or sentence, with its `label`.
+    """A record for each text or sentence, with its `label`. `how` is as in `TaskFile`."""
+    file = TaskFile(path, kind, columns, tally, **how)
+    reader = reader_for(file)
+    if kind.problem is not Problem.TREE:
+        return list(read_records(file, reader))
+    if columns != Columns():
+        raise ColumnsError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
+    if reader is read_table:
+        raise UserError(f"{path}: a treebank is read from CoNLL-U or JSON Lines, not from a table.")
+    if reader is read_conll:
+        return _with_documents(path, read_trees(path))
+    return list(map(tree_record, reader(file)))
 
-    If `need_inputs` is false, JSON records may hold labels alone. `is_predicted` turns off the
-    check for an unknown header, since a tool may well predict a tag only once.
+
+def read_records(file: TaskFile, reader: Reader) -> Iterable[Record]:
+    """A record for each text or sentence, with its fields named by role.
+
+    Without labels, only a workbook, a JSON array or an export of Label Studio is held whole.
     """
-    file = TaskFile(path, kind, columns, tally)
-    form = form_of(file)
-    if kind.problem is Problem.TREE:
-        return _trees(file, form)
-    records = list(_read(file, form))
-    if records and label_studio.is_export(records[0].fields):
-        return list(label_studio.labelled_tasks(records, kind, columns, tally))
-    if form in ("json", "parquet"):
-        options = {"need_inputs": need_inputs, "keep_others": file.may_have_label_columns}
-        records = list(labelled_records(list(_accepted(records, tally)), kind, columns, **options))
-        return list(_joined(records)) if records and "sentence" in records[0].fields else records
-    if form == "conll" and not is_predicted and columns == Columns():
-        refuse_header(path, kind, records)
-    if not _are_words(records, kind):
-        return [record for record in records if record.fields]
-    if any(fields.get("label") for _, fields in records):
-        for where, fields in records:
-            if fields and not fields["label"].strip():
-                raise UserError(f"{where}: this row has no label. Give it one, or remove it.")
-    sentences = list(_joined(records))
-    _check_sentences(path, sentences)
-    if form != "workbook":
-        _mark_documents(path, sentences)
-    return sentences
+    start, rows = peek(reader(file), 1)
+    if start and is_export(start[0].fields):
+        return read_export(file, rows)
+    if reader in (read_json, read_parquet):
+        start, rows = peek(by_role(file, _accepted(file, rows)), 1)
+        return _joined(rows) if start and "sentence" in start[0].fields else rows
+    start, rows = peek(rows, file.sample_size)
+    cells = (cell for _, fields in start for cell in fields.values())
+    are_words = file.kind.labels_words and all(isinstance(cell, str) for cell in cells)
+    if not are_words or (not file.labelled and reader is read_table and _are_texts(start)):
+        return (row for row in rows if row.fields)
+    if not file.labelled:
+        return _joined(map(_stripped, rows))
+    unlabelled = [where for where, fields in start if fields and not fields["label"].strip()]
+    if unlabelled and any(fields.get("label") for _, fields in start):
+        raise UserError(f"{unlabelled[0]}: this row has no label. Give it one, or remove it.")
+    sentences = list(_joined(rows))
+    _check_sentences(file.path, sentences)
+    return sentences if file.suffix in WORKBOOKS else _with_documents(file.path, sentences)
 
 
-def read_unlabelled(file: TaskFile, form: Form) -> Iterator[Record]:
-    """A record for each text or sentence.
-
-    Only a workbook, a JSON array or an export of Label Studio is held in memory whole.
-    """
-    first, records = _peek(_read(file, form))
-    if label_studio.is_export(first):
-        return label_studio.unlabelled_tasks(records, file.kind, file.columns)
-    if form in ("json", "parquet"):
-        first, records = _peek(
-            Record(where, input_fields(fields, file.kind, file.columns, where))
-            for where, fields in records
-        )
-        return _joined(records) if "sentence" in first else records
-    start = list(itertools.islice(records, _ROWS_LOOKED_AT))
-    rows = itertools.chain(start, records)
-    if _are_words(start, file.kind) and (form == "conll" or not _are_texts(start)):
-        return _joined(_stripped(row) for row in rows)
-    return (row for row in rows if row.fields)
-
-
-def form_of(file: TaskFile) -> Form:
+def reader_for(file: TaskFile) -> Reader:
     if file.suffix in (".zip", ".tar", ".tgz"):
         raise UserError(f"{file.path} is an archive. Unpack it, and name the file that is inside.")
     if file.suffix in (".parquet", ".arrow"):
-        return "parquet"
+        return read_parquet
     if file.suffix in WORKBOOKS:
-        return "workbook"
+        return read_table
     if is_json(file.path):
-        return "json"
+        return read_json
     if not file.kind.labels_words:
         # If a text may have no label, the first line may have none.
         lines = itertools.islice(_fasttext_lines(file.path), 1 if file.kind.fewest_labels else 1000)
         is_marked = any(_FASTTEXT_LABEL.search(line) for _, line in lines)
-        return "fasttext" if is_marked and not isinstance(file.columns.label, int) else "table"
+        is_numbered = isinstance(file.columns.label, int)
+        return _read_fasttext if is_marked and not is_numbered else read_table
     if file.suffix == ".conllu":
-        return "conll"
+        return read_conll
     if file.suffix == ".csv" or has_header(file):
-        return "table"
+        return read_table
     if any(isinstance(column, str) for column in file.chosen.values()):
-        return "conll" if is_conllu(file.path, conll_rows(file.path, 100)) else "table"
+        return read_conll if is_conllu(file.path, first_word_rows(file.path, 100)) else read_table
     numbers = [column for _, column in file.columns if isinstance(column, int)]
-    return "table" if file.columns.sentence or len(numbers) > 1 else "conll"
-
-
-def _read(file: TaskFile, form: Form) -> Iterable[Record]:
-    match form:
-        case "json":
-            return read_json(file.path, file.kind)
-        case "parquet":
-            return read_parquet(file.path)
-        case "fasttext":
-            return _read_fasttext(file)
-        case "conll":
-            return read_conll(file)
-        case "table" if not file.labelled:
-            return stream_table(file)
-        case "table" | "workbook":
-            return read_table(file)
-
-
-def _trees(file: TaskFile, form: Form) -> list[Record]:
-    path = file.path
-    if file.columns != Columns():
-        raise ColumnsError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
-    if form in ("json", "parquet"):
-        return list(map(tree_record, _read(file, form)))
-    if form != "conll":
-        raise UserError(f"{path}: a treebank is read from CoNLL-U or JSON Lines, not from a table.")
-    records = read_trees(path)
-    _mark_documents(path, records)
-    return records
+    return read_table if file.columns.sentence or len(numbers) > 1 else read_conll
 
 
 def _read_fasttext(file: TaskFile) -> Iterator[Record]:
@@ -219,7 +153,7 @@ def _are_texts(rows: list[Record]) -> bool:
     if 2 * running > len(cells):
         return True
     is_one_sentence = len(list(itertools.islice(_joined(rows), 2))) == 1
-    return is_one_sentence and (running > 0 or "" in cells or len(rows) == _ROWS_LOOKED_AT)
+    return is_one_sentence and (running > 0 or "" in cells or len(rows) >= _LONGEST_SENTENCE)
 
 
 def _has_several_words(cell: str) -> bool:
@@ -233,26 +167,13 @@ def _stripped(row: Record) -> Record:
     return row
 
 
-def _accepted(records: list[Record], tally: WarningCounts) -> Iterator[Record]:
-    """The records, without those that Prodigy marks as rejected or ignored."""
-    for record in records:
-        if "_task_hash" in record.fields and record.fields.get("answer") in ("reject", "ignore"):
-            tally.add("item(s) were rejected or ignored, and are left out", record.where)
+def _accepted(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
+    """The records, without those whose labels Prodigy marks as rejected or ignored."""
+    for where, fields in records:
+        if file.labelled and "_task_hash" in fields and fields.get("answer") in _NOT_ACCEPTED:
+            file.tally.add("item(s) were rejected or ignored, and are left out", where)
         else:
-            yield record
-
-
-def _are_words(rows: list[Record], kind: Kind) -> bool:
-    """Whether each row is one word, as opposed to a list of words, tags or spans."""
-    values = (value for _, fields in rows for value in fields.values())
-    return kind.labels_words and all(isinstance(value, str) for value in values)
-
-
-def _peek(records: Iterable[Record]) -> tuple[dict[str, Any], Iterator[Record]]:
-    """The first record's fields, and all the records."""
-    rest = iter(records)
-    first = list(itertools.islice(rest, 1))
-    return first[0].fields if first else {}, itertools.chain(first, rest)
+            yield Record(where, fields)
 
 
 def _joined(rows: Iterable[Record]) -> Iterator[Record]:
@@ -328,10 +249,11 @@ def without_language_prefix(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(word[prefix.end() :] if prefix else word for word, prefix in prefixes)
 
 
-def _mark_documents(path: Path, sentences: list[Record]) -> None:
+def _with_documents(path: Path, sentences: list[Record]) -> list[Record]:
     """Set the field `starts_document` on the first sentence of each document."""
     starts = [number for number, line in text.lines(path) if _DOCUMENT_START.match(line)][::-1]
     for where, fields in sentences:
         while starts and starts[-1] < int(where.rpartition(":")[2]):
             starts.pop()
             fields["starts_document"] = True
+    return sentences

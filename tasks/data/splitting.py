@@ -26,16 +26,15 @@ def identity(kind: Kind, inputs: Inputs) -> Inputs:
     return tuple(map(_folded, texts))
 
 
-def non_copies(kind: Kind, examples: Sequence[Example], others: Iterable[Example]) -> list[int]:
-    """The indices of the `examples` that are not among the `others`."""
-    taken = {identity(kind, other.inputs) for other in others} if examples else set()
-    keys = (identity(kind, example.inputs) for example in examples)
-    return [index for index, key in enumerate(keys) if not taken or key not in taken]
-
-
 def copies_in(kind: Kind, examples: Sequence[Example], others: Iterable[Example]) -> list[int]:
     """The indices of the `examples` that are among the `others`."""
-    return sorted(set(range(len(examples))).difference(non_copies(kind, examples, others)))
+    taken = {identity(kind, other.inputs) for other in others} if examples else set()
+    keys = (identity(kind, example.inputs) for example in examples if taken)
+    return [index for index, key in enumerate(keys) if key in taken]
+
+
+def non_copies(kind: Kind, examples: Sequence[Example], others: Iterable[Example]) -> list[int]:
+    return sorted(set(range(len(examples))).difference(copies_in(kind, examples, others)))
 
 
 def without_copies(

@@ -4,43 +4,33 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from bert_flax import text
-from bert_flax.corpus.formats.cells import (
-    DECLARED,
-    ONE_COLUMN,
-    ROWS_ABOVE_HEADER,
-    WORKBOOKS,
-    Cells,
-    Line,
-    Row,
-    Verbatim,
-    loose_cells,
-    possible_headers,
-    read_sheets,
-)
+from bert_flax.corpus.formats import tabular
 from bert_flax.corpus.formats.fields import plain_name
+from bert_flax.corpus.formats.tabular import ROWS_ABOVE_HEADER, Cells, Line, Row, peek
 from bert_flax.errors import UserError
 from tasks.data.cells import (
-    Block,
-    Lines,
+    SKIPPED,
+    Comment,
     are_lists,
-    even_rows,
-    has_tabs,
     is_comment,
+    is_data,
     list_in,
-    row_blocks,
     sample_cells,
+    separator_for,
+    tab_or_space,
+    table_lines,
     table_rows,
-    without_comments,
 )
 from tasks.data.fields import OTHER_TEXT_HEADERS, Columns, TaskFile, by_name, usual_names
-from tasks.data.label_studio import is_flat_export, table_annotations
-from tasks.kinds.example import LABEL_HEADERS, ColumnsError, NoLabelColumn, Record
+from tasks.data.structured import is_flat_export, table_annotations
+from tasks.kinds.example import ColumnsError, NoLabelColumn, Record
+from tasks.kinds.naming import LABEL_HEADERS
 
 Positions = dict[str, int]  # each role's column, from 0
+Candidate = tuple[int, Cells, str]  # a row that may be the header, with its number and separator
 
 _LINES_LOOKED_AT = 100
 _CONLLU_HEADER = re.compile(r".*\bID\tFORM\tLEMMA\t", re.IGNORECASE)
@@ -49,10 +39,6 @@ _WORDS = re.compile(r"^\D+$|\w \w")  # and not an id or a number
 _UNREAD = (
     "row(s) have words beyond the text's column, which are not labelled. If each line is one text, "
     "pass `--from text`"
-)
-_SKIPPED = (
-    "row(s) start with `# `, and are skipped as comments. To label such texts, give them as JSON "
-    "Lines"
 )
 
 
@@ -63,178 +49,111 @@ class _Header(NamedTuple):
     positions: Positions  # empty in an export of Label Studio
 
 
-class _Table(NamedTuple):
-    header: _Header | None
-    rows: list[Row]  # from the header on
-    marked: list[int]  # the lines that start as comments do
-
-
 def has_header(file: TaskFile) -> bool:
-    """Whether a text file has a header that names its columns. A CoNLL-U header does not count."""
-    header = _early_header(file)
+    """Whether a text file starts with the names of its columns. A CoNLL-U header does not count."""
+    start = list(itertools.islice(table_lines(file, _LINES_LOOKED_AT), _LINES_LOOKED_AT))
+    named = Columns(**{role: name for role, name in file.columns if isinstance(name, str)})
+    header = _find_header(dataclasses.replace(file, columns=named), _candidates(file, start))
     return header is not None and not _CONLLU_HEADER.match(header.separator.join(header.cells))
 
 
-def stream_table(file: TaskFile) -> Iterator[Record]:
-    """As `read_table` without labels, with only a block of the file in memory."""
-    header = _early_header(file)
-    separator = header.separator if header else None
-    for block in row_blocks(file.path, separator, is_verbatim=file.kind.labels_words):
-        yield from block.new(read_table(file, block))
-
-
-def read_table(file: TaskFile, block: Block | None = None) -> list[Record]:
+def read_table(file: TaskFile) -> Iterator[Record]:
     """A record for each row, with fields named by role. A blank row's record has no fields.
 
     The records of a Label Studio export instead keep all their columns, under the header's names.
-    With a `block`, only its lines are read.
     """
-    block = block or Block([])
-    header, rows, marked = (
-        _from_workbook(file) if file.suffix in WORKBOOKS else _from_text(file, block)
-    )
+    header, rows = _from_workbook(file) if file.suffix in tabular.WORKBOOKS else _from_text(file)
     if header and not header.positions:
-        return list(table_annotations(file, header.cells, rows[1:]))
-    others: Positions = {}
-    if header:
-        if file.kind.offset_field or file.may_have_label_columns:
-            others = _other_columns(file, header)
-        positions = header.positions
-        rows = _without_header(rows[0][1], rows, {*positions.values(), *others.values()})
-    else:
-        positions = _numbered(file)
-        rows = _past_any_header(file, rows, positions)
-        if not file.labelled and not file.kind.labels_words:
-            _count_unread_words(file, rows, positions)
+        return table_annotations(file, header.cells, itertools.islice(rows, 1, None))
+    positions = header.positions if header else _numbered(file)
     needed = [at for role, at in positions.items() if file.labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise ColumnsError(f"{file.path}: the task's `columns` give one column two roles.")
-    rows = _without_comment_rows(file, rows, positions)
-    if marked and not file.labelled:  # without labels, a text is easily mistaken for a comment
-        kept = {n + i for n, cells in rows for i in range(1 + "".join(cells).count("\n"))}
-        for number in marked:
-            if number not in kept and number > max(block.after, header.number if header else 0):
-                file.warn(_SKIPPED, number)
-    records = list(_records(file, rows, positions, others))
-    if header and not file.kind.labels_words and {*map(str.lower, header.cells)} == _DOCCANO_HEADER:
-        for record in records:  # as in its JSON, a text that this annotator left has no labels
-            if record.fields.get("label") == "":
-                record.fields["label"] = []
-    return records
+    others = _other_columns(file, header) if header else {}
+    start, rows = peek(rows, file.sample_size)
+    heading = start[0] if header else _unexpected_header(file, start)
+    if heading:
+        numbers = [at - 1 for _, at in file.columns if isinstance(at, int) and not header]
+        rows = _without_header(heading, rows, {*positions.values(), *others.values(), *numbers})
+    if not header and not file.labelled and not file.kind.labels_words:
+        start, rows = peek(rows, file.sample_size)
+        _count_unread_words(file, start, positions)
+    is_doccano = header is not None and {*map(str.lower, header.cells)} == _DOCCANO_HEADER
+    return _records(file, _without_comments(file, rows, positions), positions, others, is_doccano)
 
 
-def _from_text(file: TaskFile, block: Block) -> _Table:
-    lines = _lines(file, block.lines or text.lines(file.path))
-    marked = [number for number, line in lines if is_comment(line.lstrip('"'))]
-    positions = _numbered(file)
-    if positions:
-        width = max(positions.values()) + 1
-        rows = even_rows(file.path, lines, width, by_spaces=file.kind.labels_words)
-        return _Table(None, rows, marked)
-    header = _find_header(file, _candidates(lines, file.kind.labels_words))
+def _from_text(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
+    if positions := _numbered(file):
+        return None, table_rows(file, separator_for(file, max(positions.values()) + 1))
+    lines, _ = peek(table_lines(file, file.sample_size), file.sample_size)
+    header = _find_header(file, _candidates(file, lines))
     if not header:
-        raise _no_header(file, lines)
-    if not block.after:
-        _count_titles(file, lines, header)
-    lines = [(number, line) for number, line in lines if number >= header.number]
+        raise _no_header(file, [line for _, line in lines])
+    _count_titles(file, lines[: header.number - 1])
     is_alone = len(header.cells) == 1 and file.suffix == ".csv"
-    is_quoted = '"' in lines[0][1]  # then every text is, as R writes them
-    separator = ONE_COLUMN if is_alone else header.separator
-    # Offsets count a text's leading spaces, unless the header shows that they only pad the cells.
-    if (file.kind.labels_words or file.kind.offset_field) and f"{separator} " not in lines[0][1]:
-        lines = [(number, _keeping_spaces(line)) for number, line in lines]
-    return _Table(header, table_rows(file.path, lines, separator, is_quoted), marked)
+    separator = tabular.ONE_COLUMN if is_alone else header.separator
+    return header, table_rows(file, separator, lines[header.number - 1])
 
 
-def _lines(file: TaskFile, lines: Iterable[Line]) -> Lines:
-    is_like_conll = file.kind.labels_words and file.suffix != ".csv"
-    return without_comments(list(lines)) if is_like_conll else list(lines)
-
-
-def _keeping_spaces(line: str) -> str:
-    return Verbatim(f"{line}\n") if " " in line and not isinstance(line, Verbatim) else line
-
-
-def _from_workbook(file: TaskFile) -> _Table:
+def _from_workbook(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
     """The only sheet that has the task's columns. Others may hold notes, or a list of labels."""
-    book = read_sheets(file.path)
+    book = tabular.read_sheets(file.path)
     positions = _numbered(file)
-    tables = {}
+    headers: dict[str, _Header | None] = {}
     for name, rows in book.items():
-        marked = [number for number, cells in rows if cells and is_comment(cells[0])]
-        if positions:
-            if max(len(cells) for _, cells in rows) > max(positions.values()):
-                tables[name] = _Table(None, rows, marked)
-            continue
-        filled = [(n, cells, "") for n, cells in rows if cells and not is_comment(cells[0])]
-        numbering = [(n, cells, "") for n, cells in rows if cells and cells[0].strip() == "#"]
-        header = _find_header(file, filled[:ROWS_ABOVE_HEADER] + numbering[:1])
-        if header:
-            tables[name] = _Table(header, rows[header.number - 1 :], marked)
-    if len(tables) > 1:
-        first, second, *_ = tables
+        filled = [(n, cells, "") for n, cells in rows if cells and not _is_marked(cells)]
+        header = None if positions else _find_header(file, filled[:ROWS_ABOVE_HEADER])
+        width = max(len(cells) for _, cells in rows)
+        if header or (positions and width > max(positions.values())):
+            headers[name] = header
+    if not headers:
+        raise _no_header(file, [", ".join(cells) for _, cells in next(iter(book.values()), [])])
+    name, *others = headers
+    if others:
         raise UserError(
-            f"{file.path}: the sheets `{first}` and `{second}` both have the columns. Save each "
+            f"{file.path}: the sheets `{name}` and `{others[0]}` both have the columns. Save each "
             "split as a file of its own, or hide the sheets that are not to be read."
         )
-    if not tables:
-        rows = next(iter(book.values()), [])
-        raise _no_header(file, [(number, ", ".join(cells)) for number, cells in rows])
-    ((name, table),) = tables.items()
-    for other in book:
-        if other != name:
-            what = "sheet(s) lack the task's columns, and are not read"
-            file.tally.add(what, f"{file.path}, `{other}`")
-    if table.header:
-        _count_titles(file, ((n, "".join(cells)) for n, cells in book[name]), table.header)
-    return table
+    for other in (other for other in book if other != name):
+        what = "sheet(s) lack the task's columns, and are not read"
+        file.tally.add(what, f"{file.path}, `{other}`")
+    header = headers[name]
+    titles = header.number - 1 if header else 0
+    _count_titles(file, [(number, "".join(cells)) for number, cells in book[name][:titles]])
+    return header, book[name][titles:]
 
 
-def _early_header(file: TaskFile) -> _Header | None:
-    """The header among the file's first lines, by the names of its columns alone."""
-    start = _lines(file, itertools.islice(text.lines(file.path), _LINES_LOOKED_AT))
-    named = Columns(**{role: name for role, name in file.columns if isinstance(name, str)})
-    candidates = _candidates(start, file.kind.labels_words)
-    return _find_header(dataclasses.replace(file, columns=named), candidates)
-
-
-def _candidates(lines: Lines, by_spaces: bool) -> Iterator[tuple[int, Cells, str]]:
-    """The rows that may be the header, each with its number and separator.
-
-    Any number of comments may come before the header, which may itself look like a comment.
-    """
-    filled = ((number, line) for number, line in lines if line.strip() and not is_comment(line))
-    first = list(itertools.islice(filled, ROWS_ABOVE_HEADER + 2))
-    above = [(n, line) for n, line in lines if is_comment(line) and first and n < first[0][0]]
+def _candidates(file: TaskFile, lines: list[Line]) -> Iterator[Candidate]:
+    """Any number of comments may come before the header, which may itself look like a comment."""
+    lines = [(number, line) for number, line in lines if not isinstance(line, Comment)]
+    first, _ = peek((line for line in lines if is_data(line[1])), ROWS_ABOVE_HEADER + 2)
+    above = [(n, line) for n, line in lines if first and n < first[0][0] and is_comment(line)]
     for single in first[:ROWS_ABOVE_HEADER] + above[-1:]:  # a title may leave a quote open
-        yield from possible_headers([single])
-    if by_spaces and not has_tabs(lines):  # only above rows as wide: prose has spaces too
+        yield from tabular.possible_headers([single])
+    if file.kind.labels_words and tab_or_space(line for _, line in lines) == " ":
         widths = [len(line.split()) for _, line in first]
         for at, (number, line) in enumerate(first[:-1]):
-            if len({*widths[at : at + 3]}) == 1:
-                yield number, loose_cells(line, " "), " "
+            if len({*widths[at : at + 3]}) == 1:  # only above rows as wide: prose has spaces too
+                yield number, tabular.loose_cells(line, " "), " "
 
 
-def _find_header(file: TaskFile, candidates: Iterable[tuple[int, Cells, str]]) -> _Header | None:
+def _find_header(file: TaskFile, candidates: Iterable[Candidate]) -> _Header | None:
     """The first candidate that has the task's columns.
 
     One whose text column has a rarer name, such as `data`, is the last resort, since that line may
     be a title.
     """
-    last_resort = None
+    last_resorts = []
     for number, cells, separator in candidates:
         names = list(map(plain_name, cells))
         if is_flat_export(names):
             return _Header(number, cells, separator, {})
-        positions = _positions(file, number, names)
-        if not positions:
-            continue
-        header = _Header(number, cells, separator, positions)
-        if file.columns.text or names[positions["text"]] not in OTHER_TEXT_HEADERS:
-            return header
-        if not last_resort or len(positions) > len(last_resort.positions):
-            last_resort = header
-    return last_resort
+        if positions := _positions(file, number, names):
+            header = _Header(number, cells, separator, positions)
+            if file.columns.text or names[positions["text"]] not in OTHER_TEXT_HEADERS:
+                return header
+            last_resorts.append(header)
+    return max(last_resorts, key=lambda header: len(header.positions), default=None)
 
 
 def _positions(file: TaskFile, number: int, names: list[str]) -> Positions | None:
@@ -261,12 +180,13 @@ def _positions(file: TaskFile, number: int, names: list[str]) -> Positions | Non
 def _numbered(file: TaskFile) -> Positions:
     """Each role's column if `columns` gives them all by number, and otherwise an empty dict."""
     positions = {role: at - 1 for role, at in file.chosen.items() if isinstance(at, int)}
-    needed = {"text", "label"} if file.labelled else {"text"}
-    return positions if needed | file.chosen.keys() <= positions.keys() else {}
+    return positions if file.needed.keys() <= positions.keys() else {}
 
 
 def _other_columns(file: TaskFile, header: _Header) -> Positions:
-    """The named columns apart from those of the texts, by their names."""
+    """The named columns apart from the texts, if they may hold offsets or a label each."""
+    if not (file.kind.offset_field or file.may_have_label_columns):
+        return {}
     texts = {at for role, at in header.positions.items() if role != "label"}
     positions: Positions = {}
     for at, name in enumerate(cell.strip() for cell in header.cells):
@@ -275,21 +195,20 @@ def _other_columns(file: TaskFile, header: _Header) -> Positions:
     return positions
 
 
-def _no_header(file: TaskFile, lines: Lines) -> NoLabelColumn:
-    needed = {"text": "text", "label": "label"} if file.labelled else {"text": "text"}
-    wanted = " and ".join(f"`{name}`" for name in (needed | file.chosen).values())
-    first = next((line for _, line in lines if line.strip() and not is_comment(line)), "")
+def _no_header(file: TaskFile, lines: list[str]) -> NoLabelColumn:
+    wanted = " and ".join(f"`{name}`" for name in file.needed.values())
+    first = next(filter(is_data, lines), "")
     return NoLabelColumn(
         f"{file.path}: no header with the columns {wanted}; the file starts with `{first[:60]}`. "
         "Name them in the task's `columns`, or without a header number them: {text: 2, label: 1}.",
-        sample_cells(lines),
+        sample_cells(line for line in lines if not isinstance(line, Comment)),
     )
 
 
-def _count_titles(file: TaskFile, lines: Iterable[Line], header: _Header) -> None:
-    """Count the lines above the header, which may be items if it is only an item itself."""
-    for number, line in itertools.takewhile(lambda line: line[0] < header.number, lines):
-        if re.search(r"\w", line) and not is_comment(line) and not DECLARED.match(line):
+def _count_titles(file: TaskFile, above_header: list[Line]) -> None:
+    """These lines may be items, if the header is only an item itself."""
+    for number, line in above_header:
+        if re.search(r"\w", line) and is_data(line) and not tabular.DECLARED.match(line):
             file.warn("line(s) above the header are skipped", number)
 
 
@@ -305,108 +224,102 @@ def _count_unread_words(file: TaskFile, rows: list[Row], positions: Positions) -
             file.warn(_UNREAD, number)
 
 
-def _past_any_header(file: TaskFile, rows: list[Row], positions: Positions) -> list[Row]:
-    """The rows without a header, which a file may have even if its columns are given by number."""
-    if isinstance(file.columns.label, int):  # it shows a header, even if it is not read
-        positions = positions | {"label": file.columns.label - 1}
+def _cell(cells: Cells, at: int | None) -> str:
+    return cells[at] if at is not None and at < len(cells) else ""
+
+
+def _unexpected_header(file: TaskFile, rows: list[Row]) -> Row | None:
+    """A file may have a header even if its columns are given by number."""
     number, first = next((row for row in rows if row[1]), (0, []))
-    names = [cell.strip().lower() for cell in first]
-    label = positions.get("label", len(names))
-    uses = collections.Counter(cells[label].strip() for _, cells in rows if label < len(cells))
-    numbered = list(filter(None, names))  # as pandas heads columns that have no names
-    if len(numbered) > 1 and numbered == list(map(str, range(len(numbered)))):
-        return [row for row in rows if row[0] != number]
-    if label >= len(names) or file.kind.recognises(first[label].strip()):
-        return rows
-    others = sum(cells != first and first[label] in cells[label : label + 1] for _, cells in rows)
-    if names[label] in (*LABEL_HEADERS, *file.kind.label_headers) and not others:
-        return _without_header(first, rows, positions.values())
-    if (
-        file.labelled
-        and not others
-        and uses.total() > 5 * len(uses)
-        and uses[first[label].strip()] == 1
-    ):
+    names = list(filter(None, map(str.strip, first)))
+    if len(names) > 1 and names == list(map(str, range(len(names)))):  # as pandas heads them
+        return number, first
+    # The column of labels shows a header, even if it is not read.
+    at = file.columns.label - 1 if isinstance(file.columns.label, int) else None
+    label = _cell(first, at).strip()
+    if not label or file.kind.recognises(label):
+        return None
+    if any(cells != first and _cell(cells, at) == _cell(first, at) for _, cells in rows):
+        return None
+    if label.lower() in (*LABEL_HEADERS, *file.kind.label_headers):
+        return number, first
+    uses = collections.Counter(_cell(cells, at).strip() for _, cells in rows if cells)
+    if file.labelled and uses.total() > 5 * len(uses) and uses[label] == 1:
         raise ColumnsError(
-            f"{file.path}:{number}: the label `{first[label][:40]}` occurs only here. If this row "
-            "is a header, give the task's `columns` by name; if not, move the row down."
+            f"{file.path}:{number}: the label `{label[:40]}` occurs only here. If this row is a "
+            "header, give the task's `columns` by name; if not, move the row down."
         )
-    return rows
+    return None
 
 
-def _without_header(header: list[str], rows: list[Row], positions: Collection[int]) -> list[Row]:
+def _without_header(header: Row, rows: Iterable[Row], columns: set[int]) -> Iterator[Row]:
     """The rows with every copy of the header made blank, since joined files have several."""
 
-    def names(cells: list[str]) -> list[str]:
-        return [cells[at].strip('" ').lower() for at in positions if at < len(cells)]
+    def names(cells: Cells) -> list[str]:
+        return [_cell(cells, at).strip('" ').lower() for at in columns]
 
-    if len(positions) == 1:  # `word` may be a word
-        return rows[1:]
-    wanted = names(header)
-    return [(number, [] if names(cells) == wanted else cells) for number, cells in rows]
-
-
-def _without_comment_rows(file: TaskFile, rows: list[Row], positions: Positions) -> list[Row]:
-    """The rows without the comments that have as many columns as the table.
-
-    Such a row starts with `# ` and has no plausible label in the label's column.
-    """
-
-    def cell(cells: list[str], role: str) -> str:
-        return (
-            cells[positions[role]].strip() if positions.get(role, len(cells)) < len(cells) else ""
-        )
-
-    def is_marked(cells: list[str]) -> bool:  # `#` alone is a word
-        return bool(cells) and is_comment(cells[0]) and bool(cells[0].strip("# "))
-
-    labels = {cell(cells, "label") for _, cells in rows if cells and not is_marked(cells)}
-    kept = []
+    wanted = names(header[1]) if len(columns) > 1 else None  # alone, `word` may be a word
     for number, cells in rows:
-        label = cell(cells, "label")
+        yield number, [] if number == header[0] or names(cells) == wanted else cells
+
+
+def _is_marked(cells: Cells) -> bool:
+    """Whether a row starts as a comment does. `#` alone is a word, or the name of a column."""
+    return bool(cells) and is_comment(cells[0]) and bool(cells[0].strip("# "))
+
+
+def _without_comments(file: TaskFile, rows: Iterable[Row], positions: Positions) -> Iterator[Row]:
+    """A row as wide as the table is a comment if it starts like one, and has no plausible label."""
+    start, rows = peek(rows, file.sample_size)
+    at = positions.get("label")
+    labels = {_cell(cells, at).strip() for _, cells in start if cells and not _is_marked(cells)}
+
+    def is_item(cells: Cells) -> bool:
+        label = _cell(cells, at).strip()
         # Only in a CSV can a comment's own words spill into the label's column.
-        is_label = label and (
-            file.suffix != ".csv" or list_in(label) is not None or file.kind.recognises(label)
-        )
-        is_item = cell(cells, "text") and (is_label or label in labels or not labels)
-        if is_item or not is_marked(cells):
-            kept.append((number, cells))
-        elif file.labelled and any(other.strip() for other in cells[1:]):
+        is_clear = file.suffix != ".csv" or list_in(label) is not None
+        is_label = bool(label) and (is_clear or file.kind.recognises(label))
+        has_text = bool(_cell(cells, positions["text"]).strip())
+        return has_text and (is_label or label in labels or not labels)
+
+    for number, cells in rows:
+        if not _is_marked(cells) or is_item(cells):
+            yield number, cells
+        elif not file.labelled:  # without labels, a text is easily mistaken for a comment
+            file.warn(SKIPPED, number)
+        elif any(map(str.strip, cells[1:])):
             what = "row(s) start with `# ` and have no other row's label, so they count as comments"
             file.warn(what, number)
-    return kept
 
 
 def _records(
-    file: TaskFile, rows: list[Row], positions: Positions, others: Positions
+    file: TaskFile, rows: Iterable[Row], positions: Positions, others: Positions, is_doccano: bool
 ) -> Iterator[Record]:
-    def column(role: str) -> Iterator[str]:
-        return (
-            cells[positions[role]]
-            for _, cells in rows
-            if positions.get(role, len(cells)) < len(cells)
-        )
-
-    of_words = file.kind.labels_words
-    lists = {"text"} if of_words and are_lists(column("text")) else set()
-    if are_lists(column("label")):
-        sizes = {len(list_in(cell) or ()) for cell in column("label")}
-        lists |= {"label"} if max(sizes) <= file.kind.most_labels else set()
-    has_offsets = file.kind.offset_field in by_name(others)
+    kind = file.kind
+    start, rows = peek(rows, file.sample_size)
+    texts = [_cell(cells, positions["text"]) for _, cells in start]
+    labels = [_cell(cells, positions.get("label")) for _, cells in start]
+    lists = {"text"} if kind.labels_words and are_lists(texts) else set()
+    if are_lists(labels) and max(len(list_in(cell) or ()) for cell in labels) <= kind.most_labels:
+        lists.add("label")
+    # Offsets count a text's leading spaces, in both labels and predictions.
+    has_offsets = kind.offset_field in by_name(others)
+    has_offsets |= kind.labels_words and ("label" in lists or not file.labelled)
     for number, cells in rows:
+        where = f"{file.path}:{number}"
         fields: dict[str, Any] = {}
         for role, at in positions.items() if cells else ():
-            cell = cells[at] if at < len(cells) else ""
+            cell = _cell(cells, at)
             if role in lists:
                 fields[role] = list_in(cell) or []
-            else:  # offsets count a text's leading spaces, in both labels and predictions
-                has_spans = "label" in lists or (role == "text" and not file.labelled)
-                is_counted = has_spans if of_words else has_offsets and role != "label"
-                fields[role] = cell if is_counted else cell.strip(" ")
-        rest = {name: "".join(cells[at : at + 1]) for name, at in others.items()}
-        if cells and file.kind.offset_field:
+            else:
+                fields[role] = cell if has_offsets and role.startswith("text") else cell.strip(" ")
+        if is_doccano and not kind.labels_words and fields.get("label") == "":
+            fields["label"] = []  # as in its JSON, a text that this annotator left has no labels
+        rest = {name: _cell(cells, at) for name, at in others.items()}
+        if cells and kind.offset_field:
             texts = [fields[role] for role in ("text", "text_pair") if role in fields]
-            fields |= file.kind.further_inputs(by_name(rest), texts, f"{file.path}:{number}")
+            fields |= kind.further_inputs(by_name(rest), texts, where)
         elif cells and others:
             fields["other_columns"] = rest
-        yield Record(f"{file.path}:{number}", fields)
+        yield Record(where, fields)

@@ -78,7 +78,7 @@ class Task:
                 task, train=train + given.borrowed, dev=dev, test=test, borrowed=len(given.borrowed)
             )
         else:
-            documents = None if config.scatters_dev else given.documents("train")
+            documents = None if config.dev_cut == "scattered" else given.documents("train")
             task = dataclasses.replace(task, test=given.splits["test"])
             task = task._with_dev_cut(
                 given.splits["train"], documents, given.borrowed, keeps_copies(config)
@@ -252,7 +252,7 @@ class Task:
         Copies of the fold's items are left out of training, since two documents may share a
         sentence.
         """
-        test = [one for one, fold in zip(self.test, self.folds, strict=True) if fold == number]
+        test = [item for item, fold in zip(self.test, self.folds, strict=True) if fold == number]
         places = non_copies(self.kind, self.test, test)
         documents = [self.documents[place] if self.documents else None for place in places]
         examples = [self.test[place] for place in places]

@@ -2,13 +2,13 @@
 
 import bisect
 import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
+from bert_flax.settings import listed
 from tasks.data.catalogue import benchmark_named
 from tasks.data.config import TaskConfig, are_pairs, as_pairs
 from tasks.data.fields import Columns, without_blanked
@@ -16,15 +16,8 @@ from tasks.data.read import examples_of, read_labelled
 from tasks.data.splitting import merge_annotators, non_copies, without_copies
 from tasks.data.unlabelled import named_form, read_items
 from tasks.kinds import Kind
-from tasks.kinds.example import (
-    Example,
-    NoLabels,
-    Record,
-    WarningCounts,
-    is_missing,
-    is_placeholder,
-    plain,
-)
+from tasks.kinds.example import Example, NoLabels, Record, WarningCounts
+from tasks.kinds.naming import is_missing, is_placeholder
 
 NOTE = (
     "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
@@ -32,28 +25,26 @@ NOTE = (
 )
 
 
-def read_held_out(
-    path: Path,
-    kind: Kind,
-    columns: Columns,
-    names: Sequence[str],
-    known: Collection[str],
-    tally: WarningCounts,
-) -> list[Example] | str:
-    """The examples of a dev or test set or, if its labels are hidden, a phrase that says how.
+class _Hidden(Exception):
+    """A dev or test set cannot be scored. The message says why, as in "it has no labels"."""
 
-    The phrase is for a message, as in "it has no labels". `known` are the labels of the training
-    set, and `names` is the task's `labels`.
+
+def _read(
+    path: Path, config: TaskConfig, columns: Columns, warnings: list[str], known: set[str] | None
+) -> tuple[list[Example], list[int]]:
+    """A file's examples, and the indices of those that start a document.
+
+    For a dev or test set, whose labels may be hidden, `known` has those of the training set.
     """
+    kind = config.kind
+    tally = WarningCounts()
     try:
         records = without_blanked(read_labelled(path, kind, columns, tally), tally)
-        if placeholder := _only_placeholder(records, known):
-            return f"every label is `{placeholder}`"
-        records = _without_placeholders(records, kind, {*known, *names}, tally)
-        examples = examples_of(path, records, kind, names, tally)
+        kept = records if known is None else _without_placeholders(records, config, known, tally)
+        examples = examples_of(path, kept, kind, config.labels, tally)
     except NoLabels as error:
-        spellings = {*known, *map(str, range(len(names)))}
-        if _has_labels_elsewhere(kind, error.rows, spellings):
+        spellings = {*(known or ()), *map(str, range(len(config.labels)))}
+        if known is None or _has_labels_elsewhere(kind, error.rows, spellings):
             raise
         try:
             items = list(read_items(path, kind, columns, spellings, unnamed_form(path, kind)))
@@ -61,13 +52,39 @@ def read_held_out(
             raise error from None
         if not items:
             raise UserError(f"{path} has no examples.") from None
-        return "it has no labels"
-    if not (labels := {label for example in examples for label in example.labels}):
-        return "it has no labels"
-    label, *others = labels
-    if not others and (kind.is_filler(label) or (label not in known and len(examples) > 1)):
-        return f"every label is `{label[:40]}`"
-    return examples
+        raise _Hidden("it has no labels") from None
+    labels = _labels(examples)
+    if known is not None and len(labels) < 2:
+        label = min(labels, default="")
+        if not label or kind.is_filler(label) or (label not in known and len(examples) > 1):
+            raise _Hidden(f"every label is `{label[:40]}`" if label else "it has no labels")
+    warnings += tally.warnings()
+    return examples, _starts(records, kept)
+
+
+def _read_further(
+    path: Path, config: TaskConfig, warnings: list[str], known: set[str] | None
+) -> list[Example]:
+    """A further file may come from elsewhere, and have the default names of columns."""
+    try:
+        return _read(path, config, config.columns, warnings, known)[0]
+    except UserError:
+        with contextlib.suppress(UserError):
+            if config.columns != Columns():
+                return _read(path, config, Columns(), warnings, known)[0]
+        raise
+
+
+def _starts(records: list[Record], kept: list[Record]) -> list[int]:
+    """The indices of the `kept` records that start a document. Each gives one example."""
+    places = {where for where, _ in kept}
+    before = itertools.accumulate((where in places for where, _ in records), initial=0)
+    pairs = zip(before, records, strict=False)
+    return [index for index, record in pairs if "starts_document" in record.fields]
+
+
+def _labels(examples: Iterable[Example]) -> set[str]:
+    return {label for example in examples for label in example.labels}
 
 
 def unnamed_form(path: Path, kind: Kind) -> str | None:
@@ -75,31 +92,23 @@ def unnamed_form(path: Path, kind: Kind) -> str | None:
     return "conll" if kind.labels_words and named_form(path, None) == "text" else None
 
 
-def _labels_in(record: Record) -> list[str]:
-    if is_missing(label := record.fields.get("label")):
-        return []
-    return [str(one).strip() for one in (label if isinstance(label, list) else [label])]
-
-
-def _only_placeholder(records: list[Record], known: Collection[str]) -> str | None:
-    """The placeholder, such as `-1`, if the file has no real labels at all."""
-    labels = {label for record in records for label in _labels_in(record)}
-    is_hidden = labels and all(map(is_placeholder, labels)) and not labels <= set(known)
-    return min(labels) if is_hidden else None
-
-
 def _without_placeholders(
-    records: list[Record], kind: Kind, known: Collection[str], tally: WarningCounts
+    records: list[Record], config: TaskConfig, known: set[str], tally: WarningCounts
 ) -> list[Record]:
     """The records that have a real label.
 
     Some sets hide the labels of single items, such as those on which the annotators disagreed.
     """
-    kept, known = [], {label.removesuffix(".0") for label in known}
-    for record in records:
-        labels = [label.removesuffix(".0") for label in _labels_in(record)]
-        if labels and all(kind.is_placeholder(label, known) for label in labels):
-            tally.add(f"item(s) have `{labels[0]}` for a label, and are left out", record.where)
+    values = (fields.get("label") for _, fields in records)
+    written = [[] if is_missing(v) else [str(label).strip() for label in listed(v)] for v in values]
+    labels = set().union(*written)
+    if labels and all(map(is_placeholder, labels)) and not labels <= known:
+        raise _Hidden(f"every label is `{min(labels)}`")
+    known = {label.removesuffix(".0") for label in (*known, *config.labels)}
+    kept = []
+    for record, own in zip(records, written, strict=True):
+        if own and all(config.kind.is_placeholder(x.removesuffix(".0"), known) for x in own):
+            tally.add(f"item(s) have `{own[0]}` for a label, and are left out", record.where)
         else:
             kept.append(record)
     return kept
@@ -113,14 +122,11 @@ def _has_labels_elsewhere(kind: Kind, rows: list[Sequence[Any]], labels: Collect
     """
     for column in itertools.zip_longest(*rows):
         values = (str(cell[0] if isinstance(cell, list) and cell else cell) for cell in column)
-        found = [value for value in values if value in labels or kind.recognises(value)]
-        is_index = len(set(found)) == len(found) > 1 and all(map(str.isdecimal, found))
-        if 2 * len(found) > len(rows) and not is_index:
+        matches = [value for value in values if value in labels or kind.recognises(value)]
+        is_index = len(set(matches)) == len(matches) > 1 and all(map(str.isdecimal, matches))
+        if 2 * len(matches) > len(rows) and not is_index:
             return True
     return False
-
-
-T = TypeVar("T")
 
 
 class GivenSplits(NamedTuple):
@@ -161,10 +167,8 @@ class GivenSplits(NamedTuple):
             if split == "train" and not kept:
                 raise UserError(f"tasks.{name}.train: every item is also in dev or a test set.")
             where = "a test set" if split == "dev" else "dev or a test set"
-            count = len(examples) - len(kept)
-            self.warnings.append(
-                f"{count:,} {split} item(s) are also in {where}, and are left out."
-            )
+            count = f"{len(examples) - len(kept):,}"
+            self.warnings.append(f"{count} {split} item(s) are also in {where}, and are left out.")
             self.replace_split(split, {index: examples[index] for index in kept})
             if not kept:  # dev was the test set again, so it is cut from train
                 del self.splits[split]
@@ -185,13 +189,11 @@ def keeps_copies(config: TaskConfig) -> bool:
 def read_files(name: str, config: TaskConfig) -> GivenSplits:
     """Read the user's files. If the test labels are hidden, dev is the test set, as in GLUE."""
     given = _read_splits(name, config)
-    is_paired = are_pairs(f"tasks.{name}", config, given.splits["train"])
-    if is_paired:
-        for split, examples in given.splits.items():
-            given.splits[split] = as_pairs(examples)
-        given.borrowed[:] = as_pairs(given.borrowed)
-    if is_paired and not config.pairs:
-        given.warnings.append("Each text is read as a pair. If it is one, set `pairs: false`.")
+    if are_pairs(f"tasks.{name}", config, given.splits["train"]):
+        for examples in (*given.splits.values(), given.borrowed):
+            examples[:] = as_pairs(examples)
+        if not config.pairs:
+            given.warnings.append("Each text is read as a pair. If it is one, set `pairs: false`.")
     _merge_annotators(config, given)
     if config.keep_copies:
         return given
@@ -216,25 +218,20 @@ def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
 
 def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
     given = GivenSplits({}, {}, [], [])
+    splits, starts, borrowed, warnings, *_ = given
     first, *others = config.train_files
-    given.splits["train"], given.starts["train"] = _read(first, config, given, config.columns)
+    splits["train"], starts["train"] = _read(first, config, config.columns, warnings, None)
     for path in others:
-        examples, _ = _with_columns_or_defaults(
-            config, functools.partial(_read, path, config, given)
-        )
-        given.borrowed.extend(examples)
-    known = {label for one in (*given.splits["train"], *given.borrowed) for label in one.labels}
-    for split, path in (("dev", config.dev), ("test", config.test)):
-        if not path:
-            continue
-        found = _read_held_out(path, config, config.columns, known, given.warnings)
-        if not isinstance(found, str):
-            given.splits[split] = found
-            given.starts[split] = _starts_in(path, config, found) if config.folds else []
-        elif config.folds:
-            given.warnings.append(f"{path} is left out of the folds: {found}.")
-        else:
-            return _without_test(name, config, given, split, f"{path} cannot be scored: {found}.")
+        borrowed += _read_further(path, config, warnings, None)
+    known = _labels(splits["train"] + borrowed)
+    for split in ("dev", "test"):
+        try:
+            if path := getattr(config, split):
+                splits[split], starts[split] = _read(path, config, config.columns, warnings, known)
+        except _Hidden as why:
+            if not config.folds:
+                return _without_test(name, config, given, split, f"{path} cannot be scored: {why}.")
+            warnings.append(f"{path} is left out of the folds: {why}.")
     return given
 
 
@@ -257,7 +254,8 @@ def read_named(name: str, config: TaskConfig, copies: Path | None) -> GivenSplit
                 if path.exists()  # the first release kept none of its downloads
                 for record in read_labelled(path, config.kind, benchmark.columns, WarningCounts())
             ]
-            given.starts[split] = _starts(records, given.splits[split])
+            is_whole = len(records) == len(given.splits[split])
+            given.starts[split] = _starts(records, records) if is_whole else []
     return given
 
 
@@ -265,71 +263,14 @@ def read_more_test(
     name: str, test: str, config: TaskConfig, train: Sequence[Example], warnings: list[str]
 ) -> list[Example]:
     """Read one of the task's `more_tests`."""
-    key = f"tasks.{name}.more_tests.{test}"
     path = config.more_tests[test]
-    known = {label for example in train for label in example.labels}
-    examples = _with_columns_or_defaults(
-        config, lambda columns: _read_held_out(path, config, columns, known, warnings)
-    )
-    if isinstance(examples, str):
-        raise UserError(f"{key}: {path} cannot be scored: {examples}.")
-    if not config.kind.labels_words and len(train[0].inputs) == 2:
-        return as_pairs(examples)
-    return examples
-
-
-def _with_columns_or_defaults(config: TaskConfig, read: Callable[[Columns], T]) -> T:
-    """Call `read` with the task's `columns` and, if that fails, with the default names.
-
-    A further file may come from elsewhere, and be laid out differently from the task's first.
-    """
     try:
-        return read(config.columns)
-    except UserError:
-        with contextlib.suppress(UserError):
-            if config.columns != Columns():
-                return read(Columns())
-        raise
-
-
-def _read(
-    path: Path, config: TaskConfig, given: GivenSplits, columns: Columns
-) -> tuple[list[Example], list[int]]:
-    tally = WarningCounts()
-    records = without_blanked(read_labelled(path, config.kind, columns, tally), tally)
-    examples = examples_of(path, records, config.kind, config.labels, tally)
-    given.warnings.extend(tally.warnings())
-    return examples, _starts(records, examples)
-
-
-def _read_held_out(
-    path: Path, config: TaskConfig, columns: Columns, known: Collection[str], warnings: list[str]
-) -> list[Example] | str:
-    tally = WarningCounts()
-    found = read_held_out(path, config.kind, columns, config.labels, known, tally)
-    warnings += [] if isinstance(found, str) else tally.warnings()
-    return found
-
-
-def _starts_in(path: Path, config: TaskConfig, examples: list[Example]) -> list[int]:
-    return _starts(read_labelled(path, config.kind, config.columns, WarningCounts()), examples)
-
-
-def _starts(records: list[Record], examples: list[Example]) -> list[int]:
-    """The indices of the examples that start a document.
-
-    Records are matched to examples by their words, since a record without labels gives no example.
-    """
-    if not any(record.fields.get("starts_document") for record in records):
-        return []
-    starts, place = [], 0
-    for record in records:
-        if record.fields.get("starts_document"):
-            starts.append(place)
-        words = tuple(map(plain, record.fields["text"]))
-        is_kept = place < len(examples) and examples[place].inputs == words
-        place += is_kept or len(records) == len(examples)
-    return starts
+        examples = _read_further(path, config, warnings, _labels(train))
+    except _Hidden as why:
+        key = f"tasks.{name}.more_tests.{test}"
+        raise UserError(f"{key}: {path} cannot be scored: {why}.") from None
+    has_pairs = not config.kind.labels_words and len(train[0].inputs) == 2
+    return as_pairs(examples) if has_pairs else examples
 
 
 def _without_test(

@@ -17,23 +17,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_flax import files, text
-from bert_flax.corpus.formats.cells import WORKBOOKS
+from bert_flax.corpus.formats.tabular import WORKBOOKS, peek
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from tasks.data.cells import conll_rows
-from tasks.data.conll import has_words_alone, numbers_its_words
-from tasks.data.conllu import Forms, is_conllu, stream_conllu
+from tasks.data import conllu, read
+from tasks.data.cells import first_word_rows
+from tasks.data.conllu import read_conll
 from tasks.data.fields import WORD_HEADERS, Columns, TaskFile, input_fields
-from tasks.data.read import (
-    Form,
-    form_of,
-    have_language_prefixes,
-    read_unlabelled,
-    without_language_prefix,
-)
-from tasks.data.table import has_header
+from tasks.data.structured import read_json
+from tasks.data.table import has_header, read_table
 from tasks.kinds import Kind
-from tasks.kinds.example import Inputs, Record, is_placeholder
+from tasks.kinds.example import Inputs, Record
+from tasks.kinds.naming import is_placeholder
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +46,8 @@ _FORM_OF_SUFFIX = {
     ".tsv": "tsv",
 }
 _JSON = re.compile(r'\s*\[?\s*\{\s*"[^"]*"\s*:.*[]}]\s*')
-_LINES_LOOKED_AT = 500
-_ITEMS_LOOKED_AT = 50
+_LINES_SEEN = 500
+_ITEMS_SEEN = 50
 _BYTES_COUNTED = 1 << 23
 
 
@@ -72,20 +67,17 @@ def read_items(
         return (line for _, line in text.lines(path) if line.strip())
     if form in ("conll", "conllu") and not kind.labels_words:
         raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
-    if form == "conllu":
-        return map(Forms.of, stream_conllu(path))
     file = TaskFile(path, kind, columns, labelled=False)
-    reader = "json" if form == "jsonl" else form_of(file)
-    if reader == "conll" and is_conllu(path, conll_rows(path, _LINES_LOOKED_AT)):
-        return map(Forms.of, stream_conllu(path))
-    if reader in ("table", "conll"):
+    reader = {"jsonl": read_json, "conllu": read_conll}.get(form) or read.reader_for(file)
+    rows = first_word_rows(path, _LINES_SEEN) if reader is read_conll else []
+    if form == "conllu" or (reader is read_conll and conllu.is_conllu(path, rows)):
+        return map(conllu.Forms.of, conllu.stream_conllu(path))
+    if reader in (read_table, read_conll) and file.suffix not in WORKBOOKS:
         reader, columns = _layout(file, form, labels)
-    items = _items(dataclasses.replace(file, columns=columns), reader)
-    first = list(itertools.islice(items, _ITEMS_LOOKED_AT))
-    items_again = itertools.chain(first, items)
-    if kind.labels_words and have_language_prefixes(first):
-        return (i if isinstance(i, str) else without_language_prefix(i) for i in items_again)
-    return items_again
+    start, items = peek(_items(dataclasses.replace(file, columns=columns), reader), _ITEMS_SEEN)
+    if kind.labels_words and read.have_language_prefixes(start):
+        return (i if isinstance(i, str) else read.without_language_prefix(i) for i in items)
+    return items
 
 
 def named_form(path: Path, form: str | None) -> str:
@@ -110,7 +102,7 @@ def presumed_text(
                 f"{source}:{number}: this line looks like JSON. Pass `--from jsonl` to read its "
                 "records, or `--from text` to label the lines as they are."
             )
-        if count < _ITEMS_LOOKED_AT and not has_warned and _is_row(line, labels, takes_pairs):
+        if count < _ITEMS_SEEN and not has_warned and _is_row(line, labels, takes_pairs):
             has_warned = True
             log.warning(
                 "%s:%d looks like a row of a task file, but each whole line is labelled as a text. "
@@ -151,11 +143,10 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _items(file: TaskFile, reader: Form) -> Iterator[Item]:
-    for record in read_unlabelled(file, reader):
+def _items(file: TaskFile, reader: read.Reader) -> Iterator[Item]:
+    for record in read.read_records(file, reader):
         yield _item(record, file.kind)
-    for warning in file.tally.warnings():
-        log.warning("%s", warning)
+    file.tally.log()
 
 
 def _item(record: Record, kind: Kind) -> Item:
@@ -164,53 +155,41 @@ def _item(record: Record, kind: Kind) -> Item:
     return kind.inputs(record)
 
 
-def _layout(file: TaskFile, form: str, labels: Collection[str]) -> tuple[Form, Columns]:
+def _layout(file: TaskFile, form: str, labels: Collection[str]) -> tuple[read.Reader, Columns]:
     """Whether a file of rows is a table or CoNLL, and which of its columns to read."""
-    path = file.path
-    columns = file.columns
+    path, columns = file.path, file.columns
     may_be_conll = file.kind.labels_words and form != "csv"
-    rows = conll_rows(path, _LINES_LOOKED_AT) if may_be_conll else []
-    first = next((cells for _, cells in rows if cells), [""])
+    rows = first_word_rows(path, _LINES_SEEN) if may_be_conll else []
+    filled = [cells for _, cells in rows if cells]
+    first, *others = filled[0] if filled else [""]
     unknown = UserError(
         f"{path} has neither a header nor the task's labels, between tabs, so its columns are not "
         "known. Head the one to label `text`, or `word` if each row has one word. Or name its "
         "form: `--from text` or `--from conll`."
     )
-    if form == "tsv" and len(first) > 1 and not _has_tabs(path):  # they may be a sentence's words
-        raise unknown
+    lines = itertools.islice(text.lines(path), _LINES_SEEN)
+    if form == "tsv" and others and not any("\t" in line for _, line in lines):
+        raise unknown  # the cells may be a sentence's words
     if has_header(dataclasses.replace(file, labelled=True)):  # as the task's own files have
-        return "table", columns
-    is_one_column = all(len(cells) < 2 for _, cells in rows)
-    are_words = is_one_column if form == "conll" else has_words_alone(rows)
-    if are_words and first[0].lower() not in WORD_HEADERS:
-        return "conll", Columns()
-    is_tagged = any(_is_tag(cell, labels) for cell in first[1:])
+        return read_table, columns
+    is_one_column = all(len(cells) == 1 for cells in filled)
+    are_words = is_one_column if form == "conll" else conllu.has_words_alone(rows)
+    if are_words and first.lower() not in WORD_HEADERS:
+        return read_conll, Columns()
+    is_tagged = any(cell in labels or cell.isdecimal() or is_placeholder(cell) for cell in others)
     if has_header(file):
         if is_tagged:  # a word such as `form` was taken for a header
-            return "conll", columns
-        return "table", Columns() if isinstance(columns.text, int) else columns
+            return read_conll, columns
+        return read_table, Columns() if isinstance(columns.text, int) else columns
     if not may_be_conll:
-        return "table", columns
-    if form == "tsv" and not (is_tagged or columns.text or numbers_its_words(rows)):
+        return read_table, columns
+    # A year or an id beside a sentence is no tag.
+    longest = [max(len(cell.split()) for cell in cells) for cells in filled if cells[0][:1] != "#"]
+    has_sentences = 2 * sum(words > 2 for words in longest) > len(longest)
+    has_columns = is_tagged or columns.text or conllu.numbers_its_words(rows)
+    if form == "tsv" and (has_sentences or not has_columns):
         raise unknown
-    if form == "tsv" and _has_sentences(rows):  # a year or an id beside them is no tag
-        raise unknown
-    return form_of(file), columns
-
-
-def _has_sentences(rows: Iterable[tuple[int, list[str]]]) -> bool:
-    """Whether most rows have a cell of several words."""
-    filled = [cells for _, cells in rows if cells and not cells[0].startswith("#")]
-    spaced = [cells for cells in filled if any(len(cell.split()) > 2 for cell in cells)]
-    return 2 * len(spaced) > len(filled)
-
-
-def _has_tabs(path: Path) -> bool:
-    return any("\t" in line for _, line in itertools.islice(text.lines(path), _LINES_LOOKED_AT))
-
-
-def _is_tag(cell: str, labels: Collection[str]) -> bool:
-    return cell in labels or cell.isdecimal() or is_placeholder(cell)
+    return read.reader_for(file), columns
 
 
 # Texts from standard input, read as they come.

@@ -1,6 +1,5 @@
 """The kinds that give a text one class, and the base of all that label whole texts."""
 
-import abc
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -20,27 +19,14 @@ from tasks.kinds.example import (
     WarningCounts,
     bracketed,
     from_brackets,
-    headers_without,
     is_marked,
-    label_of,
     marked,
-    named,
     unmarked,
     visible,
     without_marks,
 )
-from tasks.kinds.kind import (
-    Kind,
-    Problem,
-    RecordSchema,
-    Scores,
-    Statistics,
-    Weights,
-    count_correct,
-    percent,
-    strings,
-    totals,
-)
+from tasks.kinds.kind import Kind, Problem, RecordSchema, Scores, percent, strings, totals
+from tasks.kinds.naming import headers_without, label_of, named
 
 _ROLES = ("text", "text_pair")
 _FROM_ONE = "span(s) lie one word before their index, which is taken to count from 1"
@@ -60,8 +46,7 @@ class TextRecord(RecordSchema):
     labels: list[str] = Field([], description="In place of `label`, if a text may have several.")
     label_scores: list[float] = Field([], description="The probability of each of the `labels`.")
     margin: float | None = Field(
-        None,
-        description="In regression, a number counts as right if its error is within this.",
+        None, description="In regression, a number counts as right if its error is within this."
     )
 
 
@@ -81,25 +66,23 @@ class TextKind(Kind):
         second = [record["text_pair"]] if "text_pair" in record else []
         return Example(strings([record["text"], *second]), self.decode_labels(record))
 
-    @abc.abstractmethod
-    def encode_labels(self, labels: Labels) -> dict[str, Any]: ...
+    def encode_labels(self, labels: Labels) -> dict[str, Any]:
+        return {"label": labels[0]}
 
-    @abc.abstractmethod
-    def decode_labels(self, record: Any) -> Labels: ...
+    def decode_labels(self, record: Any) -> Labels:
+        return strings([record["label"]])
 
-    def macro_f1(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> float:
+    def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         """The mean F1 of the classes that occur in the gold labels or the predictions."""
         scores = self.f1_by_class(gold, predicted)
         pairs = zip(gold, predicted, strict=True)
         # Summed in order of occurrence, on which the last digit of stored scores depends.
         classes = dict.fromkeys(label for truth, guess in pairs for label in (*truth, *guess))
-        return sum(scores[label][1] for label in classes) / max(len(classes), 1)
+        return {"macro_f1": sum(scores[label][1] for label in classes) / max(len(classes), 1)}
 
-    def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
-        return len(set(predicted)) == 1 < len(set(gold))
-
-    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
-        return [" | ".join(example.inputs), *map(self.show_labels, (example.labels, one, other))]
+    def show(self, example: Example, first: Labels, second: Labels) -> list[str]:
+        texts = " | ".join(bracketed(example.inputs))
+        return [texts, *map(self.show_labels, (example.labels, first, second))]
 
     def show_labels(self, labels: Labels) -> str:
         return "; ".join(labels) or "none"
@@ -118,7 +101,7 @@ def listed_labels(values: list[Any], where: str) -> list[str]:
 
 
 class Classification(TextKind):
-    """One label for each text or pair of texts."""
+    """One label for each text or pair of texts, so that micro F1 is accuracy."""
 
     name = "classification"
     problem = Problem.CLASS
@@ -152,22 +135,6 @@ class Classification(TextKind):
                 yield f"`{label}` counts as one label. If it is several, use `kind: multilabel`."
                 break
 
-    def encode_labels(self, labels: Labels) -> dict[str, Any]:
-        return {"label": labels[0]}
-
-    def decode_labels(self, record: Any) -> Labels:
-        return strings([record["label"]])
-
-    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
-        return count_correct(gold, predicted)
-
-    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        """With one label for each text, micro F1 is accuracy."""
-        return {"micro_f1": percent(*totals(statistics, weights))}
-
-    def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
-        return {"macro_f1": self.macro_f1(gold, predicted)}
-
 
 _SIDES = {"favor": 0, "favour": 0, "against": 1}
 
@@ -187,19 +154,21 @@ class Stance(Classification):
                 "here. Name numbered labels in the task's `labels`, or use `kind: classification`."
             )
 
-    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
+    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> np.ndarray:
         """Six counts for each item.
 
         Two are the true positives of FAVOR and AGAINST, two are their gold plus predicted labels,
         and the last two are for accuracy.
         """
-        true, found = (
+        true, guessed = (
             np.array([_SIDES.get(label.lower(), -1) for (label,) in side])[:, None] == [0, 1]
             for side in (gold, predicted)
         )
-        return np.hstack([true & found, 1.0 * true + found, count_correct(gold, predicted)])
+        return np.hstack(
+            [true & guessed, 1.0 * true + guessed, super().statistics(gold, predicted)]
+        )
 
-    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
+    def score(self, statistics: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
         sums = totals(statistics, weights)
         sides = percent(2 * sums[:2], sums[2:4])
         return {"stance_f1": sides.mean(axis=0), "micro_f1": percent(*sums[4:])}
@@ -297,14 +266,8 @@ class SpanPair(Classification):
             raise ValueError
         return Example(marked(texts, (first, second)), labels)
 
-    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        return {"accuracy": percent(*totals(statistics, weights))}
-
     def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         return {}
-
-    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
-        return super().show(Example(bracketed(example.inputs), example.labels), one, other)
 
 
 def _by_characters(
@@ -343,9 +306,9 @@ def _by_words(fields: dict[str, Any], number: int, whole: str, where: str) -> tu
     for pattern in (rf"(?<!\w){exact}(?!\w)", rf"(?i)(?<!\w){exact}(?!\w)", exact):
         for place, note in ((index, ""), (index - 1, _FROM_ONE)):
             if 0 <= place < len(words):
-                found = re.compile(pattern).search(whole, words[place][0])
-                if found and found.start() < words[place][1]:
-                    return *found.span(), note
+                match = re.compile(pattern).search(whole, words[place][0])
+                if match and match.start() < words[place][1]:
+                    return *match.span(), note
     if len(anywhere := list(re.finditer(rf"(?i)(?<!\w){exact}(?!\w)", whole))) == 1:
         return *anywhere[0].span(), _ELSEWHERE
     raise UserError(

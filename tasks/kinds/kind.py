@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, is_placeholder
+from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts
+from tasks.kinds.naming import is_placeholder
 from tasks.kinds.spans import without_offsets
 
 Scores = dict[str, float]  # in percent
@@ -89,6 +90,7 @@ class Kind(abc.ABC):
     offset_field: ClassVar[str] = ""  # if a file has this field, it counts its texts' characters
     record_schema: ClassVar[type[RecordSchema]]  # of `encode`, with the `extra_fields`
     word_fields: ClassVar[tuple[str, ...]] = ()  # a record's lists with a label for each word
+    scores_field: ClassVar[str] = ""  # of a record: the probability of each of its `spans`
     fits_conllu: ClassVar[bool] = False  # whether CoNLL-U has columns for those
 
     # Its scores, report and cards
@@ -191,7 +193,7 @@ class Kind(abc.ABC):
 
     def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
         """What `predict` adds to the stored record. `scores` are those of the `spans`."""
-        return {}
+        return {self.scores_field: scores} if self.scores_field else {}
 
     def table_rows(self, record: dict[str, Any], sentence: int) -> Iterable[dict[str, Any]]:
         """A record of `predict` as rows of a table. `sentence` is its number in the output."""
@@ -209,9 +211,7 @@ class Kind(abc.ABC):
         marginals = np.concatenate([answer.probabilities for answer in predictions])
         conditionals = marginals
         if predictions[0].conditionals is not None:
-            conditionals = np.concatenate(
-                [np.asarray(answer.conditionals) for answer in predictions]
-            )
+            conditionals = np.concatenate([answer.conditionals for answer in predictions])
         steps = safe_log(conditionals[np.arange(len(chosen)), chosen])
         so_far = np.cumsum(steps)
         # Each span's first word, the word after it, and the tag with which that would have gone on.
@@ -232,13 +232,15 @@ class Kind(abc.ABC):
 
     # Scores
 
-    @abc.abstractmethod
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
-        """A row of numbers for each item, from which `score` works."""
+        """A row of numbers for each item, from which `score` works: its right labels, and all."""
+        pairs = zip(gold, predicted, strict=True)
+        rows = [(sum(a == b for a, b in zip(*pair, strict=True)), len(pair[0])) for pair in pairs]
+        return np.array(rows, float).reshape(-1, 2)
 
-    @abc.abstractmethod
     def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
         """The first headline, and any other metric in the statistics, as [*samples, *seeds]."""
+        return {self.headlines[0]: percent(*totals(statistics, weights))}
 
     def evaluate(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
         """Every metric, and the `count` of texts or words."""
@@ -276,34 +278,37 @@ class Kind(abc.ABC):
         """For each item, how many spans are right, are in the gold, and are predicted."""
         rows = []
         for truth, guess in zip(gold, predicted, strict=True):
-            true, found = set(self.spans(truth)), set(self.spans(guess))
-            rows.append((len(true & found), len(true), len(found)))
+            true, guessed = set(self.spans(truth)), set(self.spans(guess))
+            rows.append((len(true & guessed), len(true), len(guessed)))
         return np.array(rows, float).reshape(-1, 3)
 
     def classes(self, examples: Iterable[Example]) -> set[str]:
         """The classes that occur in the examples. A regression has none."""
-        return {label for one in examples for label in one.labels} if self.has_classes else set()
+        return {label for _, labels in examples for label in labels} if self.has_classes else set()
 
     def f1_by_class(
         self, gold: Sequence[Labels], predicted: Sequence[Labels]
     ) -> dict[str, tuple[int, float]]:
         """For each class on either side, commonest first: its count in the gold, and its F1."""
-        true, found = (
+        true, guessed = (
             {(item, *span) for item, labels in enumerate(side) for span in self.spans(labels)}
             for side in (gold, predicted)
         )
         support, guesses, correct = (
             collections.Counter(without_offsets(span[-1]) for span in spans)
-            for spans in (true, found, true & found)
+            for spans in (true, guessed, true & guessed)
         )
         return {
             label: (support[label], 200 * correct[label] / (support[label] + guesses[label]))
             for label in sorted(support | guesses, key=lambda label: (-support[label], label))
         }
 
-    @abc.abstractmethod
     def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
-        """Whether every item is given the same answer, though the gold labels differ."""
+        """Whether every text or word is given the same answer, though the gold labels differ."""
+        return len(self.distinct_answers(predicted)) == 1 < len(self.distinct_answers(gold))
+
+    def distinct_answers(self, items: Sequence[Labels]) -> set[Any]:
+        return set().union(*items) if self.labels_words else set(items)
 
     # Ensembles and the report
 
@@ -328,7 +333,7 @@ class Kind(abc.ABC):
         return (self.show(*item) for item in evenly(differing, count))
 
     @abc.abstractmethod
-    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
+    def show(self, example: Example, first: Labels, second: Labels) -> list[str]:
         """The report's row for an item on which two systems differ: text, gold and both answers."""
 
 
@@ -358,15 +363,6 @@ def totals(statistics: Statistics, weights: Weights) -> np.ndarray:
 
 def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return 100 * part / np.maximum(whole, 1)
-
-
-def count_correct(gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
-    """For each item, how many of its labels are right, and how many it has."""
-    rows = [
-        (sum(a == b for a, b in zip(truth, guess, strict=True)), len(truth))
-        for truth, guess in zip(gold, predicted, strict=True)
-    ]
-    return np.array(rows, float).reshape(-1, 2)
 
 
 def strings(values: Any) -> tuple[str, ...]:

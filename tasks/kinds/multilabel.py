@@ -8,32 +8,12 @@ from typing import Any
 import numpy as np
 
 from bert_flax.errors import UserError
+from bert_flax.settings import listed
+from tasks.kinds import kind
 from tasks.kinds.classification import TextKind, listed_labels
-from tasks.kinds.example import (
-    Example,
-    Labels,
-    NamesError,
-    NoLabelColumn,
-    Record,
-    WarningCounts,
-    is_missing,
-    label_of,
-    named,
-)
-from tasks.kinds.kind import (
-    Answer,
-    Problem,
-    Quoter,
-    Scores,
-    Span,
-    Statistics,
-    Weights,
-    class_indices,
-    percent,
-    safe_log,
-    strings,
-    totals,
-)
+from tasks.kinds.example import Example, Labels, NamesError, NoLabelColumn, Record, WarningCounts
+from tasks.kinds.kind import Answer, Problem, Span, Statistics, Weights, safe_log
+from tasks.kinds.naming import is_missing, label_of, named
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
@@ -58,6 +38,7 @@ class Multilabel(TextKind):
     )
     fewest_labels = 0
     most_labels = math.inf
+    scores_field = "label_scores"
     in_transformers = "sigmoid"
 
     def examples(
@@ -66,15 +47,16 @@ class Multilabel(TextKind):
         """Read the labels from one column, or else from a column of 0 and 1 for each label."""
         if not records:
             return
-        places, cells = [r.where for r in records], [r.fields.get("label") for r in records]
+        places = [record.where for record in records]
+        cells = [record.fields.get("label") for record in records]
         others = [record.fields.get("other_columns", {}) for record in records]
         if any(isinstance(cell, dict) for cell in cells):  # spaCy's `cats`
-            found = _from_columns(places, [_as_columns(cell) for cell in cells], names, tally)
+            lists = _from_columns(places, [_as_columns(cell) for cell in cells], names, tally)
         elif "label" not in records[0].fields or _is_one_of_several_flags(cells, others):
-            found = _from_columns(places, others, names, tally)
+            lists = _from_columns(places, others, names, tally)
         else:
-            found = _from_cells(places, cells, names)
-        for record, labels in zip(records, found, strict=True):
+            lists = _from_cells(places, cells, names)
+        for record, labels in zip(records, lists, strict=True):
             yield Example(self.inputs(record), self.canonical(labels))
 
     def labels_in(self, cell: str) -> list[str]:
@@ -98,15 +80,12 @@ class Multilabel(TextKind):
         return {"labels": list(labels)}
 
     def decode_labels(self, record: Any) -> Labels:
-        return strings(record["labels"])
-
-    def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
-        return {"label_scores": scores}
+        return kind.strings(record["labels"])
 
     def log_confidences(
         self, classes: Sequence[str], predictions: Sequence[Answer]
     ) -> tuple[np.ndarray, np.ndarray]:
-        chosen, owners = class_indices(classes, predictions)
+        chosen, owners = kind.class_indices(classes, predictions)
         marginals = np.concatenate([answer.probabilities for answer in predictions])
         agreement = 1 - marginals
         agreement[owners, chosen] = marginals[owners, chosen]
@@ -119,11 +98,8 @@ class Multilabel(TextKind):
         return self.count_spans(gold, predicted)
 
     def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        correct, true, found = totals(statistics, weights)
-        return {"micro_f1": percent(2 * correct, true + found)}
-
-    def other_scores(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
-        return {"macro_f1": self.macro_f1(gold, predicted)}
+        correct, true, guessed = kind.totals(statistics, weights)
+        return {"micro_f1": kind.percent(2 * correct, true + guessed)}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
         """Vote on each label separately."""
@@ -145,13 +121,13 @@ def _as_columns(cell: Any) -> dict[str, Any]:
 
 def _flag_columns(rows: list[dict[str, Any]]) -> list[str]:
     """The columns that mostly hold flags such as 0 and 1, apart from any that numbers the rows."""
-    found = []
+    columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [value for row in rows if (value := _spelling(row.get(name)))]
         is_index = name.strip().lower() in ("id", "idx", "index") or name.startswith("Unnamed: ")
         if not is_index and 2 * sum(value in _FLAGS for value in values) > len(values):
-            found.append(name)
-    return found
+            columns.append(name)
+    return columns
 
 
 def _is_one_of_several_flags(cells: list[Any], rows: list[dict[str, Any]]) -> bool:
@@ -207,11 +183,8 @@ def _from_cells(places: list[str], cells: list[Any], names: Sequence[str]) -> It
         cell: where for where, cell in zip(places, cells, strict=True) if isinstance(cell, str)
     }
     separator = _separator(written, names)
-    lists = [
-        _split(cell, separator, names) if isinstance(cell, str) else
-        [one for one in (cell if isinstance(cell, list) else [cell]) if not is_missing(one)]
-        for cell in cells
-    ]  # fmt: skip
+    given = (_split(cell, separator, names) if isinstance(cell, str) else cell for cell in cells)
+    lists = [[value for value in listed(values) if not is_missing(value)] for values in given]
     is_binary = all(_spelling(value) in _FLAGS for values in lists for value in values)
     are_vectors = is_binary and min(map(len, lists)) > 1
     for where, values in zip(places, lists, strict=True):
@@ -243,20 +216,20 @@ def _separator(cells: dict[str, str], names: Sequence[str]) -> str | None:
 
     `cells` maps each cell to where it is in the file.
     """
-    found = {mark: cell for cell in cells if cell not in names for mark in _SEPARATOR.findall(cell)}
+    marks = {mark: cell for cell in cells if cell not in names for mark in _SEPARATOR.findall(cell)}
     if names:
 
         def known(separator: str) -> int:
             parts = (_split(cell, separator, names) for cell in cells)
-            return sum(all(part in names or part.isdecimal() for part in one) for one in parts)
+            return sum(all(part in names or part.isdecimal() for part in split) for split in parts)
 
-        return max([*found, *_DOUBTFUL_SEPARATORS], key=known)
-    if len(found) > 1:
-        first, second = (f"`{repr(mark)[1:-1]}`" for mark in list(found)[:2])
-        where = cells[list(found.values())[1]]
+        return max([*marks, *_DOUBTFUL_SEPARATORS], key=known)
+    if len(marks) > 1:
+        first, second = (f"`{repr(mark)[1:-1]}`" for mark in list(marks)[:2])
+        where = cells[list(marks.values())[1]]
         raise NamesError(f"{where}: both {first} and {second} could separate the labels. {_REMEDY}")
-    if found:
-        return next(iter(found))
+    if marks:
+        return next(iter(marks))
     whole = {label: where for cell, where in cells.items() for label in _split(cell, None, ())}
     for mark in _DOUBTFUL_SEPARATORS:
         parts = {label: {part.strip() for part in label.split(mark)} for label in whole}

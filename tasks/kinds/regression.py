@@ -10,16 +10,9 @@ import numpy as np
 
 from bert_flax.errors import UserError
 from tasks.kinds.classification import TextKind
-from tasks.kinds.example import (
-    ColumnsError,
-    Example,
-    Labels,
-    Record,
-    WarningCounts,
-    is_placeholder,
-    label_of,
-)
+from tasks.kinds.example import ColumnsError, Example, Labels, Record, WarningCounts
 from tasks.kinds.kind import Answer, Problem, Scores, Statistics, Weights, totals
+from tasks.kinds.naming import is_placeholder, label_of
 
 # A number with each decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {

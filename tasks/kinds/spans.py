@@ -19,12 +19,11 @@ from tasks.kinds.example import (
     Labels,
     Record,
     WarningCounts,
-    label_of,
-    named,
     plain,
     visible,
     visible_places,
 )
+from tasks.kinds.naming import label_of, named
 
 Chunk = tuple[int, int, str]  # the first word, the word after the last, and the type
 

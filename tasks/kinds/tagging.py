@@ -10,40 +10,11 @@ from pydantic import BaseModel, Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
-from tasks.kinds.example import (
-    Example,
-    Inputs,
-    Labels,
-    NamesError,
-    Record,
-    WarningCounts,
-    headers_without,
-    label_of,
-    named,
-)
-from tasks.kinds.kind import (
-    Kind,
-    Problem,
-    Quoter,
-    RecordSchema,
-    Span,
-    Statistics,
-    Weights,
-    count_correct,
-    percent,
-    strings,
-    totals,
-)
-from tasks.kinds.spans import (
-    are_spans,
-    chunks,
-    is_entity_tag,
-    separate_types,
-    tagged,
-    tags_of,
-    to_iob2,
-    without_offsets,
-)
+from tasks.kinds import spans
+from tasks.kinds.example import Example, Inputs, Labels, NamesError, Record, WarningCounts
+from tasks.kinds.kind import Kind, Problem, Quoter, RecordSchema, Span, percent, strings, totals
+from tasks.kinds.naming import headers_without, label_of, named
+from tasks.kinds.spans import chunks, is_entity_tag, tags_of, without_offsets
 
 CLASS_HEADERS = ("sentiment", "topic", "intent", "cats")  # these label a whole sentence
 _ENTITY_COLUMNS = {"entity_score": "score", "char_start": "char_start", "char_end": "char_end"}
@@ -78,6 +49,8 @@ class WordKind(Kind):
     record_schema: ClassVar[type[RecordSchema]] = SentenceRecord
     word_fields: ClassVar[tuple[str, ...]] = ("tags",)
     label_studio_types = ("labels",)
+    # The columns of a table of words, each with its list in a record of `predict`.
+    word_columns: ClassVar[dict[str, str]] = {"word": "tokens", "tag": "tags"}
 
     def inputs(self, record: Record) -> Inputs:
         if not isinstance(words := record.fields.get("text", []), list):
@@ -90,8 +63,8 @@ class WordKind(Kind):
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
-        if any(are_spans(fields["label"]) for _, fields in records):
-            for words, tags in tagged(records, names, tally):
+        if any(spans.are_spans(fields["label"]) for _, fields in records):
+            for words, tags in spans.tagged(records, names, tally):
                 yield Example(words, self.from_iob2(tags))
             return
         for record in records:
@@ -100,7 +73,8 @@ class WordKind(Kind):
                 raise UserError(f"{where}: the tags must be a list, with one for each word.")
             if "text" in record.fields and len(words) != len(values):
                 raise UserError(f"{where}: {len(words)} tokens but {len(values)} tags.")
-            if tags := tuple(named(label_of(value, where), names, where) for value in values):
+            tags = tuple(named(label_of(tag, where), names, where) for tag in values)
+            if tags:
                 yield Example(words, self.normalised(tags, where))
 
     def from_iob2(self, tags: Labels) -> Labels:
@@ -133,34 +107,23 @@ class WordKind(Kind):
         return Example(words, tags)
 
     def table_rows(self, record: dict[str, Any], sentence: int) -> Iterator[dict[str, Any]]:
-        for cells in self.word_cells(record):
-            yield {
-                "index": record["index"],
-                "sentence": sentence,
-                **cells,
-                "score": record["score"],
-            }
+        position = {"index": record["index"], "sentence": sentence}
+        return (position | cells | {"score": record["score"]} for cells in self.word_cells(record))
 
     def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """What a table says of each word in a record of `predict`."""
-        for word, tag in zip(record["tokens"], record["tags"], strict=True):
-            yield {"word": word, "tag": tag}
+        for at in range(len(record["tokens"])):
+            yield {column: record[field][at] for column, field in self.word_columns.items()}
 
-    def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
-        return len(set().union(*predicted)) == 1 < len(set().union(*gold))
-
-    def show(self, example: Example, one: Labels, other: Labels) -> list[str]:
+    def show(self, example: Example, first: Labels, second: Labels) -> list[str]:
         """Show only the labels of the words on which the two systems differ."""
         words = example.inputs
 
         def shown(labels: Labels) -> str:
-            spans = (span for span in self.spans(labels) if differ(*span[:2]))
-            return "; ".join(f"{' '.join(words[a:b])}: {label}" for a, b, label in spans) or "none"
+            parts = ((a, b, tag) for a, b, tag in self.spans(labels) if first[a:b] != second[a:b])
+            return "; ".join(f"{' '.join(words[a:b])}: {label}" for a, b, label in parts) or "none"
 
-        def differ(start: int, end: int) -> bool:
-            return one[start:end] != other[start:end]
-
-        return [" ".join(words), *map(shown, (example.labels, one, other))]
+        return [" ".join(words), *map(shown, (example.labels, first, second))]
 
 
 class Tagging(WordKind):
@@ -169,6 +132,8 @@ class Tagging(WordKind):
     label_headers = headers_without(
         "ner", "entity", "ner_tags", "ner_tag", "entities", "spans", *CLASS_HEADERS
     )
+    word_columns = WordKind.word_columns | {"tag_score": "tag_scores"}
+    scores_field = "tag_scores"
     fits_conllu = True
     is_case_sensitive = True
 
@@ -180,19 +145,6 @@ class Tagging(WordKind):
         tags = {tag for example in examples for tag in example.labels}
         if len(tags) > 2 * len(words):
             raise UserError(f"{where}: more tags than words. Are the columns swapped?")
-
-    def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
-        return {"tag_scores": scores}
-
-    def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        for cells, score in zip(super().word_cells(record), record["tag_scores"], strict=True):
-            yield cells | {"tag_score": score}
-
-    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
-        return count_correct(gold, predicted)
-
-    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        return {"accuracy": percent(*totals(statistics, weights))}
 
 
 class Entities(WordKind):
@@ -211,7 +163,7 @@ class Entities(WordKind):
                     "tags are O, or B-, I-, E- or S- and a type. Name numbered tags in the task's "
                     "`labels`. For other labels use `kind: tagging`."
                 )
-        return to_iob2(tags)
+        return spans.to_iob2(tags)
 
     def recognises(self, label: str) -> bool:
         return is_entity_tag(label)
@@ -224,9 +176,8 @@ class Entities(WordKind):
         for (start, end, label), score in zip(chunks(example.labels), scores, strict=True):
             text, char_start, char_end = quote(start, end)
             entity = {"text": text, "type": label, "start": start, "end": end}
-            entities.append(
-                entity | {"char_start": char_start, "char_end": char_end, "score": score}
-            )
+            entity |= {"char_start": char_start, "char_end": char_end, "score": score}
+            entities.append(entity)
         return {"entities": entities}
 
     def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -243,18 +194,18 @@ class Entities(WordKind):
         return [
             (start, end, label)
             for start, end, joined in chunks(labels)
-            for label in separate_types(joined)
+            for label in spans.separate_types(joined)
         ]
 
-    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Statistics:
+    def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> np.ndarray:
         return self.count_spans(gold, predicted)
 
-    def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        correct, true, found = totals(statistics, weights)
+    def score(self, statistics: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        correct, true, guessed = totals(statistics, weights)
         return {
-            "precision": percent(correct, found),
+            "precision": percent(correct, guessed),
             "recall": percent(correct, true),
-            "f1": percent(2 * correct, true + found),
+            "f1": percent(2 * correct, true + guessed),
         }
 
     def vote(self, answers: Sequence[Labels]) -> Labels:

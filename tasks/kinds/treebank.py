@@ -12,46 +12,14 @@ from pydantic import Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
+from tasks.kinds import kind, trees
 from tasks.kinds.example import Example, Inputs, Labels, Record, WarningCounts, plain
-from tasks.kinds.kind import (
-    Answer,
-    Disagreement,
-    Problem,
-    Quoter,
-    RecordSchema,
-    Scores,
-    Span,
-    Statistics,
-    Weights,
-    evenly,
-    percent,
-    safe_log,
-    strings,
-    totals,
-)
+from tasks.kinds.kind import Answer, Disagreement, Problem, Scores, Span, Statistics, Weights
 from tasks.kinds.tagging import WordKind
-from tasks.kinds.trees import (
-    MOST_WORDS,
-    UNKNOWN,
-    Annotation,
-    best_tree,
-    packed,
-    tree_fault,
-    universal,
-    unpacked,
-)
+from tasks.kinds.trees import MOST_WORDS, UNKNOWN, Annotation, packed, universal, unpacked
 
 FIELDS = ("upos", "feats", "lemmas", "heads", "deprels")  # a record's lists, as in `Annotation`
 _COLUMNS = {"upos": "UPOS tags", "feats": "universal features", "lemmas": "lemmas"}
-_TABLE_COLUMNS = {
-    "word": "tokens",
-    "lemma": "lemmas",
-    "upos": "upos",
-    "feats": "feats",
-    "head": "heads",
-    "deprel": "deprels",
-    "arc_score": "arc_scores",
-}
 _SHORT_SENTENCE = 15  # words
 _WORDS_SHOWN = 3  # of a sentence on which two systems differ
 
@@ -62,7 +30,7 @@ _UNIVERSAL_FEATURES = frozenset(
 )
 
 
-class TreeRecord(RecordSchema):
+class TreeRecord(kind.RecordSchema):
     """There is one for each sentence of a text. Each list has an entry for each word."""
 
     tokens: list[str]
@@ -85,6 +53,11 @@ class Treebank(WordKind):
     class_noun = "relations"
     words_in_labels = "the edit scripts of lemmas, in which irregular words and lemmas stand whole"
     word_fields = FIELDS
+    word_columns = {  # noqa: RUF012
+        "word": "tokens", "lemma": "lemmas", "upos": "upos", "feats": "feats", "head": "heads",
+        "deprel": "deprels", "arc_score": "arc_scores",
+    }  # fmt: skip
+    scores_field = "arc_scores"
     record_schema = TreeRecord
     lost_in_transformers = (
         "transformers loads this folder as a UPOS tagger, which reads only each word's first "
@@ -115,16 +88,14 @@ class Treebank(WordKind):
             size = len(words if "text" in record.fields else columns["heads"])
             for name, values in columns.items():
                 if not isinstance(values, list) or len(values) != size:
-                    raise UserError(
-                        f"{where}: `{name}` must be a list of {size}, one for each word."
-                    )
+                    raise UserError(f"{where}: `{name}` must be a list of {size}, like the words.")
             lines = record.fields.get("lines", [where] * size)
             rows = zip(*(columns.get(name, [UNKNOWN] * size) for name in FIELDS), strict=True)
-            found = list(map(_annotation, rows, lines, range(1, size + 1)))
-            if fault := tree_fault([word.head for word in found]):
+            parse = list(map(_annotation, rows, lines, range(1, size + 1)))
+            if fault := trees.tree_fault([word.head for word in parse]):
                 raise UserError(f"{lines[fault[0] - 1]}: {fault[1]}.")
-            if found:
-                yield Example(words, packed(found))
+            if parse:
+                yield Example(words, packed(parse))
 
     def check(self, where: str, examples: Sequence[Example]) -> None:
         words = (word for example in examples for word in unpacked(example.labels))
@@ -158,19 +129,14 @@ class Treebank(WordKind):
         return {"tokens": list(example.inputs), **lists}
 
     def decode(self, record: Any) -> Example:
-        words, heads = strings(record["tokens"]), record["heads"]
-        columns = [heads if name == "heads" else strings(record[name]) for name in FIELDS]
-        if len(heads) != len(words) or tree_fault(heads):
+        words, heads = kind.strings(record["tokens"]), record["heads"]
+        columns = [heads if name == "heads" else kind.strings(record[name]) for name in FIELDS]
+        if len(heads) != len(words) or trees.tree_fault(heads):
             raise ValueError
         return Example(words, packed(map(Annotation._make, zip(*columns, strict=True))))
 
-    def extra_fields(self, example: Example, quote: Quoter, scores: list[float]) -> dict[str, Any]:
-        return {"arc_scores": scores}
-
     def word_cells(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        for position in range(len(record["tokens"])):
-            cells = {column: record[key][position] for column, key in _TABLE_COLUMNS.items()}
-            yield {"id": position + 1, **cells}
+        return ({"id": n, **cells} for n, cells in enumerate(super().word_cells(record), 1))
 
     def probability_columns(self, labels: Sequence[str]) -> int:
         return len(Annotation._fields)
@@ -179,7 +145,7 @@ class Treebank(WordKind):
         self, classes: Sequence[str], predictions: Sequence[Answer]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The last two columns are the probabilities of the head and the relation."""
-        arcs = [safe_log(answer.probabilities[:, -2:]).sum(axis=1) for answer in predictions]
+        arcs = [kind.safe_log(answer.probabilities[:, -2:]).sum(axis=1) for answer in predictions]
         return np.array([sentence.sum() for sentence in arcs]), np.concatenate(arcs)
 
     def evaluate_export(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> Scores:
@@ -197,23 +163,19 @@ class Treebank(WordKind):
         return np.array(rows, float).reshape(-1, len(self.metrics) + 1)
 
     def score(self, statistics: Statistics, weights: Weights) -> dict[str, np.ndarray]:
-        *right, words = totals(statistics, weights)
-        return {name: percent(part, words) for name, part in zip(self.metrics, right, strict=True)}
+        sums = kind.totals(statistics, weights)
+        return dict(zip(self.metrics, kind.percent(sums[:-1], sums[-1]), strict=True))
 
     def spans(self, labels: Labels) -> list[Span]:
         """The labelled arcs, each as the word's index, its head and its universal relation."""
-        return [(at, one.head, universal(one.relation)) for at, one in enumerate(unpacked(labels))]
+        return [(at, w.head, universal(w.relation)) for at, w in enumerate(unpacked(labels))]
 
     def classes(self, examples: Iterable[Example]) -> set[str]:
-        return {label.rpartition("\t")[2] for one in examples for label in one.labels}
+        return {label.rpartition("\t")[2] for _, labels in examples for label in labels}
 
-    def has_collapsed(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> bool:
-        """Whether all words but the roots have one relation."""
-        true, found = (
-            {relation for labels in side for _, head, relation in self.spans(labels) if head}
-            for side in (gold, predicted)
-        )
-        return len(found) == 1 < len(true)
+    def distinct_answers(self, items: Sequence[Labels]) -> set[Any]:
+        """The relations of all words but the roots."""
+        return {relation for labels in items for _, head, relation in self.spans(labels) if head}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
         """The tree whose arcs have the most votes (Sagae and Lavie 2006)."""
@@ -222,7 +184,7 @@ class Treebank(WordKind):
         for rank, parse in enumerate(parses, 1):  # all tie-breaks together are less than a vote
             votes[np.arange(size), [word.head for word in parse]] += 1 + 0.5**rank / size
         voted = []
-        for head, words in zip(best_tree(votes), zip(*parses, strict=True), strict=True):
+        for head, words in zip(trees.best_tree(votes), zip(*parses, strict=True), strict=True):
             upos, feats, lemma = (_commonest(word[at] for word in words) for at in range(3))
             relation = _commonest(word.relation for word in words if word.head == head)
             voted.append(Annotation(upos, feats, lemma, head, relation))
@@ -231,10 +193,10 @@ class Treebank(WordKind):
     def disagreements(self, differing: Sequence[Disagreement], count: int) -> Iterator[list[str]]:
         """A row for each of a few words, with only the fields on which the two systems differ."""
         short = [item for item in differing if len(item[0].inputs) <= _SHORT_SENTENCE]
-        for (words, gold), first, second in evenly(short or differing, count):
+        for (words, gold), first, second in kind.evenly(short or differing, count):
             sentence = " ".join(words)
             positions = [at for at in range(len(words)) if first[at] != second[at]]
-            for at in evenly(positions, _WORDS_SHOWN):
+            for at in kind.evenly(positions, _WORDS_SHOWN):
                 sides = [_readable(labels[at], words) for labels in (gold, first, second)]
                 _, left, right = sides
                 disputed = [key for key in left | right if left.get(key) != right.get(key)]
@@ -273,7 +235,7 @@ def _cell(value: Any, where: str) -> str:
 
 @functools.lru_cache(1 << 14)
 def _universal_features(feats: str) -> list[str]:
-    return sorted(one for one in feats.split("|") if one.partition("=")[0] in _UNIVERSAL_FEATURES)
+    return sorted(f for f in feats.split("|") if f.partition("=")[0] in _UNIVERSAL_FEATURES)
 
 
 def _agreement(gold: str, predicted: str) -> tuple[bool, ...]:

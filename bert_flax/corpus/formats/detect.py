@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import regex
 
 from bert_flax import text
-from bert_flax.corpus.formats.cells import WORKBOOKS
 from bert_flax.corpus.formats.fields import Field, clear_column, named_column
+from bert_flax.corpus.formats.tabular import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 

@@ -6,24 +6,17 @@ import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from bert_flax.corpus.formats.cells import (
-    DECLARED,
+from bert_flax.corpus.formats import tabular
+from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
+from bert_flax.corpus.formats.record import RawDocument, lines, malformed, paragraphs, with_warning
+from bert_flax.corpus.formats.tabular import (
     ONE_COLUMN,
-    QUOTED,
     ROWS_ABOVE_HEADER,
-    UNCLOSED,
     Cells,
     Line,
     Row,
     Unclosed,
-    are_quoted,
-    possible_headers,
-    read_sheets,
-    split_rows,
-    tabbed_rows,
 )
-from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, clear_column, named_column, plain_name
-from bert_flax.corpus.formats.record import RawDocument, lines, malformed, paragraphs, with_warning
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -34,25 +27,22 @@ _NAME = re.compile(r"(?!\s*[\d.:-]+\s*$)[^.!?。።।]{,30}|\S{,30}\.\w+|\w{,5}
 _DIGIT = re.compile(r"\d")
 
 
-def read_csv(source: Source, path: Path) -> Iterator[RawDocument]:
-    return _read(source, path, ONE_COLUMN)
-
-
 def read_tsv(source: Source, path: Path) -> Iterator[RawDocument]:
-    return _read(source, path, "\t")
+    return read_csv(source, path, "\t")
 
 
-def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDocument]:
+def read_csv(source: Source, path: Path, default: str = ONE_COLUMN) -> Iterator[RawDocument]:
+    """`default` is the separator if the file shows none."""
     stream = lines(source, path)
     start = list(itertools.islice(stream, _SAMPLE_LINES))
-    declared = DECLARED.fullmatch(start[0][1]) if start else None
+    declared = tabular.DECLARED.fullmatch(start[0][1]) if start else None
     if declared:
         del start[0]
-    separator = declared[1] if declared else _separator(source, start, default_separator)
+    separator = declared[1] if declared else _separator(source, start, default)
     everything = itertools.chain(start, stream)
     if separator == "\t":
         width = _usual_width(_sample(start, "\t", len(start)))
-        tabbed = tabbed_rows(everything, are_quoted(start, joins_lines=True), width)
+        tabbed = tabular.tabbed_rows(everything, tabular.are_quoted(start, joins_lines=True), width)
         rows: Iterator[Row] = (row for row in tabbed if any(map(str.strip, row[1])))
     else:
         rows = _rows(everything, separator)
@@ -61,24 +51,24 @@ def _read(source: Source, path: Path, default_separator: str) -> Iterator[RawDoc
 
 def read_xlsx(source: Source, path: Path) -> Iterator[RawDocument]:
     """The rows of every visible sheet that has a column of text."""
-    tables = []
+    sheets = []
     refusals = []
-    for name, sheet in read_sheets(path).items():
+    for name, sheet in tabular.read_sheets(path).items():
         rows = ((number, cells) for number, cells in sheet if cells)
         try:
-            tables.append(_documents(source, f"{path}, sheet {name}", ", row ", rows))
+            sheets.append(_documents(source, f"{path}, sheet {name}", ", row ", rows))
         except UserError as error:
             refusals.append(error)
-    if refusals and not tables:
+    if refusals and not sheets:
         raise refusals[0]
     warning = " ".join(f"A sheet is left out: {refusal}" for refusal in refusals)
-    return with_warning(itertools.chain(*tables), warning)
+    return with_warning(itertools.chain(*sheets), warning)
 
 
 def _separator(source: Source, start: list[Line], default: str) -> str:
     """The separator that gives a header, or else the one that splits most rows evenly."""
     has_one_column = False
-    for _, cells, separator in possible_headers(start):
+    for _, cells, separator in tabular.possible_headers(start):
         if _is_heading(source, cells):
             if len(cells) > 1:
                 return separator
@@ -103,12 +93,11 @@ def _sample(start: list[Line], separator: str, count: int) -> list[Cells]:
 
 def _rows(stream: Iterable[Line], separator: str) -> Iterator[Row]:
     """The rows that are not blank. Between tabs, or in one column, an open quote is just text."""
-    for row in split_rows(stream, separator):
-        number, cells = row
+    for number, cells in tabular.split_rows(stream, separator):
         if isinstance(cells, Unclosed) and separator in ("\t", ONE_COLUMN):
             yield number, cells[0].split(separator)
         elif cells:
-            yield row
+            yield number, cells
 
 
 def _separates_columns(separator: str, start: list[Line]) -> bool:
@@ -118,7 +107,7 @@ def _separates_columns(separator: str, start: list[Line]) -> bool:
     """
     mark = re.escape(separator)
     between = re.compile(rf'{mark}(?! )(?!(?<=\d.)\d+ )|^\S*\d{mark}|{mark} "')
-    emptied = QUOTED.sub('""', "\n".join(line for _, line in start))
+    emptied = tabular.QUOTED.sub('""', "\n".join(line for _, line in start))
     bare = [line for line in emptied.split("\n") if line.strip()]
     return 2 * sum(bool(between.search(line)) for line in bare) > len(bare)
 
@@ -147,9 +136,8 @@ def _documents(source: Source, name: str, joint: str, rows: Iterator[Row]) -> It
     names = header or [""] * _usual_width(whole)
     column = _column(source, name, names, whole)
     records = _records(f"{name}{joint}", names, column, itertools.chain(sample, rows))
-    skipped = [
-        row[1] for row in start[:ROWS_ABOVE_HEADER] if row not in sample and row[1] != header
-    ]
+    above = (row[1] for row in start[:ROWS_ABOVE_HEADER] if row not in sample)
+    skipped = [cells for cells in above if cells != header]
     return with_warning(records, " ".join(_losses(source, skipped, names, column, whole)))
 
 
@@ -185,7 +173,7 @@ def _records(
     fewest = max(column + 1, named[-1] if named else len(names))
     for number, cells in rows:
         if isinstance(cells, Unclosed):
-            yield RawDocument(f"{prefix}{number}", UNCLOSED, malformed, field)
+            yield RawDocument(f"{prefix}{number}", tabular.UNCLOSED, malformed, field)
         elif len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
             problem = (
                 f"{len(cells)} column(s) where the table has {len(names)}. If a text has the "
@@ -210,9 +198,8 @@ def _header_and_rows(source: Source, sample: list[Row]) -> tuple[list[str], list
     filled = [list(filter(str.strip, cells)) for cells in rows]
     first = 0  # the row after any titles
     if _usual_width(filled) > 1:
-        first = sum(
-            itertools.takewhile(bool, (len(row) == 1 for row in filled[:ROWS_ABOVE_HEADER]))
-        )
+        are_titles = (len(row) == 1 for row in filled[:ROWS_ABOVE_HEADER])
+        first = sum(itertools.takewhile(bool, are_titles))
     if len(rows) > first + 1 and _stands_out(rows[first], rows[first + 1 :]):
         return rows[first], sample[first + 1 :]
     return [], sample[first:]

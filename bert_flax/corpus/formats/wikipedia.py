@@ -15,15 +15,8 @@ import regex
 from mwparserfromhell.parser import CTokenizer, ParserError, tokens
 
 from bert_flax import text
-from bert_flax.corpus.formats.record import (
-    HOLE,
-    Document,
-    RawDocument,
-    check_size,
-    lines,
-    malformed,
-    paragraphs,
-)
+from bert_flax.corpus.formats import record
+from bert_flax.corpus.formats.record import HOLE, Document, RawDocument, check_size, malformed
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -75,20 +68,16 @@ def read_mediawiki(source: Source, path: Path) -> Iterator[RawDocument]:
     """The articles of an XML dump in any language, as a stream."""
     dump = _Dump(source, path)
     with text.opened(path) as file:
-        while True:
-            block = file.read(1 << 20)
-            dump.feed(block)
-            yield from dump.records
-            dump.records.clear()
-            if not block:
-                return
+        while block := file.read(1 << 20):
+            yield from dump.feed(block)
+        yield from dump.feed(b"")
 
 
 class _Dump:
     """A parser built on expat, which knows its line and can refuse an entity unexpanded."""
 
     def __init__(self, source: Source, path: Path) -> None:
-        self.records: list[RawDocument] = []
+        self._records: list[RawDocument] = []
         self._source, self._name = source, str(path)
         self._hidden = {"file", "image", "media", "category"}  # valid in every language
         self._other_namespaces: set[str] = set()
@@ -103,7 +92,8 @@ class _Dump:
         self._parser.CharacterDataHandler = self._parts.append
         self._parser.StartDoctypeDeclHandler = self._refuse_doctype
 
-    def feed(self, block: bytes) -> None:
+    def feed(self, block: bytes) -> list[RawDocument]:
+        self._records = []
         try:
             self._parser.Parse(block, not block)
         except (expat.ExpatError, ValueError) as error:
@@ -117,6 +107,7 @@ class _Dump:
             raise UserError(message if self._depth else message + advice) from None
         self._unfinished += len(block)
         check_size(self._unfinished - (1 << 20), self._where)
+        return self._records
 
     @property
     def _where(self) -> str:
@@ -153,7 +144,7 @@ class _Dump:
             is_main = page["ns"] == "0" if "ns" in page else prefix not in self._other_namespaces
             is_article = is_main and "redirect" not in page
             markup = page.get("text", "") if is_article else ""
-            self.records.append(RawDocument(page["where"], markup, parse))
+            self._records.append(RawDocument(page["where"], markup, parse))
 
 
 def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
@@ -162,7 +153,7 @@ def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
     It is read by lines and not as XML, since the elements have no root and may hold stray markup.
     """
     name, start, size, body = str(path), "", 0, list[str]()
-    for number, line in lines(source, path):
+    for number, line in record.lines(source, path):
         where, mark = f"{name}:{number}", line.strip()
         if mark.startswith("<doc "):
             if start:
@@ -183,13 +174,13 @@ def read_wikiextractor(source: Source, path: Path) -> Iterator[RawDocument]:
 
 
 def _from_json(line: str, where: str) -> Document:
-    record = text.json_object(line, where)
-    document = _unescaped(text.string(text.field(record, "text", where), where), where)
-    return document[1:] if document[0] == record.get("title") else document
+    page = text.json_object(line, where)
+    document = _unescaped(text.string(text.field(page, "text", where), where), where)
+    return document[1:] if document[0] == page.get("title") else document
 
 
 def _unescaped(content: str, where: str) -> Document:
-    return paragraphs(html.unescape(content), where)
+    return record.paragraphs(html.unescape(content), where)
 
 
 def prose(hidden: frozenset[str], markup: str, where: str) -> Document:

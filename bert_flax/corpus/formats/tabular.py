@@ -11,7 +11,7 @@ import itertools
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeVar
 
 from bert_flax import text
 from bert_flax.errors import UserError
@@ -20,6 +20,8 @@ from bert_flax.files import Path
 Line = tuple[int, str]
 Cells = list[str]
 Row = tuple[int, Cells]  # the number of its first line, and its cells; none if it is blank
+IsSkipped = Callable[[int, str], bool] | None  # asked of each line that would start a row
+T = TypeVar("T")
 
 SEPARATORS = "\t,;|"
 ROWS_ABOVE_HEADER = 10
@@ -30,7 +32,6 @@ UNCLOSED = 'a quote is not closed. Within quotes, write one as ""'
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 500_000_000
 
-_ADVICE = "Save it as CSV, which has no limit."
 _QUOTED_IN_LINE = re.compile(r'(?<![^\t\n])"((?:[^"\t\n]|"")*+)"(?![^\t\n])')
 # A sample may end inside a cell, before its closing quote.
 _QUOTED_OVER_LINES = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)(?:"(?![^\t\n])|\Z)')
@@ -51,22 +52,26 @@ class Unclosed(list[str]):
     """In place of a row's cells: its whole line, in which a quote opens and never closes."""
 
 
-class QuotedRow(NamedTuple):
-    cells: list[str]
-    further: list[Line]  # the lines after the first that its quoted cells take
+def peek(items: Iterable[T], count: int | None) -> tuple[list[T], Iterator[T]]:
+    """The first `count` items, or all for None, and the whole stream with them in it."""
+    rest = iter(items)
+    start = list(itertools.islice(rest, count))
+    return start, itertools.chain(start, rest)
 
 
-class LineReader:
+class _LineReader:
     """Lines with look-ahead, to find where a quoted cell that spans several lines ends."""
 
-    def __init__(self, lines: Iterable[Line]) -> None:
+    def __init__(self, lines: Iterable[Line], is_skipped: IsSkipped) -> None:
         csv.field_size_limit(text.MAX_CHARACTERS)
         self._stream = iter(lines)
+        self._is_skipped = is_skipped
         self._ahead = collections.deque[Line]()
 
     def __iter__(self) -> Iterator[Line]:
         while line := self._ahead.popleft() if self._ahead else next(self._stream, None):
-            yield line
+            if not (self._is_skipped and self._is_skipped(*line)):
+                yield line
 
     def following(self) -> Iterator[str]:
         yield from (line for _, line in self._ahead)
@@ -74,58 +79,51 @@ class LineReader:
             self._ahead.append(line)
             yield line[1]
 
-    def take_row(
-        self, first: str, separator: str, *, width: int = 0, skips: bool = True, strict: bool = True
-    ) -> QuotedRow | None:
-        """Take the row that starts at `first`. None if its quotes stay open or `width` is wrong.
-
-        `skips` drops the spaces after a separator. Without `strict`, text may follow a quote.
-        """
+    def take_row(self, first: str, separator: str, trims: bool, width: int = 0) -> Cells | None:
+        """Take the row that starts at `first`. None if its quotes stay open or `width` is wrong."""
         lines = itertools.chain([first], self.following())
         ended = (line + getattr(line, "end", "\n") for line in lines)
-        reader = csv.reader(ended, delimiter=separator, skipinitialspace=skips, strict=strict)
+        reader = csv.reader(ended, delimiter=separator, skipinitialspace=trims, strict=True)
         try:
             cells = next(reader)
         except csv.Error:
             return None
         if width and len(cells) != width:
             return None
-        return QuotedRow(cells, [self._ahead.popleft() for _ in range(reader.line_num - 1)])
+        for _ in range(reader.line_num - 1):
+            self._ahead.popleft()
+        return cells
 
 
 def split_rows(
-    lines: Iterable[Line],
-    separator: str,
-    *,
-    trims: bool = False,
-    is_skipped: Callable[[str], bool] | None = None,
+    lines: Iterable[Line], separator: str, *, trims: bool = False, is_skipped: IsSkipped = None
 ) -> Iterator[Row]:
     """The rows of a CSV, whose quoted cells may hold separators and line breaks.
 
     Spaces after a separator other than a tab are dropped in a row with quotes, or with `trims` in
-    any, unless its line is `Verbatim`. `is_skipped` is asked of the line that would start a row.
+    any, unless its line is `Verbatim`.
     """
-    reader = LineReader(lines)
+    reader = _LineReader(lines, is_skipped)
     spaced_quote = re.compile(f'(?:^|[{separator}]) +"')
     for number, line in reader:
-        if is_skipped and is_skipped(line):
-            continue
         if trims or '"' in line:
             # Spaces before an opening quote are never part of the cell.
             keeps_spaces = isinstance(line, Verbatim) and not spaced_quote.search(line)
-            row = reader.take_row(line, separator, skips=separator != "\t" and not keeps_spaces)
-            cells = row.cells if row else Unclosed([line])
+            row = reader.take_row(line, separator, separator != "\t" and not keeps_spaces)
+            cells = Unclosed([line]) if row is None else row
         else:
             cells = line.split(separator)
         yield number, cells if any(map(str.strip, cells)) else []
 
 
-def tabbed_rows(lines: Iterable[Line], is_quoted: bool, width: int = 0) -> Iterator[Row]:
+def tabbed_rows(
+    lines: Iterable[Line], is_quoted: bool, width: int, is_skipped: IsSkipped = None
+) -> Iterator[Row]:
     """The rows of a TSV, in which a quote is just text unless the file `is_quoted`.
 
-    Only given the table's `width` does a quote join lines, and then not if they are whole rows.
+    A quote joins lines only into a row of `width` cells, and not if they are whole rows already.
     """
-    reader = LineReader(lines)
+    reader = _LineReader(lines, is_skipped)
     for number, line in reader:
         cells = line.split("\t")
         if '"' not in line:
@@ -135,8 +133,8 @@ def tabbed_rows(lines: Iterable[Line], is_quoted: bool, width: int = 0) -> Itera
         if width and any(cell.startswith('"') and not QUOTED.fullmatch(cell) for cell in cells):
             after = next((line for line in reader.following() if line.strip()), "")
             if is_quoted or not len(cells) == after.count("\t") + 1 == width:
-                joined = reader.take_row(line, "\t", width=width)
-        yield number, joined.cells if joined else [unquoted(cell, is_quoted) for cell in cells]
+                joined = reader.take_row(line, "\t", False, width)
+        yield number, joined or [unquoted(cell, is_quoted) for cell in cells]
 
 
 def are_quoted(lines: Iterable[Line], *, joins_lines: bool) -> bool:
@@ -192,7 +190,7 @@ def read_sheets(path: Path) -> dict[str, list[Row]]:
         content = file.read(MAX_UNPACKED_BYTES + 1)
     try:
         if _unpacked_size(content) > MAX_UNPACKED_BYTES:
-            raise UserError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. {_ADVICE}")
+            raise UserError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {
             sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
