@@ -313,9 +313,10 @@ def test_a_quote_that_opens_in_a_title_does_not_hide_the_header(tmp_path):
     assert examples == [Example(("Bat",), ("a",)), Example(('Bi"',), ("b",))]
 
 
-def test_spans_count_leading_spaces_also_in_numbered_columns(tmp_path):
-    content = saved([(" Ane dio", '[[1, 4, "PER"]]')])
-    examples = read(tmp_path, "a.csv", content, "entities", text=1, label=2)
+@pytest.mark.parametrize("columns", [{}, {"text": 1, "label": 2}])
+def test_spans_in_a_cell_count_the_leading_spaces_of_the_text(tmp_path, columns):
+    content = saved([("text", "label"), (" Ane dio", '[[1, 4, "PER"]]')])
+    examples = read(tmp_path, "a.csv", content, "entities", **columns)
     assert examples == [(("Ane", "dio"), ("B-PER", "O"))]
 
 

@@ -211,6 +211,7 @@ def test_texts_in_a_script_without_spaces_are_not_joined_into_a_sentence(tmp_pat
         ("a.tsv", "text\tid\n", 'Ona "{0} da\t1\n', "classification", {}),
         ("a.tsv", "text\tid\n", '"Ona {0}\nda"\t1\n', "classification", {}),
         ("a.csv", "word,sentence\n", "Ane,{0}\nda,{0}\n{0},{0}\n", "tagging", {}),
+        ("a.tsv", "word\ttag\n", '# sent_id = {0}\nAne\tN\n"\tV\n\n', "tagging", {}),
         ("a.conll", "", "# sent_id = {0}\nAne N\n# V\n{0} V\n\n", "tagging", {}),
         (
             "a.conllu",
@@ -222,7 +223,7 @@ def test_texts_in_a_script_without_spaces_are_not_joined_into_a_sentence(tmp_pat
         ("a.jsonl", "", '{{"word": "A", "sentence": {0}}}\n' * 2, "tagging", {}),
         ("a.txt", "", "Ona {0} da\n", "classification", {}),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_is_streamed_as_it_would_be_whole(
     tmp_path, monkeypatch, name, header, pattern, kind, columns

@@ -121,11 +121,10 @@ def first_word_rows(path: Path, count: int) -> list[Row]:
 
 
 def table_lines(file: TaskFile, sample_size: int | None, verbatim: bool = False) -> Iterator[Line]:
-    """Offsets that are predicted count the line breaks as they are written."""
+    # Offsets that are predicted count the line breaks as they are written.
     lines = text.lines(file.path, keep_ends=verbatim and not file.labelled)
     if verbatim:
-        ended = ((n, f"{line}\n" if file.labelled else line) for n, line in lines)
-        lines = ((number, tabular.Verbatim(line)) for number, line in ended)
+        lines = ((number, tabular.Verbatim(line)) for number, line in lines)
     is_like_conll = file.kind.labels_words and file.suffix != ".csv"
     return _marking_comments(lines, sample_size) if is_like_conll else lines
 
@@ -168,8 +167,10 @@ def table_rows(file: TaskFile, separator: str, header: Line = (1, "")) -> Iterat
             return peek(as_csv, file.sample_size)[1]
         raise
     is_quoted |= tabular.are_quoted(sample, joins_lines=False)
-    has_more = len(start) == file.sample_size  # such a cell may still come
-    rows = tabular.tabbed_rows(lines, is_quoted, width if has_more else 0, is_skipped)
+    # Such a cell may come after the sample. In a file with comments or blank lines, a lone quote
+    # is more likely a word.
+    may_join = sum(bool(_split(line, "\t")) for _, line in sample) == file.sample_size
+    rows = tabular.tabbed_rows(lines, is_quoted, width if may_join else 0, is_skipped)
     return _even(file, ((n, cells if _split("\t".join(cells), "\t") else []) for n, cells in rows))
 
 

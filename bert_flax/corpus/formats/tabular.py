@@ -44,7 +44,7 @@ class Verbatim(str):
 
     def __new__(cls, with_end: str) -> Self:
         line = super().__new__(cls, with_end.rstrip("\r\n"))
-        line.end = with_end[len(line) :]
+        line.end = with_end[len(line) :] or "\n"
         return line
 
 
@@ -104,11 +104,11 @@ def split_rows(
     any, unless its line is `Verbatim`.
     """
     reader = _LineReader(lines, is_skipped)
-    spaced_quote = re.compile(f'(?:^|[{separator}]) +"')
+    quoted_cell = re.compile(f'(?:^|[{separator}])( *)"(?:[^"]|"")*+')
     for number, line in reader:
         if trims or '"' in line:
             # Spaces before an opening quote are never part of the cell.
-            keeps_spaces = isinstance(line, Verbatim) and not spaced_quote.search(line)
+            keeps_spaces = isinstance(line, Verbatim) and not any(quoted_cell.findall(line))
             row = reader.take_row(line, separator, separator != "\t" and not keeps_spaces)
             cells = Unclosed([line]) if row is None else row
         else:
