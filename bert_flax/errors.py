@@ -17,10 +17,10 @@ class HubUnreachable(UserError):
 
 def causes(error: BaseException) -> list[BaseException]:
     """The error, then each one that led to it, even where `from None` hides it."""
-    found = [error]
-    while (earlier := found[-1].__cause__ or found[-1].__context__) and earlier not in found:
-        found.append(earlier)
-    return found
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    return chain
 
 
 def first_line(error: BaseException) -> str:

@@ -50,8 +50,8 @@ def matching(pattern: Path) -> list[Path]:
 
 def _glob(root: Path, pattern: str) -> list[Path]:
     if is_remote(root):
-        found = fsspec.filesystem("gs").glob(f"{root}/{pattern}", detail=True)
-        paths = [Path(f"gs://{name}") for name, info in found.items() if _is_file(info)]
+        listed = fsspec.filesystem("gs").glob(f"{root}/{pattern}", detail=True)
+        paths = [Path(f"gs://{name}") for name, info in listed.items() if _is_file(info)]
         if "/." not in f"/{pattern}":  # as on a disk, only a dot matches what is hidden
             paths = [path for path in paths if "/." not in f"/{relative(path, root)}"]
         return sorted(paths)
@@ -105,8 +105,8 @@ def stamps(paths: Sequence[Path]) -> list[str]:
     if len(paths) > 1 and all(map(is_remote, paths)):
         folder = os.path.commonpath([os.fspath(path).removeprefix("gs://") for path in paths])
         listed = fsspec.filesystem("gs").find(folder, detail=True) if folder else {}
-    found = ((path, listed.get(os.fspath(path).removeprefix("gs://"))) for path in paths)
-    return [_remote_stamp(info) if info else stamp(path) for path, info in found]
+    infos = ((path, listed.get(os.fspath(path).removeprefix("gs://"))) for path in paths)
+    return [_remote_stamp(info) if info else stamp(path) for path, info in infos]
 
 
 def _remote_stamp(info: dict[str, Any]) -> str:
@@ -259,8 +259,8 @@ def version_of(path: Path) -> int:
     if path.suffix != ".json" or not path.exists():
         return 1
     with path.open("rb") as file:
-        found = re.match(rb'\{\s*"version": (\d+),', file.read(32))
-    return int(found[1]) if found else 1
+        match = re.match(rb'\{\s*"version": (\d+),', file.read(32))
+    return int(match[1]) if match else 1
 
 
 def check_version(path: Path, stored: int, newest: int) -> None:

@@ -1,4 +1,4 @@
-"""Work done ahead in other processes or on a thread, with its results in order."""
+"""Work done ahead in other processes or on a thread, and signals that come during work."""
 
 import collections
 import contextlib
@@ -9,11 +9,13 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
 import loky
 from tqdm import tqdm
+
+from bert_flax.errors import Interrupted, ending_signals
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -103,3 +105,41 @@ def _start_worker(parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
     threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def interruptibly(call: Callable[[], A]) -> A:
+    """Run `call` on a daemon thread, so that the main thread can still take a signal."""
+    outcome: Future[A] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([outcome], timeout=0.2).done:  # a signal may reach one of the other threads
+        pass
+    return outcome.result()
+
+
+class DeferredSignals:
+    """While it is entered, signals to stop are only noted. A second Ctrl-C is raised at once."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+
+    def _defer(self, number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise Interrupted(number)
+        self.received.append(number)
+
+    def __enter__(self) -> Self:
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, *ending_signals()) if is_main else ()
+        self._handlers = {number: signal.signal(number, self._defer) for number in numbers}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)

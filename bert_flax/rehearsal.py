@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bert_flax.data.batches import Batch
@@ -16,8 +17,7 @@ from bert_flax.engine.checkpoints import step_folder
 from bert_flax.engine.mesh import make_mesh, place_batch
 from bert_flax.engine.step import State, cross_entropy
 from bert_flax.files import Path
-from bert_flax.interop.export import export_model
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import export_model, load_pretrained
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.hardware import peak_flops
 from bert_flax.model.pretraining import PreTraining
@@ -67,7 +67,9 @@ def rehearse(config: BertConfig, pieces: int, phases: list[Phase], folder: Path)
     All hosts call this together.
     """
     steps = Steps(config, pieces, 0, make_mesh(jax.devices()))
-    state, timings, problems = steps.initial_state(), [], []
+    state = steps.initial_state()
+    timings = []
+    problems = []
     for phase in phases:
         state, timing, loss = _train(steps, phase, state)
         timings.append(timing)
@@ -89,11 +91,11 @@ def rehearse(config: BertConfig, pieces: int, phases: list[Phase], folder: Path)
         PhaseCheck(**timing, **_against_cpu(steps, phase, state.params, params))
         for phase, timing in zip(phases, timings, strict=True)
     ]
-    for one in checks:
-        is_near = abs(one.loss - one.cpu_loss) <= _LOSS_TOLERANCE
-        if not (is_near and one.logit_error <= _LOGIT_TOLERANCE):
+    for check in checks:
+        is_near = abs(check.loss - check.cpu_loss) <= _LOSS_TOLERANCE
+        if not (is_near and check.logit_error <= _LOGIT_TOLERANCE):
             problems.append(
-                f"At length {one.length}, the devices do not compute what the CPU does. Try "
+                f"At length {check.length}, the devices do not compute what the CPU does. Try "
                 "`bert.fused_attention: false`, and then `bert.precision: float32`."
             )
     if not hosts.on_lead(lambda: _exports_whole(steps, params, folder / "export")):
@@ -146,7 +148,8 @@ def _made_up(steps: Steps, phase: Phase, first: int, count: int) -> Batch:
         masks = np.sort(random.permutation(end)[: batch.positions.shape[1]])
         used = row, slice(len(masks))
         batch.positions[used], batch.targets[used] = masks, batch.ids[row, masks]
-        batch.scored[used], batch.is_random[row] = True, (first + row) % 2
+        batch.scored[used] = True
+        batch.is_random[row] = (first + row) % 2
     batch.groups[:, :middle], batch.groups[:, middle:end] = 1, 2
     if config.layout == "pairs":
         batch.segments[:, middle:end] = 1
@@ -156,7 +159,8 @@ def _made_up(steps: Steps, phase: Phase, first: int, count: int) -> Batch:
 def _against_cpu(steps: Steps, phase: Phase, shards: Params, params: Params) -> dict[str, Any]:
     """Compare the whole mesh's loss, and one device's logits, with the CPU's. Dropout is off."""
     log.log(NOTICE, "check: comparing length %d with the CPU", phase.length)
-    rows, size = _made_up(steps, phase, 0, _COMPARED_ROWS), _COMPARED_ROWS * steps.mesh.size
+    rows = _made_up(steps, phase, 0, _COMPARED_ROWS)
+    size = _COMPARED_ROWS * steps.mesh.size
 
     def repeated(first: int, count: int) -> Batch:
         return jax.tree.map(lambda x: x[np.arange(first, first + count) % len(x)], rows)
@@ -166,8 +170,8 @@ def _against_cpu(steps: Steps, phase: Phase, shards: Params, params: Params) -> 
 
     def logits(model: PreTraining, device: Any) -> np.ndarray:
         inputs = {"params": params}, rows.ids, rows.segments, rows.groups, rows.positions
-        found = jax.jit(model.apply)(*jax.device_put(inputs, device))[0]
-        return np.asarray(found, np.float32)[rows.scored][:, : model.vocab_size]
+        scores = jax.jit(model.apply)(*jax.device_put(inputs, device))[0]
+        return np.asarray(scores, np.float32)[rows.scored][:, : model.vocab_size]
 
     cpu = jax.local_devices(backend="cpu")[0]
     expected = logits(steps.model.clone(compute=Compute()), cpu)
@@ -180,9 +184,9 @@ def _against_cpu(steps: Steps, phase: Phase, shards: Params, params: Params) -> 
     }
 
 
-def _are_equal(one: State, other: State) -> Any:
-    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-    return jax.numpy.array([jax.numpy.array_equal(*pair, equal_nan=True) for pair in pairs]).all()
+def _are_equal(saved: Any, restored: Any) -> Any:
+    equal = jax.tree.map(functools.partial(jnp.array_equal, equal_nan=True), saved, restored)
+    return jnp.array(jax.tree.leaves(equal)).all()
 
 
 def _exports_whole(steps: Steps, params: Params, folder: Path) -> bool:

@@ -50,9 +50,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _true_is_not_one(cls, value: Any, info: Any) -> Any:
-        if isinstance(value, bool) and "bool" not in str(
-            cls.model_fields[info.field_name].annotation
-        ):
+        annotation = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and "bool" not in str(annotation):
             raise ValueError(f"{str(value).lower()} is not a value that this key takes")
         return value
 

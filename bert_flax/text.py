@@ -14,7 +14,7 @@ from typing import IO, Any
 import fsspec
 
 from bert_flax.errors import UserError
-from bert_flax.files import Path, is_remote
+from bert_flax.files import Path, is_remote, size
 
 MAX_CHARACTERS = 20_000_000  # in one line or one document
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
@@ -37,7 +37,7 @@ def suffix(path: Path) -> str:
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A user's file, decompressed. A failure to read it becomes a message that names it."""
     try:
-        if is_compressed(path) and not path.stat().length:
+        if is_compressed(path) and not size(path):
             raise EOFError  # gzip would read an empty file as empty text
         with fsspec.filesystem("gs" if is_remote(path) else "file").open(
             os.fspath(path), compression=COMPRESSION.get(path.suffix.lower())
@@ -62,7 +62,8 @@ def lines(
 ) -> Iterator[tuple[int, str]]:
     """Numbered lines, by default without their ends. Only LF, CRLF and CR end a line."""
     wrong_encoding = f"this is not {encoding} text. {advice}"
-    number, newline = 0, "" if keep_ends else None
+    number = 0
+    newline = "" if keep_ends else None
     try:
         with (
             opened(path) as raw,
@@ -72,8 +73,8 @@ def lines(
                 number += 1
                 if len(line) > MAX_CHARACTERS:
                     raise UserError(f"{path}:{number}: a line over {MAX_CHARACTERS:,} characters.")
-                if found := _NOT_TEXT.search(line):
-                    nul = "there is a NUL, so perhaps " if found[0] == "\0" else ""
+                if match := _NOT_TEXT.search(line):
+                    nul = "there is a NUL, so perhaps " if match[0] == "\0" else ""
                     raise UserError(f"{path}:{number}: {nul}{wrong_encoding}")
                 line = line if keep_ends else line.removesuffix("\n")
                 # Joined files have a BOM each. One that fills a cell is a word, and stays.

@@ -28,7 +28,7 @@ import jax  # noqa: E402
 import pytest  # noqa: E402
 from toy import LAPTOP, Project, show_devices  # noqa: E402
 
-from bert_flax.pretraining import recipes  # noqa: E402
+from bert_flax.pretraining.config import PRESETS  # noqa: E402
 from bert_flax.vocab.tokenizer import Tokenizer  # noqa: E402
 
 # Importing flair closes every log handler, and absl's would take pytest's stream with it.
@@ -42,20 +42,6 @@ show_devices(pytest.MonkeyPatch(), 1)
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills")
     parser.addoption("--all-damage", action="store_true", help="every case of the damage test")
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.name.startswith(ON_SEVERAL_DEVICES):
-            item.fixturenames.append("several_devices")
-
-
-ON_SEVERAL_DEVICES = (
-    "test_a_paused_run_is_rehearsed_from_where_it_stands",
-    "test_it_needs_no_corpus_and_leaves_no_folder",
-    "test_the_fast_recipe_and_a_warm_start_are_planned_at_their_own_shape",
-    "test_no_example_is_dropped_at_any_batch_size_or_device_count",
-)
 
 
 def pytest_unconfigure():
@@ -80,7 +66,7 @@ def project(tmp_path):
 def offline_laptop(monkeypatch, tmp_path):
     """For `init` and `plan`: nothing is timed, and the public model is not at hand."""
     monkeypatch.setattr("tasks.planning.machine.this_machine", lambda: LAPTOP)
-    monkeypatch.setitem(recipes.PRESETS["adapt"]["init"], "model", str(tmp_path / "public"))
+    monkeypatch.setitem(PRESETS["adapt"]["init"], "model", str(tmp_path / "public"))
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from bert_flax.corpus.stored import Corpus, Counts
-from bert_flax.data import pairs
+from bert_flax.data import samplers
 from bert_flax.data import store as storing
-from bert_flax.data.batches import Examples
-from bert_flax.data.masking import MaskingConfig, choose_words
+from bert_flax.data.batches import Examples, MaskingConfig, choose_words
 from bert_flax.data.store import TokenStore, build_store
 from bert_flax.errors import UserError
 from bert_flax.files import Path
@@ -30,8 +29,8 @@ def made_up(sizes, sources=None):
 
 
 def sample(store, length, count, weights=None):
-    draws = np.random.default_rng(0).random((count, pairs.DRAWS))
-    return pairs.PairSampler(store, length, 0, weights or {})(np.arange(count), draws)
+    draws = np.random.default_rng(0).random((count, samplers.DRAWS))
+    return samplers.PairSampler(store, length, 0, weights or {})(np.arange(count), draws)
 
 
 def restored(batch):

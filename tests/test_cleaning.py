@@ -10,12 +10,13 @@ import pytest
 from toy import SAMPLE, SHARED, UNFILTERED
 
 from bert_flax import files
-from bert_flax.corpus import duplicates, shards, sifting
+from bert_flax.corpus import build as building
+from bert_flax.corpus import duplicates
 from bert_flax.corpus.build import build_corpus
+from bert_flax.corpus.cleaning import unwrap
 from bert_flax.corpus.config import CorpusConfig
-from bert_flax.corpus.overlap import Probes
+from bert_flax.corpus.duplicates import Probes
 from bert_flax.corpus.stored import read_stats
-from bert_flax.corpus.unwrap import unwrap
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 
@@ -101,9 +102,9 @@ def test_a_lost_or_cut_shard_is_cleaned_again(tmp_path, clean, monkeypatch, dama
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(shards, "SHARD_SIZE", 3000)
+    monkeypatch.setattr(building, "SHARD_SIZE", 3000)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sifting, "sift", stop)
+        patch.setattr(building, "sift", stop)
         build(tmp_path, NEWS)
     for path in sorted(tmp_path.rglob("*.shard"))[::-3]:
         if damage is None:
@@ -123,13 +124,13 @@ def test_pickled_shards_of_an_earlier_release_are_made_again_unread(tmp_path, cl
 
     content = pickle.dumps(MakesAFolder())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("bert_flax.corpus.build._SHARDS_VERSION", 2)
-        patch.setattr(shards.Shard, "to_bytes", lambda _: shards._checksum(content) + content)
-        patch.setattr(sifting, "sift", stop)
+        patch.setattr(building, "_SHARDS_VERSION", 2)
+        patch.setattr(building.Shard, "to_bytes", lambda _: building._checksum(content) + content)
+        patch.setattr(building, "sift", stop)
         build(tmp_path, NEWS)
     (shard,) = tmp_path.rglob("*.shard")
     with pytest.raises(ValueError):
-        shards.Shard.from_bytes(shard.read_bytes())
+        building.Shard.from_bytes(shard.read_bytes())
     assert build(tmp_path, NEWS)[0] == clean
     assert not (tmp_path / "ran").exists()
 
@@ -223,20 +224,20 @@ def test_workers_and_interruptions_change_nothing(tmp_path, monkeypatch):
     def stored():
         return {path.name: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")}
 
-    monkeypatch.setattr(shards, "SHARD_SIZE", 3000)
+    monkeypatch.setattr(building, "SHARD_SIZE", 3000)
     sources = [f"{text}\n{FOOTER}\n{SPANISH}" for text in NEWS[:40]], NEWS[30:]
     build(tmp_path, *sources, workers=1)
     expected, cleaned = stored(), []
     build(tmp_path, *sources, workers=3)
     assert stored() == expected
 
-    def sometimes(cleaner, job, clean=shards._clean):
+    def sometimes(cleaner, job, clean=building._clean):
         cleaned.append(job[0])
         if len(cleaned) in (4, 16):
             raise KeyboardInterrupt
         return clean(cleaner, job)
 
-    monkeypatch.setattr(shards, "_clean", sometimes)
+    monkeypatch.setattr(building, "_clean", sometimes)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             build(tmp_path, *sources)
@@ -311,7 +312,7 @@ def test_memory_holds_a_shard_and_not_the_corpus(tmp_path, monkeypatch):
         tracemalloc.stop()
         return highest, path.stat().st_size
 
-    monkeypatch.setattr(shards, "SHARD_SIZE", 50_000)
+    monkeypatch.setattr(building, "SHARD_SIZE", 50_000)
     monkeypatch.setattr(files, "checksum", lambda _: "")  # its buffer would hide all else
     _, (small, less), (large, more) = map(peak, (1, 8, 32))  # the first fills caches
     assert large - small < (more - less) / 2

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from toy import UNFILTERED, command, refusal
 
-from bert_flax.corpus.blocks import Blocks
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
+from bert_flax.corpus.stored import Blocks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from classic_embeddings.fasttext import checkpoint, kernel
 from classic_embeddings.fasttext.config import FastTextConfig
-from classic_embeddings.fasttext.subwords import Subwords, subwords
+from classic_embeddings.fasttext.kernel import Subwords, subwords
 from classic_embeddings.fasttext.train import train_vectors
 from classic_embeddings.fasttext.vectors import load_vectors, word_vector
 
@@ -161,7 +161,7 @@ def test_one_thread_repeats_exactly_through_an_interruption(corpus, vectors, tmp
 
 def test_an_epoch_reads_each_source_as_often_as_its_weight(corpus):
     blocks = Blocks(corpus, {"a": 2.5, "b": 0.25})
-    everything = [line for block in range(len(blocks)) for line in blocks.read(block)]
+    everything = list(blocks.sentences(range(len(blocks.sizes))))
     assert everything == list(itertools.chain(*corpus.documents("train")))
     read = [line.split()[-1] for block in blocks.epoch(0, 0) for line in blocks.read(block)]
     for last, weight in (("bat", 2.5), ("bi", 0.25)):

@@ -16,9 +16,8 @@ from test_recurrent import add_second_biases, lstm_weights
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
-from classic_embeddings.flair.train import LanguageModelTrainer, train_language_models
+from classic_embeddings.flair.train import Characters, LanguageModelTrainer, train_language_models
 from classic_embeddings.flair.vectors import ContextualVectors
 from tasks.console import exit_status
 from tasks.systems.heads import TextSoftmax

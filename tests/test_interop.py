@@ -14,8 +14,7 @@ from bert_flax.engine.step import cross_entropy
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop import names
-from bert_flax.interop.export import export_model
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import export_model, load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining

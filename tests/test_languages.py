@@ -11,14 +11,13 @@ import tokenizers
 from toy import ROOT, SHARED, command
 
 from bert_flax.corpus.build import build_corpus
+from bert_flax.corpus.cleaning import mojibake
 from bert_flax.corpus.config import CorpusConfig
-from bert_flax.corpus.filters import mojibake
 from bert_flax.corpus.stored import SPLITS, Corpus, read_stats
-from bert_flax.data.batches import Examples
-from bert_flax.data.masking import MaskingConfig
+from bert_flax.data.batches import Examples, MaskingConfig
 from bert_flax.data.store import TokenStore, build_store
 from bert_flax.files import Path
-from bert_flax.interop.transplant import by_split
+from bert_flax.interop.warm_start import by_split
 from bert_flax.language import Language
 from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.tokenizer import Tokenizer
@@ -253,8 +252,8 @@ def test_a_lossless_vocabulary_keeps_a_languages_spelling(tmp_path, code, text):
 def test_transformers_falls_back_to_bytes_in_the_same_way(project):
     from transformers import AutoTokenizer
 
-    from bert_flax.interop.export import _tokenizer_settings
     from bert_flax.interop.names import BERT
+    from bert_flax.interop.weights import _tokenizer_settings
 
     project.succeed("run", "vocab", "--set", "vocab={size: 700, lossless: true}")
     ours, folder = Tokenizer.open(project.output / "vocab"), project.folder / "run/vocab"

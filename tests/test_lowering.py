@@ -12,10 +12,9 @@ import pytest
 from bert_flax.engine.mesh import make_mesh
 from bert_flax.model.hardware import choose_compute
 from bert_flax.model.tpus import Tpu
-from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.muon import muon
+from bert_flax.pretraining.config import PRESETS, BertConfig
 from bert_flax.pretraining.objective import Steps
-from bert_flax.pretraining.recipes import PRESETS
+from bert_flax.pretraining.optimizer import muon
 from tasks.data.task import Task
 from tasks.kinds.example import Example
 from tasks.systems import training

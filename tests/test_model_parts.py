@@ -9,10 +9,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from toy import SAMPLE
 
 from bert_flax.files import Path
-from classic_embeddings.fasttext.binary import write_bin
 from classic_embeddings.fasttext.config import FastTextConfig
-from classic_embeddings.fasttext.vectors import load_vectors
-from classic_embeddings.fasttext.vocabulary import Vocabulary
+from classic_embeddings.fasttext.vectors import Vocabulary, load_vectors, write_bin
 from classic_embeddings.words import words
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.bundle import read_model, write_model

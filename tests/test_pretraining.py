@@ -7,7 +7,7 @@ from toy import refusal, show_devices
 
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
-from bert_flax.pretraining import checkpoints, cost
+from bert_flax.pretraining import cost, train
 from bert_flax.vocab.tokenizer import Tokenizer
 
 
@@ -129,7 +129,7 @@ def test_a_new_vocabulary_of_the_same_size_cannot_be_resumed_with(trained, token
     shutil.rmtree(project.output / "bert/checkpoints/20")
     edited = Tokenizer(tokenizer.definition.replace("▁eta", "▁xyz"))
     with pytest.raises(UserError, match="another vocabulary"):
-        checkpoints.describe(project.output / "bert", ModelConfig(), edited)
+        train.describe(project.output / "bert", ModelConfig(), edited)
 
     other = ["--set", "vocab.character_coverage=0.99"]
     project.succeed("run", "vocab", "--force", *other)

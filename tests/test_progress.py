@@ -5,7 +5,7 @@ import pytest
 
 from bert_flax import progress
 from bert_flax.files import Path
-from bert_flax.pretraining import cost, monitor
+from bert_flax.pretraining import cost, train
 from bert_flax.pretraining.config import BertConfig
 
 
@@ -40,11 +40,11 @@ def test_pretraining_counts_a_longer_phase_by_its_arithmetic(clock, caplog, tmp_
         optimizer={"warmup_steps": 1},
         log_every=10,
     )
-    mesh = types.SimpleNamespace(devices=monitor.jax.devices(), size=1)
+    mesh = types.SimpleNamespace(devices=train.jax.devices(), size=1)
     model = types.SimpleNamespace(vocab_size=100)
     metrics = dict.fromkeys(("loss", "gradient_norm", "tokens", "data_wait_seconds"), 1.0)
     steps = types.SimpleNamespace(config=config, mesh=mesh, model=model)
-    with monitor.Monitor(steps, Path(tmp_path), 0) as watcher:
+    with train.Monitor(steps, Path(tmp_path), 0) as watcher:
         watcher.begin(config.schedule()[0])
         for done in range(1, 12):
             clock.now += 600 if done == 1 else 2

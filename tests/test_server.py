@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 from served import LABELS, client_of, eventually, serving, stand_in
-from toy import COMMAND, ROOT, command, on_one_device
+from toy import COMMAND, ROOT, command
 
 from bert_flax.errors import UserError
 from tasks.kinds import KINDS
@@ -53,8 +53,7 @@ def answer(connection):
 def bundle(tmp_path_factory):
     folder = shutil.copytree(ROOT / "tests/stored/1", tmp_path_factory.mktemp("stored") / "1")
     arguments = folder / "finished.yaml", "bert", "ner", "--int8", "--output", folder / "bundle"
-    with on_one_device():
-        outcome = command("bundle", *arguments)
+    outcome = command("bundle", *arguments)
     assert outcome.status == 0, outcome.err
     return folder / "bundle"
 

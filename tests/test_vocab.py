@@ -13,8 +13,8 @@ from bert_flax.corpus.config import CorpusConfig
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.vocab import counts
-from bert_flax.vocab.cutting import WordCutter
+from bert_flax.vocab import train
+from bert_flax.vocab.tokenizer import WordCutter
 from bert_flax.vocab.train import VocabConfig, train_vocabulary
 
 words = WordCutter.bert()
@@ -150,9 +150,9 @@ except KeyboardInterrupt:
 
 def test_past_the_limit_rare_words_are_sampled_and_the_counts_keep_their_sum(prepared, monkeypatch):
     corpus = Corpus.open(prepared.output / "corpus")
-    whole, unit = counts.count_words(corpus)
-    monkeypatch.setattr(counts, "MOST_WORDS", len(whole) // 5)
-    sampled, floor = counts.count_words(corpus)
+    whole, unit = train.count_words(corpus)
+    monkeypatch.setattr(train, "MOST_WORDS", len(whole) // 5)
+    sampled, floor = train.count_words(corpus)
     assert unit == 1 < floor and len(sampled) < len(whole) / 4
     assert sampled.total() == pytest.approx(whole.total(), rel=0.15)
     assert sampled["."] == whole["."]

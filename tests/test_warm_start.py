@@ -1,4 +1,5 @@
 import collections
+import functools
 import json
 
 import numpy as np
@@ -11,10 +12,10 @@ from flax.traverse_util import flatten_dict
 import bert_flax
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import HubUnreachable
-from bert_flax.interop import transplant
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop import warm_start
 from bert_flax.interop.source import source_tokenizer
-from bert_flax.pretraining import checkpoints
+from bert_flax.interop.weights import load_pretrained
+from bert_flax.pretraining import train
 from bert_flax.vocab.inherit import trim
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 
@@ -22,6 +23,7 @@ MBERT, XLMR = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-robert
 SHORT = ["bert.model=null", "bert.phases=[{length: 16, steps: 2}]", "bert.batch_size=8"]
 
 
+@functools.cache
 def public(name):
     try:
         return source_tokenizer(name)
@@ -43,10 +45,10 @@ def unigram(*pieces):
 )
 def test_pieces_are_matched_across_conventions(name, shared, spelt):
     old, new = public(name), unigram("▁eta", "aren", "▁,", "▁etaaren")
-    found = transplant.shared_pieces(old, new)
+    found = warm_start.shared_pieces(old, new)
     assert [old.pieces([found[n]])[0] if n in found else None for n in (5, 6, 7)] == shared
     assert [found[n] for n in range(5)] == list(vars(old.special).values()) and 8 not in found
-    parts = transplant.by_split(old, new, [8])[8]
+    parts = warm_start.by_split(old, new, [8])[8]
     assert "".join(old.spellings[n].text for n in parts) == "etaaren"
     assert sum(parts.values()) == pytest.approx(1) and old.pieces(parts) == spelt
 
@@ -55,8 +57,8 @@ def test_capitals_bytes_and_opening_marks():
     new = unigram("▁Bilbo", "▁ሰላም", "▁(", "▁)")
     for name, number in (("google-bert/bert-base-uncased", 5), ("FacebookAI/roberta-base", 6)):
         old, text = public(name).for_words(), new.spellings[number].text
-        assert set(transplant.by_split(old, new, [number])[number]) == set(*old.encode([text]))
-    shared = transplant.shared_pieces(old := public(XLMR), new)
+        assert set(warm_start.by_split(old, new, [number])[number]) == set(*old.encode([text]))
+    shared = warm_start.shared_pieces(old := public(XLMR), new)
     assert old.pieces([shared[7], shared[8]]) == ["▁(", ")"]
 
 
@@ -64,7 +66,7 @@ def test_a_new_piece_takes_after_the_shared_ones_that_are_used_alike():
     vectors = {"katu": [1, 0, 0], "txakur": [0.9, 0.1, 0], "bat": [0, 1, 0], "bi": [0, 0, 1]}
     new = unigram(*(f"▁{word}" for word in vectors), "▁unused")
     shared, counts = {5: 50, 7: 70, 8: 80}, collections.Counter(list(vectors))
-    assert transplant.by_similarity(new, shared, counts, vectors.get) == {6: {50: pytest.approx(1)}}
+    assert warm_start.by_similarity(new, shared, counts, vectors.get) == {6: {50: pytest.approx(1)}}
 
 
 @pytest.mark.parametrize("name", [MBERT, XLMR])
@@ -133,10 +135,10 @@ def test_an_earlier_run_goes_on_from_its_loss_and_first_moves_its_embeddings(tra
     start = flatten_dict(load_pretrained(str(trained.output / "export")).params, sep="/")
 
     def changed(step):
-        now = flatten_dict(checkpoints.read_model(project.output / "bert", step)[1], sep="/")
+        now = flatten_dict(train.read_model(project.output / "bert", step)[1], sep="/")
         return {path for path in now if not np.array_equal(now[path], start[path])}
 
-    moved = checkpoints.read_model(project.output / "bert", 1)[1]["mlm"]["bias"] - start["mlm/bias"]
+    moved = train.read_model(project.output / "bert", 1)[1]["mlm"]["bias"] - start["mlm/bias"]
     assert abs(moved).max() == pytest.approx(1e-3, rel=0.01)  # Adam's first step is the rate
     assert changed(3) == {"encoder/embeddings/pieces", "mlm/bias"}
     assert "encoder/layer_0/expand/kernel" in changed(5)

@@ -13,7 +13,6 @@ import time
 from typing import NamedTuple
 
 import jax
-import pytest
 from jax.extend.backend import get_backend
 
 from bert_flax.corpus.config import CleanConfig
@@ -90,13 +89,6 @@ def show_devices(patch, count):
     for name in ("device_count", "local_device_count"):
         patch.setattr(jax, name, lambda: count)
     patch.setattr(objective, "_mesh", functools.cache(lambda: make_mesh(devices())))
-
-
-@contextlib.contextmanager
-def on_one_device():
-    with pytest.MonkeyPatch.context() as patch:
-        show_devices(patch, 1)
-        yield
 
 
 def wait_until(condition, process):

@@ -1,32 +1,57 @@
-"""Building the corpus: clean every source, sift the whole, hold documents out."""
+"""Building the corpus: clean every source into shards, sift the whole, hold documents out.
 
+Sifting decides what needs the whole corpus: boilerplate, duplicates and benchmark sentences.
+"""
+
+import dataclasses
+import functools
 import hashlib
+import itertools
 import json
 import logging
 import pathlib
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bert_flax import files
-from bert_flax.corpus import sifting
-from bert_flax.corpus.checks import check_source, check_split
-from bert_flax.corpus.cleaning import Cleaner
-from bert_flax.corpus.config import CorpusConfig
-from bert_flax.corpus.overlap import Probes
-from bert_flax.corpus.shards import clean_source
+from bert_flax.corpus import duplicates
+from bert_flax.corpus.cleaning import Cleaner, Tally
+from bert_flax.corpus.config import CleanConfig, CorpusConfig
+from bert_flax.corpus.duplicates import Probes, digests
+from bert_flax.corpus.formats.read import records
+from bert_flax.corpus.formats.record import Document, RawDocument
 from bert_flax.corpus.sources import Source
-from bert_flax.corpus.stored import SPLITS, Corpus, Counts, Split
-from bert_flax.corpus.tally import Tally
+from bert_flax.corpus.stored import SPLITS, Corpus, Counts, Split, groups
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.parallel import Workers, cores
+from bert_flax.progress import Progress, track
 
 log = logging.getLogger(__name__)
 
+
 _WORTH_WORKERS = 1 << 20  # bytes of input
 _SHARDS_VERSION = 3  # raise it when cleaning or the format changes: older shards are made again
+SHARD_SIZE = 1 << 20  # characters of input
+_CHECKSUM_SIZE = 4
+_ARRAYS = ("hashes", "paragraphs", "counts")
+_OVERHEAD = 50  # for each record, so that empty ones fill a shard too
+KEPT, EXACT, NEAR = range(3)
+_BOILERPLATE_DOCUMENTS = 10
+_SHORTEST_ARTICLE = 300  # characters
+
+
+class Sifted(NamedTuple):
+    """A row for each document that is left. The texts are in files beside the shards."""
+
+    hashes: np.ndarray
+    is_connected: np.ndarray  # of two sentences or more
+    sizes: np.ndarray  # in characters
+    verdicts: np.ndarray
 
 
 def build_corpus(
@@ -59,7 +84,7 @@ def build_corpus(
         if not any(shards):
             check_source(config.sources[0], Tally(), [])
         everything = [path for paths in shards for path in paths]
-        sifted = sifting.sift(config.clean, everything, Probes(unwanted), workers)
+        sifted = sift(config.clean, everything, Probes(unwanted), workers)
 
     corpus = Corpus(folder, {s.name: {part: Counts() for part in SPLITS} for s in sources})
     outcomes = zip(sifted.verdicts, _hold_out(sifted, config.held_out), strict=True)
@@ -77,8 +102,8 @@ def build_corpus(
     corpus.save_stats(histories)
     shutil.rmtree(work)
     log.info(
-        "corpus: %s words in %s documents, and %s documents held out",
-        *(f"{count:,}" for count in (train.words, train.documents, valid.documents)),
+        f"corpus: {train.words:,} words in {train.documents:,} documents, and "
+        f"{valid.documents:,} documents held out"
     )
     return corpus
 
@@ -95,7 +120,7 @@ def _as_source(name: str, texts: Sequence[str], work: pathlib.Path) -> Source:
 
 
 def _describe_file(path: Path) -> dict[str, Any]:
-    return {"path": str(path), "bytes": path.stat().length, "sha256": files.checksum(path)}
+    return {"path": str(path), "bytes": files.size(path), "sha256": files.checksum(path)}
 
 
 def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
@@ -109,9 +134,9 @@ def _shard_folder(parent: pathlib.Path, made_from: object) -> pathlib.Path:
     return folder
 
 
-def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
+def _hold_out(sifted: Sifted, share: float) -> np.ndarray:
     """Which documents are held out, chosen by hash so that copies stay in one split."""
-    kept = sifted.verdicts == sifting.KEPT
+    kept = sifted.verdicts == KEPT
 
     def lowest_hashes(among: np.ndarray) -> np.ndarray:
         count = len(np.unique(sifted.hashes[among & kept]))
@@ -122,9 +147,7 @@ def _hold_out(sifted: sifting.Sifted, share: float) -> np.ndarray:
         is_modest = sifted.sizes <= max(share * sifted.sizes.sum(), 4 * typical)
         return np.unique(sifted.hashes[among & kept & is_modest])[:wanted]
 
-    chosen = np.concatenate(
-        [lowest_hashes(sifted.is_connected), lowest_hashes(~sifted.is_connected)]
-    )
+    chosen = np.append(lowest_hashes(sifted.is_connected), lowest_hashes(~sifted.is_connected))
     if not len(chosen):  # of one single sentence and one longer document, hold out the sentence
         chosen = sifted.hashes[kept & ~sifted.is_connected & sifted.is_connected[kept].any()][:1]
     return np.isin(sifted.hashes, chosen)
@@ -138,12 +161,12 @@ def _write_splits(
         files.writing(corpus.path("train", source)) as train,
         files.writing(corpus.path("valid", source)) as valid,
     ):
-        for texts, tally in map(sifting.sifted_texts, paths):
+        for path in paths:
+            texts, fields = json.loads(path.with_suffix(".sifted").read_bytes())
+            tally = Tally.from_fields(fields)
             for text, (verdict, is_held) in zip(texts, outcomes, strict=False):
-                if verdict != sifting.KEPT:
-                    tally.drop(
-                        "duplicates" if verdict == sifting.EXACT else "near_duplicates", text
-                    )
+                if verdict != KEPT:
+                    tally.drop("duplicates" if verdict == EXACT else "near_duplicates", text)
                     continue
                 split: Split = "valid" if is_held else "train"
                 (valid if is_held else train).write(f"{text}\n\n".encode())
@@ -151,3 +174,211 @@ def _write_splits(
                 corpus.sources[source][split].add(sentences, text.count(" ") + sentences)
             total.add(tally)
     return total
+
+
+@dataclasses.dataclass
+class Shard:
+    """Cleaned text waiting on disk. It carries a checksum, so that a build can resume from it."""
+
+    documents: list[Document]
+    tally: Tally
+    hashes: np.ndarray  # one for each document
+    paragraphs: np.ndarray  # the hashes of each document's distinct paragraphs, end to end
+    counts: np.ndarray  # how many of those each document has
+
+    @classmethod
+    def of(cls, documents: list[Document], tally: Tally) -> Self:
+        distinct = [dict.fromkeys(document) for document in documents]
+        hashes, paragraphs = digests(map("\n".join, documents)), digests(itertools.chain(*distinct))
+        return cls(documents, tally, hashes, paragraphs, np.array(list(map(len, distinct)), int))
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        fields = json.loads(stored[_CHECKSUM_SIZE:])
+        arrays = {name: np.array(fields[name], np.int64) for name in _ARRAYS}
+        return cls(fields["documents"], Tally.from_fields(fields["tally"]), **arrays)
+
+    def to_bytes(self) -> bytes:
+        arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
+        content = as_json(vars(self) | arrays)
+        return _checksum(content) + content
+
+
+def as_json(content: object) -> bytes:
+    """Not a pickle, which could run code in a run folder that someone else has sent."""
+    return json.dumps(content, ensure_ascii=False, default=vars).encode(errors="surrogatepass")
+
+
+def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> list[pathlib.Path]:
+    """Clean the source into shards, whose edges do not depend on the number of workers."""
+    for path in folder.glob("*.shard"):
+        content = path.read_bytes()
+        if content[:_CHECKSUM_SIZE] != _checksum(content[_CHECKSUM_SIZE:]):
+            path.unlink()
+    # The marker's name says how many shards the whole source has.
+    if not (folder / f"finished-{len(list(folder.glob('*.shard')))}").exists():
+        batches = groups(records(cleaner.source), SHARD_SIZE, lambda raw: raw.size + _OVERHEAD)
+        jobs = ((folder / f"{number:08}.shard", batch) for number, batch in enumerate(batches))
+        undone = (job for job in jobs if not job[0].exists())
+        with Progress(f"corpus, {cleaner.source.name}", None, "words") as progress:
+            for path, stored, words in workers.map(functools.partial(_clean, cleaner), undone):
+                files.write(Path(path), stored)  # here, since a worker may be on another machine
+                progress.advance(words)
+    paths = sorted(folder.glob("*.shard"))
+    files.write(Path(folder / f"finished-{len(paths)}"), "")
+    return paths
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)
+
+
+def _clean(
+    cleaner: Cleaner, job: tuple[pathlib.Path, list[RawDocument]]
+) -> tuple[pathlib.Path, bytes, int]:
+    path, batch = job
+    tally = Tally()
+    documents = [document for record in batch if (document := cleaner(record, tally))]
+    return path, Shard.of(documents, tally).to_bytes(), tally.words
+
+
+class _Job(NamedTuple):
+    shard: bytes
+    copies: np.ndarray  # true for a document that has occurred before
+    boilerplate: set[int]  # the hashes of the shard's boilerplate paragraphs
+    firsts: np.ndarray  # true for a document in which one of those occurs for the first time
+
+
+def sift(
+    config: CleanConfig, paths: Sequence[pathlib.Path], unwanted: Probes, workers: Workers
+) -> Sifted:
+    sieve = functools.partial(_sift_shard, config, unwanted)
+    done = track(workers.map(sieve, _jobs(config, paths)), "corpus, sifting", len(paths), "shards")
+    parts = []
+    for (texts, arrays), path in zip(done, paths, strict=True):
+        path.with_suffix(".sifted").write_bytes(texts)
+        parts.append(arrays)
+    hashes, is_connected, sizes, is_long, signed = map(np.concatenate, zip(*parts, strict=True))
+    verdicts = np.zeros(len(hashes), np.uint8)
+    if config.near_duplicates:
+        # With `duplicates` off, an identical copy stays or goes with its original.
+        is_near = np.zeros(len(hashes), bool)
+        is_near[is_long] = duplicates.is_near_repeat(signed)
+        verdicts[np.isin(hashes, hashes[is_near & ~duplicates.is_repeat(hashes)])] = NEAR
+    if config.duplicates:  # those that became identical when their boilerplate went
+        verdicts[duplicates.is_repeat(hashes)] = EXACT
+    return Sifted(hashes, is_connected, sizes, verdicts)
+
+
+def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> Iterator[_Job]:
+    whole = (Shard.from_bytes(path.read_bytes()) for path in paths)
+    shards = [dataclasses.replace(shard, documents=[]) for shard in whole]
+    is_copy = duplicates.is_repeat(np.concatenate([shard.hashes for shard in shards]))
+    counts = np.concatenate([shard.counts for shard in shards])
+    owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    # Copies do not count, or an article that was crawled ten times would be boilerplate.
+    counted = ~is_copy[owners]
+    paragraphs = np.concatenate([shard.paragraphs for shard in shards])[counted]
+    hashes, first, uses = np.unique(paragraphs, return_index=True, return_counts=True)
+    common = (uses >= _BOILERPLATE_DOCUMENTS) & config.boilerplate
+    first_seen = np.zeros(len(counts), bool)
+    first_seen[owners[counted][first[common]]] = True
+
+    ends = np.cumsum([len(shard.hashes) for shard in shards])[:-1]
+    boilerplate = set(hashes[common].tolist())
+    per_shard = [boilerplate.intersection(shard.paragraphs.tolist()) for shard in shards]
+    stored = (path.read_bytes() for path in paths)
+    return map(_Job, stored, np.split(is_copy, ends), per_shard, np.split(first_seen, ends))
+
+
+def _sift_shard(
+    config: CleanConfig, unwanted: Probes, job: _Job
+) -> tuple[bytes, tuple[np.ndarray, ...]]:
+    shard = Shard.from_bytes(job.shard)
+    tally = shard.tally
+    documents = []
+    for document, is_copy, is_first in zip(shard.documents, job.copies, job.firsts, strict=True):
+        if is_copy and config.duplicates:
+            tally.drop("duplicates", "\n".join(document))
+        elif kept := _without(job.boilerplate, document, is_first, tally):
+            documents.append("\n".join(kept).split("\n"))
+
+    touched = {(m.document, sentence) for m in unwanted.find(documents) for sentence in m.sentences}
+    for number, place in sorted(touched):
+        tally.drop("overlap", documents[number][place])
+        documents[number][place] = ""
+    texts = [text for document in documents if (text := "\n".join(filter(None, document)))]
+
+    is_connected = np.array(["\n" in text for text in texts], bool)
+    signed = duplicates.signatures(texts if config.near_duplicates else [])
+    sizes = np.array(list(map(len, texts)), int)
+    return as_json((texts, tally)), (duplicates.digests(texts), is_connected, sizes, *signed)
+
+
+def _without(boilerplate: set[int], document: Document, is_first: bool, tally: Tally) -> Document:
+    if not boilerplate:
+        return document
+    is_common = [digest in boilerplate for digest in duplicates.digests(document).tolist()]
+    common = list(itertools.compress(document, is_common))
+    # A document that is mostly repeated paragraphs, and has them first, is a much reprinted
+    # article. This one copy of it stays.
+    if is_first and sum(map(len, common)) > max(_SHORTEST_ARTICLE, sum(map(len, document)) / 2):
+        return document
+    for paragraph in common:
+        tally.drop("boilerplate", paragraph)
+    return [paragraph for paragraph, drop in zip(document, is_common, strict=True) if not drop]
+
+
+def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
+    """Warn if the filters dropped most of a source, and refuse one that they emptied."""
+    key = f"corpus.sources: `{source.name}`"
+    kept = sum(counts.words for counts in splits)
+    if tally.documents == 1 and sum(counts.sentences for counts in splits) >= 200:
+        log.warning("%s is one long document. If it is not, set its `documents`.", key)
+    if malformed := tally.filters.get("malformed"):
+        message = f"{key} has {malformed.dropped:,} malformed record(s): {malformed.examples[0]}"
+        if not tally.words:
+            raise UserError(message)
+        log.warning("%s", message)
+    if not tally.words:
+        raise UserError(f"{key} is empty: no text in {source.path}.")
+    if (doubtful := tally.doubtful.total() / tally.words) > 0.02:
+        others = " or ".join(f"`{code}`" for code, _ in tally.doubtful.most_common(2))
+        log.warning(
+            f"{key} has {doubtful:.0%} of its words in paragraphs that may be in {others}. They "
+            "are kept, since the language identifier cannot be sure of them."
+        )
+    if 2 * kept >= tally.words:
+        return
+    name = max(tally.filters, key=lambda name: tally.filters[name].words)
+    message = f"{key} loses {1 - kept / tally.words:.0%} of its words, mostly to the filter {name}"
+    if name == "language":
+        others = ", ".join(code for code, _ in tally.languages.most_common(3))
+        message += f" (it seems to be in {others}: is `language` right?)"
+    switch = "corpus.remove_overlap: []" if name == "overlap" else f"corpus.clean.{name}: false"
+    message += f". `{switch}` turns it off."
+    if not kept and "duplicates" not in name:  # a source that repeats another costs nothing
+        raise UserError(message)
+    log.warning("%s", message)
+
+
+def check_split(train: Counts, valid: Counts, wanted: float, read: int) -> None:
+    """Refuse a corpus with an empty split. `read` counts the documents before cleaning."""
+    if not valid.documents and train.documents > 1:
+        raise UserError(
+            f"corpus.sources: the {train.documents:,} documents are too few, or too much alike, "
+            "to hold any out. Add text, or split it into more documents."
+        )
+    if not valid.documents and read > 1:
+        raise UserError(
+            f"corpus.sources: of {read:,} documents the filters leave only one, so none can be "
+            "held out. The others are duplicates or were dropped: see `corpus.clean`."
+        )
+    if not (train.documents and valid.documents):
+        raise UserError(
+            "corpus.sources: all the text is one document, so none can be held out, and no "
+            "sentence can be drawn from another. Put a blank line between documents, or set "
+            "`documents: line` on the source if each line is one."
+        )
+    if (share := valid.words / (train.words + valid.words)) > max(0.1, 3 * wanted):
+        log.warning(f"corpus: the documents are so few that {share:.0%} of the words are held out.")

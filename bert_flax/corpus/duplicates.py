@@ -1,26 +1,49 @@
-"""Finding repeats: of whole documents, of nearly whole ones, and of paragraphs across them."""
+"""Finding repeats: of whole documents, of nearly whole ones, and of a benchmark's sentences.
 
+Texts are compared as hashed runs of words, whatever their case, punctuation and spacing.
+"""
+
+import collections
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import regex
 from jaxtyping import Bool, UInt16
 
-from bert_flax.corpus.shingles import RUN, bare_words, shingles
+from bert_flax.language import UNSPACED, is_unspaced
 
+RUN = 5  # words
+
+_WORD = regex.compile(r"\w+")
+_UNIT = regex.compile(rf"{UNSPACED}|[\w--{UNSPACED}]+", regex.V1)
+_FEWEST_LETTERS = 12  # in a script without spaces, about five words
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 SHORTEST = 20  # words; a shorter document is a duplicate only if it is identical
 _SIMILARITY = 0.75  # Jaccard's index of two documents' runs of words
 _HASHES = 64  # so an estimated similarity has a standard error of about 0.05
-_MULTIPLIERS = np.array(
-    [
-        int.from_bytes(hashlib.blake2b(bytes([n]), digest_size=8).digest()) | 1
-        for n in range(_HASHES)
-    ],
-    np.uint64,
-)
+_SEEDS = (hashlib.blake2b(bytes([n]), digest_size=8).digest() for n in range(_HASHES))
+_MULTIPLIERS = np.array([int.from_bytes(seed) | 1 for seed in _SEEDS], np.uint64)
 
 Signatures = UInt16[np.ndarray, "documents hashes"]
+
+
+def bare_words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
+
+
+def shingles(words: Iterable[str]) -> np.ndarray:
+    """For each word, a hash of the run that starts there. The last few runs are short."""
+    hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64)
+    padded = np.pad(hashes, (0, RUN))
+    runs = np.zeros_like(hashes)
+    for offset in range(RUN):
+        runs = (runs ^ (runs >> np.uint64(29)) ^ padded[offset : offset + len(hashes)]) * _MIX
+    return runs
 
 
 def digests(texts: Iterable[str]) -> np.ndarray:
@@ -40,7 +63,8 @@ def signatures(texts: Sequence[str]) -> tuple[Bool[np.ndarray, "texts"], Signatu
     words = [bare_words(text) for text in texts]
     sizes = np.array([len(text) for text in words], int)
     is_long = sizes >= SHORTEST
-    runs, sizes = shingles(itertools.chain(*itertools.compress(words, is_long))), sizes[is_long]
+    runs = shingles(itertools.chain(*itertools.compress(words, is_long)))
+    sizes = sizes[is_long]
     # The odd spans are the runs that would reach into the next text.
     spans = np.column_stack([np.cumsum(sizes) - sizes, np.cumsum(sizes) - RUN + 1]).ravel()
     least = [np.minimum.reduceat(runs * multiplier, spans)[::2] for multiplier in _MULTIPLIERS]
@@ -60,3 +84,55 @@ def is_near_repeat(signed: Signatures) -> Bool[np.ndarray, "documents"]:
             agreement = (signed[some] == signed[first[bucket[some]]]).mean(axis=1)
             repeats[some[agreement >= _SIMILARITY]] = True
     return repeats
+
+
+class Match(NamedTuple):
+    probe: int
+    document: int
+    sentences: range  # of that document
+
+
+def _units(sentence: str) -> list[str]:
+    """A sentence's words or, in a script without spaces, its letters."""
+    words = bare_words(sentence)
+    return _UNIT.findall(" ".join(words)) if is_unspaced(sentence) else words
+
+
+def _is_distinctive(units: list[str]) -> bool:
+    letters = sum(map(is_unspaced, units))
+    return (len(units) - letters) / RUN + letters / _FEWEST_LETTERS >= 1
+
+
+class Probes:
+    """Sentences to search for. One matches wherever its words stand in a row.
+
+    Those of under five words are too common to search for. `searched` numbers the others.
+    """
+
+    def __init__(self, sentences: Iterable[str]) -> None:
+        self._words = [_units(sentence) for sentence in sentences]
+        self.searched = [n for n, words in enumerate(self._words) if _is_distinctive(words)]
+        openings = shingles(word for n in self.searched for word in self._words[n][:RUN])[::RUN]
+        self._by_opening = collections.defaultdict(list)
+        for opening, number in zip(openings.tolist(), self.searched, strict=True):
+            self._by_opening[opening].append(number)
+        self._openings = np.unique(openings)
+
+    def find(self, documents: Sequence[Sequence[str]]) -> Iterator[Match]:
+        if not self.searched:
+            return
+        sentences = [_units(sentence) for document in documents for sentence in document]
+        words = list(itertools.chain.from_iterable(sentences))
+        word_ends = np.cumsum([len(sentence) for sentence in sentences])
+        starts = np.cumsum([0, *map(len, documents)])
+        runs = shingles(words)
+        nearest = self._openings.take(np.searchsorted(self._openings, runs), mode="clip")
+        for place in np.flatnonzero(nearest == runs):
+            for number in self._by_opening[int(runs[place])]:
+                end = place + len(self._words[number])
+                if words[place:end] == self._words[number]:
+                    ends = np.searchsorted(word_ends, [place, end - 1], side="right")
+                    document, other = np.searchsorted(starts, ends, side="right") - 1
+                    if document == other:
+                        first, last = ends - starts[document]
+                        yield Match(number, int(document), range(first, last + 1))

@@ -79,7 +79,7 @@ class Identifier:
     def foreign(self, paragraphs: list[str]) -> list[Verdict | None]:
         """A verdict for each paragraph in another language. Short ones follow their document."""
         judged = {text: self._judge(text) for text in paragraphs if _is_long_enough(text)}
-        is_suspect = not judged or any(found and found.is_sure for found in judged.values())
+        is_suspect = not judged or any(v and v.is_sure for v in judged.values())
         whole = " ".join(paragraphs) if is_suspect and len(judged) < len(paragraphs) else ""
         default = self._judge(whole) if _is_long_enough(whole) else None
         return [judged.get(text, default) for text in paragraphs]
@@ -97,27 +97,16 @@ def identifier_for(language: Language, sample: list[str], source: str) -> Identi
     """The source's identifier, or None if CLD2 does not know the language in this script."""
     code = _CLD2_CODES.get(language.code, language.code)
     paragraphs = [text for text in sample if _is_long_enough(text)]
-    if code not in _KNOWN or not (
-        language.has_usual_script or _is_recognised(paragraphs, code, language)
-    ):
-        script = f" in the script {language.script}" if code in _KNOWN else ""
-        log.warning(
-            "corpus, %s: the language identifier does not know `%s`%s, so the language filter "
-            "stays off.",
-            source,
-            language.code,
-            script,
-        )
+    start = f"corpus, {source}: the language identifier"
+    is_known = code in _KNOWN
+    if not (is_known and (language.has_usual_script or _is_recognised(paragraphs, code, language))):
+        name = f"`{language.code}`" + (f" in the script {language.script}" if is_known else "")
+        log.warning("%s does not know %s, so the language filter stays off.", start, name)
         return None
-    if alike := [
-        b for (a, b), length in _NEEDED_LENGTH.items() if a == code and length == math.inf
-    ]:
-        log.warning(
-            "corpus, %s: the language identifier cannot tell `%s` from %s, so text in those stays.",
-            source,
-            language.code,
-            " or ".join(f"`{other}`" for other in alike),
-        )
+    alike = [f"`{b}`" for (a, b), size in _NEEDED_LENGTH.items() if a == code and size == math.inf]
+    if alike:
+        others = " or ".join(alike)
+        log.warning(f"{start} cannot tell `{language.code}` from {others}, so text in those stays.")
     varieties = ("no", "nn") if language.code == "no" else (code,)
     native = (text for text in paragraphs if not _other_language(text, varieties))
     return Identifier(code, varieties, LetterNgrams.of(" ".join(native)))
@@ -129,9 +118,9 @@ def _is_recognised(paragraphs: list[str], code: str, language: Language) -> bool
     It can if it recognises the language, or if the sample is plainly in another. The second does
     not count for a script that the language does use: the detector may just not know it there.
     """
-    found = collections.Counter(_detect(text)[1][0][0] for text in paragraphs)
-    ours = sum(n for name, n in found.items() if name == code or (code, name) in _NEEDED_LENGTH)
-    other = max((n for name, n in found.items() if name != "un"), default=0)
+    votes = collections.Counter(_detect(text)[1][0][0] for text in paragraphs)
+    ours = sum(n for name, n in votes.items() if name == code or (code, name) in _NEEDED_LENGTH)
+    other = max((n for name, n in votes.items() if name != "un"), default=0)
     is_foreign = other > 0.8 * len(paragraphs) and not language.has_known_script
     return 2 * ours > len(paragraphs) or is_foreign
 
@@ -139,7 +128,8 @@ def _is_recognised(paragraphs: list[str], code: str, language: Language) -> bool
 def _other_language(text: str, varieties: tuple[str, ...]) -> str | None:
     """The language that the text is clearly in, if that is none of `varieties`."""
     is_sure, shares = _detect(text)
-    ours, (best, share) = sum(share for name, share in shares if name in varieties), shares[0]
+    ours = sum(share for name, share in shares if name in varieties)
+    best, share = shares[0]
     if not is_sure or ours >= _LEAST_SHARE or share < 50 or best == "un":
         return None
     return None if best == "ja" and not _KANA.search(text) else best
@@ -147,8 +137,8 @@ def _other_language(text: str, varieties: tuple[str, ...]) -> str | None:
 
 def _detect(text: str) -> tuple[bool, list[tuple[str, int]]]:
     text = text if text.isprintable() else _REFUSED.sub(" ", text)
-    is_sure, _, found = pycld2.detect(text, isPlainText=True)
-    return is_sure, [(code.partition("-")[0], share) for _, code, share, _ in found]
+    is_sure, _, languages = pycld2.detect(text, isPlainText=True)
+    return is_sure, [(code.partition("-")[0], share) for _, code, share, _ in languages]
 
 
 def _is_long_enough(text: str) -> bool:

@@ -5,9 +5,7 @@ from importlib import resources
 import regex
 from ruamel.yaml import YAML
 
-from bert_flax.language import Language
-from bert_flax.language.characters import single_spaced
-from bert_flax.language.stops import TERMINALS
+from bert_flax.language import TERMINALS, Language, single_spaced
 from bert_flax.settings import Settings
 
 _CLOSERS = r"""(?:[\p{Pe}\p{Pf}"'“‘\u200b]| [»›])*+"""
@@ -37,7 +35,8 @@ class SentenceSplitter:
     def __init__(self, language: Language | str, config: SentenceConfig) -> None:
         """`language` may be a code, but a `Language` made from a sample of text knows more."""
         language = Language.of(language) if isinstance(language, str) else language
-        self._stops, built_in = language.stops, _built_in(language.code)
+        self._stops = language.stops
+        built_in = _built_in(language.code)
         words = built_in.abbreviations + config.abbreviations
         self._abbreviations = {word.lower().removesuffix(".") for word in words}
         choices = (config.ordinals, built_in.ordinals, self._stops.ordinals)

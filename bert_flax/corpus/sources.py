@@ -81,18 +81,18 @@ class Source(Settings):
         if self.format == "tfds":
             folder = self.tfds_folder()
             return [folder / "dataset_info.json", *files.matching(folder / f"*-{self.split}.*")]
-        if found := files.matching(self.path):
-            return found
+        if paths := files.matching(self.path):
+            return paths
         raise UserError(f"corpus.sources: `{self.name}` finds no file at {self.path}.")
 
     def tfds_folder(self) -> Path:
-        found = files.matching(self.path / "dataset_info.json") or files.matching(
+        paths = files.matching(self.path / "dataset_info.json") or files.matching(
             self.path / "*.*.*" / "dataset_info.json"
         )
-        if len(found) != 1:
-            problem = "several versions: name one" if found else "no prepared TFDS set"
+        if len(paths) != 1:
+            problem = "several versions: name one" if paths else "no prepared TFDS set"
             raise UserError(f"corpus.sources: for `{self.name}`, {self.path} has {problem}.")
-        return found[0].parent
+        return paths[0].parent
 
     def format_of(self, path: Path) -> Format:
         """The format in which one of the source's files is read."""

@@ -4,6 +4,7 @@ This is the SVD of positive PMI (Levy and Goldberg 2014). It takes seconds, and 
 what it would otherwise spend its first epochs on.
 """
 
+import logging
 import unicodedata
 from typing import Any
 
@@ -14,10 +15,15 @@ from sklearn.feature_extraction.text import TfidfVectorizer, strip_accents_unico
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from bert_flax.data.store import TokenStore
 from bert_flax.vocab.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 _MOST_PIECES = 20_000_000
 _STRETCH = 10_000
+_PIECE_SIZE = 0.25  # far above a random start's, so that updates do not soon undo it
+_LOGIT_SIZE = 0.45
 # Neighbours on each side tell a piece's part of speech, and a wider window its topic.
 _CONTEXTS = ((-1,), (1,), (-2,), (2,), (*range(-8, 0), *range(1, 9)))
 
@@ -60,7 +66,8 @@ def row_vectors(
 
 
 def _counts(ids: np.ndarray, offsets: tuple[int, ...], size: int) -> sparse.csr_array:
-    ones, total = np.ones(len(ids), np.float32), sparse.csr_array((size, size), dtype=np.float32)
+    ones = np.ones(len(ids), np.float32)
+    total = sparse.csr_array((size, size), dtype=np.float32)
     for offset in offsets:
         total += sparse.csr_array((ones, (ids, np.roll(ids, -offset))), shape=(size, size))
     return total
@@ -82,3 +89,15 @@ def _spellings(tokenizer: Tokenizer) -> tuple[Any, Any]:
         for part in (letters, shape)
     )
     return runs, shapes / 2
+
+
+def count_embeddings(params: Any, store: TokenStore, tokenizer: Tokenizer, seed: int) -> None:
+    """Set the embeddings from co-occurrence counts, and the MLM bias from pieces' frequencies."""
+    log.info("bert: counting which pieces occur together")
+    ids = sample(store.ids)
+    table = params["encoder"]["embeddings"]["pieces"]
+    size, width = tokenizer.size, table.shape[1]
+    table[:size] = _PIECE_SIZE * piece_vectors(ids, tokenizer, width, seed)
+    counts = np.bincount(ids, minlength=len(table)) + 1
+    params["mlm"]["bias"][:] = np.log(counts / counts.mean())
+    params["mlm"]["norm"]["scale"] *= _LOGIT_SIZE / (_PIECE_SIZE * width**0.5)

@@ -44,12 +44,8 @@ class TokenStore:
         def mapped(level: str, dtype: str) -> np.ndarray:
             return np.asarray(np.memmap(files.on_disk(folder / f"{split}.{level}"), dtype, "r"))
 
-        return cls(
-            mapped("ids", index["dtype"]),
-            mapped("sentences", _OFFSET),
-            mapped("documents", _OFFSET),
-            index["sources"][split],
-        )
+        offsets = mapped("sentences", _OFFSET), mapped("documents", _OFFSET)
+        return cls(mapped("ids", index["dtype"]), *offsets, index["sources"][split])
 
     def weights(self, by_name: Mapping[str, float]) -> np.ndarray:
         return np.array([by_name.get(name, 1.0) for name in self.sources])
@@ -63,7 +59,7 @@ def tokenizer_checksum(folder: Path) -> str:
 def count_pieces(folder: Path, split: Split) -> int:
     """The number of pieces in a split. It comes from the file's size, so nothing is downloaded."""
     dtype = files.read_json(folder / "index.json", version=VERSION)["dtype"]
-    return (folder / f"{split}.ids").stat().length // np.dtype(dtype).itemsize
+    return files.size(folder / f"{split}.ids") // np.dtype(dtype).itemsize
 
 
 def build_store(corpus: Corpus, tokenizer: Tokenizer, folder: Path) -> None:
@@ -108,7 +104,9 @@ class _Encoder:
     """Encodes each distinct word only once, which is exact since no piece crosses a space."""
 
     def __init__(self, tokenizer: Tokenizer, dtype: str) -> None:
-        self._tokenizer, self._dtype, self.size = tokenizer, dtype, np.dtype(dtype).itemsize
+        self._tokenizer = tokenizer
+        self._dtype = dtype
+        self.size = np.dtype(dtype).itemsize
         self._known: dict[str, bytes] = {}
 
     def __call__(self, documents: list[list[str]]) -> list[list[bytes]]:

@@ -1,17 +1,19 @@
-"""Starting JAX on one host or several, and sharing decisions among them."""
+"""Starting JAX on one host or several, sharing decisions among them, and a host's memory."""
 
+import ctypes
 import itertools
 import json
 import logging
 import os
 from collections.abc import Callable
+from platform import libc_ver
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding
 
-from bert_flax.engine.allocator import keep_freed_memory
 from bert_flax.engine.config import HostsConfig
 from bert_flax.engine.mesh import EVERYWHERE, place_batch
 from bert_flax.errors import UserError, install_command
@@ -19,8 +21,14 @@ from bert_flax.progress import NOTICE
 
 log = logging.getLogger(__name__)
 
+
 _ONE_HOST = "1,1,1"
 _messages = itertools.count()
+
+_IS_GLIBC = libc_ver()[0] == "glibc"
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
+_LARGEST_KEPT = 2**30  # each shape of batch can leave a hole this large in the heap
+_KEPT_IN_A_FIT = 750 * 2**20  # room for the buffers of one step of fine-tuning BERT-base
 
 
 def start(platform: str | None, hosts: HostsConfig | None) -> None:
@@ -136,7 +144,8 @@ def on_lead(work: Callable[[], Any]) -> Any:
     from orbax.checkpoint import multihost
 
     # Through the coordinator, since a collective would time out during hours of preparation.
-    client, key = multihost.get_jax_distributed_client(), f"bert-flax/{next(_messages)}"
+    client = multihost.get_jax_distributed_client()
+    key = f"bert-flax/{next(_messages)}"
     if not is_lead():
         message = json.loads(_await(client, key))
         if "refusal" in message:
@@ -174,3 +183,38 @@ class Poll:
         rows = place_batch(lambda _, count: np.tile(row, (count, 1)), self._mesh.size, self._mesh)
         previous, self._pending = self._pending, self._maximum(rows)
         return [0] * len(requests) if previous is None else np.asarray(previous).tolist()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large buffers to the system, which would zero them each step."""
+    settings = {_ARENA_MAX: 1, _MMAP_THRESHOLD: _LARGEST_KEPT, _TRIM_THRESHOLD: 2**31 - 1}
+    if _IS_GLIBC:
+        for setting, value in settings.items():
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+def release_freed_memory() -> None:
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class HeapTrimmer:
+    """Limits the freed memory that a fit keeps.
+
+    An aligned buffer does not fit in the hole that one of the same size has left. So even steps of
+    one shape can each take new memory.
+    """
+
+    def __init__(self) -> None:
+        self._limit = 0
+
+    def trim_if_grown(self) -> None:
+        if _IS_GLIBC and _resident_bytes() > self._limit:
+            if not self._limit:  # a large model's buffers must stay out of the heap
+                ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, _KEPT_IN_A_FIT)
+            release_freed_memory()
+            self._limit = _resident_bytes() + _KEPT_IN_A_FIT
+
+
+def _resident_bytes() -> int:
+    return psutil.Process().memory_info().rss

@@ -40,7 +40,8 @@ class Logbook:
         # A bucket's files cannot grow, so they grow here and are uploaded.
         self._scratch = tempfile.TemporaryDirectory() if files.is_remote(folder) else None
         self._local = Path(self._scratch.name) if self._scratch else folder
-        self._is_due, self._is_closed = threading.Event(), False
+        self._is_due = threading.Event()
+        self._is_closed = False
         self._uploader = threading.Thread(target=self._upload_now_and_then, daemon=True)
         for name in (TRAIN, HELD_OUT):
             kept = [row for row in read_rows(folder, name) if done and row["step"] <= done]

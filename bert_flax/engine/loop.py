@@ -13,8 +13,7 @@ from jax.sharding import Mesh
 from bert_flax.engine import hosts
 from bert_flax.engine.step import Metrics
 from bert_flax.errors import Interrupted
-from bert_flax.interrupts import DeferredSignals
-from bert_flax.parallel import prefetch
+from bert_flax.parallel import DeferredSignals, prefetch
 from bert_flax.progress import NOTICE, Progress
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,8 @@ class Loop:
     ) -> None:
         """All hosts of `mesh` run it together. Without one, this host runs it alone."""
         self._poll = hosts.Poll(mesh) if mesh and mesh.is_multi_process else None
-        self._interval, self._saved_at = 60 * every_minutes, time.monotonic()
+        self._interval = 60 * every_minutes
+        self._saved_at = time.monotonic()
         self._batches_ahead = batches_ahead
         self._signals = DeferredSignals()
         self._unread: tuple[int, Metrics] | None = None
@@ -97,7 +97,8 @@ class Loop:
         is_overdue = time.monotonic() - self._saved_at > self._interval
         if is_overdue:
             self._saved_at = time.monotonic()  # ask once: the other hosts' answer comes a step late
-        stop, is_due = max(self._signals.received, default=0), int(is_overdue and hosts.is_lead())
+        stop = max(self._signals.received, default=0)
+        is_due = int(is_overdue and hosts.is_lead())
         if self._poll:
             stop, is_due = self._poll(stop, is_due)
         if stop:

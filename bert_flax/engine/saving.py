@@ -82,12 +82,14 @@ class Saver:
         self, folder: Path, newest: int, milestones: Sequence[int], min_minutes: float = 0
     ) -> None:
         """Keep the last `newest` checkpoints, and those of the steps in `milestones`."""
-        self._directory, self._interval = checkpoints_folder(folder), 60 * min_minutes
+        self._directory = checkpoints_folder(folder)
+        self._interval = 60 * min_minutes
         keep = [policies.LatestN(newest), policies.CustomSteps(milestones)]
         self._options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(keep), cleanup_tmp_directories=True
         )
-        self._asked_at, self._has_failed = time.monotonic(), False
+        self._asked_at = time.monotonic()
+        self._has_failed = False
         with self._explaining_failure():
             self._manager = ocp.CheckpointManager(self._directory, options=self._options)
 

@@ -7,20 +7,15 @@ import pathlib
 import re
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 from bert_flax import files
 from bert_flax.errors import HubUnreachable, UserError, causes, first_line, working_on
 from bert_flax.files import Path
 from bert_flax.settings import ModelChoice, is_folder
 
-_SMALL_FILES = [
-    "config.json",
-    "tokenizer*.json",
-    "vocab.*",
-    "merges.txt",
-    "*_tokens*.json",
-    "*.model",
-]
+_TOKENIZER_FILES = ["tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "*.model"]
+_SMALL_FILES = ["config.json", *_TOKENIZER_FILES]
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 _SECONDS_TO_ANSWER = 10
 
@@ -53,9 +48,9 @@ def pin(choice: ModelChoice) -> str | None:
 
 def model_files(name: str) -> list[Path]:
     """The files in a model's folder that decide its results. A hub name has none."""
-    found = files.matching(Path(name) / "*") if is_folder(name) else []
-    chosen = [path for path in found if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
-    return sorted({*chosen, *vocabulary_files(Path(name))}) if found else []
+    paths = files.matching(Path(name) / "*") if is_folder(name) else []
+    chosen = [path for path in paths if path.suffix in (".json", ".txt", ".safetensors", ".bin")]
+    return sorted({*chosen, *vocabulary_files(Path(name))}) if paths else []
 
 
 def vocabulary_files(folder: Path) -> list[Path]:
@@ -66,14 +61,11 @@ def vocabulary_files(folder: Path) -> list[Path]:
 
 def needs_login_or_pytorch(name: str) -> str | None:
     """What another machine would need to load the model, as the end of a sentence."""
-    from huggingface_hub import model_info
-
     if is_folder(name):
         present = {path.name for path in files.matching(Path(name) / "*")}
     else:
-        repository, revision = _split(name)
         try:
-            about = model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)
+            about = _about(name)
         except Exception as error:
             raise _refusal(name, error) from None
         if about.gated or about.private:
@@ -92,20 +84,16 @@ def _split(name: str) -> tuple[str, str]:
 
 def _from_hub(name: str, weights: bool) -> pathlib.Path:
     """The folder in the hub's cache, which is named by its commit."""
-    from huggingface_hub import constants, model_info, snapshot_download
+    from huggingface_hub import constants
 
-    repository, revision = _split(name)
-    if re.fullmatch("[0-9a-f]{40}", revision) and (folder := _cached(name, weights)):
+    if re.fullmatch("[0-9a-f]{40}", _split(name)[1]) and (folder := _cached(name, weights)):
         return folder  # a commit never changes
     try:
         with working_on(constants.HF_HUB_CACHE):
             # A download sets no time limit on its own first request.
-            listed = model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER).siblings
-            present = {file.rfilename for file in listed or ()}
+            present = {file.rfilename for file in _about(name).siblings or ()}
             patterns = _SMALL_FILES + (_weight_patterns(present) if weights else [])
-            return pathlib.Path(
-                snapshot_download(repository, revision=revision, allow_patterns=patterns)
-            )
+            return _snapshot(name, patterns)
     except (AttributeError, TypeError, ImportError):
         raise  # a bug must not pass for a hub that is down
     except Exception as error:  # their types depend on the version of huggingface_hub
@@ -114,6 +102,21 @@ def _from_hub(name: str, weights: bool) -> pathlib.Path:
         if folder := _cached(name, weights):
             return folder
         raise _refusal(name, error) from None
+
+
+def _about(name: str) -> Any:
+    from huggingface_hub import model_info
+
+    repository, revision = _split(name)
+    return model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)
+
+
+def _snapshot(name: str, patterns: list[str], **options: Any) -> pathlib.Path:
+    from huggingface_hub import snapshot_download
+
+    repository, revision = _split(name)
+    folder = snapshot_download(repository, revision=revision, allow_patterns=patterns, **options)
+    return pathlib.Path(folder)
 
 
 def _weight_patterns(present: set[str]) -> list[str]:
@@ -126,15 +129,8 @@ def _weight_patterns(present: set[str]) -> list[str]:
 
 def _cached(name: str, weights: bool) -> pathlib.Path | None:
     """The folder of an earlier download, if it has all the files that are needed."""
-    from huggingface_hub import snapshot_download
-
-    repository, revision = _split(name)
     with contextlib.suppress(OSError, ValueError, UserError):
-        folder = pathlib.Path(
-            snapshot_download(
-                repository, revision=revision, allow_patterns=_SMALL_FILES, local_files_only=True
-            )
-        )
+        folder = _snapshot(name, _SMALL_FILES, local_files_only=True)
         needed = weight_files(folder) if weights else []
         if vocabulary_files(Path(folder)) and all(path.exists() for path in needed):
             return folder
@@ -144,7 +140,8 @@ def _cached(name: str, weights: bool) -> pathlib.Path | None:
 def _refusal(name: str, error: Exception) -> UserError:
     from huggingface_hub import constants, errors
 
-    start, reason = f"`{name}` is not a folder, and", first_line(error)
+    start = f"`{name}` is not a folder, and"
+    reason = first_line(error)
     responses = (getattr(cause, "response", None) for cause in causes(error))
     status = next((response.status_code for response in responses if response is not None), None)
     if isinstance(error, errors.HFValidationError):

@@ -1,6 +1,7 @@
 """What transformers calls each weight. Import and export both read these tables."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -9,57 +10,29 @@ import numpy as np
 if TYPE_CHECKING:  # a bundle reads `Family`, and must start quickly
     from bert_flax.model.config import ModelConfig
 
-_BERT_EMBEDDINGS = {
-    "embeddings/pieces": "embeddings.word_embeddings",
-    "embeddings/positions": "embeddings.position_embeddings",
-    "embeddings/segments": "embeddings.token_type_embeddings",
-    "embeddings/norm": "embeddings.LayerNorm",
-    "embeddings/projection": "embeddings_project",
+# The columns are BERT, DistilBERT and ModernBERT. RoBERTa and ELECTRA have BERT's names.
+_COLUMNS = {"distilbert": 1, "model": 2}
+_ENDS: dict[str, tuple[str | None, ...]] = {
+    "embeddings/pieces": ("embeddings.word_embeddings",) * 2 + ("embeddings.tok_embeddings",),
+    "embeddings/positions": ("embeddings.position_embeddings",) * 2 + (None,),
+    "embeddings/segments": ("embeddings.token_type_embeddings", None, None),
+    "embeddings/norm": ("embeddings.LayerNorm", "embeddings.LayerNorm", "embeddings.norm"),
+    "embeddings/projection": ("embeddings_project", "embeddings_project", None),
+    "norm": (None, None, "final_norm"),
 }
-_BERT_LAYER = {
-    "query": "encoder.layer.{}.attention.self.query",
-    "key": "encoder.layer.{}.attention.self.key",
-    "value": "encoder.layer.{}.attention.self.value",
-    "mix": "encoder.layer.{}.attention.output.dense",
-    "attention_norm": "encoder.layer.{}.attention.output.LayerNorm",
-    "expand": "encoder.layer.{}.intermediate.dense",
-    "contract": "encoder.layer.{}.output.dense",
-    "output_norm": "encoder.layer.{}.output.LayerNorm",
-}
-_DISTILBERT_ENDS = {
-    ours: theirs for ours, theirs in _BERT_EMBEDDINGS.items() if ours != "embeddings/segments"
-}
-_DISTILBERT_LAYER = {
-    "query": "transformer.layer.{}.attention.q_lin",
-    "key": "transformer.layer.{}.attention.k_lin",
-    "value": "transformer.layer.{}.attention.v_lin",
-    "mix": "transformer.layer.{}.attention.out_lin",
-    "attention_norm": "transformer.layer.{}.sa_layer_norm",
-    "expand": "transformer.layer.{}.ffn.lin1",
-    "contract": "transformer.layer.{}.ffn.lin2",
-    "output_norm": "transformer.layer.{}.output_layer_norm",
-}
-_MODERN_ENDS = {
-    "embeddings/pieces": "embeddings.tok_embeddings",
-    "embeddings/norm": "embeddings.norm",
-    "norm": "final_norm",
-}
+_LAYERS = ("encoder.layer", "transformer.layer", "layers")
 # Where several of ours have one name, theirs is all of them stacked, in this order.
-_MODERN_LAYER = {
-    "attention_norm": "layers.{}.attn_norm",
-    "query": "layers.{}.attn.Wqkv",
-    "key": "layers.{}.attn.Wqkv",
-    "value": "layers.{}.attn.Wqkv",
-    "mix": "layers.{}.attn.Wo",
-    "feed_forward_norm": "layers.{}.mlp_norm",
-    "expand": "layers.{}.mlp.Wi",
-    "gate": "layers.{}.mlp.Wi",
-    "contract": "layers.{}.mlp.Wo",
-}
-_ENCODERS = {
-    **dict.fromkeys(("bert", "roberta", "electra"), (_BERT_EMBEDDINGS, _BERT_LAYER)),
-    "distilbert": (_DISTILBERT_ENDS, _DISTILBERT_LAYER),
-    "model": (_MODERN_ENDS, _MODERN_LAYER),
+_LAYER = {
+    "query": ("attention.self.query", "attention.q_lin", "attn.Wqkv"),
+    "key": ("attention.self.key", "attention.k_lin", "attn.Wqkv"),
+    "value": ("attention.self.value", "attention.v_lin", "attn.Wqkv"),
+    "mix": ("attention.output.dense", "attention.out_lin", "attn.Wo"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm", "attn_norm"),
+    "feed_forward_norm": (None, None, "mlp_norm"),
+    "expand": ("intermediate.dense", "ffn.lin1", "mlp.Wi"),
+    "gate": (None, None, "mlp.Wi"),
+    "contract": ("output.dense", "ffn.lin2", "mlp.Wo"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm", None),
 }
 _HEADS = {
     "bert": {
@@ -114,30 +87,27 @@ class Family:
 
 
 BERT = Family("bert", "Bert", "bert")
-FAMILIES = {
-    family.model_type: family
-    for family in (
-        BERT,
-        Family("roberta", "Roberta", "roberta", segments=1),
-        Family("xlm-roberta", "XLMRoberta", "roberta", segments=1),
-        Family("camembert", "Camembert", "roberta", segments=1),
-        Family("modernbert", "ModernBert", "model", segments=0),
-        Family("distilbert", "DistilBert", "distilbert", segments=0, pooler_activation="relu"),
-        Family("electra", "Electra", "electra", pooler_activation="gelu"),
-    )
-}
+_FAMILIES = (
+    BERT,
+    Family("roberta", "Roberta", "roberta", segments=1),
+    Family("xlm-roberta", "XLMRoberta", "roberta", segments=1),
+    Family("camembert", "Camembert", "roberta", segments=1),
+    Family("modernbert", "ModernBert", "model", segments=0),
+    Family("distilbert", "DistilBert", "distilbert", segments=0, pooler_activation="relu"),
+    Family("electra", "Electra", "electra", pooler_activation="gelu"),
+)
+FAMILIES = {family.model_type: family for family in _FAMILIES}
 
 
 def weight_names(
     config: "ModelConfig", paths: Iterable[str], family: Family, pooled: bool = True
 ) -> dict[str, list[str]]:
     """The key in transformers of each of our weights that has one, and the weights that make it."""
-    ends, layer = _ENCODERS[family.prefix]
-    encoder = ends | {
-        f"layer_{index}/{ours}": theirs.format(index)
-        for index in range(config.layers)
-        for ours, theirs in layer.items()
-    }
+    column = _COLUMNS.get(family.prefix, 0)
+    encoder = {ours: row[column] for ours, row in _ENDS.items() if row[column]}
+    for index, (ours, row) in itertools.product(range(config.layers), _LAYER.items()):
+        if row[column]:
+            encoder[f"layer_{index}/{ours}"] = f"{_LAYERS[column]}.{index}.{row[column]}"
     modules = {f"encoder/{ours}": f"{family.prefix}.{theirs}" for ours, theirs in encoder.items()}
     modules |= _HEADS[family.prefix]
     is_nested = pooled and modules.get("pooler/dense") == "classifier.dense"
@@ -162,7 +132,5 @@ def canonical(key: str, family: Family) -> str:
     """A stored key as transformers has it today, from older or headless models."""
     key = key.replace("LayerNorm.gamma", "LayerNorm.weight")
     key = key.replace("LayerNorm.beta", "LayerNorm.bias")
-    is_bare = key.startswith(
-        ("embeddings", "encoder.", "transformer.", "pooler.", "layers.", "final_norm.")
-    )
-    return f"{family.prefix}.{key}" if is_bare else key
+    bare = ("embeddings", "encoder.", "transformer.", "pooler.", "layers.", "final_norm.")
+    return f"{family.prefix}.{key}" if key.startswith(bare) else key

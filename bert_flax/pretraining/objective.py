@@ -1,15 +1,20 @@
-"""Masked words and next sentences, and the steps that `pretrain` runs and `plan` compiles."""
+"""Masked words and next sentences: the steps that train on them, and the held-out scores."""
 
+import collections
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from bert_flax.data.batches import Batch, Layout
-from bert_flax.engine.mesh import AXIS, BY_EXAMPLE, EVERYWHERE, Sharding, place_whole
+from bert_flax.data.batches import Batch, Examples, Layout, MaskingConfig
+from bert_flax.data.samplers import connected_share, has_pairs
+from bert_flax.data.store import TokenStore
+from bert_flax.engine.mesh import AXIS, BY_EXAMPLE, EVERYWHERE, Sharding, place_batch, place_whole
 from bert_flax.engine.step import Metrics, Objective, State, Step, cross_entropy
 from bert_flax.model.blocks import Params
 from bert_flax.model.dropout import dropout_key
@@ -17,6 +22,7 @@ from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.optimizer import build_optimizer
+from bert_flax.vocab.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +63,8 @@ class Steps:
 
     def __init__(self, config: BertConfig, vocab_size: int, seed: int, mesh: Mesh) -> None:
         self.config, self.seed, self.mesh = config, seed, mesh
-        device, wanted = mesh.devices[0], config.fused_attention
+        device = mesh.devices[0]
+        wanted = config.fused_attention
         fused = device.platform == "tpu" if wanted is None else wanted
         fused &= not config.model.attention_rate
         compute = choose_compute(device, config.precision, fused=fused, remat=config.remat)
@@ -126,3 +133,42 @@ class Steps:
 def _logits(model: PreTraining, params: Params, batch: Batch, keys: dict[str, Array]) -> Any:
     inputs = batch.ids, batch.segments, batch.groups, batch.positions
     return model.apply({"params": params}, *inputs, rngs=keys)
+
+
+class HeldOut:
+    """The same pairs and masks for every seed and recipe, so that their losses compare."""
+
+    def __init__(self, steps: Steps, phase: Phase, store: TokenStore, tokenizer: Tokenizer) -> None:
+        masking = MaskingConfig(whole_words=steps.config.masking.whole_words)
+        # Pairs come only from documents of several sentences, so most of the text must be in those.
+        is_fair = has_pairs(store) and connected_share(store) >= 0.5
+        layout: Layout = "pairs" if is_fair else steps.config.layout
+        self._examples = Examples(store, tokenizer, masking, phase.length, seed=0, layout=layout)
+        self._mesh = steps.mesh
+        self._size = phase.batch_size // phase.accumulate
+        self._count = min(steps.config.held_out.examples, self._examples.epoch_size)
+        self._evaluate = steps.lower_evaluate(self._examples.blank(self._size)).compile()
+
+    def __call__(self, params: Params) -> dict[str, float]:
+        sums: dict[str, float] = collections.defaultdict(float)
+        for start in range(0, self._count, self._size):
+            batch = place_batch(functools.partial(self._rows, start), self._size, self._mesh)
+            for name, value in jax.device_get(self._evaluate(params, batch)).items():
+                sums[name] += float(value)
+        masks, examples = max(sums["masks"], 1), sums["examples"]
+        scores = {
+            "loss": sums["mlm_loss"] / masks,
+            "mlm_loss": sums["mlm_loss"] / masks,
+            "mlm_accuracy": 100 * sums["mlm_correct"] / masks,
+        }
+        if "nsp_loss" in sums:
+            scores["nsp_loss"] = sums["nsp_loss"] / examples
+            scores["nsp_accuracy"] = 100 * sums["nsp_correct"] / examples
+            scores["loss"] += scores["nsp_loss"]
+        return scores | {"examples": int(examples)}
+
+    def _rows(self, start: int, first: int, count: int) -> Batch:
+        batch = self._examples.batch(start + first, count)
+        beyond = start + first + np.arange(count) >= self._count
+        batch.groups[beyond] = batch.scored[beyond] = False
+        return batch

@@ -17,7 +17,6 @@ from bert_flax.errors import UserError, install_command
 from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining import cost
 from bert_flax.pretraining.config import BertConfig, Phase
-from bert_flax.pretraining.estimate import estimate
 from bert_flax.pretraining.objective import Steps
 
 log = logging.getLogger(__name__)
@@ -88,7 +87,7 @@ def plan_phase(
             return {"peak_bytes": peak}
         log.info("plan: compiling length %d in %d pass(es)", phase.length, passes)
         compiled = cost.compile_within(Steps(config, pieces, 0, mesh).lower_update(tried), limit)
-        cycles = estimate(compiled.as_text() or "")._asdict()
+        cycles = cost.estimate(compiled.as_text() or "")._asdict()
         return cycles | {"peak_bytes": cost.peak_bytes(compiled)}
 
     try:

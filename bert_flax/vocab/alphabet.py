@@ -5,8 +5,7 @@ import logging
 import string
 
 from bert_flax.corpus.stored import Corpus
-from bert_flax.language import Language
-from bert_flax.language.profile import SAMPLE_SIZE
+from bert_flax.language import SAMPLE_SIZE, Language
 from bert_flax.vocab.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -17,7 +16,8 @@ _MOST_SHOWN = 60
 
 def language_of(corpus: Corpus, code: str) -> Language:
     """The language as the corpus writes it, sampling each source by its size."""
-    sample, total = [], max(1, corpus.total("train").words)
+    sample = []
+    total = max(1, corpus.total("train").words)
     for name, counts in corpus.sources.items():
         room = SAMPLE_SIZE * counts["train"].words // total
         for sentence in itertools.chain.from_iterable(corpus.documents("train", name)):

@@ -10,8 +10,8 @@ import regex
 from bert_flax.corpus.stored import SPLITS, Corpus, groups
 from bert_flax.errors import UserError
 from bert_flax.progress import track
-from bert_flax.vocab.counts import MOST_WORDS
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
+from bert_flax.vocab.train import MOST_WORDS
 
 # ASCII, and the signs, digits, emoji and accents that belong to no one script.
 _TYPED_ANYWHERE = regex.compile(r"[[!-~][[\p{Common}\p{Inherited}]--\p{L}]]", regex.V1)
@@ -92,7 +92,9 @@ def _only(source: Tokenizer, used: set[int]) -> Tokenizer:
 
 def _used(source: Tokenizer, corpus: Corpus) -> tuple[set[int], set[str]]:
     """The corpus's pieces with the special tokens, and its characters."""
-    used, seen, characters = set(vars(source.special).values()), set[str](), set[str]()
+    used = set(vars(source.special).values())
+    seen = set[str]()
+    characters = set[str]()
     documents = (document for split in SPLITS for document in corpus.documents(split))
     total = sum(corpus.total(split).documents for split in SPLITS)
     for group in groups(track(documents, "vocab, trimming", total, "documents"), 4096):

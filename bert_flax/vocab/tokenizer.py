@@ -9,12 +9,66 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import tokenizers
-from tokenizers import decoders, models, pre_tokenizers, processors
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.vocab.cutting import WORD_START, WordCutter
+from bert_flax.language import SUFFIX_SPACE, Language, invisible_characters
+
+WORD_START = "▁"
+SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
+_ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+
+# Scripts that BERT's rules cut wrongly, whatever the vocabulary's settings.
+_NOT_CUT_AS_BERT = ("Mong", "Tibt")
+_PUNCTUATION = r"\p{P}!-/:-@\[-`{-~"  # BERT's: Unicode's, and every ASCII sign
+
+
+@dataclasses.dataclass(frozen=True)
+class WordCutter:
+    """Normalises text, and cuts it into the words that no piece crosses.
+
+    Case and accents stay. Punctuation is a word, so "etxea," is cut as "etxea", "," is.
+    """
+
+    normalizer: normalizers.Normalizer
+    pre_tokenizer: pre_tokenizers.PreTokenizer
+    joins_scripts: bool  # whether a word may hold marks that belong to no script
+
+    @classmethod
+    def of(cls, language: Language, lossless: bool) -> Self:
+        if not lossless and language.script not in _NOT_CUT_AS_BERT:
+            return cls.bert()
+        # NFC, since NFKC would take Thai's ำ apart and make a space of Mongolian's suffix space.
+        invisible = set(invisible_characters()) - set(language.separators)
+        removed = "".join(rf"\x{{{ord(c):X}}}" for c in sorted(invisible) if not c.isspace())
+        suffix = rf"{SUFFIX_SPACE}(?=\p{{Mongolian}})"
+        letter = rf"[^\s{_PUNCTUATION}]|{language.inner_mark_pattern()}|{suffix}"
+        word = tokenizers.Regex(rf"(?:{letter})+|\S")
+        return cls(
+            _normalizer(f"[{removed}]", normalizers.NFC()),
+            pre_tokenizers.Split(word, "removed", invert=True),
+            bool(language.inner_marks or language.separators),
+        )
+
+    @classmethod
+    def bert(cls) -> Self:
+        """Control characters go, but for the joiners. Forms such as ﬁ are spelt out."""
+        removed = r"[\p{Cc}\p{Cf}&&[^\s\x{200C}\x{200D}]]"
+        normalizer = _normalizer(removed, normalizers.NFKC())
+        return cls(normalizer, pre_tokenizers.BertPreTokenizer(), joins_scripts=False)
+
+    def __call__(self, text: str) -> list[str]:
+        normalized = self.normalizer.normalize_str(text)
+        return [word for word, _ in self.pre_tokenizer.pre_tokenize_str(normalized)]
+
+
+def _normalizer(removed: str, form: normalizers.Normalizer) -> normalizers.Normalizer:
+    remove = normalizers.Replace(tokenizers.Regex(removed), "")
+    space_han = normalizers.BertNormalizer(clean_text=False, lowercase=False, strip_accents=False)
+    return normalizers.Sequence([remove, space_han, form, normalizers.Replace(WORD_START, " ")])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +78,6 @@ class SpecialIds:
     cls: int = 2
     sep: int = 3
     mask: int = 4
-
-
-SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
-_ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 
 
 class Spelling(NamedTuple):
@@ -47,8 +96,8 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
-        found = (self.numbers(names) for names in (SPECIAL_PIECES, _ROBERTA_PIECES))
-        self.special = special or SpecialIds(*next((ids for ids in found if None not in ids), ()))
+        namings = (self.numbers(names) for names in (SPECIAL_PIECES, _ROBERTA_PIECES))
+        self.special = special or SpecialIds(*next((ids for ids in namings if None not in ids), ()))
 
     @classmethod
     def from_unigram(
@@ -58,18 +107,16 @@ class Tokenizer:
         byte_fallback: bool = False,
     ) -> Self:
         """A tokenizer from SentencePiece's pieces and scores, the special tokens first."""
-        special, cutter = SpecialIds(), cutter or WordCutter.bert()
+        special = SpecialIds()
+        cutter = cutter or WordCutter.bert()
         backend = tokenizers.Tokenizer(models.Unigram(list(pieces), special.unk, byte_fallback))
         backend.add_special_tokens(list(SPECIAL_PIECES))
         backend.normalizer = cutter.normalizer
-        backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [cutter.pre_tokenizer, pre_tokenizers.Metaspace(WORD_START)]
-        )
+        mark_starts = pre_tokenizers.Metaspace(WORD_START)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([cutter.pre_tokenizer, mark_starts])
         backend.decoder = decoders.Metaspace(WORD_START)
         if byte_fallback:
-            backend.decoder = decoders.Sequence(
-                [decoders.ByteFallback(), decoders.Metaspace(WORD_START)]
-            )
+            backend.decoder = decoders.Sequence([decoders.ByteFallback(), backend.decoder])
         return cls(backend.to_str()).with_bert_pairs()
 
     @classmethod
@@ -104,17 +151,11 @@ class Tokenizer:
     def spellings(self) -> list[Spelling]:
         pieces = self.pieces(range(self.size))
         if self.kind == "WordPiece":
-            return [
-                Spelling(not piece.startswith("##"), piece.removeprefix("##")) for piece in pieces
-            ]
-        if isinstance(self._backend.decoder, decoders.ByteLevel):
-            pieces = [
-                self._backend.decoder.decode([piece]).replace(" ", WORD_START) for piece in pieces
-            ]
-        return [
-            Spelling(piece.startswith(WORD_START), piece.removeprefix(WORD_START))
-            for piece in pieces
-        ]
+            return [Spelling(not p.startswith("##"), p.removeprefix("##")) for p in pieces]
+        decoder = self._backend.decoder
+        if isinstance(decoder, decoders.ByteLevel):
+            pieces = [decoder.decode([piece]).replace(" ", WORD_START) for piece in pieces]
+        return [Spelling(p.startswith(WORD_START), p.removeprefix(WORD_START)) for p in pieces]
 
     @functools.cached_property
     def starts_word(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Learning a cased unigram vocabulary from the whole corpus."""
+"""Learning a cased unigram vocabulary from the whole corpus, and measuring it."""
 
 import collections
 import dataclasses
@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import sentencepiece
 from pydantic import Field
 
@@ -18,17 +19,26 @@ from bert_flax import files
 from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interrupts import interruptibly
 from bert_flax.language import Language
+from bert_flax.parallel import interruptibly
+from bert_flax.progress import track
 from bert_flax.settings import Settings
 from bert_flax.vocab.alphabet import language_of, warn_of_lost
-from bert_flax.vocab.counts import count_words
-from bert_flax.vocab.cutting import WORD_START, WordCutter
-from bert_flax.vocab.measure import save_vocabulary
-from bert_flax.vocab.tokenizer import BYTE_PIECES, SPECIAL_PIECES, SpecialIds, Tokenizer
+from bert_flax.vocab.tokenizer import (
+    BYTE_PIECES,
+    SPECIAL_PIECES,
+    WORD_START,
+    SpecialIds,
+    Tokenizer,
+    WordCutter,
+)
 
 log = logging.getLogger(__name__)
 
+
+VERSION = 1  # of stats.json
+MOST_WORDS = 1_000_000  # distinct ones
+_LONGEST_WORD = 256  # characters; a longer one is learnt in parts
 MOST_WRITTEN_OUT = 80_000_000  # bytes
 _MOST_REPEATS = 1000
 _THREADS = 16  # fixed, since the order of its sums, and so the vocabulary, depends on the number
@@ -109,12 +119,12 @@ def _candidates(config: VocabConfig, text: _Text) -> list[str]:
     scaled = {word: -(-count * MOST_WRITTEN_OUT // size) for word, count in text.counts.items()}
     ample = config.model_copy(update={"size": 4 * config.size, "character_coverage": 1})
     model = _sentencepiece(ample, dataclasses.replace(text, counts=scaled, unit=1))
-    found = sentencepiece.SentencePieceProcessor(model_proto=model)
+    seeds = sentencepiece.SentencePieceProcessor(model_proto=model)
     return [
-        f"{found.id_to_piece(index)}\t{math.ceil(size * math.exp(found.get_score(index)))}\n"
-        for index in range(len(SPECIAL_PIECES), len(found))
+        f"{seeds.id_to_piece(index)}\t{math.ceil(size * math.exp(seeds.get_score(index)))}\n"
+        for index in range(len(SPECIAL_PIECES), len(seeds))
         # It adds the characters and the bytes itself.
-        if len(found.id_to_piece(index)) > 1 and not found.is_byte(index)
+        if len(seeds.id_to_piece(index)) > 1 and not seeds.is_byte(index)
     ]
 
 
@@ -132,7 +142,8 @@ def _rows(word: str, count: int, unit: int) -> Iterator[str]:
 
 
 def _sentencepiece(config: VocabConfig, text: _Text, candidates: Sequence[str] = ()) -> bytes:
-    model, special = io.BytesIO(), SpecialIds()
+    model = io.BytesIO()
+    special = SpecialIds()
     temporary = functools.partial(tempfile.NamedTemporaryFile, "w", encoding="utf-8")
     with temporary() as table, temporary() as seeds:
         seeds.writelines(candidates)
@@ -188,3 +199,66 @@ def _without_paths(model: bytes) -> bytes:
     parsed.trainer_spec.ClearField("input")
     parsed.trainer_spec.ClearField("seed_sentencepieces_file")
     return parsed.SerializeToString()
+
+
+def count_words(
+    corpus: Corpus, cutter: WordCutter | None = None
+) -> tuple[collections.Counter[str], int]:
+    """The words' counts, and the smallest count: above 1 if rare words had to be sampled."""
+    cutter = cutter or WordCutter.bert()
+    spaced: collections.Counter[str] = collections.Counter()
+    counts: collections.Counter[str] = collections.Counter()
+    random = np.random.default_rng(0)
+    total = corpus.total("train").documents
+    for document in track(corpus.documents("train"), "vocab, counting", total, "documents"):
+        spaced.update(" ".join(document).split(" "))
+        if len(spaced) > 2 * MOST_WORDS:
+            _move_counts(spaced, counts, cutter)
+            counts = _sample_rare_words(counts, 4 * MOST_WORDS, random)
+    _move_counts(spaced, counts, cutter)
+    counts = _sample_rare_words(counts, MOST_WORDS, random)
+    return counts, min(counts.values(), default=1)
+
+
+def _move_counts(
+    spaced: collections.Counter[str], counts: collections.Counter[str], cutter: WordCutter
+) -> None:
+    """Normalise and cut each distinct string once, and move its count to `counts`."""
+    while spaced:
+        text, count = spaced.popitem()
+        for word in cutter(text):
+            for start in range(0, len(word), _LONGEST_WORD):
+                counts[word[start : start + _LONGEST_WORD]] += count
+
+
+def _sample_rare_words(
+    counts: collections.Counter[str], most: int, random: np.random.Generator
+) -> collections.Counter[str]:
+    """At most `most` words. Rare ones are sampled, and keep their expected counts."""
+    if len(counts) <= most:
+        return counts
+    values = np.fromiter(counts.values(), np.int64)
+    floor = 2
+    while np.minimum(values / floor, 1).sum() > most:
+        floor += floor // 4 + 1
+    chosen = zip(counts.items(), random.random(len(values)) * floor < values, strict=True)
+    return collections.Counter({word: max(n, floor) for (word, n), is_kept in chosen if is_kept})
+
+
+def save_vocabulary(tokenizer: Tokenizer, corpus: Corpus, folder: Path) -> None:
+    tokenizer.save(folder)
+    files.write_json(folder / "stats.json", measure(tokenizer, corpus), version=VERSION)
+
+
+def measure(
+    tokenizer: Tokenizer, corpus: Corpus, title: str = "vocab: on held-out text"
+) -> dict[str, float]:
+    pieces = unknown = 0
+    for document in corpus.documents("valid"):
+        for ids in tokenizer.encode(document):
+            pieces += len(ids)
+            unknown += ids.count(tokenizer.special.unk)
+    per_word = pieces / max(corpus.total("valid").words, 1)
+    unknown_rate = unknown / max(pieces, 1)
+    log.info(f"{title}, {per_word:.2f} pieces per word, {unknown_rate:.3%} of them unknown")
+    return {"size": tokenizer.size, "pieces_per_word": per_word, "unknown_rate": unknown_rate}

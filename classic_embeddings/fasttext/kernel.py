@@ -4,14 +4,64 @@ A target's context is the mean over offsets p of `positions[p] * u[t + p]`, wher
 a word's rows in `inputs`. The loss is negative sampling against `outputs`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numba
 import numpy as np
 from jaxtyping import Float, Int
 
-from classic_embeddings.fasttext.subwords import Subwords
+from classic_embeddings.fasttext.config import FastTextConfig
+from classic_embeddings.fasttext.vectors import END
+
+
+class Subwords(NamedTuple):
+    """Most buckets are never used, so training keeps a row only for those that are."""
+
+    starts: np.ndarray  # word w has rows[starts[w] : starts[w + 1]]
+    rows: np.ndarray
+    places: np.ndarray  # where each row goes in fastText's full matrix, rising
+
+
+def subwords(words: Sequence[str], config: FastTextConfig) -> Subwords:
+    marked = [b"" if word == END else f"<{word}>".encode() for word in words]
+    text = np.frombuffer(b"".join(marked), np.int8)
+    ends = np.cumsum([len(m) for m in marked])
+    starts, full = _hashed(text, ends, *config.ngram_sizes, config.buckets)
+    used = np.zeros(len(words) + config.buckets, bool)
+    used[full] = True
+    return Subwords(starts, (np.cumsum(used, dtype=np.int32) - 1)[full], np.flatnonzero(used))
+
+
+@numba.njit(cache=True)
+def _hashed(
+    text: np.ndarray, ends: np.ndarray, shortest: int, longest: int, buckets: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """32-bit FNV-1a over signed bytes, as fastText has it. A lone `<` or `>` is no n-gram."""
+    starts = np.zeros(len(ends) + 1, np.int64)
+    rows = np.empty(len(ends) + len(text) * (longest - shortest + 1), np.int32)
+    filled = 0
+    for word, end in enumerate(ends):
+        rows[filled] = word
+        filled += 1
+        begin = ends[word - 1] if word else 0
+        for first in range(begin, end):
+            if text[first] & 0xC0 == 0x80:  # inside a character
+                continue
+            digest, size = 2166136261, 0
+            for last in range(first, end):
+                digest = (digest ^ text[last]) * 16777619 & 0xFFFFFFFF
+                if last + 1 < end and text[last + 1] & 0xC0 == 0x80:
+                    continue
+                size += 1
+                if size > longest:
+                    break
+                if size >= shortest and (size > 1 or begin < first < end - 1):
+                    rows[filled] = len(ends) + digest % buckets
+                    filled += 1
+        starts[word + 1] = filled
+    return starts, rows[:filled]
+
 
 # Every target pulls on the same few position vectors: at the words' rate they would diverge.
 POSITION_DAMPING = 0.1
@@ -92,7 +142,8 @@ def _sentence(
     loss = 0.0
     for target, word in enumerate(words):
         first, last = max(0, target - reach[target]), min(len(words), target + reach[target] + 1)
-        share, shift = 1 / (last - first - 1), len(positions) // 2 - target
+        share = 1 / (last - first - 1)
+        shift = len(positions) // 2 - target
         context[:] = 0
         for place in range(first, last):
             if place != target:

@@ -5,20 +5,18 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import sentencepiece
 
 from bert_flax import files
-from bert_flax.corpus.blocks import Blocks
-from bert_flax.corpus.stored import Corpus
+from bert_flax.corpus.stored import Blocks, Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from classic_embeddings.embedder import Sentence
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.vectors import load_vectors
-from classic_embeddings.words import words
+from classic_embeddings.words import Sentence, words
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +48,12 @@ def train_piece_vectors(
 ) -> None:
     from classic_embeddings.fasttext.train import train_vectors
 
-    blocks, model = Blocks(corpus, weights), io.BytesIO()
-    sample = (sentence for block in blocks.epoch(seed, 0) for sentence in blocks.read(block))
+    blocks = Blocks(corpus, weights)
+    model = io.BytesIO()
+    sample = itertools.islice(blocks.sentences(blocks.epoch(seed, 0)), _SENTENCES_FOR_MERGES)
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(
-                " ".join(map(_plain, words(sentence)))
-                for sentence in itertools.islice(sample, _SENTENCES_FOR_MERGES)
-            ),
+            sentence_iterator=(" ".join(map(_plain, words(sentence))) for sentence in sample),
             model_writer=model,
             model_type="bpe",
             vocab_size=pieces,
@@ -72,7 +68,7 @@ def train_piece_vectors(
         ) from None
     files.write(folder / "bpe.model", model.getvalue())
     log.info("bpemb: the pieces are chosen. fastText learns their vectors, as if they were words")
-    cut = _Cutter(folder)
+    cut = _cutter(folder)
 
     def split(text: str) -> list[str]:
         return [piece for word in words(text) for piece in cut(word)]
@@ -84,7 +80,8 @@ class PieceVectors:
     """A word's vector joins those of its first and last piece, the mean of all, and its shape."""
 
     def __init__(self, folder: Path) -> None:
-        self._cut, self._vectors = _Cutter(folder), load_vectors(folder / "vectors.vec")
+        self._cut = _cutter(folder)
+        self._vectors = load_vectors(folder / "vectors.vec")
         self.width = 3 * self._vectors.width + len(_SHAPES)
 
     def embed(self, sentences: Sequence[Sentence]) -> Iterator[np.ndarray]:
@@ -100,13 +97,9 @@ class PieceVectors:
         return np.concatenate([parts[0], parts[-1], np.mean(parts, axis=0), shape], dtype="f4")
 
 
-class _Cutter:
-    def __init__(self, folder: Path) -> None:
-        proto = (folder / "bpe.model").read_bytes()
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=proto)
-
-    def __call__(self, word: str) -> list[str]:
-        return self._model.encode(_plain(word), out_type=str)
+def _cutter(folder: Path) -> Callable[[str], list[str]]:
+    model = sentencepiece.SentencePieceProcessor(model_proto=(folder / "bpe.model").read_bytes())
+    return lambda word: model.encode(_plain(word), out_type=str)
 
 
 def _plain(word: str) -> str:

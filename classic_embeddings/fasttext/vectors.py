@@ -1,24 +1,30 @@
-"""Anyone's static vectors, from a .bin or a .vec."""
+"""Anyone's static vectors, and fastText's two formats for them: .vec and .bin."""
 
 import abc
+import array
+import collections
+import dataclasses
 import functools
+import itertools
+import mmap
 import pathlib
+import re
 import shutil
+import struct
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bert_flax import files, text
+from bert_flax.corpus.stored import Blocks
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from classic_embeddings import extra
-from classic_embeddings.embedder import Sentence
-from classic_embeddings.fasttext.binary import check_bin
-from classic_embeddings.fasttext.textual import read_vec
-from classic_embeddings.fasttext.vocabulary import END
+from classic_embeddings.fasttext.config import FastTextConfig
+from classic_embeddings.words import Sentence
 
 
 class Subwords(NamedTuple):
@@ -33,15 +39,14 @@ class WordVectors(abc.ABC):
     def __init__(self, words: list[str], width: int) -> None:
         self.words, self.width = words, width
         # Task files are in NFC. Of two equal words the first, and so the more frequent, counts.
-        self._index = {
-            unicodedata.normalize("NFC", words[row]): row for row in reversed(range(len(words)))
-        }
+        rows = reversed(range(len(words)))
+        self._index = {unicodedata.normalize("NFC", words[row]): row for row in rows}
 
     @abc.abstractmethod
     def __getitem__(self, word: str) -> np.ndarray: ...
 
-    def knows(self, word: str) -> bool:
-        return word in self._index
+    @abc.abstractmethod
+    def knows(self, word: str) -> bool: ...
 
     def subwords(self) -> Subwords:
         raise UserError("A .vec has no n-grams.")
@@ -56,9 +61,8 @@ class WordVectors(abc.ABC):
         if not (vector := self[word]).any():
             raise UserError(f"`{word}` has no vector: neither it nor any part of it is known.")
         cosines = self._directions @ (vector / np.linalg.norm(vector))
-        nearest = (
-            (self.words[row], float(cosines[row])) for row in np.argsort(-cosines)[: count + 3]
-        )
+        rows = np.argsort(-cosines)[: count + 3]
+        nearest = ((self.words[row], float(cosines[row])) for row in rows)
         itself = (word, END) if word in self._index else (word.lower(), END)
         return [pair for pair in nearest if pair[0] not in itself][:count]
 
@@ -97,7 +101,7 @@ class _BinVectors(WordVectors):
     def __init__(self, local: pathlib.Path, name: Path) -> None:
         import fasttext
 
-        check_bin(local, name)
+        _check_bin(local, name)
         try:
             self._model = fasttext.load_model(str(local))
         except ValueError as error:
@@ -153,3 +157,163 @@ def _load(path: Path) -> WordVectors:
         with working_on(files.cache()), unpacked.open("wb") as file:
             shutil.copyfileobj(packed, file)
         return _BinVectors(unpacked, path)
+
+
+END = "</s>"  # fastText counts the end of a line as a word
+FEWEST_WORDS = 20
+
+Splitter = Callable[[str], Sequence[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    words: list[str]  # the most frequent first
+    counts: np.ndarray
+    total: int  # running words, the rare ones included
+
+    @classmethod
+    def count(cls, blocks: Blocks, split: Splitter, min_count: int) -> Self:
+        by_weight = {weight: collections.Counter[str]() for weight in blocks.weights.tolist()}
+        read = blocks.read_all("fasttext, counting")
+        for sentences, weight in zip(read, blocks.weights.tolist(), strict=True):
+            by_weight[weight].update(" ".join(sentences).split(" "))
+            by_weight[weight]["\n"] += len(sentences)
+
+        counts: dict[str, float] = collections.defaultdict(float)
+        for weight, spaced in by_weight.items():
+            counts[END] += weight * spaced.pop("\n")
+            for token, count in spaced.items():  # once for each distinct one, not for each use
+                for word in split(token):
+                    counts[word] += weight * count
+        kept = [word for word, count in counts.items() if count >= min_count]
+        kept.sort(key=lambda word: (-counts[word], word))
+        if len(kept) < FEWEST_WORDS:
+            raise UserError(
+                f"fasttext.min_count: the corpus is too small: {len(kept)} words occur "
+                f"{min_count} times or more, and {FEWEST_WORDS} are needed. Lower it, or add text."
+            )
+        rounded = np.rint([counts[word] for word in kept]).astype(np.int64)
+        return cls(kept, rounded, round(sum(counts.values())))
+
+
+_ADVICE = "Save it as UTF-8 or, if it is a fastText model, name it .bin."
+_HEADER = re.compile(r"(\d{1,12}) +(\d{1,6})", re.ASCII)
+
+
+def write_vec(path: Path, words: Sequence[str], vectors: Iterable[np.ndarray], dim: int) -> None:
+    numbers = " %.5g" * dim
+    with files.writing(path) as file:
+        file.write(f"{len(words)} {dim}\n".encode())
+        for word, vector in zip(words, vectors, strict=True):
+            file.write(f"{word}{numbers % tuple(vector.tolist())}\n".encode())
+
+
+def read_vec(path: Path) -> tuple[list[str], np.ndarray]:
+    """A word and its numbers on each line, under an optional line of sizes.
+
+    A word may hold any white space but spaces and tabs.
+    """
+    numbered = text.lines(path, advice=_ADVICE)
+    stripped = ((number, line.replace("\t", " ").rstrip(" ")) for number, line in numbered)
+    lines: Iterator[tuple[int, str]] = (row for row in stripped if row[1])
+    number, first = next(lines, (1, ""))
+    if header := _HEADER.fullmatch(first.lstrip(" ")):
+        promised, dim = map(int, header.groups())
+    else:
+        promised, dim = None, len(first.split(" ")) - 1
+        lines = itertools.chain([(number, first)], lines)
+    if dim < 2:
+        raise UserError(f"{path}:{number}: expected a word and its numbers, parted by spaces.")
+
+    words, values = [], array.array("f")
+    for number, line in lines:
+        word, *numbers = line.split(" ")
+        words.append(word)
+        values.frombytes(_vector(numbers, dim, f"{path}:{number}").tobytes())
+    if not words or promised not in (None, len(words)):
+        cause = " It may be cut short." if len(words) < (promised or 0) else ""
+        raise UserError(f"{path} has {len(words):,} words, but says {promised or 0:,}.{cause}")
+    return words, np.frombuffer(values, np.float32).reshape(-1, dim)
+
+
+def _vector(numbers: list[str], dim: int, where: str) -> np.ndarray:
+    if len(numbers) != dim:
+        numbers = [number for number in numbers if number]
+    if len(numbers) != dim:
+        raise UserError(f"{where}: expected a word and {dim} numbers, but {len(numbers)} follow.")
+    try:
+        vector = np.array(numbers, np.float32)
+    except ValueError as error:
+        raise UserError(f"{where}: expected a word and {dim} numbers: {error!s:.80}.") from None
+    if not np.isfinite(vector).all():
+        raise UserError(f"{where}: a number is not finite.")
+    return vector
+
+
+MAGIC = struct.pack("<i", 793712314)
+_VERSION, _NEGATIVE_SAMPLING, _CBOW = 12, 2, 1
+_ARGUMENTS = struct.Struct("<13id")  # the version, then the training's settings
+_DICTIONARY = struct.Struct("<3i2q")  # entries, words, labels, running words, pruned n-grams
+_ENTRY = struct.Struct("<xqx")  # after the word: its end, its count, its kind
+_MATRIX = struct.Struct("<?2q")  # whether it is quantised, rows, columns
+_ROWS_AT_ONCE = 4096
+
+
+def write_bin(
+    path: Path,
+    config: FastTextConfig,
+    vocabulary: Vocabulary,
+    places: np.ndarray,
+    inputs: np.ndarray,
+    outputs: np.ndarray,
+) -> None:
+    """Write a .bin whose input matrix has `inputs` at the rows `places`, and zeros elsewhere."""
+    words, dim = len(vocabulary.words), config.dim
+    settings = [dim, config.window, config.epochs, config.min_count, config.negatives, 1]
+    settings += [_NEGATIVE_SAMPLING, _CBOW, config.buckets, *config.ngram_sizes, 100]
+    with files.writing(path) as file:
+        file.write(MAGIC + _ARGUMENTS.pack(_VERSION, *settings, config.subsampling))
+        file.write(_DICTIONARY.pack(words, words, 0, vocabulary.total, -1))
+        for word, count in zip(vocabulary.words, vocabulary.counts, strict=True):
+            file.write(word.encode() + _ENTRY.pack(count))
+        file.write(_MATRIX.pack(False, total := words + config.buckets, dim))
+        for start in range(0, total, _ROWS_AT_ONCE):
+            rows = np.zeros((min(_ROWS_AT_ONCE, total - start), dim), "<f4")
+            first, last = np.searchsorted(places, [start, start + len(rows)])
+            rows[places[first:last] - start] = inputs[first:last]
+            file.write(rows.data)
+        file.write(_MATRIX.pack(False, words, dim))
+        file.write(outputs.astype("<f4", copy=False).data)
+
+
+def _check_bin(local: pathlib.Path, name: Path) -> None:
+    """Refuse a file that is not whole, which the library does not."""
+    with local.open("rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise UserError(
+                f"{name} is not a fastText .bin. If it is word2vec's, save it as text, in a .vec."
+            )
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            try:
+                is_whole = _expected_size(content, name) == len(content)
+            except (struct.error, OverflowError, ValueError):
+                is_whole = False
+    if not is_whole:
+        raise UserError(f"{name} is cut short or damaged: its size is not what its header says.")
+
+
+def _expected_size(content: mmap.mmap, name: Path) -> int:
+    place = len(MAGIC) + _ARGUMENTS.size
+    entries, *_, pruned = _DICTIONARY.unpack_from(content, place)
+    place += _DICTIONARY.size
+    for _ in range(entries):
+        if (end := content.find(b"\0", place)) < 0:
+            raise ValueError
+        place = end + _ENTRY.size
+    place += 8 * max(pruned, 0)
+    for _ in ("inputs", "outputs"):
+        is_quantised, rows, columns = _MATRIX.unpack_from(content, place)
+        if is_quantised:
+            raise UserError(f"{name} is quantised or damaged. Give the full .bin, or a .vec.")
+        place += _MATRIX.size + 4 * rows * columns
+    return place

@@ -1,12 +1,13 @@
 """Training flair's `LanguageModel`, by flair's recipe, in a loop that resumes where it stopped."""
 
 import copy
+import itertools
 import logging
 import math
 import pathlib
 import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import flair
@@ -16,18 +17,88 @@ from flair.data import Dictionary
 from flair.models import LanguageModel
 
 from bert_flax import files
-from bert_flax.corpus.stored import Corpus
+from bert_flax.corpus.stored import Blocks, Corpus
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.plateau import count_plateaus
 from bert_flax.progress import track
-from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
+from classic_embeddings.words import words
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_CLIP_NORM, _ANNEALING, _LEAST_GAIN = 0.25, 0.25, 1e-4
+_CLIP_NORM = 0.25
+_ANNEALING = 0.25
+_LEAST_GAIN = 1e-4
+_CODE_POINTS = 0x110000
+_LARGEST_SPLIT = 20_000_000  # bytes: all of the text that is ever in memory
+_FEWEST_SPLITS = 10  # in an epoch, unless they would be too small
+_FEWEST_BATCHES = 10  # in a split
+_HELD_OUT_CHARACTERS = 500_000
+_CASE_CHANGES = (str.lower, str.upper)  # each for one sentence in a hundred, as flair does
+
+
+class Characters:
+    """The alphabet, the held-out text, and the training text in splits.
+
+    As in flair, a split is the text that is trained on between two evaluations.
+    """
+
+    def __init__(
+        self, config: FlairConfig, corpus: Corpus, weights: Mapping[str, float], seed: int
+    ) -> None:
+        self._blocks = Blocks(corpus, weights)
+        self._seed = seed
+        self.alphabet = _alphabet(self._blocks, config.character_coverage)
+        self._ids = np.zeros(_CODE_POINTS, np.int32)  # 0 is flair's <unk>
+        self._ids[_code_points("".join(self.alphabet))] = 1 + np.arange(len(self.alphabet))
+
+        size = int(self._blocks.sizes @ self._blocks.weights)
+        if size < 20 * config.batch_size:
+            raise UserError(f"flair.batch_size: too many rows for a corpus of {size:,} bytes.")
+        batches = size // (config.batch_size * config.length)
+        fewest = min(_FEWEST_SPLITS, batches // _FEWEST_BATCHES)
+        self.splits = max(-(-size // _LARGEST_SPLIT), fewest)
+
+        # From all over the held-out text, and little enough to cost a fraction of a split.
+        wanted = min(_HELD_OUT_CHARACTERS, max(50_000, size // self.splits // 4))
+        stride = -(-sum(files.size(corpus.path("valid", s)) for s in corpus.sources) // wanted)
+        sentences = itertools.chain.from_iterable(corpus.documents("valid"))
+        self.held_out = self._encode(map(_spaced, itertools.islice(sentences, 0, None, stride)))
+
+    def split(self, number: int) -> np.ndarray:
+        """The text of one split. Splits are numbered through all epochs."""
+        epoch, place = divmod(number, self.splits)
+        blocks = np.array_split(self._blocks.epoch(self._seed, epoch), self.splits)[place]
+        sentences = list(map(_spaced, self._blocks.sentences(blocks)))
+        random = np.random.default_rng([self._seed, epoch, place])
+        changes = random.integers(100, size=len(sentences))
+        for index in np.flatnonzero(changes < len(_CASE_CHANGES)):
+            sentences[index] = _CASE_CHANGES[changes[index]](sentences[index])
+        return self._encode(sentences[index] for index in random.permutation(len(sentences)))
+
+    def _encode(self, sentences: Iterable[str]) -> np.ndarray:
+        return self._ids[_code_points("\n".join(["", *sentences, ""]))]
+
+
+def _spaced(sentence: str) -> str:
+    """The sentence with a space between words, as `FlairEmbeddings` will show it."""
+    return " ".join(words(sentence))
+
+
+def _code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+def _alphabet(blocks: Blocks, coverage: float) -> list[str]:
+    counts = np.zeros(_CODE_POINTS, np.int64)
+    for sentences in blocks.read_all("flair, counting"):
+        in_block = np.bincount(_code_points("".join(sentences)))
+        counts[: len(in_block)] += in_block
+    order = np.argsort(-counts, kind="stable")
+    kept = order[: 1 + np.searchsorted(np.cumsum(counts[order]), coverage * counts.sum())]
+    return list(dict.fromkeys(["\n", " ", *map(chr, kept)]))
 
 
 def train_language_models(
@@ -44,7 +115,9 @@ def train_language_models(
 def held_out_loss(model: LanguageModel, ids: np.ndarray, config: FlairConfig) -> float:
     """The loss in nats per character. Rows are kept long, since each starts from an empty state."""
     rows = max(1, min(config.batch_size, len(ids) // 1000))
-    state, total, count = model.init_hidden(rows), 0.0, 0
+    state = model.init_hidden(rows)
+    total = 0.0
+    count = 0
     model.eval()
     with torch.no_grad():
         for text in _batches(model, ids, rows, config.length):
@@ -58,20 +131,16 @@ class LanguageModelTrainer:
         self, config: FlairConfig, characters: Characters, direction: str, folder: Path, seed: int
     ) -> None:
         self._config, self._characters, self._seed = config, characters, seed
-        self._title, self._stem = f"flair, {direction}", folder / direction
+        self._title = f"flair, {direction}"
+        self._stem = folder / direction
         self._checkpoint = folder / f"{direction}.checkpoint"
         dictionary = Dictionary()
         for character in characters.alphabet:
             dictionary.add_item(character)
         torch.manual_seed(seed)
-        self._model = LanguageModel(
-            dictionary,
-            direction == "forward",
-            config.hidden,
-            config.layers,
-            config.embedding,
-            dropout=config.dropout,
-        )
+        sizes = config.hidden, config.layers, config.embedding
+        is_forward = direction == "forward"
+        self._model = LanguageModel(dictionary, is_forward, *sizes, dropout=config.dropout)
         self._optimizer = torch.optim.SGD(self._model.parameters(), config.learning_rate)
         self._losses: list[float] = []  # held out, after each finished split
         self._best = self._model.state_dict()
@@ -96,7 +165,9 @@ class LanguageModelTrainer:
         self._finish()
 
     def _train_split(self) -> None:
-        config, model, split = self._config, self._model, len(self._losses)
+        config = self._config
+        model = self._model
+        split = len(self._losses)
         ids = self._characters.split(split)
         batches = _batches(model, ids, config.batch_size, config.length)[self._step :]
         plateaus = count_plateaus([-loss for loss in self._losses], config.patience, _LEAST_GAIN)
@@ -120,11 +191,8 @@ class LanguageModelTrainer:
         if not loss < limit:
             raise UserError("flair.learning_rate: the training has diverged. Lower the rate.")
 
-    def _parts(self) -> dict[str, Any]:
-        return {"model": self._model, "optimizer": self._optimizer}
-
     def _save(self) -> None:
-        saved = {name: part.state_dict() for name, part in self._parts().items()}
+        saved = {"model": self._model.state_dict(), "optimizer": self._optimizer.state_dict()}
         saved |= {"version": VERSION, "place": (self._losses, self._best, self._step, self._state)}
         with working_on(self._checkpoint), files.writing(self._checkpoint) as file:
             torch.save(saved, file)
@@ -137,8 +205,8 @@ class LanguageModelTrainer:
         except (RuntimeError, EOFError, pickle.UnpicklingError):
             raise UserError(f"{self._checkpoint} is damaged. Remove it to start anew.") from None
         files.check_version(self._checkpoint, saved["version"], VERSION)
-        for name, part in self._parts().items():
-            part.load_state_dict(saved[name])
+        self._model.load_state_dict(saved["model"])
+        self._optimizer.load_state_dict(saved["optimizer"])
         self._losses, self._best, self._step, self._state = saved["place"]
         log.info("%s: resuming split %d at step %d", self._title, len(self._losses) + 1, self._step)
 

@@ -1,10 +1,17 @@
 """A word's vector in its sentence, from anyone's character model."""
 
 import contextlib
+import io
 import itertools
 import logging
+import pathlib
+import pickle
 import sys
+import types
+import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -14,8 +21,7 @@ from bert_flax import files
 from bert_flax.corpus.stored import groups
 from bert_flax.errors import UserError, first_line, working_on
 from bert_flax.files import Path
-from classic_embeddings.embedder import Sentence
-from classic_embeddings.flair.unpickling import running_no_code
+from classic_embeddings.words import Sentence
 
 _WORDS_SORTED_TOGETHER = 20_000
 _CHARACTERS_AT_ONCE = 16_384
@@ -43,10 +49,10 @@ class ContextualVectors:
         for group in groups(sentences, _WORDS_SORTED_TOGETHER):
             if self._lower:
                 group = [tuple(word.lower() for word in sentence) for sentence in group]
-            found: dict[int, np.ndarray] = {}
+            vectors: dict[int, np.ndarray] = {}
             for batch in _by_length([len(" ".join(sentence)) + 2 for sentence in group]):
-                found.update(zip(batch, self._states([group[i] for i in batch]), strict=True))
-            yield from (found[index] for index in range(len(group)))
+                vectors.update(zip(batch, self._states([group[i] for i in batch]), strict=True))
+            yield from (vectors[index] for index in range(len(group)))
 
     def _states(self, sentences: list[Sentence]) -> Iterator[np.ndarray]:
         opening = self._model.document_delimiter
@@ -69,7 +75,7 @@ def _load(model: Path | str) -> FlairEmbeddings:
     if not (isinstance(model, str) or model.exists()):
         raise UserError(f"There is no file {model}.")
     try:
-        with working_on(model), contextlib.redirect_stdout(sys.stderr), running_no_code():
+        with working_on(model), contextlib.redirect_stdout(sys.stderr), _running_no_code():
             return FlairEmbeddings(model if isinstance(model, str) else files.on_disk(model))
     except PermissionError:
         raise
@@ -78,3 +84,50 @@ def _load(model: Path | str) -> FlairEmbeddings:
         if isinstance(model, str):
             raise UserError(f"`{model}` is no file, and flair did not give it: {reason}") from None
         raise UserError(f"{model} is cut short or not a Flair language model: {reason}") from None
+
+
+# All that a language model is made of. `torch.load` itself looks up the types of storage.
+_ALLOWED = {
+    ("flair.data", "Dictionary"),
+    ("collections", "OrderedDict"),
+    ("collections", "defaultdict"),
+    ("builtins", "int"),
+    ("torch._utils", "_rebuild_tensor"),
+    ("torch._utils", "_rebuild_tensor_v2"),
+    ("torch._utils", "_rebuild_parameter"),
+    # How the protocol of older models spells `int` and bytes.
+    ("__builtin__", "long"),
+    ("_codecs", "encode"),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it would run `{module}.{name}`, so it is not loaded.")
+        return super().find_class(module, name)
+
+
+@contextlib.contextmanager
+def _running_no_code() -> Iterator[None]:
+    """Restrict `torch.load`, which flair calls itself on a file that it has just downloaded.
+
+    PyTorch's `weights_only` cannot read the pickle protocol that flair writes.
+    """
+    torch_load = torch.load
+    restricted_pickle = types.SimpleNamespace(
+        __name__="pickle",
+        Unpickler=_Unpickler,
+        load=lambda file, **options: _Unpickler(file, **options).load(),
+    )
+
+    def restricted_load(path: str, map_location: Any = None, **_: Any) -> Any:
+        # From memory, where PyTorch does not try to unpack the file as a tar archive.
+        content = io.BytesIO(pathlib.Path(path).read_bytes())
+        with warnings.catch_warnings():
+            # After this warning, PyTorch would load a TorchScript program without the unpickler.
+            warnings.filterwarnings("error", ".*TorchScript")
+            return torch_load(content, map_location, restricted_pickle, weights_only=False)
+
+    with mock.patch.object(torch, "load", restricted_load):
+        yield

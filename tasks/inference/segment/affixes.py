@@ -13,7 +13,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
-from bert_flax.language.characters import is_unspaced
+from bert_flax.language import is_unspaced
 from tasks.inference.segment.atoms import Gap, Offsets, fold, gap_score, learn_weights
 from tasks.kinds.example import hashed, hashed_keys
 from tasks.kinds.spans import SpanWords

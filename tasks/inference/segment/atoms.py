@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from bert_flax.language.characters import UNSPACED
+from bert_flax.language import UNSPACED
 from tasks.kinds.example import hashed
 
 Offsets = tuple[int, int]

@@ -13,7 +13,7 @@ import regex
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.language.characters import is_unspaced
+from bert_flax.language import is_unspaced
 from tasks.inference.segment.atoms import Atom, Offsets, closed_up, fold
 from tasks.kinds.example import Inputs, hashed, plain
 

@@ -15,8 +15,7 @@ from bert_flax import files
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.language import Language
-from bert_flax.language.stops import Stops
+from bert_flax.language import Language, Stops
 from tasks.inference.segment import multiword
 from tasks.inference.segment.affixes import Affixes
 from tasks.inference.segment.atoms import Atom, Offsets, atoms_of, fold, joins_within

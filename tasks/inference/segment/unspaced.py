@@ -12,8 +12,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
-from bert_flax.language import Language
-from bert_flax.language.characters import is_unspaced, script_of
+from bert_flax.language import Language, is_unspaced, script_of
 from tasks.inference.segment.atoms import (
     Atom,
     Gap,
@@ -91,7 +90,8 @@ def _examples(
         text += " " if joint.isalnum() and not is_unspaced(joint) else ""
         spans.append((len(text), len(text) + len(word)))
         text += word
-    atoms, present = atoms_of(text), _unspaced_words(sentence)
+    atoms = atoms_of(text)
+    present = _unspaced_words(sentence)
     default = joins_within(atoms, language.word_spans(text))
     gold = joins_within(atoms, spans)
     # A word that only this sentence has counts as unseen, so that the model learns of unseen words.
@@ -169,7 +169,8 @@ def _first_guess(known: list[list[int]], default: list[bool]) -> list[bool]:
                 break
         for end, cost in steps:
             best[end] = min(best[end], (best[start][0] + cost, start))
-    joins, end = [True] * len(known), len(known)
+    joins = [True] * len(known)
+    end = len(known)
     while end:
         end = best[end][1]
         joins[end] = False

@@ -1,26 +1,31 @@
-"""Sentence pairs for next-sentence prediction, any of which can be built on its own.
-
-A document is cut into evenly spaced windows, one example each. An epoch visits the windows in a
-shuffled order. Whether B is random is drawn independently of A, so A gives no clue to the label.
-"""
+"""Laying out examples before they are masked, as sentence pairs or as packed rows."""
 
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
-from bert_flax.corpus.epochs import Epochs
-from bert_flax.corpus.stored import Corpus
-from bert_flax.data.rows import Rows
+from bert_flax.corpus.stored import Corpus, Epochs
 from bert_flax.data.store import TokenStore
 from bert_flax.errors import UserError
 from bert_flax.vocab.tokenizer import SpecialIds
 
 log = logging.getLogger(__name__)
 
+
 DRAWS = 8  # the uniform numbers that one pair takes
 SHORT_SHARE = 0.1  # this share of the pairs is cut shorter, since tasks have short inputs too
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples never fall close together
+
+
+class Rows(NamedTuple):
+    ids: Int[np.ndarray, "batch length"]
+    segments: Int[np.ndarray, "batch length"]
+    groups: Bool[np.ndarray, "batch length"] | Int[np.ndarray, "batch length"]
+    is_text: Bool[np.ndarray, "batch length"]
+    is_random: Int[np.ndarray, "batch"]
 
 
 class Pairs(NamedTuple):
@@ -68,6 +73,12 @@ def connected_share(store: TokenStore) -> float:
 
 
 class PairSampler:
+    """Sentence pairs for next-sentence prediction, any of which can be built on its own.
+
+    A document is cut into evenly spaced windows, one example each. An epoch visits the windows in a
+    shuffled order. Whether B is random is drawn independently of A, so A gives no clue to it.
+    """
+
     def __init__(
         self, store: TokenStore, length: int, seed: int, weights: Mapping[str, float]
     ) -> None:
@@ -84,7 +95,8 @@ class PairSampler:
         # short enough to give the label away.
         self._run_starts = np.flatnonzero(np.r_[True, connected[1:] | connected[:-1], True])
 
-        bounds, weight = np.cumsum([0, *store.sources.values()]), store.weights(weights)
+        bounds = np.cumsum([0, *store.sources.values()])
+        weight = store.weights(weights)
         self._source_sentences = store.documents[bounds]
         self._source_mass = np.r_[0, np.cumsum(weight * np.diff(self._source_sentences))]
         self._epochs = Epochs(self._first_window[bounds], weight, [seed, self._room])
@@ -92,7 +104,8 @@ class PairSampler:
 
     def rows(self, examples: np.ndarray, draws: np.ndarray, special: SpecialIds) -> Rows:
         """[CLS] A [SEP] B [SEP], then padding."""
-        pair, place = self(examples, draws), np.arange(self._length)
+        pair = self(examples, draws)
+        place = np.arange(self._length)
         first_sep = (1 + pair.a_length)[:, None]
         last_sep = first_sep + 1 + pair.b_length[:, None]
         in_b, present = place > first_sep, place <= last_sep
@@ -101,7 +114,8 @@ class PairSampler:
 
         ids = self._ids.take(start + place - 1, mode="clip").astype(np.int32)
         ids[~present], ids[is_sep], ids[:, 0] = special.pad, special.sep, special.cls
-        segments, is_text = (in_b & present).astype(np.int32), present & ~is_sep & (place > 0)
+        segments = (in_b & present).astype(np.int32)
+        is_text = present & ~is_sep & (place > 0)
         return Rows(ids, segments, present, is_text, pair.is_random.astype(np.int32))
 
     def __call__(self, examples: np.ndarray, draws: np.ndarray) -> Pairs:
@@ -165,3 +179,35 @@ def _between(low: np.ndarray | int, high: np.ndarray | int, uniform: np.ndarray)
 
 def _containing(starts: np.ndarray, items: np.ndarray) -> np.ndarray:
     return np.searchsorted(starts, items, side="right") - 1
+
+
+class PackedSampler:
+    """Rows filled to the end with documents, for a model that learns from masked words alone.
+
+    The corpus is read as one stream, with [CLS] before each document and [SEP] after it. A row is a
+    window of that stream, whose own ends are marked in the same way.
+    """
+
+    def __init__(
+        self, store: TokenStore, length: int, seed: int, weights: Mapping[str, float]
+    ) -> None:
+        self._ids, self._length, self._room = store.ids, length, length - 2
+        self._starts = store.sentences[store.documents] + 2 * np.arange(len(store.documents))
+        bounds = self._starts[np.cumsum([0, *store.sources.values()])]
+        self._epochs = Epochs(-(-bounds // self._room), store.weights(weights), [seed, self._room])
+        self.epoch_size = self._epochs.size
+
+    def rows(self, examples: np.ndarray, draws: np.ndarray, special: SpecialIds) -> Rows:
+        # Each epoch cuts the stream in other places.
+        shift = (examples // self.epoch_size * _GOLDEN % 1 * self._room).astype(np.int64)
+        first = self._epochs.windows(examples) * self._room + shift
+        place = (first[:, None] + np.arange(self._length)) % self._starts[-1]
+
+        document = np.searchsorted(self._starts, place, side="right") - 1
+        opens, closes = place == self._starts[document], place == self._starts[document + 1] - 1
+        opens[:, 0], opens[:, -1], closes[:, -1] = True, False, True
+        text = self._ids.take(place - 2 * document - 1, mode="clip")
+        ids = np.select([opens, closes], [special.cls, special.sep], text.astype(np.int32))
+        zeros = np.zeros_like(ids)
+        groups = opens.cumsum(axis=1, dtype=np.int32)
+        return Rows(ids, zeros, groups, is_text=~(opens | closes), is_random=zeros[:, 0])
