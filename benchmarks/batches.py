@@ -12,8 +12,7 @@ import time
 
 import numpy as np
 
-from bert_flax.data.batches import Examples
-from bert_flax.data.masking import MaskingConfig
+from bert_flax.data.batches import Examples, MaskingConfig
 from bert_flax.data.store import TokenStore
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 

@@ -11,7 +11,7 @@ import time
 import basque
 import fasttext
 
-from bert_flax.corpus.blocks import Blocks
+from bert_flax.corpus.stored import Blocks
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.fasttext.train import train_vectors
 from classic_embeddings.words import words

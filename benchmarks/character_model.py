@@ -18,11 +18,11 @@ import torch
 from flair.models import LanguageModel
 from flair.trainers.language_model_trainer import LanguageModelTrainer, TextCorpus
 
-from bert_flax.corpus.blocks import Blocks
+from bert_flax.corpus.stored import Blocks
 from bert_flax.files import Path
 from classic_embeddings.flair import train
-from classic_embeddings.flair.characters import Characters
 from classic_embeddings.flair.config import FlairConfig
+from classic_embeddings.flair.train import Characters
 from classic_embeddings.words import words
 
 CONFIG = FlairConfig(hidden=128, epochs=1)

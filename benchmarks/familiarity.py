@@ -11,8 +11,8 @@ import sys
 
 from basque import DATA
 
-from bert_flax.interop.load import load_pretrained
-from bert_flax.pretraining.recipes import PUBLIC_MODEL
+from bert_flax.interop.weights import load_pretrained
+from bert_flax.pretraining.config import PUBLIC_MODEL
 from tasks.planning.init import measure_familiarity
 
 # By the list of languages in Conneau et al. (2020).

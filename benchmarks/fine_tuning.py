@@ -30,7 +30,7 @@ LARGE_SENTENCES = 96
 def ours(task, name, epochs, seed, is_cheaper):
     from bert_flax.engine import hosts
     from bert_flax.files import Path
-    from bert_flax.interop.load import load_pretrained
+    from bert_flax.interop.weights import load_pretrained
     from tasks.systems.encoder import BertSystem
     from tasks.systems.system import Workspace
 

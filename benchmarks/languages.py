@@ -23,7 +23,7 @@ import regex
 from bert_flax.corpus.build import build_corpus
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.corpus.stored import SPLITS
-from bert_flax.data.masking import MaskingConfig, word_starts
+from bert_flax.data.batches import MaskingConfig, word_starts
 from bert_flax.files import Path
 from bert_flax.parallel import Workers, cores
 from bert_flax.vocab.train import VocabConfig, train_vocabulary

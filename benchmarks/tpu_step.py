@@ -16,8 +16,7 @@ from jax.sharding import NamedSharding
 from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE
 from bert_flax.engine.step import decay_mask
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.cost import peak_bytes
-from bert_flax.pretraining.estimate import estimate
+from bert_flax.pretraining.cost import estimate, peak_bytes
 from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.plan import absent_tpu
 

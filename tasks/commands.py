@@ -357,7 +357,7 @@ def tokenize(
     against: Annotated[Sequence[str], arg("may be repeated", "MODEL")] = (),
 ) -> None:
     """Show how a vocabulary cuts text, beside other models'."""
-    from bert_flax.interop.tokenizers import segment
+    from bert_flax.interop.source import segment
     from bert_flax.settings import folder_or_hub_name
     from tasks.inference.streams import typed_texts
     from tasks.report.terminal import pieces_table

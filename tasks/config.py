@@ -16,9 +16,8 @@ from pydantic import (
 
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.engine.config import HostsConfig
-from bert_flax.interop.licenses import UNKNOWN, license_identifier
-from bert_flax.pretraining.config import BertConfig, InitConfig
-from bert_flax.pretraining.recipes import overridden
+from bert_flax.interop.card import UNKNOWN, license_identifier
+from bert_flax.pretraining.config import BertConfig, InitConfig, overridden
 from bert_flax.settings import Name, Settings, UserPath, by_type, refusal
 from bert_flax.vocab.train import VocabConfig
 from classic_embeddings.fasttext.config import FastTextConfig

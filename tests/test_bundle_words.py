@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from toy import ROOT, on_one_device
+from toy import ROOT
 
 import tasks
 from bert_flax.files import Path
@@ -59,9 +59,8 @@ def stored(tmp_path_factory):
 def test_a_bundle_of_a_stored_fit_has_no_training_word(stored, tmp_path, system, task):
     splits = Task.open(Path(stored / "finished/tasks" / task))
     inputs = [example.inputs for example in splits.train + splits.test]
-    with on_one_device():
-        tasks.bundle(stored / "finished.yaml", system, task, tmp_path / "bundle")
-        expected = tasks.predictor(stored / "finished.yaml", system, task).model.decode(inputs)
+    tasks.bundle(stored / "finished.yaml", system, task, tmp_path / "bundle")
+    expected = tasks.predictor(stored / "finished.yaml", system, task).model.decode(inputs)
     predicted = tasks.predictor(tmp_path / "bundle").model.decode(inputs)
     for ours, theirs in zip(predicted, expected, strict=True):
         assert ours.labels == theirs.labels

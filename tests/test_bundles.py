@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import ModelCard
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from toy import ROOT, command, on_one_device, refusal
+from toy import ROOT, command, refusal
 
 import tasks
 from bert_flax.files import Path
@@ -63,8 +63,7 @@ def more(run):
         for name, records in tasks_rows.items():
             (run / f"{name}-{split}.jsonl").write_text("\n".join(map(json.dumps, records)))
     (config := run / "more.yaml").write_text(MORE)
-    with on_one_device():
-        tasks.run(config, "evaluate")
+    tasks.run(config, "evaluate")
     return config
 
 
@@ -72,8 +71,7 @@ def more(run):
 def small(more, tmp_path_factory):
     """An int8 bundle of an encoder with a perceptron. Read it, or take a copy."""
     folder = tmp_path_factory.mktemp("small") / "ner"
-    with on_one_device():
-        outcome = command("bundle", more, "both", "ner", "--output", folder, "--int8")
+    outcome = command("bundle", more, "both", "ner", "--output", folder, "--int8")
     assert outcome.status == 0, outcome.err
     return folder
 
@@ -95,12 +93,11 @@ def assert_same(found, expected):
 
 
 def assert_predicts_as_the_run(config, system, task, test, folder):
-    with on_one_device():
-        tasks.bundle(config, system, task, folder / "new" / "here")
-        original = tasks.predictor(config, system, task)
-        items = list(original.items_in(Path(test)))
-        items += [(text, TEXTS[0]) for text in TEXTS] if original.takes_pairs else TEXTS
-        expected = original(items)
+    tasks.bundle(config, system, task, folder / "new" / "here")
+    original = tasks.predictor(config, system, task)
+    items = list(original.items_in(Path(test)))
+    items += [(text, TEXTS[0]) for text in TEXTS] if original.takes_pairs else TEXTS
+    expected = original(items)
     moved = (folder / "new" / "here").rename(folder / "thére")
     assert_same(tasks.predictor(moved)(items), expected)
 
@@ -133,8 +130,7 @@ def test_int8_is_scored_as_it_was_written_and_the_card_says_so(small, more):
 def test_it_holds_no_path_and_is_the_same_when_written_again(small, more, tmp_path):
     copy = shutil.copytree(more.parent, tmp_path / "elsewhere")
     (tmp_path / "again" / ".git").mkdir(parents=True)
-    with on_one_device():
-        tasks.bundle(copy / more.name, "both", "ner", tmp_path / "again", int8=True)
+    tasks.bundle(copy / more.name, "both", "ner", tmp_path / "again", int8=True)
     (tmp_path / "again" / ".git").rmdir()
     assert contents(tmp_path / "again") == contents(small)
     for name, content in contents(small).items():

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pytest
 from served import serving
-from toy import ROOT, Project, on_one_device
+from toy import ROOT, Project
 
 import tasks
 from tasks.config import SYSTEMS, Study
@@ -103,8 +103,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(project):
-    with on_one_device():
-        return {run["system"]: run for run in tasks.run(project.config)}
+    return {run["system"]: run for run in tasks.run(project.config)}
 
 
 def test_they_are_planned(project, offline_laptop):
@@ -129,9 +128,8 @@ def test_they_are_reported(project, runs):
 @pytest.mark.parametrize("system", ["centroids", "bert"])
 def test_they_are_bundled_and_served(project, runs, tmp_path, system):
     texts = [f"liburua {word} da" for word in STARS]
-    with on_one_device():
-        expected = [row["label"] for row in tasks.predictor(project.config, system, "stars")(texts)]
-        tasks.bundle(project.config, system, "stars", tmp_path / "bundle")
+    expected = [row["label"] for row in tasks.predictor(project.config, system, "stars")(texts)]
+    tasks.bundle(project.config, system, "stars", tmp_path / "bundle")
     with serving(tasks.predictor(tmp_path / "bundle")) as client:
         served = client.post("/predict", json={"texts": texts}).json()["predictions"]
     assert [row["label"] for row in served] == expected

@@ -10,7 +10,7 @@ import bert_flax
 from bert_flax.errors import HubUnreachable
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
-from bert_flax.interop.tokenizers import read_tokenizer
+from bert_flax.interop.source import read_tokenizer
 from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.kinds.example import Example

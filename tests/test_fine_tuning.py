@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from toy import on_one_device
+from toy import show_devices
 
 from bert_flax.files import Path
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import load_pretrained
 from tasks.data.task import Task
 from tasks.inference.windows import word_windows
 from tasks.kinds import KINDS
@@ -35,9 +35,9 @@ def classed(words):
     return Example((" ".join(words),), ("named" if "Artista" in words else "other",))
 
 
-def fit(trained, kind, label, seed=0, epochs=6):
+def fit(trained, kind, label, seed=0, epochs=6, rate=2e-2):
     task = Task("toy", KINDS[kind], [label(words) for words in sentences(200, 0)], [], [])
-    system = BertSystem(type="bert", learning_rate=2e-2, epochs=epochs, batch_size=13, length=32)
+    system = BertSystem(type="bert", learning_rate=rate, epochs=epochs, batch_size=13, length=32)
     return system.fit(task, seed, Workspace(trained.output))
 
 
@@ -48,8 +48,7 @@ def tagger(trained):
 
 @pytest.fixture(scope="module")
 def classifier(trained):
-    # So small a model collapses on about half of the seeds, as it does on 0.
-    return fit(trained, "classification", classed, seed=3)
+    return fit(trained, "classification", classed, epochs=16, rate=5e-3)
 
 
 def test_both_heads_learn(tagger, classifier):
@@ -81,11 +80,13 @@ def test_windows_fit_and_point_at_each_words_first_piece(tokenizer):
         assert firsts == [ids[0] for ids in tokenizer.encode_words(words)]
 
 
+@pytest.mark.usefixtures("several_devices")
 def test_no_example_is_dropped_at_any_batch_size_or_device_count(classifier):
     inputs, gold = zip(*map(classed, sentences(17, 2)), strict=True)
     for size in (1, 16, 64):
         assert dataclasses.replace(classifier, batch_size=size).predict(inputs) == list(gold)
-    with on_one_device():
+    with pytest.MonkeyPatch.context() as patch:
+        show_devices(patch, 1)
         assert dataclasses.replace(classifier, batch_size=1).predict(inputs) == list(gold)
 
 

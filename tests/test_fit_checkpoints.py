@@ -5,7 +5,6 @@ import signal
 import numpy as np
 import pytest
 from test_recurrent import Toy, examples, tagged
-from toy import on_one_device
 
 from bert_flax import files
 from bert_flax.engine import snapshot
@@ -25,12 +24,6 @@ SYSTEMS = {
     ),
     "recurrent": lambda **more: Toy(hidden=4, epochs=30, batch_size=8, patience=0, **more),
 }
-
-
-@pytest.fixture(autouse=True)
-def one_device():
-    with on_one_device():
-        yield
 
 
 @pytest.fixture(scope="module")

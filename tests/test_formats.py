@@ -14,12 +14,11 @@ from toy import SAMPLE, SHARED
 from warcio import StatusAndHeaders, WARCWriter
 
 from bert_flax import text
-from bert_flax.corpus.cleaning import Cleaner
+from bert_flax.corpus.cleaning import Cleaner, Tally
 from bert_flax.corpus.config import CleanConfig
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.corpus.sources import Source
-from bert_flax.corpus.tally import Tally
 from bert_flax.errors import UserError
 
 needs_samples = pytest.mark.skipif(not SHARED.exists(), reason="the public samples are absent")

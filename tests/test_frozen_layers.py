@@ -6,7 +6,6 @@ import pytest
 import safetensors.numpy
 import transformers
 from test_fit_checkpoints import TASK, saved
-from toy import on_one_device
 
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
@@ -43,15 +42,14 @@ def test_frozen_weights_stay_the_export_is_whole_and_a_stopped_fit_ends_the_same
             os.kill(os.getpid(), signal.SIGTERM)
         return update(self, batch, done)
 
-    with on_one_device():
-        expected = saved(system.fit(TASK, 0, workspace), tmp_path / "whole")
-        monkeypatch.setattr(Trial, "update", stopping)
-        with pytest.raises(Interrupted):
-            system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
-        with np.load(checkpoint) as stored:
-            assert any("layer_2" in name for name in stored)
-            assert not any("layer_1" in name or "embeddings" in name for name in stored)
-        resumed = system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
+    expected = saved(system.fit(TASK, 0, workspace), tmp_path / "whole")
+    monkeypatch.setattr(Trial, "update", stopping)
+    with pytest.raises(Interrupted):
+        system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
+    with np.load(checkpoint) as stored:
+        assert any("layer_2" in name for name in stored)
+        assert not any("layer_1" in name or "embeddings" in name for name in stored)
+    resumed = system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
     assert saved(resumed, tmp_path / "resumed") == expected
 
     before, after = weights(source), weights(tmp_path / "whole")

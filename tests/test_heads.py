@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from toy import on_one_device
 
 from bert_flax.files import Path
-from bert_flax.interop.export import export_model
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import export_model, load_pretrained
 from tasks.data.task import Task
 from tasks.kinds import KINDS, Problem
 from tasks.kinds.example import Example
@@ -37,8 +35,7 @@ def examples(kind, count, seed):
 def fitted(request, trained):
     kind = KINDS[request.param]
     task = Task("toy", kind, examples(kind.name, 160, 0), [], [])
-    with on_one_device():
-        yield kind, SYSTEM.fit(task, 0, Workspace(trained.output))
+    yield kind, SYSTEM.fit(task, 0, Workspace(trained.output))
 
 
 def test_the_head_learns_the_tasks_own_labels(fitted):

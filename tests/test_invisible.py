@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from toy import ROOT, on_one_device
+from toy import ROOT
 
 import tasks
 from bert_flax.files import Path
@@ -74,13 +74,12 @@ def stored(tmp_path_factory):
 )
 def test_predictions_are_the_same_and_offsets_are_into_the_given_text(stored, source):
     path, *names = source.split()
-    with on_one_device():
-        predictor = tasks.predictor(stored / path, *names)
-        if predictor.kind.labels_words:
-            words = TEXT.split()
-            assert predictor([list(map(strewn, words))])[0]["tokens"] == words
-        clean = predictor([TEXT])
-        changed = predictor([given := "\ufeff" + strewn(TEXT)])
+    predictor = tasks.predictor(stored / path, *names)
+    if predictor.kind.labels_words:
+        words = TEXT.split()
+        assert predictor([list(map(strewn, words))])[0]["tokens"] == words
+    clean = predictor([TEXT])
+    changed = predictor([given := "\ufeff" + strewn(TEXT)])
     for before, after in zip(clean, changed, strict=True):
         for entity, moved in zip(
             before.pop("entities", []), after.pop("entities", []), strict=True

@@ -7,7 +7,7 @@ import pytest
 from toy import ROOT, Project, command
 
 from bert_flax.files import Path
-from bert_flax.pretraining import recipes
+from bert_flax.pretraining import config as recipes
 from tasks.pipeline.loading import load_study
 from tasks.pipeline.record_file import StageRecord, write_record
 from tasks.pipeline.records import Records

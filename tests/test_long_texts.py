@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import tokenizers
-from toy import ROOT, on_one_device
+from toy import ROOT
 
 import tasks
 from bert_flax.interop.names import FAMILIES
@@ -73,11 +73,10 @@ def test_the_end_of_a_long_text_counts(tmp_path, system):
     lines = (folder / "topic-train.jsonl").read_text().splitlines()
     first, second, *_ = (json.loads(line)["text"] for line in lines)
     start = f"{first} " * 150
-    with on_one_device():
-        model = tasks.predictor(folder / "finished.yaml", system, "topic").model
-        texts = [start + f"{first} " * 150, start + f"{second} " * 150, second]
-        same, other, short = model.logits([(text,) for text in texts])
-        np.testing.assert_allclose(short, model.logits([(second,)])[0], atol=1e-5)
+    model = tasks.predictor(folder / "finished.yaml", system, "topic").model
+    texts = [start + f"{first} " * 150, start + f"{second} " * 150, second]
+    same, other, short = model.logits([(text,) for text in texts])
+    np.testing.assert_allclose(short, model.logits([(second,)])[0], atol=1e-5)
     assert abs(same - other).max() > 1e-6
 
 
@@ -136,6 +135,5 @@ def test_training_and_the_choice_of_epoch_see_the_end_of_a_text(tmp_path, monkey
         }
     config = {"language": "eu", "output": "run", "tasks": {"t": task}, "systems": {"s": system}}
     (tmp_path / "c.yaml").write_text(json.dumps(config | {"seeds": 1}))
-    with on_one_device():
-        (row,) = tasks.run("c.yaml")
+    (row,) = tasks.run("c.yaml")
     assert row["dev"]["macro_f1"] == row["test"]["macro_f1"] == 100

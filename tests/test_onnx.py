@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 import torch
 import transformers
-from toy import on_one_device
 
 from bert_flax.files import Path
 from tasks.data.task import Task
@@ -116,8 +115,7 @@ def test_long_sentences_and_weights_in_a_file_of_their_own(tmp_path, monkeypatch
     fitted, inputs = untrained("modernbert", "tagging", tmp_path), sentences(6, 90)
     found = bundled(fitted, tmp_path / "bundle")(inputs)
     assert (tmp_path / "bundle/model.onnx.data").stat().st_size > 40_000
-    with on_one_device():
-        expected = fitted.logits(inputs)
+    expected = fitted.logits(inputs)
     np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-4)
 
 

@@ -12,7 +12,7 @@ import jax
 import psutil
 import pytest
 
-from bert_flax.engine.allocator import HeapTrimmer
+from bert_flax.engine.hosts import HeapTrimmer
 from bert_flax.files import Path
 from bert_flax.pretraining.cost import memory_limit
 from tasks.pipeline import executors

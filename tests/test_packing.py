@@ -3,7 +3,6 @@ import random
 import jax
 import numpy as np
 import pytest
-from toy import on_one_device
 
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import LocalAttentionConfig, ModelConfig
@@ -33,8 +32,7 @@ def test_every_item_comes_once_in_a_row_with_room_for_it():
 def test_sentences_of_usual_lengths_take_few_shapes_little_padding_and_new_neighbours():
     generator = np.random.default_rng(0)
     lengths = generator.lognormal(3.4, 0.5, 600).astype(int).clip(3, 128)
-    with on_one_device():
-        batching = cheapest_packing(lengths, 8, ModelConfig(), passes=3)
+    batching = cheapest_packing(lengths, 8, ModelConfig(), passes=3)
     first, second = (list(batching.shuffled(generator)) for _ in range(2))
     assert len({(group.rows, group.length) for group in first + second}) <= 2
     assert sum(group.rows * group.length for group in first) < 1.1 * lengths.sum()
@@ -42,8 +40,7 @@ def test_sentences_of_usual_lengths_take_few_shapes_little_padding_and_new_neigh
 
 
 def test_texts_that_fill_their_rows_are_not_packed():
-    with on_one_device():
-        batching = cheapest_packing([128] * 100, 16, ModelConfig(), passes=3)
+    batching = cheapest_packing([128] * 100, 16, ModelConfig(), passes=3)
     assert batching.per_row == 1 and {group.length for group in batching.by_length()} == {128}
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import transformers
 from served import serving
-from toy import COMMAND, command, on_one_device, refusal
+from toy import COMMAND, command, refusal
 from toy_treebank import conllu
 from udtools import udeval
 
@@ -36,14 +36,8 @@ SYSTEMS = ("bert", "perceptron", "majority", "vote", "small")
 RAW = "Marta cuidó los museos del maestro.  Luis\tmira el río. ¿Y 😀?"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_device():
-    with on_one_device():
-        yield
-
-
 @pytest.fixture(scope="module")
-def parsed(trained, tmp_path_factory, one_device):
+def parsed(trained, tmp_path_factory):
     project = trained.copy(tmp_path_factory.mktemp("parsing"))
     project.config.write_text(CONFIG)
     for split, size in (("train", 120), ("test", 30)):

@@ -13,8 +13,7 @@ from bert_flax.files import Path
 from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining import plan as planning
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.cost import step_flops
-from bert_flax.pretraining.estimate import estimate
+from bert_flax.pretraining.cost import estimate, step_flops
 from bert_flax.pretraining.objective import Steps
 from tasks.pipeline.loading import load_study
 
@@ -72,6 +71,7 @@ def test_fused_attention_only_where_it_keeps_the_dropout(project, dropout, fused
     assert ("Pallas kernel" in phase["left_out"]) == fused
 
 
+@pytest.mark.usefixtures("several_devices")
 def test_the_fast_recipe_and_a_warm_start_are_planned_at_their_own_shape(
     trained, project, monkeypatch
 ):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import scipy.special
 import torch
-from toy import on_one_device
 
 from bert_flax.files import Path
 from bert_flax.plateau import count_plateaus
@@ -168,9 +167,7 @@ def fitted(request, tmp_path_factory):
     task = Task(kind, KINDS[kind], examples(label, 320, 0), examples(label, 32, 1), [])
     system = Toy(hidden=16, epochs=12, batch_size=32, length=16)
     workspace = Workspace(Path(tmp_path_factory.mktemp("run")))
-    # Eight pretended devices would wait for each other at every word. A whole run tests those.
-    with on_one_device():
-        yield system.fit(task, 0, workspace), system, task, workspace, label
+    yield system.fit(task, 0, workspace), system, task, workspace, label
 
 
 def test_both_heads_learn_and_compute_their_vectors_once(fitted):
@@ -219,11 +216,10 @@ def test_a_standardising_classifier_learns_from_faint_features_and_reloads(tmp_p
     settings = {"hidden": 16, "epochs": 12, "batch_size": 32, "length": 16}
     system = FaintToy(standardise=True, pooling="mean", optimizer="adam", **settings)
     inputs, gold = zip(*examples(classed, 60, 2), strict=True)
-    with on_one_device():
-        fitted = system.fit(task, 0, workspace)
-        fitted.save(Path(tmp_path))
-        predicted = fitted.predict(inputs)
-        assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
+    fitted = system.fit(task, 0, workspace)
+    fitted.save(Path(tmp_path))
+    predicted = fitted.predict(inputs)
+    assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted
     assert task.kind.headline(gold, predicted) > 90
 
     rows = np.concatenate(

@@ -9,14 +9,13 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from toy import SAMPLE, on_one_device
+from toy import SAMPLE
 
 import bert_flax
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_files
-from bert_flax.interop.load import load_pretrained
-from bert_flax.interop.shape import read_shape
-from bert_flax.interop.source import with_shape_of
+from bert_flax.interop.source import read_shape, with_shape_of
+from bert_flax.interop.weights import load_pretrained
 from bert_flax.pretraining.config import BertConfig
 from tasks.data.task import Task
 from tasks.kinds import KINDS
@@ -77,8 +76,7 @@ def test_a_fine_tuned_head_gives_the_same_logits_in_pytorch(name, auto, kind, tm
     labels = [("x",), ("y",)] if is_pair else [("x", "y"), ("y", "x")]
     task = Task("toy", KINDS[kind], list(map(Example, inputs, labels)), [], [])
     system = BertSystem(type="bert", model=str(tmp_path), length=16, learning_rate=0.05)
-    with on_one_device():
-        fitted = system.fit(task, 0, Workspace(None))
+    fitted = system.fit(task, 0, Workspace(None))
     fitted.save(Path(output))
 
     auto = getattr(transformers, f"AutoModelFor{'Sequence' if is_pair else 'Token'}Classification")

@@ -13,8 +13,7 @@ import pytest
 from toy import LAPTOP, SAMPLE, command, refusal
 
 from bert_flax.files import Path
-from bert_flax.interop.export import export_model
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import export_model, load_pretrained
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from sklearn.metrics import f1_score
-from toy import command, on_one_device, refusal
+from toy import command, refusal
 
 import tasks
 from bert_flax.errors import UserError
@@ -117,14 +117,13 @@ def test_systems_read_the_spans_and_so_do_their_bundles(trained, tmp_path):
     for split, size in (("train", 300), ("test", 60)):
         (tmp_path / f"{split}.jsonl").write_text("\n".join(records(size, split)))
     items = ["[eta] da [eta] du", "[eta] [da] eta du"]
-    with on_one_device():
-        assert all(run["test"]["accuracy"] > 85 for run in tasks.run(project.config))
-        for system in ("bert", "svm"):
-            tasks.bundle(project.config, system, "verbs", tmp_path / system)
-            expected = tasks.predictor(project.config, system, "verbs")(items)
-            found = tasks.predictor(tmp_path / system)(items)
-            assert [one["label"] for one in found] == [one["label"] for one in expected]
-            assert found[0]["score"] == pytest.approx(expected[0]["score"], abs=1e-3)
+    assert all(run["test"]["accuracy"] > 85 for run in tasks.run(project.config))
+    for system in ("bert", "svm"):
+        tasks.bundle(project.config, system, "verbs", tmp_path / system)
+        expected = tasks.predictor(project.config, system, "verbs")(items)
+        found = tasks.predictor(tmp_path / system)(items)
+        assert [one["label"] for one in found] == [one["label"] for one in expected]
+        assert found[0]["score"] == pytest.approx(expected[0]["score"], abs=1e-3)
     record = KINDS["span_pair"].record_schema(**found[1])
     assert (record.text, record.start2, record.label) == ("eta da eta du", 4, "one")
     assert "Put each in brackets" in refusal(command("predict", tmp_path / "svm", "eta da"))

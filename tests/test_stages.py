@@ -118,7 +118,7 @@ def test_fasttext_that_is_stopped_after_its_last_epoch_trains_no_more(
 ):
     import fasttext
 
-    from classic_embeddings.fasttext import positional
+    from classic_embeddings.fasttext import train
 
     project = prepared.copy(tmp_path)
     settings = ["--set", TINY_VECTORS, f"fasttext={{{method}}}"]
@@ -133,7 +133,7 @@ def test_fasttext_that_is_stopped_after_its_last_epoch_trains_no_more(
         assert project.call("run", "fasttext", *settings).status == 130
     vectors = (project.output / "fasttext/vectors.bin").read_bytes()
     assert project.states(*settings)["fasttext"] == "partial"
-    monkeypatch.setattr(positional, "_epoch", None)
+    monkeypatch.setattr(train, "_epoch", None)
     monkeypatch.setattr(fasttext, "train_unsupervised", None)
     project.succeed("run", "fasttext", *settings)
     assert (project.output / "fasttext/vectors.bin").read_bytes() == vectors

@@ -3,7 +3,6 @@ import json
 import jax
 import numpy as np
 import pytest
-from toy import on_one_device
 
 import tasks
 from tasks.kinds import KINDS
@@ -45,19 +44,18 @@ def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
         path = project.output / f"results/{system}/ner/seed-{seed}/test.jsonl"
         return [json.loads(line) for line in path.read_text().splitlines()]
 
-    with on_one_device():
-        runs = tasks.run(project.config, "evaluate", settings=settings)
-        assert [run["system"] for run in runs] == ["bert", "bert", "all"]
-        assert runs[0]["details"]["epoch"] in (1, 2, 3) and runs[0]["test"]["f1"] > 0
-        label = tasks.predictor(project.config, "all", "ner", settings=settings)
-        again = label([row["tokens"] for row in stored("all", 0)])
-        assert [row["tags"] for row in again] == [row["tags"] for row in stored("bert", 0)]
+    runs = tasks.run(project.config, "evaluate", settings=settings)
+    assert [run["system"] for run in runs] == ["bert", "bert", "all"]
+    assert runs[0]["details"]["epoch"] in (1, 2, 3) and runs[0]["test"]["f1"] > 0
+    label = tasks.predictor(project.config, "all", "ner", settings=settings)
+    again = label([row["tokens"] for row in stored("all", 0)])
+    assert [row["tags"] for row in again] == [row["tags"] for row in stored("bert", 0)]
 
-        changed = [*settings, "systems.bert.crf=false"]
-        assert "crf was true" in project.refuse("predict", "all", "ner", "Ane", "--set", *changed)
+    changed = [*settings, "systems.bert.crf=false"]
+    assert "crf was true" in project.refuse("predict", "all", "ner", "Ane", "--set", *changed)
 
-        runs = tasks.run(project.config, "evaluate", settings=[*settings, "systems.bert.seeds=3"])
-        assert runs[-1]["details"] == {"voters": 3}
+    runs = tasks.run(project.config, "evaluate", settings=[*settings, "systems.bert.seeds=3"])
+    assert runs[-1]["details"] == {"voters": 3}
     for ours, *voters in zip(stored("all", 0), *(stored("bert", n) for n in range(3)), strict=True):
         assert tuple(ours["tags"]) == KINDS["entities"].vote([row["tags"] for row in voters])
 

@@ -9,12 +9,12 @@ import pytest
 import scipy.special
 import torch
 import transformers
-from toy import SAMPLE, on_one_device
+from toy import SAMPLE
 
 import tasks
 from bert_flax.corpus.stored import Corpus
 from bert_flax.files import Path
-from bert_flax.interop.load import load_pretrained
+from bert_flax.interop.weights import load_pretrained
 from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import Compute
 from bert_flax.vocab.inherit import commonest
@@ -102,8 +102,7 @@ def test_a_student_learns_what_only_its_teacher_knows(trained, tmp_path, name):
         },
     )
     system = config.systems["student"]
-    with on_one_device():
-        learnt = system.fit(task, 0, Workspace(trained.output)).decode([(w,) for w in WORDS])
+    learnt = system.fit(task, 0, Workspace(trained.output)).decode([(w,) for w in WORDS])
     if name == "regression":
         assert [float(one.labels[0]) for one in learnt] == pytest.approx([-20, 40, 20, 0], abs=1)
     else:
@@ -173,7 +172,7 @@ def taught(trained, tmp_path_factory):
             raise KeyboardInterrupt
         return decode(self, inputs, **options)
 
-    with pytest.MonkeyPatch.context() as patch, on_one_device():
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(labelling, "SHARD_WORDS", 400)
         patch.setattr(FittedPerceptron, "decode", stopping)
         assert project.call("run", "evaluate", "--set", *TAUGHT).status == 130
@@ -222,13 +221,12 @@ def test_a_student_cut_from_an_ensemble_predicts_without_its_teacher(trained, tm
         "systems.tfidf={type: tfidf}",
         "systems.bert.tasks=[topic]",
     ]
-    with on_one_device():
-        runs = tasks.run(project.config, "evaluate", settings=settings)
-        assert [run["system"] for run in runs] == ["bert", "tfidf", "vote", "small"]
-        for name in ("soft-labels", "results/bert", "results/vote"):
-            shutil.rmtree(project.output / name)
-        label = tasks.predictor(project.config, "small", "topic", settings=settings)
-        assert len(label(["Kaixo", "Agur"])) == 2
+    runs = tasks.run(project.config, "evaluate", settings=settings)
+    assert [run["system"] for run in runs] == ["bert", "tfidf", "vote", "small"]
+    for name in ("soft-labels", "results/bert", "results/vote"):
+        shutil.rmtree(project.output / name)
+    label = tasks.predictor(project.config, "small", "topic", settings=settings)
+    assert len(label(["Kaixo", "Agur"])) == 2
     model = project.output / "results/small/topic/seed-0/model"
     assert transformers.AutoConfig.from_pretrained(model).vocab_size == 200
 

@@ -6,7 +6,6 @@ import random
 import numpy as np
 import pytest
 from sklearn.svm import LinearSVC
-from toy import on_one_device
 
 from bert_flax.corpus.stored import Corpus, Counts
 from bert_flax.files import Path
@@ -42,21 +41,20 @@ def test_the_linear_model_takes_over_from_an_encoder_that_has_learnt_nothing(
     task = Task("toy", KINDS[kind], examples(kind, 96, 0), examples(kind, 30, 1), [])
     system = BertSystem(type="bert", linear=True, epochs=1, learning_rate=1e-9, length=32)
     inputs, gold = zip(*examples(kind, 30, 2), strict=True)
-    with on_one_device():
-        fitted = system.fit(task, 0, run := Workspace(trained.output))
-        predicted = fitted.predict(inputs)
-        fitted.save(Path(tmp_path))
-        assert system.load(Path(tmp_path), run).predict(inputs) == predicted
-        for weights, part in (((1, 0), fitted.encoder), ((0, 1), fitted.linear)):
-            alone = dataclasses.replace(fitted, weights=weights, offset=0).predict(inputs)
-            if kind == "regression":
-                np.testing.assert_allclose(np.double(alone), np.double(part.predict(inputs)), 1e-6)
-            else:
-                assert alone == part.predict(inputs)
-        if kind == "entities":
-            (long,) = fitted.decode([("da",) * 99 + ("Donostian",)])
-            assert long.labels == ("O",) * 99 + ("B-LOC",)
-            np.testing.assert_allclose(long.probabilities.sum(axis=1), 1, atol=1e-3)
+    fitted = system.fit(task, 0, run := Workspace(trained.output))
+    predicted = fitted.predict(inputs)
+    fitted.save(Path(tmp_path))
+    assert system.load(Path(tmp_path), run).predict(inputs) == predicted
+    for weights, part in (((1, 0), fitted.encoder), ((0, 1), fitted.linear)):
+        alone = dataclasses.replace(fitted, weights=weights, offset=0).predict(inputs)
+        if kind == "regression":
+            np.testing.assert_allclose(np.double(alone), np.double(part.predict(inputs)), 1e-6)
+        else:
+            assert alone == part.predict(inputs)
+    if kind == "entities":
+        (long,) = fitted.decode([("da",) * 99 + ("Donostian",)])
+        assert long.labels == ("O",) * 99 + ("B-LOC",)
+        np.testing.assert_allclose(long.probabilities.sum(axis=1), 1, atol=1e-3)
     if kind == "regression":
         assert np.abs(np.double(predicted) - np.double(gold)).mean() < 5
     else:
@@ -70,11 +68,10 @@ def test_dev_may_have_labels_that_train_lacks(trained, kind):
     strange = Example(("Eusko",), ("B-ORG",))
     task = Task("toy", KINDS[kind], examples(kind, 96, 0), [strange, *examples(kind, 29, 1)], [])
     system = BertSystem(type="bert", linear=True, epochs=1, learning_rate=1e-9, length=32)
-    with on_one_device():
-        fitted = system.fit(task, 0, Workspace(trained.output))
-        assert fitted.chosen["linear_weight"] > 0.5
-        only_strange = dataclasses.replace(task, dev=[strange])
-        assert WithLinear.fit(fitted.encoder, fitted.linear, only_strange).weights == [1, 0]
+    fitted = system.fit(task, 0, Workspace(trained.output))
+    assert fitted.chosen["linear_weight"] > 0.5
+    only_strange = dataclasses.replace(task, dev=[strange])
+    assert WithLinear.fit(fitted.encoder, fitted.linear, only_strange).weights == [1, 0]
 
 
 def test_stems_drop_endings_capitals_and_accents_in_any_script():

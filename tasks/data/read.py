@@ -9,7 +9,7 @@ from bert_flax import text
 from bert_flax.corpus.formats.tabular import WORKBOOKS, peek
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.language.characters import is_unspaced
+from bert_flax.language import is_unspaced
 from tasks.data.cells import first_word_rows, is_comment
 from tasks.data.conllu import is_conllu, read_conll, read_trees, tree_record
 from tasks.data.fields import Columns, TaskFile, by_role

@@ -53,7 +53,7 @@ class Unit(NamedTuple):
 
     def quote(self, start: int, end: int) -> Quote:
         """These words as they were written."""
-        from bert_flax.language.characters import single_spaced
+        from bert_flax.language import single_spaced
 
         first = self.words[start].start
         last = self.words[end - 1].end

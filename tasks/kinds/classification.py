@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bert_flax import text
 from bert_flax.errors import UserError
-from bert_flax.language.characters import is_unspaced
+from bert_flax.language import is_unspaced
 from tasks.kinds.example import (
     Example,
     Inputs,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import regex
 
 from bert_flax.errors import UserError
-from bert_flax.language.characters import INVISIBLE
+from bert_flax.language import INVISIBLE
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any
 from bert_flax import files
 from bert_flax.corpus.build import build_corpus, workers_for
 from bert_flax.corpus.config import CorpusConfig
-from bert_flax.corpus.overlap import Probes
+from bert_flax.corpus.duplicates import Probes
 from bert_flax.corpus.sentences import SentenceSplitter
 from bert_flax.corpus.stored import SPLITS, Corpus, groups, read_stats
-from bert_flax.data.pairs import check_documents
+from bert_flax.data.samplers import check_documents
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.parallel import Workers

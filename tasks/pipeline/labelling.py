@@ -11,7 +11,7 @@ from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_folder
-from bert_flax.interop.shape import read_shape
+from bert_flax.interop.source import read_shape
 from bert_flax.model.config import ModelConfig
 from bert_flax.progress import Progress
 from tasks.config import Study

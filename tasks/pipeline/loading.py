@@ -12,8 +12,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.recipes import PRESETS
+from bert_flax.pretraining.config import PRESETS, BertConfig
 from bert_flax.settings import Written, resolve
 from tasks.config import Study
 from tasks.pipeline.kept import with_recorded_values

@@ -9,7 +9,7 @@ from typing import Any
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
-from bert_flax.data.pairs import check_documents
+from bert_flax.data.samplers import check_documents
 from bert_flax.data.store import build_store
 from bert_flax.engine.checkpoints import saved_steps, step_folder
 from bert_flax.errors import UserError
@@ -21,11 +21,15 @@ from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import flattened, is_folder
 from bert_flax.vocab.alphabet import language_of, warn_of_lost
-from bert_flax.vocab.counts import count_words
 from bert_flax.vocab.inherit import trim
-from bert_flax.vocab.measure import measure, save_vocabulary
 from bert_flax.vocab.tokenizer import Tokenizer
-from bert_flax.vocab.train import VocabConfig, train_vocabulary
+from bert_flax.vocab.train import (
+    VocabConfig,
+    count_words,
+    measure,
+    save_vocabulary,
+    train_vocabulary,
+)
 from classic_embeddings import extra
 from classic_embeddings.fasttext import checkpoint
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
@@ -92,7 +96,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
             log.warning(message, warmup, steps)
 
     def build(folder: Path) -> list[Path]:
-        from bert_flax.interop.load import load_pretrained
+        from bert_flax.interop.weights import load_pretrained
         from bert_flax.pretraining.train import pretrain
 
         start = os.fspath(run.init)
@@ -116,7 +120,7 @@ def _bert(study: Study, config: BertConfig, until: int | None, needs: tuple[Stag
         return f"step {whole[-1]:,} of {config.steps:,}" if whole else None
 
     def digest(folder: Path) -> str:
-        from bert_flax.pretraining.checkpoints import model_checksum
+        from bert_flax.pretraining.train import model_checksum
 
         return model_checksum(folder, config.steps)
 
@@ -148,8 +152,8 @@ def _export(study: Study, config: BertConfig, bert: Stage) -> Stage:
 
 
 def write_export(study: Study, config: BertConfig, step: int, folder: Path) -> None:
-    from bert_flax.interop.export import export_model
-    from bert_flax.pretraining.checkpoints import read_model
+    from bert_flax.interop.weights import export_model
+    from bert_flax.pretraining.train import read_model
 
     model, params, tokenizer = read_model(study.folder.bert, step)
     config = config.model_copy(update={"model": model})  # a warm start's is not in the config
@@ -202,8 +206,8 @@ def _init(study: Study, config: BertConfig, init: InitConfig, needs: tuple[Stage
     run = study.folder
 
     def build(folder: Path) -> None:
-        from bert_flax.interop.export import export_model
         from bert_flax.interop.warm_start import starting_weights
+        from bert_flax.interop.weights import export_model
         from classic_embeddings.fasttext.vectors import load_vectors
 
         name = source_of(init)

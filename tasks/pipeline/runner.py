@@ -12,7 +12,7 @@ from bert_flax import files
 from bert_flax.engine import hosts
 from bert_flax.errors import Interrupted, UserError, first_line, working_on
 from bert_flax.files import Path
-from bert_flax.interrupts import DeferredSignals
+from bert_flax.parallel import DeferredSignals
 from bert_flax.progress import NOTICE, Progress, stopwatch
 from tasks.layout import FitKey, RunFolder, matches
 from tasks.pipeline import migrate

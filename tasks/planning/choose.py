@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_flax.errors import UserError
-from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.config import BertConfig, RecipeName
 from bert_flax.pretraining.cost import step_flops
-from bert_flax.pretraining.recipes import RecipeName
 from classic_embeddings import extra
 from tasks.planning.machine import layer_weights
 from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Situation, public_model

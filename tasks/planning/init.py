@@ -20,10 +20,10 @@ from bert_flax.corpus.config import task_source
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.load import Pretrained, load_pretrained
+from bert_flax.interop.weights import Pretrained, load_pretrained
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.pretraining.recipes import RecipeName
+from bert_flax.pretraining.config import RecipeName
 from bert_flax.settings import resolve
 from tasks.config import language_code
 from tasks.data.task import SPLITS

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import icu
 
-from bert_flax.language import Language
-from bert_flax.language.characters import unicode_scripts
+from bert_flax.language import Language, unicode_scripts
 from bert_flax.model.config import ModelConfig
-from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.recipes import RecipeName
+from bert_flax.pretraining.config import BertConfig, RecipeName
 from bert_flax.vocab.train import lossless_sizes
 from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmarks_for

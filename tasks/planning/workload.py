@@ -11,9 +11,7 @@ import tokenizers
 from bert_flax.corpus.stored import Corpus
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.names import FAMILIES
-from bert_flax.interop.shape import read_shape
-from bert_flax.interop.source import source_of
-from bert_flax.interop.tokenizers import read_tokenizer
+from bert_flax.interop.source import read_shape, read_tokenizer, source_of
 from bert_flax.model.config import ModelConfig
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 from tasks.config import Study

@@ -12,7 +12,7 @@ from bert_flax.corpus.stored import read_stats
 from bert_flax.errors import UserError, first_line
 from bert_flax.files import Path
 from bert_flax.interop import card
-from bert_flax.interop.licenses import UNKNOWN
+from bert_flax.interop.card import UNKNOWN
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import is_folder
 from bert_flax.vocab.tokenizer import Tokenizer

@@ -13,7 +13,7 @@ from bert_flax.corpus.stored import read_stats
 from bert_flax.interop.card import language_name
 from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import flattened, is_folder
-from bert_flax.vocab.measure import VERSION as STATS_VERSION
+from bert_flax.vocab.train import VERSION as STATS_VERSION
 from tasks.config import Study
 from tasks.data import task_files
 from tasks.data.catalogue import bibtex, parse_bibtex

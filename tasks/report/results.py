@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bert_flax import files
 from bert_flax.interop.hub import model_folder
-from bert_flax.interop.shape import read_shape
+from bert_flax.interop.source import read_shape
 from bert_flax.pretraining.config import BertConfig
 from tasks.config import Study
 from tasks.data.stored import read_stored

@@ -14,8 +14,8 @@ from scipy import sparse
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.load import Pretrained
 from bert_flax.interop.names import FAMILIES
+from bert_flax.interop.weights import Pretrained
 from bert_flax.language import Language
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.config import ModelConfig

@@ -12,8 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.card import language_name
 from bert_flax.interop.hub import model_files, pin
-from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.recipes import RecipeName, rate_for_width
+from bert_flax.pretraining.config import BertConfig, RecipeName, rate_for_width
 from bert_flax.settings import Internal, ModelChoice, ModelName, Name, Share, refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind, Problem
@@ -33,7 +32,7 @@ from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Config, Fitted, System, Workspace
 
 if TYPE_CHECKING:
-    from bert_flax.interop.load import Pretrained
+    from bert_flax.interop.weights import Pretrained
     from tasks.systems.fine_tuned import FittedBert
     from tasks.systems.fine_tuning import Mixture
     from tasks.systems.training import Training
@@ -263,7 +262,7 @@ class BertSystem(NeuralSystem, ModelChoice):
     def check(self) -> None:
         if not self.model:
             return
-        from bert_flax.interop.load import load_pretrained
+        from bert_flax.interop.weights import load_pretrained
 
         pin(self)
         name = str(self.pinned_model)
@@ -324,7 +323,7 @@ class BertSystem(NeuralSystem, ModelChoice):
         return fine_tuned.load(folder, self.precision, only_export=True)
 
     def _source(self, task: Task, run: Workspace) -> "Pretrained":
-        from bert_flax.interop.load import load_pretrained
+        from bert_flax.interop.weights import load_pretrained
 
         name = self.pinned_model or str(run.folder / "export")
         source = run.once("model", name, lambda: load_pretrained(name))

@@ -15,8 +15,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bert_flax.files import Path
-from bert_flax.interop.export import export_model
-from bert_flax.interop.load import Pretrained, load_pretrained
+from bert_flax.interop.weights import Pretrained, export_model, load_pretrained
 from bert_flax.model.blocks import Params
 from bert_flax.model.hardware import choose_compute
 from classic_embeddings.words import words

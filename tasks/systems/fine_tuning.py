@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bert_flax.engine.allocator import release_freed_memory
-from bert_flax.interop.load import Pretrained
+from bert_flax.engine.hosts import release_freed_memory
+from bert_flax.interop.weights import Pretrained
 from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
 from tasks.data.task import Task

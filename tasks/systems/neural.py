@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from bert_flax import files
 from bert_flax.files import Path
 from bert_flax.settings import Settings, listed, unrecorded
-from classic_embeddings.embedder import Embedder
+from classic_embeddings.words import Embedder
 from tasks.data.task import Task
 from tasks.systems.system import Fitted, System, Workspace
 from tasks.systems.system import rate_checkpoint as rate_checkpoint

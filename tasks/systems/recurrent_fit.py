@@ -18,8 +18,7 @@ from bert_flax.errors import working_on
 from bert_flax.files import Path
 from bert_flax.model.blocks import Params
 from bert_flax.progress import track
-from classic_embeddings.embedder import Sentence
-from classic_embeddings.words import words
+from classic_embeddings.words import Sentence, words
 from tasks.data.task import Task
 from tasks.inference.model import Prediction
 from tasks.inference.windows import spread

@@ -9,14 +9,12 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from bert_flax import files
-from bert_flax.corpus.overlap import Probes
-from bert_flax.corpus.shingles import bare_words
+from bert_flax.corpus.duplicates import Probes, bare_words
 from bert_flax.corpus.stored import Corpus, groups
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.model.config import ModelConfig
-from bert_flax.pretraining.config import BertConfig
-from bert_flax.pretraining.recipes import NEAR_ATTENTION, RecipeName, rate_for_width
+from bert_flax.pretraining.config import NEAR_ATTENTION, BertConfig, RecipeName, rate_for_width
 from bert_flax.settings import refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind
@@ -28,7 +26,7 @@ from tasks.systems.facts import Description, Lineage, Start, Work, counted, in_p
 from tasks.systems.system import Config, Workspace
 
 if TYPE_CHECKING:
-    from bert_flax.interop.load import Pretrained
+    from bert_flax.interop.weights import Pretrained
     from tasks.systems.fine_tuning import Mixture
 
 _PRESET = {"batch_size": 32, "dropout": 0.1, "crf": True, "best_epoch": True, "linear": False}
@@ -144,7 +142,7 @@ class StudentSystem(BertSystem):
         return source
 
     def _cut(self, model: Path, task: Task, run: Workspace) -> "Pretrained":
-        from bert_flax.interop.load import load_pretrained
+        from bert_flax.interop.weights import load_pretrained
         from tasks.systems.distillation import cut_student, student_vocabulary
 
         assert self.layers

@@ -14,7 +14,7 @@ import optax
 
 from bert_flax import files
 from bert_flax.engine import snapshot
-from bert_flax.engine.allocator import HeapTrimmer
+from bert_flax.engine.hosts import HeapTrimmer
 from bert_flax.engine.loop import Loop, Trainer
 from bert_flax.engine.mesh import BY_EXAMPLE
 from bert_flax.engine.step import Metrics, State, Step, clip, decay_mask

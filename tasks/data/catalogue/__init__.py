@@ -10,7 +10,7 @@ from typing import Any
 import icu
 
 from bert_flax.errors import UserError
-from bert_flax.language import cldr
+from bert_flax.language import parse_code
 from tasks.data.catalogue.benchmark import (
     GITHUB,
     Benchmark,
@@ -42,7 +42,7 @@ def is_variety(one: str, other: str) -> bool:
 
 @functools.lru_cache(1024)
 def _shortest(code: str) -> str:
-    return cldr.parse(code).language
+    return parse_code(code).language
 
 
 def _three_letters(code: str) -> str:
