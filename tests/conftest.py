@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -17,6 +18,7 @@ os.environ.update(
     # Toy models spend their time compiling. The quickstart's test runs without these flags.
     XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
     LOKY_MAX_CPU_COUNT="8",  # with more, fits would run in other processes, beyond the patches
+    OMP_NUM_THREADS="1",  # with a worker on each core, more threads only wait for each other
     TOKENIZERS_PARALLELISM="false",
     # Reading a config reads its run folder. A gs:// one must never reach Google.
     STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
@@ -42,6 +44,12 @@ show_devices(pytest.MonkeyPatch(), 1)
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills")
     parser.addoption("--all-damage", action="store_true", help="every case of the damage test")
+
+
+def pytest_collection_finish():
+    """Millions of the libraries' objects never die, so the collector need not walk through them."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_unconfigure():
