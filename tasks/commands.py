@@ -295,7 +295,8 @@ def predict(
     path = full_path(source)
     suffix = path.suffix.lower()
     is_file = path.exists() and not path.is_dir()
-    is_config = suffix in (".yaml", ".yml") or (is_file and suffix not in _MISTAKEN_FOR_BUNDLES)
+    is_bundled = suffix in _MISTAKEN_FOR_BUNDLES or (path.parent / "bundle.json").exists()
+    is_config = suffix in (".yaml", ".yml") or (is_file and not is_bundled)
     names = texts[:2] if is_config else ()
     texts = texts[len(names) :]
     if texts and file:

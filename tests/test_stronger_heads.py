@@ -1,10 +1,14 @@
 import json
+import re
 
 import jax
 import numpy as np
 import pytest
+from seqeval.metrics import f1_score
 
 import tasks
+from bert_flax.files import Path
+from tasks.data.task import Task
 from tasks.kinds import KINDS
 from tasks.systems.heads import TextSoftmax
 from tasks.systems.training import FineTuning
@@ -46,7 +50,12 @@ def test_a_crf_head_and_its_ensemble_predict_after_a_reload(trained, tmp_path):
 
     runs = tasks.run(project.config, "evaluate", settings=settings)
     assert [run["system"] for run in runs] == ["bert", "bert", "all"]
-    assert runs[0]["details"]["epoch"] in (1, 2, 3) and runs[0]["test"]["f1"] > 0
+    logged = re.findall(r"this epoch scores ([\d.]+)", (project.output / "run.log").read_text())
+    best = max(map(float, logged[:3]))
+    assert float(logged[runs[0]["details"]["epoch"] - 1]) == best == round(runs[0]["dev"]["f1"], 2)
+    gold = [list(example.labels) for example in Task.open(Path(project.output / "tasks/ner")).test]
+    theirs = 100 * f1_score(gold, [row["tags"] for row in stored("bert", 0)])
+    assert theirs and runs[0]["test"]["f1"] == pytest.approx(theirs)
     label = tasks.predictor(project.config, "all", "ner", settings=settings)
     again = label([row["tokens"] for row in stored("all", 0)])
     assert [row["tags"] for row in again] == [row["tags"] for row in stored("bert", 0)]

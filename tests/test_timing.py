@@ -7,13 +7,14 @@ import pytest
 
 from bert_flax.files import Path
 from tasks.layout import ResultFolder
+from tasks.pipeline import timing
 from tasks.report import results
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr(results, "time", clock)
+    monkeypatch.setattr(timing, "time", clock)
     return clock
 
 
@@ -23,19 +24,19 @@ def folder(tmp_path):
 
 
 def test_the_sittings_of_a_fit_add_up(clock, folder):
-    with pytest.raises(KeyboardInterrupt), results.timing_fit(folder):
+    with pytest.raises(KeyboardInterrupt), timing.timing_fit(folder):
         clock.now += 5
         folder.checkpoint.write_text("")
         raise KeyboardInterrupt
     clock.now += 100
-    with results.timing_fit(folder):
+    with timing.timing_fit(folder):
         clock.now += 2
     assert results.read_timing(folder).fit_seconds == 7
 
 
 def test_a_fit_that_was_killed_has_no_time(clock, folder):
     folder.checkpoint.write_text("")
-    with results.timing_fit(folder):
+    with timing.timing_fit(folder):
         clock.now += 2
     assert results.read_timing(folder).fit_seconds is None
 
@@ -47,14 +48,12 @@ def test_compiling_does_not_count_against_the_speed(clock, folder):
             jax.monitoring.record_event_time_span("/jax/core/compile/jaxpr_trace_duration", *span)
         return []
 
-    results.timed_predict(
-        types.SimpleNamespace(predict=predict), [("a b c", "d"), ("e f",)], folder
-    )
+    timing.timed_predict(types.SimpleNamespace(predict=predict), [("a b c", "d"), ("e f",)], folder)
     assert results.read_timing(folder).words_per_second == 3
 
 
 def test_jax_still_reports_its_compiling():
-    with results._compilations() as spans:
+    with timing._compilations() as spans:
         jax.jit(lambda x: x + 1)(1)
     assert spans
 

@@ -48,7 +48,8 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
 
     def __init__(self, benchmark: Benchmark, copies: Path | None, **options: Any) -> None:
         """With `copies`, a folder of the benchmarks' files, nothing is downloaded."""
-        self._benchmark, self._copies = benchmark, copies
+        self._benchmark = benchmark
+        self._copies = copies
         super().__init__(config=benchmark.cache_name, **options)
 
     def _info(self) -> Any:
@@ -85,7 +86,8 @@ class BertFlaxBenchmarks(tfds.core.GeneratorBasedBuilder):
             if path.suffix == ".zip":
                 path = _unzipped(path, Path(scratch))
             # Its warnings are dropped, since a user cannot mend a published file.
-            kind, tally = self._benchmark.kind, WarningCounts()
+            kind = self._benchmark.kind
+            tally = WarningCounts()
             records = read_labelled(path, kind, self._benchmark.columns, tally)
             return examples_of(path, records, kind, (), tally)
 
@@ -128,25 +130,27 @@ def read_benchmark(
 
 
 def _fetch(benchmark: Benchmark, file: File, copies: Path | None, manager: Any) -> Path:
-    address, path = f"{benchmark.address}/{file.name}", benchmark.path(file, copies)
+    address = f"{benchmark.address}/{file.name}"
+    path = benchmark.path(file, copies)
     if copies:
-        advice, found = f"Download {address} and save it as {path}.", path
+        advice = f"Download {address} and save it as {path}."
+        local = path
         if not path.exists():
             raise UserError(f"data_dir: a file of `{benchmark.name}` is missing. {advice}")
     else:
         advice = f"Save {address} as DIR/{benchmark.folder}/{file.name}, and set `data_dir: DIR`."
         try:
-            found = Path(os.fspath(manager.download(address)))
+            local = Path(os.fspath(manager.download(address)))
         except Exception as error:  # TFDS passes on whatever requests raises
             reason = first_line(error)[:120]
             raise UserError(f"The download of {file.name} failed ({reason}). {advice}") from None
-    if problem := _problem(found, file):
+    if problem := _problem(local, file):
         raise UserError(
             f"{path if copies else address} is not the published file: {problem}. {advice} "
             "For data of your own, give the task `train` and `test`."
         )
     if not copies:
-        files.copy(found, path := path.with_name(file.name))
+        files.copy(local, path := path.with_name(file.name))
     return path
 
 

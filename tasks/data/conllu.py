@@ -212,7 +212,8 @@ def column_name(column: str | int) -> str | None:
 
 def _conllu_words(file: TaskFile, start: list[Row], rows: Iterable[Row]) -> Iterator[Row]:
     """The FORM and label of each syntactic word. Ranges and empty nodes are left out."""
-    path, columns = file.path, file.columns
+    path = file.path
+    columns = file.columns
     name = column_name(columns.label or "UPOS") if file.labelled else "FORM"
     if file.labelled and (columns.sentence or column_name(columns.text or "FORM") != "FORM"):
         raise ColumnsError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")

@@ -127,7 +127,8 @@ def by_role(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
     The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
     If each label may have a field of its own, a record keeps all its fields as `other_columns`.
     """
-    kind, columns = file.kind, file.columns
+    kind = file.kind
+    columns = file.columns
     start, records = peek(records, None if file.labelled else 0)
     names = {name for record in start for name in by_name(record.fields)}
     label_name = next(iter(label_fields(names, kind, columns)), None)

@@ -154,7 +154,8 @@ def _mismatch(
             return ("",) * len(item.labels) if kind.labels_words else ()
         return tuple(" ".join(without_apostrophes(part).split()) for part in item.inputs)
 
-    theirs, ours = list(map(key, predicted)), list(map(key, test))
+    theirs = list(map(key, predicted))
+    ours = list(map(key, test))
     if theirs == ours:
         return ""
     unit, parts = ("sentence", "words") if kind.labels_words else ("text", "texts")
@@ -162,7 +163,8 @@ def _mismatch(
     places = [place for place, (their, our) in enumerate(pairs) if their != our]
     count = f"they differ in {len(places):,} of {len(ours):,} {unit}s"
     if len(theirs) != len(ours):  # after a missing item, every later one is out of place
-        extra, lacking = collections.Counter(theirs), collections.Counter(ours)
+        extra = collections.Counter(theirs)
+        lacking = collections.Counter(ours)
         number = max((extra - lacking).total(), (lacking - extra).total())
         count = f"it has {len(theirs):,} {unit}s for {len(ours):,}, with {number:,} difference(s)"
     elif kind.labels_words and all(len(their) == len(our) for their, our in pairs):

@@ -118,7 +118,8 @@ def folds_of(
     kind: Kind, examples: Sequence[Example], documents: Documents, count: int
 ) -> list[int]:
     """Each item's fold, from 1. A fold stays empty only if there are too few units."""
-    folds, sizes = [0] * len(examples), [0] * count
+    folds = [0] * len(examples)
+    sizes = [0] * count
     for stratum in _units(kind, examples, documents, count):
         shares = [0] * count
         for unit in sorted(stratum, key=len, reverse=True):
@@ -136,12 +137,14 @@ def subset_order(kind: Kind, examples: Sequence[Example]) -> list[int]:
     Every prefix has the classes in about their overall proportions, and the first items have at
     least two labels between them.
     """
-    random, ranks = np.random.default_rng(0), dict[int, float]()
+    random = np.random.default_rng(0)
+    ranks = dict[int, float]()
     for stratum in sorted(_strata(kind, examples), key=len, reverse=True):
         shuffled = random.permutation(stratum).tolist()
         ranks |= {place: rank / len(stratum) for rank, place in enumerate(shuffled)}
     order = sorted(ranks, key=ranks.__getitem__)
-    first, labels = [], set[str]()
+    first = []
+    labels = set[str]()
     for place in order:  # most sentences may have no entity, and nothing is learnt from one label
         if len(labels) < 2 and not labels.issuperset(examples[place].labels):
             first.append(place)
@@ -204,7 +207,9 @@ def _every_tenth(
 
     left = collections.Counter(name for units in strata for unit in units for name in classes(unit))
     for units in strata:
-        total, passed, taken = sum(map(len, units)), 0, 0
+        total = sum(map(len, units))
+        passed = 0
+        taken = 0
         usual = total / len(units)  # going by a unit's own size would favour short documents
         for unit in units:
             is_due = DEV_PARTS * (taken + usual / 2) <= passed + usual

@@ -164,7 +164,8 @@ class Task:
         splits = {split: getattr(self, split) for split in SPLITS}
         sizes = ", ".join(f"{len(splits[split]):,} {split}" for split in SPLITS) + " items"
         if self.folds:
-            splits, sizes = {"train": self.test}, f"{len(self.test):,} items"
+            splits = {"train": self.test}
+            sizes = f"{len(self.test):,} items"
             sizes += f" in {max(self.folds)} folds"
         sizes += f" ({self.borrowed:,} from other training files)" if self.borrowed else ""
         labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
@@ -182,8 +183,8 @@ class Task:
 
     def _check_labels(self, where: str) -> None:
         if len(labels := {label for example in self.train for label in example.labels}) < 2:
-            found = f"only one label, `{min(labels)}`" if labels else "no labels"
-            raise UserError(f"{where}: training has {found}.")
+            problem = f"only one label, `{min(labels)}`" if labels else "no labels"
+            raise UserError(f"{where}: training has {problem}.")
 
     def _with_dev_cut(
         self,
@@ -203,7 +204,8 @@ class Task:
                 f"tasks.{self.name}.train: one example is too few to set any aside for dev."
             )
         if documents is None:
-            places, cut = splitting.scattered_dev(len(examples)), None
+            places = splitting.scattered_dev(len(examples))
+            cut = None
         else:
             places, cut = splitting.contiguous_dev(self.kind, examples, documents)
         dev = [examples[place] for place in sorted(places)]
@@ -223,7 +225,8 @@ class Task:
         """
         present = [split for split in SPLITS if split in given.splits]
         examples = [example for split in present for example in given.splits[split]]
-        documents, warnings = given.documents(*present), self.warnings
+        documents = given.documents(*present)
+        warnings = self.warnings
         if None not in documents and (found := len(set(documents))) < count:
             warnings += (f"{found} documents are too few for {count} folds, so they are cut.",)
             documents = [None] * len(examples)

@@ -143,7 +143,8 @@ class GivenSplits(NamedTuple):
         """The document number of each item of these splits, or None if its file marks none."""
         numbers: list[int | None] = []
         for split in splits:
-            size, starts = len(self.splits[split]), set(self.starts.get(split, ())) - {0}
+            size = len(self.splits[split])
+            starts = set(self.starts.get(split, ())) - {0}
             counted = itertools.accumulate((n in starts for n in range(size)), initial=len(numbers))
             numbers += list(counted)[1:] if starts else [None] * size
         return numbers

@@ -157,7 +157,8 @@ def _item(record: Record, kind: Kind) -> Item:
 
 def _layout(file: TaskFile, form: str, labels: Collection[str]) -> tuple[read.Reader, Columns]:
     """Whether a file of rows is a table or CoNLL, and which of its columns to read."""
-    path, columns = file.path, file.columns
+    path = file.path
+    columns = file.columns
     may_be_conll = file.kind.labels_words and form != "csv"
     rows = first_word_rows(path, _LINES_SEEN) if may_be_conll else []
     filled = [cells for _, cells in rows if cells]
@@ -207,7 +208,9 @@ class StandardInput:
         """The lines that are not blank, with their numbers."""
         utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-        count, unfinished, has_ended = 0, io.StringIO(), False
+        count = 0
+        unfinished = io.StringIO()
+        has_ended = False
         while not has_ended:
             has_ended = not (chunk := self._stream.read1(_CHUNK))
             decoded = decoder.decode(chunk, has_ended)
@@ -221,7 +224,8 @@ class StandardInput:
                 continue
             ended = (line.removeprefix("\ufeff") for line in (unfinished.getvalue(), *others[:-1]))
             self._waiting.extend(pair for pair in enumerate(ended, count + 1) if pair[1].strip())
-            count, unfinished = count + len(others), io.StringIO()
+            count = count + len(others)
+            unfinished = io.StringIO()
             unfinished.write(others[-1])
             while self._waiting:
                 number, line = self._waiting.popleft()

@@ -126,8 +126,8 @@ def _crf(
         scores[np.isin(rows, np.cumsum(sizes) - 1)] += transitions[:-1, -1]
         tags[rows] = best = _viterbi(scores, steps, transitions[:-1, :-1])
         if probabilities:
-            found = _forward_backward(scores, steps, transitions[:-1, :-1], best)
-            marginals[rows], conditionals[rows] = found
+            shares = _forward_backward(scores, steps, transitions[:-1, :-1], best)
+            marginals[rows], conditionals[rows] = shares
     return tags, marginals, conditionals if probabilities else None
 
 

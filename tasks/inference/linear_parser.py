@@ -29,12 +29,15 @@ _ARCS_AT_ONCE = 1 << 14
 _TRAITS = ("word", "lemma", "ending", "upos", "feats", "case", "before", "after")
 # An arc's features: these traits of the head, together with these of the dependent.
 _TEMPLATES = (
-    *(("", one) for one in ("word", "lemma upos", "ending", "upos", "upos feats")),
-    *((one, "") for one in ("word", "lemma upos", "ending", "upos", "upos feats")),
-    *(("upos", one) for one in ("word", "lemma", "ending", "upos", "upos feats", "upos case")),
-    *((one, "upos") for one in ("word", "lemma", "ending", "upos feats")),
-    *((one, "upos case") for one in ("lemma", "ending", "upos case", "upos feats")),
-    *((one, one) for one in ("lemma", "ending", "feats")),
+    *(("", traits) for traits in ("word", "lemma upos", "ending", "upos", "upos feats")),
+    *((traits, "") for traits in ("word", "lemma upos", "ending", "upos", "upos feats")),
+    *(
+        ("upos", traits)
+        for traits in ("word", "lemma", "ending", "upos", "upos feats", "upos case")
+    ),
+    *((traits, "upos") for traits in ("word", "lemma", "ending", "upos feats")),
+    *((traits, "upos case") for traits in ("lemma", "ending", "upos case", "upos feats")),
+    *((traits, traits) for traits in ("lemma", "ending", "feats")),
     *((f"upos {a}", f"upos {b}") for a in ("before", "after") for b in ("before", "after")),
     *((f"upos {side}", "upos case") for side in ("before", "after")),
     *(("upos", f"upos {side}") for side in ("before", "after")),
@@ -43,7 +46,7 @@ _TEMPLATES = (
 )
 _USES = np.array(
     [
-        [[trait in one.split() for one in side] for trait in _TRAITS]
+        [[trait in traits.split() for traits in side] for trait in _TRAITS]
         for side in zip(*_TEMPLATES, strict=True)
     ],
     np.uint32,
@@ -87,7 +90,9 @@ class Arcs:
         pairs = self._heads[heads] ^ self._dependents[dependents]
         direction = np.sign(heads - dependents) * (heads > 0)
         distance = direction * (2 + _DISTANCES.searchsorted(abs(heads - dependents), "right"))
-        directed, measured = (pairs ^ _mixed(one[..., None], 5) for one in (direction, distance))
+        directed, measured = (
+            pairs ^ _mixed(offsets[..., None], 5) for offsets in (direction, distance)
+        )
         first = np.minimum(heads, dependents)
         last = np.maximum(heads, dependents)
         between = np.minimum(self._seen[np.maximum(last - 1, first)] - self._seen[first], 2)
@@ -238,8 +243,10 @@ class LinearParser(Decoding):
     def _cases(self) -> np.ndarray:
         """Of all its features, a word's case or verb form says most about its head."""
         parts = (feats.split("|") for feats in self.tagsets.feats)
-        kept = ([a for a in one if a.startswith(("Case=", "VerbForm="))] for one in parts)
-        return np.array([_hash("|".join(one)) for one in kept])
+        kept = (
+            [a for a in attributes if a.startswith(("Case=", "VerbForm="))] for attributes in parts
+        )
+        return np.array([_hash("|".join(attributes)) for attributes in kept])
 
     @functools.cached_property
     def _candidates(self) -> Callable[[str], tuple[np.ndarray, Keys]]:
@@ -247,18 +254,20 @@ class LinearParser(Decoding):
 
         def candidates(word: str) -> tuple[np.ndarray, Keys]:
             lemmas = lemmas_of(word)
-            parts = [(_hash(one), _hash(one[-2:]), _hash(one[-4:])) for one in lemmas.values()]
+            parts = [
+                (_hash(lemma), _hash(lemma[-2:]), _hash(lemma[-4:])) for lemma in lemmas.values()
+            ]
             return np.array(list(lemmas), int), _mixed(np.array(parts).reshape(-1, 3), 12)
 
         return remembered(candidates)
 
 
 def _attributes(feats: Sequence[str]) -> np.ndarray:
-    names = sorted({name for one in feats for name in one.split("|")})
+    names = sorted({name for joined in feats for name in joined.split("|")})
     column = {name: number for number, name in enumerate(names)}
     table = np.zeros((len(feats), len(names)), np.float32)
-    for row, one in zip(table, feats, strict=True):
-        row[[column[name] for name in one.split("|")]] = 1
+    for row, joined in zip(table, feats, strict=True):
+        row[[column[name] for name in joined.split("|")]] = 1
     return table
 
 

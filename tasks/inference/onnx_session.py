@@ -36,14 +36,14 @@ class Session:
         options.log_severity_level = 3
         onnxruntime.disable_telemetry_events()  # Windows has its own channel for them
         self._model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.inputs = [one.name for one in self._model.get_inputs()]
+        self.inputs = [given.name for given in self._model.get_inputs()]
 
     def __call__(self, windows: Sequence[Window]) -> list[np.ndarray]:
         """The model's outputs for one batch."""
-        length = max(len(one.ids) for one in windows)
+        length = max(len(window.ids) for window in windows)
         ids, mask, segments = np.zeros((3, len(windows), length), np.int64)
-        places = np.zeros((len(windows), max(len(one.places) for one in windows)), np.int64)
-        spans = np.zeros((2, len(windows), max(len(one.spans) for one in windows)), np.int64)
+        places = np.zeros((len(windows), max(len(window.places) for window in windows)), np.int64)
+        spans = np.zeros((2, len(windows), max(len(window.spans) for window in windows)), np.int64)
         for row, window in enumerate(windows):
             end = len(window.ids)
             ids[row, :end] = window.ids

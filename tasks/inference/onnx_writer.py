@@ -315,8 +315,8 @@ class Int8Graph(Graph):
 
     def look_up(self, table: np.ndarray, rows: Value) -> Value:
         whole, scales = _quantised(table, 127, axis=1)
-        found = self("Cast", self("Gather", whole, rows), to=TensorProto.FLOAT)
-        return self("Mul", found, self("Gather", scales, rows))
+        gathered = self("Cast", self("Gather", whole, rows), to=TensorProto.FLOAT)
+        return self("Mul", gathered, self("Gather", scales, rows))
 
     def dense(self, x: Value, *layers: Weights) -> list[Value]:
         # A few features are tens of times as large as the rest. Half of that is moved into the

@@ -143,27 +143,24 @@ class Predictor:
             return presumed_text(text.lines(path), str(path), self.labels, self.takes_pairs)
         return items
 
-    def units(self, item: Given, index: int) -> list[Unit]:
-        """The item, checked and cut into units. Its `index` counts from 0."""
-        where = f"Item {index + 1}"
-        units = self._units(item, index, where)
-        for unit in units:
-            self.kind.check_item(unit.inputs, where)
-        return units
+    def units(self, item: Given, index: int, *, skips_too_long: bool = False) -> Iterator[Unit]:
+        """The item, checked and cut into units. Its `index` counts from 0.
 
-    def _units_within_limits(self, item: Given, index: int) -> Iterator[Unit]:
-        """As `units`, but a sentence that the model cannot take does not stop the others."""
+        A sentence that the model cannot take fails a request, but must not stop a whole stream.
+        """
         where = f"Item {index + 1}"
-        for unit in self._units(item, index, where):
+        for unit in self._cut(item, index, where):
             try:
                 self.kind.check_item(unit.inputs, where)
             except UserError as error:
+                if not skips_too_long:
+                    raise
                 start = " ".join(unit.inputs)[:40]
                 log.warning("%s It starts `%s`, and has no record.", error, start)
             else:
                 yield unit
 
-    def _units(self, item: Given, index: int, where: str) -> list[Unit]:
+    def _cut(self, item: Given, index: int, where: str) -> list[Unit]:
         if isinstance(item, Mapping):
             from tasks.data.unlabelled import item_of
 
@@ -179,7 +176,8 @@ class Predictor:
         else:
             parts = [text.string(part, where) for part in item]
         if self.takes_pairs and len(parts) == 1:
-            parts = parts[0].split("\t") if "\t" in parts[0] else split_pair(parts[0])
+            line = parts[0].rstrip("\t")  # as a spreadsheet ends a row with empty cells
+            parts = line.split("\t") if "\t" in line else split_pair(line)
         inputs = tuple(map(plain, parts))
         if self.kind.labels_words:
             source = item.sentence if isinstance(item, Forms) else None
@@ -216,7 +214,7 @@ class Predictor:
         batch: list[Unit] = []
         size = 0
         for index, item in enumerate([items] if isinstance(items, str | Mapping) else items):
-            for unit in self._units_within_limits(item, index):
+            for unit in self.units(item, index, skips_too_long=True):
                 batch.append(unit)
                 size += sum(map(len, unit.inputs)) + len(unit.inputs)
                 if size >= room or len(batch) == _MOST_UNITS:

@@ -78,7 +78,7 @@ def span_windows(
     for texts, mentions in items:
         ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
         between = _between_texts(tokenizer, family) if len(texts) > 1 else []
-        first, *second = (one or [special.unk] for one in ids)
+        first, *second = (pieces or [special.unk] for pieces in ids)
         whole = np.array([special.cls, *first, *between, *itertools.chain(*second), special.sep])
         starts = 1, 1 + len(first) + len(between)
         spans = [starts[text] + _pieces_at(offsets[text], a, b) for text, a, b in mentions]

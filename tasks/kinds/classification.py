@@ -112,7 +112,8 @@ class Classification(TextKind):
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
         for record in records:
-            where, label = record.where, record.fields["label"]
+            where = record.where
+            label = record.fields["label"]
             if isinstance(label, list):
                 if not (labels := listed_labels(label, where)):  # doccano exports unfinished items
                     tally.add("item(s) have no label, and are left out", where)

@@ -161,10 +161,10 @@ class Mention(NamedTuple):
 def marked(texts: Sequence[str], mentions: Sequence[Mention]) -> Inputs:
     """The texts with marks around the two mentions, which may come in any order and may overlap."""
     edges = [(text, at) for text, start, end in mentions for at in (start, end)]
-    found = [_MARK.sub("\ufffd", text) for text in texts]
+    edited = [_MARK.sub("\ufffd", text) for text in texts]
     for (index, at), mark in sorted(zip(edges, _MARKS, strict=True), reverse=True):
-        found[index] = found[index][:at] + mark + found[index][at:]
-    return tuple(found)
+        edited[index] = edited[index][:at] + mark + edited[index][at:]
+    return tuple(edited)
 
 
 def unmarked(inputs: Inputs) -> tuple[Inputs, tuple[Mention, Mention]]:
@@ -184,7 +184,7 @@ def is_marked(inputs: Inputs) -> bool:
         return False
     spans = zip((inputs[0], inputs[-1]), _EDGES, strict=True)
     texts = (re.search(f"{start}(.*){end}", text, re.DOTALL) for text, (start, end) in spans)
-    return all(found and _MARK.sub("", found[1]) for found in texts)
+    return all(match and _MARK.sub("", match[1]) for match in texts)
 
 
 def without_marks(inputs: Inputs) -> Inputs:
@@ -198,11 +198,11 @@ def bracketed(inputs: Inputs) -> Inputs:
 
 def from_brackets(texts: Inputs) -> Inputs | None:
     """The inverse of `bracketed`, or None unless there are two spans and every text has one."""
-    found = [(at, match) for at, text in enumerate(texts) for match in _BRACKETS.finditer(text)]
-    if [at for at, _ in found] != [0, len(texts) - 1]:
+    matches = [(at, match) for at, text in enumerate(texts) for match in _BRACKETS.finditer(text)]
+    if [at for at, _ in matches] != [0, len(texts) - 1]:
         return None
     mentions = []
-    for number, (at, match) in enumerate(found):
+    for number, (at, match) in enumerate(matches):
         start = match.start() - 2 * (number - at)  # an earlier pair in this text is gone
         mentions.append(Mention(at, start, start + len(match[1])))
     return marked([_BRACKETS.sub(r"\1", text) for text in texts], mentions)

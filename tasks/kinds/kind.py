@@ -278,7 +278,8 @@ class Kind(abc.ABC):
         """For each item, how many spans are right, are in the gold, and are predicted."""
         rows = []
         for truth, guess in zip(gold, predicted, strict=True):
-            true, guessed = set(self.spans(truth)), set(self.spans(guess))
+            true = set(self.spans(truth))
+            guessed = set(self.spans(guess))
             rows.append((len(true & guessed), len(true), len(guessed)))
         return np.array(rows, float).reshape(-1, 3)
 

@@ -29,7 +29,9 @@ def headers_without(*unwanted: str) -> tuple[str, ...]:
 
 def is_missing(value: Any) -> bool:
     if isinstance(value, list):
-        return all(one == [] or (not isinstance(one, list) and is_missing(one)) for one in value)
+        return all(
+            item == [] or (not isinstance(item, list) and is_missing(item)) for item in value
+        )
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
@@ -49,8 +51,8 @@ def label_of(value: Any, where: str) -> str:
     if isinstance(value, int | float):
         return json.dumps(value)
     if not isinstance(value, str):
-        found = json.dumps(value, default=str)[:40]
-        raise UserError(f"{where}: a label must be a name or a number, not {found}.")
+        shown = json.dumps(value, default=str)[:40]
+        raise UserError(f"{where}: a label must be a name or a number, not {shown}.")
     return unicodedata.normalize("NFC", text.string(value, where)).strip()
 
 

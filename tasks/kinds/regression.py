@@ -39,7 +39,8 @@ class Regression(TextKind):
     ) -> Iterator[Example]:
         rated = []
         for record in records:
-            where, label = record.where, record.fields["label"]
+            where = record.where
+            label = record.fields["label"]
             if label == []:  # annotation tools export unfinished items
                 tally.add("item(s) have no label, and are left out", where)
             else:
@@ -49,7 +50,8 @@ class Regression(TextKind):
         if len(values) > 3 and values[-1] and math.isclose(values[-1], sum(values[:-1])):
             tally.add("row(s) have the sum of all above. Remove any total", rated[-1][0].where)
         for record, readings in rated:
-            low, high = min(readings.values()), max(readings.values())
+            low = min(readings.values())
+            high = max(readings.values())
             if low != high and mark not in (written := str(record.fields["label"])):
                 raise UserError(
                     f"{record.where}: `{written}` could be {low:g} or {high:g}. Write it without "
@@ -154,7 +156,8 @@ def _moments(gold: np.ndarray, predicted: np.ndarray) -> Statistics:
 def _correlation(moments: Statistics, weights: Weights) -> np.ndarray:
     """Pearson's correlation, in percent. It is 0 if either side is constant."""
     count, x, y, xx, yy, xy = totals(moments, weights)
-    x_variance, y_variance = count * xx - x * x, count * yy - y * y
+    x_variance = count * xx - x * x
+    y_variance = count * yy - y * y
     varies = (x_variance > 1e-12 * count * xx) & (y_variance > 1e-12 * count * yy)
     scale = np.sqrt(np.where(varies, x_variance * y_variance, 1))
     return np.where(varies, 100 * (count * xy - x * y) / scale, 0).clip(-100, 100)

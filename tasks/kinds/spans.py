@@ -118,7 +118,8 @@ class _Counting(NamedTuple):
     lf: int = 1
 
 
-_CODE_POINTS, _UTF_16 = _Counting(), _Counting(emoji=2)
+_CODE_POINTS = _Counting()
+_UTF_16 = _Counting(emoji=2)
 # A browser shows CRLF as one character, and a CSV's CRLF has been read as LF.
 _COUNTINGS = [_Counting(e, crlf, lf) for crlf, lf in ((2, 1), (1, 1), (2, 2)) for e in (1, 2)]
 _COUNTED = re.compile("\r\n|\n|[\U00010000-\U0010ffff]")
@@ -126,7 +127,7 @@ _UNWRITTEN = regex.compile(r"[\s\x1c-\x1f\p{Cc}\p{Cf}]+")
 
 
 def are_spans(label: Any) -> bool:
-    return isinstance(label, list) and any(isinstance(one, list | dict) for one in label)
+    return isinstance(label, list) and any(isinstance(item, list | dict) for item in label)
 
 
 def tagged(
@@ -217,11 +218,12 @@ def _moved(content: str, span: CharacterSpan, counting: _Counting) -> CharacterS
 @functools.lru_cache(maxsize=len(_COUNTINGS))
 def _shifts(content: str, counting: _Counting) -> tuple[list[int], list[int]]:
     """Where the text has emoji and line breaks, and how far the offsets are ahead before each."""
-    offsets, surplus = [], [0]
-    for found in _COUNTED.finditer(content):
-        offsets.append(found.start() + surplus[-1])
-        width = {"\r\n": counting.crlf, "\n": counting.lf}.get(found[0], counting.emoji)
-        surplus.append(surplus[-1] + width - len(found[0]))
+    offsets = []
+    surplus = [0]
+    for match in _COUNTED.finditer(content):
+        offsets.append(match.start() + surplus[-1])
+        width = {"\r\n": counting.crlf, "\n": counting.lf}.get(match[0], counting.emoji)
+        surplus.append(surplus[-1] + width - len(match[0]))
     return offsets, surplus
 
 
@@ -246,7 +248,8 @@ def _located(
     document: _Document, span: CharacterSpan, usual: _Counting, tally: WarningCounts
 ) -> CharacterSpan:
     """The span with offsets in code points, found by its quoted text or else by `usual`."""
-    where, content = document.where, document.text
+    where = document.where
+    content = document.text
     if span.quoted is None:
         moved = _moved(content, span, usual)
         if moved.end > len(content):
@@ -286,7 +289,8 @@ def _without_overlaps(document: _Document, tally: WarningCounts) -> list[Charact
         inside = document.text[span.start : span.end]
         start = span.end - len(inside.lstrip())
         trimmed.append(CharacterSpan(start, start + len(inside.strip()), span.label, None))
-    kept, taken = [], bytearray(len(document.text))
+    kept = []
+    taken = bytearray(len(document.text))
     for span in sorted(dict.fromkeys(trimmed), key=lambda span: span.start - span.end):
         if any(taken[span.start : span.end]):
             tally.add(

@@ -68,7 +68,9 @@ class WordKind(Kind):
                 yield Example(words, self.from_iob2(tags))
             return
         for record in records:
-            where, values, words = record.where, record.fields["label"], self.inputs(record)
+            where = record.where
+            values = record.fields["label"]
+            words = self.inputs(record)
             if not isinstance(values, list):
                 raise UserError(f"{where}: the tags must be a list, with one for each word.")
             if "text" in record.fields and len(words) != len(values):
@@ -101,7 +103,8 @@ class WordKind(Kind):
         return {"tokens": list(example.inputs), "tags": list(example.labels)}
 
     def decode(self, record: Any) -> Example:
-        words, tags = strings(record["tokens"]), strings(record["tags"])
+        words = strings(record["tokens"])
+        tags = strings(record["tags"])
         if len(words) != len(tags):
             raise ValueError
         return Example(words, tags)

@@ -83,7 +83,9 @@ class Treebank(WordKind):
         A record may also have `lines`, which says where each word is in the file, for messages.
         """
         for record in records:
-            where, words, columns = record.where, self.inputs(record), record.fields["label"]
+            where = record.where
+            words = self.inputs(record)
+            columns = record.fields["label"]
             self.check_item(words, where)
             size = len(words if "text" in record.fields else columns["heads"])
             for name, values in columns.items():
@@ -129,7 +131,8 @@ class Treebank(WordKind):
         return {"tokens": list(example.inputs), **lists}
 
     def decode(self, record: Any) -> Example:
-        words, heads = kind.strings(record["tokens"]), record["heads"]
+        words = kind.strings(record["tokens"])
+        heads = record["heads"]
         columns = [heads if name == "heads" else kind.strings(record[name]) for name in FIELDS]
         if len(heads) != len(words) or trees.tree_fault(heads):
             raise ValueError
@@ -179,7 +182,8 @@ class Treebank(WordKind):
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
         """The tree whose arcs have the most votes (Sagae and Lavie 2006)."""
-        parses, size = list(map(unpacked, answers)), len(answers[0])
+        parses = list(map(unpacked, answers))
+        size = len(answers[0])
         votes = np.zeros((size, size + 1))
         for rank, parse in enumerate(parses, 1):  # all tie-breaks together are less than a vote
             votes[np.arange(size), [word.head for word in parse]] += 1 + 0.5**rank / size
@@ -239,7 +243,8 @@ def _universal_features(feats: str) -> list[str]:
 
 
 def _agreement(gold: str, predicted: str) -> tuple[bool, ...]:
-    truth, guess = Annotation.unpack(gold), Annotation.unpack(predicted)
+    truth = Annotation.unpack(gold)
+    guess = Annotation.unpack(predicted)
     return (
         truth.upos == guess.upos,
         _universal_features(truth.feats) == _universal_features(guess.feats),

@@ -68,7 +68,8 @@ def lemma_script(word: str, lemma: str) -> str:
     """The script that turns `word` into `lemma`, keeping as much of the word as it can."""
     if lemma == UNKNOWN:
         return NO_LEMMA
-    kept, edit = 0, ["lower", "", "", word.lower(), lemma]
+    kept = 0
+    edit = ["lower", "", "", word.lower(), lemma]
     for casing, change in _CASINGS.items():
         cased = change(word)
         at, to, size = _longest_match(cased, lemma)
@@ -93,15 +94,15 @@ class ScriptIndex:
 
     def _lemmas(self, word: str) -> dict[int, str]:
         """The lemma that each script makes of the word, by the script's number, if it applies."""
-        found = dict(self._unknown)
+        known = dict(self._unknown)
         for casing, change in _CASINGS.items():
             cased = change(word)
             for end in range(max(0, len(cased) - self._longest), len(cased) + 1):
                 for number, prefix, front, back in self._edits.get((casing, cased[end:]), ()):
                     if cased.startswith(prefix, 0, end):
                         lemma = front + cased[len(prefix) : end] + back
-                        found[number] = unicodedata.normalize("NFC", lemma).strip()
-        return {number: lemma for number, lemma in found.items() if lemma}
+                        known[number] = unicodedata.normalize("NFC", lemma).strip()
+        return {number: lemma for number, lemma in known.items() if lemma}
 
 
 def _longest_match(word: str, lemma: str) -> tuple[int, int, int]:
@@ -132,7 +133,8 @@ def tree_fault(heads: Sequence[int]) -> tuple[int, str] | None:
     for first in range(1, len(heads) + 1):
         word = first
         while not reached_from[word]:
-            reached_from[word], word = first, heads[word - 1]
+            reached_from[word] = first
+            word = heads[word - 1]
         if reached_from[word] == first:
             return word, f"the heads form a cycle through words {word} and {heads[word - 1]}"
     return None
@@ -161,7 +163,8 @@ def _chu_liu_edmonds(scores: np.ndarray) -> list[int]:
     node_of = np.arange(size)
     chosen: dict[int, tuple[int, int]] = {}  # a node's arc, as its dependent and its head
     cycle_of: dict[int, int] = {}
-    path, newest = [0], size - 1
+    path = [0]
+    newest = size - 1
     while len(arcs) > 1:
         row, dependents = arcs[path[-1]]
         head = 1 + int(row[1:].argmax())
@@ -170,8 +173,10 @@ def _chu_liu_edmonds(scores: np.ndarray) -> list[int]:
         if (node := int(node_of[head - 1])) not in path:
             path.append(node)
             continue
-        start, newest = path.index(node), newest + 1
-        cycle, path[start:] = path[start:], [newest]
+        start = path.index(node)
+        newest = newest + 1
+        cycle = path[start:]
+        path[start:] = [newest]
         rows, owners = map(np.stack, zip(*map(arcs.pop, cycle), strict=True))
         best = rows.argmax(axis=0), np.arange(size + 1)
         is_inside = np.isin(node_of, cycle)
@@ -180,7 +185,8 @@ def _chu_liu_edmonds(scores: np.ndarray) -> list[int]:
         cycle_of |= dict.fromkeys(cycle, newest)
     chosen[newest] = arcs[newest][1][0], 0
 
-    heads, entered = [0] * size, set[int]()
+    heads = [0] * size
+    entered = set[int]()
     for node in range(newest, -1, -1):
         if node not in entered:  # else an arc into its cycle has replaced its own
             inner, head = chosen[node]

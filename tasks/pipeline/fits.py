@@ -26,7 +26,8 @@ from tasks.layout import CARD, FitKey, Labelling, ResultFolder, more_test_stage,
 from tasks.pipeline.labelling import labelling_stage
 from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Input, Stage, input_files, settings_of
-from tasks.report.results import VERSION, note_on, read_scores, timed_predict, timing_fit
+from tasks.pipeline.timing import timed_predict, timing_fit
+from tasks.report.results import VERSION, note_on, read_scores
 from tasks.systems.neural import saved_progress
 from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
@@ -240,8 +241,8 @@ class _Fit:
         is_unknown = system.reloads_needs and not read
         return {
             "parameters": sum(_parameters(path) for path in saved if path.suffix == ".safetensors"),
-            "bytes": sum(path.stat().length for path in saved),
-            "embedding_bytes": None if is_unknown else sum(path.stat().length for path in read),
+            "bytes": sum(files.size(path) for path in saved),
+            "embedding_bytes": None if is_unknown else sum(files.size(path) for path in read),
         }
 
 

@@ -9,13 +9,13 @@ import pydantic
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from bert_flax import text
+from bert_flax import files, text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.pretraining.config import PRESETS, BertConfig
 from bert_flax.settings import Written, resolve
 from tasks.config import Study
-from tasks.pipeline.kept import with_recorded_values
+from tasks.pipeline.recorded_defaults import with_recorded_values
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16  # of nested keys, and of files that extend each other
@@ -39,7 +39,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), *, reads_run: bool = T
 def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     if path in extending or len(extending) > MAX_DEPTH:
         raise UserError(f"{extending[-1]}: `extends` goes round in a circle, back to {path}.")
-    if path.exists() and (path.stat().length or 0) > MAX_BYTES:
+    if path.exists() and files.size(path) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES:,} bytes, too large to be a config.")
     tree = _parse("\n".join(line for _, line in text.lines(path)), str(path), path.parent)
     if not isinstance(tree, dict):

@@ -15,9 +15,9 @@ from tasks.config import Study
 from tasks.layout import task_stage
 from tasks.pipeline.executors import Executor, LocalExecutor, MemoryNeeds
 from tasks.pipeline.fits import collect_results
-from tasks.pipeline.kept import announce_once
 from tasks.pipeline.lock import locked
 from tasks.pipeline.on_ray import RayExecutor
+from tasks.pipeline.recorded_defaults import announce_once
 from tasks.pipeline.records import Records
 from tasks.pipeline.runner import Runner
 from tasks.pipeline.splits import is_at_hand
@@ -126,7 +126,7 @@ def run_study(
             log_file.has_work = bool(pending)
             announce_once(study)
 
-        def conclude() -> dict[str, Any] | None:
+        def collect() -> dict[str, Any] | None:
             records = runner.records
             results = None
             with lock:
@@ -143,11 +143,11 @@ def run_study(
             log.log(NOTICE, "%s", pause)
         except BaseException:
             if hosts.is_lead():
-                conclude()  # the seeds that finished count, whatever became of the others
+                collect()  # the seeds that finished count, whatever became of the others
             raise
         if runner.skipped:
             log.log(NOTICE, "%d of %d stages were done already", runner.skipped, len(stages))
-        return hosts.on_lead(conclude)
+        return hosts.on_lead(collect)
 
 
 def _stale_sources(study: Study) -> list[str]:

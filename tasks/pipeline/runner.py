@@ -72,7 +72,7 @@ class Runner:
         for are_fits, group in itertools.groupby(self._stages, lambda stage: bool(stage.series)):
             if are_fits:
                 with stopwatch("evaluate", stays=True):
-                    _Fits(self, list(group), executor).run()
+                    _Scheduler(self, list(group), executor).run()
                 continue
             for stage in group:
                 with stopwatch(stage.name, stays="/" not in stage.name):
@@ -85,7 +85,7 @@ class Runner:
             hosts.on_lead(lambda: self.records.finish(stage, outputs))
         elif is_due:
             hosts.on_lead(lambda: self.records.finish(stage, self._build(stage)))
-        self.conclude(stage)
+        self.after_stage(stage)
 
     def begin(self, stage: Stage, is_here: bool) -> bool:
         """Prepare the folder for this process or a job, and return whether it needs building."""
@@ -93,7 +93,7 @@ class Runner:
         self.skipped += not is_due
         return is_due
 
-    def conclude(self, stage: Stage) -> None:
+    def after_stage(self, stage: Stage) -> None:
         if stage.key and stage.key.is_whole:
             with working_on(self.records.folder(stage)):
                 hosts.on_lead(functools.partial(self._on_fit, stage.key))
@@ -301,7 +301,7 @@ def _whole_entry(name: str, staying: Collection[str]) -> str:
     return name
 
 
-class _Fits:
+class _Scheduler:
     """Runs fits, here or as jobs. A job fills its folder, and only this process writes records.
 
     If a system fails on a task, its other seeds there and the stages that need them are skipped.
@@ -390,7 +390,7 @@ class _Fits:
             for part in parts if len(parts) > 1 else [None]:
                 self._submit(stage, part)
         else:
-            self._runner.conclude(stage)
+            self._runner.after_stage(stage)
 
     def _submit(self, stage: Stage, part: tuple[int, int] | None) -> None:
         assert self._executor
@@ -418,4 +418,4 @@ class _Fits:
             self._submit(stage, None)
         else:
             self._runner.records.finish(stage, result.outputs, result.environment)
-            self._runner.conclude(stage)
+            self._runner.after_stage(stage)

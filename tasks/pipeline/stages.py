@@ -12,10 +12,10 @@ from tasks.config import Study
 from tasks.layout import REPORT_PAGES, FitKey, task_stage
 from tasks.pipeline.corpus import ShardWorkers, corpus_stage, overlap_stage
 from tasks.pipeline.fits import result_stages
-from tasks.pipeline.kept import kept_notice
 from tasks.pipeline.lock import is_locked
 from tasks.pipeline.pretraining import pretraining_stages, touches, write_export
 from tasks.pipeline.record_file import read_record
+from tasks.pipeline.recorded_defaults import kept_notice
 from tasks.pipeline.records import Records, Status
 from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Stage, with_needs

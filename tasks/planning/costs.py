@@ -18,7 +18,7 @@ from tasks.pipeline.stages import all_stages
 from tasks.planning.machine import Machine, layer_bytes, layer_work, weights
 from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
-from tasks.systems.facts import FineTuning, Lstm, Work
+from tasks.systems.facts import EncoderWork, LstmWork, Work
 from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
 
@@ -127,7 +127,7 @@ class Estimator:
             cost += self._fine_tuning(key.system, work.encoder, task, is_first)
         return cost
 
-    def _lstm(self, lstm: Lstm, task: Task, is_first: bool) -> Cost:
+    def _lstm(self, lstm: LstmWork, task: Task, is_first: bool) -> Cost:
         """Assumes no early stop."""
         train = self.data.task_words(task.name, "train")
         dev = self.data.task_words(task.name, "dev")
@@ -140,7 +140,7 @@ class Estimator:
         memory += 5e8  # what gives the vectors, such as Flair's models in PyTorch
         return Cost(6 * parameters * words * rates.flop + compiling, memory)
 
-    def _fine_tuning(self, name: str, fit: FineTuning, task: Task, is_first: bool) -> Cost:
+    def _fine_tuning(self, name: str, fit: EncoderWork, task: Task, is_first: bool) -> Cost:
         machine = self.machine
         system = self.study.systems[name]
         start = system.start()
@@ -194,7 +194,7 @@ class Estimator:
         return cost
 
     def _pass(
-        self, encoder: Encoder, fit: FineTuning, task: Task, split: str, passes: int = 1
+        self, encoder: Encoder, fit: EncoderWork, task: Task, split: str, passes: int = 1
     ) -> _Pass:
         """In the batches that the fit itself would make."""
         model = encoder.config

@@ -130,7 +130,7 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
             )
     paths = {split: folder.path / by_split[split][0] for split in SPLITS if split in by_split}
     for path in paths.values():
-        if not path.stat().length:
+        if not files.size(path):
             raise folder.refusal(f"{path} is empty.")
     return paths
 

@@ -170,4 +170,4 @@ def _size(count: float) -> str:
 
 def _bytes_in(folder: Path) -> int:
     paths = files.files_under(folder) if folder.is_dir() else []
-    return sum(path.stat().length for path in paths)
+    return sum(files.size(path) for path in paths)

@@ -191,7 +191,7 @@ def _bytes(record: RawDocument) -> int:
 
 
 def _text_bytes(path: Path) -> int:
-    return path.stat().length * _EXPANSION.get(path.suffix.lower(), 1)
+    return files.size(path) * _EXPANSION.get(path.suffix.lower(), 1)
 
 
 class Surveyed(NamedTuple):
@@ -261,7 +261,7 @@ def _with_layouts(given: Settings, language: Language) -> list[Settings]:
         return [given]
     split = SentenceSplitter(language, SentenceConfig())
     count = len(plain) * len(everything) // len(paths)
-    are_articles = count >= 4 and statistics.median(p.stat().length for p in plain) < _ARTICLE
+    are_articles = count >= 4 and statistics.median(files.size(p) for p in plain) < _ARTICLE
     small_files = count if are_articles else 0
     layouts = {
         path: layout(_first_lines(source, path, len(plain)), small_files, split) for path in plain

@@ -257,7 +257,8 @@ def _system(prose: Any, study: Study, name: str, setups: Sequence[Setup]) -> str
         """The settings in words, without those that the sentences cover."""
         rest = without(settings, "model", *setups[0].description.covered)
         if "best_epoch" in rest:
-            best, last = "the weights of the best epoch on dev", "the last epoch's weights"
+            best = "the weights of the best epoch on dev"
+            last = "the last epoch's weights"
             rest[best if rest.pop("best_epoch") else last] = True
         return listed(without(rest, "optimizer") if rest.get("optimizer") == "adamw" else rest)
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import statistics
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bert_flax import files
@@ -14,17 +13,15 @@ from tasks.config import Study
 from tasks.data.stored import read_stored
 from tasks.data.task import VERSION as TASK_VERSION
 from tasks.data.task import Task
-from tasks.kinds.example import Inputs, Labels
+from tasks.kinds.example import Labels
 from tasks.kinds.kind import Kind
 from tasks.layout import FitKey, ResultFolder
 from tasks.report.parts import UNSCORED, metric_name, spread
-from tasks.systems.system import Fitted
 
 VERSION = 1  # of scores.json and results.json
 _TIMING_VERSION = 1
 
 Row = dict[str, Any]  # a fit's scores.json, which is also its row of results.json
-Span = tuple[float, float]  # a start and an end, in seconds
 
 
 class Run(NamedTuple):
@@ -116,72 +113,8 @@ def read_timing(folder: ResultFolder) -> Timing:
     return Timing()
 
 
-def _write(folder: ResultFolder, timing: Timing) -> None:
+def write_timing(folder: ResultFolder, timing: Timing) -> None:
     files.write_json(folder.timing, timing._asdict(), version=_TIMING_VERSION)
-
-
-@contextlib.contextmanager
-def timing_fit(folder: ResultFolder, parts: Sequence[ResultFolder] = ()) -> Iterator[None]:
-    """Record a fit's time, summed over its resumed runs and parallel `parts`.
-
-    If a run was killed, the time is unknown and none is recorded.
-    """
-    ahead = sum(read_timing(part).fit_seconds or 0 for part in parts)
-    earlier = read_timing(folder).fit_seconds if folder.checkpoint.exists() else ahead
-    folder.timing.unlink(missing_ok=True)
-    start = time.perf_counter()
-
-    def record() -> None:
-        if earlier is not None:
-            _write(folder, Timing(earlier + time.perf_counter() - start))
-
-    try:
-        yield
-    except BaseException:
-        if folder.checkpoint.exists():
-            with contextlib.suppress(OSError):  # report the first failure
-                record()
-        raise
-    record()
-
-
-def timed_predict(fitted: Fitted, inputs: Sequence[Inputs], folder: ResultFolder) -> list[Labels]:
-    """Predict, and record the words a second without the time that JAX took to compile."""
-    with _compilations() as spans:
-        start = time.perf_counter()
-        predicted = fitted.predict(inputs)
-        seconds = time.perf_counter() - start - _union_length(spans)
-    words = sum(len(part.split()) for item in inputs for part in item)
-    speed = words / seconds if seconds > 0 else None
-    _write(folder, read_timing(folder)._replace(words_per_second=speed))
-    return predicted
-
-
-@contextlib.contextmanager
-def _compilations() -> Iterator[list[Span]]:
-    """Collect the times at which JAX traces, lowers, compiles or reads its cache of programs."""
-    from jax import monitoring
-
-    spans: list[Span] = []
-
-    def listen(event: str, start_time: float, end_time: float, **_: str | int) -> None:
-        if event.startswith("/jax/core/compile/"):
-            spans.append((start_time, end_time))
-
-    monitoring.register_event_time_span_listener(listen)
-    try:
-        yield spans
-    finally:
-        monitoring.unregister_event_time_span_listener(listen)
-
-
-def _union_length(spans: Sequence[Span]) -> float:
-    """The total time that the spans cover. They overlap when one function is traced in another."""
-    total = reached = 0.0
-    for start, end in sorted(spans):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
 
 
 class Cost(NamedTuple):

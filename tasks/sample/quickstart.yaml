@@ -1,4 +1,4 @@
-# bert-flax quickstart
+# bert-flax quickstart, or for every seed: bert-flax run configs/quickstart.yaml
 # Every stage on 7,000 words, in a few minutes on 2 cores. It shows that the parts work together.
 # So little text makes no useful model: expect scores little above guessing.
 extends: core.yaml

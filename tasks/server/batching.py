@@ -33,7 +33,8 @@ class Batcher:
     """Large requests have a worker of their own, since one long text cannot share a batch."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._small, self._large = _Arrivals(), _Arrivals()
+        self._small = _Arrivals()
+        self._large = _Arrivals()
         self._workers = [_Worker(predictor, self._small) for _ in range(WORKERS)]
         self._workers.append(_Worker(predictor, self._large))
 

@@ -73,7 +73,8 @@ class Intake:
                     message = await request.receive()
                     if message["type"] != "http.request":
                         raise ClientDisconnect
-                    chunk, has_more = message["body"], message["more_body"]
+                    chunk = message["body"]
+                    has_more = message["more_body"]
                     self._check(len(body) + len(chunk), len(chunk), is_uploading=has_more)
                     body += chunk
                     self._bytes += len(chunk)

@@ -102,15 +102,15 @@ def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
-    intake = Intake()
+    bodies = Intake()
 
     # FastAPI would read a body of any size, and check each record again. So the models only
-    # describe this route, and the tests hold it to them.
+    # describe this route, and the tests hold it to them. `dispatch`, below, calls it.
     @app.post("/predict", **_predict_route(predictor))
     async def predict(request: Request) -> ASGIApp:
         """Label texts. The records are those of `bert-flax predict`."""
         try:
-            async with intake.body(request) as body:
+            async with bodies.body(request) as body:
                 with batcher.queued(items_of(body), len(body)) as answer:
                     return JSONResponse({"predictions": await _unless_left(request, answer)})
         except Refusal as refusal:

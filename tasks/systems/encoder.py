@@ -19,7 +19,7 @@ from tasks.kinds import Kind, Problem
 from tasks.systems.facts import (
     ENDS_IN_A_CRF,
     Description,
-    FineTuning,
+    EncoderWork,
     Lineage,
     Origin,
     Start,
@@ -363,7 +363,7 @@ class BertSystem(NeuralSystem, ModelChoice):
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         system = self.resolve(kind)
         assert system.batch_size
-        encoder = FineTuning(
+        encoder = EncoderWork(
             epochs=system.epochs_for,
             batch_size=system.batch_size,
             length=self.length,

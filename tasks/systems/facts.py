@@ -17,7 +17,7 @@ class Start(NamedTuple):
     vocab_size: int = 0
 
 
-class FineTuning(NamedTuple):
+class EncoderWork(NamedTuple):
     """The training of an encoder."""
 
     epochs: Callable[[int], int]  # given the items in an epoch
@@ -32,7 +32,7 @@ class FineTuning(NamedTuple):
     taught_words: int = 0  # the most words of the corpus that a teacher labels for it
 
 
-class Lstm(NamedTuple):
+class LstmWork(NamedTuple):
     """The training of a bidirectional LSTM over fixed word vectors."""
 
     width: int  # of the vectors
@@ -48,8 +48,8 @@ class Work(NamedTuple):
     # the machine whose `slowness` is 1. `benchmarks/budget.py` shows whether a rate is right.
     rate: float = 1e-5
     is_search: bool = False  # whether most of that goes on choices that later seeds reuse
-    encoder: FineTuning | None = None
-    lstm: Lstm | None = None
+    encoder: EncoderWork | None = None
+    lstm: LstmWork | None = None
     voters: tuple[str, ...] = ()  # the systems whose fits all predict when this one does
 
 

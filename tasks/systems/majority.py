@@ -68,7 +68,7 @@ class FittedMajority(Fitted):
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
         if self.by_word is None:
             return [tuple(listed(self.commonest))] * len(inputs)
-        return [tuple(self.by_word.get(word, self.commonest) for word in one) for one in inputs]
+        return [tuple(self.by_word.get(word, self.commonest) for word in words) for words in inputs]
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
         names = np.array(self.labels, str)
@@ -100,12 +100,16 @@ class FittedChain(Fitted):
         uses = collections.defaultdict(list)
         steps = collections.Counter[int]()
         for words, labels in train:
-            for place, (word, one) in enumerate(zip(words, unpacked(labels), strict=True), 1):
-                uses[word].append(one)
-                steps[one.head - place] += one.head > 0
-        everything = [one for found in uses.values() for one in found]
+            for place, (word, annotation) in enumerate(
+                zip(words, unpacked(labels), strict=True), 1
+            ):
+                uses[word].append(annotation)
+                steps[annotation.head - place] += annotation.head > 0
+        everything = [annotation for annotations in uses.values() for annotation in annotations]
         commonest = _commonest(everything, "dep")
-        by_word = {word: _commonest(found, commonest[-1]) for word, found in uses.items()}
+        by_word = {
+            word: _commonest(annotations, commonest[-1]) for word, annotations in uses.items()
+        }
         return cls(by_word, commonest, 1 if steps[1] > steps[-1] else -1)
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
@@ -132,5 +136,6 @@ def _commonest(words: Sequence[Annotation], relation: str) -> list[str]:
     upos, feats, lemmas, _, _ = zip(*words, strict=True)
     relations = [word.relation for word in words if word.head] or [relation]
     return [
-        collections.Counter(one).most_common(1)[0][0] for one in (upos, feats, lemmas, relations)
+        collections.Counter(column).most_common(1)[0][0]
+        for column in (upos, feats, lemmas, relations)
     ]

@@ -16,7 +16,7 @@ from classic_embeddings.fasttext.vectors import load_vectors
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.data.task import Task
 from tasks.kinds import Kind, Problem
-from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, Lstm, Work
+from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, LstmWork, Work
 from tasks.systems.neural import NamedEmbedder, NeuralSystem, Pooling, Rates
 from tasks.systems.system import Fitted, ModelUser, Workspace
 
@@ -92,7 +92,7 @@ class RecurrentSystem(Vectors, NeuralSystem):
         system = self.resolve(kind)
         assert system.hidden and system.epochs
         trials = len(system.searched_rates()) or 1
-        lstm = Lstm(self.width(kind, sections), system.hidden, system.epochs, trials)
+        lstm = LstmWork(self.width(kind, sections), system.hidden, system.epochs, trials)
         return Work(rate=0, lstm=lstm)
 
     def describe(self, task: Task) -> Description:

@@ -36,7 +36,9 @@ def is_same_language(one: str, other: str) -> bool:
 
 def is_variety(one: str, other: str) -> bool:
     """Whether either is an ISO 639-3 macrolanguage that holds the other, as `ar` holds `ary`."""
-    first, second, members = _three_letters(one), _three_letters(other), _macrolanguages()
+    first = _three_letters(one)
+    second = _three_letters(other)
+    members = _macrolanguages()
     return second in members.get(first, ()) or first in members.get(second, ())
 
 
@@ -121,7 +123,8 @@ def family_benchmarks() -> dict[str, Benchmark]:
 
 def _treebanks(family: dict[str, Any]) -> Iterator[Benchmark]:
     for row in read_tsv("treebanks.tsv"):
-        code, repository = row["code"], row["repository"]
+        code = row["code"]
+        repository = row["repository"]
         sizes = {split: int(row[split]) for split in _SPLITS if row[split]}
         stems = {split: [split] for split in sizes}
         if parts := family["parts"].get(code):
@@ -151,10 +154,13 @@ def _by_language(families: dict[str, Any]) -> Iterator[Benchmark]:
     rows = read_tsv("languages.tsv")
     versions = collections.Counter((row["family"], row["language"]) for row in rows)
     for row in rows:
-        family, code, language = families[row["family"]], row["code"], row["language"]
+        family = families[row["family"]]
+        code = row["code"]
+        language = row["language"]
         if versions[row["family"], language] > 1:
             language += f" ({code.partition('_')[2]})"
-        path, checksums = f"{family['path']}/{code}", family.get("sha256", {}).get(code, {})
+        path = f"{family['path']}/{code}"
+        checksums = family.get("sha256", {}).get(code, {})
         yield Benchmark(
             name=(name := f"{row['family']}:{code}"),
             title=f"{family['title']} {language}",
@@ -194,7 +200,7 @@ def benchmark_named(name: str, kind: Kind | None = None) -> Benchmark:
         )
     readings = benchmark.by_kind()
     if kind and kind.name not in readings:
-        kinds = " or ".join(f"`{one}`" for one in readings)
+        kinds = " or ".join(f"`{reading}`" for reading in readings)
         raise UserError(f"`{benchmark.name}` is a task of the kind {kinds}, not `{kind}`.")
     return readings[kind.name] if kind else benchmark
 

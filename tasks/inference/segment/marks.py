@@ -151,8 +151,10 @@ def _contexts(position: Position, left: str, mark: str, right: str) -> list[_Con
 
     if position == "pair":
         return [_Context(f"pair {left} {mark}", 0)]
-    left_shape, right_shape = _shape(left), _shape(right)
-    left_kind, right_kind = _kind(left), _kind(right)
+    left_shape = _shape(left)
+    right_shape = _shape(right)
+    left_kind = _kind(left)
+    right_kind = _kind(right)
     left_word = f"={fold(left)}" if left_kind == "word" else ""
     right_word = f"={fold(right)}" if right_kind == "word" else ""
     if position == "leading":
@@ -202,7 +204,8 @@ def _examples_of_a_pattern(uses: Collection[_Use], words: collections.Counter[st
     on a plain word counts only if several words do that: rare ones, or the last of a sentence.
     """
     is_before_lower_case = all(_shape(use.right) == "aa" for use in uses)
-    sure, doubtful = {}, {}
+    sure = {}
+    doubtful = {}
     for use in uses:
         host = use.right if use.position == "leading" else use.left
         word = fold(use.mark + host if use.position == "leading" else host + use.mark)

@@ -211,7 +211,8 @@ class Phrases:
         """Merge the spans that form one word, taking the longest match from the left."""
         if not self.known:
             return spans
-        joined, first = [], 0
+        joined = []
+        first = 0
         while first < len(spans):
             start = spans[first][0]
             lasts = range(min(first + _LONGEST, len(spans)) - 1, first, -1)

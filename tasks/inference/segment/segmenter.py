@@ -13,7 +13,6 @@ import regex
 
 from bert_flax import files
 from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language import Language, Stops
 from tasks.inference.segment import multiword
@@ -224,7 +223,7 @@ def load_segmenter(folder: Path) -> Segmenter | None:
     try:
         return parse_segmenter(content)
     except pydantic.ValidationError:
-        raise UserError(f"{folder / FILE} is damaged. Remove it, and it is learnt again.") from None
+        raise files.Damaged(f"{folder / FILE} is damaged.") from None
 
 
 def parse_segmenter(content: dict[str, Any]) -> Segmenter:

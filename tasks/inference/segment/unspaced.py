@@ -26,7 +26,9 @@ from tasks.inference.segment.atoms import (
 from tasks.kinds.example import Inputs, hashed
 
 _LONGEST_WORD = 16  # atoms
-_KNOWN_COST, _DEFAULT_COST, _FRAGMENT_COST = 1, 1.5, 3
+_KNOWN_COST = 1
+_DEFAULT_COST = 1.5
+_FRAGMENT_COST = 3
 _MOST_GAPS = 300_000  # that the perceptron learns from
 _BY_CHARACTER = 0.98  # a set is cut by character if this share of its words has only one
 
@@ -84,7 +86,8 @@ def _examples(
     sentence: Inputs, uses: collections.Counter[str], language: Language
 ) -> Iterator[Gap]:
     """Each gap's features, the first guess, and whether it lies inside a word."""
-    text, spans = "", []
+    text = ""
+    spans = []
     for word in sentence:
         joint = text[-1:] + word[:1]
         text += " " if joint.isalnum() and not is_unspaced(joint) else ""
@@ -116,7 +119,8 @@ def _features(
     for start, ends in enumerate(known):
         for end in ends:
             size = min(end - start, 4)
-            starting[start], ending[end] = size, max(ending[end], size)
+            starting[start] = size
+            ending[end] = max(ending[end], size)
             across[start + 1 : end] = [max(size, other) for other in across[start + 1 : end]]
     padded = ["", *(fold(a.text) if a.category != "digits" else "0" for a in atoms), ""]
     for index in _gaps(atoms):
