@@ -25,6 +25,7 @@ from classic_embeddings.flair.config import FlairConfig
 from tasks.data.task import TaskConfig
 from tasks.kinds import KINDS
 from tasks.layout import RunFolder, Variant, task_stage
+from tasks.systems.blend import BlendSystem
 from tasks.systems.encoder import BertSystem
 from tasks.systems.ensemble import EnsembleSystem
 from tasks.systems.linear import SvmSystem, TfidfSystem
@@ -45,6 +46,7 @@ SYSTEMS: dict[str, type[System]] = {
     "svm": SvmSystem,
     "perceptron": PerceptronSystem,
     "bpemb": BpembSystem,
+    "blend": BlendSystem,
     "ensemble": EnsembleSystem,
     "predictions": PredictionsSystem,
 }

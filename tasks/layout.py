@@ -9,6 +9,7 @@ from bert_flax.files import Path
 REPORT_PAGES = ("report.html", "report.md")
 MODEL = "model"  # in a result's folder, as are the next two
 TIMING = "timing.json"
+LOGITS = "logits.npz"  # for dev and test, if a blend reads them. It may be deleted
 CARD_RECORD = "card.json"
 CARD = "README.md"  # in a model's folder. It is the user's to edit
 TEACHER_FORM = "teacher.json"  # beside soft labels: whether they were made in int8
@@ -70,11 +71,11 @@ STAGE_FILES = {
     "results": StageFiles(
         (
             *(f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz", TIMING),
-            *("rate-*/checkpoint.npz", f"rate-*/{TIMING}"),
+            *("rate-*/checkpoint.npz", f"rate-*/{TIMING}", LOGITS),
         ),
         unread=(f"{MODEL}/*",),
         extras=(CARD_RECORD,),
-        unchecked=(TIMING, f"{MODEL}/{CARD}"),
+        unchecked=(TIMING, LOGITS, f"{MODEL}/{CARD}"),
         removable=MODEL,  # it is large, and the scores stand without it
     ),
     "more-tests": StageFiles(("test.jsonl",)),
@@ -189,6 +190,7 @@ class ResultFolder:
         self.model = path / MODEL
         self.scores = path / "scores.json"
         self.timing = path / TIMING
+        self.logits = path / LOGITS
         self.checkpoint = path / "checkpoint.npz"
 
     def predictions(self, split: str) -> Path:
@@ -213,6 +215,7 @@ class RunFolder:
         self.log = root / "run.log"
         self.checksums = root / "inputs.json"
         self.kept_notice = root / "kept-defaults.txt"
+        self.frozen = root / "frozen"  # a cache, and no stage: it may be deleted at any time
         self.old = root / "old"
 
     def task(self, name: str) -> Path:

@@ -101,6 +101,7 @@ def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, kind):
     logits = model(**theirs).logits.detach().numpy().reshape(ours.shape)
     expected = np.concatenate([row[w.places] for row, w in zip(logits, windows, strict=True)])
     np.testing.assert_allclose(ours[batch.scored], expected, atol=1e-4)
+    np.testing.assert_allclose(np.concatenate(fitted.run(windows)), expected, atol=1e-4)
     loaded = BertSystem(type="bert").load(Path(tmp_path), None)
     assert loaded.network == fitted.network and loaded.head.labels == ("x", "y", "z")
     assert np.array_equal(*(f.params["classifier"]["kernel"] for f in (loaded, fitted)))

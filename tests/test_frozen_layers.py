@@ -1,17 +1,24 @@
 import os
+import shutil
 import signal
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 import transformers
 from test_fit_checkpoints import TASK, saved
+from test_onnx import CONFIGS, bundled, random_model, sentences
 
 from bert_flax.errors import Interrupted, UserError
 from bert_flax.files import Path
+from tasks.data.task import Task
+from tasks.kinds.example import Example, from_brackets
+from tasks.kinds.trees import Annotation, packed
+from tasks.systems import frozen
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
-from tasks.systems.training import Trial
+from tasks.systems.training import Trained, Trial
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +72,94 @@ def test_freezing_every_layer_or_random_ones_is_refused(source):
         BertSystem(type="bert", model=str(source), freeze_layers=3).check()
     with pytest.raises(ValueError, match="would stay random"):
         BertSystem(type="bert", pretrained=False, freeze_layers=0)
+    with pytest.raises(ValueError, match="keep at least the 2"):
+        BertSystem(type="bert", freeze_layers=2, keep_layers=1)
+    with pytest.raises(UserError, match="has only 3"):
+        BertSystem(type="bert", model=str(source), keep_layers=4).check()
+
+
+def test_states_are_computed_once_and_the_disk_changes_no_result(source, tmp_path, monkeypatch):
+    computed, states = [], frozen._states
+    monkeypatch.setattr(frozen, "_states", lambda *given: computed.append(1) or states(*given))
+    settings = {"epochs": 2, "best_epoch": True, "learning_rate": 1e-2, "length": 48}
+    system = BertSystem(type="bert", model=str(source), freeze_layers=1, keep_layers=2, **settings)
+
+    def fit(task=TASK, seed=0):
+        computed.clear()
+        return system.fit(task, seed, Workspace(Path(tmp_path))).params["classifier"]["kernel"]
+
+    first = fit()
+    assert computed and np.array_equal(fit(), first) and not computed
+    fit(TASK.variant("toy@10", 10, None), seed=1)
+    assert not computed
+
+    one, other, *_ = sorted(tmp_path.glob("frozen/*/*"))
+    one.write_bytes(one.read_bytes()[:-8])
+    other.write_bytes(bytes(other.stat().st_size))
+    np.testing.assert_allclose(fit(), first, atol=1e-3)
+    assert computed
+
+    shutil.rmtree(tmp_path / "frozen")
+    monkeypatch.setattr(frozen, "MOST_FROZEN_BYTES", 0)
+    np.testing.assert_allclose(fit(), first, atol=1e-3)
+    assert not list(tmp_path.glob("frozen/*/*"))
+
+
+@pytest.mark.parametrize("family", ["bert", "electra", "modernbert"])
+def test_training_on_stored_states_sees_what_transformers_sees_in_the_shorter_model(
+    family, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(frozen, "_DTYPE", np.float32)  # so that rounding can hide no fault
+    random_model(type(CONFIGS[family])(**CONFIGS[family].to_diff_dict() | DEEPER), tmp_path)
+    inputs = sentences(20, 12)
+    examples = [Example(words, tuple("xyz"[len(w) % 3] for w in words)) for words in inputs]
+    system = BertSystem(type="bert", model=str(tmp_path), freeze_layers=2, keep_layers=3, length=32)
+    fit = system.training(Task("toy", "tagging", examples, [], []), Workspace(Path(tmp_path)))
+    params = fit.initial(0)
+    params["classifier"]["kernel"] *= 30
+    ours = np.concatenate(fit.objective.logits(params, fit.items))
+
+    fitted = fit.finish(Trained(params, epoch=0, learning_rate=0, seed=0))
+    fitted.save(Path(tmp_path / "fit"))
+    theirs = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "fit")
+    assert theirs.config.num_hidden_layers == 3
+    rows = [
+        theirs(torch.tensor([window.ids])).logits.detach().numpy()[0, window.places]
+        for window in fitted.collator.windows(inputs)
+    ]
+    assert np.concatenate(rows).std(axis=0).min() > 0.02
+    np.testing.assert_allclose(ours, np.concatenate(rows), atol=1e-4)
+
+
+def tree(words):
+    return packed(Annotation(w, "_", w, n, "dep" if n else "root") for n, w in enumerate(words))
+
+
+DEEPER = {"num_hidden_layers": 4, "layer_types": None}
+EXAMPLES = {
+    "entities": lambda w: Example(w, tuple("B-PER" if word == "ane" else "O" for word in w)),
+    "classification": lambda w: Example((" ".join(w),), (str("ane" in w),)),
+    "multilabel": lambda w: Example((" ".join(w),), tuple(sorted({"ane", "da"} & set(w)))),
+    "regression": lambda w: Example((" ".join(w),), (repr(10.0 * ("ane" in w)),)),
+    "span_pair": lambda w: Example(from_brackets((f"[{w[0]}] [da]",)), (str(w[0] < "d"),)),
+    "treebank": lambda w: Example(w, tree(w)),
+}
+
+
+@pytest.mark.parametrize("kind", EXAMPLES)
+def test_a_head_alone_learns_each_kind_and_is_stored_and_bundled(kind, tmp_path):
+    random_model(CONFIGS["modernbert" if kind == "multilabel" else "bert"], tmp_path)
+    examples = list(map(EXAMPLES[kind], sentences(120, 5)))
+    task = Task("toy", kind, examples[:96], [], [])
+    settings = {"freeze_layers": 2, "keep_layers": 2, "epochs": 20, "batch_size": 16, "crf": True}
+    system = BertSystem(type="bert", model=str(tmp_path), length=32, **settings)
+    fitted = system.fit(task, 0, Workspace(Path(tmp_path)))
+    inputs, gold = zip(*examples[96:], strict=True)
+    assert task.kind.headline(gold, fitted.predict(inputs)) > 80
+
+    fitted.save(Path(tmp_path / "fit"))
+    assert system.load(Path(tmp_path / "fit"), None).predict(inputs) == fitted.predict(inputs)
+    ours = np.concatenate(fitted.logits(inputs))
+    np.testing.assert_allclose(
+        np.concatenate(bundled(fitted, tmp_path / "onnx")(inputs)), ours, atol=1e-3
+    )

@@ -41,14 +41,18 @@ CONFIGS = {
 }
 
 
-def untrained(family, kind, folder):
+def random_model(config, folder):
     torch.manual_seed(0)
-    model = transformers.AutoModelForMaskedLM.from_config(CONFIGS[family])
+    model = transformers.AutoModelForMaskedLM.from_config(config)
     for name, weight in model.named_parameters():
         torch.nn.init.normal_(weight, "norm.weight" in name.lower(), 0.2)
     model.save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(PIECES))
     transformers.BertTokenizerFast(folder / "vocab.txt").save_pretrained(folder)
+
+
+def untrained(family, kind, folder):
+    random_model(CONFIGS[family], folder)
     examples = [Example(("a",), (label,)) for label in "xyz"]
     task = Task("toy", kind, examples, examples, [])
     problem = BertSystem(type="bert", model=str(folder), length=32).training(task, Workspace(None))

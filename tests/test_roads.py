@@ -26,7 +26,7 @@ from tasks.planning.costs import Estimator
 from tasks.planning.folders import read_flags, read_task
 from tasks.planning.init import measure_familiarity
 from tasks.planning.machine import Machine, tpu_machine
-from tasks.planning.sections import PUBLIC, STUDENT, Situation, public_model
+from tasks.planning.sections import BEST, LARGER, PUBLIC, STUDENT, Situation, public_model
 from tasks.planning.survey import Text, survey
 from tasks.planning.workload import Encoder, Workload
 
@@ -34,6 +34,12 @@ pytestmark = pytest.mark.usefixtures("offline_laptop")
 
 TASKS = [f"{name}={SAMPLE / name}" for name in ("ner", "topic")]
 KNOWN, NEW, UNSPELT = Familiarity(0.3, 0), Familiarity(0.95, 0), Familiarity(1, 0.6)
+LARGE = "a/large"
+
+
+@pytest.fixture(autouse=True)
+def has_larger(offline_laptop, monkeypatch):
+    monkeypatch.setitem(LARGER, public_model(), LARGE)
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +57,10 @@ def choose(found, tokenizer):
 
     def choose(hours, known, words=1e6, machine=LAPTOP, recipe=None):
         outside = {public_model(): Encoder(ModelConfig(), tokenizer, 250_000)} if known else {}
+        if known == KNOWN:
+            outside[LARGE] = Encoder(
+                ModelConfig(layers=24, hidden=1024, heads=16), tokenizer, 250_000
+            )
         sized = dataclasses.replace(work, text=text._replace(words=int(words)), outside=outside)
         entries = {name: entry for name, (entry, _) in tasks.items()}
         situation = Situation("eu", sources, entries, sized, machine, "run")
@@ -63,8 +73,9 @@ def choose(found, tokenizer):
 
 
 @pytest.fixture
-def public(tokenizer, offline_laptop):
+def public(tokenizer, has_larger, monkeypatch):
     """A small model with every weight at 0, in the public model's place."""
+    monkeypatch.delitem(LARGER, public_model())
     config = ModelConfig(layers=2, hidden=16, heads=2, positions=128)
     shapes = jax.eval_shape(PreTraining(config, Compute(), tokenizer.size).fresh, jax.random.key(0))
     params = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
@@ -88,7 +99,8 @@ def loaded(outcome, folder):
 @pytest.mark.parametrize(
     ("hours", "known", "words", "machine", "recipe"),
     [
-        (4, KNOWN, 1e6, LAPTOP, "adapt"),
+        (4, KNOWN, 1e6, LAPTOP, "fast"),
+        (200, KNOWN, 1e6, LAPTOP, "adapt"),
         (4, NEW, 1e6, LAPTOP, "fast"),
         (4, UNSPELT, 1e6, LAPTOP, "fast"),
         (4, KNOWN, 1e6, dataclasses.replace(LAPTOP, memory=2e9), "fast"),
@@ -116,21 +128,33 @@ def test_the_estimate_fills_the_budget(choose, seed):
 
 def test_more_time_buys_a_larger_model_and_the_rival(choose):
     (short, _), (long, _) = choose(0.1, NEW, 5e6), choose(20, NEW, 5e6)
-    assert long.bert.model.hidden > short.bert.model.hidden and long.seeds > short.seeds
+    assert long.bert.model.hidden > short.bert.model.hidden and long.seeds > 1
     assert PUBLIC not in short.systems
     rival = long.systems[PUBLIC]
-    assert (rival.model, rival.recipe, rival.linear) == (public_model(), "adapt", True)
+    assert (rival.model, rival.recipe, rival.freeze_layers) == (public_model(), "adapt", None)
+    assert long.systems[BEST].of == ("bert", PUBLIC, "perceptron", "svm")
+
+
+def test_in_a_known_language_the_time_goes_first_to_more_of_a_larger_public_model(choose):
+    studies = [choose(hours, KNOWN)[0] for hours in (0.04, 0.25, 1)]
+    studies.append(choose(4, KNOWN, machine=tpu_machine("v3-8"))[0])
+    fits = [study.systems[PUBLIC] for study in studies]
+    trained = [(fit.keep_layers or 24) - (fit.freeze_layers or 0) for fit in fits]
+    assert trained == sorted(trained) and (trained[0], trained[-1]) == (0, 24)
+    assert (fits[0].model, fits[-1].model) == (public_model(), LARGE)
+    assert not studies[0].bert and studies[-1].bert
+    assert all(PUBLIC in study.systems[BEST].of for study in studies)
 
 
 def test_more_time_buys_a_student_and_more_words_for_it(choose):
     studies = [choose(hours, KNOWN, 5e6)[0] for hours in (0.5, 8, 60)]
     assert STUDENT not in studies[0].systems
     fewer, more = (study.systems[STUDENT] for study in studies[1:])
-    assert (more.teacher, more.layers, more.hidden) == ("bert", 3, 256)
+    assert (more.teacher, more.layers, more.hidden) == (BEST, 3, 256)
     assert fewer.teacher_words < more.teacher_words
 
 
-@pytest.mark.parametrize(("known", "teacher"), [(KNOWN, PUBLIC), (NEW, None)])
+@pytest.mark.parametrize(("known", "teacher"), [(KNOWN, BEST), (NEW, None)])
 def test_a_small_model_is_taught_by_a_public_model_that_knows_the_language(choose, known, teacher):
     study, _ = choose(20, known, 2e5, recipe="fast")
     student = study.systems.get(STUDENT)
@@ -151,7 +175,7 @@ def test_bfloat16_is_taken_only_where_it_is_faster(choose, gain):
 def test_offline_it_goes_from_scratch_and_holds_the_whole_comparison(tmp_path):
     study, comments = loaded(init("--hours", 0.2), tmp_path)
     assert study.bert.recipe == "fast" and "could not be downloaded" in comments
-    assert list(study.systems) == ["bert", "perceptron", "svm", "majority"]
+    assert list(study.systems) == ["bert", "perceptron", "svm", BEST, "majority"]
     assert study.corpus.guarded_tasks == study.corpus.task_text == ("ner", "topic")
     assert public_model() in refusal(init("--recipe", "adapt"))
 
@@ -176,7 +200,8 @@ def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch
 
     halved = rules.adapting(2, True, [])._replace(upgrades=[])
     monkeypatch.setattr(rules, "adapting", lambda *_: halved)
-    assert "will probably not beat" in loaded(init("--hours", 1), tmp_path)[1]
+    comments = loaded(init("--hours", 1, "--recipe", "adapt"), tmp_path)[1]
+    assert "will probably not beat" in comments
 
 
 def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):

@@ -37,6 +37,13 @@ class Pretrained(Shape):
     tokenizer: Tokenizer
     fresh: tuple[str, ...]  # the parts that the files lacked: some of pooler, mlm and nsp
 
+    def lowest(self, layers: int) -> "Pretrained":
+        """The model without the layers above these."""
+        upper = {f"layer_{n}" for n in range(layers, self.config.layers)}
+        encoder = {name: part for name, part in self.params["encoder"].items() if name not in upper}
+        config = self.config.model_copy(update={"layers": layers})
+        return dataclasses.replace(self, config=config, params=self.params | {"encoder": encoder})
+
 
 def load_pretrained(name: str, *, draw: bool = True) -> Pretrained:
     """Load a folder or a hub model. Heads that it lacks get random weights.

@@ -2,11 +2,12 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from bert_flax.model.attention import AttentionMask, Groups
 from bert_flax.model.blocks import Block, Ids, States, Wanted, initial, select
 from bert_flax.model.dropout import Dropout
+from bert_flax.model.encoder import Encoder
 
 SEGMENTS = 2
 
@@ -42,27 +43,13 @@ class Layer(Block):
         return self.norm("output_norm", x + drop(self.dense("contract", config.hidden, inner)))
 
 
-class Bert(Block):
-    vocab_size: int
+class Bert(Encoder):
+    @nn.nowrap
+    def embed(self, ids: Ids, segments: Ids, positions: Ids | None) -> States:
+        embeddings = Embeddings(self.config, self.compute, self.vocab_size, name="embeddings")
+        return embeddings(ids, segments, positions)
 
-    @nn.compact
-    def __call__(
-        self,
-        ids: Ids,
-        segments: Ids,
-        groups: Groups,
-        wanted: Wanted | None = None,
-        positions: Ids | None = None,
-    ) -> Float[Array, "batch wanted hidden"]:
-        """The final states. Given `wanted`, the last layer works out those positions alone.
-
-        `positions` lets each text of a packed row count from 0. The default counts along the row.
-        """
-        config, compute = self.config, self.compute
-        embeddings = Embeddings(config, compute, self.vocab_size, name="embeddings")
-        x = embeddings(ids, segments, positions)
-        layer = nn.remat(Layer) if compute.remat else Layer
-        for index in range(config.layers):
-            last = index == config.layers - 1
-            x = layer(config, compute, name=f"layer_{index}")(x, groups, wanted if last else None)
-        return x
+    @nn.nowrap
+    def layer(self, index: int) -> Block:
+        layer = nn.remat(Layer) if self.compute.remat else Layer
+        return layer(self.config, self.compute, name=f"layer_{index}")

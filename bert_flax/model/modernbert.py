@@ -2,11 +2,12 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from bert_flax.model.attention import AttentionMask, Groups, Heads
 from bert_flax.model.blocks import Block, Ids, States, Wanted, initial, select
 from bert_flax.model.dropout import Dropout
+from bert_flax.model.encoder import Encoder
 
 
 class Embeddings(Block):
@@ -51,23 +52,18 @@ class Layer(Block):
         return x + self.dense("contract", config.hidden, Dropout(config.dropout)(inner))
 
 
-class ModernBert(Block):
-    vocab_size: int
+class ModernBert(Encoder):
+    """It has no segments, and its rotary positions are only relative."""
 
-    @nn.compact
-    def __call__(
-        self,
-        ids: Ids,
-        segments: Ids,
-        groups: Groups,
-        wanted: Wanted | None = None,
-        positions: Ids | None = None,
-    ) -> Float[Array, "batch wanted hidden"]:
-        """As `Bert`, but it has no `segments`, and its rotary positions are only relative."""
-        config, compute = self.config, self.compute
-        x = Embeddings(config, compute, self.vocab_size, name="embeddings")(ids)
-        layer = nn.remat(Layer) if compute.remat else Layer
-        for index in range(config.layers):
-            queries = wanted if index == config.layers - 1 else None
-            x = layer(config, compute, index, name=f"layer_{index}")(x, groups, queries)
-        return self.norm("norm", x)
+    @nn.nowrap
+    def embed(self, ids: Ids, segments: Ids, positions: Ids | None) -> States:
+        return Embeddings(self.config, self.compute, self.vocab_size, name="embeddings")(ids)
+
+    @nn.nowrap
+    def layer(self, index: int) -> Block:
+        layer = nn.remat(Layer) if self.compute.remat else Layer
+        return layer(self.config, self.compute, index, name=f"layer_{index}")
+
+    @nn.nowrap
+    def finish(self, states: States) -> States:
+        return self.norm("norm", states)

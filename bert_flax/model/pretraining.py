@@ -7,10 +7,11 @@ from jaxtyping import Array, Float, Int
 from bert_flax.model.attention import Groups
 from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import ACTIVATIONS, Block, Dense, Ids, Params
+from bert_flax.model.encoder import Encoder
 from bert_flax.model.modernbert import ModernBert
 from bert_flax.model.rounded import rounded_product, transposed
 
-ENCODERS = {"bert": Bert, "modernbert": ModernBert}
+ENCODERS: dict[str, type[Encoder]] = {"bert": Bert, "modernbert": ModernBert}
 
 
 class Pooler(Block):

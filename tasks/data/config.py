@@ -9,10 +9,19 @@ from pydantic import Field, WithJsonSchema, model_validator
 
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.settings import Name, Settings, UserPath, listed, refusal, resolve, unrecorded
+from bert_flax.settings import (
+    Internal,
+    Name,
+    Settings,
+    UserPath,
+    listed,
+    refusal,
+    resolve,
+    unrecorded,
+)
 from tasks.data.catalogue import benchmark_named
 from tasks.data.fields import Columns
-from tasks.kinds import KINDS, Kind, kind_named
+from tasks.kinds import KINDS, Kind, Problem, kind_named
 from tasks.kinds.example import Example, split_pair
 
 SPLITS = ("train", "dev", "test")
@@ -77,6 +86,7 @@ class TaskConfig(Settings):
     """Its name in the report's tables and plots."""
     note: str | None = unrecorded(None)
     """What a reader of this task's scores should know. It is shown wherever they are."""
+    keeps_order: Internal[bool] = True  # whether its splits record which sentences are neighbours
 
     @model_validator(mode="before")
     @classmethod
@@ -125,6 +135,16 @@ class TaskConfig(Settings):
         if self.labels and not self.kind.has_classes:
             raise refusal("labels", f"`{self.kind.name}` has numbers, which take no names")
         return self
+
+    def recorded(self) -> dict[str, Any]:
+        settings = super().recorded()
+        if self.kind.problem is not Problem.TAGS:
+            del settings["keeps_order"]
+        return settings
+
+    @property
+    def has_order(self) -> bool:
+        return self.keeps_order and self.kind.problem is Problem.TAGS
 
     @property
     def train_files(self) -> tuple[Path, ...]:

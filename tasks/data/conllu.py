@@ -13,13 +13,14 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.cells import sample_cells, word_rows
 from tasks.data.fields import WORD_HEADERS, Columns, TaskFile, by_name
-from tasks.kinds.example import ColumnsError, NoLabelColumn, NoLabels, Record
+from tasks.kinds.example import ColumnsError, Inputs, NoLabelColumn, NoLabels, Record
 from tasks.kinds.naming import LABEL_HEADERS, is_placeholder
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 # The lists of a treebank's record, and the column of each.
 TREE_COLUMNS = {"lemmas": 2, "upos": 3, "feats": 5, "heads": 6, "deprels": 7}
 
+DOCUMENT_START = re.compile(r"# ?newdoc\b|-DOCSTART-")
 _SAMPLE_SIZE = 500  # lines: the format leaves little to find out
 _ID = re.compile(r"\d{1,9}([-.]\d{1,9})?")
 _RANGE = re.compile(r"(\d+)-(\d+)")
@@ -184,14 +185,17 @@ class Sentence(NamedTuple):
 
 
 class Forms(tuple[str, ...]):
-    """A sentence's words, which carry their CoNLL-U rows so that `predict` can write them back."""
+    """A sentence from a file with a word in each row."""
 
-    sentence: Sentence
+    sentence: Sentence | None = None  # its CoNLL-U rows, so that `predict` can write them back
+    starts_document = False
+    in_context: Inputs | None = None  # its words as a model reads them, with their neighbours
 
     @classmethod
     def of(cls, sentence: Sentence) -> Self:
         forms = cls(cells[1] for _, cells in sentence.words)
         forms.sentence = sentence
+        forms.starts_document = any(map(DOCUMENT_START.match, sentence.comments))
         return forms
 
 

@@ -11,7 +11,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language import is_unspaced
 from tasks.data.cells import first_word_rows, is_comment
-from tasks.data.conllu import is_conllu, read_conll, read_trees, tree_record
+from tasks.data.conllu import DOCUMENT_START, is_conllu, read_conll, read_trees, tree_record
 from tasks.data.fields import Columns, TaskFile, by_role
 from tasks.data.structured import is_export, is_json, read_export, read_json, read_parquet
 from tasks.data.table import has_header, read_table
@@ -25,7 +25,6 @@ Reader = Callable[[TaskFile], Iterator[Record]]
 _NOT_ACCEPTED = ("reject", "ignore")
 _LONGEST_SENTENCE = 2000
 _LONGEST_UNSPACED_WORD = 16
-_DOCUMENT_START = re.compile(r"# ?newdoc\b|-DOCSTART-")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 _LANGUAGE_PREFIX = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+)*|simple):")
 
@@ -74,7 +73,7 @@ def read_labelled(
     if reader is read_table:
         raise UserError(f"{path}: a treebank is read from CoNLL-U or JSON Lines, not from a table.")
     if reader is read_conll:
-        return _with_documents(path, read_trees(path))
+        return list(_with_documents(path, read_trees(path)))
     return list(map(tree_record, reader(file)))
 
 
@@ -95,13 +94,13 @@ def read_records(file: TaskFile, reader: Reader) -> Iterable[Record]:
     if not are_words or (not file.labelled and reader is read_table and _are_texts(start)):
         return (row for row in rows if row.fields)
     if not file.labelled:
-        return _joined(map(_stripped, rows))
+        return _with_documents(file.path, _joined(map(_stripped, rows)))
     unlabelled = [where for where, fields in start if fields and not fields["label"].strip()]
     if unlabelled and any(fields.get("label") for _, fields in start):
         raise UserError(f"{unlabelled[0]}: this row has no label. Give it one, or remove it.")
     sentences = list(_joined(rows))
     _check_sentences(file.path, sentences)
-    return sentences if file.suffix in WORKBOOKS else _with_documents(file.path, sentences)
+    return _with_documents(file.path, sentences)
 
 
 def reader_for(file: TaskFile) -> Reader:
@@ -249,11 +248,13 @@ def without_language_prefix(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(word[prefix.end() :] if prefix else word for word, prefix in prefixes)
 
 
-def _with_documents(path: Path, sentences: list[Record]) -> list[Record]:
-    """Set the field `starts_document` on the first sentence of each document."""
-    starts = [number for number, line in text.lines(path) if _DOCUMENT_START.match(line)][::-1]
-    for where, fields in sentences:
-        while starts and starts[-1] < int(where.rpartition(":")[2]):
-            starts.pop()
-            fields["starts_document"] = True
-    return sentences
+def _with_documents(path: Path, sentences: Iterable[Record]) -> Iterator[Record]:
+    """Give each sentence the field `starts_document`. A workbook has no lines to mark them."""
+    lines = () if text.suffix(path) in WORKBOOKS else text.lines(path)
+    passed = 0
+    for record in sentences:
+        first = int(record.where.rpartition(":")[2]) if lines else 0
+        above = [line for _, line in itertools.islice(lines, max(0, first - 1 - passed))]
+        passed += len(above)
+        record.fields["starts_document"] = any(map(DOCUMENT_START.match, above))
+        yield record

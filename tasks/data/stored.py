@@ -7,26 +7,37 @@ from bert_flax import files, text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.kinds import Kind
-from tasks.kinds.example import Example
+from tasks.kinds.context import follows, with_neighbours
+from tasks.kinds.example import Example, Inputs
+
+_CONTINUES = "continues"  # on a sentence that follows the one before in its document
 
 
 def read_stored(path: Path, kind: Kind) -> list[Example]:
     """The inverse of `write_jsonl`. Unlike the reader of users' files, it guesses nothing."""
     examples = []
+    lengths: list[int] = []
     with text.opened(path) as file:
         for number, line in enumerate(file, 1):
             try:
-                examples.append(kind.decode(json.loads(line)))
-            except (ValueError, KeyError, TypeError, RecursionError):
+                record = json.loads(line)
+                examples.append(kind.decode(record))
+                lengths.append(1 + lengths.pop() if _CONTINUES in record else 1)
+            except (ValueError, LookupError, TypeError, RecursionError):
                 raise UserError(
                     f"{path}:{number} is damaged. Remove {path.parent}, and run again."
                 ) from None
     if not examples:
         raise UserError(f"{path} is damaged: it is empty. Remove {path.parent}, and run again.")
-    return examples
+    return with_neighbours(examples, lengths) if len(lengths) < len(examples) else examples
 
 
 def write_jsonl(path: Path, kind: Kind, examples: Iterable[Example]) -> None:
     with files.writing(path) as file:
+        before: Inputs = ()
         for example in examples:
-            file.write(json.dumps(kind.encode(example), ensure_ascii=False).encode() + b"\n")
+            record = kind.encode(example)
+            if follows(before, example.inputs):
+                record[_CONTINUES] = True
+            file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+            before = example.inputs

@@ -16,6 +16,7 @@ from tasks.data.splitting import check_splits, copies_in, findings, non_copies, 
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task_files import GivenSplits, keeps_copies, read_files, read_named
 from tasks.kinds import Kind, kind_named
+from tasks.kinds.context import run_lengths
 from tasks.kinds.example import Example
 
 log = logging.getLogger(__name__)
@@ -54,9 +55,13 @@ class Task:
     segmenter: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     # What was noticed in reading the user's files. It is not stored.
     warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    # Of each split, so that tasks are equal only if their sentences have the same neighbours.
+    _runs: list[list[int]] = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_named(str(self.kind)))  # it may be given by name
+        splits = ([example.inputs for example in getattr(self, split)] for split in SPLITS)
+        object.__setattr__(self, "_runs", list(map(run_lengths, splits)))
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
@@ -65,6 +70,7 @@ class Task:
             given = read_named(config.benchmark, config, data_dir)
         else:
             given = read_files(name, config)
+        given.keep_order(config)
         splits = given.splits | {"train": given.splits.get("train", []) + given.borrowed}
         check_splits(name, config.kind, splits, declared=config.labels)
         if not config.folds:  # with folds, `_fold` removes the copies of each fold

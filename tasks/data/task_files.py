@@ -16,8 +16,10 @@ from tasks.data.read import examples_of, read_labelled
 from tasks.data.splitting import merge_annotators, non_copies, without_copies
 from tasks.data.unlabelled import named_form, read_items
 from tasks.kinds import Kind
+from tasks.kinds.context import with_neighbours
 from tasks.kinds.example import Example, NoLabels, Record, WarningCounts
 from tasks.kinds.naming import is_missing, is_placeholder
+from tasks.kinds.spans import SpanWords
 
 NOTE = (
     "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
@@ -64,14 +66,14 @@ def _read(
 
 def _read_further(
     path: Path, config: TaskConfig, warnings: list[str], known: set[str] | None
-) -> list[Example]:
+) -> tuple[list[Example], list[int]]:
     """A further file may come from elsewhere, and have the default names of columns."""
     try:
-        return _read(path, config, config.columns, warnings, known)[0]
+        return _read(path, config, config.columns, warnings, known)
     except UserError:
         with contextlib.suppress(UserError):
             if config.columns != Columns():
-                return _read(path, config, Columns(), warnings, known)[0]
+                return _read(path, config, Columns(), warnings, known)
         raise
 
 
@@ -80,7 +82,15 @@ def _starts(records: list[Record], kept: list[Record]) -> list[int]:
     places = {where for where, _ in kept}
     before = itertools.accumulate((where in places for where, _ in records), initial=0)
     pairs = zip(before, records, strict=False)
-    return [index for index, record in pairs if "starts_document" in record.fields]
+    return [index for index, record in pairs if record.fields.get("starts_document")]
+
+
+def _in_order(config: TaskConfig, examples: list[Example], starts: Sequence[int]) -> list[Example]:
+    """Let each sentence know its neighbours. A raw text is a document by itself."""
+    if not config.has_order or any(isinstance(words, SpanWords) for words, _ in examples):
+        return examples
+    edges = sorted({0, *starts, len(examples)})
+    return with_neighbours(examples, [end - start for start, end in itertools.pairwise(edges)])
 
 
 def _labels(examples: Iterable[Example]) -> set[str]:
@@ -148,6 +158,10 @@ class GivenSplits(NamedTuple):
             counted = itertools.accumulate((n in starts for n in range(size)), initial=len(numbers))
             numbers += list(counted)[1:] if starts else [None] * size
         return numbers
+
+    def keep_order(self, config: TaskConfig) -> None:
+        for split, examples in self.splits.items():
+            self.splits[split] = _in_order(config, examples, self.starts.get(split, ()))
 
     def replace_split(self, split: str, remaining: Mapping[int, Example]) -> None:
         """Keep only these items of a split, which are given by their indices, in order."""
@@ -223,7 +237,7 @@ def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
     first, *others = config.train_files
     splits["train"], starts["train"] = _read(first, config, config.columns, warnings, None)
     for path in others:
-        borrowed += _read_further(path, config, warnings, None)
+        borrowed += _in_order(config, *_read_further(path, config, warnings, None))
     known = _labels(splits["train"] + borrowed)
     for split in ("dev", "test"):
         try:
@@ -239,14 +253,14 @@ def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
 def read_named(name: str, config: TaskConfig, copies: Path | None) -> GivenSplits:
     """Read a named benchmark.
 
-    If a dev set or folds will be cut from sentences, the original files are read too, because TFDS
-    does not keep where the documents start.
+    If its items are sentences, the original files are read too, because TFDS does not keep where
+    the documents start.
     """
     from tasks.data.builders import read_benchmark  # TFDS is slow to import
 
     benchmark = benchmark_named(name, config.kind)
     given = GivenSplits(read_benchmark(name, copies, config.kind), {}, [], [])
-    if config.kind.labels_words and (config.folds or "dev" not in given.splits):
+    if config.kind.labels_words:
         for split, parts in benchmark.files.items():
             paths = (benchmark.path(file, copies) for file in parts)
             records = [
@@ -266,7 +280,7 @@ def read_more_test(
     """Read one of the task's `more_tests`."""
     path = config.more_tests[test]
     try:
-        examples = _read_further(path, config, warnings, _labels(train))
+        examples = _in_order(config, *_read_further(path, config, warnings, _labels(train)))
     except _Hidden as why:
         key = f"tasks.{name}.more_tests.{test}"
         raise UserError(f"{key}: {path} cannot be scored: {why}.") from None

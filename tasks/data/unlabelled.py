@@ -27,7 +27,8 @@ from tasks.data.fields import WORD_HEADERS, Columns, TaskFile, input_fields
 from tasks.data.structured import read_json
 from tasks.data.table import has_header, read_table
 from tasks.kinds import Kind
-from tasks.kinds.example import Inputs, Record
+from tasks.kinds.context import in_context
+from tasks.kinds.example import Inputs, Record, plain
 from tasks.kinds.naming import is_placeholder
 
 log = logging.getLogger(__name__)
@@ -71,13 +72,10 @@ def read_items(
     reader = {"jsonl": read_json, "conllu": read_conll}.get(form) or read.reader_for(file)
     rows = first_word_rows(path, _LINES_SEEN) if reader is read_conll else []
     if form == "conllu" or (reader is read_conll and conllu.is_conllu(path, rows)):
-        return map(conllu.Forms.of, conllu.stream_conllu(path))
+        return _with_neighbours(map(conllu.Forms.of, conllu.stream_conllu(path)))
     if reader in (read_table, read_conll) and file.suffix not in WORKBOOKS:
         reader, columns = _layout(file, form, labels)
-    start, items = peek(_items(dataclasses.replace(file, columns=columns), reader), _ITEMS_SEEN)
-    if kind.labels_words and read.have_language_prefixes(start):
-        return (i if isinstance(i, str) else read.without_language_prefix(i) for i in items)
-    return items
+    return _items(dataclasses.replace(file, columns=columns), reader)
 
 
 def named_form(path: Path, form: str | None) -> str:
@@ -144,9 +142,47 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
 
 
 def _items(file: TaskFile, reader: read.Reader) -> Iterator[Item]:
-    for record in read.read_records(file, reader):
-        yield _item(record, file.kind)
-    file.tally.log()
+    kind = file.kind
+    start, records = peek(read.read_records(file, reader), _ITEMS_SEEN)
+    has_prefixes = kind.labels_words and read.have_language_prefixes(
+        [_item(r, kind) for r in start]
+    )
+
+    def item(record: Record) -> Any:
+        given = _item(record, kind)
+        if has_prefixes and not isinstance(given, str):
+            given = read.without_language_prefix(given)
+        if "starts_document" not in record.fields:
+            return given
+        forms = conllu.Forms(given)
+        forms.starts_document = record.fields["starts_document"]
+        return forms
+
+    def rest() -> Iterator[Item]:
+        items = map(item, records)
+        yield from (
+            _with_neighbours(items) if start and "starts_document" in start[0].fields else items
+        )
+        file.tally.log()
+
+    return rest()
+
+
+def _with_neighbours(sentences: Iterable[conllu.Forms]) -> Iterator[conllu.Forms]:
+    documents = 0
+
+    def document(forms: conllu.Forms) -> int:
+        nonlocal documents
+        documents += forms.starts_document
+        return documents
+
+    for _, group in itertools.groupby(sentences, document):
+        given, read_ahead = itertools.tee(group)
+        for inputs, forms in zip(
+            in_context(tuple(map(plain, f)) for f in read_ahead), given, strict=True
+        ):
+            forms.in_context = inputs
+            yield forms
 
 
 def _item(record: Record, kind: Kind) -> Item:

@@ -19,7 +19,7 @@ from onnx.external_data_helper import set_external_data
 
 from tasks.inference.model import Store
 from tasks.inference.onnx_session import FILE, TOKENIZER_FILE, Session
-from tasks.inference.windows import Reading, SpanPairs, Texts, Window, Words, WordVectors
+from tasks.inference.windows import Passages, Reading, SpanPairs, Texts, Window, Words, WordVectors
 from tasks.kinds.example import Inputs
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Value = str  # the name of a tensor in the graph
 Weights = Mapping[str, Any]
 
+_END = np.iinfo(np.int32).max  # beyond any position
 _OPSET = 23  # the first with Attention and RotaryEmbedding
 _LARGEST_FILE = 2_000_000_000  # protobuf cannot hold more, so the weights then get their own file
 
@@ -38,11 +39,13 @@ def write_encoder(
     params: Weights,
     reading: Reading,
     int8_sample: Sequence[Inputs] | None,
+    read_depths: tuple[int, ...] = (),
 ) -> dict[str, Any]:
     """Write the graph and the tokenizer, and return the settings for `OnnxEncoder.read`."""
 
     def write(graph: Graph) -> None:
-        EncoderWriter(graph, config, reading.family.pooler_activation).write(params, reading)
+        writer = EncoderWriter(graph, config, reading.family.pooler_activation, read_depths)
+        writer.write(params, reading)
 
     graph = Graph()
     if int8_sample:
@@ -127,6 +130,7 @@ class EncoderWriter:
     graph: Graph
     config: "ModelConfig"
     pooler_activation: str
+    read_depths: tuple[int, ...] = ()  # as in `EncoderNetwork`
 
     def write(self, params: Weights, reading: Reading) -> None:
         """`params` are those of the `EncoderNetwork` that has this reading."""
@@ -138,6 +142,7 @@ class EncoderWriter:
         write = {
             Texts: self._texts,
             Words: self._words,
+            Passages: self._words,
             WordVectors: self._word_vectors,
             SpanPairs: self._span_pairs,
         }
@@ -145,7 +150,7 @@ class EncoderWriter:
 
     def _texts(self, params: Weights) -> None:
         op = self.graph
-        if not self.config.has_pooler:
+        if self.read_depths or not self.config.has_pooler:
             x = self._mlm_head(self._mean(self._states(params, self._all), self._real), params)
         else:
             x = self._states(params, _Places(op("Slice", self._all.positions, [0], [1], [1])))
@@ -188,7 +193,7 @@ class EncoderWriter:
 
     def _mlm_head(self, x: Value, params: Weights) -> Value:
         """What a model without a pooler has under its classifier."""
-        if self.config.has_pooler:
+        if self.config.has_pooler or self.read_depths:
             return x
         x = self._activate(self.graph.float_dense(x, params["mlm"]["dense"]))
         return self._norm(x, params["mlm"]["norm"])
@@ -196,15 +201,35 @@ class EncoderWriter:
     def _states(self, params: Weights, read: _Places) -> Value:
         modern = self.config.type == "modernbert"
         encoder = params["encoder"]
-        x = self._embeddings(self._ids, encoder["embeddings"])
+        states = [self._embeddings(self._ids, encoder["embeddings"])]
         for index in range(self.config.layers):
             layer = encoder[f"layer_{index}"]
-            places = read if index == self.config.layers - 1 else self._all
+            is_last = index == self.config.layers - 1
+            places = read if is_last and not self.read_depths else self._all
             if modern:
-                x = self._modern_layer(x, layer, places, index)
+                states.append(self._modern_layer(states[-1], layer, places, index))
             else:
-                x = self._layer(x, layer, places)
-        return self._norm(x, encoder["norm"]) if modern else x
+                states.append(self._layer(states[-1], layer, places))
+        if self.read_depths:
+            x = self.graph("Concat", *(states[depth] for depth in self.read_depths), axis=2)
+            return self._select(self._readout(x, params["readout"]), read)
+        return self._norm(states[-1], encoder["norm"]) if modern else states[-1]
+
+    def _readout(self, x: Value, weights: Weights) -> Value:
+        op = self.graph
+        scales = weights["standardiser"]
+        x = op("Div", op("Sub", x, scales["mean"]), scales["deviation"])
+        x = self._activate(op.float_dense(x, weights["narrow"]), "gelu_new")
+        # The LSTM skips [CLS], and takes its positions as the first axis.
+        rest = op("Transpose", op("Slice", x, [1], [_END], [1]), perm=[1, 0, 2])
+        lengths = op("Sub", op("ReduceSum", self._real, [1], keepdims=0), 1)
+        lengths = op("Cast", lengths, to=TensorProto.INT32)
+        kernels, recurrent, biases = _lstm_weights(weights["lstm"])
+        settings = {"direction": "bidirectional", "hidden_size": recurrent.shape[-1]}
+        states = op("LSTM", rest, kernels, recurrent, biases, lengths, **settings)
+        states = op("Reshape", op("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, -1])
+        x = op("Add", x, op("Pad", states, [0, 1, 0, 0, 0, 0]))
+        return op.float_dense(x, weights["widen"])
 
     def _embeddings(self, ids: Value, weights: Weights) -> Value:
         op = self.graph
@@ -260,7 +285,7 @@ class EncoderWriter:
         heads = self.config.heads
         queries = op("Unsqueeze", places.positions, [1, 3])
         distances = op("Abs", op("Sub", queries, op("Unsqueeze", self._all.positions, [1, 2])))
-        is_near = op("LessOrEqual", distances, np.iinfo(np.int32).max if reach is None else reach)
+        is_near = op("LessOrEqual", distances, _END if reach is None else reach)
         is_real = op("Cast", op("Unsqueeze", self._real, [1, 2]), to=TensorProto.BOOL)
         bias = op("Where", op("And", is_near, is_real), 0.0, -1e9)
         mixed = op("Attention", query, key, value, bias, q_num_heads=heads, kv_num_heads=heads)
@@ -294,6 +319,20 @@ class EncoderWriter:
         if name.startswith("gelu"):
             return self.graph("Gelu", x, approximate="tanh" if name == "gelu_new" else "none")
         return self.graph(name.capitalize(), x)
+
+
+def _lstm_weights(weights: Weights) -> list[np.ndarray]:
+    """A `BiLSTM`'s, as ONNX takes them: transposed, and with the output gate second."""
+
+    def reordered(array: np.ndarray) -> np.ndarray:
+        input_gate, forget_gate, candidate, output_gate = np.split(np.asarray(array).T, 4)
+        return np.concatenate([input_gate, output_gate, forget_gate, candidate])
+
+    sides = ("forward", "backward")
+    kernels = np.stack([reordered(weights[f"{side}_input"]["kernel"]) for side in sides])
+    recurrent = np.stack([reordered(weights[f"{side}_state"]) for side in sides])
+    biases = np.stack([reordered(weights[f"{side}_input"]["bias"]) for side in sides])
+    return [kernels, recurrent, np.hstack([biases, np.zeros_like(biases)])]
 
 
 # A CPU without VNNI adds two products of bytes in 16 bits, and 2 * 255 * 64 just fits.

@@ -19,6 +19,7 @@ from tasks.data.fields import Columns
 from tasks.inference.calibration import Calibration
 from tasks.inference.model import Labeller
 from tasks.kinds import Kind, kind_named
+from tasks.kinds.context import in_context
 from tasks.kinds.example import Example, Inputs, plain, split_pair
 from tasks.kinds.kind import Quote
 
@@ -168,10 +169,10 @@ class Predictor:
         if isinstance(item, str) or not isinstance(item, Iterable):
             raw = text.string(item, where)
             if self.kind.labels_words:
-                sentences = self.cutter()(raw)
-                return [
-                    Unit(index, tuple(w.form for w in words), raw, words) for words in sentences
-                ]
+                sentences = list(self.cutter()(raw))
+                document = in_context(tuple(word.form for word in words) for words in sentences)
+                pairs = zip(document, sentences, strict=True)
+                return [Unit(index, inputs, raw, words) for inputs, words in pairs]
             parts: Sequence[str] = [raw]
         else:
             parts = [text.string(part, where) for part in item]
@@ -180,7 +181,10 @@ class Predictor:
             parts = line.split("\t") if "\t" in line else split_pair(line)
         inputs = tuple(map(plain, parts))
         if self.kind.labels_words:
-            source = item.sentence if isinstance(item, Forms) else None
+            source = None
+            if isinstance(item, Forms):
+                source = item.sentence
+                inputs = item.in_context or inputs
             return [Unit(index, inputs, " ".join(parts), _spaced(parts), source)] if parts else []
         if not any(map(_VISIBLE.search, parts)):
             return []

@@ -12,6 +12,7 @@ import numpy as np
 from bert_flax.interop.names import Family
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.inference.model import Scorer, Scores
+from tasks.kinds.context import InContext
 from tasks.kinds.example import Inputs, unmarked
 
 T = TypeVar("T")
@@ -221,6 +222,10 @@ class Reading(abc.ABC):
         """All the windows that prediction reads and, if it averages them, each input's number."""
         return self.windows(inputs), []
 
+    def rows(self, inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int] | None]:
+        """What is read for the inputs and, if that is more, where each starts among its words."""
+        return inputs, None
+
 
 class Texts(Reading):
     """A text or a pair, at [CLS]."""
@@ -246,6 +251,50 @@ class Words(Reading):
         return word_windows(self.tokenizer, inputs, self.length)
 
 
+class Passages(Words):
+    """As `Words`, but neighbouring sentences share a row."""
+
+    name = "passages"
+
+    def rows(self, inputs: Sequence[Inputs]) -> tuple[list[Inputs], list[int]]:
+        cuts: dict[int, list[int]] = {}  # by passage
+        starts: dict[object, int] = {}  # of the rows that are wanted
+        rows = []
+        firsts = []
+        total = 0
+        for number, sentence in enumerate(inputs):
+            key: object = number
+            before: Sequence[Inputs] = ()
+            row = sentence
+            if isinstance(sentence, InContext):
+                passage = sentence.passage
+                if id(passage) not in cuts:
+                    cuts[id(passage)] = self._cuts(passage)
+                edges = cuts[id(passage)]
+                index = bisect.bisect_right(edges, sentence.position)
+                key = id(passage), index
+                before = passage[edges[index - 1] : sentence.position]
+                row = tuple(itertools.chain(*passage[edges[index - 1] : edges[index]]))
+            if key not in starts:
+                starts[key] = total
+                rows.append(row)
+                total += len(row)
+            firsts.append(starts[key] + sum(map(len, before)))
+        return rows, firsts
+
+    def _cuts(self, passage: Sequence[Inputs]) -> list[int]:
+        """The sentences at which rows start, and the end. A row takes as many as fit."""
+        edges = []
+        room = -1
+        for number, words in enumerate(_word_pieces(self.tokenizer, passage, self.length)):
+            size = sum(map(len, words))
+            if size > room:
+                edges.append(number)
+                room = self.length - 2
+            room -= size
+        return [*edges, len(passage)]
+
+
 class WordVectors(Words):
     """Each word at its first and last piece, for a head that reads a sentence's words together."""
 
@@ -265,7 +314,7 @@ class SpanPairs(Reading):
 
 
 READINGS: dict[str, type[Reading]] = {
-    reading.name: reading for reading in (Texts, Words, WordVectors, SpanPairs)
+    reading.name: reading for reading in (Texts, Words, Passages, WordVectors, SpanPairs)
 }
 
 
@@ -279,6 +328,10 @@ class Encoder(Scorer):
     @abc.abstractmethod
     def reading(self) -> Reading: ...
 
+    @property
+    def reads_context(self) -> bool:
+        return isinstance(self.reading, Passages)
+
     @abc.abstractmethod
     def run(self, windows: list[Window]) -> Sequence[Scores]: ...
 
@@ -288,8 +341,13 @@ class Encoder(Scorer):
     def logits_and_chains(self, inputs: Sequence[Inputs]) -> tuple[list[Scores], list[int]]:
         if not inputs:
             return [], []
-        windows, counts = self.reading.covering(inputs)
+        rows, firsts = self.reading.rows(inputs)
+        windows, counts = self.reading.covering(rows)
         by_window = self.run(windows)
+        if firsts:
+            flat = np.concatenate(by_window)
+            spans = zip(firsts, map(len, inputs), strict=True)
+            return [flat[first : first + size] for first, size in spans], []
         if counts:  # a long text gets the mean logits of its windows
             return pooled(by_window, counts), []
         sizes = [len(words) if self.reading.labels_words else 1 for words in inputs]

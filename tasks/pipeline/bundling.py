@@ -15,6 +15,7 @@ from bert_flax import files
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from tasks.config import Study
+from tasks.data.stored import read_stored
 from tasks.data.task import Task
 from tasks.inference import bundle
 from tasks.inference.calibration import Calibration
@@ -23,7 +24,6 @@ from tasks.layout import CARD, FitKey
 from tasks.pipeline.predicting import chosen_fit, load_fit, predictor_of
 from tasks.report.cards import fit_card
 from tasks.report.parts import template
-from tasks.report.results import read_scores
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,9 @@ def _write(study: Study, key: FitKey, output: Path, int8: bool) -> None:
         size = sum(path.stat().st_size for path in local.iterdir())
 
     metric = task.kind.headlines[0]
-    before = read_scores(study, key)["dev"][metric]
+    # From its predictions, since a blend's stored score is cross-fitted.
+    stored = read_stored(study.folder.fit(key).predictions("dev"), task.kind)
+    before = task.kind.headline(gold, [example.labels for example in stored])
     message = "%s: %.1f MB in %s. Its %s on dev is %.2f, and the run's is %.2f."
     log.info(message, key.stage, size / 1e6, precision, metric, dev[metric], before)
     if int8 and before - dev[metric] > _USUAL_INT8_LOSS:

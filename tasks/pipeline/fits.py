@@ -21,6 +21,7 @@ from tasks.data.task import Task
 from tasks.inference.calibration import Calibration
 from tasks.inference.segment.learning import learn_segmenter
 from tasks.inference.segment.segmenter import write_segmenter
+from tasks.kinds.context import alone
 from tasks.kinds.example import Example, Labels
 from tasks.layout import CARD, FitKey, Labelling, ResultFolder, more_test_stage, task_stage
 from tasks.pipeline.labelling import labelling_stage
@@ -28,6 +29,7 @@ from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Input, Stage, input_files, settings_of
 from tasks.pipeline.timing import timed_predict, timing_fit
 from tasks.report.results import VERSION, note_on, read_scores
+from tasks.systems.blend import keep_logits
 from tasks.systems.neural import saved_progress
 from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
@@ -184,7 +186,9 @@ class _Fit:
                 write_segmenter(segmenter, folder.model)
             # Voters' models may have been removed, and a vote of their predictions still stands.
             with contextlib.suppress(*((UserError, FileNotFoundError) if self._voters else ())):
-                Calibration.on_dev(fitted, task).save(folder.model)
+                inputs, gold = zip(*task.dev, strict=True)
+                predictions = fitted.cross_fitted or fitted.decode(inputs)
+                Calibration.learn(task.kind, task.labels, gold, predictions).save(folder.model)
         return fitted
 
     def _score(self, fitted: Fitted, task: Task) -> None:
@@ -194,11 +198,23 @@ class _Fit:
         row["test"] = task.kind.evaluate(gold, predicted["test"])
         if self._system.can_collapse and task.kind.has_collapsed(gold, predicted["test"]):
             row["collapsed"] = True
+        if fitted.cross_fitted:
+            predicted["dev"] = [prediction.labels for prediction in fitted.cross_fitted]
         row["dev"] = task.kind.evaluate([example.labels for example in task.dev], predicted["dev"])
         if self._folds:
             row["folds"] = _fold_scores(self._study, self._folds)
-        row["details"] = fitted.describe([example.inputs for example in task.test])
+        inputs = [example.inputs for example in task.test]
+        row["details"] = fitted.describe(inputs)
+        has_context = row["details"].get("context", False)
+        # With folds, this model has trained on the test items.
+        is_scored_alone = has_context and self._key.is_whole and not self._folds
+        if is_scored_alone:
+            row["without_context"] = task.kind.evaluate(gold, fitted.predict(alone(inputs)))
         row["size"] = self._size()
+        if any(system.reads_logits_of(self._key) for system in self._study.systems.values()):
+            dev = [example.inputs for example in task.dev]
+            splits = [dev, inputs, alone(inputs)] if is_scored_alone else [dev, inputs]
+            keep_logits(fitted, task, splits, has_context, self._folder)
         files.write_json(self._folder.scores, row, version=VERSION)
 
         metric = task.kind.headlines[0]
@@ -219,7 +235,9 @@ class _Fit:
             # This model has trained on these items, so it was only timed.
             if self._folds and split == "test":
                 labels = _pooled_labels(self._study, task, self._folds)
-            write_jsonl(self._folder.predictions(split), task.kind, map(Example, inputs, labels))
+            write_jsonl(
+                self._folder.predictions(split), task.kind, map(Example, alone(inputs), labels)
+            )
             predicted[split] = labels
         return predicted
 
@@ -273,7 +291,9 @@ def _more_test_stage(
         _store(study, key, examples, fitted.predict([example.inputs for example in examples]))
 
     needs = (earlier[fit.stage], earlier[more_test_stage(key.task, test)])
-    return Stage(key.stage, build, needs=needs, cost=Cost.SUMMARY, uses_devices=system.uses_devices)
+    voters = (voter.system for voter in map(FitKey.of, system.voters(key.task)) if voter)
+    uses_devices = any(study.systems[name].uses_devices for name in (key.system, *voters))
+    return Stage(key.stage, build, needs=needs, cost=Cost.SUMMARY, uses_devices=uses_devices)
 
 
 def _pooling_stage(study: Study, key: FitKey, earlier: Mapping[str, Stage]) -> Stage:
@@ -359,7 +379,7 @@ def _store(
     kind = study.tasks[key.task].kind
     folder = study.folder.fit(key)
     inputs, gold = zip(*test, strict=True)
-    write_jsonl(folder.predictions("test"), kind, map(Example, inputs, predicted))
+    write_jsonl(folder.predictions("test"), kind, map(Example, alone(inputs), predicted))
     row = _row(key) | {"test": kind.evaluate(gold, predicted), **others, "details": {}}
     files.write_json(folder.scores, row, version=VERSION)
 

@@ -199,6 +199,7 @@ SECTIONS: dict[str, Rows] = {
     "tasks.*": {
         "dev_cut": _dev_cut,
         "labels": [],
+        "keeps_order": False,
         "keep_copies": lambda task: not task.values.get("benchmark"),
     },
     "systems.*.parts.*": {"pooled": lambda part: part.values["type"] == "flair" or None},
@@ -231,6 +232,7 @@ SYSTEMS: dict[str, Rows] = {
         "truncate": True,
         "masking": 0,
         "layer_decay": 1,
+        "context": False,
         "best_epoch": False,
         "crf": False,
         "linear": False,

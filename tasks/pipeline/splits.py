@@ -1,6 +1,7 @@
 """The stages that store each task's splits, its folds and subsets, and its further test sets."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterator
@@ -112,7 +113,10 @@ class Splits:
 
         def is_unaffected(_: Path) -> bool:
             with contextlib.suppress(UserError, FileNotFoundError):
-                return read() == read_stored(stored, config.kind)
+                empty = Task(name, config.kind, [], [], [])
+                tests = read(), read_stored(stored, config.kind)
+                given, kept = (dataclasses.replace(empty, test=test) for test in tests)
+                return given == kept  # as tasks, so that their order counts too
             return False
 
         def check() -> None:

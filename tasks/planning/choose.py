@@ -10,7 +10,7 @@ from bert_flax.pretraining.config import BertConfig, RecipeName
 from bert_flax.pretraining.cost import step_flops
 from classic_embeddings import extra
 from tasks.planning.machine import layer_weights
-from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Situation, public_model
+from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Depth, Situation, public_model
 
 # The public model knows a language if its relative loss is below this. docs/your-language.md has
 # that loss for several languages.
@@ -46,6 +46,7 @@ SHAPES = (
 )
 PIECES_FOR_A_WEIGHT = 4
 SHAPE_SHARE = 0.6
+SHAPE_SHARE_BESIDE_PUBLIC = 0.2
 
 # The share of the budget that must stay free for pre-training, and the fields of `Choice` to set.
 Upgrade = tuple[float, dict[str, Any]]
@@ -82,7 +83,7 @@ def adapting(layers: int, is_known: bool, tasks: Sequence[str]) -> UpgradePath:
     return UpgradePath(least, 20_000, enough_epochs=5, most_epochs=40, upgrades=upgrades)
 
 
-def adapting_to_a_new_language(layers: int, tasks: Sequence[str]) -> UpgradePath:
+def long_adaptation(layers: int, tasks: Sequence[str]) -> UpgradePath:
     """All layers and a long pre-training: with less, a model from scratch is better."""
     path = adapting(layers, False, tasks)
     upgrades = [(share, change) for share, change in path.upgrades if "layers" not in change]
@@ -97,18 +98,59 @@ def from_scratch(recipe: RecipeName, shape: Shape, tasks: Sequence[str]) -> Upgr
     least = shape.choice(recipe, fit_steps=250 if longer else None)
     upgrades: list[Upgrade] = [
         *((0.35, {"fit_steps": n}) for n in longer),
-        (0.35, {"fasttext": True}),
+        *((0.45, {"seeds": n}) for n in (2, 3)),  # the blend uses them all
+        (0.45, {"fasttext": True}),
         *_public_system(0.5, tasks),
         *((0.5, {"teacher_words": n}) for n in TEACHER_WORDS),
-        *((0.5, {"seeds": n}) for n in (2, 3)),
         (0.6, {"public_steps": None}),
         *((0.6, {"public_seeds": n}) for n in (2, 3)),
     ]
     return UpgradePath(least, 200_000, enough_epochs=40, most_epochs=500, upgrades=upgrades)
 
 
-# With --hours, time that is still left buys more seeds.
-SPARE_TIME: list[Upgrade] = [(0.7, {"seeds": n, "public_seeds": n}) for n in (4, 5, 7, 10)]
+def _fitting(
+    is_large: bool, frozen: float | None, kept: float, steps: int | None
+) -> dict[str, Any]:
+    return {"public_depth": Depth(is_large, frozen, kept), "public_steps": steps}
+
+
+# Where the public model knows the language, it gets the budget first: the largest encoder, with
+# little of it trained. These are from the cheapest. Equal shares train a head alone.
+PUBLIC_FITS = (
+    _fitting(False, 2 / 3, 2 / 3, 500),
+    _fitting(False, 2 / 3, 2 / 3, None),
+    _fitting(True, 2 / 3, 2 / 3, 1000),
+    _fitting(True, 1 / 2, 5 / 8, 300),
+    _fitting(True, 1 / 2, 2 / 3, 450),
+    _fitting(True, 1 / 2, 3 / 4, 450),
+)
+
+
+def beside_public(path: UpgradePath, public: Choice) -> UpgradePath:
+    """Our own model, in the time that a public one which knows the language leaves."""
+    fields = ("public_tasks", "public_depth", "public_steps")
+    least = dataclasses.replace(path.least, **{name: getattr(public, name) for name in fields})
+    longer = [change for _, change in path.upgrades if "fit_steps" in change]
+    changes = [
+        *longer,
+        {"public_steps": None},
+        {"public_seeds": 2},
+        {"teacher_words": TEACHER_WORDS[0]},
+        {"fasttext": True},
+        {"teacher_words": TEACHER_WORDS[1]},
+        _fitting(True, 1 / 3, 5 / 6, None),
+        {"seeds": 2},
+        {"teacher_words": TEACHER_WORDS[2]},
+        {"seeds": 3, "public_seeds": 3},
+        _fitting(True, None, 1, None),
+        {"teacher_words": TEACHER_WORDS[3]},
+    ]
+    return path._replace(least=least, upgrades=[(0.15, change) for change in changes])
+
+
+# With --hours, time that is still left buys more seeds. The blend holds them all in memory, which
+# is why the public model gets no more.
+SPARE_TIME: list[Upgrade] = [(0.7, {"seeds": n}) for n in (4, 5, 7, 10)]
 # Without --hours, the config also gets the paper's Flair models, if they are cheap to train.
 NO_BUDGET: list[Upgrade] = [(0.5, {"flair": True})]
 
@@ -148,11 +190,15 @@ class Chooser:
     familiarity: Familiarity | None  # None if it was not measured
 
     def decide(self, recipe: RecipeName | None) -> Decision:
+        public = None if recipe else self._public_first()
         tried = []
-        for path, reason in self._upgrade_paths(recipe):
-            if self._fits(self._with_steps(path.least, path, share=0)):
-                return self._upgraded(path, reason)
+        for path, reason in self._upgrade_paths(recipe, public):
             tried.append(path)
+            whole = beside_public(path, public) if public else path
+            if self._fits(self._with_steps(whole.least, whole, share=0)):
+                return self._upgraded(whole, reason)
+        if public:
+            return Decision(public, "", 0, False)
         possible = [path for path in (tried[0], tried[-1]) if self._fits_in_memory(path.least)]
         if not possible:
             raise UserError(f"No run would fit in the memory of {self._machine}.")
@@ -165,8 +211,19 @@ class Chooser:
             f"would do is --hours {least:g}."
         )
 
-    def _upgrade_paths(self, recipe: RecipeName | None) -> Iterator[tuple[UpgradePath, str]]:
+    def _public_first(self) -> Choice | None:
+        """The most that the budget buys of a public model that knows the language, and no more."""
+        familiarity = self.familiarity
+        if not (self._tasks and familiarity and familiarity.knows and familiarity.can_spell):
+            return None
+        fits = (Choice(None, public_tasks=tuple(self._tasks), **fit) for fit in PUBLIC_FITS[::-1])
+        return next(filter(self._fits, fits), None)
+
+    def _upgrade_paths(
+        self, recipe: RecipeName | None, public: Choice | None
+    ) -> Iterator[tuple[UpgradePath, str]]:
         """The best first, each with its reason. This is lazy, since timing a shape is slow."""
+        share = SHAPE_SHARE_BESIDE_PUBLIC if public else SHAPE_SHARE
         if recipe == "adapt":
             yield self._adapting(is_forced=True), "as asked"
             return
@@ -177,16 +234,18 @@ class Chooser:
             reason = "since the public model is not available"
         elif not self.familiarity.can_spell:
             reason = "since the public model's vocabulary does not cover this language"
-        elif has_much_text and self._shapes("fast")[0] == SHAPES[-1]:
+        elif has_much_text and self._shapes("fast", share)[0] == SHAPES[-1]:
             reason = "since there is enough text and time for a full-sized model"
         else:
             path = self._adapting(is_forced=False)
+            if public:  # a short adaptation would add nothing to it
+                path = long_adaptation(self.situation.public_shape.layers, self._tasks)
             yield path, "since the time allows it"
             reason = f"since adapting would need about {self._least_hours(path):g} hours"
             if not self._fits_in_memory(path.least):
                 reason = "since adapting would not fit in memory"
         scratch = recipe or "fast"
-        for shape in self._shapes(scratch):
+        for shape in self._shapes(scratch, share):
             yield from_scratch(scratch, shape, self._tasks), reason
 
     def _adapting(self, is_forced: bool) -> UpgradePath:
@@ -194,20 +253,20 @@ class Chooser:
         layers = self.situation.public_shape.layers
         is_known = self.familiarity.knows
         if not (is_known or is_forced):
-            return adapting_to_a_new_language(layers, self._tasks)
+            return long_adaptation(layers, self._tasks)
         path = adapting(layers, is_known, self._tasks)
         if not self.familiarity.can_spell:  # it needs a new vocabulary, not a trimmed one
             least = dataclasses.replace(path.least, pieces=SHAPES[0].pieces)
             return path._replace(least=least)
         return path
 
-    def _shapes(self, recipe: RecipeName) -> list[Shape]:
-        """The largest shape that the text and the budget can train, and then each smaller one."""
+    def _shapes(self, recipe: RecipeName, share: float) -> list[Shape]:
+        """The largest shape that the text and this share of the budget can train, then the rest."""
 
         def can_train(shape: Shape, flop_seconds: float) -> bool:
             bert = BertConfig.model_validate(self.situation.bert(shape.choice(recipe)))
             phase = bert.schedule()[0]
-            steps = SHAPE_SHARE * self._seconds / flop_seconds
+            steps = share * self._seconds / flop_seconds
             steps /= step_flops(bert, shape.pieces, phase)
             wanted = PIECES_FOR_A_WEIGHT * shape.layers * layer_weights(bert.model)
             return steps * phase.batch_size * phase.length >= wanted
@@ -258,18 +317,16 @@ class Chooser:
         return not choice.public_tasks or public_model() in self.situation.work.outside
 
     def _has_teacher(self, choice: Choice) -> bool:
-        """Whether some model can label the corpus for a student.
+        """Whether the blend has a member that is larger than a student, and better.
 
-        Our model teaches if it is large. Otherwise the public model does, if it knows the language.
-        A task with marked spans cannot be taught, since a corpus has none to label.
+        That is our model if it is large, or a public model that knows the language. A task with
+        marked spans cannot be taught, since a corpus has none to label.
         """
-        if self.situation.is_large(choice):
-            tasks = self._tasks
-        elif self.familiarity and self.familiarity.knows:
-            tasks = list(choice.public_tasks)
-        else:
-            return False
-        return any(self.situation.work.tasks[task].kind.takes_raw_text for task in tasks)
+        is_known = self.familiarity and self.familiarity.knows
+        has_public = is_known and len(choice.public_tasks) == len(self._tasks)
+        tasks = (self.situation.work.tasks[name] for name in self._tasks)
+        can_be_taught = any(task.kind.takes_raw_text for task in tasks)
+        return can_be_taught and bool(has_public or self.situation.is_large(choice))
 
     def _with_steps(self, choice: Choice, path: UpgradePath, share: float) -> Choice:
         """The choice with as many steps as fill `share` of the budget, within the path's limits."""

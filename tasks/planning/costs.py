@@ -7,6 +7,7 @@ measured constant and `Machine.slowness`. A system says what it does in its `wor
 import dataclasses
 from typing import NamedTuple
 
+from bert_flax import files
 from bert_flax.pretraining.config import BertConfig, Phase
 from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
@@ -15,16 +16,18 @@ from tasks.data.task import Task
 from tasks.layout import FitKey, Labelling
 from tasks.pipeline.labelling import SHARD_WORDS
 from tasks.pipeline.stages import all_stages
-from tasks.planning.machine import Machine, layer_bytes, layer_work, weights
+from tasks.planning.machine import Machine, layer_bytes, layer_weights, layer_work
 from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
-from tasks.systems.facts import EncoderWork, LstmWork, Work
+from tasks.systems.encoder_network import read_depths
+from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work
 from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
 
 START = "start"  # not a real stage: importing the libraries, and the checks before any work
 
 _FORWARD = 1 / 3  # the forward pass's share of a training step's time
+_READOUT_LAYERS = 0.3  # a readout takes about this share of a layer's time
 _LIBRARY_BYTES = 3e8
 _COMPILER_BYTES = 6e8  # the memory that XLA keeps once it has compiled a training step
 _BYTES_FOR_A_WORD = 400  # of a transfer set in memory
@@ -55,7 +58,8 @@ class _Pass(NamedTuple):
     steps: int
     shapes: int  # of batches, each of which is compiled
     bytes: float  # one layer's activations for the largest batch
-    distinct: int  # how many different pieces it has
+    pieces: int
+    distinct: int  # how many of those differ
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +128,7 @@ class Estimator:
         if work.lstm:
             cost += self._lstm(work.lstm, task, is_first)
         if work.encoder:
-            cost += self._fine_tuning(key.system, work.encoder, task, is_first)
+            cost += self._fine_tuning(key, work.encoder, task)
         return cost
 
     def _lstm(self, lstm: LstmWork, task: Task, is_first: bool) -> Cost:
@@ -140,14 +144,15 @@ class Estimator:
         memory += 5e8  # what gives the vectors, such as Flair's models in PyTorch
         return Cost(6 * parameters * words * rates.flop + compiling, memory)
 
-    def _fine_tuning(self, name: str, fit: EncoderWork, task: Task, is_first: bool) -> Cost:
+    def _fine_tuning(self, key: FitKey, fit: EncoderWork, task: Task) -> Cost:
         machine = self.machine
-        system = self.study.systems[name]
+        system = self.study.systems[key.system]
         start = system.start()
         assert start
         encoder = self.data.encoder(self.study, start)
         model = encoder.config
         rates = machine.rates(model, fit.precision)
+        is_first = key.seed == self.study.seed
 
         # An epoch is `scale` times the training set: a teacher's labels, and gold ones repeated.
         train_words = self.data.task_words(task.name, "train")
@@ -159,35 +164,52 @@ class Estimator:
         train = self._pass(encoder, fit, task, "train", epochs)
         dev = self._pass(encoder, fit, task, "dev")
         test = self._pass(encoder, fit, task, "test")
+        # With context, dev and test are also read without it.
+        readings = 2 if fit.context and self.data.is_running_text(task.name) else 1
 
+        # Frozen layers run once if their states fit on the disk, and otherwise in every epoch.
         frozen = fit.freeze_layers or 0
-        layers = model.layers - frozen * (1 - _FORWARD)  # a frozen layer has only its forward pass
+        has_readout = frozen == model.layers
+        layers = model.layers - frozen + _READOUT_LAYERS * has_readout
+        width = model.hidden * (len(read_depths(frozen)) if has_readout else 1)
+        stored = 2 * width * (scale * train.pieces + readings * dev.pieces)
+        is_stored = frozen and not fit.masking and stored <= MOST_FROZEN_BYTES
+        is_stored = is_stored and not files.is_remote(self.study.output)
+        repeated = 0 if is_stored else _FORWARD * frozen
+        # Sizes and folds share the whole task's, unless context has put them in other rows.
+        stores = is_stored and is_first and (key.is_whole or readings > 1)
+
         used = min(encoder.pieces, int(train.distinct * scale**0.3))
-        pieces = used if fit.freeze_layers is None else 0
-        trained = weights(model.model_copy(update={"layers": model.layers - frozen}), pieces)
+        trained = layers * layer_weights(model)
+        trained += used * model.embedding_width if fit.freeze_layers is None else 0
         updating = max(trained * rates.weight, machine.shortest_step)
-        forward = _FORWARD * model.layers * rates.flop
-        epoch = scale * (layers * train.work * rates.flop + train.steps * updating)
-        if fit.best_epoch:  # dev is scored after every epoch
-            epoch += forward * dev.work
+        on_dev = (_FORWARD * layers + repeated) * dev.work * rates.flop
+        epoch = scale * ((layers + repeated) * train.work * rates.flop + train.steps * updating)
+        if fit.best_epoch:
+            epoch += on_dev
         if fit.crf:
             epoch += machine.slowness * 2e-8 * scale * train_words * len(task.labels) ** 2
-        trials = fit.trials if is_first else 1
-        seconds = trials * (epochs * epoch + forward * dev.work) + forward * test.work
+        forward = _FORWARD * rates.flop
+        trial = epochs * epoch + 2 * (readings - 1) * on_dev + forward * model.layers * dev.work
+        seconds = (fit.trials if is_first else 1) * trial
+        seconds += forward * model.layers * test.work * (readings if key.is_whole else 1)
+        if stores:
+            seconds += forward * frozen * (scale * train.work + readings * dev.work)
+            seconds += _FORWARD * train.shapes * rates.to_compile(frozen)
         seconds += 2 * encoder.bytes * machine.byte_seconds
         # Writing the vocabulary, and reading the soft labels and cutting them into pieces.
         seconds += machine.slowness * (1e-5 * encoder.pieces + 2e-5 * taught)
         if is_first:
-            dev_shapes = 2 * dev.shapes if fit.best_epoch else dev.shapes
-            shapes = train.shapes + 0.25 * (dev_shapes + test.shapes)
+            shapes = train.shapes + 0.25 * dev.shapes * fit.best_epoch
             seconds += (0.3 + shapes) * rates.to_compile(layers + 1 if fit.crf else layers)
+            seconds += 0.25 * (dev.shapes + test.shapes) * rates.to_compile(model.layers)
             if task.name == self.study.tasks_of(system)[0]:
                 seconds += self._loading(encoder)
 
         copies = 5 if fit.best_epoch else 4  # weights, gradient, two moments, and the best weights
         memory = _COMPILER_BYTES + 2 * encoder.bytes + layers * train.bytes
         memory += 4 * copies * trained + _BYTES_FOR_A_WORD * taught
-        cost = Cost(seconds, memory, encoder.bytes)
+        cost = Cost(seconds, memory, encoder.bytes + (stored if stores else 0))
         if start.teacher:
             teacher = self.data.encoder(self.study, start.teacher)
             cost += Cost(self._loading(teacher) if is_first else 0, teacher.bytes)
@@ -208,7 +230,8 @@ class Estimator:
             shapes = [(group.rows, group.length) for group in groups]
             work = sum(layer_work(model, *shape) for shape in shapes)
             largest = layer_bytes(model, *max(shapes))
-            return _Pass(work, len(shapes), len(set(shapes)), largest, windows.distinct)
+            pieces = sum(windows.lengths)
+            return _Pass(work, len(shapes), len(set(shapes)), largest, pieces, windows.distinct)
 
         key = windows, size, model.layers, model.hidden, model.inner, passes
         return self.data.once(key, count)
@@ -227,12 +250,13 @@ class Estimator:
         """Labelling `words` words. A system that is not an encoder is given a perceptron's time."""
         study = self.study
         task = self.data.tasks[task_name]
-        members = self._work(name, task).voters
-        voters = [member for member in members for _ in study.seeds_of(study.systems[member])]
+        fits = map(FitKey.of, study.systems[name].voters(task_name))
+        voters = [fit.system for fit in fits if fit]
         # An ensemble holds one voter at a time, and so loads each again for every shard.
-        loads = 1 + words // SHARD_WORDS if voters else 1
+        holds_all = not voters or self._work(name, task).holds_voters
+        loads = 1 if holds_all else 1 + words // SHARD_WORDS
         seconds = self.machine.slowness * 3e-5 * words * (1 + max(1, len(voters)))
-        memory = 0
+        sizes = [0]
         for voter in voters or [name]:
             if fit := self._work(voter, task).encoder:
                 encoder = self.data.encoder(study, study.systems[voter].start())
@@ -242,8 +266,9 @@ class Estimator:
                 dev_seconds = _FORWARD * layers * dev.work * rates.flop
                 seconds += dev_seconds * words / self.data.task_words(task_name, "dev")
                 seconds += loads * self._loading(encoder) + rates.to_compile(layers)
-                memory = max(memory, 2 * encoder.bytes)
-        return Cost(seconds, _COMPILER_BYTES + memory)
+                sizes.append(encoder.bytes)
+        held = sum(sizes) if holds_all else max(sizes)
+        return Cost(seconds, _COMPILER_BYTES + held + max(sizes))
 
     # The stages before the fits, and the report
 

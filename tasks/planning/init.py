@@ -1,5 +1,6 @@
 """`bert-flax init`, from its flags to the config's text."""
 
+import contextlib
 import io
 import logging
 import sys
@@ -31,7 +32,7 @@ from tasks.planning import machine
 from tasks.planning.choose import KNOWS_BELOW, SHAPES, Chooser, Decision, Familiarity
 from tasks.planning.folders import TaskFolder, read_task
 from tasks.planning.plan import duration
-from tasks.planning.sections import Offer, Section, Situation, offers, public_model
+from tasks.planning.sections import LARGER, Offer, Section, Situation, offers, public_model
 from tasks.planning.survey import Surveyed, Text, survey
 from tasks.planning.workload import Encoder, Workload, task_text
 
@@ -146,7 +147,11 @@ def _load_public_model(work: Workload, measure: bool) -> Familiarity | None:
     log.info("loading %s", name)
     model = load_pretrained(name)
     work.outside[name] = Encoder(model.config, model.tokenizer, model.vocab_size)
-    return measure_familiarity(model, work.text.sentences) if measure else None
+    familiarity = measure_familiarity(model, work.text.sentences) if measure else None
+    if familiarity and familiarity.knows and work.tasks and name in LARGER:
+        with contextlib.suppress(UserError):  # its weights are left for the run to download
+            work.outside_model(LARGER[name])
+    return familiarity
 
 
 def measure_familiarity(model: Pretrained, sentences: Sequence[str]) -> Familiarity:
@@ -194,6 +199,8 @@ def _config_text(
     in_use = {line for name, section in sections.items() for line in _lines(name, section)}
     remarks = {_entry(offer.task, offer.settings): f"  # {offer.description}" for offer in offers}
     for name, section in (sections | optional).items():
+        if isinstance(section, dict):  # an entry that is in use stays as it is
+            section = section | sections.get(name, {})
         lines += [
             line if not line or line in in_use else f"# {line}{remarks.get(line, '')}"
             for line in _lines(name, section)
@@ -230,7 +237,8 @@ def _comments(chooser: Chooser, decision: Decision, **facts: Any) -> Iterator[st
         **decision._asdict(),
         **facts,
         seconds=sum(cost.seconds for cost in costs.values()),
-        pretraining_seconds=costs["bert"].seconds,
+        pretraining_seconds=costs["bert"].seconds if "bert" in costs else 0,
+        sizes={name: model.bytes for name, model in situation.work.outside.items()},
         duration=duration,
         public=public_model(),
         knows_below=KNOWS_BELOW,

@@ -14,7 +14,7 @@ from bert_flax.pretraining.config import BertConfig, RecipeName
 from bert_flax.vocab.train import lossless_sizes
 from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmarks_for
-from tasks.kinds import Kind
+from tasks.kinds import Kind, Problem
 from tasks.planning.costs import Cost, Estimator
 from tasks.planning.machine import Machine
 from tasks.planning.survey import Surveyed, has_pairs
@@ -22,7 +22,8 @@ from tasks.planning.workload import Workload
 
 Section = dict[str, Any]
 
-PUBLIC = "public"  # the names of two systems
+PUBLIC = "public"  # the names of three systems
+BEST = "best"
 STUDENT = "small"
 LENGTH = 128
 FEWEST_STEPS = 10
@@ -32,24 +33,38 @@ _BFLOAT16_BELOW = 0.85  # a CPU uses bfloat16 if it takes less than this share o
 _FOLDS = 5
 _FOLDS_BELOW = 100  # a benchmark with fewer training items is cross-validated
 _STUDENT_SHAPE = {"layers": 3, "hidden": 256}  # a wider model than this is distilled into it
+_LARGE_RATE = 2e-5
 # A narrow model needs a higher rate than the paper's.
 _PAPER_RATES = {768: 1e-4, 512: 3e-4, 384: 4e-4, 256: 5e-4}
+
+
+# A public model, and a larger one that was trained on the same text.
+LARGER = {"FacebookAI/xlm-roberta-base": "FacebookAI/xlm-roberta-large"}
+
+
+class Depth(NamedTuple):
+    """Which layers of the public model are trained, as shares of all its layers."""
+
+    is_large: bool = False
+    frozen: float | None = None
+    kept: float = 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
     """All that `init` decides."""
 
-    recipe: RecipeName
-    layers: int
+    recipe: RecipeName | None  # None if there is no time for a model of the run's own
+    layers: int = 0
     hidden: int | None = None  # None keeps the public model's width
     pieces: int | None = None  # None keeps the public model's vocabulary, trimmed
     steps: int = FEWEST_STEPS  # of pre-training
     dropout: float | None = None  # None leaves it to the recipe
     fit_steps: int | None = None  # updates in each fit; None leaves them to the recipe
     seeds: int = 1
-    # For comparison, the public model is fine-tuned on these tasks, without more pre-training.
+    # The public model is fine-tuned on these tasks, without more pre-training.
     public_tasks: tuple[str, ...] = ()
+    public_depth: Depth = Depth()  # noqa: RUF009
     public_steps: int | None = 450
     public_seeds: int = 1
     teacher_words: int = 0  # that are labelled for a student; with 0, there is no student
@@ -126,6 +141,10 @@ class Situation:
     def public_shape(self) -> ModelConfig:
         return self.work.outside[public_model()].config
 
+    def public_name(self, depth: Depth) -> str:
+        larger = LARGER.get(public_model())
+        return larger if depth.is_large and larger in self.work.outside else public_model()
+
     def costs(self, choice: Choice) -> dict[str, Cost]:
         return Estimator(self.study(choice), self.work, self.machine).stages()
 
@@ -147,7 +166,7 @@ class Situation:
             "platform": self.machine.platform,
             "corpus": corpus,
             "vocab": choice.pieces and {"size": self._pieces(choice.pieces)},
-            "bert": self.bert(choice) | self._precision(choice),
+            "bert": choice.recipe and self.bert(choice) | self._precision(choice),
             "fasttext": choice.fasttext and _fasttext(words),
             "flair": choice.flair and _flair(words, self.machine.platform),
         }
@@ -201,26 +220,50 @@ class Situation:
         return min(256, 32 * self.machine.devices) if platform == "gpu" else 256
 
     def _systems(self, choice: Choice, kinds: Sequence[Kind]) -> Section:
-        ours: Section = {"type": "bert"} | ({"steps": choice.fit_steps} if choice.fit_steps else {})
-        if choice.recipe == "paper" and choice.hidden != ModelConfig().hidden:
-            ours["learning_rate"] = 3e-4
-        systems = {"bert": ours | self._precision(choice)}
+        # The blend has the linear models, so no encoder needs one of its own.
+        shared: Section = {"linear": False}
+        if any(kind.problem is Problem.TAGS for kind in kinds):
+            shared["context"] = True
+        systems: Section = {}
+        if choice.recipe:
+            systems["bert"] = self._ours(choice) | shared
         if choice.public_tasks:
-            public: Section = {"type": "bert", "model": public_model(), "recipe": "adapt"}
-            if choice.public_steps:
-                public["steps"] = choice.public_steps
-            if len(choice.public_tasks) < len(self.tasks):
-                public["tasks"] = list(choice.public_tasks)
-            if choice.public_seeds < choice.seeds:
-                public["seeds"] = choice.public_seeds
-            systems[PUBLIC] = public | self._faster_precision(self.public_shape)
+            systems[PUBLIC] = self._public(choice) | shared
+        if any(kind.labels_words for kind in kinds):
+            systems["perceptron"] = {"type": "perceptron", "seeds": 1}
+        if not all(kind.labels_words for kind in kinds):
+            systems["svm"] = {"type": "svm", "stems": True, "seeds": 1}
+        systems[BEST] = {"type": "blend", "of": list(systems)}
         if choice.teacher_words:
             systems[STUDENT] = self._student(choice)
-        if any(kind.labels_words for kind in kinds):
-            systems["perceptron"] = {"type": "perceptron"}
-        if not all(kind.labels_words for kind in kinds):
-            systems["svm"] = {"type": "svm", "seeds": 1}
         return systems | {"majority": {"type": "majority", "seeds": 1}}
+
+    def _ours(self, choice: Choice) -> Section:
+        ours: Section = {"type": "bert"}
+        if choice.fit_steps:
+            ours["steps"] = choice.fit_steps
+        if choice.recipe == "paper" and choice.hidden != ModelConfig().hidden:
+            ours["learning_rate"] = 3e-4
+        return ours | self._precision(choice)
+
+    def _public(self, choice: Choice) -> Section:
+        depth = choice.public_depth
+        name = self.public_name(depth)
+        shape = self.work.outside[name].config
+        public: Section = {"type": "bert", "model": name, "recipe": "adapt"}
+        if depth.frozen:
+            public["freeze_layers"] = max(1, round(depth.frozen * shape.layers))
+            public["keep_layers"] = max(1, round(depth.kept * shape.layers))
+            public["dropout"] = 0
+        elif depth.is_large:  # with every layer trained, it needs a lower rate
+            public["learning_rate"] = _LARGE_RATE
+        if choice.public_steps:
+            public["steps"] = choice.public_steps
+        if len(choice.public_tasks) < len(self.tasks):
+            public["tasks"] = list(choice.public_tasks)
+        if choice.public_seeds != choice.seeds:
+            public["seeds"] = choice.public_seeds
+        return public | self._faster_precision(shape)
 
     def is_large(self, choice: Choice) -> bool:
         """Whether our model is wider than a student."""
@@ -228,10 +271,10 @@ class Situation:
         return hidden > _STUDENT_SHAPE["hidden"]
 
     def _student(self, choice: Choice) -> Section:
-        """If our model is large, it teaches a smaller one. If not, the public model teaches it."""
-        student: Section = {"type": "bert", "teacher": PUBLIC}
+        """If our model is large, the student is cut from it. Otherwise it starts from all of it."""
+        student: Section = {"type": "bert", "teacher": BEST}
         if self.is_large(choice):
-            student |= {"teacher": "bert", **_STUDENT_SHAPE}
+            student |= _STUDENT_SHAPE
         if choice.teacher_words < self.work.text.words:
             student["teacher_words"] = choice.teacher_words
         return student | {"seeds": 1}

@@ -17,6 +17,7 @@ from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 from tasks.config import Study
 from tasks.data.task import SPLITS, Task
 from tasks.inference.windows import text_windows, word_windows
+from tasks.kinds.context import is_running_text
 from tasks.layout import task_stage
 from tasks.planning.machine import weights
 from tasks.planning.survey import Text, samples_of, source_language
@@ -37,6 +38,10 @@ class Encoder(NamedTuple):
     @property
     def bytes(self) -> int:
         return 4 * weights(self.config, self.pieces)
+
+    def lowest(self, layers: int | None) -> "Encoder":
+        update = {"layers": min(layers or self.config.layers, self.config.layers)}
+        return self._replace(config=self.config.model_copy(update=update))
 
 
 class Windows(NamedTuple):
@@ -75,7 +80,9 @@ class Workload:
     def encoder(self, study: Study, start: Start | None = None) -> Encoder:
         """The model that a system starts from. The default is the one that the run trains."""
         if start and start.model:
-            return self._outside(start.model)
+            return self.outside_model(start.model).lowest(start.keep_layers)
+        if start and start.keep_layers:
+            return self.encoder(study).lowest(start.keep_layers)
         if start and start.teacher:
             teacher = self.encoder(study, start.teacher)
             config = student_shape(teacher.config, start.layers, start.hidden)
@@ -96,7 +103,7 @@ class Workload:
     def source(self, study: Study) -> Encoder:
         """The model that a warm start begins with."""
         assert study.bert and study.bert.init
-        return self._outside(source_of(study.bert.init))
+        return self.outside_model(source_of(study.bert.init))
 
     def stand_in(self, size: int) -> Tokenizer:
         """A BPE vocabulary: it is far quicker to learn than a unigram one, and cuts about alike."""
@@ -136,6 +143,12 @@ class Workload:
     def task_words(self, task: str, split: str) -> int:
         return self._size(task, split)[1]
 
+    def is_running_text(self, task: str) -> bool:
+        def check() -> bool:
+            return is_running_text([example.inputs for example in self.tasks[task].train])
+
+        return self.once((task, "order"), check)
+
     def windows(
         self, task: str, split: str, tokenizer: Tokenizer, length: int, truncate: bool
     ) -> Windows:
@@ -157,7 +170,7 @@ class Workload:
             self._kept[key] = build()
         return self._kept[key]
 
-    def _outside(self, name: str) -> Encoder:
+    def outside_model(self, name: str) -> Encoder:
         if name not in self.outside:
             with model_folder(name, weights=False) as folder:
                 shape = read_shape(name, folder)

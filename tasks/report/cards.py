@@ -218,7 +218,8 @@ def _fit_scores(
         metrics.setdefault((key.task, split), []).extend(known)
     headers = ["Model", f"Split of {_title(study, key.task)}", *map(metric_name, kind.metrics)]
     seed = f"The scores are out of 100, and are those of seed {key.seed} alone."
-    notes = map(Paragraph, filter(None, (seed, scores_note(study, [key]))))
+    context = results.context_note([row], kind, key.system, key.task)
+    notes = map(Paragraph, filter(None, (seed, context, scores_note(study, [key]))))
     return markdown([Table(headers, rows, range(2, len(headers))), *notes]), metrics
 
 

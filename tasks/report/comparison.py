@@ -20,7 +20,7 @@ from tasks.report.parts import (
     metric_name,
     spread,
 )
-from tasks.report.results import linear_note, score_without
+from tasks.report.results import context_note, linear_note, score_without
 from tasks.report.statistics import (
     SIGNIFICANT,
     Compared,
@@ -43,9 +43,11 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
     yield Heading(outcome.title)
     yield _costs(outcome)
     for system in outcome.runs:
-        note = linear_note(outcome.rows(system), outcome.kind, system, outcome.title)
-        if note:
-            yield Paragraph(note)
+        rows = outcome.rows(system)
+        notes = (
+            note(rows, outcome.kind, system, outcome.title) for note in (linear_note, context_note)
+        )
+        yield from map(Paragraph, filter(None, notes))
     yield _scores(outcome)
     if outcome.benchmark:
         yield Paragraph(f"{outcome.benchmark.citation} Licence: {outcome.benchmark.licence}.")

@@ -63,6 +63,7 @@ _WORDS = {
     "clip_norm": "gradient clipping",
     "best_epoch": "the best epoch on dev",
     "freeze_layers": "frozen layers",
+    "keep_layers": "layers kept",
     "strength": "C",
     "strengths": "C",
     "min_count": "minimum count",

@@ -95,6 +95,22 @@ def linear_note(rows: Sequence[Row], kind: Kind, system: str, task: str) -> str 
     )
 
 
+def context_note(rows: Sequence[Row], kind: Kind, system: str, task: str) -> str | None:
+    """Whether a system read neighbouring sentences, or None if it was not asked to."""
+    if not all("context" in row["details"] for row in rows):
+        return None
+    if "folds" in rows[0]:
+        return f"On {task}, {system} reads neighbouring sentences in each fold whose dev gained."
+    if not any(row["details"]["context"] for row in rows):
+        return f"On {task}, {system} reads each sentence alone: the file's order did not help."
+    note = f"On {task}, {system} reads neighbouring sentences together."
+    if not any("without_context" in row for row in rows):
+        return note
+    metric = kind.headlines[0]
+    alone = statistics.mean(row.get("without_context", row["test"])[metric] for row in rows)
+    return f"{note} Given one at a time, its {metric_name(metric)} on test is {alone:.2f}."
+
+
 class Timing(NamedTuple):
     """timing.json. None stands for what was not measured.
 
@@ -141,10 +157,14 @@ def _rounded(figure: float) -> str:
 def read_cost(study: Study, system: str, task: str) -> Cost:
     """The first seed's cost. Later seeds reuse its search, its compiled steps and its features.
 
-    An ensemble keeps all its voters, and runs them one after another.
+    An ensemble keeps all its voters, and runs them one after another. So does a blend, with those
+    that it uses.
     """
-    voters = list(filter(None, map(FitKey.of, study.systems[system].voters(task))))
-    costs = (_fit_cost(study, key) for key in voters or [FitKey(system, task, study.seed)])
+    own = FitKey(system, task, study.seed)
+    stages = study.systems[system].voters(task) or [own.stage]
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        stages = read_scores(study, own)["details"].get("fits", stages)
+    costs = (_fit_cost(study, key) for key in map(FitKey.of, stages) if key)
     parameters, sizes, speeds, times = zip(*costs, strict=True)
     seconds_per_word = _total([speed and 1 / speed for speed in speeds])
     speed = seconds_per_word and 1 / seconds_per_word

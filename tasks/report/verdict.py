@@ -146,6 +146,7 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
     choices = [Choice(outcome, evidence) for outcome in outcomes if outcome.ranked()]
     if choices:
         yield Verdict(f"{_what_to_use(choices)} {_leads(choices)} {_remedies(choices)}")
+        yield from _members(outcomes)
         yield _table(choices)
         yield Paragraph(_METHOD + _without_public_model(choices))
     elif outcomes:
@@ -242,6 +243,23 @@ def _without_public_model(choices: Sequence[Choice]) -> str:
     if not tasks:
         return ""
     return f" No public model was fitted to {in_prose(tasks)}, so one might do better there."
+
+
+def _members(outcomes: Sequence[Outcome]) -> Iterator[Table]:
+    """What each member of a blend adds, and what one of its seeds costs."""
+    rows = []
+    for outcome in outcomes:
+        titles = {profile.name: title for title, profile in outcome.profiles.items()}
+        for system in outcome.runs:
+            for name, member in outcome.rows(system)[0]["details"].get("members", {}).items():
+                share = f"{member['share']:.0%}" if member["share"] else "left out"
+                adds = f"{member['adds']:+.2f}" if "adds" in member else ""
+                _, *cost = outcome.profiles[titles[name]].cost.cells()
+                rows.append([f"{system} on {outcome.title}", titles[name], share, adds, *cost])
+    headers = ["Blend", "Member", "Share", "Adds on dev"]
+    headers += ["MB on disk", "Words a second", "Seconds to fit"]
+    if rows:
+        yield Table(headers, rows, range(2, len(headers)), "member-costs")
 
 
 def _table(choices: Sequence[Choice]) -> Table:

@@ -1,63 +1,341 @@
-"""Adding the logits of several models, with weights that are fitted on dev."""
+"""A weighted sum of other systems' logits, and an encoder's linear part, which is a sum of two."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
-import jax
 import numpy as np
-from jaxtyping import Array
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from bert_flax import files
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from bert_flax.model.blocks import Params
+from bert_flax.settings import listed, refusal
 from tasks.data.task import Task
-from tasks.inference.decoding import stacked_transitions, weighted_sum
-from tasks.inference.model import Model, Scores
-from tasks.kinds import Problem
+from tasks.inference.decoding import ANY_LABELS, NUMBER, Decoder, weighted_sum
+from tasks.inference.model import CannotBundle, Model, Prediction, Scorer, Scores
+from tasks.kinds import Kind, Problem, kind_named
+from tasks.kinds.context import run_lengths
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.fine_tuned import FittedBert
-from tasks.systems.heads import Crf, Head, Scored, Targets
+from tasks.kinds.kind import safe_log
+from tasks.layout import FitKey, ResultFolder
+from tasks.systems.facts import Description, Lineage, Work, in_prose
 from tasks.systems.linear import SvmSystem
 from tasks.systems.perceptron import PerceptronSystem
-from tasks.systems.system import Fitted, Workspace
+from tasks.systems.system import Config, Fitted, System, Workspace
 
-Stacked = Sequence[np.ndarray]  # for each example, [places, labels, models]
+if TYPE_CHECKING:
+    from tasks.systems.fine_tuned import FittedBert
 
 VERSION = 1
-_OFFSETS: tuple[float, ...] = (0, 0.5, -0.5, 1, 1.5, 2, 3)  # a tie goes to the earlier
-_MOST_PLACES = 40_000  # of dev, which is plenty to fit a few weights
-_MOST_TRANSITIONS = 2_000_000  # limits a CRF's [sentences, tags, tags] array at each word
-_MOST_WORDS = 64
-_FEWEST_SENTENCES = 32
+_PROBLEM_TYPES = {Problem.NUMBER: NUMBER, Problem.CLASSES: ANY_LABELS}
+
+
+class Seed(NamedTuple):
+    """One fit of a member."""
+
+    member: str
+    system: System
+    folder: ResultFolder
+
+
+class BlendSystem(System):
+    type: Literal["blend"]
+    of: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
+    """The names of the systems to [blend](comparison.md#blends), each with all its seeds. On each
+    task, the members are those that do it."""
+
+    _seeds: Mapping[str, Mapping[str, Seed]] = PrivateAttr({})  # by task, then by stage
+
+    def made_from(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.of))
+
+    def link(self, key: str, config: Config) -> Self:
+        if self.seeds:
+            raise refusal(f"{key}.seeds", "a blend is one run, over the seeds of its members")
+        for name in self.of:
+            if name not in config.systems:
+                hint = suggestion(
+                    name, (other for other in config.systems if key != f"systems.{other}")
+                )
+                raise refusal(f"{key}.of", f"there is no system `{name}`. {hint}")
+            if not config.systems[name].has_model:
+                raise refusal(f"{key}.of", f"`{name}` has no model, and so no probabilities")
+        members = {name: config.systems[name] for name in self.of}
+        seeds: dict[str, dict[str, Seed]] = {}
+        for name, member in members.items():
+            for task in config.tasks_of(member):
+                for variant in config.variants_of(task):
+                    fits = (variant.fit(name, seed) for seed in config.seeds_of(member))
+                    by_stage = {
+                        fit.stage: Seed(name, member, config.folder.fit(fit)) for fit in fits
+                    }
+                    seeds.setdefault(variant.name, {}).update(by_stage)
+        tasks = self.tasks or tuple(task for task in config.tasks if task in seeds)
+        for task in set(tasks) - seeds.keys():
+            raise refusal(f"{key}.of", f"none of these does `{task}`")
+        linked = self.model_copy(update={"tasks": tasks, "seeds": 1})
+        linked._seeds = seeds
+        return linked
+
+    def voters(self, task: str) -> list[str]:
+        return list(self._seeds[task])
+
+    def needs(self, task: str | None = None) -> tuple[str, ...]:
+        return tuple(self._seeds[task]) if task else ()
+
+    def reads_logits_of(self, fit: FitKey) -> bool:
+        return fit.stage in self._seeds.get(fit.variant.name, ())
+
+    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
+        return Work(rate=1e-5, holds_voters=True)
+
+    def device_precision(self) -> str:
+        return "auto"
+
+    def describe(self, task: Task) -> Description:
+        summary = (
+            "is a weighted sum of the scores of all seeds of {members}. The weights are fitted on "
+            "dev by maximum likelihood, and its dev score is cross-fitted."
+        )
+        notes = (
+            ("it takes the fit that is best on dev.",) if task.kind.problem is Problem.TREE else ()
+        )
+        return Description(summary, notes, covered=("of",))
+
+    def lineage(self) -> Lineage:
+        members = {
+            s.member: s.system.lineage() for own in self._seeds.values() for s in own.values()
+        }
+        cards = (f"{name}: {member.card}" for name, member in members.items() if member.card)
+        card = " ".join([f"A blend, for which dev chose among {in_prose(self.of)}.", *cards])
+        base = next((member.base_model for member in members.values() if member.base_model), None)
+        return Lineage(base_model=base, members=self.made_from(), card=card)
+
+    def fit(self, task: Task, seed: int, run: Workspace) -> "Blend":
+        from tasks.systems.weighting import Weigher
+
+        seeds = self._seeds[task.name]
+        parts = {stage: Part(seed, task.kind, task.labels, run) for stage, seed in seeds.items()}
+        if task.kind.problem is Problem.TREE:  # parsers' scores have no common columns to add
+            metric = task.kind.headlines[0]
+            scores = {
+                stage: files.read_json(seed.folder.scores, version=1)["dev"][metric]
+                for stage, seed in seeds.items()
+            }
+            best = max(scores, key=scores.__getitem__)
+            return Blend(parts, {best: 1}, 0, {"members": {seeds[best].member: {"share": 1}}})
+
+        stages: dict[str, list[str]] = {}
+        for stage, fit in seeds.items():
+            stages.setdefault(fit.member, []).append(stage)
+        means = [
+            weighted_sum([parts[stage].remembered() for stage in own], [1 / len(own)] * len(own))
+            for own in stages.values()
+        ]
+        weigher = Weigher(means, task)
+        weights = weigher.best()
+        score = weigher.score(weights)
+        members = {name: {"share": round(weights.shares[n], 3)} for n, name in enumerate(stages)}
+        for number, others in weigher.without_each(weights).items():
+            members[list(stages)[number]]["adds"] = score - weigher.score(others)
+        by_stage = {
+            stage: weight / len(own)
+            for own, weight in zip(stages.values(), weights.values, strict=True)
+            for stage in own
+            if weight
+        }
+        cross_fitted = weigher.cross_fitted()
+        return Blend(parts, by_stage, weights.offset, {"members": members}, cross_fitted)
+
+    def load(self, folder: Path, run: Workspace) -> "Blend":
+        about = files.read_json(folder / "model.json", version=VERSION)
+        known = {stage: seed for seeds in self._seeds.values() for stage, seed in seeds.items()}
+        kind = kind_named(about["kind"])
+        parts = {
+            stage: Part(known[stage], kind, about["labels"], run) for stage in about["weights"]
+        }
+        return Blend(parts, about["weights"], about["offset"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Part(Scorer):
+    """A fit in a blend. It answers from the logits that it has kept, or else loads its model."""
+
+    seed: Seed
+    kind: Kind
+    labels: Sequence[str]
+    run: Workspace
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return as_model(self.fitted, self.kind, self.labels)
+
+    @functools.cached_property
+    def fitted(self) -> Fitted:
+        folder = self.seed.folder
+        if not folder.model.exists():
+            raise UserError(
+                f"{folder.model} is missing, and the blend needs it. "
+                f"Remove {folder.path}, and run again."
+            )
+        return self.seed.system.resolve(self.kind).load(folder.model, self.run)
+
+    def remembered(self) -> Model:
+        """The same model, which is loaded only for inputs whose logits were not kept."""
+        if not self._kept:
+            return self.model
+        problem_type = _PROBLEM_TYPES.get(self.kind.problem)
+        return Model([self], Decoder(self.labels, problem_type, self._kept.get("transitions")))
+
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        rows = self._kept.get(_digest(inputs, "has_context" in self._kept))
+        if rows is None:
+            return self.model.logits(inputs)
+        sizes = [len(item) if self.kind.labels_words else 1 for item in inputs]
+        return np.split(rows, np.cumsum(sizes[:-1], dtype=int))
+
+    @functools.cached_property
+    def _kept(self) -> dict[str, np.ndarray]:
+        try:
+            with np.load(io.BytesIO(self.seed.folder.logits.read_bytes())) as stored:
+                return dict(stored)
+        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+            return {}
+
+
+def keep_logits(
+    fitted: Fitted,
+    task: Task,
+    splits: Sequence[Sequence[Inputs]],
+    has_context: bool,
+    folder: ResultFolder,
+) -> None:
+    """Store a fit's logits for these splits, so that a blend need not run it on them again."""
+    if task.kind.problem is Problem.TREE:
+        return
+    model = as_model(fitted, task.kind, task.labels)
+    arrays: dict[str, Any] = {"has_context": True} if has_context else {}
+    for inputs in splits:
+        logits = np.concatenate(model.logits(inputs), dtype=np.float32)
+        arrays[_digest(inputs, has_context)] = logits
+    transitions = cast(Decoder, model.decoder).transitions
+    if transitions is not None:
+        arrays["transitions"] = transitions
+    with files.writing(folder.logits) as file:
+        np.savez(file, **arrays)
+
+
+def _digest(inputs: Sequence[Inputs], has_context: bool) -> str:
+    runs = run_lengths(inputs) if has_context else []
+    return hashlib.sha256(repr((list(inputs), runs)).encode()).hexdigest()
+
+
+def as_model(fitted: Fitted, kind: Kind, labels: Sequence[str]) -> Model:
+    """A fit without an inference model takes part through its probabilities."""
+    try:
+        return fitted.export()
+    except CannotBundle:
+        decoder = Decoder(labels, _PROBLEM_TYPES.get(kind.problem))
+        return Model([_Probabilities(fitted, kind.problem)], decoder)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Probabilities(Scorer):
+    fitted: Fitted
+    problem: Problem
+
+    def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
+        return list(map(self._logits, self.fitted.decode(inputs)))
+
+    def _logits(self, prediction: Prediction) -> Scores:
+        if self.problem is Problem.NUMBER:
+            return np.array([prediction.labels], float)
+        logs = safe_log(prediction.probabilities)
+        return logs - safe_log(1 - prediction.probabilities) * (self.problem is Problem.CLASSES)
+
+    def write(self, *_: Any) -> dict[str, Any]:
+        raise CannotBundle("one of its members has no inference model")
+
+
+@dataclasses.dataclass(frozen=True)
+class Blend(Fitted):
+    parts: Mapping[str, Part]  # by stage, as are the weights
+    weights: Mapping[str, float]  # of the fits that it uses
+    offset: float
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    cross_fitted: list[Prediction] | None = None
+
+    def export(self) -> Model:
+        if self._is_parser:
+            return self._used[0].fitted.export()
+        return self._sum([part.model for part in self._used])
+
+    def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
+        if self._is_parser:
+            return self._used[0].fitted.decode(inputs)
+        return self._sum([part.remembered() for part in self._used]).decode(inputs)
+
+    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
+        return [prediction.labels for prediction in self.decode(inputs)]
+
+    def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
+        scores = (files.read_json(part.seed.folder.scores, version=1) for part in self._used)
+        has_context = any(row["details"].get("context") for row in scores)
+        return (
+            self.details | {"fits": list(self.weights)} | ({"context": True} if has_context else {})
+        )
+
+    def save(self, folder: Path) -> None:
+        first = self._used[0]
+        about: dict[str, Any] = {"kind": first.kind.name, "labels": list(first.labels)}
+        about |= {"weights": self.weights, "offset": self.offset}
+        files.write_json(folder / "model.json", about, version=VERSION)
+
+    @property
+    def _used(self) -> list[Part]:
+        return [self.parts[stage] for stage in self.weights]
+
+    @property
+    def _is_parser(self) -> bool:
+        return self._used[0].kind.problem is Problem.TREE
+
+    def _sum(self, models: Sequence[Model]) -> Model:
+        return weighted_sum(models, list(self.weights.values()), self.offset)
 
 
 @dataclasses.dataclass(frozen=True)
 class WithLinear(Fitted):
-    """A fine-tuned encoder and a linear model.
+    """A fine-tuned encoder and a linear model, in one folder.
 
     With little labelled data the two complement each other: the encoder has read the corpus, and
     the linear model has a weight for every spelling in the training set.
     """
 
-    encoder: FittedBert
+    encoder: "FittedBert"
     linear: Fitted
     weights: Sequence[float]
     offset: float
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def fit(cls, encoder: FittedBert, linear: Fitted, task: Task) -> Self:
-        blend = fit_blend([encoder.export(), linear.export()], encoder.head, task)
+    def fit(cls, encoder: "FittedBert", linear: Fitted, task: Task) -> Self:
+        from tasks.systems.weighting import Weigher, Weights
+
+        weigher = Weigher([encoder.export(), linear.export()], task)
+        weights = weigher.of_all()
         chosen = {
-            "linear_weight": round(blend.shares[1], 3),
-            "dev_without_linear": blend.first_alone,
+            "linear_weight": round(weights.shares[1], 3),
+            "dev_without_linear": weigher.score(Weights.only(0, 2)),
         }
-        return cls(encoder, linear, blend.weights, blend.offset, chosen)
+        return cls(encoder, linear, weights.values, weights.offset, chosen)
 
     @classmethod
-    def load(cls, encoder: FittedBert, folder: Path, run: Workspace) -> Self:
+    def load(cls, encoder: "FittedBert", folder: Path, run: Workspace) -> Self:
         is_tagger = encoder.head.labels_words
         system = PerceptronSystem(type="perceptron") if is_tagger else SvmSystem(type="svm")
         linear = system.load(folder / "linear", run)
@@ -77,114 +355,3 @@ class WithLinear(Fitted):
         self.linear.save(folder / "linear")
         about = {"weights": self.export().weights, "offset": self.offset}
         files.write_json(folder / "linear" / "sum.json", about, version=VERSION)
-
-
-class Blend(NamedTuple):
-    weights: list[float]  # of each model, for `weighted_sum`
-    offset: float  # added to every logit, in regression and multilabel tasks
-    shares: list[float]  # each model's, of the spread of the sum
-    first_alone: float  # the first model's score on dev
-
-
-def fit_blend(models: Sequence[Model], head: Head, task: Task) -> Blend:
-    """Fit the weights by maximum likelihood on dev, which is steadier than by its score.
-
-    `head` gives the likelihood. If dev shows nothing, the first model gets all the weight.
-    """
-    inputs, gold = zip(*task.dev, strict=True)
-    by_scorer = [[scorer.logits(inputs) for scorer in model.scorers] for model in models]
-    by_model = map(Model.combine, models, by_scorer)
-    logits = [np.stack(rows, axis=-1, dtype=np.float32) for rows in zip(*by_model, strict=True)]
-
-    def on_dev(weights: Sequence[float], offset: float) -> float:
-        model = weighted_sum(models, weights, offset)
-        sums = model.combine([scores for of_model in by_scorer for scores in of_model])
-        predictions = model.decoder(sums, probabilities=False)
-        return task.kind.headline(gold, [prediction.labels for prediction in predictions])
-
-    offset = 0.0
-    if task.kind.problem is Problem.NUMBER:
-        weights, sizes, offset = _least_squares(logits, gold)
-    else:
-        weights, sizes = _maximum_likelihood(head, stacked_transitions(models), logits, gold)
-    first = np.eye(len(models))[0]
-    if not sizes.any():
-        weights = sizes = first
-        offset = 0.0
-    if task.kind.problem is Problem.CLASSES:
-        offset = max(_OFFSETS, key=functools.partial(on_dev, weights.tolist()))
-    shares = sizes / sizes.sum()
-    return Blend(weights.tolist(), offset, shares.tolist(), on_dev(first.tolist(), 0))
-
-
-def _maximum_likelihood(
-    head: Head, transitions: np.ndarray | None, scores: Stacked, gold: Sequence[Labels]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, and the spread that each gives its model's logits."""
-    from scipy.optimize import minimize
-
-    count = scores[0].shape[-1]
-    params = {}
-    if transitions is not None:
-        head = Crf(head.labels)
-        params["crf"] = transitions
-    if head.problem_type is None:  # a softmax gives no likelihood to a label that train lacks
-        known = [n for n, labels in enumerate(gold) if set(labels) <= head.label_ids.keys()]
-        if not known:
-            return np.zeros(count), np.zeros(count)
-        scores = [scores[n] for n in known]
-        gold = [gold[n] for n in known]
-    step = -(-sum(map(len, scores)) // _MOST_PLACES)
-    if head.labels_words:
-        most = max(_FEWEST_SENTENCES, _MOST_TRANSITIONS // len(head.labels) ** 2)
-        step = max(step, -(-len(scores) // most))
-    width = _MOST_WORDS if head.labels_words else 1
-    logits, scored = _padded(scores[::step], width)
-    targets, _ = _padded(list(map(head.targets, gold[::step])), width)
-    dev = params, logits, scored, targets
-    rows = logits[scored]
-    if head.problem_type is None:  # a softmax sees only the differences between labels
-        rows = rows - rows.mean(axis=1, keepdims=True)
-    units = np.sqrt(np.square(rows, dtype=float).mean(axis=(0, 1))).clip(min=1e-9)
-    uniform_loss = float(_loss(head, np.zeros(count, np.float32), *dev)[0]) or 1
-
-    def loss(sizes: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _loss(head, np.float32(sizes / units), *dev)
-        # Without this L2 penalty, the weights would grow without end if dev has no mistake.
-        penalty = 1e-5 * sizes
-        total = float(value) / uniform_loss + penalty @ sizes
-        return total, gradient / units / uniform_loss + 2 * penalty
-
-    sizes = minimize(loss, np.ones(count), jac=True, bounds=[(0, None)] * count, tol=1e-9).x
-    return sizes / units, sizes
-
-
-def _least_squares(scores: Stacked, gold: Sequence[Labels]) -> tuple[np.ndarray, np.ndarray, float]:
-    """For regression: as `_maximum_likelihood`, and the intercept."""
-    from sklearn.linear_model import LinearRegression
-
-    values = np.array(scores, float).reshape(len(scores), -1)
-    spreads = values.std(axis=0)
-    # A model that gives nearly one number for all texts would get a weight too large for float32.
-    is_varied = spreads > 1e-3 * spreads.max()
-    line = LinearRegression(positive=True).fit(values * is_varied, np.array(gold, float).ravel())
-    return line.coef_, line.coef_ * spreads, float(line.intercept_)
-
-
-def _padded(examples: Sequence[Scores], width: int) -> tuple[np.ndarray, np.ndarray]:
-    """A batch, and which of its places are real. Longer examples are cut."""
-    batch = np.zeros((len(examples), width, *examples[0].shape[1:]), examples[0].dtype)
-    scored = np.zeros(batch.shape[:2], bool)
-    for row, example in enumerate(examples):
-        batch[row, : len(example)] = example[:width]
-        scored[row, : len(example)] = True
-    return batch, scored
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@functools.partial(jax.value_and_grad, argnums=1)
-def _loss(
-    head: Head, weights: Array, params: Params, logits: Array, scored: Scored, targets: Targets
-) -> Array:
-    params, logits = jax.tree.map(lambda stack: (stack * weights).sum(axis=-1), (params, logits))
-    return head.loss(params, logits, scored, targets)

@@ -150,9 +150,8 @@ def cut_student(
         encoder = params["encoder"]
         table = _narrowed(table, config.hidden)
     else:
-        params = teacher.params
-        upper = {f"layer_{n}" for n in range(config.layers, teacher.config.layers)}
-        encoder = {name: weights for name, weights in encoder.items() if name not in upper}
+        params = teacher.lowest(config.layers).params
+        encoder = params["encoder"]
     encoder["embeddings"] = encoder["embeddings"] | {"pieces": table}
     # Only the teacher's family of models can store embeddings that are narrower than the layers.
     is_projected = config.embedding_width != config.hidden

@@ -16,6 +16,7 @@ from bert_flax.pretraining.config import BertConfig, RecipeName, rate_for_width
 from bert_flax.settings import Internal, ModelChoice, ModelName, Name, Share, refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind, Problem
+from tasks.systems.blend import WithLinear
 from tasks.systems.facts import (
     ENDS_IN_A_CRF,
     Description,
@@ -51,12 +52,17 @@ _EPOCHS = {"paper": (0, 3, 25), "fast": (2000, 4, 25), "adapt": (600, 3, 8)}
 # A parser has far more new weights to learn than a tagger. The paper has no parser to follow.
 _PARSER_EPOCHS = {"paper": (2700, 3, 30), "fast": (10_000, 6, 60), "adapt": (2700, 3, 30)}
 _FAST_RATE = 5e-4  # at a width of 256
+# With every layer frozen, all the weights that are trained are new.
+_READOUT = {"epochs": None, "learning_rate": [1.5e-3], "base_rate": None, "warmup": 0.1}
+_READOUT_EPOCHS = (1500, 3, 25)
 
 
 _NOTE_ON_TREES = (
     "it predicts tags, features, lemmas as edit scripts, and a tree by biaffine attention "
     "[@dozat-manning-2017-deep]."
 )
+_NOTE_ON_READOUT = "no layer is trained, only a BiLSTM that reads several of them."
+_NOTE_ON_CONTEXT = "neighbouring sentences of a document share a row, if that helps on dev."
 _NOTE_ON_LINEAR = (
     "the scores of a linear model (a perceptron for words, an SVM for texts) are mixed into the "
     "encoder's."
@@ -128,7 +134,14 @@ class BertSystem(NeuralSystem, ModelChoice):
     """Each layer's rate is this share of the rate of the layer above."""
     freeze_layers: NonNegativeInt | None = None
     """Do not train the embeddings and this many of the lowest layers, which saves time and memory.
-    0 freezes only the embeddings. The default is to train everything."""
+    Their states are [computed once](recipes.md#middle-layers). 0 freezes only the embeddings. The
+    default is to train everything."""
+    keep_layers: PositiveInt | None = None
+    """Drop the layers above this many. If it equals `freeze_layers`, only a small BiLSTM is
+    trained, which reads several of the frozen layers."""
+    context: bool = False
+    """For tagging and entities: neighbouring sentences of a document [share a
+    row](recipes.md#context), in training and in prediction, if that helps on dev."""
     best_epoch: bool = False
     """Keep the epoch that is best on dev, not the last."""
     crf: bool = False
@@ -173,6 +186,8 @@ class BertSystem(NeuralSystem, ModelChoice):
     def _freezes_only_pretrained_layers(self) -> Self:
         if self.freeze_layers is not None and not self.pretrained:
             raise refusal("freeze_layers", "with `pretrained: false`, they would stay random")
+        if self.keep_layers and self.keep_layers < (self.freeze_layers or 0):
+            raise refusal("keep_layers", f"keep at least the {self.freeze_layers} frozen layers")
         return self
 
     @model_validator(mode="after")
@@ -219,13 +234,15 @@ class BertSystem(NeuralSystem, ModelChoice):
     def defaults(self, kind: Kind) -> dict[str, Any]:
         recipe = self.recipe or "paper"
         defaults = dict.fromkeys(("epochs", "epoch_rule", "base_rate")) | by_kind(recipe, kind)
+        if self._has_readout:
+            defaults |= _READOUT
         if self.steps:  # then the epochs depend on the amount of training data
             defaults["epochs"] = None
         if self.epochs:
             del defaults["epoch_rule"]
         elif not defaults["epochs"]:
             rules = _PARSER_EPOCHS if kind.problem is Problem.TREE else _EPOCHS
-            defaults["epoch_rule"] = rules[recipe]
+            defaults["epoch_rule"] = _READOUT_EPOCHS if self._has_readout else rules[recipe]
         if self.learning_rate:
             del defaults["base_rate"]
         return defaults
@@ -244,6 +261,13 @@ class BertSystem(NeuralSystem, ModelChoice):
 
     def has_crf(self, kind: Kind) -> bool:
         return self.crf and kind.problem is Problem.TAGS
+
+    def has_context(self, kind: Kind) -> bool:
+        return self.context and kind.problem is Problem.TAGS
+
+    @property
+    def _has_readout(self) -> bool:
+        return self.keep_layers is not None and self.keep_layers == self.freeze_layers
 
     def has_linear(self, kind: Kind) -> bool:
         return self.linear and kind.problem is not Problem.TREE
@@ -267,7 +291,7 @@ class BertSystem(NeuralSystem, ModelChoice):
         pin(self)
         name = str(self.pinned_model)
         source = load_pretrained(name, draw=False)
-        self._check_depth(name, source)
+        self._shortened(name, source)
         if source.fresh:
             log.info("%s has no %s: newly initialised.", name, " or ".join(source.fresh))
 
@@ -285,9 +309,11 @@ class BertSystem(NeuralSystem, ModelChoice):
             "epochs": epochs,
             "learning_rate": rates,
             "crf": self.has_crf(task.kind),
+            "context": self.has_context(task.kind),
         }
         options = fine_tuning.Options._make(keys[key] for key in fine_tuning.Options._fields)
-        return fine_tuning.training(options, task, source, mixture)
+        tuner = fine_tuning.FineTuner(options, task, source, mixture)
+        return tuner.training(run.folder)
 
     def fit_or_resume(
         self,
@@ -297,8 +323,6 @@ class BertSystem(NeuralSystem, ModelChoice):
         checkpoint: Path | None,
         chosen: Mapping[str, Any],
     ) -> Fitted:
-        from tasks.systems.blend import WithLinear
-
         if not self.has_linear(task.kind):
             return super().fit_or_resume(task, seed, run, checkpoint, chosen)
         # The baseline has no checkpoint, so it is fitted before the encoder, which can resume.
@@ -308,7 +332,6 @@ class BertSystem(NeuralSystem, ModelChoice):
 
     def load(self, folder: Path, run: Workspace) -> Fitted:
         from tasks.systems import fine_tuned
-        from tasks.systems.blend import WithLinear
         from tasks.systems.heads import WordSoftmax
 
         encoder = fine_tuned.load(folder, self.precision)
@@ -326,20 +349,23 @@ class BertSystem(NeuralSystem, ModelChoice):
         from bert_flax.interop.weights import load_pretrained
 
         name = self.pinned_model or str(run.folder / "export")
-        source = run.once("model", name, lambda: load_pretrained(name))
-        self._check_depth(name, source)
-        return source
+        return run.once("model", name, lambda: self._shortened(name, load_pretrained(name)))
 
     def _mixture(self, task: Task, run: Workspace) -> "Mixture | None":
         return None
 
-    def _check_depth(self, name: str, source: "Pretrained") -> None:
+    def _shortened(self, name: str, source: "Pretrained") -> "Pretrained":
+        """The model with only `keep_layers`. This refuses more layers than it has."""
         layers = source.config.layers
-        if (self.freeze_layers or 0) >= layers:
+        if (self.keep_layers or 0) > layers:
+            raise UserError(f"`keep_layers` is {self.keep_layers}, and {name} has only {layers}.")
+        if not self.keep_layers and (self.freeze_layers or 0) >= layers:
             raise UserError(
                 f"`freeze_layers` is {self.freeze_layers}, which leaves no layer of {name} to "
-                f"train. Give at most {layers - 1}."
+                f"train. Give at most {layers - 1} or, to train only a head, set both it and "
+                f"`keep_layers` to {layers}."
             )
+        return source.lowest(self.keep_layers or layers)
 
     # What it says of itself
 
@@ -352,7 +378,7 @@ class BertSystem(NeuralSystem, ModelChoice):
         return model_files(self.model) if self.model else []
 
     def start(self) -> Start:
-        return Start(self.pinned_model)
+        return Start(self.pinned_model, keep_layers=self.keep_layers)
 
     def model_choice(self) -> Self:
         return self
@@ -371,6 +397,8 @@ class BertSystem(NeuralSystem, ModelChoice):
             precision=self.precision,
             truncate=self.truncate,
             freeze_layers=self.freeze_layers,
+            masking=bool(self.masking),
+            context=self.has_context(kind),
             best_epoch=self.best_epoch,
             crf=self.has_crf(kind),
         )
@@ -381,6 +409,8 @@ class BertSystem(NeuralSystem, ModelChoice):
     def describe(self, task: Task) -> Description:
         notes = [ENDS_IN_A_CRF] if self.has_crf(task.kind) else []
         notes += [_NOTE_ON_TREES] if task.kind.problem is Problem.TREE else []
+        notes += [_NOTE_ON_READOUT] if self._has_readout else []
+        notes += [_NOTE_ON_CONTEXT] if self.has_context(task.kind) else []
         notes += [_NOTE_ON_LINEAR] if self.has_linear(task.kind) else []
         epochs = self.resolve(task.kind).epochs_for(len(task.train))
         return Description(
@@ -388,7 +418,15 @@ class BertSystem(NeuralSystem, ModelChoice):
             tuple(notes),
             packages=("scikit-learn", "tokenizers"),
             settings={"epochs": epochs, "vocab_size": None, "revision": self.commit},
-            covered=("pretrained", "teacher", "teacher_words", "crf", "linear", "recipe"),
+            covered=(
+                "pretrained",
+                "teacher",
+                "teacher_words",
+                "crf",
+                "linear",
+                "recipe",
+                "context",
+            ),
         )
 
     def _summary(self, model: str) -> str:
@@ -418,6 +456,9 @@ class BertSystem(NeuralSystem, ModelChoice):
     def scores_the_export(self) -> bool:
         return self.pretrained and self._starts_from_export
 
-    def left_out_by_transformers(self, kind: Kind) -> list[str]:
+    def left_out_by_transformers(self, kind: Kind) -> list[str] | None:
+        if self._has_readout:
+            return None
         parts = ["a CRF"] if self.has_crf(kind) else []
+        parts += ["context"] if self.has_context(kind) else []
         return parts + (["a linear part"] if self.has_linear(kind) else [])

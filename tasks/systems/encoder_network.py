@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_flax.model.blocks import Block, Dense, Ids, Params, initial, select
 from bert_flax.model.config import ModelConfig
@@ -19,11 +19,15 @@ from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
 from tasks.inference.windows import Reading, Window
 from tasks.kinds.example import Inputs
 from tasks.systems.heads import Logits
+from tasks.systems.lstm import BiLSTM, Standardiser
 from tasks.systems.objective import Group, HeadBatch, Items, cheapest_packing, keeping_texts_whole
 
 log = logging.getLogger(__name__)
 
 Spans = Int[Array, "rows spans 2"]  # the first and the last position of each
+
+_READOUT_WIDTH = 256
+_READOUT_DROPOUT = 0.25
 
 
 class EncoderNetwork(Block):
@@ -33,6 +37,8 @@ class EncoderNetwork(Block):
     labels: int
     whole_text: bool
     pooler_activation: str = "tanh"
+    above: int | None = None  # in training, the frozen layers whose states it takes in place of ids
+    read_depths: tuple[int, ...] = ()  # if every layer is frozen, those that a `Readout` reads
 
     # The smallest shape of `__call__`'s last argument, for tracing.
     fewest_places: ClassVar[tuple[int, ...]] = (1, 1, 1)
@@ -51,23 +57,19 @@ class EncoderNetwork(Block):
         `texts` numbers a row's texts from 1, and is 0 on padding.
         """
         config = self.config
-        compute = self.compute
-        encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
         rows, per_row, width = places.shape
         wanted = places.reshape(rows, -1)
-        if not config.has_pooler:
-            states = encoder(ids, segments, texts)
+        if self.whole_text and config.has_pooler and not self.read_depths:
+            states = self._states(ids, segments, texts, positions, wanted)
+            pooler = Pooler(config, self.compute, self.pooler_activation, name="pooler")
+            states = pooler(states.reshape(-1, config.hidden))
+        else:
+            states = self._states(ids, segments, texts, positions)
             if self.whole_text:  # the mean of each text's states
                 is_inside = texts[:, None] == jnp.arange(1, per_row + 1)[:, None]
                 shares = is_inside / is_inside.sum(axis=2, keepdims=True).clip(min=1)
                 states = jnp.matmul(shares, states, precision="highest")
-            states = MaskedLanguageHead(config, compute, name="mlm")(states, None)
-        elif self.whole_text:
-            states = encoder(ids, segments, texts, wanted, positions)
-            pooler = Pooler(config, compute, self.pooler_activation, name="pooler")
-            states = pooler(states.reshape(-1, config.hidden))
-        else:
-            states = encoder(ids, segments, texts, positions=positions)
+            states = self._through_mlm_head(states)
         states = Dropout(config.dropout)(states)
         logits = Dense(self.labels, dtype=jnp.float32, name="classifier")(states)
         if not self.whole_text:
@@ -84,16 +86,57 @@ class EncoderNetwork(Block):
         """Those of a pre-trained model's weights that this network reads."""
         ids = jnp.zeros((1, 1), jnp.int32)
         places = jnp.zeros(self.fewest_places, jnp.int32)
-        shallow = self.clone(config=self.config.model_copy(update={"layers": 1}))  # quick to trace
+        shallow = self.clone(  # quick to trace
+            config=self.config.model_copy(update={"layers": 1}),
+            read_depths=self.read_depths and (1,),
+        )
         shapes = jax.eval_shape(shallow.init, jax.random.key(0), *[ids] * 4, places)["params"]
         above = {part: {name: params[part][name] for name in shapes[part]} for part in shapes}
         return above | {"encoder": params["encoder"]}
 
     @nn.nowrap
-    def _states(self, ids: Ids, segments: Ids, texts: Ids, positions: Ids) -> Array:
+    def _states(
+        self, ids: Ids, segments: Ids, texts: Ids, positions: Ids, wanted: Ids | None = None
+    ) -> Array:
         config = self.config
-        encoder = ENCODERS[config.type](config, self.compute, self.vocab_size, name="encoder")
-        return encoder(ids, segments, texts, positions=positions)
+        encoder = ENCODERS[config.type](
+            config, self.compute, self.vocab_size, self.above, self.read_depths, name="encoder"
+        )
+        if not self.read_depths:
+            return encoder(ids, segments, texts, wanted, positions)
+        states = encoder(ids, segments, texts, None, positions) if self.above is None else ids
+        return Readout(config, self.compute, name="readout")(states, positions > 0)
+
+    @nn.nowrap
+    def _through_mlm_head(self, states: Array) -> Array:
+        """A model without a pooler has that head under its classifier."""
+        if self.config.has_pooler or self.read_depths:
+            return states
+        return MaskedLanguageHead(self.config, self.compute, name="mlm")(states, None)
+
+
+class Readout(Block):
+    """In place of trained layers: a small BiLSTM over the states of several frozen ones."""
+
+    @nn.compact
+    def __call__(self, states: Array, present: Bool[Array, "rows length"]) -> Array:
+        """[CLS] is not `present`, so the LSTM starts anew at each text of a row."""
+        x = Dropout(_READOUT_DROPOUT)(Standardiser(name="standardiser")(states))
+        x = nn.gelu(self.dense("narrow", _READOUT_WIDTH, x).astype(jnp.float32)).swapaxes(0, 1)
+        x += BiLSTM(_READOUT_WIDTH // 2, name="lstm")(x, present.T)
+        return self.dense("widen", self.config.hidden, Dropout(_READOUT_DROPOUT)(x).swapaxes(0, 1))
+
+    @nn.nowrap
+    def new_weights(self, key: Array, sample: Float[np.ndarray, "pieces width"]) -> Params:
+        """`sample` holds some states: a few of their features are far larger than the rest."""
+        params = jax.jit(self.init)(key, sample[None, :1], np.ones((1, 1), bool))["params"]
+        scales = {"mean": sample.mean(axis=0), "deviation": sample.std(axis=0) + 1e-4}
+        return jax.device_get(params) | {"standardiser": scales}
+
+
+def read_depths(layers: int) -> tuple[int, ...]:
+    """Up to four depths from the upper half of a frozen encoder, for its `Readout`."""
+    return tuple(sorted({round(layers * share) for share in (0.55, 0.75, 0.88, 1)}))
 
 
 class WordVector(Block):
@@ -121,9 +164,7 @@ class WordVectorNetwork(EncoderNetwork):
         first = select(states, spans[..., 0])
         last = select(states, spans[..., 1])
         vectors = WordVector(config, compute, name="word")(first, last)
-        if not config.has_pooler:
-            first = MaskedLanguageHead(config, compute, name="mlm")(first, None)
-        first = Dropout(config.dropout)(first)
+        first = Dropout(config.dropout)(self._through_mlm_head(first))
         logits = Dense(self.labels, dtype=jnp.float32, name="classifier")(first)
         return jnp.concat([logits, vectors.astype(jnp.float32)], axis=-1)
 
@@ -209,7 +250,7 @@ class Collator:
         placed = []
         for number, item in enumerate(group.items):
             window = windows[item]
-            (row, slot) = divmod(number, per_row)
+            row, slot = divmod(number, per_row)
             start = np.count_nonzero(texts[row])
             counted = np.arange(len(window.ids))
             span = row, start + counted

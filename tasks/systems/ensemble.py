@@ -77,7 +77,7 @@ class EnsembleSystem(System):
         return tuple(self._voters[task]) if task else ()
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=0, voters=self.made_from())
+        return Work(rate=0)
 
     def describe(self, task: Task) -> Description:
         return Description("is a vote among all seeds of {members}.", covered=("of",))

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 from bert_flax.files import Path
 from bert_flax.settings import is_folder
 
+MOST_FROZEN_BYTES = 20e9  # of one fit's frozen states on disk. More are computed in every epoch
+
 
 class Start(NamedTuple):
     """The encoder that a system fine-tunes: a whole model, or a part of a teacher's."""
@@ -15,6 +17,7 @@ class Start(NamedTuple):
     layers: int = 0  # this and the rest are those of a student with a `teacher`
     hidden: int | None = None
     vocab_size: int = 0
+    keep_layers: int | None = None  # of a whole model
 
 
 class EncoderWork(NamedTuple):
@@ -27,6 +30,8 @@ class EncoderWork(NamedTuple):
     precision: str = "auto"
     truncate: bool = False
     freeze_layers: int | None = None
+    masking: bool = False
+    context: bool = False
     best_epoch: bool = False
     crf: bool = False
     taught_words: int = 0  # the most words of the corpus that a teacher labels for it
@@ -50,7 +55,7 @@ class Work(NamedTuple):
     is_search: bool = False  # whether most of that goes on choices that later seeds reuse
     encoder: EncoderWork | None = None
     lstm: LstmWork | None = None
-    voters: tuple[str, ...] = ()  # the systems whose fits all predict when this one does
+    holds_voters: bool = False  # whether it has all its `voters` in memory when it predicts
 
 
 # What a system knows before it sees any labels: this run's BERT, this run's word vectors or

@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
+import hashlib
 import importlib.util
 import json
 import logging
 import pathlib
 import tempfile
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,8 +22,17 @@ from bert_flax.model.hardware import choose_compute
 from classic_embeddings.words import words
 from tasks.data.task import Task
 from tasks.inference import bundle
-from tasks.inference.model import Labeller, Model, Store
-from tasks.inference.windows import Encoder, Reading, SpanPairs, Texts, Window, Words, WordVectors
+from tasks.inference.model import CannotBundle, Labeller, Model, Store
+from tasks.inference.windows import (
+    Encoder,
+    Passages,
+    Reading,
+    SpanPairs,
+    Texts,
+    Window,
+    Words,
+    WordVectors,
+)
 from tasks.kinds import Problem
 from tasks.kinds.example import Inputs, without_marks
 from tasks.systems.encoder_network import (
@@ -32,6 +42,7 @@ from tasks.systems.encoder_network import (
     SpanPairNetwork,
     WordVectorCollator,
     WordVectorNetwork,
+    read_depths,
 )
 from tasks.systems.heads import (
     Crf,
@@ -65,7 +76,10 @@ _NETWORKS: dict[type[Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
 
 HEAD = "head"  # the subfolder for the layers that transformers has no place for
 HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in that subfolder
+CONTEXT_KEY = "bert_flax_context"  # there too, if neighbouring sentences share a row
+READOUT = "readout"  # the subfolder for all that lies above an encoder whose layers are all frozen
 
+_FEW_PIECES = 2**15  # always as many, so that a new call compiles nothing
 NARROWEST = 512  # a narrower encoder gains too little to pay for being quantised
 _MOST_LOSS = 1.0  # points on dev, where a few items can move the score by half a point
 
@@ -76,10 +90,13 @@ class FittedBert(Fitted, Encoder):
     head: Head
     collator: Collator
     params: Params
-    chosen: dict[str, float] = dataclasses.field(default_factory=dict)
+    chosen: dict[str, Any] = dataclasses.field(default_factory=dict)
     # The settings that it was trained with, for the report; `save` leaves them out.
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
     batch_size: int = 32  # in prediction
+    # A new fit keeps its answers, since scores, calibration and blends all ask for dev's.
+    remembers: bool = False
+    _answers: dict[bytes, list[np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
 
     def export(self) -> Model:
         return Model([self], self.head.decoder(self.params))
@@ -92,15 +109,41 @@ class FittedBert(Fitted, Encoder):
     def encoder_width(self) -> int:
         return self.network.config.hidden
 
+    def with_context(self, is_wanted: bool) -> Self:
+        reading_type = Passages if is_wanted else self.head.reading
+        reading = reading_type(**vars(self.reading))
+        return dataclasses.replace(
+            self, collator=dataclasses.replace(self.collator, reading=reading)
+        )
+
     def run(self, windows: list[Window]) -> list[np.ndarray]:
+        if not self.remembers:
+            return self._run(windows)
+        key = hashlib.sha256(repr(windows).encode()).digest()
+        if key not in self._answers:
+            self._answers[key] = self._run(windows)
+        return self._answers[key]
+
+    def _run(self, windows: list[Window]) -> list[np.ndarray]:
+        network = self.network
+        params = self.params
+        # Each call copies its weights, and most of a multilingual model's are unread embeddings.
+        used = np.unique(np.concatenate([window.ids for window in windows]))
+        if len(used) <= _FEW_PIECES < network.vocab_size // 2:
+            network = network.clone(vocab_size=_FEW_PIECES)
+            params = with_pieces(params, pieces_of(params)[np.resize(used, _FEW_PIECES)])
+            windows = renumbered(windows, used)
         items = self.collator.items(windows, self.batch_size)
-        return HeadObjective(self.network, self.head).logits(self.params, items)
+        return HeadObjective(network, self.head).logits(params, items)
 
     def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
         bundle.require("onnx", "onnxruntime")
         from tasks.inference.onnx_writer import write_encoder
 
-        return write_encoder(store, self.network.config, self.params, self.reading, int8_sample)
+        network = self.network
+        return write_encoder(
+            store, network.config, self.params, self.reading, int8_sample, network.read_depths
+        )
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         tokenizer = self.reading.tokenizer
@@ -121,27 +164,52 @@ class FittedBert(Fitted, Encoder):
     def save(self, folder: Path) -> None:
         head = self.head
         params = dict(self.params)
-        for weight, name in head.export_names.items():  # transformers has no place for these
-            save_fitted(folder / weight, {}, {name: params.pop(weight)})
-        if head.name:
-            fields = {field.name: getattr(head, field.name) for field in dataclasses.fields(head)}
+        fields = {field.name: getattr(head, field.name) for field in dataclasses.fields(head)}
+        settings: dict[str, Any] = {CONTEXT_KEY: True} if self.reads_context else {}
+        architecture = head.architecture
+        if self.network.read_depths:
+            architecture = None
+            settings[HEAD_KEY] = READOUT
+            layers = {layer: params.pop(layer) for layer in self.params if layer != "encoder"}
+            fields["type"] = type(head).__name__
+            save_fitted(folder / READOUT, fields, flatten_dict(layers, sep="/"))
+        elif head.name:
+            settings[HEAD_KEY] = head.name
             layers = {layer: params.pop(layer) for layer in head.unexported}
             save_fitted(folder / HEAD, fields, flatten_dict(layers, sep="/"))
+        for weight in params.keys() & head.export_names:  # transformers has no place for these
+            save_fitted(folder / weight, {}, {head.export_names[weight]: params.pop(weight)})
         export_model(
             self.network.config,
             params,
             self.reading.tokenizer,
             folder,
-            head.architecture,
+            architecture,
             head.labels,
             self.reading.family,
             self.reading.length,
             head.problem_type,
-            {HEAD_KEY: head.name} if head.name else {},
+            settings,
         )
 
 
-def without_weights(source: Pretrained, head: Head, length: int, precision: str) -> FittedBert:
+def pieces_of(params: Params) -> np.ndarray:
+    return params["encoder"]["embeddings"]["pieces"]
+
+
+def with_pieces(params: Params, table: np.ndarray) -> Params:
+    embeddings = params["encoder"]["embeddings"] | {"pieces": table}
+    return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}
+
+
+def renumbered(windows: Sequence[Window], used: np.ndarray) -> list[Window]:
+    """The windows for a table of embeddings that has only the `used` pieces, in order."""
+    return [window._replace(ids=np.searchsorted(used, window.ids).tolist()) for window in windows]
+
+
+def without_weights(
+    source: Pretrained, head: Head, length: int, precision: str, has_readout: bool = False
+) -> FittedBert:
     """The network and its tokenizer, still without weights."""
     config = source.config
     network_type, collator_type = _NETWORKS[head.reading]
@@ -152,6 +220,7 @@ def without_weights(source: Pretrained, head: Head, length: int, precision: str)
         labels=len(head.labels),
         whole_text=not head.labels_words,
         pooler_activation=source.family.pooler_activation,
+        read_depths=read_depths(config.layers) if has_readout else (),
     )
     tokenizer = source.tokenizer.for_words() if head.labels_words else source.tokenizer
     reading = head.reading(tokenizer, min(length, config.positions), source.family)
@@ -167,18 +236,21 @@ def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBe
     else:
         head, weights = _saved_head(folder, source)
     length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
-    model = without_weights(source, head, length, precision)
+    model = without_weights(source, head, length, precision, READOUT in weights)
+    has_context = CONTEXT_KEY in _read_json(folder / "config.json") and not only_export
     params = weights | model.network.select(source.params | weights)
-    return dataclasses.replace(model, params=params)
+    return dataclasses.replace(model.with_context(has_context), params=params)
 
 
 def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
     """A saved fit's head, and those of its weights that are stored beside the export."""
     name = _read_json(folder / "config.json").get(HEAD_KEY)
     if name:
-        about, arrays = load_fitted(folder / HEAD)
+        about, arrays = load_fitted(folder / (READOUT if name == READOUT else HEAD))
+        heads: list[type[Head]] = [*HEADS.values(), Crf]
+        types = {key: head for head in heads for key in (head.name, head.__name__)}
+        head_type = types[about.pop("type", name)]
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
-        head_type = next(head for head in HEADS.values() if head.name == name)
         return head_type(**fields), unflatten_dict(arrays, sep="/")
     head = (
         Crf(tuple(source.labels)) if (folder / "crf").exists() else _exported_head(folder, source)
@@ -210,7 +282,10 @@ def fastest_form(teacher: Fitted, task: Task) -> Labeller:
     has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
     if not (is_large and has_onnx and jax.default_backend() == "cpu"):
         return teacher
-    quantised = in_int8(teacher, task)
+    try:
+        quantised = in_int8(teacher, task)
+    except CannotBundle:  # a blend with such a member
+        return teacher
     inputs, gold = zip(*task.dev, strict=True)
     before = task.kind.headline(gold, teacher.predict(inputs))
     after = task.kind.headline(gold, [answer.labels for answer in quantised.decode(inputs)])

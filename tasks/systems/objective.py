@@ -11,7 +11,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float
 
@@ -19,6 +18,7 @@ from bert_flax.engine.mesh import BY_EXAMPLE, EVERYWHERE, make_mesh
 from bert_flax.engine.step import Metrics, Objective
 from bert_flax.model.blocks import Params
 from bert_flax.model.config import ModelConfig
+from tasks.inference.model import Prediction
 from tasks.inference.windows import pooled
 from tasks.kinds.example import Inputs, Labels
 from tasks.systems.heads import Head, Logits
@@ -246,7 +246,6 @@ class HeadBatch(NamedTuple):
     inputs: tuple[Any, ...]  # the network's arguments
     scored: Bool[Any, "batch places"]  # row by row, the places of the group's items in their order
     targets: Any = None  # a head's `Targets`, in training
-    frozen: Params | None = None  # weights that the network reads, but that are not trained
     first_rows: Any = None  # as in `Group`
 
 
@@ -277,7 +276,6 @@ class HeadObjective(Objective):
     def loss(
         self, params: Params, batch: HeadBatch, counts: Metrics, key: Array
     ) -> tuple[Array, Metrics]:
-        params = merged(params, batch.frozen)
         logits: Any = self.network.apply({"params": params}, *batch.inputs, rngs={"dropout": key})
         if batch.first_rows is not None:
             logits, batch = _averaged(logits, batch)
@@ -287,11 +285,15 @@ class HeadObjective(Objective):
         return loss, {"loss": loss}
 
     def predict(self, params: Params, items: Items, inputs: Sequence[Inputs]) -> list[Labels]:
-        """Predict during training, with weights that `Head.finish` has not yet been given."""
+        return [prediction.labels for prediction in self.decode(params, items, inputs, False)]
+
+    def decode(
+        self, params: Params, items: Items, inputs: Sequence[Inputs], probabilities: bool = True
+    ) -> list[Prediction]:
+        """During training, with weights that `Head.finish` has not yet been given."""
         head, params = self.head.finish(params)
         logits = self.example_logits(params, items, inputs)
-        predictions = head.decoder(params)(logits, False, items.places, inputs)
-        return [prediction.labels for prediction in predictions]
+        return head.decoder(params)(logits, probabilities, items.places, inputs)
 
     def example_logits(
         self, params: Params, items: Items, inputs: Sequence[Inputs]
@@ -325,10 +327,6 @@ def _averaged(logits: Logits, batch: HeadBatch) -> tuple[Logits, HeadBatch]:
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(network: nn.Module, params: Params, inputs: tuple[Any, ...]) -> Any:
     return network.apply({"params": params}, *inputs)
-
-
-def merged(params: Params, frozen: Params | None) -> Params:
-    return unflatten_dict(flatten_dict(params) | flatten_dict(frozen)) if frozen else params
 
 
 def regroup(arrays: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:

@@ -70,6 +70,14 @@ class StudentSystem(BertSystem):
         }
         if self.layers and not encoders:
             raise refusal(f"{key}.layers", f"`{name}` has no layers: only `type: bert` has")
+        if self.layers:  # a blend's members need not do all its tasks
+            source, encoder = next(iter(encoders.items()))
+            lacking = set(tasks).difference(config.tasks_of(encoder))
+            if lacking and self.tasks:
+                raise refusal(
+                    f"{key}.tasks", f"it is cut from `{source}`, which lacks `{min(lacking)}`"
+                )
+            tasks = tuple(task for task in tasks if task not in lacking)
         linked = super().link(key, config).model_copy(update={"tasks": tasks})
         linked._encoders = encoders
         # Each variant has its own teacher, which has seen no more of the training data than the
@@ -138,8 +146,7 @@ class StudentSystem(BertSystem):
             return super()._source(task, run)
         model = best_model(self._teaching[task.name].encoders, task.kind)
         source = run.once("model", str(model), lambda: self._cut(model, task, run))
-        self._check_depth("the student", source)
-        return source
+        return self._shortened("the student", source)
 
     def _cut(self, model: Path, task: Task, run: Workspace) -> "Pretrained":
         from bert_flax.interop.weights import load_pretrained

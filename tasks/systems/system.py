@@ -18,7 +18,7 @@ from tasks.data.task import Task, TaskConfig
 from tasks.inference.model import CannotBundle, Model, Prediction
 from tasks.kinds import Kind
 from tasks.kinds.example import Inputs, Labels
-from tasks.layout import RunFolder, Variant
+from tasks.layout import FitKey, RunFolder, Variant
 from tasks.systems.facts import Description, Lineage, Start, Work
 
 T = TypeVar("T")
@@ -26,6 +26,9 @@ T = TypeVar("T")
 
 class Fitted(abc.ABC):
     """What a system fits. With `export` and `save` it predicts, and is bundled and served."""
+
+    # If it has fitted weights on dev: predictions for dev that do not flatter it.
+    cross_fitted: list[Prediction] | None = None
 
     def export(self) -> Model:
         """Its inference model. Every prediction calls this, so it must be quick."""
@@ -221,8 +224,11 @@ class System(ModelUser, abc.ABC):
         return self.needs() if self.reloads_needs else ()
 
     def voters(self, task: str) -> list[str]:
-        """For an ensemble, the stages of the fits that vote in it."""
+        """For an ensemble or a blend, the stages of the fits that it is made of."""
         return []
+
+    def reads_logits_of(self, fit: FitKey) -> bool:
+        return False
 
     def start(self) -> Start | None:
         """The encoder that it fine-tunes, if it has one."""

@@ -50,10 +50,13 @@ class FineTuning:
     weight_decay: float
     epsilon: float
     layer_decay: float = 1
+    classifier_rate: float | None = None  # if the last layer has a rate of its own
 
     def optimizer(self, head: Head) -> optax.GradientTransformation:
-        factors = tuple(head.rate_factors(self.learning_rate).items())
-        return _adamw(self.epsilon, self.weight_decay, self.layer_decay, factors)
+        factors = dict(head.rate_factors(self.learning_rate))
+        if self.classifier_rate:
+            factors["classifier"] = max(1, self.classifier_rate / self.learning_rate)
+        return _adamw(self.epsilon, self.weight_decay, self.layer_decay, tuple(factors.items()))
 
     def rate(self, step: Any, steps_in_epoch: int, scores: Sequence[float] = ()) -> Any:
         """The learning rate at one step, or at an array of steps."""
@@ -104,7 +107,7 @@ def settings_used(recipe: Recipe, optimizer: str) -> dict[str, Any]:
     """The settings for the report's method, without the rate, which a search may change."""
     settings = {"optimizer": optimizer, **dataclasses.asdict(recipe)}
     del settings["learning_rate"]
-    return settings
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 # JAX caches compiled steps by the optimizer's identity, so all seeds reuse these objects.
@@ -118,7 +121,7 @@ def _adamw(
 ) -> optax.GradientTransformation:
     def by_depth(updates: Any, _: Any) -> Any:
         names = (name for name in updates["encoder"] if name.startswith("layer_"))
-        layers = 1 + max(int(name.removeprefix("layer_")) for name in names)
+        layers = 1 + max((int(name.removeprefix("layer_")) for name in names), default=0)
         depths = {"embeddings": layers + 1} | {f"layer_{n}": layers - n for n in range(layers)}
         encoder = {
             name: optax.tree.scale(layer_decay ** depths.get(name, 0), update)
@@ -160,7 +163,6 @@ class Training:
     # Scores weights on dev. If it is given, the best epoch is kept, and otherwise the last.
     score: Callable[[Params], float] | None
     finish: Callable[[Trained], Fitted]
-    frozen: Params | None = None  # the weights not to train, already on the devices
     targets: TargetsAt | None = None  # at places of `items`; the default is the gold labels
 
 
@@ -221,8 +223,7 @@ class Trial(Trainer):
                 )
                 padded = jax.tree.map(functools.partial(_padded, batch.scored), rows)
                 labelled = batch._replace(targets=padded, first_rows=group.first_rows)
-                placed = place(labelled, BY_EXAMPLE)
-                yield placed._replace(frozen=self._training.frozen)
+                yield place(labelled, BY_EXAMPLE)
 
     def update(self, batch: HeadBatch, done: int) -> Metrics:
         rate = np.float32(self._recipe.rate(done, self._steps_in_epoch, self.scores))
