@@ -109,7 +109,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_source_path_that_the_manual_names_exists():
-    folders = "bert_flax|classic_embeddings|tasks|tests|benchmarks|scripts|configs"
+    folders = "bert_flax|classic_embeddings|tasks|tests|benchmarks|scripts|configs/[a-z]+"
     text = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"`((?:{folders})/[a-z_/0-9-]+(?:/|\.py|\.sh|\.yaml))`", text))
     assert len(named) > 30 and not [path for path in named if not (ROOT / path).exists()]

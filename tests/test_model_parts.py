@@ -19,11 +19,10 @@ from tasks.inference.decoding import Decoder, weighted_sum
 from tasks.inference.linear import stems
 from tasks.inference.model import CannotBundle, Model, Scorer, Store
 from tasks.kinds.example import Example
-from tasks.systems.blend import fit_blend
-from tasks.systems.heads import WordSoftmax
 from tasks.systems.linear import StemVectors, SvmSystem, learn_tfidf
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Workspace
+from tasks.systems.weighting import Weigher, Weights
 
 ROWS = list(map(json.loads, (SAMPLE / "topic/train.jsonl").read_text().splitlines()))
 TEXTS = [row["text"] for row in ROWS]
@@ -77,16 +76,17 @@ def test_any_number_of_models_are_weighted_added_and_bundled(tmp_path):
     fits = [(noise, 0), (task, 0), (task, 1)]
     models = [system.fit(data, seed, Workspace(None)).export() for data, seed in fits]
 
-    blend = fit_blend(models, WordSoftmax(tuple(task.labels)), task)
+    weigher = Weigher(models, task)
+    blend = weigher.of_all()
     assert blend.shares[0] < 0.2 and sum(blend.shares) == pytest.approx(1)
-    write_model(weighted_sum(models, blend.weights), tmp_path, None)
+    write_model(weighted_sum(models, blend.values), tmp_path, None)
     bundled = read_model(tmp_path)
     inputs, gold = zip(*task.test, strict=True)
     by_model = np.stack([np.concatenate(model.logits(inputs)) for model in models], axis=-1)
     logits = np.concatenate(bundled.logits(inputs))
-    np.testing.assert_allclose(logits, by_model @ blend.weights, atol=1e-4)
+    np.testing.assert_allclose(logits, by_model @ blend.values, atol=1e-4)
     labels = [prediction.labels for prediction in bundled.decode(inputs)]
-    assert task.kind.headline(gold, labels) > blend.first_alone + 30
+    assert task.kind.headline(gold, labels) > weigher.score(Weights.only(0, 3)) + 30
 
 
 def test_a_scorer_without_a_format_predicts_but_is_not_bundled(tmp_path):
