@@ -102,12 +102,24 @@ def test_no_passage_crosses_a_document_or_a_split(tmp_path, variant):
     Task.read("ner", config).save(Path(tmp_path / "whole"))
     Task.open(Path(tmp_path / "whole")).variant("part", *variant).save(Path(tmp_path / "part"))
     task = Task.open(Path(tmp_path / "part"))
+    assert task == Task.read("ner", config).variant("part", *variant)
     for split in (task.train, task.dev, task.test):
         inputs = [example.inputs for example in split]
         passages = [words.passage for words in inputs if isinstance(words, InContext)]
         assert passages
         for passage in passages:
             assert len({words[1] for words in passage}) == 1 and set(passage) <= set(inputs)
+
+
+def test_a_dev_set_that_is_cut_from_running_text_takes_no_neighbour_along(tmp_path):
+    write_task(tmp_path, 100, 10)
+    train = tmp_path / "train.conll"
+    train.write_text(train.read_text().replace("-DOCSTART- O\n", ""))
+    task = Task.read("ner", TaskConfig(kind="entities", train=train, test=tmp_path / "test.conll"))
+    for split in (task.train, task.dev):
+        inputs = {example.inputs for example in split}
+        neighbours = {words for sentence in inputs for words in getattr(sentence, "passage", ())}
+        assert neighbours and neighbours <= inputs
 
 
 def test_a_sentence_has_the_same_row_however_it_is_batched(tokenizer):

@@ -16,7 +16,7 @@ from tasks.data.splitting import check_splits, copies_in, findings, non_copies, 
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task_files import GivenSplits, keeps_copies, read_files, read_named
 from tasks.kinds import Kind, kind_named
-from tasks.kinds.context import run_lengths
+from tasks.kinds.context import InContext, run_lengths, with_neighbours
 from tasks.kinds.example import Example
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,12 @@ class Task:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_named(str(self.kind)))  # it may be given by name
-        splits = ([example.inputs for example in getattr(self, split)] for split in SPLITS)
-        object.__setattr__(self, "_runs", list(map(run_lengths, splits)))
+        object.__setattr__(self, "_runs", [])
+        for split in SPLITS:  # a sentence forgets any neighbour that has gone to another split
+            examples = getattr(self, split)
+            self._runs.append(run_lengths([example.inputs for example in examples]))
+            if any(isinstance(example.inputs, InContext) for example in examples):
+                object.__setattr__(self, split, with_neighbours(examples, self._runs[-1]))
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:

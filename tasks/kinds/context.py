@@ -65,7 +65,7 @@ def with_neighbours(examples: Sequence[Example], lengths: Iterable[int]) -> list
 
 def alone(inputs: Iterable[Inputs]) -> list[Inputs]:
     """The inputs without their neighbours."""
-    return [tuple(item) for item in inputs]
+    return [tuple(item) if isinstance(item, InContext) else item for item in inputs]
 
 
 def is_running_text(inputs: Sequence[Inputs]) -> bool:
