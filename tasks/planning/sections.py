@@ -221,14 +221,13 @@ class Situation:
 
     def _systems(self, choice: Choice, kinds: Sequence[Kind]) -> Section:
         # The blend has the linear models, so no encoder needs one of its own.
-        shared: Section = {"linear": False}
-        if any(kind.problem is Problem.TAGS for kind in kinds):
-            shared["context"] = True
         systems: Section = {}
-        if choice.recipe:
-            systems["bert"] = self._ours(choice) | shared
+        if choice.recipe:  # without context, which costs a small model more than it gives
+            systems["bert"] = self._ours(choice) | {"linear": False}
         if choice.public_tasks:
-            systems[PUBLIC] = self._public(choice) | shared
+            systems[PUBLIC] = self._public(choice) | {"linear": False}
+            if any(kind.problem is Problem.TAGS for kind in kinds):
+                systems[PUBLIC]["context"] = True
         if any(kind.labels_words for kind in kinds):
             systems["perceptron"] = {"type": "perceptron", "seeds": 1}
         if not all(kind.labels_words for kind in kinds):
