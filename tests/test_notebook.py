@@ -78,6 +78,10 @@ def test_from_uploaded_text_to_a_report_and_a_bundle(tmp_path, monkeypatch, caps
     capsys.readouterr()
     run_all(tmp_path)
     said = capsys.readouterr().out
-    assert "resuming" in said.lower() and '"text": "Put a sentence of your own here."' in said
+    assert "resuming" in said.lower()
+    record = json.loads(said.splitlines()[-1])
+    assert " ".join(record["tokens"]) == "Put a sentence of your own here ."
     assert set(mounted) == {f"{tmp_path}/drive"} and "&lt;table" in shown[0]
-    assert "ner-bert/model.onnx" in zipfile.ZipFile(home / "ner-bert.zip").namelist()
+    zipfile.ZipFile(home / "ner-best.zip").extractall(tmp_path / "sent")
+    again = command("predict", tmp_path / "sent/ner-best", "Put a sentence of your own here.")
+    assert json.loads(again.out) == record

@@ -107,7 +107,7 @@ def context_note(rows: Sequence[Row], kind: Kind, system: str, task: str) -> str
     if not any("without_context" in row for row in rows):
         return note
     metric = kind.headlines[0]
-    alone = statistics.mean(row.get("without_context", row["test"])[metric] for row in rows)
+    alone = statistics.mean((row.get("without_context") or row["test"])[metric] for row in rows)
     return f"{note} Given one at a time, its {metric_name(metric)} on test is {alone:.2f}."
 
 

@@ -89,12 +89,12 @@ class Weigher:
         numbers = np.arange(len(self._all))
         # Neighbouring sentences share names, and texts may be sorted by class.
         folds = numbers * FOLDS // len(numbers) if self._task.kind.labels_words else numbers % FOLDS
-        predictions = {}
+        predictions: dict[int, Prediction] = {}
         for fold in np.unique(folds):
             weights = self.best(folds != fold)
             answers = self._decode(weights, folds == fold, probabilities=True)
-            predictions.update(zip(numbers[folds == fold], answers, strict=True))
-        return [predictions[number] for number in numbers]
+            predictions.update(zip(numbers[folds == fold].tolist(), answers, strict=True))
+        return [predictions[number] for number in range(len(numbers))]
 
     def score(self, weights: Weights, items: np.ndarray | None = None) -> float:
         items = self._all if items is None else items
