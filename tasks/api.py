@@ -9,7 +9,7 @@ from bert_flax.errors import UserError
 if TYPE_CHECKING:
     from bert_flax.files import Path
     from tasks.config import Study
-    from tasks.inference.predictor import Predictor
+    from tasks.inference.predictor import BasePredictor
 
 File = str | os.PathLike[str]
 
@@ -36,12 +36,12 @@ def predictor(
     *,
     seed: int | None = None,
     settings: Sequence[str] = (),
-) -> "Predictor":
+) -> "BasePredictor":
     """Open a bundle, or a config's fitted system, to call on a text or on many.
 
     Args:
-        config: a bundle's folder, which takes no other argument, or a YAML file.
-        system, task: their names in the config.
+        config: a bundle's folder, or a YAML file.
+        system, task: their names in the config. A bundle may be given one of its tasks.
         seed: which fit to open. The default is the best on dev.
         settings: as for `run`.
     """
@@ -50,20 +50,20 @@ def predictor(
 
         return open_predictor(load_config(config, settings), system, task, seed)
     path = full_path(config)
-    if system or task or path.suffix.lower() in (".yaml", ".yml"):
+    if system or path.suffix.lower() in (".yaml", ".yml"):
         raise UserError(f"A config needs a system and a task after it: {path} SYSTEM TASK.")
     if seed is not None or settings:
         raise UserError("A bundle holds one fit. A seed and settings go with a config.")
     from tasks.inference.bundle import open_bundle
 
-    return open_bundle(path)
+    return open_bundle(path, task)
 
 
 def bundle(
     config: File,
-    system: str,
-    task: str,
-    output: File,
+    system: str | None = None,
+    task: str | None = None,
+    output: File | None = None,
     *,
     int8: bool = False,
     seed: int | None = None,
@@ -72,14 +72,24 @@ def bundle(
     """Write a fitted system as a folder that `predictor(output)` opens without the run.
 
     Args:
-        config, system, task, seed, settings: the fit, as for `predictor`.
+        config, system, task, seed, settings: the fit, as for `predictor`. Without a system and a
+            task, the bundle has each task's recommended system.
         output: a new or empty folder.
         int8: whether to quantise the model, and score it again.
     """
-    from tasks.pipeline.bundling import write_bundle
+    from tasks.pipeline.bundling import write_best, write_bundle
 
+    if output is None:
+        raise UserError("Give the bundle's folder as `output`.")
     folder = full_path(output)
-    write_bundle(load_config(config, settings), system, task, folder, seed=seed, int8=int8)
+    if system and task:
+        write_bundle(load_config(config, settings), system, task, folder, seed=seed, int8=int8)
+    elif system or task or seed is not None:
+        raise UserError(
+            "Name a system and a task. With neither, and no seed, each task gets its best."
+        )
+    else:
+        write_best(load_config(config, settings), folder, int8=int8)
 
 
 def build(

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from bert_flax.files import Path
     from bert_flax.pretraining.config import BertConfig, Phase
     from tasks.config import Study
+    from tasks.inference.predictor import BasePredictor
 
 log = logging.getLogger(__name__)
 
 _STAGES = "corpus, vocab, bert, export, fasttext, flair, evaluate or report"
-_FORMS = ("jsonl", "conll", "conllu", "csv")
+_FORMS = ("jsonl", "conll", "conllu", "csv", "label-studio", "doccano")
 _RECIPES = ("auto", "adapt", "fast", "paper")
 # A bundle as it is sent, or its model. Any other file is a config.
 _MISTAKEN_FOR_BUNDLES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".onnx")
@@ -50,6 +51,11 @@ def _field(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+_count = _number(int, 1, 100_000, "a whole number from 1 to 100000")
 _port = _number(int, 0, 65535, "a port from 0 to 65535")
 _positive = _number(int, 1, math.inf, "a whole number above 0")
 _hours = _number(float, math.ulp(0), 10_000, "a number of hours, such as 2 or 0.5")
@@ -104,7 +110,7 @@ def quickstart(
         results = _build(study, verbose)
     if results:
         with console.quietly(verbose):
-            print(f"\n{quickstart.first_prediction(study, results)}")
+            print(f"\n{quickstart.first_prediction(study)}")
 
 
 def init(
@@ -112,7 +118,7 @@ def init(
     *,
     language: Annotated[str, arg("ISO 639, such as eu", "CODE")],
     task: Annotated[
-        Sequence[str], arg("a folder with train, dev and test files", "NAME[:KIND]=FOLDER")
+        Sequence[str], arg("a labelled file, or a folder with train and test", "NAME[:KIND]=PATH")
     ] = (),
     hours: Annotated[
         float | None,
@@ -270,54 +276,104 @@ def score(
     print(json.dumps(scores) if as_json else scores_table(scores))
 
 
+Source = Annotated[
+    str, arg("a bundle, or a YAML file and two names", "BUNDLE | CONFIG SYSTEM TASK")
+]
+OneTask = Annotated[str | None, arg("one of a bundle's tasks", "NAME")]
+Form = Annotated[
+    str | None,
+    arg(
+        "the input's form (default: what the file's name says, or else text)",
+        flag="--from",
+        type=str.lower,
+        choices=("text", *_FORMS),
+    ),
+]
+To = Annotated[str, arg("the output's form", type=str.lower, choices=_FORMS)]
+Keep = Annotated[
+    Sequence[str],
+    arg("fields of the input to copy into each record", "A,B", type=_names, action="extend"),
+]
+
+
 def predict(
-    source: Annotated[
-        str, arg("a bundle, or a YAML file and two names", "BUNDLE | CONFIG SYSTEM TASK")
-    ],
+    source: Source,
     *texts: Texts,
-    file: Annotated[str | None, arg("a text on each line, or a task file")] = None,
-    form: Annotated[
-        str | None,
-        arg(
-            "the input's form (default: what the file's name says, or else text)",
-            flag="--from",
-            type=str.lower,
-            choices=("text", *_FORMS),
-        ),
-    ] = None,
-    to: Annotated[str, arg("the output's form", type=str.lower, choices=_FORMS)] = "jsonl",
+    file: Annotated[str | None, arg("a text on each line, a task file, or a folder")] = None,
+    task: OneTask = None,
+    form: Form = None,
+    keep: Keep = (),
+    to: To = "jsonl",
     seed: Seed = None,
     settings: Settings = (),
 ) -> None:
     """Label text with a bundle, or with a system that a run has fitted."""
-    from tasks.inference.streams import print_predictions
+    from tasks.inference.streams import Input, print_predictions
 
-    path = full_path(source)
-    suffix = path.suffix.lower()
-    is_file = path.exists() and not path.is_dir()
-    is_bundled = suffix in _MISTAKEN_FOR_BUNDLES or (path.parent / "bundle.json").exists()
-    is_config = suffix in (".yaml", ".yml") or (is_file and not is_bundled)
-    names = texts[:2] if is_config else ()
+    names = _fit_names(source, texts)
     texts = texts[len(names) :]
     if texts and file:
         raise UserError("Give TEXT or --file, not both.")
     if texts and form not in (None, "text"):
         raise UserError("--from names the form of --file or of standard input. TEXT is text.")
-    predictor = api.predictor(path, *names, seed=seed, settings=settings)
-    print_predictions(predictor, texts, full_path(file) if file else None, form, to)
+    predictor = _predictor(source, names, task, seed, settings)
+    print_predictions(predictor, Input(full_path(file) if file else None, texts, form, keep), to)
+
+
+def suggest(
+    source: Source,
+    *names: Annotated[str, arg(argparse.SUPPRESS)],
+    file: Annotated[str, arg("the texts to choose from: a file or a folder")],
+    count: Annotated[int, arg("how many texts or sentences", "N", type=_count)],
+    task: OneTask = None,
+    form: Form = None,
+    keep: Keep = (),
+    to: To = "jsonl",
+    seed: Seed = None,
+    settings: Settings = (),
+) -> None:
+    """Choose what to label next, and write the model's answers in for people to correct."""
+    from tasks.inference.streams import Input, print_suggestions
+
+    if names != _fit_names(source, names):
+        raise UserError("`suggest` takes BUNDLE, or CONFIG SYSTEM TASK. The texts are in --file.")
+    chosen, *others = _predictor(source, names, task, seed, settings).tasks.values()
+    if others:
+        raise UserError(f"{source} has several tasks. Choose one, as in `--task {chosen.task}`.")
+    print_suggestions(chosen, Input(full_path(file), (), form, keep), count, to)
+
+
+def _fit_names(source: str, words: tuple[str, ...]) -> tuple[str, ...]:
+    """The system and the task among the words after a config. A bundle has none."""
+    path = full_path(source)
+    suffix = path.suffix.lower()
+    is_file = path.exists() and not path.is_dir()
+    is_bundled = suffix in _MISTAKEN_FOR_BUNDLES or (path.parent / "bundle.json").exists()
+    return words[:2] if suffix in (".yaml", ".yml") or (is_file and not is_bundled) else ()
+
+
+def _predictor(
+    source: str, names: Sequence[str], task: str | None, seed: int | None, settings: Sequence[str]
+) -> "BasePredictor":
+    system = names[0] if names else None
+    if task and names[1:] and names[1] != task:
+        raise UserError(f"Both `{names[1]}` and `--task {task}` name a task. Give one.")
+    task = names[1] if names[1:] else task
+    return api.predictor(full_path(source), system, task, seed=seed, settings=settings)
 
 
 def bundle(
     config: Config,
-    system: Annotated[str, arg("its name in the config", "SYSTEM")],
-    task: Annotated[str, arg("its name in the config", "TASK")],
-    *,
+    *names: Annotated[str, arg("one fit (default: the best for each task)", "SYSTEM TASK")],
     settings: Settings = (),
     output: NewFolder,
     int8: Annotated[bool, arg("quantise it, and score it again")] = False,
     seed: Seed = None,
 ) -> None:
-    """Write a fitted system as a folder that predicts without the run, JAX or PyTorch."""
+    """Write fitted systems as a folder that predicts without the run, JAX or PyTorch."""
+    if len(names) > 2:
+        raise UserError("Name one system and one task, or neither.")
+    system, task = (*names, None, None)[:2]
     api.bundle(config, system, task, output, int8=int8, seed=seed, settings=settings)
     print(f"The bundle is in {full_path(output)}")
 
@@ -425,6 +481,6 @@ def _build(
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (
-    run, quickstart, init, status, plan, check, export, score, predict, bundle, serve, fill_mask,
-    tokenize, neighbours,
+    run, quickstart, init, status, plan, check, export, score, predict, suggest, bundle, serve,
+    fill_mask, tokenize, neighbours,
 )  # fmt: skip

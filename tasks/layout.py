@@ -67,7 +67,10 @@ STAGE_FILES = {
         extras=("forward.json", "backward.json"),
         unchecked=("forward.checkpoint", "backward.checkpoint", *EMBEDDING_FILES["flair"]),
     ),
-    "tasks": StageFiles(("task.json", "train.jsonl", "dev.jsonl", "test.jsonl")),
+    "tasks": StageFiles(
+        ("task.json", "train.jsonl", "dev.jsonl", "test.jsonl", "disagreements.csv"),
+        unread=("disagreements.csv",),
+    ),
     "results": StageFiles(
         (
             *(f"{MODEL}/*", "scores.json", "dev.jsonl", "test.jsonl", "checkpoint.npz", TIMING),
@@ -217,6 +220,7 @@ class RunFolder:
         self.kept_notice = root / "kept-defaults.txt"
         self.frozen = root / "frozen"  # a cache, and no stage: it may be deleted at any time
         self.old = root / "old"
+        self.last_round = root / "last-round"  # the test predictions of fits that were replaced
 
     def task(self, name: str) -> Path:
         return self.root / task_stage(name)
@@ -227,6 +231,9 @@ class RunFolder:
     def embedding_files(self, stage: str) -> list[Path]:
         names = EMBEDDING_FILES.get(stage.partition("/")[0], ())
         return [self.root / stage / name for name in names]
+
+    def last_predictions(self, key: FitKey) -> Path:
+        return self.last_round / key.system / key.task / f"seed-{key.seed}.jsonl"
 
     def fit(self, key: FitKey) -> ResultFolder:
         return ResultFolder(self.root / key.stage)

@@ -95,7 +95,7 @@ def serving(predictor, allowed_hosts=()):
                 client.server = running
                 yield client
         finally:
-            if isinstance(predictor.model, StandIn):
+            if isinstance(getattr(predictor, "model", None), StandIn):
                 predictor.model.released.set()
             running.should_exit = True
             thread.join()

@@ -11,6 +11,7 @@ import tasks
 from bert_flax.files import Path
 from tasks.data.task import Task
 from tasks.inference.bundle import read_model, write_model
+from tasks.inference.model import Store
 from tasks.inference.segment.multiword import Token
 from tasks.inference.segment.segmenter import Segmenter, load_segmenter, write_segmenter
 from tasks.kinds.example import hashed
@@ -77,14 +78,14 @@ def test_a_perceptron_takes_its_clusters_along(stored, tmp_path, monkeypatch, ta
     fitted = PerceptronSystem(type="perceptron", epochs=2, clusters=True).fit(splits, 0, run)
     for name, sample in (("float32", None), ("int8", inputs)):
         (tmp_path / name).mkdir()
-        write_model(fitted.export(), tmp_path / name, sample)
+        write_model(fitted.export(), Store(tmp_path / name), sample)
     monkeypatch.setitem(sys.modules, "fasttext", None)
 
-    predicted = read_model(tmp_path / "float32").decode(inputs)
+    predicted = read_model(Store(tmp_path / "float32")).decode(inputs)
     for ours, theirs in zip(predicted, fitted.decode(inputs), strict=True):
         assert ours.labels == theirs.labels
         np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
-    rounded = read_model(tmp_path / "int8").decode(inputs)
+    rounded = read_model(Store(tmp_path / "int8")).decode(inputs)
     assert np.mean([a.labels == b.labels for a, b in zip(rounded, predicted, strict=True)]) > 0.9
     assert plain_words(tmp_path / "float32", inputs, splits) == []
 

@@ -23,16 +23,17 @@ from tasks.inference.onnx_session import Session
 from tasks.pipeline import bundling
 
 TEXTS = ["Ane Goñi Iruñean bizi da. Dr. Agirrek  ez daki.", "Realak 2-0 irabazi du " * 30, "😀"]
+FOR_PEOPLE = (".md", ".txt", ".xml", ".whl", "Dockerfile")
 FITS = [("bert", "ner"), ("bert", "topic"), ("perceptron", "ner"), ("tfidf", "topic")]
 # Of the first release's model, as a folder of the user's.
 MORE = """\
 language: eu
 output: more
 tasks:
-  ner: {kind: entities, train: ner-train.tsv, test: ner-test.tsv}
-  pos: {kind: tagging, train: ner-train.tsv, test: ner-test.tsv}
-  topics: {kind: multilabel, train: topics-train.jsonl, test: topics-test.jsonl}
-  near: {kind: regression, train: near-train.jsonl, test: near-test.jsonl}
+  ner: {kind: entities, train: ner-train.tsv, test: ner-test.tsv, augment: false, cross_fit: false}
+  pos: {kind: tagging, train: ner-train.tsv, test: ner-test.tsv, augment: false, cross_fit: false}
+  topics: {kind: multilabel, train: topics-train.jsonl, test: topics-test.jsonl, cross_fit: false}
+  near: {kind: regression, train: near-train.jsonl, test: near-test.jsonl, cross_fit: false}
 systems:
   both: {type: bert, model: finished/export, epochs: 1, learning_rate: 1e-2, linear: true}
 seeds: 1
@@ -134,7 +135,7 @@ def test_it_holds_no_path_and_is_the_same_when_written_again(small, more, tmp_pa
     (tmp_path / "again" / ".git").rmdir()
     assert contents(tmp_path / "again") == contents(small)
     for name, content in contents(small).items():
-        assert name.endswith((".json", ".onnx", ".npz", ".md", ".txt"))
+        assert name.endswith((".json", ".onnx", ".npz", *FOR_PEOPLE))
         assert not any(str(path).encode() in content for path in (small.parents[1], ROOT)), name
 
 
@@ -146,7 +147,7 @@ def test_each_missing_cut_or_changed_file_is_named(small, tmp_path):
         for damaged in (None, b"", content[:half], content[:half] + b"\xff" + content[half + 1 :]):
             path.unlink() if damaged is None else path.write_bytes(damaged)
             outcome = command("predict", folder, TEXTS[0])
-            if name in ("README.md", "requirements.txt"):
+            if name.endswith(FOR_PEOPLE):
                 assert outcome.out == expected
             else:
                 assert f"{path} is " in refusal(outcome)

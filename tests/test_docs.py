@@ -17,8 +17,11 @@ from tasks.pipeline.loading import load_study
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "config.schema.json").read_text()))
-# What needs the hub, a TPU or its compiler, other hosts or data that is not here, or never ends.
-NOT_OFFLINE = re.compile(r"--against|--tpu|hosts\.|cluster\.|configs/|euwiki|^bert-flax serve")
+# `test_weekly_loop.py` runs the loop.
+# The rest needs the hub, a TPU or its compiler, other hosts or absent data, or never ends.
+NOT_OFFLINE = re.compile(
+    r"--against|--tpu|hosts\.|cluster\.|configs/|euwiki|^bert-flax serve|team\.yaml|newsroom"
+)
 PHASE = {"length": 16, "steps": 6}
 SMALL = {
     "extends": "written.yaml",

@@ -61,8 +61,8 @@ def test_a_bundled_svm_scores_as_its_fit(kind, tmp_path, monkeypatch):
     model = SvmSystem(type="svm", strengths=[1]).fit(task, 0, Workspace(None)).export()
     expected = np.concatenate(model.logits(inputs))
     for sample, error in ((None, 1e-5), (inputs, 0.03)):
-        write_model(model, tmp_path, sample)
-        logits = np.concatenate(read_model(tmp_path).logits(inputs))
+        write_model(model, Store(tmp_path), sample)
+        logits = np.concatenate(read_model(Store(tmp_path)).logits(inputs))
         np.testing.assert_allclose(logits, expected, atol=error * expected.std())
 
 
@@ -79,8 +79,8 @@ def test_any_number_of_models_are_weighted_added_and_bundled(tmp_path):
     weigher = Weigher(models, task)
     blend = weigher.of_all()
     assert blend.shares[0] < 0.2 and sum(blend.shares) == pytest.approx(1)
-    write_model(weighted_sum(models, blend.values), tmp_path, None)
-    bundled = read_model(tmp_path)
+    write_model(weighted_sum(models, blend.values), Store(tmp_path), None)
+    bundled = read_model(Store(tmp_path))
     inputs, gold = zip(*task.test, strict=True)
     by_model = np.stack([np.concatenate(model.logits(inputs)) for model in models], axis=-1)
     logits = np.concatenate(bundled.logits(inputs))
@@ -100,7 +100,7 @@ def test_a_scorer_without_a_format_predicts_but_is_not_bundled(tmp_path):
         ("long",),
     ]
     with pytest.raises(CannotBundle, match="Lengths"):
-        write_model(model, tmp_path, None)
+        write_model(model, Store(tmp_path), None)
 
 
 @pytest.mark.parametrize(

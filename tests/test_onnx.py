@@ -14,6 +14,7 @@ from bert_flax.files import Path
 from tasks.data.task import Task
 from tasks.inference import onnx_session, onnx_writer
 from tasks.inference.bundle import read_model, write_model
+from tasks.inference.model import Store
 from tasks.inference.onnx_writer import Int8Graph
 from tasks.kinds.example import Example
 from tasks.systems import fine_tuned
@@ -63,9 +64,9 @@ def untrained(family, kind, folder):
 
 def bundled(fitted, folder, sample=None):
     folder.mkdir()
-    write_model(fitted.export(), folder, sample)
+    write_model(fitted.export(), Store(folder), sample)
     onnx.checker.check_model(folder / "model.onnx", full_check=not sample)
-    return read_model(folder).logits
+    return read_model(Store(folder)).logits
 
 
 def with_rounding_noise(fitted):

@@ -1,12 +1,15 @@
 """The server's two pages, in Chromium."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from served import eventually, serving, stand_in
+
+from tasks.inference.predictor import Predictors
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = '<img src="x" onerror="document.title=1"><b>'
@@ -44,6 +47,18 @@ def visit(browser):
     allowed = ("data:", *(f"{origin}/" for origin in origins))
     assert requests and not [url for url in requests if not url.startswith(allowed)]
     assert not faults
+
+
+def test_it_shows_every_task(visit):
+    kinds = {"names": "entities", "topic": "classification"}
+    tasks = {
+        name: dataclasses.replace(stand_in(kind), task=name, is_one_of_several=True)
+        for name, kind in kinds.items()
+    }
+    page = visit(Predictors(tasks))
+    submit(page, "Miren Bilbon bizi da.")
+    expect(page.locator("#result h2")).to_have_text(list(kinds))
+    assert page.locator("#result mark").count() and page.locator("#result .ranking").count() == 1
 
 
 def submit(page, text):

@@ -18,7 +18,7 @@ from bert_flax.files import Path
 from bert_flax.language import Language
 from tasks.inference.calibration import Calibration, Curve
 from tasks.inference.decoding import Decoder
-from tasks.inference.predictor import Predictor
+from tasks.inference.predictor import Predictor, Unit
 from tasks.inference.segment.multiword import Token
 from tasks.inference.segment.segmenter import Cutter, Segmenter
 from tasks.inference.writers import writer
@@ -172,9 +172,8 @@ def test_what_is_written_runs_no_formula_and_scores_as_the_records_do(tmp_path, 
         items = [*RISKY, *texts(0, GAPS + BREAKS, 5)]
     records, gold, path = label(items), tmp_path / "gold.jsonl", tmp_path / f"labelled.{form}"
     gold.write_text("\n".join(map(json.dumps, records)))
-    with path.open("w", newline="") as file:
-        write = writer(form, label, file)
-        write([], records[:5]), write([], records[5:])
+    pairs = [(Unit(record["index"], ()), record) for record in records]
+    path.write_bytes("".join(writer(form, label)([pairs[:5], pairs[5:]])).encode())
     outcome = command("score", gold, path, "--kind", name, "--json")
     assert outcome.status == 0, outcome.err
     assert json.loads(outcome.out)[label.kind.headlines[0]] == pytest.approx(100)

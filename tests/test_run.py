@@ -97,12 +97,12 @@ def test_force_keeps_the_old_output_and_a_failure_puts_it_back(trained, tmp_path
     source, text = tmp_path / "news.jsonl", project.output / "corpus/train/news.txt"
     original, built = source.read_text(), text.read_text()
     source.write_text(original + "{broken\n")
-    assert "corpus.sources.0.path" in project.refuse("run")
-    assert "news.jsonl:61" in project.refuse("run", "--force")
+    assert "corpus.sources.0.path" in project.refuse("run", "bert")
+    assert "news.jsonl:61" in project.refuse("run", "bert", "--force")
     assert text.read_text() == built
 
     source.write_text(original + "\n")  # another file, but the same corpus
-    assert "4 of 5 stages were done already" in project.succeed("run", "export", "--force").err
+    assert "3 of 4 stages were done already" in project.succeed("run", "bert", "--force").err
 
     project.succeed("run", "--force", "--until-step", 1, "--set", "corpus.sources.0.weight=2")
     assert project.checkpoints() == [1] and (project.output / "old/bert-1/checkpoints/20").exists()

@@ -64,9 +64,9 @@ def held(predictor):
     submitted, queued = [], batching.Batcher.queued
 
     @contextlib.contextmanager
-    def watched(self, items, size):
+    def watched(self, items, *others):
         try:
-            with queued(self, items, size) as future:
+            with queued(self, items, *others) as future:
                 submitted.append(items)
                 yield future
         finally:

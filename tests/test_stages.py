@@ -198,6 +198,8 @@ def test_a_new_name_matters_if_it_changes_how_a_source_is_read(project):
 @pytest.mark.parametrize(("name", "state"), [("news.ndjson", None), ("news.html", "stale")])
 def test_so_it_does_for_a_corpus_of_the_first_format(released, name, state):
     (released / "news.jsonl").rename(released / name)
+    for model in ("bert", "fasttext", "flair", "bpemb"):  # or the corpus would be kept for them
+        shutil.rmtree(released / "finished" / model)
     source = f"corpus.sources.0.path={name}"
     assert not_done("finished.yaml", "--set", source).get("corpus") == state
 

@@ -44,12 +44,12 @@ def test_and_a_fit_whose_task_has_other_settings(stored):
         assert "tasks.topic.dev_cut was" in message
 
 
-def test_an_export_from_a_changed_corpus_or_vocabulary_is_refused(stored):
+def test_an_export_from_other_settings_is_refused_but_not_for_new_text(stored):
     export = ["export", "finished.yaml", "--output", "new"]
     assert "vocab.size was 500" in refusal(command(*export, "--set", "vocab.size=490"))
+    unfiltered = command(*export, "--set", "corpus.clean.markup=false")
+    assert "corpus, which is stale" in refusal(unfiltered)
     drop_first_line(stored / "news.jsonl")
-    assert "corpus, which is stale" in refusal(command(*export))
-    (stored / "news.jsonl").unlink()
     assert command(*export).status == 0
 
 

@@ -1,4 +1,4 @@
-"""`init --task NAME=FOLDER` finds a folder's splits and their kind, or says why it cannot."""
+"""`init --task NAME=PATH` finds a folder's splits and their kind, or says why it cannot."""
 
 import json
 import re
@@ -71,10 +71,10 @@ def test_splits_are_told_from_the_names(tmp_path, names):
 @pytest.mark.parametrize(
     ("names", "content", "cause"),
     [
-        (("train.txt",), SENTENCES, "has `test` in its name"),
+        (("test.txt",), SENTENCES, "has `train` in its name"),
         (("train.txt", "train2.txt", "test.txt"), SENTENCES, "both train.txt and train2.txt"),
         (("train_dev.txt", "test.txt"), SENTENCES, "could be train or dev"),
-        (("train.txt", "test.txt"), "Ane 1\nda 0\n\n" * 30, "mine:tagging=FOLDER"),
+        (("train.txt", "test.txt"), "Ane 1\nda 0\n\n" * 30, "mine:tagging=PATH"),
         (("train.tsv", "test.tsv"), "", "train.tsv is empty"),
         (("train.csv", "test.csv"), "testua,gaia\nKaixo denoi,a\n", "no flag for `columns`"),
     ],
@@ -93,7 +93,7 @@ def test_a_kind_that_is_given_is_taken(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["ner"], "expected NAME=FOLDER"),
+        (["ner"], "expected NAME=PATH"),
         (["a b=x"], "a name has letters"),
         (["a:parsing=x"], "no kind of task `parsing`"),
         (["a=x", "A=y"], "two tasks"),

@@ -49,7 +49,7 @@ bert:
   checkpoint: {every_steps: 6}
   log_every: 1
 tasks:
-  ner: {kind: entities, train: train.tsv, test: test.tsv}
+  ner: {kind: entities, train: train.tsv, test: test.tsv, augment: false, cross_fit: false}
 systems:
   bert: {type: bert, epochs: 1, length: 32}
 seeds: 1

@@ -6,8 +6,8 @@ output: ../../runs/basque-mbert
 data_dir: ../../../shared/data/benchmarks
 
 tasks:
-  ner: {benchmark: eiec}
-  pos: {benchmark: ud-basque}
+  ner: {benchmark: eiec, augment: false}
+  pos: {benchmark: ud-basque, augment: false}
 
 systems:
   mbert: {type: bert, model: google-bert/bert-base-multilingual-cased}

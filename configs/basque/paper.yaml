@@ -63,10 +63,10 @@ fasttext:
 flair: {hidden: 2048, length: 250, batch_size: 100, epochs: 5}  # 48 hours each way on a Titan V
 
 tasks:
-  topic: {benchmark: bhtc}  # version 2; the paper used version 1
-  sentiment: {benchmark: bec}  # in place of the paper's Behagune
-  pos: {benchmark: ud-basque}
-  ner: {benchmark: eiec}
+  topic: {benchmark: bhtc, augment: false}  # version 2; the paper used version 1
+  sentiment: {benchmark: bec, augment: false}  # in place of the paper's Behagune
+  pos: {benchmark: ud-basque, augment: false}
+  ner: {benchmark: eiec, augment: false}
 
 systems:
   # As in the paper, `truncate` trains on only the start of a long text.

@@ -1,5 +1,6 @@
 """An entry of `tasks`: where a task's data is, and what is done with it."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -36,7 +37,7 @@ def _one_or_several(given: Any) -> Path | tuple[Path, ...]:
 UserPaths = Annotated[
     Path | tuple[Path, ...],
     pydantic.PlainValidator(_one_or_several),
-    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": ["string", "object"]}}),
 ]
 Sizes = Annotated[tuple[Annotated[int, Field(ge=2)], ...], pydantic.BeforeValidator(listed)]
 LabelName = Annotated[
@@ -51,6 +52,11 @@ KindName = Annotated[
 ]
 
 
+class _TrainFile(Settings):
+    path: UserPath
+    annotated: Annotated[tuple[LabelName, ...], pydantic.BeforeValidator(listed)] = ()
+
+
 class TaskConfig(Settings):
     benchmark: str | None = None
     """Instead of a kind and files: [a benchmark's name](benchmarks.md), as `bhtc`, `ud:wo_wtb` or
@@ -59,14 +65,25 @@ class TaskConfig(Settings):
     """The kind decides how the files are read and [scored](formats.md#scores)."""
     train: UserPaths | None = unrecorded(None)
     """A task file, or [a list](experiments.md#training-on-several-files) with the task's own
-    first. It is required without `benchmark`, as is `test` without `folds`."""
+    first. One that marks only some types is `{path: FILE, annotated: [PER, LOC]}`."""
+    annotated: Internal[dict[UserPath, tuple[str, ...]]] = unrecorded({})
     dev: UserPath | None = unrecorded(None)
     """What settings and epochs are chosen on. Without it, a tenth of `train` is set aside."""
     dev_cut: Literal["blocks", "scattered"] = "blocks"
     """[How that tenth is chosen](experiments.md#a-dev-set-cut-from-train). `blocks` takes whole
     documents or neighbouring items, and `scattered` single items at random."""
     test: UserPath | None = unrecorded(None)
-    """What is reported. If its labels are hidden, `dev` is reported in its place."""
+    """What is reported. If its labels are hidden, `dev` is reported in its place. Without it or
+    `folds`, a fifth of `train` is set aside."""
+    names: UserPath | None = unrecorded(None)
+    """For entities: a table of [names and their types](loop.md#names), which override the model in
+    `predict` and in bundles."""
+    augment: bool = True
+    """Also train and score on text [as people type it](loop.md#text-as-people-type-it): in lower
+    case, in capitals and without its marks."""
+    cross_fit: bool = True
+    """If dev has under 80 items, [score the training items too](loop.md#few-labels), with three
+    more fits."""
     columns: Columns = Columns()
     labels: tuple[LabelName, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
@@ -110,12 +127,44 @@ class TaskConfig(Settings):
             )
         return {**given, "benchmark": benchmark.name, "kind": kind}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _partly_annotated(cls, given: Any) -> Any:
+        """The files that mark the most types come first, since dev is cut from the first."""
+        entries = listed(given.get("train")) if isinstance(given, dict) else []
+        if not any(isinstance(entry, dict) for entry in entries):
+            return given
+        try:
+            files = [
+                _TrainFile.model_validate(entry if isinstance(entry, dict) else {"path": entry})
+                for entry in entries
+            ]
+        except pydantic.ValidationError:
+            raise refusal("train", "expected a path, or {path: FILE, annotated: [PER]}") from None
+        files.sort(key=lambda file: -len(set(file.annotated)) or -math.inf)
+        annotated = {file.path: file.annotated for file in files if file.annotated}
+        return given | {"train": [file.path for file in files], "annotated": annotated}
+
+    @model_validator(mode="after")
+    def _can_score_every_type(self) -> Self:
+        if self.names and not self.kind.inner_tag("type"):
+            raise refusal("names", "this is for `kind: entities`")
+        if not self.annotated:
+            return self
+        if not self.kind.may_be_partial:
+            raise refusal("train", "`annotated` is for entities and multilabel")
+        types = set().union(*self.annotated.values())
+        is_cut = self.folds or not (self.dev and self.test)
+        if is_cut and types != set(self.annotated.get(self.train_files[0], types)):
+            raise refusal(
+                "train", "no file marks every type, so give `dev` and `test` files that do"
+            )
+        return self
+
     @model_validator(mode="after")
     def _has_data(self) -> Self:
         if not (self.benchmark or self.train):
             raise refusal("train", "this key is required")
-        if not (self.benchmark or self.test or self.folds):
-            raise refusal("test", "this key is required, unless `folds` cross-validates `train`")
         if len(set(self.train_files)) < len(self.train_files):
             raise refusal("train", "a file is listed twice")
         tests = {f"more_tests.{name}": path for name, path in self.more_tests.items()}
@@ -161,7 +210,12 @@ class TaskConfig(Settings):
 
     def paths(self) -> dict[str, Path]:
         """The files of the splits, under `train`, `train.1` and so on, `dev` and `test`."""
-        train = {f"train.{n}" if n else "train": path for n, path in enumerate(self.train_files)}
+        train = {}
+        for number, path in enumerate(self.train_files):
+            key = f"train.{number}" if number else "train"
+            if path in self.annotated:  # in the key, so that a change makes the task stale
+                key += f" (annotated: {', '.join(sorted(self.annotated[path]))})"
+            train[key] = path
         return train | {split: path for split in SPLITS[1:] if (path := getattr(self, split))}
 
 

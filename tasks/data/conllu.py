@@ -221,6 +221,9 @@ def _conllu_words(file: TaskFile, start: list[Row], rows: Iterable[Row]) -> Iter
     name = column_name(columns.label or "UPOS") if file.labelled else "FORM"
     if file.labelled and (columns.sentence or column_name(columns.text or "FORM") != "FORM"):
         raise ColumnsError(f"{path}: of a CoNLL-U file's `columns`, only `label` can be chosen.")
+    key = _key_in_misc(file, name, start) if file.labelled else None
+    if key:
+        name = "MISC"
     if name not in COLUMNS:
         raise UserError(f"{path}: CoNLL-U has no `{columns.label}`, only {', '.join(COLUMNS)}.")
     at = COLUMNS.index(name)
@@ -232,7 +235,32 @@ def _conllu_words(file: TaskFile, start: list[Row], rows: Iterable[Row]) -> Iter
                 problem = f"{path}:{number}: the word has no {name} tag in column {at + 1}."
                 tags = {row[at] for _, row in start if len(row) == len(COLUMNS)}
                 raise NoLabels(problem) if tags <= {"", "_", name} else UserError(problem)
-            yield number, [cells[1], cells[at]]
+            yield number, [cells[1], _misc(cells).get(key, "O") if key else cells[at]]
+
+
+def _misc(cells: Cells) -> dict[str, str]:
+    return {
+        key.upper(): value for key, _, value in (p.partition("=") for p in cells[-1].split("|"))
+    }
+
+
+def _key_in_misc(file: TaskFile, name: str | None, rows: list[Row]) -> str | None:
+    """The key that has the labels, as `name=B-PER` does, if they are in the column MISC."""
+    values = collections.defaultdict(set)
+    for _, cells in rows:
+        for key, value in _misc(cells).items() if _is_row(cells) else ():
+            values[key].add(value)
+    if name not in COLUMNS:
+        return name if name in values else None
+    if name != "MISC" and file.columns.label:
+        return None
+    keys = [key for key, own in values.items() if all(map(file.kind.recognises, own))]
+    if len(keys) > 1:
+        raise ColumnsError(
+            f"{file.path}: both `{keys[0]}` and `{keys[1]}` in MISC hold tags. Name one in "
+            "`columns.label`."
+        )
+    return next(iter(keys), None)
 
 
 def stream_conllu(path: Path) -> Iterator[Sentence]:

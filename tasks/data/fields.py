@@ -71,6 +71,7 @@ class TaskFile:
     labelled: bool = True  # whether its labels are read
     need_inputs: bool = True  # if not, JSON records may hold labels alone
     is_predicted: bool = False  # a tool may predict a tag only once, so a rare one shows no header
+    keeps_fields: bool = False  # whether each record has all its row's fields, under `all`
 
     @property
     def sample_size(self) -> int | None:
@@ -150,6 +151,8 @@ def by_role(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
             roles |= input_fields(fields, kind, columns, where, roles.get("label"))
         if file.may_have_label_columns:
             roles["other_columns"] = fields
+        if file.keeps_fields:
+            roles["all"] = fields
         yield Record(where, roles)
 
 

@@ -7,13 +7,13 @@ import itertools
 import logging
 import operator
 from collections.abc import Callable, Sequence
-from typing import cast
 
 from bert_flax import text
 from bert_flax.corpus.formats.tabular import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.bare_labels import PREDICTION_HEADERS, check_order, read_bare_labels
+from tasks.data.by_id import with_texts_by_id
 from tasks.data.cells import without_apostrophes
 from tasks.data.config import as_pairs
 from tasks.data.fields import Columns
@@ -33,8 +33,6 @@ from tasks.kinds.example import (
 )
 from tasks.kinds.kind import Scores
 from tasks.kinds.naming import is_placeholder
-from tasks.kinds.spans import SpanWords
-from tasks.kinds.tagging import WordKind
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +55,15 @@ def read_predicted(
     known = kind.classes([*task.train, *task.dev, *test])
     errors = []
     candidates = []
-    for read in _readers(path, kind, config.columns, known, test, WarningCounts()):
+    by_id = with_texts_by_id(path, config.test, kind, config.columns)
+    for read in by_id or _readers(path, kind, config.columns, known, test, WarningCounts()):
         records: list[Record] = []
         noticed: list[str] = []
         try:
             records = read()
             examples = examples_of(path, records, kind, config.labels, WarningCounts())
             examples = as_pairs(examples) if task.has_pairs else examples
-            examples = _on_test_words(kind, examples, test)
+            examples = _on_test_words(kind, _joined(examples, test), test)
             if problem := _mismatch(kind, examples, test, records):
                 raise UserError(f"{path} does not match the test set: {problem}")
             if not any(inputs for inputs, _ in examples):
@@ -130,14 +129,30 @@ def _readers(
     return [functools.partial(read, chosen) for chosen in usual]
 
 
+def _joined(predicted: list[Example], test: Sequence[Example]) -> list[Example]:
+    """`predict` has a record for each sentence. Those that make up one test item are joined."""
+    if len(predicted) <= len(test) or len(predicted[0].inputs) != len(predicted[0].labels):
+        return predicted
+    sentences = iter(predicted)
+    joined = []
+    for gold in test:
+        words: Inputs = ()
+        tags: Labels = ()
+        for sentence in sentences:
+            words += sentence.inputs
+            tags += sentence.labels
+            if len("".join(words)) >= len("".join(gold.inputs)):
+                break
+        if "".join(words) != "".join(gold.inputs):
+            return predicted
+        joined.append(Example(words, tags))
+    return [*joined, *sentences]
+
+
 def _on_test_words(kind: Kind, predicted: list[Example], test: Sequence[Example]) -> list[Example]:
     """Spans of characters become tags of the test set's words, however those were cut."""
-    moved = predicted.copy()
-    for place, ((words, _), gold) in enumerate(zip(predicted, test, strict=False)):
-        if isinstance(words, SpanWords) and words.is_text_of(gold.inputs):
-            tags = cast(WordKind, kind).from_iob2(words.tags_on(gold.inputs))
-            moved[place] = Example(gold.inputs, tags)
-    return moved
+    moved = list(map(kind.on_words, predicted, (example.inputs for example in test)))
+    return moved + predicted[len(moved) :]
 
 
 def _mismatch(
@@ -231,7 +246,9 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     tally = WarningCounts()
     try:
         truths = read_examples(gold, kind, need_inputs=False)
-        (read,) = _readers(predicted, kind, Columns(), kind.classes(truths), truths, tally)
+        known = kind.classes(truths)
+        by_id = with_texts_by_id(predicted, gold, kind, Columns())
+        (read,) = by_id or _readers(predicted, kind, Columns(), known, truths, tally)
         records = read()
         guesses = examples_of(predicted, records, kind, (), tally)
     except (ColumnsError, NamesError) as error:
@@ -241,6 +258,10 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
         ) from None
     if all(is_placeholder(label) for truth in truths for label in truth.labels):
         raise UserError(f"{gold} has placeholders for labels, so nothing can be scored against it.")
+    if kind.labels_words:
+        guesses = _joined(guesses, truths)
+        truths = _on_test_words(kind, truths, guesses)
+        guesses = _on_test_words(kind, guesses, truths)
     if not kind.labels_words and len(guesses[0].inputs) == 2:  # the gold may have both in a cell
         truths = as_pairs(truths)
     # `predict --to csv` puts an apostrophe before what a spreadsheet would run.

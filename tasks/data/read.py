@@ -15,6 +15,7 @@ from tasks.data.conllu import DOCUMENT_START, is_conllu, read_conll, read_trees,
 from tasks.data.fields import Columns, TaskFile, by_role
 from tasks.data.structured import is_export, is_json, read_export, read_json, read_parquet
 from tasks.data.table import has_header, read_table
+from tasks.data.webanno import is_webanno, read_webanno
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import ColumnsError, Example, NoLabels, Record, WarningCounts, plain
 from tasks.kinds.naming import is_missing
@@ -70,7 +71,7 @@ def read_labelled(
         return list(read_records(file, reader))
     if columns != Columns():
         raise ColumnsError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
-    if reader is read_table:
+    if reader in (read_table, read_webanno):
         raise UserError(f"{path}: a treebank is read from CoNLL-U or JSON Lines, not from a table.")
     if reader is read_conll:
         return list(_with_documents(path, read_trees(path)))
@@ -89,7 +90,7 @@ def read_records(file: TaskFile, reader: Reader) -> Iterable[Record]:
         start, rows = peek(by_role(file, _accepted(file, rows)), 1)
         return _joined(rows) if start and "sentence" in start[0].fields else rows
     start, rows = peek(rows, file.sample_size)
-    cells = (cell for _, fields in start for cell in fields.values())
+    cells = (cell for _, fields in start for role, cell in fields.items() if role != "all")
     are_words = file.kind.labels_words and all(isinstance(cell, str) for cell in cells)
     if not are_words or (not file.labelled and reader is read_table and _are_texts(start)):
         return (row for row in rows if row.fields)
@@ -120,6 +121,8 @@ def reader_for(file: TaskFile) -> Reader:
         return _read_fasttext if is_marked and not is_numbered else read_table
     if file.suffix == ".conllu":
         return read_conll
+    if is_webanno(file.path):
+        return read_webanno
     if file.suffix == ".csv" or has_header(file):
         return read_table
     if any(isinstance(column, str) for column in file.chosen.values()):
@@ -167,9 +170,21 @@ def _stripped(row: Record) -> Record:
 
 
 def _accepted(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
-    """The records, without those whose labels Prodigy marks as rejected or ignored."""
+    """The records, without those whose labels Prodigy marks as rejected or ignored.
+
+    If it asked about one label throughout, rejecting that is the other class.
+    """
+    if not file.labelled:
+        yield from records
+        return
+    records = list(records)
+    asked = {str(fields.get("label")) for _, fields in records if "_task_hash" in fields}
+    is_binary = len(asked) == 1 and asked != {"None"} and not file.kind.labels_words
     for where, fields in records:
-        if file.labelled and "_task_hash" in fields and fields.get("answer") in _NOT_ACCEPTED:
+        answer = fields.get("answer") if "_task_hash" in fields else None
+        if is_binary and answer == "reject":
+            yield Record(where, fields | {"label": f"not {fields['label']}"})
+        elif answer in _NOT_ACCEPTED:
             file.tally.add("item(s) were rejected or ignored, and are left out", where)
         else:
             yield Record(where, fields)
@@ -191,7 +206,7 @@ def _joined(rows: Iterable[Record]) -> Iterator[Record]:
             if sentence is None or mark != current or (is_after_blank and not mark):
                 if sentence:
                     yield sentence
-                sentence = Record(where, {"text": [], "label": []})
+                sentence = Record(where, {"text": [], "label": [], "all": fields.get("all", {})})
                 ends_are_blank &= is_after_blank
             else:
                 inner_words += 1

@@ -15,7 +15,7 @@ import regex
 
 from bert_flax.errors import UserError
 from tasks.kinds import Kind
-from tasks.kinds.example import Example, Inputs
+from tasks.kinds.example import Example, Inputs, hashed
 
 _UNSEEN = regex.compile(r"[\s\p{Cf}]+")
 
@@ -112,6 +112,37 @@ def contiguous_dev(
     units = [unit for stratum in sorted(strata, key=len, reverse=True) for unit in stratum[-1:]]
     dev = {place for unit in units[: max(1, len(examples) // DEV_PARTS)] for place in unit}
     return dev if len(dev) < len(examples) else {0}, "blocks"
+
+
+def with_every_class(kind: Kind, examples: Sequence[Example], dev: set[int]) -> set[int]:
+    """Dev, with a tenth of the items of each class that it lacks, if training keeps some too."""
+    dev = set(dev)
+    for name in sorted(kind.classes(examples)):
+        having = [place for place, item in enumerate(examples) if name in kind.classes([item])]
+        if dev.isdisjoint(having):
+            dev.update(having[1::DEV_PARTS])
+    return dev
+
+
+def stable_test(kind: Kind, examples: Sequence[Example], documents: Documents) -> set[int]:
+    """About a fifth of the items, chosen by their text, so that they stay as the file grows.
+
+    A document goes as its first item does. So does a block of sentences, which starts at about
+    every fifth.
+    """
+    test = set()
+    is_taken = False
+    for place, example in enumerate(examples):
+        number = int(hashed("\t".join(identity(kind, example.inputs))), 16)
+        if documents[place] is None:
+            starts = not kind.labels_words or number % 5 == 0
+        else:
+            starts = not place or documents[place] != documents[place - 1]
+        if starts:
+            is_taken = number // 5 % 5 == 0
+        if is_taken:
+            test.add(place)
+    return test
 
 
 def folds_of(

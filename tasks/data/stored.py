@@ -8,9 +8,10 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.kinds import Kind
 from tasks.kinds.context import follows, with_neighbours
-from tasks.kinds.example import Example, Inputs
+from tasks.kinds.example import Example, Inputs, PartialLabels
 
 _CONTINUES = "continues"  # on a sentence that follows the one before in its document
+_ANNOTATED = "annotated"
 
 
 def read_stored(path: Path, kind: Kind) -> list[Example]:
@@ -22,6 +23,8 @@ def read_stored(path: Path, kind: Kind) -> list[Example]:
             try:
                 record = json.loads(line)
                 examples.append(kind.decode(record))
+                if _ANNOTATED in record:
+                    examples[-1] = PartialLabels.of(examples[-1], record[_ANNOTATED])
                 lengths.append(1 + lengths.pop() if _CONTINUES in record else 1)
             except (ValueError, LookupError, TypeError, RecursionError):
                 raise UserError(
@@ -39,5 +42,7 @@ def write_jsonl(path: Path, kind: Kind, examples: Iterable[Example]) -> None:
             record = kind.encode(example)
             if follows(before, example.inputs):
                 record[_CONTINUES] = True
+            if isinstance(example.labels, PartialLabels):
+                record[_ANNOTATED] = example.labels.annotated
             file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
             before = example.inputs

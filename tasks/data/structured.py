@@ -65,9 +65,16 @@ def _records(value: Any, kind: Kind, where: str) -> Iterator[Record]:
         return
     for number, item in enumerate(items if isinstance(items, list) else [None], 1):
         place = f"{where.removesuffix(':1')}, item {number}"
+        if isinstance(item, list) and _is_pair(item):
+            item = {"text": item[0], **item[1]}
         if not isinstance(item, dict | str):
             raise UserError(f'{place}: expected a JSON object, as in {{"text": ...}}.')
         yield Record(place, {"text": item} if isinstance(item, str) else item)
+
+
+def _is_pair(item: Any) -> bool:
+    """Whether it is a text and its annotations, as spaCy's examples are."""
+    return isinstance(item, list) and list(map(type, item)) == [str, dict]
 
 
 def _unwrapped(value: dict[str, Any], kind: Kind, where: str) -> list[Any] | None:
@@ -75,6 +82,9 @@ def _unwrapped(value: dict[str, Any], kind: Kind, where: str) -> list[Any] | Non
     parts = list(value.values())
     if _is_list_of(value.get("rows"), dict) and "row" in value["rows"][0]:  # the hub's viewer
         return [row.get("row") for row in value["rows"]]
+    pairs = value.get("annotations")
+    if isinstance(pairs, list) and any(map(_is_pair, pairs)):  # a skipped text is null
+        return list(filter(None, pairs))
     if _is_list_of(value.get("columns"), str) and _is_list_of(value.get("data"), list):  # pandas
         return [dict(zip(value["columns"], row, strict=False)) for row in value["data"]]
     if _is_list_of(parts, dict):  # pandas's columns by row number, or else records by their ids
@@ -255,6 +265,8 @@ def _answers(label: Any, kind: Kind) -> list[Any]:
         if isinstance(answer, dict) and not kind.labels_words:
             answer = next((answer[key] for key in kind.label_studio_types if key in answer), answer)
         answers += answer if isinstance(answer, list) and not kind.labels_words else [answer]
+    if not kind.labels_words:  # a taxonomy's answer is a path of names
+        answers = [" > ".join(part) if _is_list_of(part, str) else part for part in answers]
     return [answer for answer in answers if answer not in (None, "")]
 
 
@@ -278,4 +290,6 @@ def _chosen(file: TaskFile, rows: list[Record], records: list[Record]) -> Record
         (row.get("ground_truth") is True, keys.count(key), str(row.get("updated_at")))
         for (_, row), key in zip(rows, keys, strict=True)
     ]
-    return records[ranks.index(max(ranks))]
+    chosen = records.pop(ranks.index(max(ranks)))
+    chosen.fields["outvoted"] = [fields["label"] for _, fields in records]
+    return chosen

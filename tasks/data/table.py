@@ -78,8 +78,8 @@ def read_table(file: TaskFile) -> Iterator[Record]:
     if not header and not file.labelled and not file.kind.labels_words:
         start, rows = peek(rows, file.sample_size)
         _count_unread_words(file, start, positions)
-    is_doccano = header is not None and {*map(str.lower, header.cells)} == _DOCCANO_HEADER
-    return _records(file, _without_comments(file, rows, positions), positions, others, is_doccano)
+    rows = _without_comments(file, rows, positions)
+    return _records(file, rows, positions, others, header.cells if header else [])
 
 
 def _from_text(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
@@ -293,9 +293,10 @@ def _without_comments(file: TaskFile, rows: Iterable[Row], positions: Positions)
 
 
 def _records(
-    file: TaskFile, rows: Iterable[Row], positions: Positions, others: Positions, is_doccano: bool
+    file: TaskFile, rows: Iterable[Row], positions: Positions, others: Positions, header: Cells
 ) -> Iterator[Record]:
     kind = file.kind
+    is_doccano = set(map(str.lower, header)) == _DOCCANO_HEADER
     start, rows = peek(rows, file.sample_size)
     texts = [_cell(cells, positions["text"]) for _, cells in start]
     labels = [_cell(cells, positions.get("label")) for _, cells in start]
@@ -322,4 +323,6 @@ def _records(
             fields |= kind.further_inputs(by_name(rest), texts, where)
         elif cells and others:
             fields["other_columns"] = rest
+        if cells and file.keeps_fields:
+            fields["all"] = {name: _cell(cells, at) for at, name in enumerate(header)}
         yield Record(where, fields)

@@ -10,14 +10,15 @@ from typing import Any, Self
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.data import splitting
+from tasks.data import agreement, splitting
 from tasks.data.config import SPLITS, TaskConfig
 from tasks.data.splitting import check_splits, copies_in, findings, non_copies, without_copies
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task_files import GivenSplits, keeps_copies, read_files, read_named
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.context import InContext, run_lengths, with_neighbours
-from tasks.kinds.example import Example
+from tasks.kinds.example import Example, PartialLabels
+from tasks.kinds.styles import styles_of, typed_copies
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,12 @@ _FOLDS_NOTE = (
     "folds, and the scores are of all items together."
 )
 # These are stored if they are not empty.
-_STORED = ("note", "dev_cut", "borrowed", "whole_size", "folds", "documents", "segmenter")
+_STORED = (
+    *("note", "dev_cut", "borrowed", "whole_size", "folds", "documents", "segmenter"),
+    *("styles", "cross_fits", "agreement"),
+)
+_SMALL_DEV = 80  # items
+_MOST_CROSS_FITTED = 2000  # a larger training set costs too much to fit again, and can spare a dev
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +59,14 @@ class Task:
     documents: tuple[int | None, ...] = ()  # of each test item, if there are folds
     # If its files give raw texts: what cut those of dev and test, as JSON.
     segmenter: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    styles: tuple[str, ...] = ()  # of typing, in which it is also trained and scored
+    cross_fits: bool = False  # whether dev is too small to choose or calibrate by
+    agreement: str | None = dataclasses.field(default=None, compare=False)  # of its annotators
+    disagreements: str = dataclasses.field(default="", compare=False, repr=False)  # as CSV
     # What was noticed in reading the user's files. It is not stored.
     warnings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    # Of each split, so that tasks are equal only if their sentences have the same neighbours.
-    _runs: list[list[int]] = dataclasses.field(init=False, repr=False)
+    # So that equal tasks have the same neighbours for each sentence, and mark the same types.
+    _runs: list[list[Any]] = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_named(str(self.kind)))  # it may be given by name
@@ -66,6 +76,7 @@ class Task:
             self._runs.append(run_lengths([example.inputs for example in examples]))
             if any(isinstance(example.inputs, InContext) for example in examples):
                 object.__setattr__(self, split, with_neighbours(examples, self._runs[-1]))
+        self._runs.append([getattr(labels, "annotated", None) for _, labels in self.train])
 
     @classmethod
     def read(cls, name: str, config: TaskConfig, data_dir: Path | None = None) -> Self:
@@ -94,7 +105,15 @@ class Task:
                 given.splits["train"], documents, given.borrowed, keeps_copies(config)
             )
         task._check_labels(str(config.benchmark or config.train_files[0]))
-        return task
+        is_small = len(task.dev) < _SMALL_DEV and len(task.train) <= _MOST_CROSS_FITTED
+        summary, table = given.agreement or (None, "")
+        return dataclasses.replace(
+            task,
+            styles=styles_of(task.train) if config.augment else (),
+            cross_fits=config.cross_fit and is_small,
+            agreement=summary,
+            disagreements=table,
+        )
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -109,6 +128,8 @@ class Task:
     def save(self, folder: Path) -> None:
         for split in SPLITS:
             write_jsonl(folder / f"{split}.jsonl", self.kind, getattr(self, split))
+        if self.disagreements:
+            files.write(folder / agreement.FILE, f"\ufeff{self.disagreements}")
         others = {key: value for key in _STORED if (value := getattr(self, key))}
         # Without a segmenter it has the bytes of version 1, so a rebuilt task leaves its fits done.
         version = VERSION if self.segmenter else 1
@@ -134,7 +155,15 @@ class Task:
             subset = [task.train[place] for place in kept] + task.train[count:]
             task = dataclasses.replace(task, train=subset, whole_size=len(task.train))
         task._check_labels(f"tasks.{name}")
-        return dataclasses.replace(task, name=name)
+        return dataclasses.replace(task, name=name, agreement=None, disagreements="")
+
+    def augmented(self) -> Self:
+        """The task with copies of some training items in its `styles`."""
+        return dataclasses.replace(self, train=self.train + self.typed) if self.styles else self
+
+    @functools.cached_property
+    def typed(self) -> list[Example]:
+        return typed_copies(self.kind, self.train, self.styles)
 
     def repeated(self) -> Self:
         """The task with `train` repeated, if that is a small subset of the training set.
@@ -181,12 +210,21 @@ class Task:
         labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
         classes = f"; {len(self.labels)} labels: {labels}" if self.labels else ""
         log.info("tasks.%s: %s%s", self.name, sizes, classes)
+        if self.agreement:
+            log.warning("tasks.%s: %s", self.name, self.agreement)
         for finding in (*self.warnings, *findings(self.kind, splits), *self._strange_labels()):
             log.warning("tasks.%s: %s", self.name, finding)
 
     def _strange_labels(self) -> Iterator[str]:
         count = len(self.train) - self.borrowed
         ours, theirs = map(self.kind.classes, (self.train[:count] + self.dev, self.train[count:]))
+        is_declared = any(isinstance(labels, PartialLabels) for _, labels in self.train)
+        unmarked = sorted({name.removeprefix("B-") for name in ours - theirs if name[:2] != "I-"})
+        if unmarked and self.borrowed and self.kind.may_be_partial and not is_declared:
+            yield (
+                f"the other training files never mark {', '.join(unmarked[:10])}. If nobody "
+                "looked for those, give each as {path: FILE, annotated: [ITS, TYPES]}."
+            )
         if strange := sorted(theirs - ours):
             shown = ", ".join(strange[:10])
             yield f"the other training files have labels that the first lacks: {shown}"
@@ -218,6 +256,8 @@ class Task:
             cut = None
         else:
             places, cut = splitting.contiguous_dev(self.kind, examples, documents)
+        if any(isinstance(labels, PartialLabels) for _, labels in others):
+            places = splitting.with_every_class(self.kind, examples, places)
         dev = [examples[place] for place in sorted(places)]
         train = [example for place, example in enumerate(examples) if place not in places]
         if not keep_copies:

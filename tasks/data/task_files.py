@@ -6,18 +6,19 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from bert_flax.settings import listed
+from tasks.data.agreement import Agreement
 from tasks.data.catalogue import benchmark_named
 from tasks.data.config import TaskConfig, are_pairs, as_pairs
 from tasks.data.fields import Columns, without_blanked
 from tasks.data.read import examples_of, read_labelled
-from tasks.data.splitting import merge_annotators, non_copies, without_copies
+from tasks.data.splitting import merge_annotators, non_copies, stable_test, without_copies
 from tasks.data.unlabelled import named_form, read_items
 from tasks.kinds import Kind
 from tasks.kinds.context import with_neighbours
-from tasks.kinds.example import Example, NoLabels, Record, WarningCounts
+from tasks.kinds.example import Example, NoLabels, PartialLabels, Record, WarningCounts
 from tasks.kinds.naming import is_missing, is_placeholder
 from tasks.kinds.spans import SpanWords
 
@@ -25,6 +26,13 @@ NOTE = (
     "The test set's labels are hidden, so these scores are on the published dev set. Settings and "
     "epochs were chosen on a tenth of train."
 )
+_SET_ASIDE = "There is no test file, so about a fifth of the labelled items is set aside for that."
+
+
+class _Contents(NamedTuple):
+    examples: list[Example]
+    starts: list[int]  # the examples that start a document
+    outvoted: list[Example]  # other annotations of the same texts
 
 
 class _Hidden(Exception):
@@ -33,11 +41,8 @@ class _Hidden(Exception):
 
 def _read(
     path: Path, config: TaskConfig, columns: Columns, warnings: list[str], known: set[str] | None
-) -> tuple[list[Example], list[int]]:
-    """A file's examples, and the indices of those that start a document.
-
-    For a dev or test set, whose labels may be hidden, `known` has those of the training set.
-    """
+) -> _Contents:
+    """For a dev or test set, whose labels may be hidden, `known` has those of the training set."""
     kind = config.kind
     tally = WarningCounts()
     try:
@@ -61,12 +66,19 @@ def _read(
         if not label or kind.is_filler(label) or (label not in known and len(examples) > 1):
             raise _Hidden(f"every label is `{label[:40]}`" if label else "it has no labels")
     warnings += tally.warnings()
-    return examples, _starts(records, kept)
+    others = [
+        Record(where, fields | {"label": label})
+        for where, fields in kept
+        for label in fields.get("outvoted", ())
+        if label or not kind.fewest_labels or kind.labels_words
+    ]
+    outvoted = examples_of(path, others, kind, config.labels, WarningCounts()) if others else []
+    return _Contents(examples, _starts(records, kept), outvoted)
 
 
 def _read_further(
     path: Path, config: TaskConfig, warnings: list[str], known: set[str] | None
-) -> tuple[list[Example], list[int]]:
+) -> _Contents:
     """A further file may come from elsewhere, and have the default names of columns."""
     try:
         return _read(path, config, config.columns, warnings, known)
@@ -148,6 +160,8 @@ class GivenSplits(NamedTuple):
     warnings: list[str]
     note: str | None = None
     further: Sequence[Example] = ()  # the items of `more_tests`, if training has to avoid them
+    outvoted: Sequence[Example] = ()
+    agreement: Agreement | None = None
 
     def documents(self, *splits: str) -> list[int | None]:
         """The document number of each item of these splits, or None if its file marks none."""
@@ -210,6 +224,9 @@ def read_files(name: str, config: TaskConfig) -> GivenSplits:
         if not config.pairs:
             given.warnings.append("Each text is read as a pair. If it is one, set `pairs: false`.")
     _merge_annotators(config, given)
+    given = _with_agreement(config, given)
+    if not (config.test or config.folds):
+        given = _with_test_cut(name, config, given)
     if config.keep_copies:
         return given
     train = given.splits["train"] + given.borrowed
@@ -231,18 +248,77 @@ def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
         given.replace_split(split, {n: merged[n] for n in merged if n < len(examples)})
 
 
+def _with_agreement(config: TaskConfig, given: GivenSplits) -> GivenSplits:
+    """Compare the annotations of each text. If two training files have it, the first counts."""
+    whole = [item for item in given.borrowed if not isinstance(item.labels, PartialLabels)]
+    train = given.splits["train"]
+    borrowed = without_copies(config.kind, given.borrowed, train)
+    if repeated := len(given.borrowed) - len(borrowed):
+        given.warnings.append(
+            f"{repeated:,} item(s) of the other training files are also in the first, whose labels "
+            "count."
+        )
+    held_out = [item for split in ("dev", "test") for item in given.splits.get(split, ())]
+    annotations = [*train, *whole, *without_copies(config.kind, held_out, train), *given.outvoted]
+    agreement = Agreement.of(config.kind, annotations)
+    if agreement and not (agreement.table or given.outvoted or repeated):
+        agreement = None  # these are only repeats
+    return given._replace(borrowed=borrowed, agreement=agreement)
+
+
+def _with_test_cut(name: str, config: TaskConfig, given: GivenSplits) -> GivenSplits:
+    examples = given.splits["train"]
+    places = stable_test(config.kind, examples, given.documents("train"))
+    if not 1 < len(places) < len(examples) / 2:
+        raise UserError(
+            f"tasks.{name}: too few items or documents to set a test set aside. Give a `test` "
+            "file, or `folds: 5`."
+        )
+    given.splits["test"] = examples
+    given.starts["test"] = given.starts["train"]
+    given.replace_split("test", {place: examples[place] for place in sorted(places)})
+    given.replace_split("train", {n: item for n, item in enumerate(examples) if n not in places})
+    return given._replace(note=_SET_ASIDE)
+
+
+def _partial(config: TaskConfig, contents: Mapping[Path, _Contents]) -> None:
+    """Mark the examples of the files that leave some type unmarked."""
+    kind = config.kind
+    marked = {
+        path: {span[2] for _, labels in file.examples for span in kind.spans(labels)}
+        for path, file in contents.items()
+    }
+    types = set().union(*marked.values())
+    for path, annotated in config.annotated.items():
+        for name in sorted(set(annotated) - types):
+            raise UserError(f"{path}: `annotated` has `{name}`. {suggestion(name, types)}")
+        for name in sorted(marked[path].difference(annotated)):
+            raise UserError(f"{path} marks `{name}`, which its `annotated` does not list.")
+        if types - set(annotated):
+            examples = contents[path].examples
+            examples[:] = [PartialLabels.of(example, sorted(annotated)) for example in examples]
+
+
 def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
-    given = GivenSplits({}, {}, [], [])
+    outvoted: list[Example] = []
+    given = GivenSplits({}, {}, [], [], outvoted=outvoted)
     splits, starts, borrowed, warnings, *_ = given
     first, *others = config.train_files
-    splits["train"], starts["train"] = _read(first, config, config.columns, warnings, None)
+    contents = {first: _read(first, config, config.columns, warnings, None)}
+    contents |= {path: _read_further(path, config, warnings, None) for path in others}
+    if config.annotated:
+        _partial(config, contents)
+    splits["train"], starts["train"], _ = contents[first]
     for path in others:
-        borrowed += _in_order(config, *_read_further(path, config, warnings, None))
+        borrowed += _in_order(config, contents[path].examples, contents[path].starts)
+    outvoted += (example for file in contents.values() for example in file.outvoted)
     known = _labels(splits["train"] + borrowed)
     for split in ("dev", "test"):
         try:
             if path := getattr(config, split):
-                splits[split], starts[split] = _read(path, config, config.columns, warnings, known)
+                file = _read(path, config, config.columns, warnings, known)
+                splits[split], starts[split], _ = file
+                outvoted += file.outvoted
         except _Hidden as why:
             if not config.folds:
                 return _without_test(name, config, given, split, f"{path} cannot be scored: {why}.")
@@ -280,7 +356,7 @@ def read_more_test(
     """Read one of the task's `more_tests`."""
     path = config.more_tests[test]
     try:
-        examples = _in_order(config, *_read_further(path, config, warnings, _labels(train)))
+        examples = _in_order(config, *_read_further(path, config, warnings, _labels(train))[:2])
     except _Hidden as why:
         key = f"tasks.{name}.more_tests.{test}"
         raise UserError(f"{key}: {path} cannot be scored: {why}.") from None

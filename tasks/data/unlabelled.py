@@ -13,7 +13,7 @@ import select
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import files, text
@@ -21,6 +21,7 @@ from bert_flax.corpus.formats.tabular import WORKBOOKS, peek
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from tasks.data import conllu, read
+from tasks.data.archive import Kept, check_has
 from tasks.data.cells import first_word_rows
 from tasks.data.conllu import read_conll
 from tasks.data.fields import WORD_HEADERS, Columns, TaskFile, input_fields
@@ -35,7 +36,8 @@ log = logging.getLogger(__name__)
 
 Item = str | Inputs  # raw text, or else a pair of texts or a sentence's words
 
-FORMS = ("text", "jsonl", "csv", "conll", "conllu")  # those that a user can name
+TOOLS = ("label-studio", "doccano")  # their files are JSON
+FORMS = ("text", "jsonl", "csv", "conll", "conllu", *TOOLS)  # those that a user can name
 
 # A file with any other suffix is text. `other` is left to the readers of task files.
 _FORM_OF_SUFFIX = {
@@ -53,8 +55,13 @@ _BYTES_COUNTED = 1 << 23
 
 
 def read_items(
-    path: Path, kind: Kind, columns: Columns, labels: Collection[str], form: str | None = None
-) -> Iterator[Item]:
+    path: Path,
+    kind: Kind,
+    columns: Columns,
+    labels: Collection[str],
+    form: str | None = None,
+    keep: Sequence[str] = (),
+) -> Iterator[Item | Kept]:
     """The items of a file, one at a time. Without a `form`, the file's name gives it.
 
     The task's `labels` tell a first row of tagged words from a header.
@@ -65,23 +72,27 @@ def read_items(
         raise UserError(f"{path} is a pipe or a device. Give its lines on standard input instead.")
     form = named_form(path, form)
     if form == "text":
+        check_has(keep, (), str(path))
         return (line for _, line in text.lines(path) if line.strip())
     if form in ("conll", "conllu") and not kind.labels_words:
         raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
-    file = TaskFile(path, kind, columns, labelled=False)
+    file = TaskFile(path, kind, columns, labelled=False, keeps_fields=bool(keep))
     reader = {"jsonl": read_json, "conllu": read_conll}.get(form) or read.reader_for(file)
     rows = first_word_rows(path, _LINES_SEEN) if reader is read_conll else []
     if form == "conllu" or (reader is read_conll and conllu.is_conllu(path, rows)):
+        check_has(keep, (), str(path))
         return _with_neighbours(map(conllu.Forms.of, conllu.stream_conllu(path)))
     if reader in (read_table, read_conll) and file.suffix not in WORKBOOKS:
         reader, columns = _layout(file, form, labels)
-    return _items(dataclasses.replace(file, columns=columns), reader)
+    return _items(dataclasses.replace(file, columns=columns), reader, keep)
 
 
 def named_form(path: Path, form: str | None) -> str:
     """The form that the user named, or else the one that the file's suffix does."""
     if form and form not in FORMS:
         raise UserError(f"There is no form `{form}`. {suggestion(form, FORMS)}")
+    if form in TOOLS:
+        return "jsonl"
     return form or _FORM_OF_SUFFIX.get(text.suffix(path), "text")
 
 
@@ -141,9 +152,13 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _items(file: TaskFile, reader: read.Reader) -> Iterator[Item]:
+def _items(file: TaskFile, reader: read.Reader, keep: Sequence[str]) -> Iterator[Item | Kept]:
     kind = file.kind
     start, records = peek(read.read_records(file, reader), _ITEMS_SEEN)
+    if start:
+        check_has(
+            keep, {name for _, fields in start for name in fields.get("all", ())}, str(file.path)
+        )
     has_prefixes = kind.labels_words and read.have_language_prefixes(
         [_item(r, kind) for r in start]
     )
@@ -158,11 +173,13 @@ def _items(file: TaskFile, reader: read.Reader) -> Iterator[Item]:
         forms.starts_document = record.fields["starts_document"]
         return forms
 
-    def rest() -> Iterator[Item]:
-        items = map(item, records)
-        yield from (
-            _with_neighbours(items) if start and "starts_document" in start[0].fields else items
-        )
+    def rest() -> Iterator[Item | Kept]:
+        given, behind = itertools.tee(records)
+        items: Iterator[Item] = map(item, given)
+        if start and "starts_document" in start[0].fields:
+            items = _with_neighbours(map(item, given))
+        for one, (_, fields) in zip(items, behind, strict=True):
+            yield Kept.of(one, fields["all"], keep) if keep else one
         file.tally.log()
 
     return rest()

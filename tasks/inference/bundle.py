@@ -9,27 +9,29 @@ import hashlib
 import importlib.util
 import os
 import pathlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bert_flax import files
-from bert_flax.errors import UserError, install_command
+from bert_flax.errors import UserError, install_command, suggestion
 from bert_flax.files import Damaged, Path
 from tasks.inference.decoding import Decoder
 from tasks.inference.linear import read_scorer
 from tasks.inference.linear_parser import LinearParser
 from tasks.inference.model import Model, Part, Scorer, Store
 from tasks.inference.parsing import TreeDecoder
-from tasks.inference.predictor import Predictor
+from tasks.inference.predictor import BasePredictor, Predictor, Predictors
 from tasks.kinds.example import Example, Inputs
 
-VERSION = 2  # from version 2 on, features are hashed
+VERSION = 3  # from version 2 on features are hashed, and from 3 on it may have several tasks
 FILE = "bundle.json"
 MODEL_VERSION = 2  # version 1 has places for one encoder and one linear model
 MODEL_FILE = "model.json"
 
 _REMEDY = "Copy the whole bundle again."
 _INT8_SAMPLE = 64
+_INSIDE = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")  # a path that cannot lead out of the bundle
 
 
 def _read_encoder(store: Store, settings: dict[str, Any]) -> Scorer:
@@ -49,12 +51,26 @@ PARTS: dict[str, Callable[[Store, dict[str, Any]], Any]] = {
 }
 
 
-def open_bundle(path: str | os.PathLike[str]) -> Predictor:
-    folder = Path(path)
-    if files.is_remote(folder):
-        raise UserError(f"{folder}: a bundle is read from a local disk. Download it first.")
-    _check_manifest(folder)
-    return Predictor.load(folder, read_model(pathlib.Path(folder)))
+def open_bundle(path: str | os.PathLike[str], task: str | None = None) -> BasePredictor:
+    """With a `task`, only its model is loaded."""
+    if files.is_remote(Path(path)):
+        raise UserError(f"{path}: a bundle is read from a local disk. Download it first.")
+    root = pathlib.Path(path)
+    about = _checked_manifest(Path(path))
+    has_several = "tasks" in about
+    names = [fit["task"] for fit in about.get("tasks", [about])]
+    if task and task not in names:
+        raise UserError(f"{path} has no task `{task}`. {suggestion(task, names)}")
+    tasks = {}
+    for name in [task] if task else names:
+        folder = task_folder(root, name) if has_several else root
+        model = read_model(Store(folder, root=root))
+        tasks[name] = Predictor.load(Path(folder), model, task=name, is_one_of_several=has_several)
+    return Predictors(tasks) if len(tasks) > 1 else tasks[name]
+
+
+def task_folder(root: pathlib.Path, task: str) -> pathlib.Path:
+    return root / "models" / task
 
 
 def int8_sample(train: Sequence[Example]) -> list[Inputs]:
@@ -62,14 +78,17 @@ def int8_sample(train: Sequence[Example]) -> list[Inputs]:
     return [example.inputs for example in train[:: -(-len(train) // _INT8_SAMPLE)]]
 
 
-def write_model(model: Model, folder: pathlib.Path, sample: Sequence[Inputs] | None) -> None:
+def write_model(model: Model, store: Store, sample: Sequence[Inputs] | None) -> None:
     """With an `int8_sample`, the weights are quantised."""
     counts = collections.Counter[str]()
+    if sum(bool(scorer.encoder_width) for scorer in model.scorers) > 1:
+        store = store._replace(shares=True)
 
     def write(part: Part) -> dict[str, Any]:
         counts[part.name] += 1
         prefix = f"{counts[part.name]}-" if counts[part.name] > 1 else ""
-        return {"type": part.name, "prefix": prefix, **part.write(Store(folder, prefix), sample)}
+        settings = part.write(store._replace(prefix=prefix), sample)
+        return {"type": part.name, "prefix": prefix, **settings}
 
     about = {
         "scorers": [write(scorer) for scorer in model.scorers],
@@ -77,14 +96,14 @@ def write_model(model: Model, folder: pathlib.Path, sample: Sequence[Inputs] | N
         "offset": model.offset,
         "decoder": write(model.decoder),
     }
-    files.write_json(Path(folder / MODEL_FILE), about, version=MODEL_VERSION)
+    files.write_json(Path(store / MODEL_FILE), about, version=MODEL_VERSION)
 
 
-def read_model(folder: pathlib.Path) -> Model:
+def read_model(store: Store) -> Model:
     def read(settings: dict[str, Any]) -> Any:
-        return PARTS[settings["type"]](Store(folder, settings.get("prefix", "")), settings)
+        return PARTS[settings["type"]](store._replace(prefix=settings.get("prefix", "")), settings)
 
-    about = files.read_json(Path(folder / MODEL_FILE), version=MODEL_VERSION)
+    about = files.read_json(Path(store / MODEL_FILE), version=MODEL_VERSION)
     if "scorers" not in about:
         about = _from_version_1(about)
     scorers = [read(settings) for settings in about["scorers"]]
@@ -106,11 +125,11 @@ def _from_version_1(about: dict[str, Any]) -> dict[str, Any]:
 
 def write_manifest(folder: Path, about: dict[str, Any]) -> None:
     """List the files that are in the folder now. Write those that users may edit afterwards."""
-    listed = {path.name: _summary(path) for path in files.files_under(folder)}
+    listed = {files.relative(path, folder): _summary(path) for path in files.files_under(folder)}
     files.write_json(folder / FILE, about | {"files": listed}, version=VERSION)
 
 
-def _check_manifest(folder: Path) -> None:
+def _checked_manifest(folder: Path) -> dict[str, Any]:
     """Refuse what is not a bundle, a newer format, and a file that is not as it was written."""
     if not (folder / FILE).is_file():
         raise UserError(_not_a_bundle(folder))
@@ -118,9 +137,11 @@ def _check_manifest(folder: Path) -> None:
     try:
         listed = about["files"].items()
         expected = {name: (int(entry["bytes"]), entry["sha256"]) for name, entry in listed}
+        tasks = [fit["task"] for fit in about.get("tasks", [about])]
+        is_whole = tasks and expected and all(map(_INSIDE.fullmatch, [*tasks, *expected]))
     except (AttributeError, KeyError, TypeError, ValueError):
-        expected = {}
-    if not expected or any(name != Path(name).name for name in expected):
+        is_whole = False
+    if not is_whole:
         raise Damaged(f"{folder / FILE} is damaged. {_REMEDY}")
     for name, (size, checksum) in expected.items():
         path = folder / name
@@ -131,6 +152,7 @@ def _check_manifest(folder: Path) -> None:
             raise Damaged(f"{path} is cut short: {actual['bytes']:,} of {size:,} bytes. {_REMEDY}")
         if actual["sha256"] != checksum:
             raise Damaged(f"{path} is damaged, or has been edited. {_REMEDY}")
+    return about
 
 
 def _summary(path: Path) -> dict[str, Any]:
@@ -145,6 +167,10 @@ def _not_a_bundle(folder: Path) -> str:
         return f"{folder} does not exist."
     if not folder.is_dir():
         return f"{folder} is a file, and a bundle is a folder. If it is an archive, unpack it."
+    if (folder.parent.parent / FILE).exists() and folder.parent.name == "models":
+        return (
+            f"{folder} is one task of a bundle. Give {folder.parent.parent} --task {folder.name}."
+        )
     if (folder / "predictor.json").exists():
         return f"{folder / FILE} is missing. {_REMEDY}"
     inner = sorted(folder.glob(f"*/{FILE}"))
@@ -152,7 +178,7 @@ def _not_a_bundle(folder: Path) -> str:
         return f"{folder} is not a bundle, but {inner[0].parent} is."
     return (
         f"{folder} is not a bundle: it has no {FILE}. "
-        "`bert-flax bundle CONFIG SYSTEM TASK --output DIR` makes one from a run."
+        "`bert-flax bundle CONFIG --output DIR` makes one from a run."
     )
 
 

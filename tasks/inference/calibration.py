@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from bert_flax.files import Path
 from tasks.inference.decoding import sigmoid
 from tasks.inference.model import Labeller, Prediction
 from tasks.kinds import Kind
-from tasks.kinds.example import Labels
+from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.kind import TINY
+from tasks.kinds.styles import STYLES
 
 if TYPE_CHECKING:
     from tasks.data.task import Task
@@ -72,6 +73,8 @@ class Calibration:
     whole: Curve  # for all the labels of a text or sentence together
     span: Curve  # for an entity, a word's tag or arc, or one of a text's labels
     margin: float | None = None  # a number is right if it is this near the truth
+    # By style of typing. An item that may be typed so gets no more than this gives it.
+    typed: Mapping[str, "Calibration"] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def learn(
@@ -106,25 +109,43 @@ class Calibration:
     def load(cls, folder: Path) -> Self:
         stored = files.read_json(folder / FILE, version=VERSION)
         try:
-            whole, span = (Curve(*map(float, stored[key])) for key in ("whole", "span"))
-            return cls(whole, span, stored["margin"])
+            return cls._of(stored)
         except (KeyError, TypeError, ValueError):
             raise files.Damaged(f"{folder / FILE} is damaged.") from None
 
+    @classmethod
+    def _of(cls, stored: dict[str, Any]) -> Self:
+        whole, span = (Curve(*map(float, stored[key])) for key in ("whole", "span"))
+        typed = {name: cls._of(entry) for name, entry in dict(stored.get("typed", ())).items()}
+        return cls(whole, span, stored["margin"], typed)
+
     def save(self, folder: Path) -> None:
-        files.write_json(folder / FILE, vars(self), version=VERSION)
+        files.write_json(folder / FILE, dataclasses.asdict(self), version=VERSION)
 
     def scores(
-        self, kind: Kind, labels: Sequence[str], predictions: Sequence[Prediction]
+        self,
+        kind: Kind,
+        labels: Sequence[str],
+        predictions: Sequence[Prediction],
+        inputs: Sequence[Inputs] = (),
     ) -> list[tuple[float, list[float]]]:
         """For each prediction, its own score and that of each of its `kind.spans`."""
         if not predictions:
             return []
         whole, of_spans = kind.log_confidences(labels, predictions)
-        scores = iter(self.span(of_spans))
-        counts = (len(list(kind.spans(prediction.labels))) for prediction in predictions)
+        counts = [len(list(kind.spans(prediction.labels))) for prediction in predictions]
+        whole_scores = np.array(self.whole(whole))
+        span_scores = np.array(self.span(of_spans))
+        texts = [(" ".join(item),) for item in inputs]
+        for name, curves in self.typed.items() if texts else ():
+            is_typed = np.array([STYLES[name](text) == text for text in texts])
+            if is_typed.any():
+                np.minimum(whole_scores, curves.whole(whole), out=whole_scores, where=is_typed)
+                spans = is_typed.repeat(counts)
+                np.minimum(span_scores, curves.span(of_spans), out=span_scores, where=spans)
+        scores = iter(span_scores.tolist())
         by_prediction = (list(itertools.islice(scores, count)) for count in counts)
-        return list(zip(self.whole(whole), by_prediction, strict=True))
+        return list(zip(whole_scores.tolist(), by_prediction, strict=True))
 
 
 def _features(log_confidences: np.ndarray) -> np.ndarray:

@@ -44,6 +44,12 @@ class Store(NamedTuple):
 
     folder: pathlib.Path
     prefix: str = ""  # tells apart the files of parts of one type
+    root: pathlib.Path | None = None  # of the bundle, if the folder is one task's
+    shares: bool = False  # in writing: whether other parts may have the same frozen layers
+
+    @property
+    def shared(self) -> pathlib.Path:
+        return (self.root or self.folder) / "shared"
 
     def __truediv__(self, name: str) -> pathlib.Path:
         return self.folder / f"{self.prefix}{name}"

@@ -1,10 +1,13 @@
 """Running a bundle's encoder in onnxruntime."""
 
+import collections
 import importlib.util
 import os
 import pathlib
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 # As it is imported, onnxruntime would write a device id and queue an event for Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -21,13 +24,15 @@ FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 
 _MOST_POSITIONS = 2048  # in a batch. Larger ones are no faster on a CPU.
+_MOST_REMEMBERED = 400e6  # bytes: a full batch of `predict` in a large encoder
 _MOST_PADDING = 32  # positions in a batch: about what another call of the model costs
 
 
 class Session:
     """An onnxruntime session that takes windows. Several threads may call it at once."""
 
-    def __init__(self, path: pathlib.Path) -> None:
+    def __init__(self, path: pathlib.Path, lower: "FrozenSession | None" = None) -> None:
+        self._lower = lower
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = _threads()
         # Idle threads would otherwise spin, on the cores that cut the next texts.
@@ -60,7 +65,55 @@ class Session:
             "first_pieces": spans[0],
             "last_pieces": spans[1],
         }
+        if self._lower:
+            given["states"] = self._lower.states(windows)
         return self._model.run(None, {name: given[name] for name in self.inputs})
+
+
+class FrozenSession(Session):
+    """Layers that several encoders share. It remembers its latest windows, so each is run once."""
+
+    def __init__(self, path: pathlib.Path) -> None:
+        super().__init__(path)
+        self._known = collections.OrderedDict[tuple[int, ...], np.ndarray]()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def states(self, windows: Sequence[Window]) -> np.ndarray:
+        keys = [(window.second, *window.ids) for window in windows]
+        with self._lock:
+            known = {key: self._known[key] for key in keys if key in self._known}
+        new = {key: window for key, window in zip(keys, windows, strict=True) if key not in known}
+        if new:
+            (batch,) = self(list(new.values()))
+            known |= {
+                key: rows[: len(key) - 1].copy() for key, rows in zip(new, batch, strict=True)
+            }
+            self._remember({key: known[key] for key in new})
+        shape = len(keys), max(map(len, known.values())), known[keys[0]].shape[1]
+        padded = np.zeros(shape, np.float32)
+        for row, key in enumerate(keys):
+            padded[row, : len(known[key])] = known[key]
+        return padded
+
+    def _remember(self, states: dict[tuple[int, ...], np.ndarray]) -> None:
+        with self._lock:
+            for key in states.keys() - self._known.keys():
+                self._known[key] = states[key]
+                self._bytes += states[key].nbytes
+            while self._bytes > _MOST_REMEMBERED:
+                self._bytes -= self._known.popitem(last=False)[1].nbytes
+
+
+T = TypeVar("T")
+_opened = weakref.WeakValueDictionary[object, Any]()
+
+
+def _shared(path: pathlib.Path, read: Callable[[pathlib.Path], T]) -> T:
+    """What a file of a bundle's `shared` folder holds, read once for all that use it."""
+    key = path, path.stat().st_mtime_ns
+    part = _opened[key] = _opened.get(key) or read(path)
+    return part
 
 
 class OnnxEncoder(Encoder):
@@ -71,11 +124,20 @@ class OnnxEncoder(Encoder):
     @classmethod
     def read(cls, store: Store, settings: dict[str, Any]) -> Self:
         """What `onnx_writer.write_encoder` wrote."""
-        definition = (store / TOKENIZER_FILE).read_bytes().decode()
-        tokenizer = Tokenizer(definition, SpecialIds(**settings["special_ids"]))
+
+        def read_tokenizer(path: pathlib.Path) -> Tokenizer:
+            return Tokenizer(path.read_bytes().decode(), SpecialIds(**settings["special_ids"]))
+
+        lower = None
+        if "frozen" in settings:
+            lower = _shared(store.shared / settings["frozen"], FrozenSession)
+            tokenizer = _shared(store.shared / settings["tokenizer"], read_tokenizer)
+        else:
+            tokenizer = read_tokenizer(store / TOKENIZER_FILE)
         family = FAMILIES[settings["model_type"]]
-        reading = READINGS[settings["reading"]](tokenizer, settings["length"], family)
-        return cls(Session(store / FILE), reading)
+        recases = settings.get("recases", False)
+        reading = READINGS[settings["reading"]](tokenizer, settings["length"], family, recases)
+        return cls(Session(store / FILE, lower), reading)
 
     @property
     def reading(self) -> Reading:

@@ -6,6 +6,7 @@ and the batch and the length stay free. The tests hold it to the Flax model and 
 
 import dataclasses
 import functools
+import hashlib
 import json
 import pathlib
 import tempfile
@@ -18,7 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
 from tasks.inference.model import Store
-from tasks.inference.onnx_session import FILE, TOKENIZER_FILE, Session
+from tasks.inference.onnx_session import FILE, TOKENIZER_FILE, FrozenSession, Session
 from tasks.inference.windows import Passages, Reading, SpanPairs, Texts, Window, Words, WordVectors
 from tasks.kinds.example import Inputs
 
@@ -33,34 +34,76 @@ _OPSET = 23  # the first with Attention and RotaryEmbedding
 _LARGEST_FILE = 2_000_000_000  # protobuf cannot hold more, so the weights then get their own file
 
 
+class Encoding(NamedTuple):
+    """An `EncoderNetwork`, with its weights and its reading."""
+
+    config: "ModelConfig"
+    params: Weights
+    reading: Reading
+    read_depths: tuple[int, ...] = ()
+
+
 def write_encoder(
-    store: Store,
-    config: "ModelConfig",
-    params: Weights,
-    reading: Reading,
-    int8_sample: Sequence[Inputs] | None,
-    read_depths: tuple[int, ...] = (),
+    store: Store, encoder: Encoding, int8_sample: Sequence[Inputs] | None, frozen: int | None = None
 ) -> dict[str, Any]:
-    """Write the graph and the tokenizer, and return the settings for `OnnxEncoder.read`."""
+    """Write the graph and the tokenizer, and return the settings for `OnnxEncoder.read`.
 
-    def write(graph: Graph) -> None:
-        writer = EncoderWriter(graph, config, reading.family.pooler_activation, read_depths)
-        writer.write(params, reading)
-
-    graph = Graph()
-    if int8_sample:
-        graph = Int8Graph(_measure_ranges(write, reading.windows(int8_sample), store.folder))
-    write(graph)
-    graph.save(store / FILE)
-    definition = json.loads(reading.tokenizer.definition)
-    compact = json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
-    (store / TOKENIZER_FILE).write_bytes(compact.encode())
-    return {
+    The `frozen` layers get a graph of their own, which is named by their weights. So the fits that
+    have the same ones share it, and a tokenizer too.
+    """
+    config, params, reading, read_depths = encoder
+    windows = reading.windows(int8_sample) if int8_sample else []
+    settings = {
         "model_type": reading.family.model_type,
         "reading": reading.name,
         "length": reading.length,
+        "recases": reading.recases,
         "special_ids": vars(reading.tokenizer.special),
     }
+
+    def writer(graph: Graph) -> EncoderWriter:
+        return EncoderWriter(graph, config, reading.family.pooler_activation, read_depths, frozen)
+
+    tokenizer = store / TOKENIZER_FILE
+    lower = None
+    if frozen is not None:
+        store.shared.mkdir(exist_ok=True)
+        lower = store.shared / f"{_digest(encoder, frozen)}.onnx"
+        tokenizer = store.shared / f"{reading.tokenizer.checksum[:16]}.json"
+        settings |= {"frozen": lower.name, "tokenizer": tokenizer.name}
+        if not lower.exists():
+            _save(lambda graph: writer(graph).write_frozen(params), lower, windows, None)
+    _save(lambda graph: writer(graph).write(params, reading), store / FILE, windows, lower)
+    definition = json.loads(reading.tokenizer.definition)
+    tokenizer.write_bytes(
+        json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode()
+    )
+    return settings
+
+
+def _digest(encoder: Encoding, frozen: int) -> str:
+    shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
+    digest = hashlib.sha256(repr((shape, encoder.read_depths)).encode())
+    names = ("embeddings", *(f"layer_{index}" for index in range(frozen)))
+    parts = [encoder.params["encoder"][name] for name in names]
+    for part in parts:
+        if isinstance(part, Mapping):
+            parts += (part[name] for name in sorted(part))
+        else:
+            digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()[:16]
+
+
+def _save(
+    write: "Callable[[Graph], None]",
+    path: pathlib.Path,
+    sample: Sequence[Window],
+    lower: pathlib.Path | None,
+) -> None:
+    """With a `sample`, in int8. `lower` is the graph of any frozen layers under this one."""
+    graph = Int8Graph(_measure_ranges(write, sample, path.parent, lower)) if sample else Graph()
+    write(graph)
+    graph.save(path)
 
 
 class Graph:
@@ -74,8 +117,8 @@ class Graph:
         self._graph = self.model.graph
         self._bytes = 0
 
-    def input(self, name: str, *axes: str | int) -> Value:
-        self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, axes))
+    def input(self, name: str, *axes: str | int, dtype: int = TensorProto.INT64) -> Value:
+        self._graph.input.append(helper.make_tensor_value_info(name, dtype, axes))
         return name
 
     def output(self, name: str, x: Value, *axes: str | int) -> None:
@@ -131,14 +174,17 @@ class EncoderWriter:
     config: "ModelConfig"
     pooler_activation: str
     read_depths: tuple[int, ...] = ()  # as in `EncoderNetwork`
+    frozen: int | None = None  # so many layers have a graph of their own
+
+    def write_frozen(self, params: Weights) -> None:
+        self._start(has_ids=True)
+        states = [self._embeddings(self._ids, params["encoder"]["embeddings"])]
+        states = self._layers(states, params, range(self.frozen or 0), self._all)
+        self.graph.output("states", self._read(states), "batch", "length", self._frozen_width)
 
     def write(self, params: Weights, reading: Reading) -> None:
         """`params` are those of the `EncoderNetwork` that has this reading."""
-        op = self.graph
-        self._ids = op.input("input_ids", "batch", "length")
-        self._real = op.input("attention_mask", "batch", "length")
-        shape = op("Shape", self._ids)
-        self._all = _Places(op("Expand", op("Range", 0, op("Gather", shape, 1), 1), shape), True)
+        self._start(has_ids=self.frozen is None)
         write = {
             Texts: self._texts,
             Words: self._words,
@@ -147,6 +193,18 @@ class EncoderWriter:
             SpanPairs: self._span_pairs,
         }
         write[type(reading)](params)
+
+    def _start(self, has_ids: bool) -> None:
+        op = self.graph
+        if has_ids:
+            self._ids = op.input("input_ids", "batch", "length")
+        self._real = op.input("attention_mask", "batch", "length")
+        shape = op("Shape", self._real)
+        self._all = _Places(op("Expand", op("Range", 0, op("Gather", shape, 1), 1), shape), True)
+
+    @property
+    def _frozen_width(self) -> int:
+        return self.config.hidden * (len(self.read_depths) or 1)
 
     def _texts(self, params: Weights) -> None:
         op = self.graph
@@ -199,21 +257,38 @@ class EncoderWriter:
         return self._norm(x, params["mlm"]["norm"])
 
     def _states(self, params: Weights, read: _Places) -> Value:
-        modern = self.config.type == "modernbert"
         encoder = params["encoder"]
-        states = [self._embeddings(self._ids, encoder["embeddings"])]
-        for index in range(self.config.layers):
-            layer = encoder[f"layer_{index}"]
-            is_last = index == self.config.layers - 1
-            places = read if is_last and not self.read_depths else self._all
-            if modern:
+        if self.frozen is None:
+            x = self._embeddings(self._ids, encoder["embeddings"])
+        else:
+            axes = "batch", "length", self._frozen_width
+            x = self.graph.input("states", *axes, dtype=TensorProto.FLOAT)
+        layers = range(self.frozen or 0, self.config.layers)
+        if layers:
+            x = self._read(
+                self._layers([x], params, layers, self._all if self.read_depths else read)
+            )
+        if self.read_depths:
+            return self._select(self._readout(x, params["readout"]), read)
+        return self._norm(x, encoder["norm"]) if self.config.type == "modernbert" else x
+
+    def _layers(
+        self, states: list[Value], params: Weights, indices: range, last: _Places
+    ) -> list[Value]:
+        """`states`, and those after each of these layers. The last is worked out at `last`."""
+        for index in indices:
+            layer = params["encoder"][f"layer_{index}"]
+            places = last if index == indices[-1] else self._all
+            if self.config.type == "modernbert":
                 states.append(self._modern_layer(states[-1], layer, places, index))
             else:
                 states.append(self._layer(states[-1], layer, places))
-        if self.read_depths:
-            x = self.graph("Concat", *(states[depth] for depth in self.read_depths), axis=2)
-            return self._select(self._readout(x, params["readout"]), read)
-        return self._norm(states[-1], encoder["norm"]) if modern else states[-1]
+        return states
+
+    def _read(self, states: list[Value]) -> Value:
+        if not self.read_depths:
+            return states[-1]
+        return self.graph("Concat", *(states[depth] for depth in self.read_depths), axis=2)
 
     def _readout(self, x: Value, weights: Weights) -> Value:
         op = self.graph
@@ -385,7 +460,10 @@ class _MeasuringGraph(Graph):
 
 
 def _measure_ranges(
-    write: Callable[[Graph], None], windows: Sequence[Window], folder: pathlib.Path
+    write: Callable[[Graph], None],
+    windows: Sequence[Window],
+    folder: pathlib.Path,
+    lower: pathlib.Path | None,
 ) -> list[np.ndarray]:
     """The `ranges` for `Int8Graph`, measured on the float32 model that `write` makes.
 
@@ -397,7 +475,7 @@ def _measure_ranges(
         path = pathlib.Path(scratch) / FILE
         graph.save(path)
         del graph  # it may take gigabytes
-        session = Session(path)
+        session = Session(path, FrozenSession(lower) if lower else None)
         by_window = [session([window])[:-1] for window in windows]  # the last is the logits
         del session
     return [functools.reduce(np.maximum, ranges) for ranges in zip(*by_window, strict=True)]

@@ -1,38 +1,41 @@
 """Labelling new text with any model that can `decode`: a run's system, or a bundle."""
 
+import abc
 import dataclasses
 import functools
 import itertools
 import logging
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import regex
 
 from bert_flax import files, text
-from bert_flax.errors import UserError
+from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
+from tasks.data.archive import Kept, folder_items, keeping
 from tasks.data.conllu import Forms, Sentence
 from tasks.data.fields import Columns
 from tasks.inference.calibration import Calibration
-from tasks.inference.model import Labeller
+from tasks.inference.model import Labeller, Prediction
+from tasks.inference.names import Names
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.context import in_context
 from tasks.kinds.example import Example, Inputs, plain, split_pair
 from tasks.kinds.kind import Quote
 
 if TYPE_CHECKING:
-    from tasks.data.unlabelled import Item
     from tasks.inference.segment.segmenter import Cutter, Word
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
 FILE = "predictor.json"
+LABELLED_FILE = "labelled.json"
 
-Given = str | Sequence[str] | Mapping[str, Any]
+Given = str | Sequence[str] | Mapping[str, Any] | Kept
 Record = dict[str, Any]
 
 _VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
@@ -51,6 +54,8 @@ class Unit(NamedTuple):
     raw: str = ""  # the text that a sentence's words lie in
     words: "Sequence[Word]" = ()
     source: Sentence | None = None  # if it is from a CoNLL-U file
+    task: str = ""
+    kept: Mapping[str, Any] = {}  # the item's fields that its record gets
 
     def quote(self, start: int, end: int) -> Quote:
         """These words as they were written."""
@@ -60,89 +65,93 @@ class Unit(NamedTuple):
         last = self.words[end - 1].end
         return Quote(unicodedata.normalize("NFC", single_spaced(self.raw[first:last])), first, last)
 
+    def alone(self) -> "Unit":
+        """A sentence as if it were all of its text."""
+        if not self.words:
+            return self
+        first = self.words[0].start
+        words = [
+            word._replace(start=word.start - first, end=word.end - first) for word in self.words
+        ]
+        raw = self.raw[first : self.words[-1].end]
+        return self._replace(inputs=tuple(self.inputs), raw=raw, words=words)
 
-@dataclasses.dataclass(frozen=True)
-class Predictor:
-    model: Labeller
-    kind: Kind
-    labels: list[str]
-    language: str
-    takes_pairs: bool
-    calibration: Calibration
-    cutter: "Callable[[], Cutter]"  # it may have to be learnt, and only raw text needs it
-    columns: Columns = dataclasses.field(default_factory=Columns)  # of the task's files
 
-    @classmethod
-    def load(cls, folder: Path, model: Labeller) -> Self:
-        """The predictor that `save` wrote to the folder, with `model` as its model."""
-
-        @functools.cache
-        def cutter() -> "Cutter":
-            from tasks.inference.segment.segmenter import Cutter
-
-            return Cutter.load(folder)
-
-        about = files.read_json(folder / FILE, version=VERSION)
-        about.pop("numbered_labels", None)  # older bundles have it
-        calibration = Calibration.load(folder)
-        try:
-            about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
-            predictor = cls(model, calibration=calibration, cutter=cutter, **about)
-        except (KeyError, TypeError, ValueError):
-            raise files.Damaged(f"{folder / FILE} is damaged.") from None
-        if predictor.kind.labels_words:
-            cutter()  # a damaged file should stop a server from starting
-        return predictor
-
-    def save(self, folder: Path) -> None:
-        """Everything but the model."""
-        names = "labels", "language", "takes_pairs"
-        about = {"kind": self.kind.name, **{name: getattr(self, name) for name in names}}
-        about["columns"] = self.columns.model_dump(exclude_none=True)
-        files.write_json(folder / FILE, about, version=VERSION)
-        self.calibration.save(folder)
-        if self.kind.labels_words:
-            self.cutter().save(folder)
+class BasePredictor(abc.ABC):
+    """Items go in, and records come out."""
 
     @property
-    def example(self) -> list[str]:
-        """The text or texts of a sample item, for model cards and the API's page."""
-        return self.kind.example_texts(self.takes_pairs)
+    @abc.abstractmethod
+    def tasks(self) -> "Mapping[str, Predictor]": ...
 
-    def __call__(self, items: str | Iterable[Given]) -> list[Record]:
+    @abc.abstractmethod
+    def records(self, units: Sequence[Unit]) -> list[Record]:
+        """A record for each unit."""
+
+    @abc.abstractmethod
+    def cut(self, item: Given, index: int, where: str) -> list[Unit]: ...
+
+    @abc.abstractmethod
+    def reader(self, form: str) -> "Predictor":
+        """The task whose way of reading a file in this form suits them all."""
+
+    def only(self, task: str) -> "Predictor":
+        if task not in self.tasks:
+            raise UserError(f"This model has no task `{task[:40]}`. {suggestion(task, self.tasks)}")
+        return self.tasks[task]
+
+    def __call__(self, items: Given | Iterable[Given], keep: Sequence[str] = ()) -> list[Record]:
         """A record for each text or, if words are labelled, each sentence. A blank text has none.
 
-        An item is raw text, a pair of texts, a sentence already cut into words, or a record.
+        An item is raw text, a pair of texts, a sentence already cut into words, or a record. Of
+        such a record, the fields in `keep` are copied into the answers.
         """
-        batches = self._batches(items, _FULL_BATCH, lambda: False)
+        batches = self._batches(items, keep, _FULL_BATCH, lambda: False)
         return [record for batch in batches for record in self.records(batch)]
 
-    def stream(self, items: str | Iterable[Given]) -> Iterator[Record]:
+    def stream(self, items: Given | Iterable[Given], keep: Sequence[str] = ()) -> Iterator[Record]:
         """The same records, with only a batch of them in memory."""
-        return itertools.chain.from_iterable(map(self.records, self.unit_batches(items)))
+        return itertools.chain.from_iterable(map(self.records, self.unit_batches(items, keep)))
 
     def unit_batches(
-        self, items: str | Iterable[Given], is_idle: Callable[[], bool] = lambda: False
+        self,
+        items: Given | Iterable[Given],
+        keep: Sequence[str] = (),
+        is_idle: Callable[[], bool] = lambda: False,
     ) -> Iterator[list[Unit]]:
         """The items' units, in batches for `records`.
 
         A batch ends early if `is_idle` says that the next item would have to be waited for.
         """
-        return self._batches(items, _FIRST_BATCH, is_idle)
+        return self._batches(items, keep, _FIRST_BATCH, is_idle)
 
-    def items_in(self, file: str | os.PathLike[str], form: str | None = None) -> "Iterator[Item]":
-        """The items of a file, with labels or without.
+    def items_in(
+        self, file: str | os.PathLike[str], form: str | None = None, keep: Sequence[str] = ()
+    ) -> Iterator[Given]:
+        """The items of a file or a folder, with labels or without.
 
-        `form` is as for `predict --from`. Without it the file's suffix names the form, and a file
-        with no known suffix has a text on each line.
+        `form` and `keep` are as for `predict --from` and `--keep`. Without a form the file's suffix
+        names it, and a file with no known suffix has a text on each line.
         """
         from tasks.data.unlabelled import named_form, presumed_text, read_items
 
+        def read(path: Path, column: str | int | None) -> Iterator[Given]:
+            task = self.reader(named_form(path, form))
+            columns = Columns(text=column) if column else task.columns
+            items = read_items(path, task.kind, columns, task.labels, form, keep)
+            if form is None and named_form(path, form) == "text":
+                return presumed_text(text.lines(path), str(path), task.labels, task.takes_pairs)
+            return items
+
+        self.check_keep(keep)
         path = Path(file)
-        items = read_items(path, self.kind, self.columns, self.labels, form)
-        if form is None and named_form(path, form) == "text":
-            return presumed_text(text.lines(path), str(path), self.labels, self.takes_pairs)
-        return items
+        return folder_items(path, read, bool(form)) if path.is_dir() else read(path, None)
+
+    def check_keep(self, names: Sequence[str]) -> None:
+        schemas = (task.kind.record_schema for task in self.tasks.values())
+        taken = {name for schema in schemas for name in schema.model_fields} - {"text"}
+        for name in taken.intersection(names):
+            raise UserError(f"`{name}` cannot be kept: the answers have a field of that name.")
 
     def units(self, item: Given, index: int, *, skips_too_long: bool = False) -> Iterator[Unit]:
         """The item, checked and cut into units. Its `index` counts from 0.
@@ -150,74 +159,34 @@ class Predictor:
         A sentence that the model cannot take fails a request, but must not stop a whole stream.
         """
         where = f"Item {index + 1}"
-        for unit in self._cut(item, index, where):
+        kept = item if isinstance(item, Kept) else None
+        tasks = self.tasks
+        for unit in self.cut(kept.item if kept else item, index, where):
             try:
-                self.kind.check_item(unit.inputs, where)
+                tasks[unit.task].kind.check_item(unit.inputs, where)
             except UserError as error:
                 if not skips_too_long:
                     raise
                 start = " ".join(unit.inputs)[:40]
                 log.warning("%s It starts `%s`, and has no record.", error, start)
             else:
-                yield unit
-
-    def _cut(self, item: Given, index: int, where: str) -> list[Unit]:
-        if isinstance(item, Mapping):
-            from tasks.data.unlabelled import item_of
-
-            item = item_of(item, self.kind, self.columns, where)
-        if isinstance(item, str) or not isinstance(item, Iterable):
-            raw = text.string(item, where)
-            if self.kind.labels_words:
-                sentences = list(self.cutter()(raw))
-                document = in_context(tuple(word.form for word in words) for words in sentences)
-                pairs = zip(document, sentences, strict=True)
-                return [Unit(index, inputs, raw, words) for inputs, words in pairs]
-            parts: Sequence[str] = [raw]
-        else:
-            parts = [text.string(part, where) for part in item]
-        if self.takes_pairs and len(parts) == 1:
-            line = parts[0].rstrip("\t")  # as a spreadsheet ends a row with empty cells
-            parts = line.split("\t") if "\t" in line else split_pair(line)
-        inputs = tuple(map(plain, parts))
-        if self.kind.labels_words:
-            source = None
-            if isinstance(item, Forms):
-                source = item.sentence
-                inputs = item.in_context or inputs
-            return [Unit(index, inputs, " ".join(parts), _spaced(parts), source)] if parts else []
-        if not any(map(_VISIBLE.search, parts)):
-            return []
-        if len(parts) != (2 if self.takes_pairs else 1):
-            wanted = "two texts, separated by a tab" if self.takes_pairs else "one text"
-            raise UserError(f"{where}: this task takes {wanted}.")
-        return [Unit(index, self.kind.from_texts(inputs, where))]
-
-    def records(self, units: Sequence[Unit]) -> list[Record]:
-        """A record for each unit, from one call of the model."""
-        predictions = self.model.decode([unit.inputs for unit in units]) if units else []
-        scores = self.calibration.scores(self.kind, self.labels, predictions)
-        margin = {} if self.calibration.margin is None else {"margin": self.calibration.margin}
-        records = []
-        for unit, prediction, (score, of_spans) in zip(units, predictions, scores, strict=True):
-            example = Example(unit.inputs, prediction.labels)
-            fields = self.kind.encode(example)
-            fields = fields | self.kind.extra_fields(example, unit.quote, of_spans)
-            records.append({"index": unit.item, **fields, "score": score, **margin})
-        return records
+                yield unit._replace(kept=kept.fields) if kept else unit
 
     def _batches(
-        self, items: str | Iterable[Given], room: int, is_idle: Callable[[], bool]
+        self, items: Any, keep: Sequence[str], room: int, is_idle: Callable[[], bool]
     ) -> Iterator[list[Unit]]:
         if hasattr(items, "columns"):  # a data frame, which would give its columns' names
             raise UserError("Pass a table's column of texts, or its rows as records.")
+        keep = [keep] if isinstance(keep, str) else keep
+        self.check_keep(keep)
         most = _FULL_BATCH
-        is_large = getattr(self.model, "wants_large_batches", False)
+        is_large = any(getattr(t.model, "wants_large_batches", False) for t in self.tasks.values())
         if is_large:
             room = most = _LARGE_BATCH
         batch: list[Unit] = []
         size = 0
-        for index, item in enumerate([items] if isinstance(items, str | Mapping) else items):
+        given = keeping([items] if isinstance(items, str | Mapping) else items, keep)
+        for index, item in enumerate(given):
             for unit in self.units(item, index, skips_too_long=True):
                 batch.append(unit)
                 size += sum(map(len, unit.inputs)) + len(unit.inputs)
@@ -232,6 +201,184 @@ class Predictor:
                 size = 0
         if batch:
             yield batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor(BasePredictor):
+    """One task's."""
+
+    model: Labeller
+    kind: Kind
+    labels: list[str]
+    language: str
+    takes_pairs: bool
+    calibration: Calibration
+    cutter: "Callable[[], Cutter]"  # it may have to be learnt, and only raw text needs it
+    columns: Columns = dataclasses.field(default_factory=Columns)  # of the task's files
+    task: str = ""
+    is_one_of_several: bool = False  # if so, its records name their task
+    names: Names | None = None
+    labelled: Callable[[], Collection[str]] = tuple  # the `fingerprints` of the task's items
+
+    @classmethod
+    def load(cls, folder: Path, model: Labeller, **others: Any) -> Self:
+        """The predictor that `save` wrote to the folder, with `model` as its model."""
+
+        @functools.cache
+        def cutter() -> "Cutter":
+            from tasks.inference.segment.segmenter import Cutter
+
+            return Cutter.load(folder)
+
+        def labelled() -> Collection[str]:
+            if not (folder / LABELLED_FILE).exists():
+                log.warning("This bundle does not know what is labelled. Write it again.")
+                return ()
+            return files.read_json(folder / LABELLED_FILE, version=VERSION)["hashes"].split()
+
+        about = files.read_json(folder / FILE, version=VERSION)
+        about.pop("numbered_labels", None)  # older bundles have it
+        others |= {"calibration": Calibration.load(folder), "cutter": cutter, "labelled": labelled}
+        try:
+            about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
+            about["names"] = Names(about["names"]) if "names" in about else None
+            predictor = cls(model, **others, **about)
+        except (KeyError, TypeError, ValueError):
+            raise files.Damaged(f"{folder / FILE} is damaged.") from None
+        if predictor.kind.labels_words:
+            cutter()  # a damaged file should stop a server from starting
+        return predictor
+
+    def save(self, folder: Path) -> None:
+        """Everything but the model."""
+        names = "labels", "language", "takes_pairs"
+        about = {"kind": self.kind.name, **{name: getattr(self, name) for name in names}}
+        about["columns"] = self.columns.model_dump(exclude_none=True)
+        if self.names:
+            about["names"] = self.names.types
+        files.write_json(folder / FILE, about, version=VERSION)
+        hashes = " ".join(sorted(self.labelled()))
+        files.write_json(folder / LABELLED_FILE, {"hashes": hashes}, version=VERSION)
+        self.calibration.save(folder)
+        if self.kind.labels_words:
+            self.cutter().save(folder)
+
+    @property
+    def tasks(self) -> "Mapping[str, Predictor]":
+        return {self.task: self}
+
+    @property
+    def example(self) -> list[str]:
+        """The text or texts of a sample item, for model cards and the API's page."""
+        return self.kind.example_texts(self.takes_pairs)
+
+    def reader(self, form: str) -> "Predictor":
+        return self
+
+    def cut(self, item: Given, index: int, where: str) -> list[Unit]:
+        if isinstance(item, Mapping):
+            from tasks.data.unlabelled import item_of
+
+            item = item_of(item, self.kind, self.columns, where)
+        unit = functools.partial(Unit, index, task=self.task)
+        if isinstance(item, str) or not isinstance(item, Iterable):
+            raw = text.string(item, where)
+            if self.kind.labels_words:
+                sentences = list(self.cutter()(raw))
+                document = in_context(tuple(word.form for word in words) for words in sentences)
+                pairs = zip(document, sentences, strict=True)
+                return [unit(inputs, raw, words) for inputs, words in pairs]
+            parts: Sequence[str] = [raw]
+        else:
+            parts = [text.string(part, where) for part in item]
+        if self.takes_pairs and len(parts) == 1:
+            line = parts[0].rstrip("\t")  # as a spreadsheet ends a row with empty cells
+            parts = line.split("\t") if "\t" in line else split_pair(line)
+        inputs = tuple(map(plain, parts))
+        if self.kind.labels_words:
+            source = None
+            if isinstance(item, Forms):
+                source = item.sentence
+                inputs = item.in_context or inputs
+            return [unit(inputs, " ".join(parts), _spaced(parts), source)] if parts else []
+        if not any(map(_VISIBLE.search, parts)):
+            return []
+        if len(parts) != (2 if self.takes_pairs else 1):
+            wanted = "two texts, separated by a tab" if self.takes_pairs else "one text"
+            raise UserError(f"{where}: this task takes {wanted}.")
+        return [unit(self.kind.from_texts(inputs, where))]
+
+    def records(self, units: Sequence[Unit]) -> list[Record]:
+        predictions = self.model.decode([unit.inputs for unit in units]) if units else []
+        return self.records_of(units, predictions)
+
+    def records_of(self, units: Sequence[Unit], predictions: Sequence[Prediction]) -> list[Record]:
+        inputs = [unit.inputs for unit in units]
+        scores = self.calibration.scores(self.kind, self.labels, predictions, inputs)
+        margin = {} if self.calibration.margin is None else {"margin": self.calibration.margin}
+        task = {"task": self.task} if self.is_one_of_several else {}
+        records = []
+        for unit, prediction, (score, of_spans) in zip(units, predictions, scores, strict=True):
+            labels = prediction.labels
+            if self.names:
+                labels, of_spans = self.names.over(unit.inputs, labels, of_spans)
+            record = {"index": unit.item, **task, **unit.kept}
+            if unit.words:
+                record |= {"char_start": unit.words[0].start, "char_end": unit.words[-1].end}
+            example = Example(unit.inputs, labels)
+            record |= self.kind.encode(example)
+            record |= self.kind.extra_fields(example, unit.quote, of_spans)
+            records.append({**record, "score": score, **margin})
+        return records
+
+
+class Predictors(BasePredictor):
+    """Several tasks, each of which labels the items that it can take."""
+
+    def __init__(self, tasks: Mapping[str, Predictor]) -> None:
+        self._tasks = tasks
+
+    @property
+    def tasks(self) -> Mapping[str, Predictor]:
+        return self._tasks
+
+    def reader(self, form: str) -> Predictor:
+        has_words = form.startswith("conll")
+
+        def misfit(task: Predictor) -> tuple[bool, ...]:
+            kind = task.kind
+            return kind.labels_words != has_words, not kind.takes_raw_text, task.takes_pairs
+
+        return dataclasses.replace(min(self._tasks.values(), key=misfit), columns=Columns())
+
+    def cut(self, item: Given, index: int, where: str) -> list[Unit]:
+        """A list is a pair if some task takes pairs, and otherwise a sentence's words."""
+        tasks = list(self._tasks.values())
+        if isinstance(item, list | tuple) and len(item) == 1 and not isinstance(item, Forms):
+            (item,) = item
+        if isinstance(item, str):
+            tasks = [task for task in tasks if not task.takes_pairs] or tasks
+        elif isinstance(item, list | tuple):
+            is_pair = len(item) == 2 and not isinstance(item, Forms)
+            for_pairs = [task for task in tasks if task.takes_pairs and is_pair]
+            tasks = for_pairs or [task for task in tasks if task.kind.labels_words] or tasks
+        units = []
+        errors = []
+        for task in tasks:
+            try:
+                units += task.cut(item, index, where)
+            except UserError as error:
+                errors.append(error)
+        if len(errors) == len(tasks):
+            raise errors[0]
+        return units
+
+    def records(self, units: Sequence[Unit]) -> list[Record]:
+        by_task = {
+            name: iter(task.records([unit for unit in units if unit.task == name]))
+            for name, task in self._tasks.items()
+        }
+        return [next(by_task[unit.task]) for unit in units]
 
 
 def _spaced(words: Sequence[str]) -> "list[Word]":

@@ -2,39 +2,111 @@
 
 import io
 import itertools
+import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from bert_flax.files import Path
-from bert_flax.progress import Progress
+from bert_flax.progress import NOTICE, Progress
 from bert_flax.text import json_object
-from tasks.data.unlabelled import StandardInput, checked, count_items, is_json, presumed_text
-from tasks.inference.predictor import Given, Predictor, Unit
-from tasks.inference.writers import writer
+from tasks.data.unlabelled import (
+    TOOLS,
+    StandardInput,
+    checked,
+    count_items,
+    is_json,
+    presumed_text,
+)
+from tasks.inference.annotation import labelling_config
+from tasks.inference.predictor import BasePredictor, Given, Predictor, Unit
+from tasks.inference.suggesting import suggestions
+from tasks.inference.writers import Batch, writer
+
+log = logging.getLogger(__name__)
 
 Batches = Iterator[list[Unit]]
 
 
-def print_predictions(
-    predictor: Predictor, texts: Sequence[str], file: Path | None, form: str | None, to: str
-) -> None:
-    """Label the file, the texts or else standard input, read as `form` and written as `to`."""
+class Input(NamedTuple):
+    """What is to be labelled: the file or folder, the texts, or else standard input."""
+
+    file: Path | None
+    texts: Sequence[str]
+    form: str | None
+    keep: Sequence[str]
+
+    def batches(self, predictor: BasePredictor) -> Batches:
+        if self.file:
+            return self._of_file(predictor, self.file)
+        if self.texts:
+            return predictor.unit_batches(_typed_items(predictor, self.texts), self.keep)
+        return self._piped(predictor)
+
+    def _of_file(self, predictor: BasePredictor, path: Path) -> Batches:
+        batches = predictor.unit_batches(predictor.items_in(path, self.form, self.keep))
+        yield from _with_progress(batches, None if path.is_dir() else count_items(path, self.form))
+
+    def _piped(self, predictor: BasePredictor) -> Batches:
+        piped = StandardInput()
+        lines = piped.lines()
+        form = self.form
+        if form is None:  # a stream has no name to give its form, and no prose is a JSON record
+            first = list(itertools.islice(lines, 1))
+            lines = itertools.chain(first, lines)
+            form = "jsonl" if first and is_json(first[0][1]) else None
+        items: Iterator[Given]
+        if form is None:
+            task = predictor.reader("text")
+            items = presumed_text(lines, "Standard input", task.labels, task.takes_pairs)
+        elif form == "text":
+            items = (line for _, line in lines)
+        elif form == "jsonl":
+            items = (json_object(line, f"Standard input:{number}") for number, line in lines)
+        else:
+            with piped.as_file("json" if form in TOOLS else form) as path:
+                yield from self._of_file(predictor, path)
+            return
+        batches = predictor.unit_batches(items, self.keep, piped.is_idle)
+        yield from batches if sys.stdin.isatty() else _with_progress(batches, None)
+
+
+def print_predictions(predictor: BasePredictor, given: Input, to: str) -> None:
+    write = writer(to, predictor)
+    batches = given.batches(predictor)
+    _print(write(list(zip(units, predictor.records(units), strict=True)) for units in batches))
+    _tell_config(predictor, to)
+
+
+def print_suggestions(predictor: Predictor, given: Input, count: int, to: str) -> None:
+    write = writer(to, predictor)
+    chosen: Batch = []
+    for number, (unit, record) in enumerate(
+        suggestions(predictor, given.batches(predictor), count)
+    ):
+        text = {"text": unit.raw} if unit.words else {}
+        chosen.append((unit._replace(item=number), record | text))
+    _print(write([chosen]))
+    if len(chosen) < count:
+        log.warning("Only %d items are not labelled yet.", len(chosen))
+    _tell_config(predictor, to)
+
+
+def _print(chunks: Iterable[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, and on Windows too
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    write = writer(to, predictor, sys.stdout)
-    if file:
-        batches = _file_batches(predictor, file, form)
-    elif texts:
-        batches = predictor.unit_batches(_typed_items(predictor, texts))
-    else:
-        batches = _piped_batches(predictor, form)
-    for units in batches:
-        records = predictor.records(units)
+    for chunk in chunks:
         with tqdm.external_write_mode():  # a progress bar may be on the same terminal
-            write(units, records)
+            sys.stdout.write(chunk)
             sys.stdout.flush()
+
+
+def _tell_config(predictor: BasePredictor, to: str) -> None:
+    if to == "label-studio":
+        config = labelling_config(predictor.reader("text"))
+        log.log(NOTICE, "Give the Label Studio project this labelling config:\n%s", config)
 
 
 def typed_texts(texts: Sequence[str]) -> Iterator[str]:
@@ -46,40 +118,14 @@ def typed_texts(texts: Sequence[str]) -> Iterator[str]:
     return (text for text in tidy if text.strip())
 
 
-def _typed_items(predictor: Predictor, texts: Sequence[str]) -> Iterable[Given]:
-    if predictor.kind.labels_words:  # an entity's offsets count every character
+def _typed_items(predictor: BasePredictor, texts: Sequence[str]) -> Iterable[Given]:
+    tasks = predictor.tasks.values()
+    if any(task.kind.labels_words for task in tasks):  # an entity's offsets count every character
         return (checked(number, text) for number, text in enumerate(texts, 1) if text.strip())
     texts = list(typed_texts(texts))
     # A tab is hard to type, and each shell has its own way.
-    is_one_pair = predictor.takes_pairs and len(texts) == 2 and "\t" not in "".join(texts)
-    return [texts] if is_one_pair else texts
-
-
-def _file_batches(predictor: Predictor, path: Path, form: str | None) -> Batches:
-    batches = predictor.unit_batches(predictor.items_in(path, form))
-    yield from _with_progress(batches, count_items(path, form))
-
-
-def _piped_batches(predictor: Predictor, form: str | None) -> Batches:
-    piped = StandardInput()
-    lines = piped.lines()
-    if form is None:  # a stream has no name to give its form, and no prose is a JSON record
-        first = list(itertools.islice(lines, 1))
-        lines = itertools.chain(first, lines)
-        form = "jsonl" if first and is_json(first[0][1]) else None
-    items: Iterator[Given]
-    if form is None:
-        items = presumed_text(lines, "Standard input", predictor.labels, predictor.takes_pairs)
-    elif form == "text":
-        items = (line for _, line in lines)
-    elif form == "jsonl":
-        items = (json_object(line, f"Standard input:{number}") for number, line in lines)
-    else:
-        with piped.as_file(form) as path:
-            yield from _file_batches(predictor, path, form)
-        return
-    batches = predictor.unit_batches(items, piped.is_idle)
-    yield from batches if sys.stdin.isatty() else _with_progress(batches, None)
+    takes_pairs = all(task.takes_pairs for task in tasks)
+    return [texts] if takes_pairs and len(texts) == 2 and "\t" not in "".join(texts) else texts
 
 
 def _with_progress(batches: Batches, total: int | None) -> Batches:

@@ -3,21 +3,26 @@
 import abc
 import bisect
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+import regex
 
 from bert_flax.interop.names import Family
 from bert_flax.vocab.tokenizer import Tokenizer
 from tasks.inference.model import Scorer, Scores
-from tasks.kinds.context import InContext
-from tasks.kinds.example import Inputs, unmarked
+from tasks.kinds.context import InContext, changed
+from tasks.kinds.example import Inputs, has_one_case, unmarked
 
 T = TypeVar("T")
 
 _CONTEXT = 8  # an overlapping window keeps 1/8 of its length on each side for context
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_CASES = (str.lower, str.capitalize, str.upper)
 
 
 class Window(NamedTuple):
@@ -203,6 +208,30 @@ def _split(tokenizer: Tokenizer, encoded: list[list[int]], length: int) -> Itera
         yield Window([*ids, sep], places, len(ids) + 1)
 
 
+def recased(tokenizer: Tokenizer, inputs: Sequence[Inputs]) -> list[Inputs]:
+    """An item that is all in lower case or in capitals gets each word's usual case back.
+
+    That is the case which the vocabulary spells in the fewest and commonest pieces. So a name that
+    the corpus had is known as one, though no labelled text has it.
+    """
+
+    def cost(ids: list[int]) -> float:
+        return math.inf if tokenizer.special.unk in ids else sum(math.log(20 + n) for n in ids)
+
+    @functools.cache
+    def usual(word: str) -> str:
+        forms = [case(word) for case in _CASES]
+        costs = list(map(cost, tokenizer.encode_words(forms)))
+        return forms[costs.index(min(costs))]
+
+    def restore(texts: Inputs) -> Inputs:
+        if not has_one_case(texts):
+            return texts
+        return tuple(_LETTERS.sub(lambda match: usual(match[0]), text) for text in texts)
+
+    return changed(inputs, restore)
+
+
 @dataclasses.dataclass(frozen=True)
 class Reading(abc.ABC):
     """A way in which an encoder reads a task's inputs."""
@@ -210,6 +239,7 @@ class Reading(abc.ABC):
     tokenizer: Tokenizer
     length: int
     family: Family
+    recases: bool = False
 
     name: ClassVar[str]  # by which a bundle's model.json refers to it
     labels_words: ClassVar[bool] = False
@@ -224,7 +254,10 @@ class Reading(abc.ABC):
 
     def rows(self, inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int] | None]:
         """What is read for the inputs and, if that is more, where each starts among its words."""
-        return inputs, None
+        return self._cased(inputs), None
+
+    def _cased(self, inputs: Sequence[Inputs]) -> Sequence[Inputs]:
+        return recased(self.tokenizer, inputs) if self.recases else inputs
 
 
 class Texts(Reading):
@@ -262,7 +295,7 @@ class Passages(Words):
         rows = []
         firsts = []
         total = 0
-        for number, sentence in enumerate(inputs):
+        for number, sentence in enumerate(self._cased(inputs)):
             key: object = number
             before: Sequence[Inputs] = ()
             row = sentence

@@ -1,21 +1,26 @@
-"""Writing a predictor's records as JSON Lines, CoNLL, CoNLL-U or CSV, a batch at a time."""
+"""Writing a predictor's records in each form, a batch at a time."""
 
 import csv
+import functools
+import io
 import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TextIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from bert_flax.errors import UserError
 from tasks.data.cells import as_text
 from tasks.data.conllu import COLUMNS, TREE_COLUMNS, column_name
-from tasks.inference.predictor import Predictor, Record, Unit
+from tasks.data.unlabelled import TOOLS
+from tasks.inference import annotation
+from tasks.inference.predictor import BasePredictor, Predictor, Record, Unit
 from tasks.kinds.example import visible
 
 Cells = list[str]
-Writer = Callable[[list[Unit], list[Record]], None]
+Batch = list[tuple[Unit, Record]]
+Writer = Callable[[Iterable[Batch]], Iterator[str]]
 
 _UPOS = re.compile("AD[JPV]|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB|X")
 _ID, _FORM, _XPOS, _DEPS, _MISC = map(COLUMNS.index, ("ID", "FORM", "XPOS", "DEPS", "MISC"))
@@ -25,55 +30,78 @@ _BREAKS = re.compile(r"[^\S ]")
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def writer(form: str, predictor: Predictor, file: TextIO) -> Writer:
-    return {"jsonl": _jsonl, "conll": _conll, "conllu": _conllu, "csv": _csv}[form](predictor, file)
-
-
-def _jsonl(predictor: Predictor, file: TextIO) -> Writer:
-    return lambda _, records: file.writelines(f"{_json(record)}\n" for record in records)
-
-
-def _conllu(predictor: Predictor, file: TextIO) -> Writer:
-    sentence = ConlluSentences(predictor)
-    return lambda units, records: file.writelines(map(sentence, units, records))
-
-
-def _conll(predictor: Predictor, file: TextIO) -> Writer:
-    if len(predictor.kind.word_fields) > 1:  # CoNLL has one column of labels
-        return _conllu(predictor, file)
-    if not predictor.kind.labels_words:
+def writer(form: str, predictor: BasePredictor) -> Writer:
+    """This refuses a form that cannot hold the predictor's records."""
+    if form == "jsonl":
+        return _each(lambda _, record: f"{_json(record)}\n")
+    task, *others = predictor.tasks.values()
+    if others:
+        raise UserError(f"--to {form} holds one task. Choose it, as in `--task {task.task}`.")
+    if form in TOOLS:
+        annotation.check_can_be_corrected(task, form)
+        return _label_studio if form == "label-studio" else _doccano
+    if form == "csv":
+        return functools.partial(_csv, task)
+    if form == "conllu" or len(task.kind.word_fields) > 1:  # CoNLL has one column of labels
+        return _each(ConlluSentences(task))
+    if not task.kind.labels_words:
         raise UserError(
-            f"CoNLL has a tag for each word, and `{predictor.kind.name}` labels whole texts. "
+            f"CoNLL has a tag for each word, and `{task.kind.name}` labels whole texts. "
             "Use --to csv or --to jsonl."
         )
-
-    def sentence(record: Record) -> str:
-        # A word that was given with a tab or a line break in it would break the columns.
-        words = (_BREAKS.sub(" ", word).strip() or "_" for word in record["tokens"])
-        return "".join(map("{}\t{}\n".format, words, record["tags"])) + "\n"
-
-    return lambda _, records: file.writelines(map(sentence, records))
+    return _each(_conll)
 
 
-def _csv(predictor: Predictor, file: TextIO) -> Writer:
-    table = csv.writer(file)
+def _each(write: Callable[[Unit, Record], str]) -> Writer:
+    return lambda batches: ("".join(itertools.starmap(write, batch)) for batch in batches)
+
+
+def _conll(unit: Unit, record: Record) -> str:
+    # A word that was given with a tab or a line break in it would break the columns.
+    words = (_BREAKS.sub(" ", word).strip() or "_" for word in record["tokens"])
+    rows = map("{}\t{}".format, words, record["tags"])
+    return "\n".join([*_kept_comments(unit), *rows, "", ""])
+
+
+def _kept_comments(unit: Unit) -> list[str]:
+    return [f"# {name} = {_tidy(str(value))}" for name, value in unit.kept.items()]
+
+
+def _csv(predictor: Predictor, batches: Iterable[Batch]) -> Iterator[str]:
     sentences = itertools.count()
     has_header = False
-
-    def write(_: list[Unit], records: list[Record]) -> None:
-        nonlocal has_header
-        for record in records:
-            for row in predictor.kind.table_rows(record, next(sentences)):
+    for batch in batches:
+        chunk = io.StringIO()
+        table = csv.writer(chunk)
+        for unit, record in batch:
+            for cells in predictor.kind.table_rows(record, next(sentences)):
+                row = {"index": record["index"], **unit.kept, **cells}
                 if not has_header:
-                    table.writerow(row)
+                    table.writerow(map(_cell, row))
                     has_header = True
                 table.writerow(map(_cell, row.values()))
+        yield chunk.getvalue()
 
-    return write
+
+def _items(batches: Iterable[Batch]) -> Iterator[Batch]:
+    pairs = itertools.chain.from_iterable(batches)
+    return (list(item) for _, item in itertools.groupby(pairs, lambda pair: pair[0].item))
+
+
+def _doccano(batches: Iterable[Batch]) -> Iterator[str]:
+    return (f"{_json(annotation.for_doccano(item))}\n" for item in _items(batches))
+
+
+def _label_studio(batches: Iterable[Batch]) -> Iterator[str]:
+    opening = "[\n"
+    for item in _items(batches):
+        yield opening + _json(annotation.for_label_studio(item))
+        opening = ",\n"
+    yield "\n]\n" if opening == ",\n" else "[]\n"
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | dict):
         return _json(value)
     return as_text(value) if isinstance(value, str) else value
 
@@ -112,7 +140,7 @@ class ConlluSentences:
             comments.append(f"# sent_id = {unit.item + 1}-{self._sentence}")
         if not any(re.match(r"#\s*text\s*=", line) for line in comments):
             comments.append(f"# text = {_tidy(''.join(_written(rows)))}")
-        return "\n".join([*comments, *map("\t".join, rows), "", ""])
+        return "\n".join([*comments, *_kept_comments(unit), *map("\t".join, rows), "", ""])
 
     def _rows(self, unit: Unit) -> list[Cells]:
         if unit.source:

@@ -53,7 +53,7 @@ class TextRecord(RecordSchema):
 class TextKind(Kind):
     labels_words = False
     record_schema: ClassVar[type[RecordSchema]] = TextRecord
-    label_studio_types: ClassVar[tuple[str, ...]] = ("choices",)
+    label_studio_types: ClassVar[tuple[str, ...]] = ("choices", "taxonomy")
 
     def inputs(self, record: Record) -> Inputs:
         where, fields = record

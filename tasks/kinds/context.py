@@ -6,7 +6,7 @@ mixed with other people's, each is read beside its own neighbours, and gets the 
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tasks.kinds.example import Example, Inputs
 
@@ -61,6 +61,20 @@ def in_runs(inputs: Sequence[Inputs], lengths: Iterable[int] | None = None) -> l
 def with_neighbours(examples: Sequence[Example], lengths: Iterable[int]) -> list[Example]:
     sentences = in_runs([example.inputs for example in examples], lengths)
     return list(map(Example, sentences, (example.labels for example in examples)))
+
+
+def changed(inputs: Iterable[Inputs], change: Callable[[Inputs], Inputs]) -> list[Inputs]:
+    """Each input as `change` gives it, beside neighbours that are changed too."""
+    passages: dict[int, list[Inputs]] = {}
+
+    def one(item: Inputs) -> Inputs:
+        if not isinstance(item, InContext):
+            return change(item)
+        if id(item.passage) not in passages:
+            passages[id(item.passage)] = list(in_context(map(change, item.passage)))
+        return passages[id(item.passage)][item.position]
+
+    return list(map(one, inputs))
 
 
 def alone(inputs: Iterable[Inputs]) -> list[Inputs]:

@@ -24,6 +24,18 @@ class Example(NamedTuple):
     labels: Labels
 
 
+class PartialLabels(tuple[str, ...]):
+    """Labels from a file that marks only some types, and says nothing about the others."""
+
+    annotated: tuple[str, ...]
+
+    @classmethod
+    def of(cls, example: Example, annotated: Iterable[str]) -> Example:
+        labels = cls(example.labels)
+        labels.annotated = tuple(annotated)
+        return Example(example.inputs, labels)
+
+
 _JOINERS = r"\u200c\u200d\u034f"
 # A joiner is spelling beside these, as in Persian, the Indic scripts and emoji.
 _JOINING = (
@@ -48,6 +60,12 @@ def visible_places(text: str) -> list[int]:
     """Where each character of `visible(text)` lies in the text."""
     unseen = {match.start() for match in _UNSEEN.finditer(text)}
     return [place for place in range(len(text)) if place not in unseen]
+
+
+def has_one_case(inputs: Inputs) -> bool:
+    """Whether it is all in lower case or all in capitals."""
+    whole = "".join(inputs)
+    return whole.islower() or whole.isupper()
 
 
 def plain(text: str) -> str:

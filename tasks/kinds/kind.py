@@ -63,6 +63,7 @@ class RecordSchema(BaseModel):
     model_config = ConfigDict(defer_build=True)  # only the server's documentation needs it
 
     index: int = Field(description="The item that it is from, counted from 0 in `texts`.")
+    task: str | None = Field(None, description="Its task, if the model has several.")
     score: float = Field(ge=0, le=1, description="The probability that the answer is right.")
 
 
@@ -82,6 +83,7 @@ class Kind(abc.ABC):
     fewest_labels: ClassVar[int] = 1  # of an item
     most_labels: ClassVar[float] = 1
     is_case_sensitive: ClassVar[bool] = False  # whether `A` beside `a` is more than a misspelling
+    may_be_partial: ClassVar[bool] = False  # whether a file can leave some types unmarked
     takes_raw_text: ClassVar[bool] = True  # whether a corpus can be labelled as it stands
 
     # Its files
@@ -140,6 +142,18 @@ class Kind(abc.ABC):
     def canonical(self, labels: Iterable[str]) -> Labels:
         """An item's labels as they are stored and compared."""
         return tuple(labels)
+
+    def respelt(self, labels: Labels, spelling: Callable[[str], str]) -> Labels:
+        """The labels of an item whose words are spelt in this way."""
+        return labels
+
+    def with_spans(self, labels: Labels, spans: Iterable[Span]) -> Labels:
+        """The labels with those of the spans that they leave room for, if `may_be_partial`."""
+        raise NotImplementedError
+
+    def on_words(self, example: Example, words: Inputs) -> Example:
+        """The example on other words of its text, if its labels are spans of characters."""
+        return example
 
     def from_texts(self, texts: Inputs, where: str) -> Inputs:
         """The inputs of an item that has no fields but its texts."""

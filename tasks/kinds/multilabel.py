@@ -38,6 +38,7 @@ class Multilabel(TextKind):
     )
     fewest_labels = 0
     most_labels = math.inf
+    may_be_partial = True
     scores_field = "label_scores"
     in_transformers = "sigmoid"
 
@@ -65,6 +66,9 @@ class Multilabel(TextKind):
 
     def canonical(self, labels: Iterable[str]) -> Labels:
         return tuple(sorted(set(labels)))
+
+    def with_spans(self, labels: Labels, spans: Iterable[Span]) -> Labels:
+        return self.canonical([*labels, *(label for *_, label in spans)])
 
     def findings(self, split: str, examples: Sequence[Example]) -> Iterator[str]:
         if empty := sum(not example.labels for example in examples):

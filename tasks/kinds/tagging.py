@@ -35,6 +35,8 @@ class Entity(BaseModel):
 class SentenceRecord(RecordSchema):
     """There is one for each sentence of a text."""
 
+    char_start: int = Field(description="Where it starts in the text that was sent.")
+    char_end: int = Field(description="The code point after its last.")
     tokens: list[str]
     tags: list[str]
     tag_scores: list[float] = Field([], description="In tagging, the probability of each tag.")
@@ -86,6 +88,11 @@ class WordKind(Kind):
     def normalised(self, tags: Labels, where: str) -> Labels:
         """The words' labels, from the tags that a file gives. `where` is for messages."""
         return tags
+
+    def on_words(self, example: Example, words: Inputs) -> Example:
+        if isinstance(example.inputs, spans.SpanWords) and example.inputs.is_text_of(words):
+            return Example(words, self.from_iob2(example.inputs.tags_on(words)))
+        return example
 
     def classes(self, examples: Iterable[Example]) -> set[str]:
         return set(map(without_offsets, super().classes(examples)))
@@ -156,6 +163,7 @@ class Entities(WordKind):
     name = "entities"
     headlines = ("f1",)
     metrics = ("precision", "recall", "f1")
+    may_be_partial = True
     label_headers = headers_without("upos", "pos", "pos_tags", "pos_tag", *CLASS_HEADERS)
 
     def normalised(self, tags: Labels, where: str) -> Labels:
@@ -167,6 +175,10 @@ class Entities(WordKind):
                     "`labels`. For other labels use `kind: tagging`."
                 )
         return spans.to_iob2(tags)
+
+    def with_spans(self, labels: Labels, spans: Iterable[Span]) -> Labels:
+        free = [span for span in spans if set(labels[span[0] : span[1]]) == {"O"}]
+        return tags_of([*chunks(labels), *free], len(labels))
 
     def recognises(self, label: str) -> bool:
         return is_entity_tag(label)

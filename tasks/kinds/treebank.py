@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ _UNIVERSAL_FEATURES = frozenset(
 class TreeRecord(kind.RecordSchema):
     """There is one for each sentence of a text. Each list has an entry for each word."""
 
+    char_start: int = Field(description="Where it starts in the text that was sent.")
+    char_end: int = Field(description="The code point after its last.")
     tokens: list[str]
     upos: list[str]
     feats: list[str]
@@ -124,6 +126,9 @@ class Treebank(WordKind):
 
     def is_placeholder(self, label: str, known: Iterable[str]) -> bool:
         return False
+
+    def respelt(self, labels: Labels, spelling: Callable[[str], str]) -> Labels:
+        return packed(word._replace(lemma=spelling(word.lemma)) for word in unpacked(labels))
 
     def encode(self, example: Example) -> dict[str, Any]:
         words = unpacked(example.labels)

@@ -1,15 +1,18 @@
-"""Writing a fitted system as a bundle."""
+"""Writing one fitted system as a bundle, or the best for each task."""
 
+import collections
 import contextlib
-import dataclasses
 import glob
 import importlib.resources
 import logging
+import math
 import os
 import pathlib
 import shutil
+import statistics
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from bert_flax import files
 from bert_flax.errors import UserError, working_on
@@ -18,17 +21,45 @@ from tasks.config import Study
 from tasks.data.stored import read_stored
 from tasks.data.task import Task
 from tasks.inference import bundle
-from tasks.inference.calibration import Calibration
-from tasks.inference.model import CannotBundle
+from tasks.inference.annotation import labelling_config
+from tasks.inference.model import CannotBundle, Store
+from tasks.inference.wheel import write_wheel
 from tasks.layout import CARD, FitKey
 from tasks.pipeline.predicting import chosen_fit, load_fit, predictor_of
 from tasks.report.cards import fit_card
 from tasks.report.parts import template
+from tasks.report.results import dev_score, read_cost, read_scores
 
 log = logging.getLogger(__name__)
 
 _REQUIREMENTS = "requirements.txt"
 _USUAL_INT8_LOSS = 0.3  # points on dev; a larger loss gets a warning
+
+
+class _Written(NamedTuple):
+    """One task's part of a bundle."""
+
+    key: FitKey
+    dev: dict[str, float]
+    usage: dict[str, Any]  # for its card
+
+
+def ranked_systems(study: Study, task: str) -> list[str]:
+    """The fitted systems that may be bundled, in the order in which the report recommends them."""
+    metric = study.tasks[task].kind.headlines[0]
+    rows = collections.defaultdict(list)
+    for name, system in study.systems.items():
+        for seed in study.seeds_of(system) if task in study.tasks_of(system) else ():
+            with contextlib.suppress(FileNotFoundError):
+                rows[name] += [read_scores(study, FitKey(name, task, seed))]
+    rivals = [row for own in rows.values() for row in own]
+
+    def rank(name: str) -> tuple[float, ...]:
+        score = statistics.mean(dev_score(row, metric, rivals) for row in rows[name])
+        return -round(score, 9), read_cost(study, name, task).bytes or math.inf
+
+    able = (name for name in rows if rows[name] and not study.systems[name].why_no_bundle())
+    return sorted(able, key=rank)
 
 
 def write_bundle(
@@ -40,7 +71,7 @@ def write_bundle(
         if reason:
             raise CannotBundle(reason)
         _check_output(output)
-        _write(study, chosen_fit(study, system, task, seed), output, int8)
+        _write(study, [chosen_fit(study, system, task, seed)], output, int8)
     except CannotBundle as error:
         message = f"`{system}` cannot be bundled: {error}."
         if study.systems[system].has_model:
@@ -49,56 +80,117 @@ def write_bundle(
         raise UserError(message) from None
 
 
-def _write(study: Study, key: FitKey, output: Path, int8: bool) -> None:
+def write_best(study: Study, output: Path, *, int8: bool) -> None:
+    """Bundle each task's recommended system, or the next if that one cannot be bundled."""
+    _check_output(output)
+    keys = [_best_fit(study, task) for task in study.tasks]
+    if not keys:
+        raise UserError("The config has no `tasks`, so there is nothing to bundle.")
+    try:
+        _write(study, keys, output, int8)
+    except CannotBundle as error:
+        raise UserError(f"A system cannot be bundled: {error}. Name another, and a task.") from None
+
+
+def _best_fit(study: Study, task: str) -> FitKey:
+    for system in ranked_systems(study, task):
+        key = chosen_fit(study, system, task, None)
+        stages = read_scores(study, key)["details"].get("fits", ())
+        members = (study.systems[fit.system] for fit in map(FitKey.of, stages) if fit)
+        reason = next(filter(None, (member.why_no_bundle() for member in members)), None)
+        if not reason:
+            return key
+        log.warning(
+            "`%s` is the best for `%s`, but of one of its members, %s.", system, task, reason
+        )
+    raise UserError(
+        f"`{task}` has no fitted system that can be bundled. `bert-flax run` fits them."
+    )
+
+
+def _write(study: Study, keys: Sequence[FitKey], output: Path, int8: bool) -> None:
+    precision = "int8" if int8 else "float32"
+    has_several = len(keys) > 1
+    with working_on(output), _atomic_folder(pathlib.Path(output)) as root:
+        folders = [bundle.task_folder(root, key.task) if has_several else root for key in keys]
+        stores = (Store(folder, root=root, shares=has_several) for folder in folders)
+        parts = [
+            _write_fit(study, key, store, int8) for key, store in zip(keys, stores, strict=True)
+        ]
+        fits = [
+            {"system": key.system, "task": key.task, "seed": key.seed, "dev": dev}
+            for key, dev, _ in parts
+        ]
+        about = {"tasks": fits} if has_several else fits[0]
+        bundle.write_manifest(Path(root), about | {"precision": precision})
+
+        requirements = (importlib.resources.files("tasks.inference") / _REQUIREMENTS).read_text()
+        (root / _REQUIREMENTS).write_text(requirements)
+        wheel = write_wheel(root, requirements)
+        files.write(Path(root / "Dockerfile"), template("Dockerfile").render(wheel=wheel))
+        for part, folder in zip(parts, folders, strict=True):
+            _write_papers(study, part, Path(folder), wheel, has_several)
+        if has_several:
+            scores = {key: read_scores(study, key) for key in keys}
+            page = template("tasks.md").render(study=study, scores=scores, wheel=wheel, int8=int8)
+            files.write(Path(root / CARD), page)
+        size = sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+    log.info("The bundle takes %.1f MB in %s.", size / 1e6, precision)
+
+
+def _write_fit(study: Study, key: FitKey, store: Store, int8: bool) -> _Written:
     fitted = load_fit(study, key)
     model = fitted.export()
     task = Task.open(study.folder.task(key.task))
     predictor = predictor_of(study, key, fitted, task)
+    store.folder.mkdir(parents=True, exist_ok=True)
+    bundle.write_model(model, store, bundle.int8_sample(task.train) if int8 else None)
+    predictor.save(Path(store.folder))
+    usage = {
+        "kind": task.kind,
+        "quoted": [f'"{text}"' for text in predictor.example],
+        "takes_pairs": predictor.takes_pairs,
+        "int8": int8,
+        "has_names": bool(predictor.names),
+        "has_encoder": bool(model.encoder_width),
+        "plain_words": [task.kind.words_in_labels, *(s.plain_words for s in model.scorers)],
+        "labelling": labelling_config(predictor),
+    }
+    del fitted, model, predictor  # the bundle's own copy is about to be loaded
+
     inputs, gold = zip(*task.dev, strict=True)
-    precision = "int8" if int8 else "float32"
-
-    with working_on(output), _atomic_folder(pathlib.Path(output)) as local:
-        folder = Path(local)
-        bundle.write_model(model, local, bundle.int8_sample(task.train) if int8 else None)
-        predictions = bundle.read_model(local).decode(inputs)
-        dev = task.kind.evaluate(gold, [prediction.labels for prediction in predictions])
-        if int8:
-            calibration = Calibration.learn(task.kind, task.labels, gold, predictions)
-            predictor = dataclasses.replace(predictor, calibration=calibration)
-        predictor.save(folder)
-        about = {"system": key.system, "task": key.task, "seed": key.seed}
-        bundle.write_manifest(folder, about | {"precision": precision, "dev": dev})
-
-        requirements = importlib.resources.files("tasks.inference") / _REQUIREMENTS
-        files.write(folder / _REQUIREMENTS, requirements.read_bytes())
-        usage = template("bundle.md").render(
-            kind=task.kind,
-            quoted=[f'"{text}"' for text in predictor.example],
-            takes_pairs=predictor.takes_pairs,
-            int8=int8,
-            plain_words=[task.kind.words_in_labels, *(s.plain_words for s in model.scorers)],
-        )
-        card = fit_card(
-            study,
-            key,
-            usage,
-            library="onnx" if model.encoder_width else "bert-flax",
-            variants={"int8": dev} if int8 else {},
-            model="float32",
-            tags=["int8"] if int8 else [],
-        )
-        files.write(folder / CARD, card)
-        size = sum(path.stat().st_size for path in local.iterdir())
-
+    predictions = bundle.read_model(store).decode(inputs)
+    dev = task.kind.evaluate(gold, [prediction.labels for prediction in predictions])
     metric = task.kind.headlines[0]
     # From its predictions, since a blend's stored score is cross-fitted.
     stored = read_stored(study.folder.fit(key).predictions("dev"), task.kind)
     before = task.kind.headline(gold, [example.labels for example in stored])
-    message = "%s: %.1f MB in %s. Its %s on dev is %.2f, and the run's is %.2f."
-    log.info(message, key.stage, size / 1e6, precision, metric, dev[metric], before)
+    message = "%s: its %s on dev is %.2f, and the run's is %.2f."
+    log.info(message, key.stage, metric, dev[metric], before)
     if int8 and before - dev[metric] > _USUAL_INT8_LOSS:
         message = "int8 lowers the score on dev by %.2f. Leave out --int8 to keep the full score."
         log.warning(message, before - dev[metric])
+    return _Written(key, dev, usage)
+
+
+def _write_papers(
+    study: Study, part: _Written, folder: Path, wheel: str, has_several: bool
+) -> None:
+    """The files that are for people, who may edit them."""
+    key, dev, usage = part
+    int8 = usage["int8"]
+    card = fit_card(
+        study,
+        key,
+        template("bundle.md").render(usage, wheel=wheel, task=key.task if has_several else None),
+        library="onnx" if usage["has_encoder"] else "bert-flax",
+        variants={"int8": dev} if int8 else {},
+        model="float32",
+        tags=["int8"] if int8 else [],
+    )
+    files.write(folder / CARD, card)
+    if usage["labelling"]:
+        files.write(folder / "label-studio.xml", f"{usage['labelling']}\n")
 
 
 def _check_output(output: Path) -> None:

@@ -102,7 +102,7 @@ def overlap_stage(
                 f"{len(overlap['found'])} of {overlap['searched']:,} {split}"
                 for split, overlap in splits.items()
             )
-            remedy = "A corpus that is built now, in a new `output`, leaves them out"
+            remedy = "A corpus that is built anew leaves them out"
             if config.remove_overlap is not None and name not in config.guarded_tasks:
                 remedy = "`corpus.remove_overlap` takes them out"
             message = "tasks.%s: the corpus has %s sentences, listed in %s. %s."

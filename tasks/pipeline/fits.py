@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import logging
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_flax import files
@@ -19,18 +20,22 @@ from tasks.data.predicted import read_predicted
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task import Task
 from tasks.inference.calibration import Calibration
+from tasks.inference.model import Scores
 from tasks.inference.segment.learning import learn_segmenter
 from tasks.inference.segment.segmenter import write_segmenter
+from tasks.kinds import Problem
 from tasks.kinds.context import alone
-from tasks.kinds.example import Example, Labels
+from tasks.kinds.example import Example, Inputs, Labels
 from tasks.layout import CARD, FitKey, Labelling, ResultFolder, more_test_stage, task_stage
 from tasks.pipeline.labelling import labelling_stage
 from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Input, Stage, input_files, settings_of
 from tasks.pipeline.timing import timed_predict, timing_fit
 from tasks.report.results import VERSION, note_on, read_scores
-from tasks.systems.blend import keep_logits
+from tasks.systems.blend import as_model, keep_logits
+from tasks.systems.held_out import AS_WRITTEN, Answers, HeldOut, scores_by_style
 from tasks.systems.neural import saved_progress
+from tasks.systems.preparing import prepared
 from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
 log = logging.getLogger(__name__)
@@ -153,9 +158,10 @@ class _Fit:
 
     def _try_rate(self, number: int) -> None:
         self._run.turn_to(self._system)
-        task = dataclasses.replace(self._task(), test=[])
+        system = self._resolved()
         with timing_fit(self._trials[number]):
-            self._resolved().try_rate(task, self._run, number, self._folder.checkpoint)
+            task = prepared(system, self._task(), self._run)
+            system.try_rate(task, self._run, number, self._folder.checkpoint)
 
     def _build(self, _: Path) -> list[Path]:
         folder = self._folder
@@ -174,22 +180,61 @@ class _Fit:
         folder = self._folder
         self._run.turn_to(self._system)
         chosen = read_scores(study, self._first)["details"] if self._first else {}
-        without_test = dataclasses.replace(task, test=[])
+        system = self._resolved()
         with timing_fit(folder, self._trials):
-            fitted = self._resolved().fit_or_resume(
-                without_test, self._key.seed, self._run, folder.checkpoint, chosen
+            fitted = system.fit_or_resume(
+                prepared(system, task, self._run),
+                self._key.seed,
+                self._run,
+                folder.checkpoint,
+                chosen,
             )
         fitted.save(folder.model)
-        if self._key.is_whole:  # `predict` and `bundle` take no variant's model
-            if task.kind.labels_words:
-                segmenter = learn_segmenter(study.language, self._config, task, study.data_dir)
-                write_segmenter(segmenter, folder.model)
-            # Voters' models may have been removed, and a vote of their predictions still stands.
-            with contextlib.suppress(*((UserError, FileNotFoundError) if self._voters else ())):
-                inputs, gold = zip(*task.dev, strict=True)
-                predictions = fitted.cross_fitted or fitted.decode(inputs)
-                Calibration.learn(task.kind, task.labels, gold, predictions).save(folder.model)
+        # `predict` and `bundle` take no variant's model.
+        if self._key.is_whole and task.kind.labels_words:
+            segmenter = learn_segmenter(study.language, self._config, task, study.data_dir)
+            write_segmenter(segmenter, folder.model)
         return fitted
+
+    def _held_out_answers(
+        self, fitted: Fitted, task: Task, with_logits: bool
+    ) -> dict[str, Answers]:
+        system = self._resolved()
+        held_out = HeldOut.of(task)
+        fits: Iterable[Fitted] = [fitted]
+        if len(fitted.cross_fitted or ()) > len(task.dev):  # a blend has its members' answers
+            held_out = HeldOut(dataclasses.replace(task, dev=held_out.examples), {})
+            with_logits = False
+        elif system.made_from():  # what it is made from has trained on every item
+            held_out = HeldOut(task, {})
+        else:
+            chosen = fitted.describe([example.inputs for example in task.dev])
+            folds = (prepared(system, fold, self._run) for fold in held_out.fold_tasks())
+            seed = self._key.seed
+            others = (system.fit_or_resume(fold, seed, self._run, None, chosen) for fold in folds)
+            fits = itertools.chain(fits, others)
+
+        def logits(fit: Fitted, inputs: Sequence[Inputs]) -> list[Scores]:
+            return as_model(fit, task.kind, task.labels).logits(inputs)
+
+        answers = held_out.answers(fits, logits if with_logits else None)
+        if fitted.cross_fitted:
+            answers[AS_WRITTEN] = answers[AS_WRITTEN]._replace(predictions=fitted.cross_fitted)
+        return answers
+
+    def _calibrate(self, task: Task, answers: dict[str, Answers]) -> dict[str, Any]:
+        """Store the calibration, and return the scores of the held-out items."""
+        kind = task.kind
+        curves = {
+            name: Calibration.learn(kind, task.labels, answer.gold, answer.predictions)
+            for name, answer in answers.items()
+        }
+        dataclasses.replace(curves.pop(AS_WRITTEN), typed=curves).save(self._folder.model)
+        scores: dict[str, Any] = {"as_typed": scores_by_style(task, answers)} if task.styles else {}
+        written = answers[AS_WRITTEN]
+        if len(written.gold) > len(task.dev):
+            scores["cross_fitted"] = kind.evaluate(written.gold, written.predicted)
+        return scores
 
     def _score(self, fitted: Fitted, task: Task) -> None:
         predicted = self._predict(fitted, task, is_timed=True)
@@ -199,7 +244,7 @@ class _Fit:
         if self._system.can_collapse and task.kind.has_collapsed(gold, predicted["test"]):
             row["collapsed"] = True
         if fitted.cross_fitted:
-            predicted["dev"] = [prediction.labels for prediction in fitted.cross_fitted]
+            predicted["dev"] = [answer.labels for answer in fitted.cross_fitted[: len(task.dev)]]
         row["dev"] = task.kind.evaluate([example.labels for example in task.dev], predicted["dev"])
         if self._folds:
             row["folds"] = _fold_scores(self._study, self._folds)
@@ -210,11 +255,23 @@ class _Fit:
         is_scored_alone = has_context and self._key.is_whole and not self._folds
         if is_scored_alone:
             row["without_context"] = task.kind.evaluate(gold, fitted.predict(alone(inputs)))
+
+        # A blend that is added later could not work out cross-fitted logits.
+        is_read = any(other.reads_logits_of(self._key) for other in self._study.systems.values())
+        is_cross_fitted = task.cross_fits and self._key.is_whole and not self._voters
+        keeps_logits = (is_read or is_cross_fitted) and task.kind.problem is not Problem.TREE
+        answers = {}
+        if self._key.is_whole:
+            # Voters' models may have been removed, and a vote of their predictions still stands.
+            with contextlib.suppress(*((UserError, FileNotFoundError) if self._voters else ())):
+                answers = self._held_out_answers(fitted, task, keeps_logits)
+                row |= self._calibrate(task, answers)
         row["size"] = self._size()
-        if any(system.reads_logits_of(self._key) for system in self._study.systems.values()):
+        if keeps_logits:
             dev = [example.inputs for example in task.dev]
             splits = [dev, inputs, alone(inputs)] if is_scored_alone else [dev, inputs]
-            keep_logits(fitted, task, splits, has_context, self._folder)
+            known = [answer for answer in answers.values() if answer.logits]
+            keep_logits(fitted, task, splits, known, has_context, self._folder)
         files.write_json(self._folder.scores, row, version=VERSION)
 
         metric = task.kind.headlines[0]

@@ -200,6 +200,8 @@ SECTIONS: dict[str, Rows] = {
         "dev_cut": _dev_cut,
         "labels": [],
         "keeps_order": False,
+        "augment": False,
+        "cross_fit": False,
         "keep_copies": lambda task: not task.values.get("benchmark"),
     },
     "systems.*.parts.*": {"pooled": lambda part: part.values["type"] == "flair" or None},
@@ -244,7 +246,7 @@ SYSTEMS: dict[str, Rows] = {
     "bpemb": {**_RECURRENT, "pieces": 10_000, "dim": 100},
     "tfidf": {"strengths": [1, 3, 10, 30, 100]},
     "svm": {"strengths": [0.03, 0.1, 0.3, 1, 3], "stems": False},
-    "perceptron": {"epochs": 15, "clusters": False},
+    "perceptron": {"epochs": 15, "clusters": False, "margin": 0},
 }
 
 

@@ -11,12 +11,14 @@ from tasks.data.catalogue import benchmark_named
 from tasks.data.task import Task
 from tasks.inference import calibration
 from tasks.inference.calibration import Calibration
+from tasks.inference.names import Names
 from tasks.inference.predictor import Predictor
 from tasks.inference.segment.learning import learn_segmenter
 from tasks.inference.segment.segmenter import Cutter, load_segmenter
+from tasks.inference.suggesting import fingerprints
 from tasks.layout import FitKey
 from tasks.pipeline.stages import fit_statuses
-from tasks.report.results import read_scores
+from tasks.report.results import dev_score, read_scores
 from tasks.systems.system import Fitted, Workspace
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ def predictor_of(study: Study, key: FitKey, fitted: Fitted, stored: Task) -> Pre
     else:  # fitted by an earlier release
         calibrated = Calibration.on_dev(fitted, stored)
     benchmark = benchmark_named(config.benchmark) if config.benchmark else None
+    items = [*stored.train, *stored.dev, *stored.test]
     return Predictor(
         fitted,
         stored.kind,
@@ -63,6 +66,9 @@ def predictor_of(study: Study, key: FitKey, fitted: Fitted, stored: Task) -> Pre
         calibrated,
         cutter,
         benchmark.columns if benchmark else config.columns,
+        key.task,
+        names=Names.read(config.names, stored.labels) if config.names else None,
+        labelled=lambda: {digest for inputs, _ in items for digest in fingerprints(inputs)},
     )
 
 
@@ -95,4 +101,4 @@ def chosen_fit(study: Study, system: str, task: str, seed: int | None) -> FitKey
             log.warning("%s. Another seed is used instead.", status.detail)
 
     metric = study.tasks[task].kind.headlines[0]
-    return max(kept, key=lambda key: read_scores(study, key)["dev"][metric])
+    return max(kept, key=lambda key: dev_score(read_scores(study, key), metric))

@@ -4,7 +4,6 @@ import contextlib
 import json
 import logging
 import shlex
-import statistics
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
@@ -18,22 +17,10 @@ from tasks.config import Study
 from tasks.data.task import Task
 from tasks.inference.bundle import open_bundle
 from tasks.pipeline import splits
-from tasks.pipeline.bundling import write_bundle
+from tasks.pipeline.bundling import ranked_systems, write_bundle
 from tasks.pipeline.loading import load_study
-from tasks.report.results import dev_score
 
 log = logging.getLogger(__name__)
-
-
-def best_to_bundle(study: Study, results: dict[str, Any], task: str) -> str | None:
-    """The system with the best mean on dev, of those that can be bundled."""
-    metric = study.tasks[task].kind.headlines[0]
-    scores = {}
-    for name, system in study.systems.items():
-        runs = [run for run in results["runs"] if (run["system"], run["task"]) == (name, task)]
-        if runs and not system.why_no_bundle():
-            scores[name] = statistics.mean(dev_score(run, metric) for run in runs)
-    return max(scores, key=scores.__getitem__, default=None)
 
 
 def next_steps(
@@ -49,12 +36,12 @@ def next_steps(
     if study.folder.report.exists():
         steps["Read the report"] = str(study.folder.report)
     task = results and next((run["task"] for run in results["runs"]), None)
-    system = best_to_bundle(study, results, task) if results and task else None
+    system = next(iter(ranked_systems(study, task)), None) if task else None
     if task and system:
         splits = Task.open(study.folder.task(task))
         texts = splits.kind.example_texts(splits.has_pairs)
         steps["Try the best model"] = command("predict", system, task, *texts)
-        steps["Hand it on"] = command("bundle", system, task, "--output", f"{task}-bundle")
+        steps["Hand it on"] = command("bundle", "--output", "bundle")
     elif study.folder.model_card.exists():
         fill_mask = ["bert-flax", "fill-mask", str(study.output), "Your own [MASK]."]
         steps["Try the model"] = shlex.join(fill_mask)
@@ -89,11 +76,11 @@ def without_advice() -> Iterator[None]:
             logger.setLevel(logging.NOTSET)
 
 
-def first_prediction(study: Study, results: dict[str, Any]) -> str:
+def first_prediction(study: Study) -> str:
     """Bundle the best model for entities, and show what it finds in a sentence."""
     folder = study.output / f"{_TASK}-bundle"
     report = f"The report is {study.folder.report}"
-    system = best_to_bundle(study, results, _TASK)
+    system = next(iter(ranked_systems(study, _TASK)), None)
     if not system:
         return report
     try:

@@ -64,6 +64,23 @@ class Records:
         record = self.record(stage)
         return record is not None and self._changed_need(stage, record) is not None
 
+    def is_changed(self, stage: Stage) -> bool:
+        """Whether it has work that was done with other settings or inputs. No output is read."""
+        record = self.record(stage)
+        if not record or record.outputs == {}:
+            return False
+        return bool(self._change(stage, record, True) or self._changed_need(stage, record))
+
+    def changed_inputs(self, stage: Stage) -> list[str]:
+        """The keys whose files have content that the stage was not made from."""
+        record = self.record(stage)
+        known = set(record.inputs.values() if record else ())
+        with contextlib.suppress(UserError):
+            return [
+                key for key, given in stage.inputs().items() if self._content(given) not in known
+            ]
+        return []
+
     def folder_status(self, stage: Stage) -> Status:
         """The status of this folder alone, whatever the state of the stages that it needs."""
         try:

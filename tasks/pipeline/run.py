@@ -19,6 +19,7 @@ from tasks.pipeline.lock import locked
 from tasks.pipeline.on_ray import RayExecutor
 from tasks.pipeline.recorded_defaults import announce_once
 from tasks.pipeline.records import Records
+from tasks.pipeline.rounds import remember_round
 from tasks.pipeline.runner import Runner
 from tasks.pipeline.splits import is_at_hand
 from tasks.pipeline.stage import Cost, Paused, Stage, with_needs
@@ -90,14 +91,14 @@ def run_study(
     `check_disk` and `memory_needs` are the planner's estimates for the stages that are due.
     """
     if force:  # what is built anew is new work
-        study = study.renewing(_stale_sources(study))
+        study = study.renewing(_stale_sources(study, names))
     executor: Executor = LocalExecutor(study, memory_needs)
     if study.cluster:
         executor = RayExecutor(study, study.cluster, memory_needs)
     lock = contextlib.ExitStack()
 
     with contextlib.closing(executor), _LogFile(study.folder.log) as log_file:
-        everything = all_stages(study, until, executor.shard_workers)
+        everything = all_stages(study, until, executor.shard_workers, names)
         stages = _select(study, everything, names)
         if until is not None and not any(stage.name == "bert" for stage in stages):
             raise UserError("--until-step: this run does not pre-train a BERT.")
@@ -125,6 +126,7 @@ def run_study(
             files.remove_partial_files(study.output, recursive=False)
             log_file.has_work = bool(pending)
             announce_once(study)
+            remember_round(study, filter(runner.will_replace, pending))
 
         def collect() -> dict[str, Any] | None:
             records = runner.records
@@ -133,6 +135,8 @@ def run_study(
                 if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
                     results = _update_summaries(study, runner, everything)
                 _update_export_card(study, records, everything)
+                for notice in filter(None, (stage.unseen() for stage in stages)):
+                    log.log(NOTICE, "%s", notice)
                 records.checksums.save_if_worthwhile()
             return results if evaluates else None
 
@@ -150,13 +154,13 @@ def run_study(
         return hosts.on_lead(collect)
 
 
-def _stale_sources(study: Study) -> list[str]:
+def _stale_sources(study: Study, named: Sequence[str]) -> list[str]:
     """Which of the corpus, the vocabulary and the tasks are stale, if the run keeps any value."""
     if study.with_todays_defaults is study:
         return []
     records = Records(study.output)
     names = {"corpus", "vocab", *map(task_stage, study.tasks)}
-    sources = [stage for stage in all_stages(study) if stage.name in names]
+    sources = [stage for stage in all_stages(study, named=named) if stage.name in names]
     states = records.survey(with_needs(sources))
     return [stage.name for stage in sources if states[stage].state == "stale"]
 

@@ -67,6 +67,10 @@ class Runner:
             check()
         return pending
 
+    def will_replace(self, stage: Stage) -> bool:
+        """After `check`: whether it is built again because what it was made from has changed."""
+        return self._before[stage].state in ("stale", "missing")
+
     def run(self, executor: Executor | None = None) -> None:
         """Build the stages in order. With an `executor`, several fits may run at once."""
         for are_fits, group in itertools.groupby(self._stages, lambda stage: bool(stage.series)):

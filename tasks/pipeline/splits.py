@@ -14,6 +14,7 @@ from tasks.data.splitting import check_splits, findings
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task import Task
 from tasks.data.task_files import keeps_copies, read_more_test
+from tasks.inference.names import Names
 from tasks.inference.segment.learning import cut_for_scoring, cut_more_test, trainable
 from tasks.kinds.example import Example
 from tasks.layout import Variant, more_test_stage, task_stage
@@ -75,6 +76,8 @@ class Splits:
         def check() -> None:
             self._checked[name] = task()
             self._checked[name].log_findings()
+            if config.names:
+                Names.read(config.names, self._checked[name].labels)
 
         paths = {f"tasks.{name}.{split}": path for split, path in config.paths().items()}
         if not keeps_copies(config):  # their items are left out of training

@@ -51,6 +51,8 @@ class Stage:
     is_unaffected: Callable[[Path], bool] = lambda folder: False
     # The checksum of what later stages read, where equal content can lie in different files.
     digest: Callable[[Path], str] | None = None
+    # For a stage that is kept although its inputs may have changed: a notice, if they have.
+    unseen: Callable[[], str] = str
 
     # How it is built.
     cost: Cost = Cost.QUICK

@@ -1,7 +1,7 @@
 """All the stages of a config, in order, and whether a command can use what they hold."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from bert_flax import files
 from bert_flax.engine.checkpoints import saved_steps
@@ -17,6 +17,7 @@ from tasks.pipeline.pretraining import pretraining_stages, touches, write_export
 from tasks.pipeline.record_file import read_record
 from tasks.pipeline.recorded_defaults import kept_notice
 from tasks.pipeline.records import Records, Status
+from tasks.pipeline.rounds import kept_corpus
 from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Stage, with_needs
 from tasks.report.outcome import titles_of
@@ -25,14 +26,19 @@ log = logging.getLogger(__name__)
 
 
 def all_stages(
-    study: Study, until: int | None = None, workers: ShardWorkers = lambda: None
+    study: Study,
+    until: int | None = None,
+    workers: ShardWorkers = lambda: None,
+    named: Collection[str] = (),
 ) -> list[Stage]:
-    """Each comes after those that it waits for."""
+    """Each comes after those that it waits for. `named` are those that the user has asked for."""
     splits = Splits(study)
     earlier = list(splits.stages.values())
     tasks = {name: splits.held_out_stages(name) for name in study.tasks}
     if study.corpus:
         corpus = corpus_stage(study, study.corpus, tasks, workers)
+        models = with_needs([corpus, *pretraining_stages(study, until, corpus)])
+        corpus = kept_corpus(study, models, named) or corpus
         earlier.append(corpus)
         if tasks:
             earlier.append(overlap_stage(study, study.corpus, corpus, tasks, workers))
@@ -84,10 +90,11 @@ def study_status(study: Study) -> list[tuple[str, str, str]]:
         log.log(NOTICE, "%s", notice)
     records = Records(study.output)
     is_running = is_locked(study.output)
-    return [
-        (stage.name, "running" if is_running and records.is_begun(stage) else state, detail)
-        for stage, (state, detail, _) in records.survey(all_stages(study)).items()
-    ]
+    rows: list[tuple[str, str, str]] = []
+    for stage, (state, detail, _) in records.survey(all_stages(study)).items():
+        is_under_way = is_running and records.is_begun(stage)
+        rows.append((stage.name, "running" if is_under_way else state, detail or stage.unseen()))
+    return rows
 
 
 def fit_statuses(study: Study, keys: Sequence[FitKey]) -> dict[FitKey, Status]:

@@ -13,6 +13,7 @@ from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.config import Study
 from tasks.data.task import Task
+from tasks.kinds.styles import CAPITALS
 from tasks.layout import FitKey, Labelling
 from tasks.pipeline.labelling import SHARD_WORDS
 from tasks.pipeline.stages import all_stages
@@ -21,6 +22,7 @@ from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
 from tasks.systems.encoder_network import read_depths
 from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work
+from tasks.systems.held_out import FOLDS, TYPED_WORDS
 from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
 
@@ -60,6 +62,11 @@ class _Pass(NamedTuple):
     bytes: float  # one layer's activations for the largest batch
     pieces: int
     distinct: int  # how many of those differ
+
+
+def _growth(task: Task) -> float:
+    """How many times as large the training set is with its copies as typed."""
+    return 1 + len(task.typed) / len(task.train)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,21 +129,28 @@ class Estimator:
         is_first = key.seed == self.study.seed
         work = self._work(key.system, task)
         if work.rate:
-            characters = self.data.task_characters(task.name, "train")
+            characters = self._fits(key, task) * self.data.task_characters(task.name, "train")
             share = _AFTER_A_SEARCH if work.is_search and not is_first else 1
-            cost += self._python(share * work.rate * characters, 2e8 + 500 * characters)
+            cost += self._python(
+                share * work.rate * characters * _growth(task), 2e8 + 500 * characters
+            )
         if work.lstm:
-            cost += self._lstm(work.lstm, task, is_first)
+            cost += self._lstm(work.lstm, task, self._fits(key, task), is_first)
         if work.encoder:
             cost += self._fine_tuning(key, work.encoder, task)
         return cost
 
-    def _lstm(self, lstm: LstmWork, task: Task, is_first: bool) -> Cost:
+    def _fits(self, key: FitKey, task: Task) -> int:
+        """Cross-fitting trains on each item so many times."""
+        has_folds = task.cross_fits and key.is_whole
+        return FOLDS if has_folds and not self.study.systems[key.system].made_from() else 1
+
+    def _lstm(self, lstm: LstmWork, task: Task, fits: int, is_first: bool) -> Cost:
         """Assumes no early stop."""
         train = self.data.task_words(task.name, "train")
         dev = self.data.task_words(task.name, "dev")
         epochs = lstm.epochs * (lstm.trials if is_first else 1)
-        words = epochs * (task.repeats * train + _FORWARD * dev)
+        words = epochs * (fits * _growth(task) * task.repeats * train + _FORWARD * dev)
         parameters = lstm.width**2 + 8 * lstm.hidden * (lstm.width + lstm.hidden)
         rates = self.machine.lstm_rates()
         compiling = _LSTM_SHAPES * rates.compiling if is_first else 0
@@ -158,8 +172,10 @@ class Estimator:
         train_words = self.data.task_words(task.name, "train")
         taught = min(self.data.text.words, fit.taught_words)
         scale = taught / train_words
-        gold = task.repeats * len(task.train)
-        scale += task.repeats * gold_repeats(gold, round(scale * len(task.train)))
+        copies = task.repeats * _growth(task)
+        scale += copies * gold_repeats(
+            round(copies * len(task.train)), round(scale * len(task.train))
+        )
         epochs = fit.epochs(round(scale * len(task.train)))
         train = self._pass(encoder, fit, task, "train", epochs)
         dev = self._pass(encoder, fit, task, "dev")
@@ -185,7 +201,7 @@ class Estimator:
         updating = max(trained * rates.weight, machine.shortest_step)
         on_dev = (_FORWARD * layers + repeated) * dev.work * rates.flop
         epoch = scale * ((layers + repeated) * train.work * rates.flop + train.steps * updating)
-        if fit.best_epoch:
+        if fit.best_epoch and not task.cross_fits:
             epoch += on_dev
         if fit.crf:
             epoch += machine.slowness * 2e-8 * scale * train_words * len(task.labels) ** 2
@@ -193,6 +209,15 @@ class Estimator:
         trial = epochs * epoch + 2 * (readings - 1) * on_dev + forward * model.layers * dev.work
         seconds = (fit.trials if is_first else 1) * trial
         seconds += forward * model.layers * test.work * (readings if key.is_whole else 1)
+        fits = self._fits(key, task)
+        if fits > 1:  # each further fit is compiled, and answers for the items that it left out
+            seconds += (fits - 1) * trial + forward * model.layers * train.work
+            seconds += FOLDS * train.shapes * rates.to_compile(layers + 1)
+        if key.is_whole:  # lower case and capitals are read alike
+            styles = len(set(task.styles) - {CAPITALS})
+            words = self.data.task_words(task.name, "dev")
+            held_out = min(TYPED_WORDS, words + train_words * (fits > 1))
+            seconds += styles * forward * model.layers * dev.work * held_out / words
         if stores:
             seconds += forward * frozen * (scale * train.work + readings * dev.work)
             seconds += _FORWARD * train.shapes * rates.to_compile(frozen)
@@ -206,9 +231,11 @@ class Estimator:
             if task.name == self.study.tasks_of(system)[0]:
                 seconds += self._loading(encoder)
 
-        copies = 5 if fit.best_epoch else 4  # weights, gradient, two moments, and the best weights
+        versions = (
+            5 if fit.best_epoch else 4
+        )  # weights, gradient, two moments, and the best weights
         memory = _COMPILER_BYTES + 2 * encoder.bytes + layers * train.bytes
-        memory += 4 * copies * trained + _BYTES_FOR_A_WORD * taught
+        memory += 4 * versions * trained + _BYTES_FOR_A_WORD * taught
         cost = Cost(seconds, memory, encoder.bytes + (stored if stores else 0))
         if start.teacher:
             teacher = self.data.encoder(self.study, start.teacher)

@@ -1,4 +1,4 @@
-"""`--task NAME=FOLDER`: which of a folder's files are train, dev and test, and of what kind."""
+"""`--task NAME=PATH`: which files are train, dev and test, and of what kind."""
 
 import collections
 import logging
@@ -33,6 +33,8 @@ _TAGGING = KINDS["tagging"]
 _CLASSES = KINDS["classification"]
 _SEVERAL = KINDS["multilabel"]
 _NUMBERS = KINDS["regression"]
+FOLDS = 5
+_FOLDS_BELOW = 1500  # items. A fifth of fewer would be too small a test set
 
 Attempt = list[Example] | UserError  # the outcome of reading a file as one kind of task
 
@@ -43,7 +45,7 @@ class TaskFolder(NamedTuple):
     path: Path
 
     def flag(self, kind: Kind) -> str:
-        return f"`--task {self.name}:{kind}=FOLDER`"
+        return f"`--task {self.name}:{kind}=PATH`"
 
     def refusal(self, problem: str, *causes: Attempt) -> UserError:
         """`causes` are the readings whose errors `problem` quotes."""
@@ -62,7 +64,7 @@ def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
         label, _, path = flag.partition("=")
         name, _, kind = label.partition(":")
         if not path:
-            raise UserError(f"--task {flag}: expected NAME=FOLDER, as in ner=data/ner.")
+            raise UserError(f"--task {flag}: expected NAME=PATH, as in ner=data/ner.")
         if name.lower() in folders:
             raise UserError(f"--task: two tasks are called `{name}`.")
         try:
@@ -81,7 +83,11 @@ def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
     paths = _splits(folder)
     try:
         kind = folder.kind or _kind(folder, paths["train"])
-        entry = {"kind": kind.name, **{split: os.fspath(path) for split, path in paths.items()}}
+        entry: dict[str, Any] = {"kind": kind.name}
+        entry |= {split: os.fspath(path) for split, path in paths.items()}
+        if "test" not in paths:
+            items = read_labelled(paths["train"], kind, Columns(), WarningCounts())
+            entry |= {"folds": FOLDS} if len(items) < _FOLDS_BELOW else {}
         task = Task.read(folder.name, TaskConfig.model_validate(entry))
     except ColumnsError as error:
         raise UserError(
@@ -94,9 +100,10 @@ def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
 
 
 def _splits(folder: TaskFolder) -> dict[str, Path]:
+    if not folder.path.exists():
+        raise folder.refusal(f"{folder.path} does not exist.")
     if not folder.path.is_dir():
-        problem = "is a file. Name its folder" if folder.path.exists() else "does not exist"
-        raise folder.refusal(f"{folder.path} {problem}.")
+        return {"train": folder.path}
     by_split = collections.defaultdict(list)
     for path in files.files_under(folder.path):
         name = files.relative(path, folder.path)
@@ -122,12 +129,11 @@ def _splits(folder: TaskFolder) -> dict[str, Path]:
             folder.name,
             by_split["test"][0],
         )
-    for split in ("train", "test"):
-        if split not in by_split:
-            raise folder.refusal(
-                f"no file in {folder.path} has `{split}` in its name. A task needs a train file "
-                "and a test file, such as train.tsv and test.tsv, and may have a dev file."
-            )
+    if "train" not in by_split:
+        raise folder.refusal(
+            f"no file in {folder.path} has `train` in its name. Name one labelled file, or a "
+            "folder with files such as train.tsv, dev.tsv and test.tsv."
+        )
     paths = {split: folder.path / by_split[split][0] for split in SPLITS if split in by_split}
     for path in paths.values():
         if not files.size(path):

@@ -16,6 +16,7 @@ from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmarks_for
 from tasks.kinds import Kind, Problem
 from tasks.planning.costs import Cost, Estimator
+from tasks.planning.folders import FOLDS
 from tasks.planning.machine import Machine
 from tasks.planning.survey import Surveyed, has_pairs
 from tasks.planning.workload import Workload
@@ -30,7 +31,6 @@ FEWEST_STEPS = 10
 _LONG_LENGTH = 512
 _LONG_FROM_STEPS = 20_000  # a run this long ends with a tenth of its steps at the long length
 _BFLOAT16_BELOW = 0.85  # a CPU uses bfloat16 if it takes less than this share of float32's time
-_FOLDS = 5
 _FOLDS_BELOW = 100  # a benchmark with fewer training items is cross-validated
 _STUDENT_SHAPE = {"layers": 3, "hidden": 256}  # a wider model than this is distilled into it
 _LARGE_RATE = 2e-5
@@ -115,7 +115,7 @@ def _settings(benchmark: Benchmark) -> dict[str, Any]:
     settings: dict[str, Any] = {"benchmark": benchmark.name}
     train = benchmark.sizes.get("train", _FOLDS_BELOW)
     if "train" not in benchmark.files or train < _FOLDS_BELOW:
-        return settings | {"folds": _FOLDS}
+        return settings | {"folds": FOLDS}
     return settings
 
 

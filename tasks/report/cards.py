@@ -20,6 +20,7 @@ from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmark_named
 from tasks.data.task import Task
 from tasks.kinds.kind import Kind, Scores
+from tasks.kinds.styles import LOWER_CASE
 from tasks.layout import CARD, CARD_RECORD, FitKey
 from tasks.report import results
 from tasks.report.corpus import sizes_table
@@ -191,7 +192,12 @@ def _update_fit_card(study: Study, key: FitKey, left_out: Sequence[str]) -> None
 
     length = json.loads((folder.model / "tokenizer_config.json").read_bytes())["model_max_length"]
     usage = template("transformers.md").render(
-        key=key, kind=task.kind, has_pairs=task.has_pairs, length=length, left_out=left_out
+        key=key,
+        kind=task.kind,
+        has_pairs=task.has_pairs,
+        length=length,
+        left_out=left_out,
+        recases=LOWER_CASE in task.styles,
     )
     variants = {"Encoder alone": alone} if differs and alone else {}
     model = "Whole model" if differs else "This model"

@@ -20,7 +20,7 @@ from tasks.report.parts import (
     metric_name,
     spread,
 )
-from tasks.report.results import context_note, linear_note, score_without
+from tasks.report.results import are_cross_fitted, context_note, linear_note, score_without
 from tasks.report.statistics import (
     SIGNIFICANT,
     Compared,
@@ -29,11 +29,16 @@ from tasks.report.statistics import (
     names_in,
 )
 from tasks.systems.facts import counted, in_prose
+from tasks.systems.held_out import AS_WRITTEN, TYPED_WORDS
 
 _NO_DEV = "It has no dev set, so ours is taken from train, and is not trained on."
 _SEEN = (
     "A name is seen if the same words, in the same letter case, are an entity of any type in the "
     "training set. A predicted entity counts as seen or unseen by its own words."
+)
+_CROSS_FITTED = (
+    "Dev is small, so its scores include the training items, each labelled by a fit that left a "
+    "third of them out."
 )
 _DISAGREEMENTS = 6  # test items
 _LONGEST_CELL = 240  # characters
@@ -53,6 +58,9 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
         yield Paragraph(f"{outcome.benchmark.citation} Licence: {outcome.benchmark.licence}.")
         if "dev" not in outcome.benchmark.files:
             yield Paragraph(_NO_DEV)
+    if outcome.task.agreement:
+        yield Paragraph(outcome.task.agreement)
+    yield from _as_typed(outcome)
     tests = [outcome, *outcome.more_tests.values()]
     if outcome.folds:
         yield _folds(outcome)
@@ -117,6 +125,8 @@ def _costs(outcome: Outcome) -> Table:
     headers = ["System", f"Dev {metric}", f"Test {metric}", "Parameters", "MB on disk"]
     headers += ["Words a second", "Seconds to fit"]
     notes = [f"Of {in_prose(outside)}, only the test predictions are known."] if outside else []
+    if ranked and not outcome.folds and are_cross_fitted(outcome.all_rows):
+        notes.append(_CROSS_FITTED)
     return Table(headers, rows, range(1, len(headers)), f"{outcome.task.name}-costs", notes=notes)
 
 
@@ -184,6 +194,23 @@ def _differences(outcome: Outcome) -> Table:
 
 
 # A task's score taken apart: by fold, by test set, and by what was seen in training.
+
+
+def _as_typed(outcome: Outcome) -> Iterator[Table]:
+    styles = (AS_WRITTEN, *outcome.task.styles)
+    rows = []
+    for system in outcome.ranked():
+        seeds = [row["as_typed"] for row in outcome.rows(system) if "as_typed" in row]
+        if seeds:
+            rows.append([system, *(spread([seed[name] for seed in seeds]) for name in styles)])
+    caption = (
+        f"Dev {metric_name(outcome.metric)} on {outcome.title} for text as people type it, on a "
+        f"sample of up to about {TYPED_WORDS:,} words, {over_seeds([outcome])}."
+    )
+    headers = ["System", *map(str.capitalize, styles)]
+    if rows:
+        name = f"{outcome.task.name}-typed"
+        yield Table(headers, rows, range(1, len(headers)), name, caption=caption)
 
 
 def _copies(outcome: Outcome, tests: Sequence[Outcome]) -> Table:

@@ -9,6 +9,7 @@ from tasks.config import Study
 from tasks.layout import REPORT_PAGES, VERDICT
 from tasks.report.comparison import task_section
 from tasks.report.corpus import corpus_section
+from tasks.report.last_round import last_round
 from tasks.report.latex import latex, latex_paragraph, paper_files
 from tasks.report.method import Record, method
 from tasks.report.outcome import Outcome, read_outcomes
@@ -41,6 +42,7 @@ def _sections(study: Study, records: Mapping[str, Record]) -> Iterator[Part]:
     outcomes = read_outcomes(study)
     yield Heading(f"Text models for {language_name(study.language)}", 1)
     yield from verdict(outcomes, read_evidence(study))
+    yield from last_round(study, outcomes)
     if outcomes:
         yield from summary(outcomes)
     for outcome in outcomes:

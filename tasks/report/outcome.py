@@ -107,7 +107,13 @@ class Outcome:
         """Each seed's score, by the headline unless a `metric` is given."""
         metric = metric or self.metric
         rows = self.rows(system)
-        return [dev_score(row, metric) if split == "dev" else row[split][metric] for row in rows]
+        if split == "dev":
+            return [dev_score(row, metric, self.all_rows) for row in rows]
+        return [row[split][metric] for row in rows]
+
+    @property
+    def all_rows(self) -> list[Row]:
+        return [run.row for runs in self.runs.values() for run in runs]
 
     def mean(self, system: str, split: str) -> float:
         """The mean headline score, rounded so that equal scores tie for any number of seeds."""

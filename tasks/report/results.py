@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from bert_flax import files
@@ -40,9 +40,18 @@ def read_run(study: Study, key: FitKey) -> Run:
     return Run(read_scores(study, key), [example.labels for example in stored])
 
 
-def dev_score(row: Row, metric: str) -> float:
-    """The dev score that systems are ranked by. With folds it is their mean, which varies less."""
+def dev_score(row: Row, metric: str, rivals: Iterable[Row] = ()) -> float:
+    """The dev score that a fit is ranked by. With folds it is their mean, which varies less.
+
+    Otherwise it is the cross-fitted one, if the fit and all its `rivals` have that.
+    """
+    if "folds" not in row and are_cross_fitted([row, *rivals]):
+        return row["cross_fitted"][metric]
     return statistics.mean(fit["dev"][metric] for fit in row.get("folds") or [row])
+
+
+def are_cross_fitted(rows: Iterable[Row]) -> bool:
+    return all("cross_fitted" in row for row in rows if "dev" in row)
 
 
 def score_without(task: Task, runs: Sequence[Run], copies: Sequence[int]) -> str:

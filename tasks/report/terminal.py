@@ -74,7 +74,7 @@ def _costs_table(study: Study, results: dict[str, Any]) -> str:
         of_task = []
         for system in (run["system"] for run in runs if run["seed"] == study.seed):
             seeds = [run for run in runs if run["system"] == system]
-            devs = [dev_score(run, metric) for run in seeds if "dev" in run]
+            devs = [dev_score(run, metric, runs) for run in seeds if "dev" in run]
             tests = [run["test"][metric] for run in seeds]
             means = (f"{statistics.mean(split):.2f}" if split else "" for split in (devs, tests))
             of_task.append([task, system, *means, *read_cost(study, system, task).cells()])

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tasks.inference.bundle import require
-from tasks.inference.predictor import Predictor
+from tasks.inference.predictor import BasePredictor
 
 
 def serve(
-    predictor: Predictor,
+    predictor: BasePredictor,
     host: str = "127.0.0.1",
     port: int = 8000,
     allowed_hosts: Sequence[str] = (),

@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 
-from tasks.inference.predictor import Given, Predictor, Record, Unit
+from tasks.inference.predictor import BasePredictor, Given, Record, Unit
 
 BATCH_CHARACTERS = 16_000  # a batch is closed once it has this many
 LARGE_BYTES = 32_000  # a larger request goes to the worker for large ones
@@ -20,6 +20,7 @@ class _Job:
     """A request. A worker may look at its `answer`, but only the event loop sets it."""
 
     items: Sequence[Given]
+    tasks: BasePredictor  # all of them, or the one that it asks for
     answer: asyncio.Future[list[Record]]
     units: collections.deque[Unit] = dataclasses.field(default_factory=collections.deque)
     records: list[Record] = dataclasses.field(default_factory=list)
@@ -32,16 +33,18 @@ _Arrivals = queue.SimpleQueue[_Job | None]  # None ends a worker
 class Batcher:
     """Large requests have a worker of their own, since one long text cannot share a batch."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: BasePredictor) -> None:
         self._small = _Arrivals()
         self._large = _Arrivals()
         self._workers = [_Worker(predictor, self._small) for _ in range(WORKERS)]
         self._workers.append(_Worker(predictor, self._large))
 
     @contextlib.contextmanager
-    def queued(self, items: Sequence[Given], size: int) -> Iterator[asyncio.Future[list[Record]]]:
+    def queued(
+        self, items: Sequence[Given], tasks: BasePredictor, size: int
+    ) -> Iterator[asyncio.Future[list[Record]]]:
         """The items' records, to await. What is not done when the block ends is dropped."""
-        job = _Job(items, asyncio.get_running_loop().create_future())
+        job = _Job(items, tasks, asyncio.get_running_loop().create_future())
         (self._large if size > LARGE_BYTES else self._small).put(job)
         try:
             yield job.answer
@@ -60,7 +63,7 @@ class Batcher:
 class _Worker(threading.Thread):
     """A worker never waits for a batch to fill: what arrives during one batch makes the next."""
 
-    def __init__(self, predictor: Predictor, arrivals: _Arrivals) -> None:
+    def __init__(self, predictor: BasePredictor, arrivals: _Arrivals) -> None:
         super().__init__(daemon=True)
         self.arrivals = arrivals
         self._predictor = predictor
@@ -89,7 +92,7 @@ class _Worker(threading.Thread):
             for index, item in enumerate(job.items):
                 if job.answer.cancelled():
                     return
-                job.units.extend(self._predictor.units(item, index))
+                job.units.extend(job.tasks.units(item, index))
         except BaseException as error:  # a panic in Rust is no Exception
             job.error = error
         if job.units and not job.error:

@@ -26,6 +26,7 @@ HEADER_SECONDS = 10
 UPLOAD_SECONDS = 60
 RETRY_SECONDS = 1
 
+_MOST_KEPT = 100
 _EXAMPLE = 'Send {"texts": ["A text.", "Another."]}.'
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -98,8 +99,8 @@ class Intake:
             raise Refusal(503, message, is_uploading=is_uploading)
 
 
-def items_of(body: bytearray) -> list[Any]:
-    """The `texts` of a body. Whether an item suits the task is for the predictor to say."""
+def items_of(body: bytearray) -> tuple[list[Any], str | None, list[str]]:
+    """The `texts`, `task` and `keep` of a body. The predictor says whether they suit it."""
     try:
         request = json.loads(body.decode("utf-8-sig"))
     except UnicodeError:
@@ -117,7 +118,14 @@ def items_of(body: bytearray) -> list[Any]:
         for value in item.values() if isinstance(item, dict) else [item]:
             for part in value if isinstance(value, list) else [value]:
                 _check_part(part, number, is_field=isinstance(item, dict))
-    return items
+    task = request.get("task")
+    keep = request.get("keep") or []
+    if not isinstance(task, str | None):
+        raise Refusal(422, "`task` must be a task's name.")
+    is_list = isinstance(keep, list) and all(isinstance(name, str) for name in keep)
+    if not is_list or len(keep) > _MOST_KEPT or _NOT_TEXT.search("".join(keep)):
+        raise Refusal(422, f'`keep` must list up to {_MOST_KEPT} names of fields, as in ["id"].')
+    return items, task, keep
 
 
 def _check_part(part: Any, number: int, *, is_field: bool) -> None:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import ipaddress
 import logging
+import operator
 import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +22,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bert_flax.errors import UserError, first_line
-from tasks.inference.predictor import Predictor, Record
+from tasks.data.archive import keeping
+from tasks.inference.predictor import BasePredictor, Predictor, Record
 from tasks.server import intake
 from tasks.server.batching import Batcher
 from tasks.server.intake import Intake, PromptProtocol, Refusal, items_of, only_for
@@ -62,6 +65,8 @@ class PredictRequest(BaseModel):
         description="Each is a raw text, a list of a pair's two texts or of a sentence's words, "
         'or a record such as {"text": ...}.',
     )
+    task: str | None = Field(None, description="The default is every task of the model.")
+    keep: list[str] = Field([], description="Fields of such records to copy into the answers.")
 
 
 class Error(BaseModel):
@@ -79,12 +84,28 @@ class Model(BaseModel):
     labels_words: bool = Field(description="Whether it labels each word, or a whole text.")
     takes_pairs: bool
 
+    @classmethod
+    def of(cls, task: Predictor) -> "Model":
+        return cls(
+            kind=task.kind.name,
+            labels=list(task.labels),
+            language=task.language,
+            labels_words=task.kind.labels_words,
+            takes_pairs=task.takes_pairs,
+        )
 
-def _predict_route(predictor: Predictor) -> dict[str, Any]:
+
+class Models(BaseModel):
+    tasks: dict[str, Model]
+
+
+def _predict_route(predictor: BasePredictor) -> dict[str, Any]:
     """The arguments with which FastAPI describes `POST /predict` for this predictor."""
-    record: Any = predictor.kind.record_schema
-    name = record.__name__.removesuffix("Record") + "Predictions"
-    item = predictor.example if predictor.takes_pairs else predictor.example[0]
+    schemas = dict.fromkeys(task.kind.record_schema for task in predictor.tasks.values())
+    record: Any = functools.reduce(operator.or_, schemas)
+    name = "".join(schema.__name__.removesuffix("Record") for schema in schemas) + "Predictions"
+    first = predictor.reader("text")
+    item = first.example if first.takes_pairs else first.example[0]
     content = {"schema": PredictRequest.model_json_schema(), "example": {"texts": [item]}}
     body = {"required": True, "content": {"application/json": content}}
     return {
@@ -94,7 +115,7 @@ def _predict_route(predictor: Predictor) -> dict[str, Any]:
     }
 
 
-def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:
+def make_app(predictor: BasePredictor, batcher: Batcher) -> ASGIApp:
     app = FastAPIOffline(
         title="bert-flax",
         version=metadata.version("bert-flax"),
@@ -111,7 +132,12 @@ def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:
         """Label texts. The records are those of `bert-flax predict`."""
         try:
             async with bodies.body(request) as body:
-                with batcher.queued(items_of(body), len(body)) as answer:
+                items, task, keep = items_of(body)
+                tasks = predictor if task is None else predictor.only(task)
+                if keep:
+                    tasks.check_keep(keep)
+                    items = list(keeping(items, keep))
+                with batcher.queued(items, tasks, len(body)) as answer:
                     return JSONResponse({"predictions": await _unless_left(request, answer)})
         except Refusal as refusal:
             return refusal
@@ -130,15 +156,10 @@ def make_app(predictor: Predictor, batcher: Batcher) -> ASGIApp:
         return Health(status="ok")
 
     @app.get("/model")
-    async def model() -> Model:
-        """What the model takes and gives."""
-        return Model(
-            kind=predictor.kind.name,
-            labels=list(predictor.labels),
-            language=predictor.language,
-            labels_words=predictor.kind.labels_words,
-            takes_pairs=predictor.takes_pairs,
-        )
+    async def model() -> Model | Models:
+        """What the model takes and gives. If it has several tasks, each of them."""
+        tasks = {name: Model.of(task) for name, task in predictor.tasks.items()}
+        return Models(tasks=tasks) if len(tasks) > 1 else tasks.popitem()[1]
 
     for path, (name, media_type) in _PAGE_FILES.items():
         app.add_route(path, _page_file(name, media_type), include_in_schema=False)
@@ -171,7 +192,7 @@ def _page_file(name: str, media_type: str) -> Callable[[Request], Response]:
     return lambda _: Response(content, headers=_PAGE_HEADERS, media_type=media_type)
 
 
-def run(predictor: Predictor, host: str, port: int, allowed_hosts: Sequence[str]) -> None:
+def run(predictor: BasePredictor, host: str, port: int, allowed_hosts: Sequence[str]) -> None:
     with (
         listen(host, port) as listener,
         contextlib.closing(Batcher(predictor)) as batcher,

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
@@ -24,6 +24,7 @@ from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.kind import safe_log
 from tasks.layout import FitKey, ResultFolder
 from tasks.systems.facts import Description, Lineage, Work, in_prose
+from tasks.systems.held_out import Answers, HeldOut
 from tasks.systems.linear import SvmSystem
 from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import Config, Fitted, System, Workspace
@@ -130,6 +131,9 @@ class BlendSystem(System):
             best = max(scores, key=scores.__getitem__)
             return Blend(parts, {best: 1}, 0, {"members": {seeds[best].member: {"share": 1}}})
 
+        held_out = HeldOut.of(task).examples
+        if all(part.has_logits([inputs for inputs, _ in held_out]) for part in parts.values()):
+            task = dataclasses.replace(task, dev=held_out)
         stages: dict[str, list[str]] = {}
         for stage, fit in seeds.items():
             stages.setdefault(fit.member, []).append(stage)
@@ -192,6 +196,9 @@ class Part(Scorer):
         problem_type = _PROBLEM_TYPES.get(self.kind.problem)
         return Model([self], Decoder(self.labels, problem_type, self._kept.get("transitions")))
 
+    def has_logits(self, inputs: Sequence[Inputs]) -> bool:
+        return _digest(inputs, "has_context" in self._kept) in self._kept
+
     def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
         rows = self._kept.get(_digest(inputs, "has_context" in self._kept))
         if rows is None:
@@ -212,17 +219,16 @@ def keep_logits(
     fitted: Fitted,
     task: Task,
     splits: Sequence[Sequence[Inputs]],
+    held_out: Iterable[Answers],
     has_context: bool,
     folder: ResultFolder,
 ) -> None:
-    """Store a fit's logits for these splits, so that a blend need not run it on them again."""
-    if task.kind.problem is Problem.TREE:
-        return
+    """Store a fit's logits, so that a blend need not run it on these splits again."""
     model = as_model(fitted, task.kind, task.labels)
     arrays: dict[str, Any] = {"has_context": True} if has_context else {}
-    for inputs in splits:
-        logits = np.concatenate(model.logits(inputs), dtype=np.float32)
-        arrays[_digest(inputs, has_context)] = logits
+    known = [(answers.inputs, answers.logits) for answers in held_out]
+    for inputs, logits in (*known, *((inputs, model.logits(inputs)) for inputs in splits)):
+        arrays[_digest(inputs, has_context)] = np.concatenate(logits, dtype=np.float32)
     transitions = cast(Decoder, model.decoder).transitions
     if transitions is not None:
         arrays["transitions"] = transitions

@@ -27,6 +27,7 @@ from tasks.data.task import Task
 from tasks.inference.model import Prediction
 from tasks.kinds import Problem
 from tasks.kinds.example import Example, Inputs
+from tasks.kinds.styles import partly_typed
 from tasks.systems.fine_tuning import Mixture
 from tasks.systems.parser import AnnotatedWords, Parser
 
@@ -101,6 +102,8 @@ def read_mixture(folder: Path, task: Task) -> Mixture:
     for examples, rows in read_shards(folder, task):
         inputs += (example.inputs for example in examples)
         taught.append(parser.annotated(examples, rows.toarray()) if parser else rows)
+    if not parser:  # its lemmas would no longer fit the words
+        inputs = partly_typed(inputs, task.styles)
     repeats = gold_repeats(len(task.train), len(inputs))
     inputs = [example.inputs for example in task.train] * repeats + inputs
     if parser:

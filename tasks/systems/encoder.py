@@ -1,5 +1,6 @@
 """A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
+import dataclasses
 import errno
 import logging
 import os
@@ -143,7 +144,7 @@ class BertSystem(NeuralSystem, ModelChoice):
     """For tagging and entities: neighbouring sentences of a document [share a
     row](recipes.md#context), in training and in prediction, if that helps on dev."""
     best_epoch: bool = False
-    """Keep the epoch that is best on dev, not the last."""
+    """Keep the epoch that is best on dev, not the last, unless dev is too small to tell."""
     crf: bool = False
     """For tagging and entities, add a CRF, which chooses a sentence's labels together."""
     linear: bool = False
@@ -310,6 +311,7 @@ class BertSystem(NeuralSystem, ModelChoice):
             "learning_rate": rates,
             "crf": self.has_crf(task.kind),
             "context": self.has_context(task.kind),
+            "best_epoch": self.best_epoch and not task.cross_fits,
         }
         options = fine_tuning.Options._make(keys[key] for key in fine_tuning.Options._fields)
         tuner = fine_tuning.FineTuner(options, task, source, mixture)
@@ -335,6 +337,7 @@ class BertSystem(NeuralSystem, ModelChoice):
         from tasks.systems.heads import WordSoftmax
 
         encoder = fine_tuned.load(folder, self.precision)
+        encoder = dataclasses.replace(encoder, frozen=self.freeze_layers)
         # A record of format 1 would not show the loss, and the fit would answer differently.
         if self.crf and type(encoder.head) is WordSoftmax:
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder / "crf"))
@@ -412,7 +415,7 @@ class BertSystem(NeuralSystem, ModelChoice):
         notes += [_NOTE_ON_READOUT] if self._has_readout else []
         notes += [_NOTE_ON_CONTEXT] if self.has_context(task.kind) else []
         notes += [_NOTE_ON_LINEAR] if self.has_linear(task.kind) else []
-        epochs = self.resolve(task.kind).epochs_for(len(task.train))
+        epochs = self.resolve(task.kind).epochs_for(len(task.augmented().train))
         return Description(
             self._summary("{model}"),
             tuple(notes),

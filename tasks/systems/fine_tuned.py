@@ -77,6 +77,7 @@ _NETWORKS: dict[type[Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
 HEAD = "head"  # the subfolder for the layers that transformers has no place for
 HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in that subfolder
 CONTEXT_KEY = "bert_flax_context"  # there too, if neighbouring sentences share a row
+RECASES_KEY = "bert_flax_recases"  # and if text that is all in one case gets its usual case back
 READOUT = "readout"  # the subfolder for all that lies above an encoder whose layers are all frozen
 
 _FEW_PIECES = 2**15  # always as many, so that a new call compiles nothing
@@ -94,6 +95,7 @@ class FittedBert(Fitted, Encoder):
     # The settings that it was trained with, for the report; `save` leaves them out.
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
     batch_size: int = 32  # in prediction
+    frozen: int | None = None  # how many layers other fits may share with it
     # A new fit keeps its answers, since scores, calibration and blends all ask for dev's.
     remembers: bool = False
     _answers: dict[bytes, list[np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
@@ -109,9 +111,10 @@ class FittedBert(Fitted, Encoder):
     def encoder_width(self) -> int:
         return self.network.config.hidden
 
-    def with_context(self, is_wanted: bool) -> Self:
+    def with_context(self, is_wanted: bool, **others: Any) -> Self:
+        """`others` are further fields of its `Reading`."""
         reading_type = Passages if is_wanted else self.head.reading
-        reading = reading_type(**vars(self.reading))
+        reading = reading_type(**vars(self.reading) | others)
         return dataclasses.replace(
             self, collator=dataclasses.replace(self.collator, reading=reading)
         )
@@ -138,12 +141,11 @@ class FittedBert(Fitted, Encoder):
 
     def write(self, store: Store, int8_sample: Sequence[Inputs] | None) -> dict[str, Any]:
         bundle.require("onnx", "onnxruntime")
-        from tasks.inference.onnx_writer import write_encoder
+        from tasks.inference.onnx_writer import Encoding, write_encoder
 
         network = self.network
-        return write_encoder(
-            store, network.config, self.params, self.reading, int8_sample, network.read_depths
-        )
+        encoder = Encoding(network.config, self.params, self.reading, network.read_depths)
+        return write_encoder(store, encoder, int8_sample, self.frozen if store.shares else None)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         tokenizer = self.reading.tokenizer
@@ -166,6 +168,8 @@ class FittedBert(Fitted, Encoder):
         params = dict(self.params)
         fields = {field.name: getattr(head, field.name) for field in dataclasses.fields(head)}
         settings: dict[str, Any] = {CONTEXT_KEY: True} if self.reads_context else {}
+        if self.reading.recases:
+            settings[RECASES_KEY] = True
         architecture = head.architecture
         if self.network.read_depths:
             architecture = None
@@ -237,9 +241,10 @@ def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBe
         head, weights = _saved_head(folder, source)
     length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
     model = without_weights(source, head, length, precision, READOUT in weights)
-    has_context = CONTEXT_KEY in _read_json(folder / "config.json") and not only_export
+    keys = () if only_export else _read_json(folder / "config.json")
+    model = model.with_context(CONTEXT_KEY in keys, recases=RECASES_KEY in keys)
     params = weights | model.network.select(source.params | weights)
-    return dataclasses.replace(model.with_context(has_context), params=params)
+    return dataclasses.replace(model, params=params)
 
 
 def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
@@ -272,8 +277,9 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def in_int8(teacher: Fitted, task: Task) -> Model:
     with tempfile.TemporaryDirectory() as folder:
-        bundle.write_model(teacher.export(), pathlib.Path(folder), bundle.int8_sample(task.train))
-        return bundle.read_model(pathlib.Path(folder))
+        store = Store(pathlib.Path(folder))
+        bundle.write_model(teacher.export(), store, bundle.int8_sample(task.train))
+        return bundle.read_model(store)
 
 
 def fastest_form(teacher: Fitted, task: Task) -> Labeller:

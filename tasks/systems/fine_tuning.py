@@ -19,6 +19,7 @@ from tasks.inference.windows import Window
 from tasks.kinds.context import alone, in_runs, is_running_text
 from tasks.kinds.example import Inputs
 from tasks.kinds.kind import safe_log
+from tasks.kinds.styles import LOWER_CASE
 from tasks.layout import RunFolder
 from tasks.systems.encoder_network import EncoderNetwork, Readout, masked, new_dense
 from tasks.systems.fine_tuned import (
@@ -106,7 +107,7 @@ class FineTuner:
             options.length,
             options.precision,
             has_readout=options.freeze_layers == source.config.layers,
-        ).with_context(self._has_context)
+        ).with_context(self._has_context, recases=LOWER_CASE in task.styles)
         self._train = self._read(_partly_alone(inputs) if self._has_context else inputs)
         dev = [example.inputs for example in task.dev]
         self._dev = self._read(dev if options.best_epoch or self._has_context else [])

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from pydantic import PositiveInt
 
 from bert_flax.files import Path
 from bert_flax.progress import track
+from bert_flax.settings import Internal
 from classic_embeddings import extra
 from classic_embeddings.fasttext.vectors import WordVectors, load_vectors
 from tasks.data.task import Task
@@ -41,10 +43,12 @@ _PATIENCE = 2  # epochs without a better score on dev
 class PerceptronSystem(System):
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
-    """The most passes through the training set. The epoch that is best on dev is kept."""
+    """The most passes through the training set. The epoch that is best on dev is kept, or
+    the last if dev is too small to tell."""
     clusters: bool = False
     """Also use clusters of this run's fastText vectors as features. Its bundle then holds the
     vectors."""
+    margin: Internal[float] = 30  # a tagger's weights are updated unless each tag wins by this
 
     def can_do(self, kind: Kind) -> bool:
         return kind.labels_words
@@ -87,7 +91,7 @@ class PerceptronSystem(System):
 
         def train_epoch(epoch: int) -> FittedPerceptron:
             for number in random.permutation(len(train)):
-                learner.learn(train[number], tags[number])
+                learner.learn(train[number], tags[number], self.margin)
             weights, transitions = learner.mean()
             scorer = WordScorer(index, weights, clusters)
             return FittedPerceptron(scorer, transitions, task.labels, epoch)
@@ -99,7 +103,8 @@ class PerceptronSystem(System):
             return task.kind.headline(gold, [prediction.labels for prediction in predictions])
 
         epochs = track(range(1, self.epochs + 1), task.name, self.epochs, "epochs")
-        return max(map(train_epoch, epochs), key=on_dev)
+        score = operator.attrgetter("epoch") if task.cross_fits else on_dev
+        return max(map(train_epoch, epochs), key=score)
 
     def load(self, folder: Path, run: Workspace) -> "FittedPerceptron | FittedParser":
         about, arrays = load_fitted(folder, VERSION)
@@ -174,8 +179,9 @@ class _Learner:
         self._step_weighted = np.zeros(self._transitions.shape)
         self._step = 1
 
-    def learn(self, sentence: np.ndarray, gold: np.ndarray) -> None:
+    def learn(self, sentence: np.ndarray, gold: np.ndarray, margin: float = 0) -> None:
         emissions = self._weights.sums(sentence, self._weights.values[:, 0])
+        emissions[np.arange(len(gold)), gold] -= margin
         guess = _viterbi(emissions, self._transitions)
         wrong = guess != gold
         if wrong.any():

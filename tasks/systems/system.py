@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Fitted(abc.ABC):
     """What a system fits. With `export` and `save` it predicts, and is bundled and served."""
 
-    # If it has fitted weights on dev: predictions for dev that do not flatter it.
+    # If it has fitted weights on dev: predictions for its held-out items that do not flatter it.
     cross_fitted: list[Prediction] | None = None
 
     def export(self) -> Model:
@@ -198,7 +198,12 @@ class System(ModelUser, abc.ABC):
         """Read back the model that `Fitted.save` wrote."""
 
     def fit_or_resume(
-        self, task: Task, seed: int, run: Workspace, checkpoint: Path, chosen: Mapping[str, Any]
+        self,
+        task: Task,
+        seed: int,
+        run: Workspace,
+        checkpoint: Path | None,
+        chosen: Mapping[str, Any],
     ) -> Fitted:
         """As `fit`, but it may save to and resume from `checkpoint`.
 

@@ -13,8 +13,9 @@ const PURPOSES = {
   stance: "It says which side a text takes",
 };
 
-let model; // what GET /model says
-let names = []; // of its labels, or of its types of entity
+let tasks; // what GET /model says of each, with its name
+let language;
+let names = []; // of their labels, or of their types of entity
 let pending; // aborts the request that is under way
 
 function element(tag, properties, ...children) {
@@ -47,7 +48,7 @@ function entitiesView(records, text) {
   const characters = Array.from(text); // the offsets count code points, and JavaScript does not
   const between = (start, end) => characters.slice(start, end).join("");
   const entities = records.flatMap((record) => record.entities);
-  const passage = element("p", { className: "passage", dir: "auto", lang: model.language });
+  const passage = element("p", { className: "passage", dir: "auto", lang: language });
   let at = 0;
   for (const entity of entities) {
     // Two entities can lie in one written token, such as "del" for "de el".
@@ -63,7 +64,7 @@ function entitiesView(records, text) {
 function tagsView(records) {
   const sentences = records.map(({ tokens, tags, tag_scores }) => {
     const words = tokens.map((token, n) => {
-      const word = element("span", { className: "word", lang: model.language }, token);
+      const word = element("span", { className: "word", lang: language }, token);
       return element("li", {}, word, label(tags[n]), score(tag_scores[n]));
     });
     return element("ol", { className: "sentence", dir: "auto" }, words);
@@ -74,7 +75,7 @@ function tagsView(records) {
 
 function treesView(records) {
   const tables = records.map(({ tokens, lemmas, upos, feats, heads, deprels, arc_scores }) => {
-    const word = (text) => element("bdi", { lang: model.language }, text);
+    const word = (text) => element("bdi", { lang: language }, text);
     const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
     const rows = tokens.map((token, n) => {
       const head = heads[n] ? [`${heads[n]}\u00a0`, word(tokens[heads[n] - 1])] : "";
@@ -138,23 +139,51 @@ function languageName(code) {
   }
 }
 
+function namesOf({ kind, labels }) {
+  if (kind !== "entities") return labels;
+  return [...new Set(labels.filter((tag) => tag !== "O").map((tag) => tag.slice(2)))];
+}
+
+function legend(task) {
+  const own = namesOf(task);
+  const items = own.slice(0, LABELS_IN_LEGEND).map((name) => element("li", {}, label(name)));
+  if (own.length > items.length) {
+    items.push(element("li", {}, `and ${own.length - items.length} more`));
+  }
+  const title = `${task.name}: ${(PURPOSES[task.kind] ?? "").replace("It ", "")}`;
+  return tasks.length > 1 ? [element("li", { className: "task" }, title), ...items] : items;
+}
+
 async function describe() {
-  model = await ask("model");
-  model.language = model.language.replaceAll("_", "-");
-  names = model.labels;
-  if (model.kind === "entities") {
-    names = [...new Set(names.filter((tag) => tag !== "O").map((tag) => tag.slice(2)))];
-  }
-  const what = model.takes_pairs ? "pairs of texts" : "text";
-  const purpose = PURPOSES[model.kind] ?? "";
-  $("about").textContent = `A model for ${what} in ${languageName(model.language)}. ${purpose}.`;
-  const legend = names.slice(0, LABELS_IN_LEGEND).map((name) => element("li", {}, label(name)));
-  if (names.length > legend.length) {
-    legend.push(element("li", {}, `and ${names.length - legend.length} more`));
-  }
-  fill($("legend"), legend);
-  $("text").lang = $("second").lang = model.language;
-  $("pair").hidden = $("second").disabled = !model.takes_pairs;
+  const model = await ask("model");
+  tasks = Object.entries(model.tasks ?? { "": model }).map(([name, task]) => ({ name, ...task }));
+  language = tasks[0].language.replaceAll("_", "-");
+  names = tasks.flatMap(namesOf);
+  const pairs = tasks.filter((task) => task.takes_pairs).length;
+  const what = pairs === tasks.length ? "pairs of texts" : "text";
+  const purpose = tasks.length > 1 ? `It has ${tasks.length} tasks` : PURPOSES[model.kind];
+  $("about").textContent = `A model for ${what} in ${languageName(language)}. ${purpose ?? ""}.`;
+  fill($("legend"), tasks.flatMap(legend));
+  $("text").lang = $("second").lang = language;
+  $("pair").hidden = $("second").disabled = !pairs;
+  $("second").required = pairs === tasks.length;
+}
+
+// The first text alone is for the tasks that take one, and both together for those that take a pair.
+function items(text, second) {
+  const single = tasks.some((task) => !task.takes_pairs) ? [text] : [];
+  return second ? [...single, [text, second]] : single;
+}
+
+function views(records, text) {
+  if (tasks.length === 1) return view(records, text);
+  const sections = tasks.flatMap(({ name }) => {
+    const own = records.filter((record) => record.task === name);
+    const [shown, summary] = own.length ? view(own, text) : [[], "This text is not for it."];
+    const note = shown.length ? [] : [element("p", { className: "note" }, summary)];
+    return [element("h2", {}, name), ...shown, ...note];
+  });
+  return [sections, `Answered for ${tasks.length} tasks.`];
 }
 
 function showError(error) {
@@ -170,12 +199,12 @@ async function predict() {
   $("status").textContent = "Working…";
   $("output").ariaBusy = "true";
   try {
-    if (!model) await describe();
+    if (!tasks) await describe();
     const text = $("text").value;
-    const body = JSON.stringify({ texts: [model.takes_pairs ? [text, $("second").value] : text] });
+    const body = JSON.stringify({ texts: items(text, $("second").value) });
     const headers = { "Content-Type": "application/json" };
     const answer = await ask("predict", { method: "POST", headers, body, signal });
-    const [shown, summary] = view(answer.predictions, text);
+    const [shown, summary] = views(answer.predictions, text);
     fill($("result"), shown);
     $("json").textContent = JSON.stringify(answer, null, 2);
     $("status").textContent = summary;
