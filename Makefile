@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 # Modules are compiled as they are first used. Without that cache, every test's process is slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart install test test-slow damage lint format reference check-install
+.PHONY: quickstart install test test-slow damage label-studio lint format reference check-install
 
 quickstart: $(VENV)/.classic
 	$(BIN)/bert-flax quickstart
@@ -21,6 +21,14 @@ test-slow: $(VENV)/.dev
 
 damage: $(VENV)/.dev
 	$(BIN)/pytest tests/test_damage.py --all-damage
+
+label-studio: $(VENV)/.dev $(VENV)/label-studio/bin/label-studio
+	unshare --map-root-user --net $(BIN)/python tests/label_studio_round.py $(VENV)/label-studio/bin/label-studio
+
+# Its pins clash with ours, so it has an environment of its own.
+$(VENV)/label-studio/bin/label-studio:
+	$(PYTHON) -m venv $(VENV)/label-studio
+	$(VENV)/label-studio/bin/pip install --quiet label-studio==1.23.2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

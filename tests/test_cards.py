@@ -128,7 +128,7 @@ def test_the_example_gives_the_runs_labels(encoder, kind, inputs, tmp_path):
     expected = fitted.predict(inputs)
 
     usage = template("transformers.md").render(
-        kind=kind, has_pairs=task.has_pairs, length=64, left_out=()
+        kind=kind, has_pairs=task.has_pairs, length=64, left_out=(), recases=False
     )
     predict = run_example(usage, tmp_path)["predict"]
     for item, labels in zip(inputs, expected, strict=True):

@@ -22,7 +22,7 @@ CONFIG = """\
 language: eu
 output: run
 tasks:
-  ner: {kind: entities, train: train.conll, test: test.conll}
+  ner: {kind: entities, train: train.conll, test: test.conll, augment: false, cross_fit: false}
 systems:
   bert: {type: bert, model: model, context: true, epochs: 12, learning_rate: 3e-3, length: 32}
 seeds: 1

@@ -54,7 +54,7 @@ KINDS = {
         *inside("flair", *RECORDS, "*.pt", "*ward.json"),
         *inside("tasks/*", *RECORDS, "task.json", "train.jsonl", "dev.jsonl", "test.jsonl"),
         *inside("results/perceptron/*", *RECORDS, "scores.json", "test.jsonl", "dev.jsonl"),
-        *inside("results/perceptron/*", "timing.json", "model/calibration.json"),
+        *inside("results/perceptron/*", "timing.json", "logits.npz", "model/calibration.json"),
         *inside(
             "results/perceptron/*/model", "model.json", "weights.safetensors", "segmenter.json"
         ),
@@ -84,7 +84,7 @@ SAMPLE = random.Random(0).sample(CASES, 10)
 
 # These hold times, random names or paths, and so differ between any two runs.
 UNREPEATABLE = ["*stage.json", "inputs.json", ".lock", "old/*", "bert/*/*", "bert/metrics.jsonl"]
-UNREPEATABLE += ["*/timing.json", "run.log"]
+UNREPEATABLE += ["*/timing.json", "run.log", "last-round/*"]
 # Only training can write these, and no result depends on them. The card is the user's to edit.
 FOR_THE_USER = [
     *["bert/held_out.jsonl", "*/README.md", "flair/*ward.json", "fasttext/*.vec"],

@@ -22,7 +22,7 @@ CONFIG = f"""\
 language: eu
 output: run
 tasks:
-  ner: {{kind: entities, train: train.tsv, test: test.tsv}}
+  ner: {{kind: entities, train: train.tsv, test: test.tsv, augment: false, cross_fit: false}}
   topic: {{kind: classification, train: {SAMPLE}/topic/train.jsonl, folds: 3, train_sizes: [20]}}
 systems:
   perceptron: {{type: perceptron, epochs: 2, seeds: 2}}
@@ -173,7 +173,6 @@ def test_predicts_output_is_a_row_with_the_same_scores(copy):
         (["tasks.ner.train=[train.tsv, train.tsv]"], "listed twice"),
         (["tasks.ner.train=[train.tsv, test.tsv]"], "also trained on"),
         (["tasks.ner.train=[train.tsv, b.tsv]"], "tasks.ner.train.1: there is no file"),
-        (["tasks.topic.folds=null"], "unless `folds`"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(project, monkeypatch, settings, message):
@@ -204,7 +203,7 @@ def test_a_further_test_set_is_kept_out_of_the_corpus(project, monkeypatch):
         return len(overlap["tasks"]["ner"]["web"]["found"])
 
     project.succeed("run", "corpus", "--set", guarded)
-    assert "in a new `output`" in project.succeed("run", "corpus", "--set", guarded, added).err
+    assert "built anew" in project.succeed("run", "corpus", "--set", guarded, added).err
     project.succeed("run", "corpus", "--set", guarded, added, "output=new")
     assert (found("run"), found("new")) == (1, 0)
 

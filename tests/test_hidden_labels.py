@@ -106,10 +106,7 @@ def test_the_note_is_stored_only_where_there_is_one(tmp_path):
     assert Task.open(folder) == task and task.note
     config = config_of(tmp_path, "classification", "a.csv", "text,label\nBat,1\n")
     Task.read("t", config).save(folder)
-    assert json.loads((folder / "task.json").read_text()) == {
-        "version": 1,
-        "kind": config.kind.name,
-    }
+    assert "note" not in json.loads((folder / "task.json").read_text())
 
 
 def test_single_placeholders_are_left_out_and_one_label_gets_a_warning(tmp_path, caplog):

@@ -89,4 +89,7 @@ def test_predictions_are_the_same_and_offsets_are_into_the_given_text(stored, so
                 2 * entity["char_end"],
             )
             assert visible(given[moved["char_start"] : moved["char_end"]]) == entity["text"]
+        if "char_start" in before:
+            assert after.pop("char_start") == 2 * before.pop("char_start") + 1
+            assert after.pop("char_end") == 2 * before.pop("char_end")
         assert before == after

@@ -140,7 +140,7 @@ def test_work_that_is_all_redone_takes_todays_defaults(stored):
     assert not study.renewing(tasks).systems["bert"].truncate
     with open(stored / "news.jsonl", "a") as source:
         source.write(json.dumps({"text": LEAKED}) + "\n")
-    assert study.renewing(_stale_sources(study)).vocab.lossless
+    assert study.renewing(_stale_sources(study, ["bert"])).vocab.lossless
 
 
 def test_a_build_that_failed_at_its_start_leaves_no_value_behind(prepared, tmp_path):

@@ -22,7 +22,8 @@ corpus:
   sources: [{name: text, path: text.txt, documents: line}]
   held_out: 0.05
 tasks:
-  trees: {kind: treebank, train: es-train.conllu, test: es-test.conllu}
+  trees: {kind: treebank, train: es-train.conllu, test: es-test.conllu,
+          cross_fit: false, augment: false}
 systems:
   bert: {type: bert, model: run/export, epochs: 12, learning_rate: 1e-2, length: 32, dropout: 0}
   perceptron: {type: perceptron, epochs: 3}
@@ -115,7 +116,8 @@ def test_a_bundle_parses_as_the_run_does(parsed, system, tmp_path):
         answer = client.post("/predict", json={"texts": [RAW]}).json()
         schema = KINDS["treebank"].record_schema
         records = answer["predictions"]
-        assert records and [schema(**record).model_dump() for record in records] == records
+        dumped = [schema(**record).model_dump(exclude_unset=True) for record in records]
+        assert records and dumped == records
         assert "TreePredictions" in client.get("/openapi.json").text
 
 

@@ -136,7 +136,7 @@ def test_more_time_buys_a_larger_model_and_the_rival(choose):
 
 
 def test_in_a_known_language_the_time_goes_first_to_more_of_a_larger_public_model(choose):
-    studies = [choose(hours, KNOWN)[0] for hours in (0.04, 0.25, 1)]
+    studies = [choose(hours, KNOWN)[0] for hours in (0.08, 0.5, 2)]
     studies.append(choose(4, KNOWN, machine=tpu_machine("v3-8"))[0])
     fits = [study.systems[PUBLIC] for study in studies]
     trained = [(fit.keep_layers or 24) - (fit.freeze_layers or 0) for fit in fits]

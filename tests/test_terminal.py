@@ -50,7 +50,7 @@ def test_a_terminal_shows_stages_the_verdict_and_commands_that_work(project, mon
     assert DETAIL not in shown and DETAIL in (project.output / "run.log").read_text()
     steps = [line.partition("bert-flax ")[2] for line in shown.splitlines()[-2:]]
     assert [command(*shlex.split(step)).status for step in steps] == [0, 0]
-    assert (project.folder / "ner-bundle/README.md").exists()
+    assert (project.folder / "bundle/README.md").exists()
 
 
 @pytest.mark.parametrize(

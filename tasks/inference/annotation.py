@@ -93,8 +93,9 @@ def _labels(record: Record) -> list[str]:
 def _spans(item: Item) -> list[Span]:
     spans = []
     for unit, record in item:
-        if "entities" in record:
-            places = [(e["start"], e["end"] - 1, e["type"], e["score"]) for e in record["entities"]]
+        entities = record.get("entities")
+        if entities is not None:
+            places = [(e["start"], e["end"] - 1, e["type"], e["score"]) for e in entities]
         else:
             tags = enumerate(zip(record["tags"], record["tag_scores"], strict=True))
             places = [(place, place, tag, score) for place, (tag, score) in tags]

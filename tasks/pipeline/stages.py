@@ -29,16 +29,20 @@ def all_stages(
     study: Study,
     until: int | None = None,
     workers: ShardWorkers = lambda: None,
-    named: Collection[str] = (),
+    named: Collection[str] | None = (),
 ) -> list[Stage]:
-    """Each comes after those that it waits for. `named` are those that the user has asked for."""
+    """Each comes after those that it waits for.
+
+    `named` are those that the user has asked for. With None, the run folder is not read.
+    """
     splits = Splits(study)
     earlier = list(splits.stages.values())
     tasks = {name: splits.held_out_stages(name) for name in study.tasks}
     if study.corpus:
         corpus = corpus_stage(study, study.corpus, tasks, workers)
         models = with_needs([corpus, *pretraining_stages(study, until, corpus)])
-        corpus = kept_corpus(study, models, named) or corpus
+        if named is not None:
+            corpus = kept_corpus(study, models, named) or corpus
         earlier.append(corpus)
         if tasks:
             earlier.append(overlap_stage(study, study.corpus, corpus, tasks, workers))

@@ -78,7 +78,7 @@ class Estimator:
     machine: Machine
 
     def stages(self) -> dict[str, Cost]:
-        names = (START, *(stage.name for stage in all_stages(self.study)))
+        names = (START, *(stage.name for stage in all_stages(self.study, named=None)))
         return {name: self.stage(name) for name in names}
 
     def stage(self, name: str) -> Cost:
