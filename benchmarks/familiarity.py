@@ -13,7 +13,7 @@ from basque import DATA
 
 from bert_flax.interop.weights import load_pretrained
 from bert_flax.pretraining.config import PUBLIC_MODEL
-from tasks.planning.init import measure_familiarity
+from tasks.planning.encoders import measure_familiarity
 
 # By the list of languages in Conneau et al. (2020).
 TRAINED_ON = "eus_Latn swh_Latn hau_Latn som_Latn xho_Latn amh_Ethi tha_Thai zho_Hans gla_Latn"

@@ -16,6 +16,7 @@ from typing import IO, Any
 import fsspec
 from etils.epath import Path
 
+from bert_flax import hub_files
 from bert_flax.errors import UserError
 
 # A bucket changes under us (other hosts, TensorStore), so a listing must never come from a cache.
@@ -80,10 +81,14 @@ def relative(path: Path, folder: Path) -> str:
 
 def size(path: Path) -> int:
     """In bytes. `Path.stat` looks up a local file's owner, whom a container may not know."""
+    if hub_files.is_on_hub(path):
+        return hub_files.entry(path).size
     return path.stat().length if is_remote(path) else os.path.getsize(path)
 
 
 def checksum(path: Path) -> str:
+    if hub_files.is_on_hub(path):
+        return hub_files.entry(path).checksum
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 22):

@@ -22,6 +22,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from bert_flax import hub_files
 from bert_flax.errors import install_command, suggestion
 from bert_flax.files import Path
 
@@ -104,8 +105,16 @@ def resolve(value: Any) -> Path:
             )
         return Path(text)
     if "://" in text:
-        raise ValueError("only local and gs:// paths are read; download this first")
+        raise ValueError("only local and gs:// paths are read here; download this first")
     return Path(os.path.abspath(Path(getattr(value, "folder", ".")) / text))
+
+
+def text_path(value: Any) -> Path:
+    """Raw text may also be on the Hugging Face hub."""
+    if isinstance(value, str | os.PathLike) and hub_files.is_on_hub(os.fspath(value)):
+        hub_files.Address.of(os.fspath(value))
+        return Path(os.fspath(value))
+    return resolve(value)
 
 
 def folder_or_hub_name(value: Any) -> str:
@@ -174,6 +183,7 @@ def _plain_name(name: str) -> str:
 
 
 UserPath = Annotated[Path, PlainValidator(resolve), WithJsonSchema({"type": "string"})]
+TextPath = Annotated[Path, PlainValidator(text_path), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_plain_name)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import fsspec
 
+from bert_flax import hub_files
 from bert_flax.errors import UserError
 from bert_flax.files import Path, is_remote, size
 
@@ -39,9 +40,8 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         if is_compressed(path) and not size(path):
             raise EOFError  # gzip would read an empty file as empty text
-        with fsspec.filesystem("gs" if is_remote(path) else "file").open(
-            os.fspath(path), compression=COMPRESSION.get(path.suffix.lower())
-        ) as file:
+        unpacked = fsspec.compression.compr[COMPRESSION.get(path.suffix.lower())]
+        with _raw(path) as raw, unpacked(raw, mode="rb") as file:
             yield file
     except FileNotFoundError:
         raise UserError(f"{path} does not exist.") from None
@@ -51,6 +51,12 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         if getattr(error, "errno", None) == errno.ENOSPC:  # the caller's write failed
             raise
         raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def _raw(path: Path) -> IO[bytes]:
+    if hub_files.is_on_hub(path):
+        return hub_files.opened(path)
+    return fsspec.filesystem("gs" if is_remote(path) else "file").open(os.fspath(path))
 
 
 def lines(

@@ -111,10 +111,10 @@ def load_config(config: File, settings: Sequence[str] = (), *, reads_run: bool =
     return load_study(full_path(config), overrides, reads_run=reads_run)
 
 
-def full_path(file: File) -> "Path":
-    from bert_flax.settings import resolve
+def full_path(file: File, *, is_raw_text: bool = False) -> "Path":
+    from bert_flax.settings import resolve, text_path
 
     try:
-        return resolve(file)
+        return text_path(file) if is_raw_text else resolve(file)
     except ValueError as error:
         raise UserError(f"`{file}`: {error}.") from None

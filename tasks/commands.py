@@ -114,11 +114,14 @@ def quickstart(
 
 
 def init(
-    texts: Annotated[list[str], arg("a file, a folder or a quoted glob", "TEXT", nargs="+")],
+    texts: Annotated[
+        list[str], arg("a file, a folder or a quoted glob (default: the hub's)", "TEXT", nargs="*")
+    ],
     *,
     language: Annotated[str, arg("ISO 639, such as eu", "CODE")],
     task: Annotated[
-        Sequence[str], arg("a labelled file, or a folder with train and test", "NAME[:KIND]=PATH")
+        Sequence[str],
+        arg("a labelled file, a folder with train and test, or a benchmark", "NAME[:KIND]=PATH"),
     ] = (),
     hours: Annotated[
         float | None,
@@ -131,6 +134,9 @@ def init(
     recipe: Annotated[
         Any, arg("continue a public model, or train from scratch", type=str.lower, choices=_RECIPES)
     ] = "auto",
+    model: Annotated[
+        str | None, arg("the public encoder: a hub name or a folder (default: measured)", "NAME")
+    ] = None,
     encoding: Annotated[str, arg("of the text")] = "utf-8",
     format: Annotated[
         str | None, arg("such as text, csv or jsonl (default: each file's)", "NAME", type=str.lower)
@@ -148,7 +154,7 @@ def init(
     from tasks.planning.folders import read_flags
     from tasks.planning.init import starter_config
 
-    paths = [full_path(text) for text in texts]
+    paths = [full_path(text, is_raw_text=True) for text in texts]
     flags = {
         "format": format,
         "encoding": encoding if encoding != "utf-8" else None,
@@ -158,7 +164,15 @@ def init(
     }
     given = {key: value for key, value in flags.items() if value is not None}
     config = starter_config(
-        paths, language, given, read_flags(task), hours=hours, tpu=tpu, recipe=recipe, output=output
+        paths,
+        language,
+        given,
+        read_flags(task),
+        hours=hours,
+        tpu=tpu,
+        recipe=recipe,
+        model=model,
+        output=output,
     )
     print(config, end="")
 

@@ -72,9 +72,11 @@ def project(tmp_path):
 
 @pytest.fixture
 def offline_laptop(monkeypatch, tmp_path):
-    """For `init` and `plan`: nothing is timed, and the public model is not at hand."""
+    """For `init` and `plan`: nothing is timed, and no hub or model is at hand."""
     monkeypatch.setattr("tasks.planning.machine.this_machine", lambda: LAPTOP)
     monkeypatch.setitem(PRESETS["adapt"]["init"], "model", str(tmp_path / "public"))
+    monkeypatch.setattr("tasks.planning.encoders.known_encoders", dict)
+    monkeypatch.setattr("tasks.planning.hub_text.folders", lambda address: [])
 
 
 @pytest.fixture(scope="session")

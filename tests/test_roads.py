@@ -21,12 +21,12 @@ from tasks.config import Study
 from tasks.pipeline.loading import load_study
 from tasks.planning import choose as rules
 from tasks.planning import init as start
-from tasks.planning.choose import Chooser, Familiarity
+from tasks.planning.choose import Chooser
 from tasks.planning.costs import Estimator
+from tasks.planning.encoders import Familiarity, Public, measure_familiarity, public_model
 from tasks.planning.folders import read_flags, read_task
-from tasks.planning.init import measure_familiarity
 from tasks.planning.machine import Machine, tpu_machine
-from tasks.planning.sections import BEST, LARGER, PUBLIC, STUDENT, Situation, public_model
+from tasks.planning.sections import BEST, PUBLIC, STUDENT, Situation
 from tasks.planning.survey import Text, survey
 from tasks.planning.workload import Encoder, Workload
 
@@ -35,11 +35,6 @@ pytestmark = pytest.mark.usefixtures("offline_laptop")
 TASKS = [f"{name}={SAMPLE / name}" for name in ("ner", "topic")]
 KNOWN, NEW, UNSPELT = Familiarity(0.3, 0), Familiarity(0.95, 0), Familiarity(1, 0.6)
 LARGE = "a/large"
-
-
-@pytest.fixture(autouse=True)
-def has_larger(offline_laptop, monkeypatch):
-    monkeypatch.setitem(LARGER, public_model(), LARGE)
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +58,9 @@ def choose(found, tokenizer):
             )
         sized = dataclasses.replace(work, text=text._replace(words=int(words)), outside=outside)
         entries = {name: entry for name, (entry, _) in tasks.items()}
-        situation = Situation("eu", sources, entries, sized, machine, "run")
-        study = situation.study(Chooser(situation, hours, True, known).decide(recipe).choice)
+        public = Public(public_model(), larger=LARGE, familiarity=known)
+        situation = Situation("eu", sources, entries, sized, machine, "run", public)
+        study = situation.study(Chooser(situation, hours, True).decide(recipe).choice)
         costs = Estimator(study, sized, machine).stages().values()
         assert max(cost.memory for cost in costs) <= machine.memory
         return study, sum(cost.seconds for cost in costs) / 3600
@@ -73,9 +69,8 @@ def choose(found, tokenizer):
 
 
 @pytest.fixture
-def public(tokenizer, has_larger, monkeypatch):
+def public(tokenizer, offline_laptop):
     """A small model with every weight at 0, in the public model's place."""
-    monkeypatch.delitem(LARGER, public_model())
     config = ModelConfig(layers=2, hidden=16, heads=2, positions=128)
     shapes = jax.eval_shape(PreTraining(config, Compute(), tokenizer.size).fresh, jax.random.key(0))
     params = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)

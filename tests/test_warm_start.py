@@ -1,25 +1,32 @@
 import collections
 import functools
 import json
+import shutil
+import sys
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import tokenizers
 import torch
 import transformers
 from flax.traverse_util import flatten_dict
 
 import bert_flax
 from bert_flax.corpus.stored import Corpus
-from bert_flax.errors import HubUnreachable
+from bert_flax.data.store import TokenStore, build_store
+from bert_flax.errors import HubUnreachable, UserError
+from bert_flax.files import Path
 from bert_flax.interop import warm_start
+from bert_flax.interop.hub import model_folder
 from bert_flax.interop.source import source_tokenizer
 from bert_flax.interop.weights import load_pretrained
 from bert_flax.pretraining import train
-from bert_flax.vocab.inherit import trim
+from bert_flax.vocab.inherit import commonest, trim
 from bert_flax.vocab.tokenizer import SPECIAL_PIECES, Tokenizer
 
 MBERT, XLMR = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
+ROBERTA, MODERN = "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"
 SHORT = ["bert.model=null", "bert.phases=[{length: 16, steps: 2}]", "bert.batch_size=8"]
 
 
@@ -69,16 +76,48 @@ def test_a_new_piece_takes_after_the_shared_ones_that_are_used_alike():
     assert warm_start.by_similarity(new, shared, counts, vectors.get) == {6: {50: pytest.approx(1)}}
 
 
-@pytest.mark.parametrize("name", [MBERT, XLMR])
+@pytest.mark.parametrize("name", [MBERT, XLMR, ROBERTA, MODERN])
 def test_a_trimmed_vocabulary_cuts_the_corpus_as_before(prepared, name):
     source, corpus = public(name), Corpus.open(prepared.output / "corpus")
     trimmed, lines = trim(source, corpus, ""), [s for own in corpus.documents("train") for s in own]
-    assert trimmed.size < 5000
+    assert trimmed.size < (9000 if source.kind == "BPE" else 5000)
     cuts = ([own.pieces(ids) for ids in own.encode(lines)] for own in (source, trimmed))
     assert next(cuts) == next(cuts)
     assert trimmed.special.unk not in trimmed.encode(["zkrtb aoaoa 5€ @ane #bai {¿§}"])[0]
-    ids = trimmed.encode(["Medikuarenera joan"])[0]
+    ids = trimmed.for_words().encode(["Medikuarenera joan"])[0]
     assert trimmed.starts_word[ids].sum() == 2
+
+
+@pytest.mark.parametrize("name", [ROBERTA, MODERN])
+def test_a_bpe_vocabulary_spells_anything_at_any_size(prepared, name, tmp_path):
+    corpus = Corpus.open(prepared.output / "corpus")
+    lines = [line for document in corpus.documents("train") for line in document]
+    small = commonest(public(name), lines, "abc", 600)
+    assert 590 <= small.size <= 600
+    text = "Ọ̀rọ̀ ሰላም 😀 zuzen"
+    decoded = tokenizers.Tokenizer.from_str(small.definition).decode(small.encode([text])[0])
+    assert decoded == text
+
+    build_store(corpus, small, Path(tmp_path))
+    stored = TokenStore.open(Path(tmp_path), "train", small).ids
+    assert stored.tolist() == small.encode([" " + " ".join(lines)])[0]
+
+
+def test_a_model_with_only_a_bin_and_a_sentencepiece_file(tmp_path, monkeypatch):
+    whole = public(XLMR)
+    small = {"num_hidden_layers": 1, "hidden_size": 4, "intermediate_size": 4}
+    config = transformers.AutoConfig.from_pretrained(XLMR, **small, num_attention_heads=2)
+    config.save_pretrained(tmp_path)
+    weights = transformers.AutoModelForMaskedLM.from_config(config).state_dict()
+    torch.save(weights, tmp_path / "pytorch_model.bin")
+    with model_folder(XLMR, weights=False) as folder:
+        shutil.copy(folder / "sentencepiece.bpe.model", tmp_path)
+    loaded = load_pretrained(str(tmp_path), draw=False)
+    texts = ["Ọ̀rọ̀ ሰላም, Bilbora joan da."]
+    assert loaded.tokenizer.encode(texts) == whole.encode(texts) and "mlm" not in loaded.fresh
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(UserError, match="pip install torch"):
+        load_pretrained(str(tmp_path))
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from bert_flax.corpus import duplicates
 from bert_flax.corpus.cleaning import Cleaner, Tally
 from bert_flax.corpus.config import CleanConfig, CorpusConfig
 from bert_flax.corpus.duplicates import Probes, digests
-from bert_flax.corpus.formats.read import records
+from bert_flax.corpus.formats.read import wanted_records
 from bert_flax.corpus.formats.record import Document, RawDocument
 from bert_flax.corpus.sources import Source
 from bert_flax.corpus.stored import SPLITS, Corpus, Counts, Split, groups
@@ -97,6 +97,8 @@ def build_corpus(
             check_source(source, tally, list(corpus.sources[source.name].values()))
         read += tally.documents
         histories[source.name] = tally.plain() | {"files": inputs[source.name]}
+        if source.is_on_hub:
+            histories[source.name]["origin"] = source.origin()._asdict()
     train, valid = corpus.total("train"), corpus.total("valid")
     check_split(train, valid, config.held_out, read)
     corpus.save_stats(histories)
@@ -217,7 +219,8 @@ def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> li
             path.unlink()
     # The marker's name says how many shards the whole source has.
     if not (folder / f"finished-{len(list(folder.glob('*.shard')))}").exists():
-        batches = groups(records(cleaner.source), SHARD_SIZE, lambda raw: raw.size + _OVERHEAD)
+        records = wanted_records(cleaner.source)
+        batches = groups(records, SHARD_SIZE, lambda raw: raw.size + _OVERHEAD)
         jobs = ((folder / f"{number:08}.shard", batch) for number, batch in enumerate(batches))
         undone = (job for job in jobs if not job[0].exists())
         with Progress(f"corpus, {cleaner.source.name}", None, "words") as progress:

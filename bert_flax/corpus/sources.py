@@ -4,14 +4,14 @@ import codecs
 import os
 from typing import Any, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import PositiveInt, PrivateAttr, field_validator, model_validator
 
-from bert_flax import files, text
+from bert_flax import files, hub_files, text
 from bert_flax.corpus.formats.detect import Format, detect
 from bert_flax.corpus.formats.fields import Field
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.settings import Name, Settings, UserPath, listed, resolve, unrecorded
+from bert_flax.settings import Name, Settings, TextPath, listed, resolve, unrecorded
 
 _ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zip", ".zst"}
 _UNREADABLE = {
@@ -23,8 +23,11 @@ _UNREADABLE = {
 class Source(Settings):
     name: Name
     """Letters, digits, `-`, `_` and `+`."""
-    path: UserPath = unrecorded()
-    """A file, a folder or a glob. Files may be compressed (.gz, .bz2, .xz)."""
+    path: TextPath = unrecorded()
+    """A file, a folder or a glob, which may be [on the hub](corpus.md#text-from-the-hub).
+    Files may be compressed (.gz, .bz2, .xz)."""
+    words: PositiveInt | None = None
+    """Read only about so many, from the starts of the files."""
     format: Format | None = None
     """The default goes by each file's name and opening."""
     encoding: str | None = None
@@ -43,11 +46,15 @@ class Source(Settings):
     weight: float = unrecorded(1.0, gt=0, le=100)
     """How many times an epoch goes through this source. Fractions count."""
 
+    _commit: str | None = PrivateAttr(None)
+
     @model_validator(mode="before")
     @classmethod
     def _tfds_name(cls, given: Any) -> Any:
         """Let `path` be the name of a data set that is prepared in TFDS's data folder."""
         is_tfds = isinstance(given, dict) and given.get("format") == "tfds"
+        if is_tfds and hub_files.is_on_hub(str(given.get("path"))):
+            raise ValueError("a `tfds` set is not read from the Hugging Face hub")
         if is_tfds and isinstance(name := given.get("path"), str) and "://" not in name:
             home = resolve(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
             if not resolve(name).exists() and (home / name).exists():
@@ -77,11 +84,28 @@ class Source(Settings):
     def fields(self) -> tuple[Field, ...]:
         return tuple(listed(self.field))
 
+    @property
+    def is_on_hub(self) -> bool:
+        return hub_files.is_on_hub(self.path)
+
+    def pin(self, commit: str) -> None:
+        self._commit = commit
+
+    def origin(self) -> hub_files.Origin:
+        """Of a source on the hub. Until it is pinned, this has the revision's latest commit."""
+        address = hub_files.Address.of(self.path)
+        return hub_files.origin(address.repository, self._commit or address.revision)
+
     def files(self) -> list[Path]:
-        if self.format == "tfds":
+        if self.is_on_hub:
+            address = hub_files.Address.of(self.path)._replace(revision=self.origin().commit)
+            paths = hub_files.matching(address)
+        elif self.format == "tfds":
             folder = self.tfds_folder()
             return [folder / "dataset_info.json", *files.matching(folder / f"*-{self.split}.*")]
-        if paths := files.matching(self.path):
+        else:
+            paths = files.matching(self.path)
+        if paths:
             return paths
         raise UserError(f"corpus.sources: `{self.name}` finds no file at {self.path}.")
 

@@ -104,7 +104,7 @@ class _Encoder:
     """Encodes each distinct word only once, which is exact since no piece crosses a space."""
 
     def __init__(self, tokenizer: Tokenizer, dtype: str) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer = tokenizer.for_words()
         self._dtype = dtype
         self.size = np.dtype(dtype).itemsize
         self._known: dict[str, bytes] = {}

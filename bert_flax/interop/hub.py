@@ -1,6 +1,8 @@
 """Finding a model's files: in a folder, in a bucket or on the Hugging Face hub."""
 
 import contextlib
+import fnmatch
+import importlib.util
 import json
 import os
 import pathlib
@@ -12,6 +14,7 @@ from typing import Any
 from bert_flax import files
 from bert_flax.errors import HubUnreachable, UserError, causes, first_line, working_on
 from bert_flax.files import Path
+from bert_flax.hub_files import status_of
 from bert_flax.settings import ModelChoice, is_folder
 
 _TOKENIZER_FILES = ["tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "*.model"]
@@ -76,6 +79,25 @@ def needs_login_or_pytorch(name: str) -> str | None:
     return None
 
 
+def download_size(name: str) -> int:
+    """The bytes of weights that loading the model will download."""
+    if is_folder(name) or _cached(name, weights=True):
+        return 0
+    try:
+        sizes = {file.rfilename: file.size for file in _about(name, files_metadata=True).siblings}
+    except Exception as error:
+        raise _refusal(name, error) from None
+    patterns = _readable_weights(name, set(sizes))
+    return sum(sizes[file] or 0 for pattern in patterns for file in fnmatch.filter(sizes, pattern))
+
+
+def _readable_weights(name: str, present: set[str]) -> list[str]:
+    patterns = _weight_patterns(present)
+    if patterns[:1] == [_WEIGHTS[1]] and not importlib.util.find_spec("torch"):
+        raise UserError(f"`{name}` has only {_WEIGHTS[1]}, which needs `pip install torch`.")
+    return patterns
+
+
 def _split(name: str) -> tuple[str, str]:
     """A hub name may end in @REVISION."""
     repository, _, revision = name.partition("@")
@@ -92,9 +114,9 @@ def _from_hub(name: str, weights: bool) -> pathlib.Path:
         with working_on(constants.HF_HUB_CACHE):
             # A download sets no time limit on its own first request.
             present = {file.rfilename for file in _about(name).siblings or ()}
-            patterns = _SMALL_FILES + (_weight_patterns(present) if weights else [])
+            patterns = _SMALL_FILES + (_readable_weights(name, present) if weights else [])
             return _snapshot(name, patterns)
-    except (AttributeError, TypeError, ImportError):
+    except (UserError, AttributeError, TypeError, ImportError):
         raise  # a bug must not pass for a hub that is down
     except Exception as error:  # their types depend on the version of huggingface_hub
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
@@ -104,11 +126,11 @@ def _from_hub(name: str, weights: bool) -> pathlib.Path:
         raise _refusal(name, error) from None
 
 
-def _about(name: str) -> Any:
+def _about(name: str, **options: Any) -> Any:
     from huggingface_hub import model_info
 
     repository, revision = _split(name)
-    return model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER)
+    return model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER, **options)
 
 
 def _snapshot(name: str, patterns: list[str], **options: Any) -> pathlib.Path:
@@ -142,8 +164,7 @@ def _refusal(name: str, error: Exception) -> UserError:
 
     start = f"`{name}` is not a folder, and"
     reason = first_line(error)
-    responses = (getattr(cause, "response", None) for cause in causes(error))
-    status = next((response.status_code for response in responses if response is not None), None)
+    status = status_of(error)
     if isinstance(error, errors.HFValidationError):
         return UserError(f"{start} not a valid name for the Hugging Face hub: {reason}")
     if isinstance(error, errors.GatedRepoError):

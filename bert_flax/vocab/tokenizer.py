@@ -19,6 +19,7 @@ from bert_flax.language import SUFFIX_SPACE, Language, invisible_characters
 WORD_START = "▁"
 SPECIAL_PIECES = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
+_GEMMA_PIECES = ("<pad>", "<unk>", "<bos>", "<eos>", "<mask>")  # its `<s>` is a tag of HTML
 _ROBERTA_PIECES = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 
 # Scripts that BERT's rules cut wrongly, whatever the vocabulary's settings.
@@ -96,7 +97,7 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
-        namings = (self.numbers(names) for names in (SPECIAL_PIECES, _ROBERTA_PIECES))
+        namings = map(self.numbers, (SPECIAL_PIECES, _GEMMA_PIECES, _ROBERTA_PIECES))
         self.special = special or SpecialIds(*next((ids for ids in namings if None not in ids), ()))
 
     @classmethod
@@ -182,11 +183,15 @@ class Tokenizer:
 
     def for_words(self) -> Self:
         """A copy for pre-split words: a byte-level tokenizer must add a space before each."""
-        definition = json.loads(self.definition)
-        if (splitter := definition["pre_tokenizer"] or {}).get("type") != "ByteLevel":
+        if not self.is_byte_level:
             return self
-        splitter["add_prefix_space"] = True
+        definition = json.loads(self.definition)
+        definition["pre_tokenizer"]["add_prefix_space"] = True
         return type(self)(json.dumps(definition), self.special)
+
+    @property
+    def is_byte_level(self) -> bool:
+        return isinstance(self._backend.pre_tokenizer, pre_tokenizers.ByteLevel)
 
     @property
     def adds_space(self) -> bool:

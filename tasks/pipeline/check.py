@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from bert_flax import files
+from bert_flax import files, hub_files
 from bert_flax.engine import hosts
 from bert_flax.engine.checkpoints import saved_steps
 from bert_flax.errors import UserError
@@ -98,6 +98,8 @@ def _check_workers_have_inputs(study: Study) -> None:
     for_later = _unused_in_pretraining(study)
     for key, path in _paths("", study.model_copy(update={"output": None})):
         is_needed = not key.startswith(for_later)
+        if hub_files.is_on_hub(path):
+            continue
         if files.is_remote(path):
             if is_needed and not files.matching(path):
                 raise UserError(f"{key}: there is no file at {path}. Upload it first.")

@@ -58,12 +58,19 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Tests, workers: Shar
         return {
             f"corpus.sources.{number}.path": Input(source.files(), source.format_of)
             for number, source in enumerate(config.sources)
+            if not source.is_on_hub
         }
 
+    # A source on the hub is known by its address and commit, so no check needs the network.
+    addresses = {
+        f"corpus.sources.{number}.path": str(source.path)
+        for number, source in enumerate(config.sources)
+        if source.is_on_hub
+    }
     return Stage(
         "corpus",
         build,
-        {"language": study.language, **settings_of("corpus", config)},
+        {"language": study.language, **settings_of("corpus", config), **addresses},
         detect=functools.partial(_detected, config),
         inputs=inputs,
         needs=tuple(stage for name in config.named_tasks for stage in tasks[name]),
@@ -74,9 +81,12 @@ def corpus_stage(study: Study, config: CorpusConfig, tasks: Tests, workers: Shar
 
 
 def _detected(config: CorpusConfig) -> dict[str, Any]:
-    """The format and the encoding of each source whose files all have the same."""
+    """Each source's commit on the hub, or its format and encoding if its files have the same."""
     detected: dict[str, Any] = {}
     for index, source in enumerate(config.sources):
+        if source.is_on_hub:
+            detected[f"corpus.sources.{index}.commit"] = source.origin().commit
+            continue
         by_extension = source.model_copy(update={"format": None})
         with contextlib.suppress(UserError):  # without `format`, its files would be refused
             formats = set(map(by_extension.format_of, source.files()))

@@ -305,6 +305,7 @@ def _keep_commits(
     study: Study, stored: _StoredRun, fits: Mapping[str, Mapping[str, StageRecord]]
 ) -> None:
     """Give each hub model the commit that it had, or else that which the run has for its name."""
+    _keep_text_commits(study, stored.record("corpus"))
     users = {f"systems.{name}": list(records.values()) for name, records in fits.items()}
     users["bert.init"] = list(filter(None, map(stored.record, ("vocab", "init"))))
     known = [
@@ -320,6 +321,20 @@ def _keep_commits(
             if is_same and settings[f"{other}.model"] == choice.model:
                 choice.pin(commit)
                 break
+
+
+def _keep_text_commits(study: Study, record: StageRecord | None) -> None:
+    """Give each source on the hub the commit that the corpus has for its address."""
+    if not (study.corpus and record):
+        return
+    commits = {
+        record.settings.get(key.replace(".commit", ".path")): commit
+        for key, commit in record.detected.items()
+        if key.endswith(".commit")
+    }
+    for source in study.corpus.sources:
+        if str(source.path) in commits:
+            source.pin(commits[str(source.path)])
 
 
 def _nested(settings: Mapping[str, Any]) -> Any:

@@ -48,7 +48,8 @@ def _is_read_otherwise(record: StageRecord, settings: Mapping[str, Any]) -> bool
 
     def is_of_other_text(key: str) -> bool:
         if source := _SOURCE.match(key):
-            return not record.agrees(f"{source[0]}name", settings)
+            is_of_extent = key.endswith((".path", ".words"))
+            return is_of_extent or not record.agrees(f"{source[0]}name", settings)
         return key in ("corpus.task_text", "corpus.remove_overlap")
 
     keys = {**record.settings, **settings}

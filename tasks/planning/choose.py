@@ -9,13 +9,10 @@ from bert_flax.errors import UserError
 from bert_flax.pretraining.config import BertConfig, RecipeName
 from bert_flax.pretraining.cost import step_flops
 from classic_embeddings import extra
+from tasks.planning.encoders import Familiarity
 from tasks.planning.machine import layer_weights
-from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Depth, Situation, public_model
+from tasks.planning.sections import FEWEST_STEPS, LENGTH, Choice, Depth, Situation
 
-# The public model knows a language if its relative loss is below this. docs/your-language.md has
-# that loss for several languages.
-KNOWS_BELOW = 0.6
-MOST_UNKNOWN = 0.03  # with a larger share of unknown pieces, its vocabulary does not cover the text
 # The largest share of the budget that training each of these may take.
 SHARES = {"fasttext": 0.05, "flair": 0.15}
 LIBRARIES = {"fasttext": ("fasttext", "numba"), "flair": ("flair", "torch")}
@@ -160,21 +157,6 @@ def _public_system(share: float, tasks: Sequence[str]) -> list[Upgrade]:
     return [(share, {"public_tasks": tuple(tasks[: n + 1])}) for n in range(len(tasks))]
 
 
-class Familiarity(NamedTuple):
-    # The model's loss on masked pieces, divided by the loss of guessing them from their frequency
-    # in the sample. The division corrects for small pieces, which are easy in any language.
-    relative_loss: float
-    unknown: float  # the share of the sample's pieces that are [UNK]
-
-    @property
-    def knows(self) -> bool:
-        return self.relative_loss < KNOWS_BELOW
-
-    @property
-    def can_spell(self) -> bool:
-        return self.unknown <= MOST_UNKNOWN
-
-
 class Decision(NamedTuple):
     choice: Choice
     reason: str  # why it has this recipe, as the end of a sentence
@@ -187,7 +169,11 @@ class Chooser:
     situation: Situation
     hours: float
     has_budget: bool  # whether the user gave the hours; if not, they are a limit and no target
-    familiarity: Familiarity | None  # None if it was not measured
+
+    @property
+    def familiarity(self) -> Familiarity | None:
+        """None if there is no public model."""
+        return self.situation.public.familiarity
 
     def decide(self, recipe: RecipeName | None) -> Decision:
         public = None if recipe else self._public_first()
@@ -314,7 +300,7 @@ class Chooser:
                 return False
         if "teacher_words" in change and not self._has_teacher(choice):
             return False
-        return not choice.public_tasks or public_model() in self.situation.work.outside
+        return not choice.public_tasks or self.familiarity is not None
 
     def _has_teacher(self, choice: Choice) -> bool:
         """Whether the blend has a member that is larger than a student, and better.

@@ -13,6 +13,7 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import Name, resolve
+from tasks.data.catalogue import Benchmark, basque_benchmarks, benchmark_named
 from tasks.data.fields import Columns
 from tasks.data.read import examples_of, read_labelled
 from tasks.data.task import SPLITS, Task, TaskConfig
@@ -35,6 +36,7 @@ _SEVERAL = KINDS["multilabel"]
 _NUMBERS = KINDS["regression"]
 FOLDS = 5
 _FOLDS_BELOW = 1500  # items. A fifth of fewer would be too small a test set
+_FEWEST_TRAINED = 100  # a benchmark with fewer training items is cross-validated
 
 Attempt = list[Example] | UserError  # the outcome of reading a file as one kind of task
 
@@ -43,6 +45,7 @@ class TaskFolder(NamedTuple):
     name: str
     kind: Kind | None
     path: Path
+    benchmark: Benchmark | None = None  # if no file has that name
 
     def flag(self, kind: Kind) -> str:
         return f"`--task {self.name}:{kind}=PATH`"
@@ -64,7 +67,9 @@ def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
         label, _, path = flag.partition("=")
         name, _, kind = label.partition(":")
         if not path:
-            raise UserError(f"--task {flag}: expected NAME=PATH, as in ner=data/ner.")
+            raise UserError(
+                f"--task {flag}: expected NAME=PATH or NAME=BENCHMARK, as in ner=data/ner."
+            )
         if name.lower() in folders:
             raise UserError(f"--task: two tasks are called `{name}`.")
         try:
@@ -74,12 +79,35 @@ def read_flags(flags: Sequence[str]) -> list[TaskFolder]:
             raise UserError(f"--task {flag}: a name has letters, digits, -, _ and +.") from None
         except ValueError as error:
             raise UserError(f"--task {flag}: {error}.") from None
-        folders[name.lower()] = folder
+        folders[name.lower()] = folder._replace(benchmark=_benchmark(folder, path))
     return list(folders.values())
+
+
+def _benchmark(folder: TaskFolder, name: str) -> Benchmark | None:
+    is_named = re.fullmatch(r"\w+:[\w-]+", name) or name.lower() in basque_benchmarks()
+    if not is_named or folder.path.exists():
+        return None
+    try:
+        return benchmark_named(name, folder.kind)
+    except UserError as error:
+        raise folder.refusal(f"`{name}` is no file, and as a benchmark, {error}") from None
+
+
+def benchmark_entry(benchmark: Benchmark) -> dict[str, Any]:
+    entry: dict[str, Any] = {"benchmark": benchmark.name}
+    if benchmark.kind_name in benchmark.other_kinds:
+        entry["kind"] = benchmark.kind_name
+    train = benchmark.sizes.get("train", _FEWEST_TRAINED)
+    if "train" not in benchmark.files or train < _FEWEST_TRAINED:
+        entry["folds"] = FOLDS
+    return entry
 
 
 def read_task(folder: TaskFolder) -> tuple[dict[str, Any], Task]:
     """The task's entry in the config, and the task as a run will read it."""
+    if folder.benchmark:
+        named = benchmark_entry(folder.benchmark)
+        return named, Task.read(folder.name, TaskConfig.model_validate(named))
     paths = _splits(folder)
     try:
         kind = folder.kind or _kind(folder, paths["train"])

@@ -1,6 +1,6 @@
 """`bert-flax init`, from its flags to the config's text."""
 
-import contextlib
+import dataclasses
 import io
 import logging
 import sys
@@ -9,30 +9,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any, Literal
 
-import jax
 import jinja2
-import numpy as np
-import optax
 import pydantic
-from jaxtyping import Array
 from ruamel.yaml import YAML
 
 from bert_flax.corpus.config import task_source
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from bert_flax.interop.weights import Pretrained, load_pretrained
-from bert_flax.model.blocks import Compute, Params
-from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import RecipeName
-from bert_flax.settings import resolve
+from bert_flax.settings import folder_or_hub_name, resolve
 from tasks.config import language_code
 from tasks.data.task import SPLITS
-from tasks.planning import machine
-from tasks.planning.choose import KNOWS_BELOW, SHAPES, Chooser, Decision, Familiarity
+from tasks.planning import hub_text, machine
+from tasks.planning.choose import SHAPES, Chooser, Decision
+from tasks.planning.encoders import KNOWS_BELOW, Public, candidates, measured, public_model
 from tasks.planning.folders import TaskFolder, read_task
 from tasks.planning.plan import duration
-from tasks.planning.sections import LARGER, Offer, Section, Situation, offers, public_model
+from tasks.planning.sections import Offer, Section, Situation, offers
 from tasks.planning.survey import Surveyed, Text, survey
 from tasks.planning.workload import Encoder, Workload, task_text
 
@@ -40,11 +34,6 @@ log = logging.getLogger(__name__)
 
 _CPU_HOURS = 4  # the longest run, if --hours is not given
 _ACCELERATOR_HOURS = 48
-# The sample on which the public model is measured.
-_ROWS = 24
-_ROWS_AT_ONCE = 8
-_LENGTH = 64
-_MASK_EVERY = 7
 
 _ON_ONE_LINE = ("vocab", "fasttext", "flair")
 
@@ -58,42 +47,81 @@ def starter_config(
     hours: float | None = None,
     tpu: str | None = None,
     recipe: RecipeName | Literal["auto"] = "auto",
+    model: str | None = None,
     output: str | None = None,
 ) -> str:
     """The config as YAML, with comments. `flags` are settings that every source gets."""
     absent_machine = machine.tpu_machine(tpu) if tpu else None
     output = _run_folder(output, paths, is_rented=bool(tpu))
-    language, sources = _surveyed(paths, language, flags, folders)
+    language, whole = _surveyed(paths, language, flags, folders)
     sections = {}
     tasks = {}
     for folder in folders:
         sections[folder.name], tasks[folder.name] = read_task(folder)
-    _check_apart(sources, sections)
-    texts = [*(source.text for source in sources), *map(task_text, tasks.values())]
-    work = Workload(Text.joined(texts), tasks)
+    _check_apart(whole, sections)
     target = absent_machine or machine.this_machine()
+    limit = hours or (_CPU_HOURS if target.platform == "cpu" else _ACCELERATOR_HOURS)
+    outside: dict[str, Encoder] = {}
 
-    familiarity = None
-    lacks_public_model = False
-    may_adapt = recipe in ("auto", "adapt")
-    if may_adapt or tasks:
-        try:
-            familiarity = _load_public_model(work, measure=may_adapt)
-        except UserError as error:
-            if recipe == "adapt":
-                raise
-            log.warning("The config leaves out the public model. %s", error)
-            lacks_public_model = True
+    def situation_with(words: float) -> Situation:
+        sources = hub_text.bounded(whole, words)
+        texts = [*(source.text for source in sources), *map(task_text, tasks.values())]
+        work = Workload(Text.joined(texts), tasks, outside)
+        return Situation(language, sources, sections, work, target, output or f"runs/{language}")
 
-    situation = Situation(language, sources, sections, work, target, output or f"runs/{language}")
-    limit = _CPU_HOURS if target.platform == "cpu" else _ACCELERATOR_HOURS
-    chooser = Chooser(situation, hours or limit, bool(hours), familiarity)
-    decision = chooser.decide(None if recipe == "auto" else recipe)
-    offered = offers(language, "\n".join(work.text.sentences), tasks)
+    situation = situation_with(limit * hub_text.WORDS_AN_HOUR)
+    is_wanted = recipe in ("auto", "adapt") or tasks
+    choices = candidates(language, model and _model_name(model)) if is_wanted else []
+    loaded, errors = measured(choices, language, situation.work)
+    if choices and not loaded:
+        if recipe == "adapt" or model:
+            raise errors[-1]
+        log.warning("The config leaves out the public model. %s", errors[-1])
+
+    forced = None if recipe == "auto" else recipe
+    chooser, decision = _decided(situation, loaded, limit, bool(hours), forced)
+    if decision.epochs < 1:  # the hub's text would be downloaded and never read
+        fewer = situation_with(decision.epochs * situation.work.text.words)
+        if fewer.sources != situation.sources:
+            chooser, decision = _decided(fewer, loaded, limit, bool(hours), forced)
+
+    sources = chooser.situation.sources
+    download = hub_text.download_bytes(whole, sources)
+    if download:
+        log.info("The run will download about %.0f MB of text.", download / 1e6)
+    offered = offers(language, "\n".join(situation.work.text.sentences), sections)
     if offered:
         names = ", ".join(offer.benchmark.name for offer in offered)
         log.info("The config lists this language's benchmarks, commented out: %s", names)
-    return _config_text(chooser, decision, lacks_public_model, offered)
+    more_text = hub_text.offered_sources(language, sources, limit) if paths else []
+    return _config_text(
+        chooser, decision, offered, more_text, download=download, choices=choices, loaded=loaded
+    )
+
+
+def _decided(
+    situation: Situation,
+    loaded: Sequence[Public],
+    hours: float,
+    has_budget: bool,
+    recipe: RecipeName | None,
+) -> tuple[Chooser, Decision]:
+    """With the best public model that the budget can use."""
+    outcomes = []
+    for public in loaded or [Public(public_model())]:
+        chooser = Chooser(dataclasses.replace(situation, public=public), hours, has_budget)
+        decision = chooser.decide(recipe)
+        if decision.choice.public_tasks or decision.choice.recipe == "adapt":
+            return chooser, decision
+        outcomes.append((chooser, decision))
+    return outcomes[0]
+
+
+def _model_name(model: str) -> str:
+    try:
+        return folder_or_hub_name(model)
+    except ValueError as error:
+        raise UserError(f"--model: {error}.") from None
 
 
 def _run_folder(output: str | None, texts: Sequence[Path], is_rented: bool) -> str | None:
@@ -121,7 +149,10 @@ def _surveyed(
     taken = [task_source(task.name).lower() for task in tasks]
     try:
         code = language_code(language)
-        return code, survey(paths, code, flags, taken)
+        if paths:
+            return code, survey(paths, code, flags, taken)
+        folders = hub_text.language_text(code)
+        return code, survey(list(folders.values()), code, flags, taken, names=list(folders))
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         reason = first.get("ctx", {}).get("error", first["msg"])
@@ -141,66 +172,27 @@ def _check_apart(sources: Sequence[Surveyed], tasks: Mapping[str, Section]) -> N
             )
 
 
-def _load_public_model(work: Workload, measure: bool) -> Familiarity | None:
-    """Add the model to `work`. Its weights are always loaded, to be sure that a run can too."""
-    name = public_model()
-    log.info("loading %s", name)
-    model = load_pretrained(name)
-    work.outside[name] = Encoder(model.config, model.tokenizer, model.vocab_size)
-    familiarity = measure_familiarity(model, work.text.sentences) if measure else None
-    if familiarity and familiarity.knows and work.tasks and name in LARGER:
-        with contextlib.suppress(UserError):  # its weights are left for the run to download
-            work.outside_model(LARGER[name])
-    return familiarity
-
-
-def measure_familiarity(model: Pretrained, sentences: Sequence[str]) -> Familiarity:
-    special = model.tokenizer.special
-    length = min(_LENGTH, model.config.positions)
-    pieces = np.array([piece for ids in model.tokenizer.encode(sentences) for piece in ids], int)
-    # Stretches of text from all over the sample.
-    starts = np.linspace(0, len(pieces), _ROWS, endpoint=False, dtype=int)
-    rows = pieces.take(starts[:, None] + np.arange(length), mode="wrap")
-    rows[:, 0] = special.cls
-    rows[:, -1] = special.sep
-    positions = np.arange(_MASK_EVERY // 2, length - 1, _MASK_EVERY)
-    targets = rows[:, positions]
-    rows[:, positions] = special.mask
-    network = PreTraining(model.config, Compute(), model.vocab_size)
-
-    @jax.jit
-    def losses(params: Params, ids: Array, targets: Array) -> Array:
-        masks = np.tile(positions, (len(ids), 1))
-        logits, _ = network.apply({"params": params}, ids, 0 * ids, ids >= 0, masks)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-
-    params = jax.device_put(model.params)
-    parts = np.arange(_ROWS).reshape(-1, _ROWS_AT_ONCE)
-    masked = np.concatenate([losses(params, rows[part], targets[part]) for part in parts])
-
-    # Witten-Bell smoothing, with the piece itself left out of its count.
-    counts = np.bincount(pieces)
-    distinct = np.count_nonzero(counts)
-    shares = (counts[targets] - 1 + distinct / model.vocab_size) / (len(pieces) - 1 + distinct)
-    is_spelt = targets != special.unk
-    relative = masked[is_spelt].sum() / -np.log(shares[is_spelt]).sum() if is_spelt.any() else 1
-    return Familiarity(float(relative), float(np.mean(pieces == special.unk)))
-
-
 def _config_text(
-    chooser: Chooser, decision: Decision, lacks_public_model: bool, offers: Sequence[Offer]
+    chooser: Chooser,
+    decision: Decision,
+    offers: Sequence[Offer],
+    more_text: Sequence[Section],
+    **facts: Any,
 ) -> str:
     sections = chooser.situation.sections(decision.choice)
-    facts = {"sections": sections, "lacks_public_model": lacks_public_model, "offers": offers}
+    facts |= {"sections": sections, "offers": offers, "more_text": more_text}
     lines = list(_comments(chooser, decision, **facts))
 
-    # Lines that only the benchmarks need are written as comments.
+    # What is only offered is written as comments. An entry that is in use stays as it is.
     optional = chooser.situation.with_offers(decision.choice, offers) if offers else {}
+    for name, section in optional.items():
+        if isinstance(section, dict):
+            optional[name] = section | sections.get(name, {})
+    corpus = sections["corpus"]
+    optional["corpus"] = corpus | {"sources": [*corpus["sources"], *more_text]}
     in_use = {line for name, section in sections.items() for line in _lines(name, section)}
     remarks = {_entry(offer.task, offer.settings): f"  # {offer.description}" for offer in offers}
     for name, section in (sections | optional).items():
-        if isinstance(section, dict):  # an entry that is in use stays as it is
-            section = section | sections.get(name, {})
         lines += [
             line if not line or line in in_use else f"# {line}{remarks.get(line, '')}"
             for line in _lines(name, section)
@@ -240,7 +232,8 @@ def _comments(chooser: Chooser, decision: Decision, **facts: Any) -> Iterator[st
         pretraining_seconds=costs["bert"].seconds if "bert" in costs else 0,
         sizes={name: model.bytes for name, model in situation.work.outside.items()},
         duration=duration,
-        public=public_model(),
+        public=situation.public.name,
+        familiarity=situation.public.familiarity,
         knows_below=KNOWS_BELOW,
         full_width=SHAPES[-1].hidden,
     )

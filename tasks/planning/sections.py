@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import icu
@@ -16,7 +16,8 @@ from tasks.config import Study
 from tasks.data.catalogue import Benchmark, benchmarks_for
 from tasks.kinds import Kind, Problem
 from tasks.planning.costs import Cost, Estimator
-from tasks.planning.folders import FOLDS
+from tasks.planning.encoders import Public, public_model
+from tasks.planning.folders import benchmark_entry
 from tasks.planning.machine import Machine
 from tasks.planning.survey import Surveyed, has_pairs
 from tasks.planning.workload import Workload
@@ -31,15 +32,10 @@ FEWEST_STEPS = 10
 _LONG_LENGTH = 512
 _LONG_FROM_STEPS = 20_000  # a run this long ends with a tenth of its steps at the long length
 _BFLOAT16_BELOW = 0.85  # a CPU uses bfloat16 if it takes less than this share of float32's time
-_FOLDS_BELOW = 100  # a benchmark with fewer training items is cross-validated
 _STUDENT_SHAPE = {"layers": 3, "hidden": 256}  # a wider model than this is distilled into it
 _LARGE_RATE = 2e-5
 # A narrow model needs a higher rate than the paper's.
 _PAPER_RATES = {768: 1e-4, 512: 3e-4, 384: 4e-4, 256: 5e-4}
-
-
-# A public model, and a larger one that was trained on the same text.
-LARGER = {"FacebookAI/xlm-roberta-base": "FacebookAI/xlm-roberta-large"}
 
 
 class Depth(NamedTuple):
@@ -89,14 +85,15 @@ class Offer(NamedTuple):
     description: str
 
 
-def offers(code: str, sample: str, taken: Collection[str]) -> list[Offer]:
-    """`sample` is some of the user's text, which shows its script. No task gets a `taken` name."""
+def offers(code: str, sample: str, tasks: Mapping[str, Section]) -> list[Offer]:
+    """The benchmarks that `tasks` lack. `sample` is some of the text, which shows its script."""
     script = Language.of(code, sample).script
     benchmarks = benchmarks_for(code)
     names = {benchmark.name for benchmark in benchmarks}
-    taken = {name.lower() for name in taken}
+    taken = {name.lower() for name in tasks}
+    in_use = {entry.get("benchmark") for entry in tasks.values()}
     offered = []
-    for benchmark in benchmarks:
+    for benchmark in (benchmark for benchmark in benchmarks if benchmark.name not in in_use):
         written = benchmark.language.partition("_")[2]
         if written not in ("", script) and benchmark.name.replace(written, script) in names:
             continue
@@ -107,23 +104,8 @@ def offers(code: str, sample: str, taken: Collection[str]) -> list[Offer]:
         if written and not unicode_scripts(written) & unicode_scripts(script):
             name = icu.Locale(f"und_{written}").getDisplayScript(icu.Locale("en"))
             description += f", but in the {name} script"
-        offered.append(Offer(benchmark, task, _settings(benchmark), description))
+        offered.append(Offer(benchmark, task, benchmark_entry(benchmark), description))
     return offered
-
-
-def _settings(benchmark: Benchmark) -> dict[str, Any]:
-    settings: dict[str, Any] = {"benchmark": benchmark.name}
-    train = benchmark.sizes.get("train", _FOLDS_BELOW)
-    if "train" not in benchmark.files or train < _FOLDS_BELOW:
-        return settings | {"folds": FOLDS}
-    return settings
-
-
-def public_model() -> str:
-    """The name of the model that the `adapt` recipe continues."""
-    init = BertConfig.model_validate({"recipe": "adapt"}).init
-    assert init
-    return init.model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,14 +118,15 @@ class Situation:
     work: Workload
     machine: Machine
     output: str
+    public: Public = dataclasses.field(default_factory=lambda: Public(public_model()))
 
     @property
     def public_shape(self) -> ModelConfig:
-        return self.work.outside[public_model()].config
+        return self.work.outside[self.public.name].config
 
     def public_name(self, depth: Depth) -> str:
-        larger = LARGER.get(public_model())
-        return larger if depth.is_large and larger in self.work.outside else public_model()
+        larger = self.public.larger
+        return larger if depth.is_large and larger in self.work.outside else self.public.name
 
     def costs(self, choice: Choice) -> dict[str, Cost]:
         return Estimator(self.study(choice), self.work, self.machine).stages()
@@ -203,6 +186,8 @@ class Situation:
             phases.append({"length": _LONG_LENGTH, "steps": long, "batch_size": size // 4})
         bert: Section = {"recipe": choice.recipe, "model": model, "batch_size": size}
         bert["phases"] = phases
+        if choice.recipe == "adapt" and self.public.name != public_model():
+            bert["init"] = {"model": self.public.name}
         if choice.recipe != "paper" or not choice.hidden:
             return bert
         rate = _PAPER_RATES.get(choice.hidden, 1e-3)
@@ -254,7 +239,7 @@ class Situation:
             public["freeze_layers"] = max(1, round(depth.frozen * shape.layers))
             public["keep_layers"] = max(1, round(depth.kept * shape.layers))
             public["dropout"] = 0
-        elif depth.is_large:  # with every layer trained, it needs a lower rate
+        elif shape.hidden > ModelConfig().hidden:  # with every layer trained, it needs a lower rate
             public["learning_rate"] = _LARGE_RATE
         if choice.public_steps:
             public["steps"] = choice.public_steps

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from bert_flax import files, text
+from bert_flax import files, hub_files, text
 from bert_flax.corpus.formats.fields import Field, plain_name
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.formats.record import RawDocument, lines
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _SAMPLE_WORDS = 200_000
 _SAMPLE_LINES = 2000
 _SAMPLE_FILES = 100
+_SAMPLE_DOWNLOADS = 2
 _LANGUAGE_CHARACTERS = 50_000
 # The bytes of text in each byte of a file.
 _EXPANSION = {".gz": 3, ".bz2": 4, ".xz": 4, ".parquet": 2, ".xlsx": 3}
@@ -76,7 +77,13 @@ class Text(NamedTuple):
         sampled = sum(sample.words for sample, _ in samples)
         seconds = sum(sample.seconds for sample, _ in samples) * words / max(sampled, 1)
         sentences = [sentence for sample, _ in samples for sentence in sample.sentences]
-        return Text(words, sentences, sampled, seconds)
+        return Text(words, sentences, sampled, seconds).cut(source.words or words)
+
+    def cut(self, words: int) -> "Text":
+        """With at most so many words."""
+        if words >= self.words:
+            return self
+        return self._replace(words=words, reading_seconds=self.reading_seconds * words / self.words)
 
     @staticmethod
     def of_sentences(sentences: list[str]) -> "Text":
@@ -120,6 +127,8 @@ def source_language(source: Source, code: str) -> Language:
 
 def _some_files(paths: list[Path]) -> list[Path]:
     """A spread of the files of a large folder, with at least one of each extension."""
+    if hub_files.is_on_hub(paths[0]):
+        return paths[:: -(-len(paths) // _SAMPLE_DOWNLOADS)]
     spread = paths[:: -(-len(paths) // _SAMPLE_FILES)]
     by_suffix = {re.sub(r"\d", "", text.suffix(path)): path for path in reversed(paths)}
     return sorted({*spread, *itertools.islice(by_suffix.values(), _SAMPLE_FILES)})
@@ -208,35 +217,43 @@ class _FlaggedSource(Source):
 
 
 def survey(
-    paths: Sequence[Path], code: str, flags: Mapping[str, Any], taken: Sequence[str] = ()
+    paths: Sequence[Path],
+    code: str,
+    flags: Mapping[str, Any],
+    taken: Sequence[str] = (),
+    names: Sequence[str] = (),
 ) -> list[Surveyed]:
     """`flags` are settings that the user gave, for every source. No source gets a `taken` name."""
-    names = collections.Counter(taken)
+    uses = collections.Counter(taken)
     here = resolve(".")
     sources = []
-    for path in paths:
+    for path, title in zip(paths, names or map(_name, paths), strict=True):
         if path in (here, *here.parents):
             raise UserError(
                 f"{path} contains the current folder, so the config and the run would be read as "
                 "text too. Run `init` from outside it."
             )
-        given = {"name": _name(path), "path": str(path), **_tfds_settings(path, code), **flags}
+        given = {"name": title, "path": str(path), **_tfds_settings(path, code), **flags}
         language = source_language(_FlaggedSource(**given), code)
         for settings in _with_layouts(given, language):
             name = settings["name"]
-            names[name] += 1
-            if names[name] > 1:
-                settings["name"] = f"{name}_{names[name]}"
+            uses[name] += 1
+            if uses[name] > 1:
+                settings["name"] = f"{name}_{uses[name]}"
             sources.append(_surveyed(settings, language))
     return sources
 
 
 def _name(path: Path) -> str:
+    if hub_files.is_on_hub(path):
+        path = Path(hub_files.Address.of(path).repository)
     stem = path.parent.name if re.search(r"[*?]", path.name) else path.name.partition(".")[0]
     return "-".join(re.findall(r"[^\W_]+", stem.lower()))[:40] or "text"
 
 
 def _tfds_settings(path: Path, code: str) -> Settings:
+    if hub_files.is_on_hub(path):
+        return {}
     names = [file.name for file in files.matching(path)]
     if not names:
         raise UserError(f"There is no file at {path}.")
@@ -270,7 +287,7 @@ def _with_layouts(given: Settings, language: Language) -> list[Settings]:
     # `unwrap` would join the lines of the other formats too.
     fits_all = len(plain) == len(paths) or "unwrap" not in usual
     is_shared = fits_all and (are_articles or all(own == usual for own in layouts.values()))
-    if not is_shared and len(everything) <= _MOST_SOURCES:
+    if not is_shared and len(paths) == len(everything) <= _MOST_SOURCES:
         by_file = {path: given | {"name": _name(path), "path": str(path)} for path in paths}
         return [entry | layouts.get(path, {}) | entry for path, entry in by_file.items()]
     if not is_shared:

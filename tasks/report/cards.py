@@ -23,7 +23,7 @@ from tasks.kinds.kind import Kind, Scores
 from tasks.kinds.styles import LOWER_CASE
 from tasks.layout import CARD, CARD_RECORD, FitKey
 from tasks.report import results
-from tasks.report.corpus import sizes_table
+from tasks.report.corpus import credits, sizes_table
 from tasks.report.parts import (
     UNSCORED,
     Paragraph,
@@ -76,6 +76,7 @@ def export_card(
         license=study.license,
         base=public_name(base),
         benchmark=None,
+        credits=_credits(study),
     )
     metadata = _metadata(study, base, "transformers", "fill-mask", [config.model.type])
     return card.model_card(metadata | _index(study, f"bert-{study.language}", metrics), text)
@@ -154,6 +155,7 @@ def fit_card(
         license=study.license,
         base=public_name(lineage.base_model),
         benchmark=benchmark,
+        credits=_credits(study) if _has_read_corpus(study, key) else [],
     )
     metadata = _metadata(study, lineage.base_model, library, _pipeline_tag(kind), tags)
     if benchmark and benchmark.on_hub:
@@ -250,6 +252,17 @@ def _replace_unedited(study: Study, path: Path, text: str) -> None:
             files.write(path, text)
     elif study.license != UNKNOWN and f"license: {study.license}".encode() not in saved:
         log.warning("%s has been edited, so put `license: %s` in it.", path, study.license)
+
+
+def _credits(study: Study) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        return credits(read_stats(study.folder.corpus))
+    return []
+
+
+def _has_read_corpus(study: Study, key: FitKey) -> bool:
+    fits = map(FitKey.of, study.systems[key.system].needs(key.task))
+    return any(fit is None or _has_read_corpus(study, fit) for fit in fits)
 
 
 def _metadata(

@@ -38,6 +38,7 @@ def corpus_section(study: Study) -> Iterator[Part]:
     stats = read_stats(study.folder.corpus)
     yield Heading("The corpus")
     yield sizes_table(stats)
+    yield from map(Paragraph, credits(stats))
     yield Heading("Filters", 3)
     yield filters_table(stats)
     yield Paragraph("corpus/report.md has examples of each.")
@@ -50,6 +51,7 @@ def corpus_report(stats: Stats) -> Iterator[Part]:
     """corpus/report.md."""
     yield Heading("The corpus", 1)
     yield sizes_table(stats)
+    yield from map(Paragraph, credits(stats))
     yield Paragraph("A word is what stands between spaces. Kept text includes the held-out part.")
     yield Heading("Filters")
     yield filters_table(stats)
@@ -72,6 +74,16 @@ def corpus_report(stats: Stats) -> Iterator[Part]:
     yield Table(["Source", "File", "Bytes", "SHA-256"], rows, range(2, 3))
     if any(len(source["files"]) > _FILES for source in stats.values()):
         yield Paragraph(f"These are each source's first {_FILES} files. stats.json has them all.")
+
+
+def credits(stats: Stats) -> list[str]:
+    """A sentence for each source that came from the Hugging Face hub."""
+    return [
+        f"The source {name} is from the data set {origin['repository']} on the Hugging Face hub, "
+        f"at commit {origin['commit'][:8]}. Its licence: {origin['licence']}."
+        for name, source in stats.items()
+        if (origin := source.get("origin"))
+    ]
 
 
 def sizes_table(stats: Stats) -> Table:

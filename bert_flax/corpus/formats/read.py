@@ -6,11 +6,14 @@ import importlib
 import itertools
 import json
 import logging
+import random
 import struct
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from bert_flax import text
+import regex
+
+from bert_flax import files, text
 from bert_flax.corpus.formats import detect, fields, record
 from bert_flax.corpus.formats.fields import SAMPLE_RECORDS, named_column, text_field
 from bert_flax.corpus.formats.record import Document, RawDocument, check_size, paragraphs
@@ -24,6 +27,9 @@ log = logging.getLogger(__name__)
 _FEWEST_TO_WARN = 10  # lines; fewer may be a list in an article
 # An object with a longer string beside its array is a record: an article with its tags, say.
 _LONGEST_NOTE = 100
+_LEAST_SHARE = 200_000  # words from one file: about what one block of a download holds
+# In scripts without spaces, three letters count as a word.
+_UNSPACED = regex.compile(r"[\p{lb=ID}\p{lb=SA}\p{Tibetan}]{1,3}")
 _FRAME = struct.Struct("<Q4x")  # a TFRecord's length, and that length's checksum
 # Where a format's `read_NAME` is, if not here. Its library is imported only if it is used.
 _MODULES = {
@@ -61,6 +67,40 @@ def records(
                     log.log(level, "%s: %s", path, note)
             yield first
             yield from stream
+
+
+def wanted_records(source: Source) -> Iterator[RawDocument]:
+    """All the source's records, or those that make up its `words`.
+
+    Each file gives its share from its start. They come in a shuffled order, since a few words are
+    taken from only some of them.
+    """
+    if not source.words:
+        yield from records(source)
+        return
+    paths = source.files()[: 1 if source.format == "tfds" else None]
+    random.Random(0).shuffle(paths)
+    sizes = list(map(files.size, paths))
+    unread = sum(sizes)
+    wanted = source.words
+    said = set[str]()
+    for path, size in zip(paths, sizes, strict=True):
+        enough = wanted - max(_LEAST_SHARE, wanted * size / max(unread, 1))
+        unread -= size
+        with contextlib.closing(records(source, [path], said=said)) as stream:
+            for raw in stream:
+                yield raw
+                wanted -= _words_in(raw)
+                if wanted <= 0:
+                    return
+                if wanted <= enough:
+                    break
+
+
+def _words_in(raw: RawDocument) -> int:
+    with contextlib.suppress(UserError):  # it is reported when its record is cleaned
+        return len(_UNSPACED.sub(" w ", " ".join(raw.document())).split())
+    return 0
 
 
 def _choice(source: Source, name: str, first: RawDocument) -> str:
