@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import Dropout, dropout_key, keep_mask, keep_probability
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.model.rounded import rounded_product
+from bert_flax.model.products import cpu_product
 
 
 def heads(length, width=8):
@@ -87,7 +89,9 @@ def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_num
     random = np.random.default_rng(0)
     x, kernel, probe = (random.normal(size=shape) for shape in ((3, 5, 16), (16, 7), (3, 5, 7)))
     rounded = [jnp.asarray(array, jnp.bfloat16).astype(jnp.float32) for array in (x, kernel, probe)]
-    result, pull = jax.vjp(rounded_product, jnp.asarray(x), jnp.asarray(kernel))
+    result, pull = jax.vjp(
+        functools.partial(cpu_product, jnp.bfloat16), jnp.asarray(x), jnp.asarray(kernel)
+    )
     expected, plain_pull = jax.vjp(jnp.matmul, *rounded[:2])
     pairs = zip(
         (result, *pull(jnp.asarray(probe))), (expected, *plain_pull(rounded[2])), strict=True
@@ -96,7 +100,7 @@ def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_num
         np.testing.assert_allclose(ours, plain, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("compute", [Compute(jnp.bfloat16), Compute(rounded=True)])
+@pytest.mark.parametrize("compute", [Compute(jnp.bfloat16), Compute(factors=jnp.bfloat16)])
 def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compute):
     config = ModelConfig(layers=2, hidden=32, heads=2, positions=8)
     exact, rough = (PreTraining(config, each, 50) for each in (Compute(), compute))
@@ -133,7 +137,9 @@ def test_the_rounded_gradient_is_the_same_however_devices_share_the_rows(shape, 
     by_row = jax.P("rows")
 
     def gradients(x, kernel):
-        return jax.grad(lambda *factors: rounded_product(*factors).sum(), (0, 1))(x, kernel)
+        return jax.grad(lambda *factors: cpu_product(jnp.bfloat16, *factors).sum(), (0, 1))(
+            x, kernel
+        )
 
     def summed(x, kernel):
         d_x, d_kernel = gradients(x, kernel)

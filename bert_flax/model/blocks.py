@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from bert_flax.model.attention import AttentionMask, Heads, Kernel, Queries, attend
 from bert_flax.model.config import ModelConfig
-from bert_flax.model.rounded import rounded_product
+from bert_flax.model.products import cpu_product
 
 Params = dict[str, Any]
 Ids = Int[Array, "batch length"]
@@ -39,7 +39,15 @@ class Compute:
     dtype: Any = jnp.float32
     kernel: Kernel = "plain"
     remat: bool = False
-    rounded: bool = False  # for CPUs: bfloat16 only in the dense layers' matrix products
+    factors: Any = None  # on a CPU, the type of the factors of the dense layers' products
+
+    @property
+    def precision(self) -> str:
+        return jnp.dtype(self.factors or self.dtype).name
+
+    @property
+    def product(self) -> Callable[..., Array] | None:
+        return self.factors and functools.partial(cpu_product, self.factors)
 
 
 class Block(nn.Module):
@@ -49,7 +57,7 @@ class Block(nn.Module):
     @nn.nowrap
     def dense(self, name: str, features: int, x: Array) -> Array:
         has_bias = self.config.has_biases
-        product = rounded_product if self.compute.rounded else None
+        product = self.compute.product
         return Dense(features, has_bias, self.compute.dtype, dot_general=product, name=name)(x)
 
     @nn.nowrap

@@ -47,8 +47,8 @@ def choose_compute(
     modern_gpu = device.platform == "gpu" and float(getattr(device, "compute_capability", 0)) >= 8
     if precision == "auto":
         precision = "bfloat16" if device.platform == "tpu" or modern_gpu else "float32"
-    if precision == "bfloat16" and device.platform == "cpu":
-        return Compute(remat=remat, rounded=True)
+    if device.platform == "cpu":
+        return Compute(remat=remat, factors=getattr(jnp, precision))
     kernel: Kernel = "plain"
     if fused and precision == "bfloat16":
         if core := CORES.get(device.device_kind):

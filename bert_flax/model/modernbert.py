@@ -23,7 +23,9 @@ def rotate(x: Heads, positions: Int[Array, "#batch length"], base: float) -> Hea
     """Rotary position embeddings (Su et al. 2021): rotate each pair of features by position."""
     half = x.shape[-1] // 2
     angles = positions[..., None, None] * base ** -(jnp.arange(half) / half)
-    cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
+    cos = jnp.cos(angles)
+    sin = jnp.sin(angles)
+    first, second = jnp.split(x, 2, axis=-1)  # the gradient of a slice would be a slow padding
     rotated = first * cos - second * sin, second * cos + first * sin
     return jnp.concat(rotated, axis=-1).astype(x.dtype)
 

@@ -9,7 +9,7 @@ from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import ACTIVATIONS, Block, Dense, Ids, Params
 from bert_flax.model.encoder import Encoder
 from bert_flax.model.modernbert import ModernBert
-from bert_flax.model.rounded import rounded_product, transposed
+from bert_flax.model.products import transposed
 
 ENCODERS: dict[str, type[Encoder]] = {"bert": Bert, "modernbert": ModernBert}
 
@@ -33,8 +33,8 @@ class MaskedLanguageHead(Block):
             return x
         bias = self.param("bias", nn.initializers.zeros, pieces.shape[:1])
         rows = x.reshape(-1, x.shape[-1])
-        if self.compute.rounded:
-            logits = rounded_product(rows, transposed(pieces))
+        if product := self.compute.product:
+            logits = product(rows, transposed(pieces))
         else:
             logits = jnp.dot(rows, pieces.astype(x.dtype).T, preferred_element_type=jnp.float32)
         return (logits + bias).reshape(*x.shape[:2], -1)

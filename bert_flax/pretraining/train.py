@@ -69,7 +69,7 @@ def pretrain(
         return done
     size = sum(weight.size for weight in jax.tree.leaves(state.params))
     start = f"resuming from step {done:,}" if done else "starting"
-    precision = "bfloat16" if steps.model.compute.rounded else steps.model.compute.dtype
+    precision = steps.model.compute.precision
     log.info("bert: %s parameters in %s, %s", f"{size:,}", precision, start)
 
     # Compile every phase now, so that a later one cannot run out of memory after days of training.

@@ -149,9 +149,7 @@ def environment(uses_devices: bool, precision: str | None) -> dict[str, str]:
         device = jax.local_devices()[0]
         facts["device"] = "CPU" if device.platform == "cpu" else device.device_kind
         if precision:
-            compute = choose_compute(device, precision)
-            is_short = compute.rounded or compute.dtype == jax.numpy.bfloat16
-            facts["precision"] = "bfloat16" if is_short else "float32"
+            facts["precision"] = choose_compute(device, precision).precision
     return facts
 
 
