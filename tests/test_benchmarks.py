@@ -7,7 +7,7 @@ import sys
 import threading
 
 import pytest
-from toy import SAMPLE, SHARED
+from toy import SAMPLE, SHARED, command
 from toy_treebank import conllu
 
 from bert_flax import files
@@ -215,3 +215,8 @@ def test_a_language_finds_its_benchmarks_by_any_of_its_codes(code):
 def test_a_wrong_name_leads_to_the_right_one(name, advice):
     with pytest.raises(UserError, match=re.escape(advice)):
         benchmark_named(name)
+
+
+def test_init_takes_a_benchmark_as_a_task(served, offline_laptop):
+    outcome = command("init", SAMPLE / "corpus", "--language", "eu", "--task", "ner=eiec")
+    assert "\n  ner: {benchmark: eiec}\n" in outcome.out and "eiec: {" not in outcome.out

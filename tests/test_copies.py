@@ -174,7 +174,7 @@ def test_each_annotators_empty_copies_are_merged(tmp_path, kind, label_of, is_jo
 def test_joined_exports_are_merged_though_some_texts_are_in_only_one():
     done = [Example((f"Ane{n}",), ("B-PER",)) for n in range(30)]
     blank = [Example(example.inputs, ("O",)) for example in done[:10]]
-    assert list(merge_annotators(KINDS["entities"], [blank + done]).values()) == done
+    assert list(merge_annotators(KINDS["entities"], blank + done).values()) == done
 
 
 def test_each_annotators_csv_is_merged(tmp_path):

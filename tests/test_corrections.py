@@ -12,7 +12,10 @@ import tasks
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.predicted import read_predicted
+from tasks.data.read import read_examples
 from tasks.data.task import Task, TaskConfig
+from tasks.inference.names import Names
+from tasks.kinds import KINDS
 from tasks.kinds.example import PartialLabels
 from tasks.pipeline.loading import load_study
 
@@ -184,3 +187,42 @@ def test_a_test_set_that_is_set_aside_stays_as_the_file_grows(tmp_path, kind):
     small, large = split(500), split(1000)
     assert 60 < len(small.test) < 140 and large.test[: len(small.test)] == small.test
     assert set(large.test).isdisjoint([*large.train, *large.dev])
+
+
+def test_a_span_that_ends_inside_a_word_marks_it_in_webanno(tmp_path):
+    rows = ["1-1\t0-3\tAne\tPER[1]", "1-2\t4-9\tGoñik\t_", "1-2.1\t4-8\tGoñi\tPER[1]"]
+    head = "#FORMAT=WebAnno TSV 3.3\n#T_SP=x.NamedEntity|value\n\n"
+    (tmp_path / "a.tsv").write_text(head + "\n".join([*rows, "1-3\t10-13\tdio\t_"]))
+    (example,) = read_examples(Path(tmp_path / "a.tsv"), KINDS["entities"])
+    assert example.labels == ("B-PER", "I-PER", "O")
+
+
+def tagged(path, tags):
+    lines = (json.dumps({"tokens": [f"A{n}", "B"], "tags": pair}) for n, pair in enumerate(tags))
+    path.write_text("\n".join(lines))
+    return str(path)
+
+
+def trained_on(folder, train):
+    held_out = folder / "test.jsonl"
+    held_out.write_text(json.dumps({"tokens": ["C"], "tags": ["B-PER"]}))
+    (dev := folder / "dev.jsonl").write_text(held_out.read_text().replace("C", "D"))
+    return Task.read("t", TaskConfig(kind="entities", train=train, dev=dev, test=held_out))
+
+
+def test_a_correction_to_no_entities_counts(tmp_path):
+    new = tagged(tmp_path / "new.jsonl", [["O", "O"], ["B-PER", "O"]])
+    old = tagged(tmp_path / "old.jsonl", [["B-PER", "O"]] * 40)
+    assert dict(trained_on(tmp_path, [new, old]).train)["A0", "B"] == ("O", "O")
+
+
+def test_a_second_pass_for_a_new_type_is_kept(tmp_path):
+    first = {"path": tagged(tmp_path / "a.jsonl", [["B-PER", "O"]] * 20), "annotated": ["PER"]}
+    second = {"path": tagged(tmp_path / "b.jsonl", [["O", "B-ORG"]] * 20), "annotated": ["ORG"]}
+    assert trained_on(tmp_path, [first, second]).labels == ["B-ORG", "B-PER", "O"]
+
+
+def test_names_that_differ_in_their_marks_stay_apart():
+    names = Names({"Ọba": "PER", "Oba": "O", "Èkó": "LOC"})
+    tags, _ = names.over(("Ọba", "Oba", "Eko", "ni"), ("O", "B-LOC", "O", "O"), [0.5])
+    assert tags == ("B-PER", "O", "B-LOC", "O")

@@ -170,7 +170,15 @@ def languages(hub, tmp_path, offline_laptop, monkeypatch):
     monkeypatch.setattr(hub_text, "folders", hub_files.folders)
     monkeypatch.chdir(tmp_path)
     web = parquet(tmp_path / "web.parquet", articles(600))
-    subsets = "eus_Latn_removed", "eus_Latn", "srp_Cyrl", "srp_Latn", "als_Latn", "und_Latn"
+    subsets = (
+        "eus_Latn_removed",
+        "eus_Latn",
+        "srp_Cyrl",
+        "srp_Latn",
+        "als_Latn",
+        "fat_Latn",
+        "twi_Latn",
+    )
     hub.commit(WEB, {f"data/{name}/train/000_00000.parquet": web for name in subsets})
     pages = parquet(tmp_path / "pages.parquet", articles(100, seed=1))
     editions = {f"20231101.{code}/train-0.parquet": pages for code in ("als", "eu", "sr", "zh-yue")}
@@ -183,11 +191,12 @@ def test_a_languages_folders_are_found(languages):
 
     assert found("eu") == found("eus") == ["data/eus_Latn/train", "20231101.eu"]
     assert found("sr-latn") == ["data/srp_Latn/train"]
+    assert found("tw") == ["data/twi_Latn/train"] and found("fat") == ["data/fat_Latn/train"]
     assert found("als") == ["data/als_Latn/train"]
-    assert "--language sr-Cyrl or --language sr-Latn" in refusal(
+    assert "--language srp-Cyrl or --language srp-Latn" in refusal(
         command("init", "--language", "sr")
     )
-    assert "name your own text" in refusal(command("init", "--language", "wo"))
+    assert "Name your own text" in refusal(command("init", "--language", "wo"))
 
 
 def test_the_hubs_text_is_offered_beside_ones_own(languages, tmp_path):

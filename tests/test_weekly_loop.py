@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import dataclasses
 import io
 import json
 import shutil
@@ -18,9 +19,12 @@ from test_frozen_layers import source  # noqa: F401
 from toy import SAMPLE, command, refusal
 
 import tasks
+from bert_flax.errors import UserError
 from bert_flax.files import Path
+from tasks.data.fields import Columns
 from tasks.data.read import read_examples
 from tasks.inference.onnx_session import FrozenSession
+from tasks.inference.predictor import Predictors
 from tasks.inference.suggesting import suggestions
 from tasks.kinds import KINDS
 
@@ -244,3 +248,22 @@ def test_new_text_and_labels_cost_no_pretraining_until_bert_is_named(trained, tm
 
     project.succeed("run", "bert", "--force", "--until-step", 1, *more)
     assert project.checkpoints() == [1] and (project.output / "corpus/train/more.txt").exists()
+
+
+def test_a_file_that_lacks_a_kept_field_gives_null_in_a_folder(tmp_path):
+    (tmp_path / "a.txt").write_text("Bat.")
+    (tmp_path / "b.jsonl").write_text('{"text": "Bi."}')
+    (tmp_path / "c.jsonl").write_text('{"text": "Hiru.", "id": 3}')
+    predictor = stand_in("classification")
+    answers = predictor(predictor.items_in(tmp_path, keep=["id"]))
+    assert [answer["id"] for answer in answers] == [None, None, 3]
+
+
+def test_several_tasks_never_label_a_column_that_one_of_them_does_not_read(tmp_path):
+    own = dataclasses.replace(stand_in("classification"), task="a", columns=Columns(text="title"))
+    both = Predictors({"a": own, "b": dataclasses.replace(stand_in("entities"), task="b")})
+    (path := tmp_path / "a.csv").write_text("id,title\n1,Bat bi\n")
+    assert len(both(both.items_in(path))) == 2
+    path.write_text("id,title,text\n1,Bat bi,Hiru lau\n")
+    with pytest.raises(UserError, match="Name one --task"):
+        both.items_in(path)

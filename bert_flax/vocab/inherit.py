@@ -24,8 +24,14 @@ def check_inheritable(name: str, tokenizer: Tokenizer) -> None:
     advice = "Use `vocabulary: new`."
     if Tokenizer(tokenizer.definition).special != tokenizer.special:
         raise UserError(f"{name} names its special pieces in an unusual way. {advice}")
-    if tokenizer.kind not in _SEPARABLE:
-        raise UserError(f"{name} has a {tokenizer.kind} vocabulary, which cannot be kept. {advice}")
+    if not _is_separable(tokenizer):
+        raise UserError(f"{name} has a kind of vocabulary that cannot be kept. {advice}")
+
+
+def _is_separable(tokenizer: Tokenizer) -> bool:
+    """Whether each word can be encoded alone. Among other steps, `ByteLevel` cannot be told to."""
+    steps = json.dumps(json.loads(tokenizer.definition)["pre_tokenizer"])
+    return tokenizer.kind in _SEPARABLE and (tokenizer.is_byte_level or "ByteLevel" not in steps)
 
 
 def trim(source: Tokenizer, corpus: Corpus, alphabet: Collection[str] | None) -> Tokenizer:
@@ -42,7 +48,7 @@ def commonest(
     source: Tokenizer, sentences: Iterable[str], alphabet: Collection[str], size: int
 ) -> Tokenizer:
     """At most `size` of the source's pieces: letters and signs, then those used most."""
-    if source.kind not in _SEPARABLE:
+    if not _is_separable(source):
         return source.with_bert_pairs()
     words = collections.Counter(word for sentence in sentences for word in sentence.split())
     counts = collections.Counter[int]()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from bert_flax.corpus.formats.tabular import peek
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
 from tasks.kinds.example import ColumnsError
+
+log = logging.getLogger(__name__)
 
 # Formats that only the corpus has readers for.
 _WHOLE_DOCUMENTS = ("html", "warc", "mediawiki", "wikiextractor")
@@ -64,7 +67,10 @@ def _plain(value: Any) -> Any:
 
 
 def folder_items(
-    folder: Path, read: Callable[[Path, str | int | None], Iterator[Any]], is_named: bool
+    folder: Path,
+    read: Callable[[Path, str | int | None], Iterator[Any]],
+    is_named: bool,
+    keep: Sequence[str],
 ) -> Iterator[Kept]:
     """The items of all its files, each with its `file`.
 
@@ -74,11 +80,15 @@ def folder_items(
     paths = files.matching(folder)
     if not paths:
         raise UserError(f"{folder} has no files.")
+    unseen = set(keep)
     for path in paths:
         place = {"file": files.relative(path, folder)}
         for item in read(path, None) if is_named else _items(path, read):
-            kept = item if isinstance(item, Kept) else Kept(item, {})
+            kept = item if isinstance(item, Kept) else Kept.of(item, {}, keep)
+            unseen = {name for name in unseen if kept.fields[name] is None}
             yield Kept(kept.item, place | kept.fields)
+    for name in sorted(unseen):
+        log.warning("Nothing in %s has a field `%s` to keep.", folder, name)
 
 
 def _items(path: Path, read: Callable[[Path, str | int | None], Iterator[Any]]) -> Iterator[Any]:

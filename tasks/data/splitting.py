@@ -16,6 +16,7 @@ import regex
 from bert_flax.errors import UserError
 from tasks.kinds import Kind
 from tasks.kinds.example import Example, Inputs, hashed
+from tasks.kinds.spans import SpanWords
 
 _UNSEEN = regex.compile(r"[\s\p{Cf}]+")
 
@@ -43,19 +44,16 @@ def without_copies(
     return [examples[index] for index in non_copies(kind, examples, others)]
 
 
-def merge_annotators(kind: Kind, files: Sequence[Sequence[Example]]) -> dict[int, Example]:
-    """The examples that remain of the files, by their index in all files together.
+def merge_annotators(kind: Kind, examples: Sequence[Example]) -> dict[int, Example]:
+    """The examples that remain, by their index.
 
     doccano gives each annotator every text, without labels where another did the work. The first
     such copy takes the other's labels, and further ones are dropped.
     """
-    examples = [example for file in files for example in file]
     texts = ["".join("".join(example.inputs).split()) for example in examples]
     blank = {text for text, item in zip(texts, examples, strict=True) if _is_blank(kind, item)}
     done = {text for text, item in zip(texts, examples, strict=True) if not _is_blank(kind, item)}
-    # In a single file a few repeats are chance, unless it was joined from several exports.
-    is_chance = len(files) == 1 and 10 * len(blank & done) < len(done)
-    if is_chance or blank.isdisjoint(done):
+    if 10 * len(blank & done) < max(len(done), 1):  # so few are chance, or corrections
         return dict(enumerate(examples))
     merged: dict[int, Example] = {}
     first_index: dict[str, int] = {}
@@ -135,7 +133,8 @@ def stable_test(kind: Kind, examples: Sequence[Example], documents: Documents) -
     for place, example in enumerate(examples):
         number = int(hashed("\t".join(identity(kind, example.inputs))), 16)
         if documents[place] is None:
-            starts = not kind.labels_words or number % 5 == 0
+            is_whole = not kind.labels_words or isinstance(example.inputs, SpanWords)
+            starts = is_whole or number % 5 == 0
         else:
             starts = not place or documents[place] != documents[place - 1]
         if starts:

@@ -14,11 +14,11 @@ from tasks.data.catalogue import benchmark_named
 from tasks.data.config import TaskConfig, are_pairs, as_pairs
 from tasks.data.fields import Columns, without_blanked
 from tasks.data.read import examples_of, read_labelled
-from tasks.data.splitting import merge_annotators, non_copies, stable_test, without_copies
+from tasks.data.splitting import identity, merge_annotators, non_copies, stable_test, without_copies
 from tasks.data.unlabelled import named_form, read_items
 from tasks.kinds import Kind
 from tasks.kinds.context import with_neighbours
-from tasks.kinds.example import Example, NoLabels, PartialLabels, Record, WarningCounts
+from tasks.kinds.example import Example, Labels, NoLabels, PartialLabels, Record, WarningCounts
 from tasks.kinds.naming import is_missing, is_placeholder
 from tasks.kinds.spans import SpanWords
 
@@ -237,7 +237,7 @@ def read_files(name: str, config: TaskConfig) -> GivenSplits:
 def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
     for split, examples in given.splits.items():
         others = given.borrowed if split == "train" else []
-        merged = merge_annotators(config.kind, [examples, others] if others else [examples])
+        merged = merge_annotators(config.kind, [*examples, *others])
         if len(merged) == len(examples) + len(others):
             continue
         given.warnings.append(
@@ -252,7 +252,12 @@ def _with_agreement(config: TaskConfig, given: GivenSplits) -> GivenSplits:
     """Compare the annotations of each text. If two training files have it, the first counts."""
     whole = [item for item in given.borrowed if not isinstance(item.labels, PartialLabels)]
     train = given.splits["train"]
-    borrowed = without_copies(config.kind, given.borrowed, train)
+    firsts = {identity(config.kind, inputs): labels for inputs, labels in train}
+    borrowed = [
+        example
+        for example in given.borrowed
+        if _adds_to(firsts.get(identity(config.kind, example.inputs)), example.labels)
+    ]
     if repeated := len(given.borrowed) - len(borrowed):
         given.warnings.append(
             f"{repeated:,} item(s) of the other training files are also in the first, whose labels "
@@ -264,6 +269,13 @@ def _with_agreement(config: TaskConfig, given: GivenSplits) -> GivenSplits:
     if agreement and not (agreement.table or given.outvoted or repeated):
         agreement = None  # these are only repeats
     return given._replace(borrowed=borrowed, agreement=agreement)
+
+
+def _adds_to(first: Labels | None, later: Labels) -> bool:
+    """Whether the first file lacks a text, or did not mark all the types that a later one does."""
+    if not isinstance(first, PartialLabels):
+        return first is None
+    return not isinstance(later, PartialLabels) or not set(later.annotated) <= set(first.annotated)
 
 
 def _with_test_cut(name: str, config: TaskConfig, given: GivenSplits) -> GivenSplits:

@@ -61,18 +61,21 @@ def read_items(
     labels: Collection[str],
     form: str | None = None,
     keep: Sequence[str] = (),
+    may_lack: bool = False,
 ) -> Iterator[Item | Kept]:
     """The items of a file, one at a time. Without a `form`, the file's name gives it.
 
-    The task's `labels` tell a first row of tagged words from a header.
+    The task's `labels` tell a first row of tagged words from a header. A file that has none of a
+    field to `keep` is refused, unless it `may_lack` it.
     """
+    needed = () if may_lack else keep
     local = pathlib.Path(path)
     if not files.is_remote(path) and (local.is_fifo() or local.is_char_device()):
         # The readers open a file several times.
         raise UserError(f"{path} is a pipe or a device. Give its lines on standard input instead.")
     form = named_form(path, form)
     if form == "text":
-        check_has(keep, (), str(path))
+        check_has(needed, (), str(path))
         return (line for _, line in text.lines(path) if line.strip())
     if form in ("conll", "conllu") and not kind.labels_words:
         raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
@@ -80,11 +83,11 @@ def read_items(
     reader = {"jsonl": read_json, "conllu": read_conll}.get(form) or read.reader_for(file)
     rows = first_word_rows(path, _LINES_SEEN) if reader is read_conll else []
     if form == "conllu" or (reader is read_conll and conllu.is_conllu(path, rows)):
-        check_has(keep, (), str(path))
+        check_has(needed, (), str(path))
         return _with_neighbours(map(conllu.Forms.of, conllu.stream_conllu(path)))
     if reader in (read_table, read_conll) and file.suffix not in WORKBOOKS:
         reader, columns = _layout(file, form, labels)
-    return _items(dataclasses.replace(file, columns=columns), reader, keep)
+    return _items(dataclasses.replace(file, columns=columns), reader, keep, needed)
 
 
 def named_form(path: Path, form: str | None) -> str:
@@ -152,12 +155,14 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
     return _item(Record(where, input_fields(record, kind, columns, where)), kind)
 
 
-def _items(file: TaskFile, reader: read.Reader, keep: Sequence[str]) -> Iterator[Item | Kept]:
+def _items(
+    file: TaskFile, reader: read.Reader, keep: Sequence[str], needed: Sequence[str]
+) -> Iterator[Item | Kept]:
     kind = file.kind
     start, records = peek(read.read_records(file, reader), _ITEMS_SEEN)
     if start:
         check_has(
-            keep, {name for _, fields in start for name in fields.get("all", ())}, str(file.path)
+            needed, {name for _, fields in start for name in fields.get("all", ())}, str(file.path)
         )
     has_prefixes = kind.labels_words and read.have_language_prefixes(
         [_item(r, kind) for r in start]

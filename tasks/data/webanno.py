@@ -24,6 +24,7 @@ def read_webanno(file: TaskFile) -> Iterator[Record]:
     """A record for each word, and an empty one for each blank line."""
     features: list[tuple[str, str]] = []  # the layer and the name of each column
     column = None
+    words: list[Record] = []  # of the sentence so far
     before = ""
     for number, line in text.lines(file.path):
         where = f"{file.path}:{number}"
@@ -32,28 +33,41 @@ def read_webanno(file: TaskFile) -> Iterator[Record]:
             layer, *names = line.strip().removeprefix("#T_SP=").split("|")
             features += [(layer.rpartition(".")[2], name) for name in names]
         elif not line.strip():
-            yield Record(where, {})
+            yield from (*words, Record(where, {}))
+            words = []
         elif line.startswith("#"):
             continue
         elif len(cells) < _FIRST_FEATURE + len(features):
             raise UserError(f"{where}: WebAnno TSV has a column for each feature, between tabs.")
-        elif "." in cells[0]:
-            file.warn("span(s) lie inside a word, and are left out", number)
-        elif not file.labelled:
-            yield Record(where, {"text": _ESCAPED.sub(r"\1", cells[2])})
         else:
-            column = column or _FIRST_FEATURE + _chosen(file, features)
-            value = _VALUE.match(cells[column])
-            assert value
-            if value.end() < len(cells[column]):
-                file.warn("word(s) lie in several spans, of which the first counts", number)
-            tag = _ESCAPED.sub(r"\1", value[1])
-            if value[1] in ("_", "*", ""):
-                tag = "O"
-            elif file.kind.inner_tag(tag):  # the words of one span have the same number
-                tag = f"I-{tag}" if value[2] and value[0] == before else f"B-{tag}"
-            before = value[0]
-            yield Record(where, {"text": _ESCAPED.sub(r"\1", cells[2]), "label": tag})
+            is_part = "." in cells[0] and bool(words)  # of the word before it
+            if not is_part:
+                words.append(Record(where, {"text": _ESCAPED.sub(r"\1", cells[2])}))
+            word = words[-1].fields
+            if file.labelled and word.get("label", "O") == "O":
+                column = column or _FIRST_FEATURE + _chosen(file, features)
+                follows = len(words) > 1 and words[-2].fields["label"] != "O"
+                word["label"], span = _tag(file, cells[column], before * follows, number)
+                before = span or before
+                if is_part and span:
+                    file.warn("span(s) end inside a word, which is marked whole", number)
+    yield from words
+
+
+def _tag(file: TaskFile, cell: str, before: str, number: int) -> tuple[str, str]:
+    """The word's tag and its span, if it has one. `before` is the span of the word before."""
+    value = _VALUE.match(cell)
+    assert value
+    if value.end() < len(cell):
+        file.warn("word(s) lie in several spans, of which the first counts", number)
+    if value[1] == "*":
+        file.warn("word(s) lie in a span that has no label, and count as outside", number)
+    if value[1] in ("_", "*", ""):
+        return "O", ""
+    tag = _ESCAPED.sub(r"\1", value[1])
+    if file.kind.inner_tag(tag):  # the words of one span have the same number
+        tag = f"I-{tag}" if value[2] and value[0] == before else f"B-{tag}"
+    return tag, value[0]
 
 
 def _chosen(file: TaskFile, features: list[tuple[str, str]]) -> int:

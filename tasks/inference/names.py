@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from bert_flax.errors import UserError, suggestion
@@ -15,6 +15,8 @@ from tasks.kinds.spans import Chunk, chunks, tags_of
 from tasks.kinds.styles import without_marks
 
 _NO_ENTITY = "O"
+# The types by key and by spelling, and every start of a key.
+_Index = tuple[dict[str, dict[str, set[str]]], set[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Names:
         """The longest names, from the left. Case counts, unless the sentence has only one."""
         is_caseless = has_one_case(words)
         types, prefixes = self._in_lower_case if is_caseless else self._as_written
-        keys = [_key(word.lower() if is_caseless else word) for word in words]
+        spelt = [word.lower() for word in words] if is_caseless else words
+        keys = list(map(_key, spelt))
         start = 0
         while start < len(keys):
             name = None
@@ -57,27 +60,38 @@ class Names:
                 key += keys[end - 1]
                 if key not in prefixes:
                     break
-                if key in types:
-                    name = start, end, types[key]
+                # Of names that differ only in their marks, the one that is spelt so counts.
+                spellings = types.get(key, {})
+                exact = spellings.get(_joined("".join(spelt[start:end])))
+                choices = exact or set().union(*spellings.values())
+                if len(choices) == 1:
+                    name = start, end, min(choices)
             if name:
                 yield name
             start = name[1] if name else start + 1
 
     @functools.cached_property
-    def _as_written(self) -> tuple[dict[str, str], set[str]]:
-        return _with_prefixes({_key(name): kind for name, kind in self.types.items()})
+    def _as_written(self) -> _Index:
+        return _index(self.types.items())
 
     @functools.cached_property
-    def _in_lower_case(self) -> tuple[dict[str, str], set[str]]:
-        return _with_prefixes({_key(name.lower()): kind for name, kind in self.types.items()})
+    def _in_lower_case(self) -> _Index:
+        return _index((name.lower(), kind) for name, kind in self.types.items())
+
+
+def _joined(name: str) -> str:
+    """Without spaces, so that a name is found however the text is cut into words."""
+    return "".join(name.replace("’", "'").split())
 
 
 def _key(name: str) -> str:
-    """Without spaces, so that a name is found however the text is cut into words."""
-    return "".join(without_marks(name).replace("’", "'").split())
+    return _joined(without_marks(name))
 
 
-def _with_prefixes(types: dict[str, str]) -> tuple[dict[str, str], set[str]]:
+def _index(names: Iterable[tuple[str, str]]) -> _Index:
+    types: dict[str, dict[str, set[str]]] = {}
+    for name, kind in names:
+        types.setdefault(_key(name), {}).setdefault(_joined(name), set()).add(kind)
     return types, {key[:end] for key in types for end in range(1, len(key) + 1)}
 
 

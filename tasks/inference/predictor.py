@@ -137,15 +137,44 @@ class BasePredictor(abc.ABC):
 
         def read(path: Path, column: str | int | None) -> Iterator[Given]:
             task = self.reader(named_form(path, form))
-            columns = Columns(text=column) if column else task.columns
-            items = read_items(path, task.kind, columns, task.labels, form, keep)
-            if form is None and named_form(path, form) == "text":
+
+            def items(columns: Columns) -> Iterator[Given]:
+                return read_items(path, task.kind, columns, task.labels, form, keep, is_folder)
+
+            if named_form(path, form) in ("text", "conll", "conllu"):
+                plain = items(task.columns)
+                if form or named_form(path, form) != "text":
+                    return plain
                 return presumed_text(text.lines(path), str(path), task.labels, task.takes_pairs)
-            return items
+            return items(Columns(text=column)) if column else self._by_own_columns(path, items)
 
         self.check_keep(keep)
         path = Path(file)
-        return folder_items(path, read, bool(form)) if path.is_dir() else read(path, None)
+        is_folder = path.is_dir()
+        return folder_items(path, read, bool(form), keep) if is_folder else read(path, None)
+
+    def _by_own_columns(
+        self, path: Path, read: Callable[[Columns], Iterator[Given]]
+    ) -> Iterator[Given]:
+        """The items of a file in which the tasks' `columns` find one text between them."""
+        from bert_flax.corpus.formats.tabular import peek
+
+        named = {(t.columns.text, t.columns.text_pair): t.columns for t in self.tasks.values()}
+        if len(named) == 1:
+            return read(*named.values())
+        readings = {}
+        errors = []
+        for columns in named.values():
+            try:
+                start, items = peek(read(columns), 1)
+                readings[repr(start)] = items
+            except UserError as error:
+                errors.append(error)
+        if len(readings) > 1:
+            raise UserError(f"{path}: the tasks read different columns of it. Name one --task.")
+        if not readings:
+            raise errors[0]
+        return next(iter(readings.values()))
 
     def check_keep(self, names: Sequence[str]) -> None:
         schemas = (task.kind.record_schema for task in self.tasks.values())
@@ -349,7 +378,7 @@ class Predictors(BasePredictor):
             kind = task.kind
             return kind.labels_words != has_words, not kind.takes_raw_text, task.takes_pairs
 
-        return dataclasses.replace(min(self._tasks.values(), key=misfit), columns=Columns())
+        return min(self._tasks.values(), key=misfit)
 
     def cut(self, item: Given, index: int, where: str) -> list[Unit]:
         """A list is a pair if some task takes pairs, and otherwise a sentence's words."""

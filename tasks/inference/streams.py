@@ -21,7 +21,7 @@ from tasks.data.unlabelled import (
     presumed_text,
 )
 from tasks.inference.annotation import labelling_config
-from tasks.inference.predictor import BasePredictor, Given, Predictor, Unit
+from tasks.inference.predictor import BasePredictor, Given, Predictor, Record, Unit
 from tasks.inference.suggesting import suggestions
 from tasks.inference.writers import Batch, writer
 
@@ -86,12 +86,22 @@ def print_suggestions(predictor: Predictor, given: Input, count: int, to: str) -
     for number, (unit, record) in enumerate(
         suggestions(predictor, given.batches(predictor), count)
     ):
-        text = {"text": unit.raw} if unit.words else {}
-        chosen.append((unit._replace(item=number), record | text))
+        chosen.append((unit._replace(item=number), _of_sentence(unit, record)))
     _print(write([chosen]))
     if len(chosen) < count:
         log.warning("Only %d items are not labelled yet.", len(chosen))
     _tell_config(predictor, to)
+
+
+def _of_sentence(unit: Unit, record: Record) -> Record:
+    """With the sentence as its text, and so with offsets that count from the sentence's start."""
+    if not unit.words:
+        return record
+    start = record["char_start"]
+    for part in (record, *record.get("entities", ())):
+        part["char_start"] -= start
+        part["char_end"] -= start
+    return record | {"text": unit.raw}
 
 
 def _print(chunks: Iterable[str]) -> None:

@@ -18,9 +18,9 @@ _SOURCE = re.compile(r"corpus\.sources\.\d+\.")
 def kept_corpus(study: Study, stages: Sequence[Stage], named: Collection[str]) -> Stage | None:
     """The corpus as it was built, if a model was pre-trained on it that is not to be redone.
 
-    New text and new labels then leave that model alone, until the user names it.
+    New text and new labels then leave that model alone, until the user names it or the corpus.
     """
-    if not study.folder.corpus.exists():
+    if "corpus" in named or not study.folder.corpus.exists():
         return None
     records = Records(study.output, needs_inputs=False)
     corpus = next(stage for stage in stages if stage.name == "corpus")

@@ -91,14 +91,16 @@ def measured(
     fetched = 0
     for public in choices:
         is_known = any(_rank(other)[0] == 0 for other in loaded)
-        if fetched == MOST_FETCHED or (is_known and not public.lists(code)):
+        if len(loaded) == MOST_FETCHED or (is_known and not public.lists(code)):
             break
         try:
             size = download_size(public.name)
+            if size and fetched == MOST_FETCHED:
+                continue
             log.info(
                 "loading %s%s", public.name, f", a download of {size / 1e9:.1f} GB" * bool(size)
             )
-            fetched += 1
+            fetched += bool(size)
             loaded.append(_measured(public, work))
         except UserError as error:
             errors.append(error)

@@ -1,57 +1,57 @@
 """A language's text on the Hugging Face hub, and how much of it a budget can use."""
 
 import contextlib
-import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from bert_flax import files, hub_files
 from bert_flax.corpus.sources import Source
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.hub_files import Address, folders
-from tasks.data.catalogue import is_same_language
+from tasks.data.catalogue import is_same_code, is_same_language, is_variety
 from tasks.planning.survey import Settings, Surveyed
-
-log = logging.getLogger(__name__)
 
 WEB = Address("HuggingFaceFW/fineweb-2", "main", "data")
 WIKIPEDIA = Address("wikimedia/wikipedia", "main", "")
 _DUMP = "20231101."
-_FALSE_FRIENDS = ("als", "nrm")  # these Wikipedias are not in the language that has their code
+_SUBSET = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}")
+_EDITIONS = {"als": "gsw", "no": "nb", "nrm": "nrf", "simple": "und"}  # whose code is not ISO's
 WORDS_AN_HOUR = 20_000_000  # preparing so many takes about a tenth of the hour on two cores
 FEWEST_WORDS = 2_000_000
 
 
 def language_text(code: str) -> dict[str, Path]:
     """The language's folders, by the names of their sources."""
-    subsets = [name for name in folders(WEB) if _is_of(name, code)]
-    has_several_scripts = len(subsets) > 1
-    tags = code.replace("_", "-").split("-")
-    chosen = [name for name in subsets if name.partition("_")[2].lower() in tags]
-    if has_several_scripts and not chosen:
-        choices = (f"--language {tags[0]}-{name.partition('_')[2]}" for name in subsets)
-        raise UserError(f"FineWeb-2 has `{code}` in several scripts. Give {' or '.join(choices)}.")
-    is_script_named = any(len(tag) == 4 for tag in tags[1:])
+    subsets = _of_language(
+        {name: name[:3] for name in folders(WEB) if _SUBSET.fullmatch(name)}, code
+    )
+    scripts = [tag for tag in re.split("[-_]", code)[1:] if len(tag) == 4]
+    chosen = [name for name in subsets if not scripts or name[4:].lower() in scripts]
+    if len(chosen) > 1:
+        choices = " or ".join(f"--language {name.replace('_', '-')}" for name in chosen)
+        raise UserError(f"FineWeb-2 has `{code}` in several scripts or varieties. Give {choices}.")
     found = {}
-    for name in chosen if is_script_named else subsets:
-        found["web"] = Path(f"hf://datasets/{WEB.repository}/data/{name}/train")
-    if not has_several_scripts and (chosen or not is_script_named):  # a Wikipedia names no script
-        for name in folders(WIKIPEDIA):
-            edition = name.removeprefix(_DUMP)
-            if edition not in _FALSE_FRIENDS and edition.isalpha() and _is_of(edition, code):
-                found["wikipedia"] = Path(f"hf://datasets/{WIKIPEDIA.repository}/{name}")
+    if chosen:
+        found["web"] = Path(f"hf://datasets/{WEB.repository}/data/{chosen[0]}/train")
+    if chosen == subsets:  # a Wikipedia does not say which script it is in
+        codes = {name: name.removeprefix(_DUMP) for name in folders(WIKIPEDIA)}
+        editions = {name: _EDITIONS.get(own, own) for name, own in codes.items() if own.isalpha()}
+        for name in _of_language(editions, chosen[0][:3] if chosen else code, varieties=False)[:1]:
+            found["wikipedia"] = Path(f"hf://datasets/{WIKIPEDIA.repository}/{name}")
     if not found:
         raise UserError(
-            f"Neither FineWeb-2 nor Wikipedia has text in `{code}`. If that stands for several "
-            "languages, give the ISO 639-3 code of one. Otherwise name your own text, or a data "
+            f"Neither FineWeb-2 nor Wikipedia has text in `{code}`. Name your own text, or a data "
             f"set as {hub_files.FORM}."
         )
     return found
 
 
-def _is_of(subset: str, code: str) -> bool:
-    language = subset.partition("_")[0]
-    return len(language) <= 3 and subset.count("_") <= 1 and is_same_language(language, code)
+def _of_language(codes: Mapping[str, str], code: str, varieties: bool = True) -> list[str]:
+    """The names with this very code, or else with one that stands for it, or for a variety."""
+    tests = [is_same_code, is_same_language, *([is_variety] if varieties else [])]
+    matches = ([name for name, own in codes.items() if test(own, code)] for test in tests)
+    return next(filter(None, matches), [])
 
 
 def offered_sources(code: str, sources: Sequence[Surveyed], hours: float) -> list[Settings]:

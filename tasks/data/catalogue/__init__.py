@@ -26,6 +26,11 @@ from tasks.data.fields import Columns
 from tasks.kinds import Kind
 
 
+def is_same_code(one: str, other: str) -> bool:
+    """Whether two codes are the same in three letters, as `tw` and `twi` are."""
+    return _three_letters(one) == _three_letters(other)
+
+
 def is_same_language(one: str, other: str) -> bool:
     """Whether two codes name one language, as `eu`, `eus` and `baq` do.
 
