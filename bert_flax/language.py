@@ -46,6 +46,8 @@ def split_at_spaces(text: str) -> list[str]:
 
 
 def single_spaced(text: str) -> str:
+    if text.isprintable() and "  " not in text:  # most text is, and no other space is printable
+        return text.strip()
     return " ".join(split_at_spaces(text))
 
 

@@ -79,7 +79,7 @@ def lines(
                 number += 1
                 if len(line) > MAX_CHARACTERS:
                     raise UserError(f"{path}:{number}: a line over {MAX_CHARACTERS:,} characters.")
-                if match := _NOT_TEXT.search(line):
+                if ("\0" in line or not line.isascii()) and (match := _NOT_TEXT.search(line)):
                     nul = "there is a NUL, so perhaps " if match[0] == "\0" else ""
                     raise UserError(f"{path}:{number}: {nul}{wrong_encoding}")
                 line = line if keep_ends else line.removesuffix("\n")
@@ -120,4 +120,4 @@ def string(value: Any, where: str) -> str:
     """A JSON value as text. Half an emoji, which a cut tweet leaves, becomes U+FFFD."""
     if not isinstance(value, str):
         raise UserError(f"{where}: expected text, found {json.dumps(value, default=str)[:40]}.")
-    return _SURROGATE.sub("\ufffd", value)
+    return value if value.isascii() else _SURROGATE.sub("\ufffd", value)

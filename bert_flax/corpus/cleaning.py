@@ -37,7 +37,7 @@ _WORD = regex.compile(r"\w+")
 _BROKEN = regex.compile(r"(\w+)[-\u00ad]$", regex.REVERSE)
 # A zero-width space stays after a Khmer or Thai letter, where it separates words.
 _CONTROL = regex.compile(rf"{INVISIBLE}(?<!\p{{Line_Break=SA}}\u200b)", regex.V1)
-_MARKS = ("&", "<", "[[", "]]", "{{", "}}", "__", "'''")
+_MARK = re.compile(r"&|<|\[\[|\]\]|\{\{|\}\}|__|'''")
 _ENTITY = re.compile(r"&(?:amp;)?(#\d{1,7};|#[xX][\da-fA-F]{1,6};|\w{2,8};)")
 _ATTRIBUTES = r"""(?: +[\w:-]+ ?= ?(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))* */?>"""
 _INLINE = "a|abbr|b|big|cite|code|em|font|i|nowiki|s|small|span|strong|sub|sup|u"
@@ -55,6 +55,7 @@ _BEYOND_MENDING = re.compile(
     r"|[|=][^{}\[\]|=]{0,200}+(?:\}\}|\]\])|</?(?:script|style)\b",
     re.I,
 )
+_ASCII_SIGNS = bytes(byte for byte in range(128) if not chr(byte).isalpha())
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
 # `AMANHÃ”` is valid UTF-8 by chance: a word in capitals, then a closing mark.
 _END_OF_CAPITALS = regex.compile(r"(?<=\p{Lu}{2})[\p{P}\xa0®™](?!\p{L})|(?<=\p{Lu})Ã(?= )")
@@ -201,7 +202,7 @@ def control(paragraph: str) -> str:
 
 
 def markup(paragraph: str) -> str | Dropped:
-    if not any(map(paragraph.__contains__, _MARKS)):
+    if not _MARK.search(paragraph):
         return paragraph
     mended = _ENTITY.sub(_character, paragraph)
     mended = _LINK.sub(r"\1", _INLINE_MARKUP.sub("", _BLOCK_MARKUP.sub(" ", mended)))
@@ -216,22 +217,26 @@ def _character(entity: re.Match[str]) -> str:
 
 
 def junk(paragraph: str) -> str | Dropped:
-    words = paragraph.split(" ")
-    if _lacks_letters(paragraph, words):
+    if _lacks_letters(paragraph):
         return Dropped("mostly numbers, signs or addresses")
     if paragraph.count("\ufffd") > max(1, len(paragraph) / 100):
         return Dropped("broken characters", paragraph.index("\ufffd"))
-    if (len(words) >= 12 and len(set(words[:40])) < 0.2 * len(words[:40])) or (
-        len(paragraph) >= 20 and len(set(paragraph[:40])) < 4 and len(set(paragraph)) < 4
+    opening = paragraph.split(" ", 40)[:40]
+    if (len(opening) >= 12 and len(set(opening)) < 0.2 * len(opening)) or (
+        len(paragraph) >= 20 and len(set(paragraph[:8])) < 4 and len(set(paragraph)) < 4
     ):
         return Dropped("one thing repeated")
-    if len(paragraph) > 50 * len(words) + 100 and paragraph.isascii():
-        return Dropped("encoded data", paragraph.index(max(words, key=len)))
+    if len(paragraph) > 50 * paragraph.count(" ") + 150 and paragraph.isascii():
+        return Dropped("encoded data", paragraph.index(max(paragraph.split(" "), key=len)))
     return paragraph
 
 
-def _lacks_letters(paragraph: str, words: list[str]) -> bool:
-    if 2 * len("".join(filter(str.isalpha, words))) > len(paragraph):  # a shortcut for most text
+def _lacks_letters(paragraph: str) -> bool:
+    if paragraph.isascii() and "://" not in paragraph and "www." not in paragraph:
+        sure = len(paragraph.encode().translate(None, _ASCII_SIGNS))
+    else:
+        sure = len("".join(filter(str.isalpha, paragraph.split(" "))))
+    if 2 * sure > len(paragraph):  # a shortcut for most text
         return False
     rest = _ADDRESS.sub("", paragraph).replace(" ", "")
     letters = len(_NOT_LETTERS.sub("", rest))

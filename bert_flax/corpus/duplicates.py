@@ -20,6 +20,7 @@ from bert_flax.language import UNSPACED, is_unspaced
 RUN = 5  # words
 
 _WORD = regex.compile(r"\w+")
+_BARE_ASCII = "".join(c.lower() if _WORD.match(c) else " " for c in map(chr, range(128)))
 _UNIT = regex.compile(rf"{UNSPACED}|[\w--{UNSPACED}]+", regex.V1)
 _FEWEST_LETTERS = 12  # in a script without spaces, about five words
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -33,6 +34,8 @@ Signatures = UInt16[np.ndarray, "documents hashes"]
 
 
 def bare_words(text: str) -> list[str]:
+    if text.isascii():  # the same words, in a fifth of the time
+        return text.translate(_BARE_ASCII).split()
     return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
 
 

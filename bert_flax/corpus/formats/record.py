@@ -1,6 +1,5 @@
 """What all formats have in common."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,8 +13,6 @@ Document = list[str]  # its paragraphs
 
 HOLE = "\ufffc"  # stands for words that could not be recovered: its sentence is dropped
 MAX_WHOLE_BYTES = 200_000_000  # of a file that cannot be read as a stream
-
-_LINE_END = re.compile("\r\n?|\n")
 
 
 class RawDocument(NamedTuple):
@@ -42,7 +39,7 @@ def paragraphs(value: Any, where: str) -> Document:
         except UnicodeError:
             raise UserError(f"{where}: this is not UTF-8 text.") from None
     check_size(len(content := text.string(value, where)), where)
-    return _LINE_END.split(content)
+    return content.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def with_warning(records: Iterator[RawDocument], warning: str) -> Iterator[RawDocument]:
