@@ -4,6 +4,7 @@ import json
 
 import jax
 import numpy as np
+import optax
 import pytest
 import torch
 import transformers
@@ -21,6 +22,7 @@ from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import BertConfig
+from bert_flax.pretraining.objective import sampled_loss
 from bert_flax.pretraining.optimizer import build_optimizer, learning_rate
 from bert_flax.vocab.tokenizer import SpecialIds, Tokenizer
 
@@ -199,3 +201,15 @@ def test_unrelated_sentences_train_when_packed(project):
 )
 def test_settings_that_do_not_fit_together_are_refused(project, settings, message):
     assert message in project.refuse("run", "--set", *settings)
+
+
+def test_the_sampled_loss_is_close_to_the_whole_one_on_average():
+    random = np.random.default_rng(0)
+    pieces, states = random.normal(0, 0.4, (2000, 8)), random.normal(0, 1, (4, 5, 8))
+    bias, targets = -np.log(np.arange(1, 2001)), random.integers(0, 50, (4, 5))
+    params = {"encoder": {"embeddings": {"pieces": pieces}}, "mlm": {"bias": bias}}
+    params = jax.tree.map(jax.numpy.asarray, params)
+    keys = jax.random.split(jax.random.key(0), 200)
+    losses = jax.vmap(lambda key: sampled_loss(Compute(), params, states, targets, 256, key))(keys)
+    whole = optax.softmax_cross_entropy_with_integer_labels(states @ pieces.T + bias, targets)
+    np.testing.assert_allclose(losses.mean(axis=0), whole, atol=0.05)

@@ -20,7 +20,7 @@ from bert_flax.model.pretraining import PreTraining
 from tasks.config import Study
 from tasks.pipeline.loading import load_study
 from tasks.planning import choose as rules
-from tasks.planning import init as start
+from tasks.planning import encoders
 from tasks.planning.choose import Chooser
 from tasks.planning.costs import Estimator
 from tasks.planning.encoders import Familiarity, Public, measure_familiarity, public_model
@@ -187,7 +187,7 @@ def test_a_budget_that_is_too_small_is_refused_with_one_that_does(tmp_path):
 
 
 def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch):
-    monkeypatch.setattr(start, "measure_familiarity", lambda *_: KNOWN)
+    monkeypatch.setattr(encoders, "measure_familiarity", lambda *_: KNOWN)
     study, comments = loaded(init("--hours", 1), tmp_path)
     assert study.bert.init.model == study.systems[PUBLIC].model == public
     assert "knows this language" in comments and not study.vocab
@@ -201,7 +201,7 @@ def test_it_adapts_a_model_that_knows_the_language(public, tmp_path, monkeypatch
 
 def test_span_pairs_alone_get_no_student(public, tmp_path, monkeypatch):
     """A corpus has no marked spans for a teacher to label."""
-    monkeypatch.setattr(start, "measure_familiarity", lambda *_: KNOWN)
+    monkeypatch.setattr(encoders, "measure_familiarity", lambda *_: KNOWN)
     (folder := tmp_path / "spans").mkdir()
     for split in ("train", "test"):
         rows = ({"text": f"[Ane] {split} {n} [bera] da.", "label": "ab"[n % 2]} for n in range(30))

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from bert_flax.model.attention import Groups
 from bert_flax.model.bert import Bert
-from bert_flax.model.blocks import ACTIVATIONS, Block, Dense, Ids, Params
+from bert_flax.model.blocks import ACTIVATIONS, Block, Compute, Dense, Ids, Params
 from bert_flax.model.encoder import Encoder
 from bert_flax.model.modernbert import ModernBert
 from bert_flax.model.products import transposed
@@ -32,16 +32,21 @@ class MaskedLanguageHead(Block):
         if pieces is None:
             return x
         bias = self.param("bias", nn.initializers.zeros, pieces.shape[:1])
-        rows = x.reshape(-1, x.shape[-1])
-        if product := self.compute.product:
-            logits = product(rows, transposed(pieces))
-        else:
-            logits = jnp.dot(rows, pieces.astype(x.dtype).T, preferred_element_type=jnp.float32)
-        return (logits + bias).reshape(*x.shape[:2], -1)
+        return piece_logits(self.compute, x, pieces, bias)
+
+
+def piece_logits(compute: Compute, states: Array, pieces: Array, bias: Array) -> Array:
+    rows = states.reshape(-1, states.shape[-1])
+    if product := compute.product:
+        logits = product(rows, transposed(pieces))
+    else:
+        logits = jnp.dot(rows, pieces.astype(rows.dtype).T, preferred_element_type=jnp.float32)
+    return (logits + bias).reshape(*states.shape[:2], -1)
 
 
 class PreTraining(Block):
     vocab_size: int
+    has_logits: bool = True  # if not, it gives the states that they would be read from
 
     @nn.compact
     def __call__(
@@ -51,7 +56,7 @@ class PreTraining(Block):
         config, compute = self.config, self.compute
         encoder = ENCODERS[config.type](config, compute, self.vocab_size, name="encoder")
         states = encoder(ids, segments, groups, wanted=jnp.pad(positions, ((0, 0), (1, 0))))
-        pieces = encoder.variables["params"]["embeddings"]["pieces"]
+        pieces = encoder.variables["params"]["embeddings"]["pieces"] if self.has_logits else None
         mlm = MaskedLanguageHead(config, compute, name="mlm")(states[:, 1:], pieces)
         if not config.has_pooler:
             return mlm, None

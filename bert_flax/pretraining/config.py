@@ -15,7 +15,15 @@ from pydantic import (
 from bert_flax.data.batches import Layout, MaskingConfig
 from bert_flax.errors import UserError
 from bert_flax.model.config import ModelConfig
-from bert_flax.settings import ModelChoice, ModelName, Settings, Share, refusal, unrecorded
+from bert_flax.settings import (
+    Internal,
+    ModelChoice,
+    ModelName,
+    Settings,
+    Share,
+    refusal,
+    unrecorded,
+)
 
 RecipeName = Literal["paper", "fast", "adapt"]
 Section = dict[str, Any]
@@ -42,6 +50,7 @@ PRESETS: dict[str, Section] = {
     },
 }
 
+_SHORT_RUN = 20_000  # steps
 NEAR_ATTENTION = {"rotary_base": 1000, "local_attention": {"window": 16, "rotary_base": 1000}}
 
 
@@ -65,6 +74,10 @@ def scaled_settings(
     # its fused attention by it.
     if recipe == "fast" and is_new and model.is_rotary and model.hidden < 512:
         settings["model"] = NEAR_ATTENTION
+        # In a short run of such a model, the output layer and Muon would take much of each step.
+        if steps < _SHORT_RUN:
+            settings |= {"sampled_pieces": 8 * model.hidden, "masking": {"rate": 0.4}}
+            optimizer |= {"momentum": 0.85, "iterations": 3}
     return settings
 
 
@@ -142,6 +155,8 @@ class OptimizerConfig(Settings):
     """The gradient is scaled down to this norm before Adam sees it."""
     bias_correction: bool = False
     """The original BERT code's Adam has none."""
+    momentum: Internal[Share] = 0.95  # Muon's
+    iterations: Internal[Literal[3, 5]] = 5  # that make its updates orthogonal
 
 
 class CheckpointConfig(Settings):
@@ -204,6 +219,8 @@ class BertConfig(Settings):
         min_length=1,
     )
     masking: MaskingConfig = MaskingConfig()
+    sampled_pieces: PositiveInt | None = None
+    """In training, set each masked piece against only so many others, drawn anew in each step."""
     optimizer: OptimizerConfig = OptimizerConfig()
     precision: Literal["auto", "bfloat16", "float32"] = unrecorded("auto")
     """Of activations, or on a CPU of the layers' products alone. `auto` is bfloat16 on TPUs and on
@@ -231,11 +248,11 @@ class BertConfig(Settings):
             return validate(given)
         if isinstance(given.get("init"), str):
             given = given | {"init": {"model": given["init"]}}
-        config = validate(given := overridden(preset, given))
+        config = validate(overridden(preset, given))
         steps = sum(phase.steps for phase in config.phases)
         examples = steps * config.batch_size
         scaled = scaled_settings(config.recipe, steps, examples, config.model, not config.init)
-        return validate(overridden(scaled, given))
+        return validate(overridden(overridden(preset, scaled), given))
 
     @model_validator(mode="after")
     def _phases_are_possible(self) -> Self:
@@ -273,6 +290,11 @@ class BertConfig(Settings):
             shape["attention_dropout"] = self.model.attention_rate
             settings["examples"] = self.layout
         return settings
+
+    def scored_pieces(self, vocab_size: int) -> int:
+        """How many get a logit in training. A sample of most of them would save nothing."""
+        sampled = self.sampled_pieces or vocab_size
+        return sampled if 2 * sampled < vocab_size else vocab_size
 
     @property
     def layout(self) -> Layout:

@@ -10,7 +10,6 @@ import jax
 import psutil
 
 from bert_flax.pretraining.config import BertConfig, Phase
-from bert_flax.pretraining.optimizer import MUON_ITERATIONS
 
 # For reading the text of a compiled program.
 _HEADER = re.compile(r"(ENTRY )?%(\S+) \(.*\{$")
@@ -32,14 +31,14 @@ def step_flops(config: BertConfig, vocab_size: int, phase: Phase) -> int:
     kernels = model.layers * length * keys_and_values + queries * others + masks * hidden**2
     if config.layout == "pairs":  # the pooler and the NSP head
         kernels += hidden * (hidden + 2)
-    rest = queries * 2 * length * hidden + masks * hidden * vocab_size
+    rest = queries * 2 * length * hidden + masks * hidden * config.scored_pieces(vocab_size)
     # Forward, then backward to the inputs and to the weights. Each product is also an addition.
     if phase.only_embeddings:
         return 2 * (2 * kernels + 3 * rest) * phase.batch_size
     muon = 0
     if config.optimizer.type == "muon":
         iteration = sum(min(shape) ** 2 * (2 * max(shape) + min(shape)) for shape in model.kernels)
-        muon = model.layers * MUON_ITERATIONS * iteration
+        muon = model.layers * config.optimizer.iterations * iteration
     return 2 * (3 * (kernels + rest) * phase.batch_size + muon)
 
 

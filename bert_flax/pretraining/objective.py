@@ -16,10 +16,10 @@ from bert_flax.data.samplers import connected_share, has_pairs
 from bert_flax.data.store import TokenStore
 from bert_flax.engine.mesh import AXIS, BY_EXAMPLE, EVERYWHERE, Sharding, place_batch, place_whole
 from bert_flax.engine.step import Metrics, Objective, State, Step, cross_entropy
-from bert_flax.model.blocks import Params
+from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.dropout import dropout_key
 from bert_flax.model.hardware import choose_compute
-from bert_flax.model.pretraining import PreTraining
+from bert_flax.model.pretraining import PreTraining, piece_logits
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.optimizer import build_optimizer
 from bert_flax.vocab.tokenizer import Tokenizer
@@ -32,6 +32,7 @@ class MaskedLanguageModelling(Objective):
     model: PreTraining
     layout: Layout
     phase: Phase
+    scored_pieces: int
 
     def counts(self, batch: Batch) -> Metrics:
         return {"masks": batch.scored.sum(), "tokens": (batch.groups > 0).sum()}
@@ -39,9 +40,17 @@ class MaskedLanguageModelling(Objective):
     def loss(
         self, params: Params, batch: Batch, counts: Metrics, key: Array
     ) -> tuple[Array, Metrics]:
-        mlm, nsp = _logits(self.model, params, batch, {"dropout": key})
+        is_sampled = self.scored_pieces < self.model.vocab_size
+        model = self.model.clone(has_logits=not is_sampled)
+        mlm, nsp = _logits(model, params, batch, {"dropout": key})
+        if is_sampled:
+            losses = sampled_loss(
+                model.compute, params, mlm, batch.targets, self.scored_pieces, key
+            )
+        else:
+            losses = cross_entropy(mlm, batch.targets)
         masks = counts["masks"].clip(min=1)
-        mlm_loss = (cross_entropy(mlm, batch.targets) * batch.scored).sum() / masks
+        mlm_loss = (losses * batch.scored).sum() / masks
         if self.layout == "packed":
             return mlm_loss, {"loss": mlm_loss, "mlm_loss": mlm_loss}
         nsp_loss = cross_entropy(nsp, batch.is_random).sum() / self.phase.batch_size
@@ -56,6 +65,25 @@ class MaskedLanguageModelling(Objective):
             return change if is_embedding else jnp.zeros_like(change)
 
         return jax.tree.map_with_path(kept, changes) if self.phase.only_embeddings else changes
+
+
+def sampled_loss(
+    compute: Compute, params: Params, states: Array, targets: Array, count: int, key: Array
+) -> Array:
+    """Cross-entropy whose sum over the other pieces is estimated from `count` (Jean et al. 2015).
+
+    They are drawn at even intervals, by the square root of their frequency as the bias has it.
+    """
+    pieces = params["encoder"]["embeddings"]["pieces"]
+    bias = params["mlm"]["bias"].astype(jnp.float32)
+    shares = jax.nn.softmax(jax.lax.stop_gradient(bias) / 2)
+    points = (jax.random.uniform(key) + jnp.arange(count)) / count
+    drawn = jnp.searchsorted(shares.cumsum(), points).clip(max=len(bias) - 1)
+    corrected = bias[drawn] - jnp.log(count * shares[drawn])
+    others = piece_logits(compute, states, pieces[drawn], corrected)
+    others = jnp.where(targets[..., None] == drawn, -1e9, others)
+    own = (states.astype(jnp.float32) * pieces[targets]).sum(axis=-1) + bias[targets]
+    return jnp.logaddexp(own, jax.nn.logsumexp(others, axis=-1)) - own
 
 
 class Steps:
@@ -85,7 +113,8 @@ class Steps:
 
     def trace_update(self, phase: Phase) -> jax.stages.Traced:
         """(state, batch, updates done) -> (state, metrics). The old state's buffers are donated."""
-        objective = MaskedLanguageModelling(self.model, self.config.layout, phase)
+        scored = self.config.scored_pieces(self.model.vocab_size)
+        objective = MaskedLanguageModelling(self.model, self.config.layout, phase, scored)
         step = Step(objective, self.optimizer, self._sharding, phase.accumulate)
 
         def update(state: State, batch: Batch, done: Array) -> tuple[State, Metrics]:

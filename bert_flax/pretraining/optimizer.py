@@ -1,6 +1,7 @@
 """The optimiser: clipping, Adam or Muon, decoupled decay, and one schedule through all phases."""
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +13,18 @@ from bert_flax.engine.mesh import AXIS
 from bert_flax.engine.step import clip, decay_mask
 from bert_flax.pretraining.config import BertConfig
 
-MUON_ITERATIONS = 5
+# By their number. Three need coefficients of their own and a better start (Boissin et al. 2025).
+_ITERATIONS: dict[int, dict[str, Any]] = {
+    5: {},
+    3: {
+        "ns_coeffs": (
+            (4.0848, -6.8946, 2.927),
+            (3.7418, -5.5913, 2.3037),
+            (2.8366, -3.0525, 1.2012),
+        ),
+        "preconditioning": "aol",
+    },
+}
 _ADAM_SIZE = 0.2  # the root mean square of Adam's updates, which Muon's are given (Liu et al. 2025)
 
 
@@ -51,7 +63,8 @@ def build_optimizer(config: BertConfig, mesh: Mesh | None = None) -> optax.Gradi
     adam = optax.scale_by_adam if optimizer.bias_correction else _uncorrected_adam
     direction = adam(optimizer.beta1, optimizer.beta2, optimizer.epsilon)
     if optimizer.type == "muon":
-        direction = optax.partition({"adam": direction, "muon": muon(mesh)}, _methods)
+        for_matrices = muon(mesh, optimizer.momentum, optimizer.iterations)
+        direction = optax.partition({"adam": direction, "muon": for_matrices}, _methods)
     return optax.chain(
         clip(optimizer.clip_norm),
         direction,
@@ -77,18 +90,26 @@ def _uncorrected_adam(beta1: float, beta2: float, epsilon: float) -> optax.Gradi
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
-def muon(mesh: Mesh | None) -> optax.GradientTransformation:
+def muon(
+    mesh: Mesh | None, momentum: float = 0.95, iterations: int = 5
+) -> optax.GradientTransformation:
     """Muon (Jordan et al. 2024): momentum, made orthogonal by Newton-Schulz iterations.
 
     Its state is the same on any mesh. Several devices divide the matrices among them.
     """
-    parallel = mesh if mesh and mesh.size > 1 else None
+    options = _ITERATIONS[iterations]
+    without_momentum = _scale_by_muon(iterations, beta=0, nesterov=False, **options)
+
+    def iterate(matrices: Any) -> Any:
+        return without_momentum.update(matrices, without_momentum.init(matrices))[0]
 
     def finish(updates: Any, _: Any) -> Any:
-        updates = _orthogonalise(updates, parallel) if parallel else updates
+        updates = (
+            _in_parallel(iterate, updates, mesh) if mesh and mesh.size > 1 else iterate(updates)
+        )
         return jax.tree.map(lambda matrix: _ADAM_SIZE * max(matrix.shape) ** 0.5 * matrix, updates)
 
-    return optax.chain(_scale_by_muon(0 if parallel else MUON_ITERATIONS), optax.stateless(finish))
+    return optax.chain(_scale_by_muon(0, beta=momentum), optax.stateless(finish))
 
 
 def _scale_by_muon(iterations: int, **options: Any) -> optax.GradientTransformation:
@@ -100,16 +121,12 @@ def _scale_by_muon(iterations: int, **options: Any) -> optax.GradientTransformat
     )
 
 
-def _orthogonalise(updates: Any, mesh: Mesh) -> Any:
+def _in_parallel(iterate: Callable[[Any], Any], updates: Any, mesh: Mesh) -> Any:
     """Run the iterations in parallel: stack matrices of one shape, and shard each stack."""
     matrices, tree = jax.tree.flatten(updates)
     by_shape = collections.defaultdict(list)
     for number, matrix in enumerate(matrices):
         by_shape[tuple(sorted(matrix.shape))].append(number)
-
-    def iterate(stack: jax.Array) -> Any:
-        without_momentum = _scale_by_muon(MUON_ITERATIONS, beta=0, nesterov=False)
-        return without_momentum.update(stack, without_momentum.init(stack))[0]
 
     def oriented(matrix: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return matrix if matrix.shape == shape else matrix.T

@@ -1,4 +1,4 @@
-# What more text is worth at one budget, about a quarter of an hour on 2 cores:
+# What more text is worth at one budget, about ten minutes on 2 cores:
 #   bert-flax run configs/basque/more-text.yaml --set corpus.sources.0.words=500000 output=runs/500000
 language: eu
 output: ../../runs/basque-more-text
@@ -13,7 +13,7 @@ bert:
   recipe: fast
   model: {layers: 3, hidden: 128, heads: 4}
   batch_size: 16
-  phases: [{length: 128, steps: 4000}]
+  phases: [{length: 128, steps: 3000}]
 
 tasks:
   ner:

@@ -21,7 +21,7 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 16  # of nested keys, and of files that extend each other
 _DEEPEST_KEY = 4
 # Keys that a recipe sets and that can be off. For these, `null` means off in any file.
-_SWITCHES = ("local_attention", "decay_steps")
+_SWITCHES = ("local_attention", "decay_steps", "sampled_pieces")
 
 
 def load_study(path: Path, overrides: Sequence[str] = (), *, reads_run: bool = True) -> Study:

@@ -161,6 +161,8 @@ SECTIONS: dict[str, Rows] = {
         "optimizer.weight_decay": 0.01,
         "optimizer.clip_norm": 1.0,
         "optimizer.bias_correction": False,
+        "optimizer.momentum": 0.95,
+        "optimizer.iterations": 5,
         "recipe": _pretraining_recipe,
     },
     "bert.init": {

@@ -387,7 +387,8 @@ class Estimator:
         def activations(phase: Phase) -> float:
             rows = phase.batch_size // phase.accumulate
             kept_layers = 2 if config.remat else config.model.layers
-            logits = 8 * rows * int(config.masking.budget(phase.length)) * encoder.pieces
+            logits = 8 * rows * int(config.masking.budget(phase.length))
+            logits *= config.scored_pieces(encoder.pieces)
             return kept_layers * layer_bytes(config.model, rows, phase.length) + logits
 
         state = 6 * encoder.bytes  # the weights, their gradient, two moments and a copy being saved

@@ -119,7 +119,8 @@ def _measured(public: Public, work: Workload) -> Public:
     familiarity = measure_familiarity(model, work.text.sentences)
     if public.larger and familiarity.knows and work.tasks:
         try:
-            work.outside_model(public.larger)  # its weights are left for the run to download
+            # Its weights are left for the run to download.
+            work.outside_model(public.larger, model.tokenizer)
         except UserError as error:
             log.warning("The config leaves out %s. %s", public.larger, error)
     return public._replace(familiarity=familiarity)

@@ -93,7 +93,8 @@ def starter_config(
     if offered:
         names = ", ".join(offer.benchmark.name for offer in offered)
         log.info("The config lists this language's benchmarks, commented out: %s", names)
-    more_text = hub_text.offered_sources(language, sources, limit) if paths else []
+    # Where no model was looked for, the hub is not asked at all.
+    more_text = hub_text.offered_sources(language, sources, limit) if paths and choices else []
     return _config_text(
         chooser, decision, offered, more_text, download=download, choices=choices, loaded=loaded
     )

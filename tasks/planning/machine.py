@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.experimental.compilation_cache import compilation_cache
@@ -28,6 +29,7 @@ from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import dropout_key
 from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import ENCODERS
+from bert_flax.model.products import cpu_product
 from bert_flax.model.tpus import Tpu
 from bert_flax.parallel import cores
 from bert_flax.pretraining.config import BertConfig, Phase
@@ -46,6 +48,13 @@ _SECONDS_OF_STEPS = 0.6  # how long a step is repeated to time it
 _SECONDS_OF_PRETRAINING = 4.0  # longer, since pre-training takes most of a budget
 _BUSY_THREADS = 1.5  # a step keeps at least this many busy, on two cores or more
 _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
+# A CPU's steps, as `benchmarks/budget.py --rates` fits them. A layer takes multiples of the time of
+# its products and of Adam's passes through memory, and `_TIMED_LAYERS` so many seconds to compile.
+_PRODUCTS = 1.0
+_PASSES = 1.0
+_COMPILING = 3.0
+_PRETRAINING = 1.0  # relative to a fit, for each FLOP
+_PRETRAINING_COMPILING = 1.0
 _MOST_PIECES = 32_000
 _MOST_LAYERS = 4
 _FIT_ROWS = 4  # of this length, about the positions of a batch of sentences
@@ -95,12 +104,19 @@ class Machine:
     def rates(self, model: ModelConfig, precision: str) -> Rates:
         if self.given:
             return self.given
+        if self.platform == "cpu":
+            return self._cpu_rates(model, "float32" if precision == "auto" else precision)
         # Fits have dropout, whatever pre-training had.
         changes = {"layers": _TIMED_LAYERS, "dropout": 0.1, "attention_dropout": None}
         changes |= {"feed_forward": model.inner, "positions": _FIT_LENGTH}
-        if precision == "auto" and self.platform == "cpu":
-            precision = "float32"  # which is what `auto` means there, so both share one timing
         return _layer_rates(model.model_copy(update=changes), precision)
+
+    def _cpu_rates(self, model: ModelConfig, precision: str) -> Rates:
+        """From a product and a pass through memory, since a whole step is slow to compile."""
+        weight = _weight_seconds()
+        product = _product_seconds(model.hidden, precision)
+        flop = _PRODUCTS * product + _PASSES * weight / model.hidden
+        return Rates(flop, weight, _COMPILING * self.slowness)
 
     def lstm_rates(self) -> Rates:
         """LSTMs are not timed. Their estimates start from the rates of a narrow transformer."""
@@ -112,12 +128,13 @@ class Machine:
         whole = self._from_flops(config, pieces, phase)
         if self.given:
             return whole
+        if self.platform == "cpu":
+            return StepTime(_PRETRAINING * whole.seconds, _PRETRAINING_COMPILING * whole.compiling)
         layers = min(config.model.layers, _MOST_LAYERS)
         if whole.seconds > _LONGEST_STEP:
             layers = min(layers, _TIMED_LAYERS)
         rows = phase.batch_size * _LONGEST_STEP * config.model.layers / (whole.seconds * layers)
-        if self.platform != "cpu":  # an accelerator's memory runs out before a step gets slow
-            rows = min(rows, 32 * self.devices)
+        rows = min(rows, 32 * self.devices)  # memory runs out before a step gets slow
         rows = max(1, int(min(rows, phase.batch_size // phase.accumulate)) // self.devices)
         model = config.model.model_copy(update={"layers": layers})
         key = model, config.optimizer.type, config.masking, config.precision, phase.length
@@ -263,6 +280,27 @@ def _layer_rates(model: ModelConfig, precision: str) -> Rates:
 
 
 @functools.cache
+def _product_seconds(hidden: int, precision: str) -> float:
+    """A CPU's time for one FLOP of the products of a batch with a square matrix."""
+
+    def chain(x: Array, kernel: Array) -> Array:
+        for _ in range(count):
+            x = cpu_product(getattr(jnp, precision), x, kernel)
+        return x
+
+    count = max(1, 1024 // hidden)
+    x = jax.device_put(np.ones((_FIT_ROWS * _FIT_LENGTH, hidden), np.float32))
+    kernel = jax.device_put(np.full((hidden, hidden), 1 / hidden, np.float32))
+    compiled = jax.jit(chain).lower(x, kernel).compile()
+    seconds = _typical_seconds(lambda: compiled(x, kernel).block_until_ready(), 0.3, _threads())
+    return seconds / (2 * count * x.size * hidden)
+
+
+def _threads() -> float:
+    return min(cores(), _BUSY_THREADS) if jax.default_backend() == "cpu" else 0
+
+
+@functools.cache
 def _weight_seconds() -> float:
     """Adam's time for one weight. Memory bounds it, so it is timed on more than a cache holds."""
 
@@ -318,11 +356,10 @@ def _timed(
         state = jax.block_until_ready(compiled(state, *arguments))[0]
 
     step()  # a warm-up, since the first step also allocates memory
-    threads = min(cores(), _BUSY_THREADS) if jax.default_backend() == "cpu" else 0
-    return StepTime(_typical_seconds(step, seconds, threads), compiling)
+    return StepTime(_typical_seconds(step, seconds, _threads()), compiling)
 
 
-def _typical_seconds(work: Callable[[], None], seconds: float, threads: float = 1) -> float:
+def _typical_seconds(work: Callable[[], object], seconds: float, threads: float = 1) -> float:
     """The median of three rounds, which take about `seconds` in all."""
 
     def one_round() -> float:

@@ -25,6 +25,7 @@ from tasks.systems.facts import Start
 from tasks.systems.student import student_shape
 
 _SENTENCES = 5000  # sampled from each source of a stored corpus
+_CHARACTERS_CUT = 150_000  # of a split, to stand for all of it
 _ALWAYS_KEPT = 3000  # pieces that trimming keeps even if the corpus lacks them
 
 
@@ -155,12 +156,16 @@ class Workload:
         def cut() -> Windows:
             kind = self.tasks[task].kind
             inputs = [kind.texts(example.inputs) for example in getattr(self.tasks[task], split)]
+            stride = 1 + self.task_characters(task, split) // _CHARACTERS_CUT
             if kind.labels_words:
-                windows = word_windows(tokenizer, inputs, length)
+                windows = word_windows(tokenizer, inputs[::stride], length)
             else:
-                windows = text_windows(tokenizer, inputs, length, FAMILIES["bert"], truncate)
+                windows = text_windows(
+                    tokenizer, inputs[::stride], length, FAMILIES["bert"], truncate
+                )
             distinct = len({piece for window in windows for piece in window.ids})
-            return Windows(tuple(len(window.ids) for window in windows), distinct)
+            lengths = tuple(len(window.ids) for window in windows)
+            return Windows(lengths * stride, round(distinct * stride**0.3))
 
         return self.once((task, split, tokenizer, length, truncate), cut)
 
@@ -170,11 +175,12 @@ class Workload:
             self._kept[key] = build()
         return self._kept[key]
 
-    def outside_model(self, name: str) -> Encoder:
+    def outside_model(self, name: str, tokenizer: Tokenizer | None = None) -> Encoder:
+        """`tokenizer` is given if it is known, since a large one takes seconds to read."""
         if name not in self.outside:
             with model_folder(name, weights=False) as folder:
                 shape = read_shape(name, folder)
-                tokenizer = read_tokenizer(name, folder)
+                tokenizer = tokenizer or read_tokenizer(name, folder)
             self.outside[name] = Encoder(shape.config, tokenizer, shape.vocab_size)
         return self.outside[name]
 
