@@ -74,8 +74,8 @@ def scaled_settings(
     # its fused attention by it.
     if recipe == "fast" and is_new and model.is_rotary and model.hidden < 512:
         settings["model"] = NEAR_ATTENTION
-        # In a short run of such a model, the output layer and Muon would take much of each step.
-        if steps < _SHORT_RUN:
+        # In the narrowest, the output layer and Muon would take much of each step.
+        if model.hidden < 256 and steps < _SHORT_RUN:
             settings |= {"sampled_pieces": 8 * model.hidden, "masking": {"rate": 0.4}}
             optimizer |= {"momentum": 0.85, "iterations": 3}
     return settings

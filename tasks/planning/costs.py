@@ -253,12 +253,14 @@ class Estimator:
         windows = self.data.windows(task.name, split, encoder.tokenizer, length, truncate)
 
         def count() -> _Pass:
-            groups = cheapest_packing(windows.lengths, size, model, passes).by_length()
+            stride = windows.stride
+            groups = cheapest_packing(windows.lengths, size, model, passes * stride).by_length()
             shapes = [(group.rows, group.length) for group in groups]
-            work = sum(layer_work(model, *shape) for shape in shapes)
+            work = stride * sum(layer_work(model, *shape) for shape in shapes)
             largest = layer_bytes(model, *max(shapes))
-            pieces = sum(windows.lengths)
-            return _Pass(work, len(shapes), len(set(shapes)), largest, pieces, windows.distinct)
+            pieces = stride * sum(windows.lengths)
+            steps = stride * len(shapes)
+            return _Pass(work, steps, len(set(shapes)), largest, pieces, windows.distinct)
 
         key = windows, size, model.layers, model.hidden, model.inner, passes
         return self.data.once(key, count)

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import re
 import statistics
 import tempfile
@@ -48,13 +49,12 @@ _SECONDS_OF_STEPS = 0.6  # how long a step is repeated to time it
 _SECONDS_OF_PRETRAINING = 4.0  # longer, since pre-training takes most of a budget
 _BUSY_THREADS = 1.5  # a step keeps at least this many busy, on two cores or more
 _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
-# A CPU's steps, as `benchmarks/budget.py --rates` fits them. A layer takes multiples of the time of
-# its products and of Adam's passes through memory, and `_TIMED_LAYERS` so many seconds to compile.
-_PRODUCTS = 1.0
-_PASSES = 1.0
-_COMPILING = 3.0
-_PRETRAINING = 1.0  # relative to a fit, for each FLOP
-_PRETRAINING_COMPILING = 1.0
+# A CPU's steps, as `benchmarks/budget.py --rates` fits them. A layer takes the time of its products
+# and of so many of Adam's passes through memory. `_TIMED_LAYERS` take so many seconds to compile.
+_PASSES = 0.1
+_COMPILING = 3.2
+_PRETRAINING = 1.2  # relative to a fit, for each FLOP
+_PRETRAINING_COMPILING = 1.5
 _MOST_PIECES = 32_000
 _MOST_LAYERS = 4
 _FIT_ROWS = 4  # of this length, about the positions of a batch of sentences
@@ -114,8 +114,9 @@ class Machine:
     def _cpu_rates(self, model: ModelConfig, precision: str) -> Rates:
         """From a product and a pass through memory, since a whole step is slow to compile."""
         weight = _weight_seconds()
-        product = _product_seconds(model.hidden, precision)
-        flop = _PRODUCTS * product + _PASSES * weight / model.hidden
+        width = 2 ** int(math.log2(model.hidden))  # similar widths share a timing
+        product = _product_seconds(width, precision)
+        flop = product + _PASSES * weight / model.hidden
         return Rates(flop, weight, _COMPILING * self.slowness)
 
     def lstm_rates(self) -> Rates:
@@ -292,7 +293,9 @@ def _product_seconds(hidden: int, precision: str) -> float:
     x = jax.device_put(np.ones((_FIT_ROWS * _FIT_LENGTH, hidden), np.float32))
     kernel = jax.device_put(np.full((hidden, hidden), 1 / hidden, np.float32))
     compiled = jax.jit(chain).lower(x, kernel).compile()
-    seconds = _typical_seconds(lambda: compiled(x, kernel).block_until_ready(), 0.3, _threads())
+    seconds = _typical_seconds(
+        lambda: compiled(x, kernel).block_until_ready(), _SECONDS_OF_STEPS, _threads()
+    )
     return seconds / (2 * count * x.size * hidden)
 
 

@@ -49,6 +49,7 @@ class Windows(NamedTuple):
     """A split, as an encoder reads it."""
 
     lengths: tuple[int, ...]  # in pieces, of each text or window
+    stride: int  # each stands for so many
     distinct: int  # how many different pieces it has
 
 
@@ -165,7 +166,7 @@ class Workload:
                 )
             distinct = len({piece for window in windows for piece in window.ids})
             lengths = tuple(len(window.ids) for window in windows)
-            return Windows(lengths * stride, round(distinct * stride**0.3))
+            return Windows(lengths, stride, round(distinct * stride**0.3))
 
         return self.once((task, split, tokenizer, length, truncate), cut)
 
