@@ -256,3 +256,10 @@ def test_a_text_may_be_called_as_a_tasks_source_is(tmp_path):
     text = shutil.copytree(SAMPLE / "corpus", tmp_path / "task-ner")
     outcome = command("init", text, "--language", "eu", "--task", TASKS[0])
     assert outcome.status == 0 and "{name: task-ner_2," in outcome.out
+
+
+def test_one_small_file_for_each_task_is_enough(tmp_path):
+    files = f"ner={SAMPLE}/ner/train.tsv", f"topic={SAMPLE}/topic/train.jsonl"
+    flags = [part for file in files for part in ("--task", file)]
+    study, _ = loaded(command("init", SAMPLE / "corpus", "--language", "eu", *flags), tmp_path)
+    assert [task.folds for task in study.tasks.values()] == [5, 5]

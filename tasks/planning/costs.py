@@ -120,7 +120,7 @@ class Estimator:
         return bool(key.size and not key.fold and self.study.tasks[key.task].folds)
 
     def _fit(self, key: FitKey) -> Cost:
-        task = self.data.tasks[key.variant.name]
+        task = self.data.task(key.variant.name)
         # Reading the task, learning how its text is cut, scoring and writing.
         cost = self._python(0.1 + 1e-6 * self.data.task_characters(task.name))
         if self._only_pools_folds(key):
@@ -278,7 +278,7 @@ class Estimator:
     def _predicting(self, name: str, task_name: str, words: float) -> Cost:
         """Labelling `words` words. A system that is not an encoder is given a perceptron's time."""
         study = self.study
-        task = self.data.tasks[task_name]
+        task = self.data.task(task_name)
         fits = map(FitKey.of, study.systems[name].voters(task_name))
         voters = [fit.system for fit in fits if fit]
         # An ensemble holds one voter at a time, and so loads each again for every shard.

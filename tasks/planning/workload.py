@@ -18,7 +18,7 @@ from tasks.config import Study
 from tasks.data.task import SPLITS, Task
 from tasks.inference.windows import text_windows, word_windows
 from tasks.kinds.context import is_running_text
-from tasks.layout import task_stage
+from tasks.layout import Variant, task_stage
 from tasks.planning.machine import weights
 from tasks.planning.survey import Text, samples_of, source_language
 from tasks.systems.facts import Start
@@ -72,12 +72,16 @@ class Workload:
             else Task.read(name, config, study.data_dir)
             for name, config in study.tasks.items()
         }
-        for variant in itertools.chain.from_iterable(map(study.variants_of, study.tasks)):
-            if variant.name not in tasks:
-                tasks[variant.name] = tasks[variant.task].variant(variant.name, *variant[1:])
         learnt = Tokenizer.open(study.folder.vocab) if "vocab" in done else None
         text = _stored_text(study) if "corpus" in done else _raw_text(study, tasks)
         return Workload(text, tasks, learnt=learnt)
+
+    def task(self, name: str) -> Task:
+        """A task, or one of its folds or sizes."""
+        if name in self.tasks:
+            return self.tasks[name]
+        variant = Variant.of(name)
+        return self.once(variant, lambda: self.tasks[variant.task].variant(name, *variant[1:]))
 
     def encoder(self, study: Study, start: Start | None = None) -> Encoder:
         """The model that a system starts from. The default is the one that the run trains."""
@@ -147,7 +151,7 @@ class Workload:
 
     def is_running_text(self, task: str) -> bool:
         def check() -> bool:
-            return is_running_text([example.inputs for example in self.tasks[task].train])
+            return is_running_text([example.inputs for example in self.task(task).train])
 
         return self.once((task, "order"), check)
 
@@ -155,8 +159,8 @@ class Workload:
         self, task: str, split: str, tokenizer: Tokenizer, length: int, truncate: bool
     ) -> Windows:
         def cut() -> Windows:
-            kind = self.tasks[task].kind
-            inputs = [kind.texts(example.inputs) for example in getattr(self.tasks[task], split)]
+            kind = self.task(task).kind
+            inputs = [kind.texts(example.inputs) for example in getattr(self.task(task), split)]
             stride = 1 + self.task_characters(task, split) // _CHARACTERS_CUT
             if kind.labels_words:
                 windows = word_windows(tokenizer, inputs[::stride], length)
@@ -194,7 +198,7 @@ class Workload:
         """The split's characters and words."""
 
         def count() -> tuple[int, int]:
-            texts = [" ".join(example.inputs) for example in getattr(self.tasks[task], split)]
+            texts = [" ".join(example.inputs) for example in getattr(self.task(task), split)]
             return sum(map(len, texts)), sum(text.count(" ") + 1 for text in texts)
 
         return self.once((task, split), count)
