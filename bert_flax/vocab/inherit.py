@@ -70,7 +70,7 @@ def commonest(
 
 def _parts_of(source: Tokenizer) -> Callable[[int], frozenset[int]]:
     """For a piece, itself and any that BPE may merge on the way to it."""
-    halves = collections.defaultdict(list)
+    halves: dict[int, list[int]] = collections.defaultdict(list)
     if source.kind == "BPE":
         model = json.loads(source.definition)["model"]
         for merge in model["merges"]:

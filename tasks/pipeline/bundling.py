@@ -47,7 +47,7 @@ class _Written(NamedTuple):
 def ranked_systems(study: Study, task: str) -> list[str]:
     """The fitted systems that may be bundled, in the order in which the report recommends them."""
     metric = study.tasks[task].kind.headlines[0]
-    rows = collections.defaultdict(list)
+    rows: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     for name, system in study.systems.items():
         for seed in study.seeds_of(system) if task in study.tasks_of(system) else ():
             with contextlib.suppress(FileNotFoundError):
