@@ -285,12 +285,12 @@ class Chooser:
         choice = self._with_steps(choice, path, share=0)
         least = choice.steps
         most = max(most, least)
-        for _ in range(3):  # checkpoints and evaluations make the time non-linear in the steps
+        for _ in range(3):  # checkpoints, evaluations and dropout make the time non-linear
             spare = self._seconds - self._seconds_of(choice)
             steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
             choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
-        if choice.recipe != "paper" and choice.steps > DROPOUT_FROM_EPOCHS * epoch:
-            choice = dataclasses.replace(choice, dropout=DROPOUT)
+            if choice.recipe != "paper" and choice.steps > DROPOUT_FROM_EPOCHS * epoch:
+                choice = dataclasses.replace(choice, dropout=DROPOUT)
         return Decision(choice, reason, choice.steps / epoch, steps == most)
 
     def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:

@@ -36,6 +36,7 @@ _BYTES_FOR_A_WORD = 400  # of a transfer set in memory
 _PREDICTED_AT_ONCE = 32
 _LSTM_SHAPES = 8  # of batches, each of which is compiled
 _AFTER_A_SEARCH = 0.1  # the share of the first seed's time that a later one takes
+_WEIGHING = 3e-4  # seconds for a character, to weigh members on cross-fitted answers
 _MOST_COUNTED = 2e7  # pieces whose co-occurrences are counted to initialise the embeddings
 _CHARACTERS = 150  # in a Flair dictionary
 _COPIES_IN_A_CHECKPOINT = 3  # the weights, and the optimiser's two moments
@@ -134,6 +135,8 @@ class Estimator:
             cost += self._python(
                 share * work.rate * characters * _growth(task), 2e8 + 500 * characters
             )
+        if key.is_whole and task.cross_fits and self.study.systems[key.system].voters(key.task):
+            cost += self._python(_WEIGHING * self.data.task_characters(task.name, "train"))
         if work.lstm:
             cost += self._lstm(work.lstm, task, self._fits(key, task), is_first)
         if work.encoder:
@@ -211,7 +214,10 @@ class Estimator:
         seconds += forward * model.layers * test.work * (readings if key.is_whole else 1)
         fits = self._fits(key, task)
         if fits > 1:  # each further fit is compiled, and answers for the items that it left out
-            seconds += (fits - 1) * trial + forward * model.layers * train.work
+            fold_epochs = fit.epochs(round(scale * len(task.train) * (fits - 1) / fits))
+            seconds += (
+                fits - 1
+            ) * trial * fold_epochs / epochs + forward * model.layers * train.work
             seconds += FOLDS * train.shapes * rates.to_compile(layers + 1)
         if key.is_whole:  # lower case and capitals are read alike
             styles = len(set(task.styles) - {CAPITALS})

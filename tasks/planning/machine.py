@@ -53,7 +53,8 @@ _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
 # and of so many of Adam's passes through memory. `_TIMED_LAYERS` take so many seconds to compile.
 _PASSES = 0.1
 _COMPILING = 3.2
-_PRETRAINING = 1.2  # relative to a fit, for each FLOP
+_PRETRAINING = 1.3  # relative to a fit, for each FLOP
+_DROPOUT = 1.25  # in pre-training
 _PRETRAINING_COMPILING = 1.5
 _MOST_PIECES = 32_000
 _MOST_LAYERS = 4
@@ -130,7 +131,8 @@ class Machine:
         if self.given:
             return whole
         if self.platform == "cpu":
-            return StepTime(_PRETRAINING * whole.seconds, _PRETRAINING_COMPILING * whole.compiling)
+            factor = _PRETRAINING * (_DROPOUT if config.model.dropout else 1)
+            return StepTime(factor * whole.seconds, _PRETRAINING_COMPILING * whole.compiling)
         layers = min(config.model.layers, _MOST_LAYERS)
         if whole.seconds > _LONGEST_STEP:
             layers = min(layers, _TIMED_LAYERS)
