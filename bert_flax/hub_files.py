@@ -5,7 +5,6 @@ import functools
 import io
 import logging
 import os
-import pathlib
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -67,15 +66,9 @@ def is_on_hub(path: Path | str) -> bool:
 def origin(repository: str, revision: str = "main") -> Origin:
     from huggingface_hub import dataset_info
 
-    with _explained(repository):
-        about = _patiently(
-            lambda: dataset_info(
-                repository,
-                revision=revision,
-                expand=["sha", "cardData"],
-                timeout=_SECONDS_TO_ANSWER,
-            )
-        )
+    options: dict[str, Any] = {"expand": ["sha", "cardData"], "timeout": _SECONDS_TO_ANSWER}
+    address = Address(repository, revision, "")
+    about = _ask(address, lambda: dataset_info(repository, revision=revision, **options))
     licences = (about.card_data and about.card_data.get("license")) or "not stated"
     names = [licences] if isinstance(licences, str) else licences
     return Origin(repository, str(about.sha), " and ".join(names))
@@ -95,11 +88,10 @@ def matching(address: Address) -> list[Path]:
     if not listed and root:  # a file cannot be listed itself
         listed = _listing(address._replace(inside=root.rpartition("/")[0]), recursive=False)
     wanted = glob_translate(address.inside)
+    folder = f"{root}/" if root else ""
     paths = []
     for entry in listed:
-        is_below = root == address.inside and f"/{entry.path}".startswith(
-            f"/{root}/".replace("//", "/")
-        )
+        is_below = root == address.inside and entry.path.startswith(folder)
         is_data = hasattr(entry, "size") and not re.search(r"(^|/)(\.|README\.md$)", entry.path)
         if is_data and (is_below or re.match(wanted, entry.path)):
             path = address._replace(inside=entry.path).path
@@ -123,9 +115,13 @@ def _listing(address: Address, recursive: bool) -> list[Any]:
 
     repository, revision, inside = address
     options: dict[str, Any] = {"recursive": recursive, "revision": revision, "repo_type": "dataset"}
-    with _explained(repository), contextlib.suppress(errors.EntryNotFoundError):
-        return _patiently(lambda: list(list_repo_tree(repository, inside or None, **options)))
-    return []
+
+    def request() -> list[Any]:
+        with contextlib.suppress(errors.EntryNotFoundError):
+            return list(list_repo_tree(repository, inside or None, **options))
+        return []
+
+    return _ask(address, request)
 
 
 class _Blocks(io.RawIOBase):
@@ -138,6 +134,7 @@ class _Blocks(io.RawIOBase):
         self._size, checksum = entry(path)
         self._folder = cached_assets_path("bert-flax", self._address.repository, checksum)
         self._position = 0
+        self._latest: dict[int, bytes] = {}  # one block, by its number
 
     def readable(self) -> bool:
         return True
@@ -153,19 +150,22 @@ class _Blocks(io.RawIOBase):
         if self._position >= self._size:
             return 0
         number, offset = divmod(self._position, _BLOCK)
-        with self._block(number).open("rb") as block:
-            block.seek(offset)
-            count = block.readinto(buffer)
-        self._position += count
-        return count
+        if number not in self._latest:
+            self._latest = {number: self._block(number)}
+        content = self._latest[number][offset : offset + len(buffer)]
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
-    def _block(self, number: int) -> pathlib.Path:
+    def _block(self, number: int) -> bytes:
         path = self._folder / str(number)
         start = number * _BLOCK
         size = min(_BLOCK, self._size - start)
-        if not path.exists() or path.stat().st_size != size:  # a short one was being written
-            path.write_bytes(self._download(start, size))
-        return path
+        content = path.read_bytes() if path.exists() else b""
+        if len(content) != size:  # a short one was being written, perhaps by another run
+            content = self._download(start, size)
+            path.write_bytes(content)
+        return content
 
     def _download(self, start: int, size: int) -> bytes:
         from huggingface_hub import hf_hub_url
@@ -180,8 +180,7 @@ class _Blocks(io.RawIOBase):
             hf_raise_for_status(response)
             return response.content
 
-        with _explained(repository):
-            content = _patiently(fetch)
+        content = _ask(self._address, fetch)
         if len(content) != size:
             raise HubUnreachable(
                 f"{url} gave {len(content):,} bytes, where {size:,} were asked for."
@@ -189,47 +188,58 @@ class _Blocks(io.RawIOBase):
         return content
 
 
-def _patiently(request: Callable[[], T]) -> T:
+def _ask(address: Address, request: Callable[[], T]) -> T:
     """The library tries a cut connection again, but not a request that came too soon."""
-    for seconds in _WAITS:
-        try:
-            return request()
-        except Exception as error:  # its type depends on the version of huggingface_hub
-            if status_of(error) != _TOO_OFTEN:
-                raise
-        log.warning("The Hugging Face hub asks for a pause: waiting %d s.", seconds)
-        time.sleep(seconds)
-    return request()
+    with explained(address.repository, address.revision, is_model=False):
+        for seconds in _WAITS:
+            try:
+                return request()
+            except Exception as error:  # its type depends on the version of huggingface_hub
+                if _status_of(error) != _TOO_OFTEN:
+                    raise
+            log.warning("The Hugging Face hub asks for a pause: waiting %d s.", seconds)
+            time.sleep(seconds)
+        return request()
 
 
-def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind an error of the hub's library."""
+def _status_of(error: BaseException) -> int | None:
     responses = (getattr(cause, "response", None) for cause in causes(error))
     return next((response.status_code for response in responses if response is not None), None)
 
 
 @contextlib.contextmanager
-def _explained(repository: str) -> Iterator[None]:
+def explained(repository: str, revision: str, *, is_model: bool) -> Iterator[None]:
+    """Turn the hub's refusal of a model or a data set, or its silence, into a message."""
     from huggingface_hub import constants, errors
 
+    name = f"`{repository}`"
+    start = f"{name} is not a folder, and" if is_model else f"For the data set {name},"
     try:
         yield
+    except (UserError, AttributeError, TypeError, ImportError):
+        raise  # a bug must not pass for a hub that is down
     except errors.GatedRepoError:
+        page = f"{constants.ENDPOINT}/{'' if is_model else 'datasets/'}{repository}"
         raise UserError(
-            f"The data set {repository} is gated. Accept its terms at "
-            f"{constants.ENDPOINT}/datasets/{repository}, and then run `hf auth login`."
+            f"{name} is gated. Accept its terms at {page}, and then run `hf auth login`."
         ) from None
     except errors.RevisionNotFoundError:
-        raise UserError(f"The data set {repository} has no such revision.") from None
-    except (AttributeError, TypeError, ImportError):
-        raise  # a bug must not pass for a hub that is down
+        raise UserError(f"{name} has no revision `{revision}` on the Hugging Face hub.") from None
     except Exception as error:
-        if (status := status_of(error)) in (401, 403, 404):
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise  # the cache's disk failed, not the network
+        status = _status_of(error)
+        if status in (401, 403, 404):
             raise UserError(
-                f"The Hugging Face hub does not give the data set {repository} ({status}). Check "
-                "the spelling. If it is private, or your token has expired, run `hf auth login`."
+                f"{start} the Hugging Face hub shows no such name ({status}). Check the spelling. "
+                "If it is private or gated, or your token has expired, run `hf auth login`."
             ) from None
+        is_refused = status and status < 500 and status != _TOO_OFTEN
+        if is_refused or isinstance(error, errors.HFValidationError):
+            reason = first_line(error)
+            raise UserError(f"{start} the Hugging Face hub did not give it: {reason}") from None
+        remedy = "Or name the model's folder." if is_model else "What has come is kept."
         raise HubUnreachable(
-            f"The data set {repository} cannot be reached at {constants.ENDPOINT} "
-            f"({first_line(causes(error)[-1])}). Run again to go on: what has come is kept."
+            f"{start} the Hugging Face hub cannot be reached at {constants.ENDPOINT} "
+            f"({first_line(causes(error)[-1])}). Run again later. {remedy}"
         ) from None

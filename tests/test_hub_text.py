@@ -130,12 +130,26 @@ def test_a_stopped_download_goes_on(hub, tmp_path):
     assert hub.sent <= files["data/0.parquet"].stat().st_size
 
 
+def test_a_block_that_another_run_is_writing_does_not_end_the_file(hub, tmp_path, monkeypatch):
+    (path := tmp_path / "a.txt").write_text("\n\n".join(articles(200)))
+    hub.commit("a/b", {"a.txt": path})
+    block = hub_files._Blocks._block
+
+    def then_emptied(self, number):
+        found = block(self, number)
+        (self._folder / str(number)).write_bytes(b"")
+        return found
+
+    monkeypatch.setattr(hub_files._Blocks, "_block", then_emptied)
+    assert [raw.content for raw in taken("hf://datasets/a/b")] == articles(200)
+
+
 @pytest.mark.parametrize(
     ("path", "message"),
     [
         ("hf://datasets/a/gated", "Accept its terms"),
         ("hf://datasets/a/c", "Check the spelling"),
-        ("hf://datasets/a/b@v2/data", "no such revision"),
+        ("hf://datasets/a/b@v2/data", "has no revision `v2`"),
         ("hf://datasets/a/b/date", "finds no file"),
     ],
 )

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from bert_flax import files
-from bert_flax.errors import HubUnreachable, UserError, causes, first_line, working_on
+from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
-from bert_flax.hub_files import status_of
+from bert_flax.hub_files import explained
 from bert_flax.settings import ModelChoice, is_folder
 
 _TOKENIZER_FILES = ["tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "*.model"]
@@ -67,10 +67,7 @@ def needs_login_or_pytorch(name: str) -> str | None:
     if is_folder(name):
         present = {path.name for path in files.matching(Path(name) / "*")}
     else:
-        try:
-            about = _about(name)
-        except Exception as error:
-            raise _refusal(name, error) from None
+        about = _about(name)
         if about.gated or about.private:
             return "is gated or private, and needs your login"
         present = {file.rfilename for file in about.siblings or ()}
@@ -83,10 +80,7 @@ def download_size(name: str) -> int:
     """The bytes of weights that loading the model will download."""
     if is_folder(name) or _cached(name, weights=True):
         return 0
-    try:
-        sizes = {file.rfilename: file.size for file in _about(name, files_metadata=True).siblings}
-    except Exception as error:
-        raise _refusal(name, error) from None
+    sizes = {file.rfilename: file.size for file in _about(name, files_metadata=True).siblings}
     patterns = _readable_weights(name, set(sizes))
     return sum(sizes[file] or 0 for pattern in patterns for file in fnmatch.filter(sizes, pattern))
 
@@ -111,26 +105,23 @@ def _from_hub(name: str, weights: bool) -> pathlib.Path:
     if re.fullmatch("[0-9a-f]{40}", _split(name)[1]) and (folder := _cached(name, weights)):
         return folder  # a commit never changes
     try:
-        with working_on(constants.HF_HUB_CACHE):
-            # A download sets no time limit on its own first request.
-            present = {file.rfilename for file in _about(name).siblings or ()}
-            patterns = _SMALL_FILES + (_readable_weights(name, present) if weights else [])
+        # A download sets no time limit on its own first request.
+        present = {file.rfilename for file in _about(name).siblings or ()}
+        patterns = _SMALL_FILES + (_readable_weights(name, present) if weights else [])
+        with working_on(constants.HF_HUB_CACHE), explained(*_split(name), is_model=True):
             return _snapshot(name, patterns)
-    except (UserError, AttributeError, TypeError, ImportError):
-        raise  # a bug must not pass for a hub that is down
-    except Exception as error:  # their types depend on the version of huggingface_hub
-        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-            raise  # the cache's disk failed, not the network
+    except UserError:
         if folder := _cached(name, weights):
             return folder
-        raise _refusal(name, error) from None
+        raise
 
 
 def _about(name: str, **options: Any) -> Any:
     from huggingface_hub import model_info
 
     repository, revision = _split(name)
-    return model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER, **options)
+    with explained(repository, revision, is_model=True):
+        return model_info(repository, revision=revision, timeout=_SECONDS_TO_ANSWER, **options)
 
 
 def _snapshot(name: str, patterns: list[str], **options: Any) -> pathlib.Path:
@@ -157,34 +148,6 @@ def _cached(name: str, weights: bool) -> pathlib.Path | None:
         if vocabulary_files(Path(folder)) and all(path.exists() for path in needed):
             return folder
     return None
-
-
-def _refusal(name: str, error: Exception) -> UserError:
-    from huggingface_hub import constants, errors
-
-    start = f"`{name}` is not a folder, and"
-    reason = first_line(error)
-    status = status_of(error)
-    if isinstance(error, errors.HFValidationError):
-        return UserError(f"{start} not a valid name for the Hugging Face hub: {reason}")
-    if isinstance(error, errors.GatedRepoError):
-        return UserError(
-            f"`{name}` is gated. Accept its terms at {constants.ENDPOINT}/{_split(name)[0]}, and "
-            "then run `hf auth login`."
-        )
-    if isinstance(error, errors.RevisionNotFoundError):
-        return UserError("`{}` has no revision `{}` on the Hugging Face hub.".format(*_split(name)))
-    if status in (401, 403, 404):
-        return UserError(
-            f"{start} the Hugging Face hub shows no such model ({status}). Check the spelling. "
-            "If it is private or gated, or your token has expired, run `hf auth login`."
-        )
-    if status and status < 500 and status != 429:
-        return UserError(f"{start} the Hugging Face hub did not give it: {reason}")
-    return HubUnreachable(
-        f"{start} the Hugging Face hub cannot be reached at {constants.ENDPOINT} "
-        f"({first_line(causes(error)[-1])}). Try again later, or name the model's folder."
-    )
 
 
 def weight_files(folder: pathlib.Path) -> list[pathlib.Path]:
