@@ -4,6 +4,7 @@ import pickle
 import random
 import textwrap
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from bert_flax import files
 from bert_flax.corpus import build as building
 from bert_flax.corpus import duplicates
 from bert_flax.corpus.build import build_corpus
-from bert_flax.corpus.cleaning import unwrap
+from bert_flax.corpus.cleaning import Tally, unwrap
 from bert_flax.corpus.config import CorpusConfig
 from bert_flax.corpus.duplicates import Probes
 from bert_flax.corpus.stored import read_stats
@@ -125,12 +126,12 @@ def test_pickled_shards_of_an_earlier_release_are_made_again_unread(tmp_path, cl
     content = pickle.dumps(MakesAFolder())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(building, "_SHARDS_VERSION", 2)
-        patch.setattr(building.Shard, "to_bytes", lambda _: building._checksum(content) + content)
+        patch.setattr(building, "_packed", lambda *_: zlib.compress(content))
         patch.setattr(building, "sift", stop)
         build(tmp_path, NEWS)
     (shard,) = tmp_path.rglob("*.shard")
     with pytest.raises(ValueError):
-        building.Shard.from_bytes(shard.read_bytes())
+        building._unpacked(shard.read_bytes())
     assert build(tmp_path, NEWS)[0] == clean
     assert not (tmp_path / "ran").exists()
 
@@ -139,6 +140,16 @@ def test_a_tiny_corpus_is_split_or_is_told_the_true_cause(tmp_path):
     assert len(build(tmp_path, ["Kaixo. Zer moduz?", "Agur denoi."])[0]) == 2
     with pytest.raises(UserError, match="of 2 documents the filters leave only one"):
         build(tmp_path, [NEWS[0], NEWS[0]])
+    with pytest.raises(UserError, match="or only its copies"):
+        build(tmp_path, [NEWS[0], NEWS[0]], clean=UNFILTERED)
+
+
+def test_a_shard_may_quote_a_file_name_that_is_not_utf8():
+    tally = Tally()
+    tally.drop("empty", "", "a\udcf1.txt:1")
+    tally.languages["es"] += 2
+    restored, texts = building._unpacked(building._packed(tally, ["Bat."]))
+    assert (restored, texts) == (tally, ["Bat."]) and restored.languages.total() == 2
 
 
 def test_overlap_is_found_in_a_script_without_spaces():
@@ -267,7 +278,7 @@ def test_a_later_tasks_overlap_is_reported_and_removed_only_on_request(trained, 
     assert "corpus.remove_overlap" in project.refuse("run", "corpus", *removing)
     assert "the corpus has" not in project.succeed("run", "corpus", "--force", *removing).err
     assert planted not in (project.output / "corpus/train/news.txt").read_text()
-    assert "list the tasks" in project.refuse("run", "--set", "corpus.remove_overlap=true")
+    assert "true is not a value" in project.refuse("run", "--set", "corpus.remove_overlap=true")
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the public Basque data is absent")

@@ -3,7 +3,6 @@
 Sifting decides what needs the whole corpus: boilerplate, duplicates and benchmark sentences.
 """
 
-import dataclasses
 import functools
 import hashlib
 import itertools
@@ -13,9 +12,10 @@ import pathlib
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from bert_flax import files
 from bert_flax.corpus import duplicates
@@ -35,14 +35,13 @@ log = logging.getLogger(__name__)
 
 
 _WORTH_WORKERS = 1 << 20  # bytes of input
-_SHARDS_VERSION = 3  # raise it when cleaning or the format changes: older shards are made again
+_SHARDS_VERSION = 4  # raise it when cleaning or the format changes: older shards are made again
 SHARD_SIZE = 1 << 20  # characters of input
-_CHECKSUM_SIZE = 4
-_ARRAYS = ("hashes", "paragraphs", "counts")
 _OVERHEAD = 50  # for each record, so that empty ones fill a shard too
 KEPT, EXACT, NEAR = range(3)
 _BOILERPLATE_DOCUMENTS = 10
 _SHORTEST_ARTICLE = 300  # characters
+_TALLY = TypeAdapter(Tally)
 
 
 class Sifted(NamedTuple):
@@ -100,7 +99,7 @@ def build_corpus(
         if source.is_on_hub:
             histories[source.name]["origin"] = source.origin()._asdict()
     train, valid = corpus.total("train"), corpus.total("valid")
-    check_split(train, valid, config.held_out, read)
+    _check_split(train, valid, config.held_out, read)
     corpus.save_stats(histories)
     shutil.rmtree(work)
     log.info(
@@ -164,8 +163,7 @@ def _write_splits(
         files.writing(corpus.path("valid", source)) as valid,
     ):
         for path in paths:
-            texts, fields = json.loads(path.with_suffix(".sifted").read_bytes())
-            tally = Tally.from_fields(fields)
+            tally, texts = _unpacked(path.with_suffix(".sifted").read_bytes())
             for text, (verdict, is_held) in zip(texts, outcomes, strict=False):
                 if verdict != KEPT:
                     tally.drop("duplicates" if verdict == EXACT else "near_duplicates", text)
@@ -178,44 +176,31 @@ def _write_splits(
     return total
 
 
-@dataclasses.dataclass
-class Shard:
-    """Cleaned text waiting on disk. It carries a checksum, so that a build can resume from it."""
+class _Hashes(NamedTuple):
+    """Of a shard: cleaned text that waits on disk, so that a build can resume from it."""
 
-    documents: list[Document]
-    tally: Tally
-    hashes: np.ndarray  # one for each document
-    paragraphs: np.ndarray  # the hashes of each document's distinct paragraphs, end to end
+    documents: np.ndarray
+    paragraphs: np.ndarray  # each document's distinct ones, end to end
     counts: np.ndarray  # how many of those each document has
 
-    @classmethod
-    def of(cls, documents: list[Document], tally: Tally) -> Self:
-        distinct = [dict.fromkeys(document) for document in documents]
-        hashes, paragraphs = digests(map("\n".join, documents)), digests(itertools.chain(*distinct))
-        return cls(documents, tally, hashes, paragraphs, np.array(list(map(len, distinct)), int))
 
-    @classmethod
-    def from_bytes(cls, stored: bytes) -> Self:
-        fields = json.loads(stored[_CHECKSUM_SIZE:])
-        arrays = {name: np.array(fields[name], np.int64) for name in _ARRAYS}
-        return cls(fields["documents"], Tally.from_fields(fields["tally"]), **arrays)
-
-    def to_bytes(self) -> bytes:
-        arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
-        content = as_json(vars(self) | arrays)
-        return _checksum(content) + content
-
-
-def as_json(content: object) -> bytes:
+def _packed(tally: Tally, *content: object) -> bytes:
     """Not a pickle, which could run code in a run folder that someone else has sent."""
-    return json.dumps(content, ensure_ascii=False, default=vars).encode(errors="surrogatepass")
+    text = json.dumps([tally, *content], ensure_ascii=False, default=vars)
+    return zlib.compress(text.encode(errors="surrogatepass"), level=0)  # only for its checksum
+
+
+def _unpacked(stored: bytes) -> list[Any]:
+    fields, *content = json.loads(zlib.decompress(stored))
+    return [_TALLY.validate_python(fields), *content]
 
 
 def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> list[pathlib.Path]:
     """Clean the source into shards, whose edges do not depend on the number of workers."""
     for path in folder.glob("*.shard"):
-        content = path.read_bytes()
-        if content[:_CHECKSUM_SIZE] != _checksum(content[_CHECKSUM_SIZE:]):
+        try:
+            zlib.decompress(path.read_bytes())
+        except zlib.error:
             path.unlink()
     # The marker's name says how many shards the whole source has.
     if not (folder / f"finished-{len(list(folder.glob('*.shard')))}").exists():
@@ -232,17 +217,22 @@ def clean_source(cleaner: Cleaner, folder: pathlib.Path, workers: Workers) -> li
     return paths
 
 
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)
-
-
 def _clean(
     cleaner: Cleaner, job: tuple[pathlib.Path, list[RawDocument]]
 ) -> tuple[pathlib.Path, bytes, int]:
     path, batch = job
     tally = Tally()
     documents = [document for record in batch if (document := cleaner(record, tally))]
-    return path, Shard.of(documents, tally).to_bytes(), tally.words
+    distinct = [dict.fromkeys(document) for document in documents]
+    whole = digests(map("\n".join, documents)).tolist()
+    paragraphs = digests(itertools.chain(*distinct)).tolist()
+    hashes = whole, paragraphs, list(map(len, distinct))
+    return path, _packed(tally, documents, hashes), tally.words
+
+
+def _read_hashes(path: pathlib.Path) -> _Hashes:
+    _, _, hashes = _unpacked(path.read_bytes())
+    return _Hashes(*(np.array(values, np.int64) for values in hashes))
 
 
 class _Job(NamedTuple):
@@ -274,9 +264,8 @@ def sift(
 
 
 def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> Iterator[_Job]:
-    whole = (Shard.from_bytes(path.read_bytes()) for path in paths)
-    shards = [dataclasses.replace(shard, documents=[]) for shard in whole]
-    is_copy = duplicates.is_repeat(np.concatenate([shard.hashes for shard in shards]))
+    shards = [_read_hashes(path) for path in paths]
+    is_copy = duplicates.is_repeat(np.concatenate([shard.documents for shard in shards]))
     counts = np.concatenate([shard.counts for shard in shards])
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     # Copies do not count, or an article that was crawled ten times would be boilerplate.
@@ -287,7 +276,7 @@ def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> Iterator[_Job]:
     first_seen = np.zeros(len(counts), bool)
     first_seen[owners[counted][first[common]]] = True
 
-    ends = np.cumsum([len(shard.hashes) for shard in shards])[:-1]
+    ends = np.cumsum([len(shard.documents) for shard in shards])[:-1]
     boilerplate = set(hashes[common].tolist())
     per_shard = [boilerplate.intersection(shard.paragraphs.tolist()) for shard in shards]
     stored = (path.read_bytes() for path in paths)
@@ -297,10 +286,9 @@ def _jobs(config: CleanConfig, paths: Sequence[pathlib.Path]) -> Iterator[_Job]:
 def _sift_shard(
     config: CleanConfig, unwanted: Probes, job: _Job
 ) -> tuple[bytes, tuple[np.ndarray, ...]]:
-    shard = Shard.from_bytes(job.shard)
-    tally = shard.tally
+    tally, cleaned, _ = _unpacked(job.shard)
     documents = []
-    for document, is_copy, is_first in zip(shard.documents, job.copies, job.firsts, strict=True):
+    for document, is_copy, is_first in zip(cleaned, job.copies, job.firsts, strict=True):
         if is_copy and config.duplicates:
             tally.drop("duplicates", "\n".join(document))
         elif kept := _without(job.boilerplate, document, is_first, tally):
@@ -315,7 +303,7 @@ def _sift_shard(
     is_connected = np.array(["\n" in text for text in texts], bool)
     signed = duplicates.signatures(texts if config.near_duplicates else [])
     sizes = np.array(list(map(len, texts)), int)
-    return as_json((texts, tally)), (duplicates.digests(texts), is_connected, sizes, *signed)
+    return _packed(tally, texts), (duplicates.digests(texts), is_connected, sizes, *signed)
 
 
 def _without(boilerplate: set[int], document: Document, is_first: bool, tally: Tally) -> Document:
@@ -365,17 +353,12 @@ def check_source(source: Source, tally: Tally, splits: list[Counts]) -> None:
     log.warning("%s", message)
 
 
-def check_split(train: Counts, valid: Counts, wanted: float, read: int) -> None:
+def _check_split(train: Counts, valid: Counts, wanted: float, read: int) -> None:
     """Refuse a corpus with an empty split. `read` counts the documents before cleaning."""
-    if not valid.documents and train.documents > 1:
-        raise UserError(
-            f"corpus.sources: the {train.documents:,} documents are too few, or too much alike, "
-            "to hold any out. Add text, or split it into more documents."
-        )
     if not valid.documents and read > 1:
         raise UserError(
-            f"corpus.sources: of {read:,} documents the filters leave only one, so none can be "
-            "held out. The others are duplicates or were dropped: see `corpus.clean`."
+            f"corpus.sources: of {read:,} documents the filters leave only one, or only its "
+            "copies, so none can be held out. Add text, or see `corpus.clean`."
         )
     if not (train.documents and valid.documents):
         raise UserError(

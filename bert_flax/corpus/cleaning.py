@@ -86,14 +86,6 @@ class Tally:
     # Words that seem to be in another language, and are kept since that is not sure.
     doubtful: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        """From its fields as JSON holds them."""
-        filters = {name: Effect(**effect) for name, effect in fields["filters"].items()}
-        languages = collections.Counter(fields["languages"])
-        doubtful = collections.Counter(fields["doubtful"])
-        return cls(fields["documents"], fields["words"], filters, languages, doubtful)
-
     def drop(self, name: str, text: str, example: str | None = None) -> None:
         effect = self._note(name, example or text)
         effect.dropped += 1

@@ -51,22 +51,17 @@ def detect(path: Path, suffix: str, encoding: str, fields: Sequence[Field]) -> F
         return "parquet"
     # A wrong encoding is for the reader to report, with its line.
     opening = re.sub("\r\n?", "\n", start.decode(encoding, "replace")).removeprefix("\ufeff")
-    apparent, by_name = apparent_format(opening), _UNLESS_IT_OPENS_OTHERWISE.get(suffix)
+    body = _PROLOG.sub("", opening, count=1)
+    apparent = next((name for name, mark in _OPENINGS.items() if re.match(mark, body, re.I)), None)
     if _EXTRACTED_JSON.match(opening):
         return "wikiextractor"
     if suffix == ".json" and apparent == "jsonl":
         return "json" if _is_one_value(opening) else "jsonl"
-    if found := apparent or by_name:
+    if found := apparent or _UNLESS_IT_OPENS_OTHERWISE.get(suffix):
         return found
     lines = opening.strip("\n").split("\n")
     is_cut = len(start) == _OPENING_BYTES and len(lines) > 1
     return _format_of_lines((lines[:-1] if is_cut else lines)[:OPENING_LINES], fields)
-
-
-def apparent_format(opening: str) -> Format | None:
-    """The format that announces itself at the start of a file, if one does."""
-    start = _PROLOG.sub("", opening, count=1)
-    return next((name for name, mark in _OPENINGS.items() if re.match(mark, start, re.I)), None)
 
 
 def _first_bytes(path: Path) -> bytes:
