@@ -193,12 +193,6 @@ def free_name(stem: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def set_aside(path: Path, stem: Path) -> Path:
-    """Move a file or folder to the `free_name` of `stem`, and return that."""
-    move(path, target := free_name(stem))
-    return target
-
-
 def move(path: Path, target: Path) -> None:
     """Move a file or a folder."""
     if is_remote(path):

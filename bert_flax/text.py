@@ -90,11 +90,6 @@ def lines(
         raise UserError(f"{path}:{number + 1}: {wrong_encoding}") from None
 
 
-def first_line(path: Path) -> str:
-    """The file's first line that is not blank."""
-    return next((line for _, line in lines(path) if line.strip()), "")
-
-
 def json_object(line: str, where: str) -> dict[str, Any]:
     """One line of a JSON Lines file."""
     try:

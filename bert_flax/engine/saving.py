@@ -47,7 +47,8 @@ def restore(folder: Path, abstract: State) -> tuple[int, State] | None:
                 continue
             # Move them only once another has been read. If all fail, the connection may be down.
             for bad in damaged:
-                moved = files.set_aside(step_folder(folder, bad), folder / f"damaged/{bad}")
+                moved = files.free_name(folder / f"damaged/{bad}")
+                files.move(step_folder(folder, bad), moved)
                 log.warning("Using step %d instead. The damaged one is now %s.", step, moved)
             return step
         if damaged:

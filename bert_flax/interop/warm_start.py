@@ -59,7 +59,7 @@ def starting_weights(
 
     `similar` has the corpus's word counts and its word vectors, for `new_pieces: fasttext`.
     """
-    source = load_pretrained(source_of(init))
+    source = load_pretrained(source_of(init)).lowest(shape.layers)
     if source.fresh:
         log.info("init: the model has no %s: newly initialised.", " or ".join(source.fresh))
     old, params = source.tokenizer, source.params
@@ -88,8 +88,6 @@ def starting_weights(
     embeddings["pieces"], head["bias"] = table, bias
     if "positions" in embeddings:
         embeddings["positions"] = embeddings["positions"][: shape.positions]
-    for layer in range(shape.layers, source.config.layers):
-        del params["encoder"][f"layer_{layer}"]
     params.pop("classifier", None)
     return params
 

@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 
 from bert_flax.engine.hosts import keep_libtpu_offline
 from bert_flax.engine.mesh import make_mesh
-from bert_flax.errors import UserError, install_command
 from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining import cost
 from bert_flax.pretraining.config import BertConfig, Phase
@@ -46,13 +45,8 @@ def has_compiler() -> bool:
 
 
 def absent_tpu(name: str) -> Mesh:
-    """A mesh that can be compiled for, but not run on."""
+    """A mesh that can be compiled for, but not run on. It needs `has_compiler`."""
     tpu = Tpu.named(name)
-    if not has_compiler():
-        raise UserError(
-            "The TPU compiler is absent. It needs Linux on x86-64. In the bert-flax folder, run "
-            f"`{install_command('tpu')}`."
-        )
     keep_libtpu_offline(tpu.name.replace("v5e", "v5litepod"))
     os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"  # it claims no chip, so it may run beside a run
     jax.config.update("jax_platforms", "cpu")

@@ -27,15 +27,11 @@ def language_of(corpus: Corpus, code: str) -> Language:
     return Language.of(code, "\n".join(sample))
 
 
-def lost_characters(tokenizer: Tokenizer, language: Language) -> list[str]:
-    """The letters of the alphabet, and the common signs, that become [UNK]."""
+def warn_of_lost(tokenizer: Tokenizer, language: Language, remedy: str) -> None:
+    """Name the letters of the alphabet, and the common signs, that become [UNK]."""
     wanted = [*sorted(language.core_alphabet), *_COMMON_SIGNS]
     encoded = zip(wanted, tokenizer.encode(wanted), strict=True)
-    return [character for character, ids in encoded if tokenizer.special.unk in ids]
-
-
-def warn_of_lost(tokenizer: Tokenizer, language: Language, remedy: str) -> None:
-    if lost := lost_characters(tokenizer, language):
+    if lost := [character for character, ids in encoded if tokenizer.special.unk in ids]:
         more = f" and {len(lost) - _MOST_SHOWN} more" if len(lost) > _MOST_SHOWN else ""
         shown = " ".join(lost[:_MOST_SHOWN])
         log.warning("vocab: these characters become [UNK]: %s%s. %s", shown, more, remedy)

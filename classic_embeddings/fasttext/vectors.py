@@ -14,7 +14,7 @@ import struct
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,17 +27,11 @@ from classic_embeddings.fasttext.config import FastTextConfig
 from classic_embeddings.words import Sentence
 
 
-class Subwords(NamedTuple):
-    """All that is needed to work out a .bin's vectors without the library."""
-
-    matrix: np.ndarray  # a row for each word, and then one for each bucket of n-grams
-    ngram_sizes: tuple[int, int]  # the fewest and most characters
-    is_lower: bool  # whether an unlisted word is read in lower case
-
-
 class WordVectors(abc.ABC):
-    def __init__(self, words: list[str], width: int) -> None:
+    def __init__(self, words: list[str], width: int, is_lower: bool) -> None:
+        """With `is_lower`, a word that is not among `words` is read in lower case."""
         self.words, self.width = words, width
+        self._is_lower = is_lower
         # Task files are in NFC. Of two equal words the first, and so the more frequent, counts.
         rows = reversed(range(len(words)))
         self._index = {unicodedata.normalize("NFC", words[row]): row for row in rows}
@@ -45,10 +39,14 @@ class WordVectors(abc.ABC):
     @abc.abstractmethod
     def __getitem__(self, word: str) -> np.ndarray: ...
 
-    @abc.abstractmethod
-    def knows(self, word: str) -> bool: ...
+    def knows(self, word: str) -> bool:
+        return self._spelling(word) in self._index
 
-    def subwords(self) -> Subwords:
+    def _spelling(self, word: str) -> str:
+        return word.lower() if self._is_lower and word not in self._index else word
+
+    def subwords(self) -> tuple[np.ndarray, tuple[int, int], bool]:
+        """The rows of the words and then of the buckets, the n-grams' sizes, and `is_lower`."""
         raise UserError("A .vec has no n-grams.")
 
     def embed(self, sentences: Sequence[Sentence]) -> Iterator[np.ndarray]:
@@ -82,17 +80,11 @@ class _VecVectors(WordVectors):
 
     def __init__(self, path: Path) -> None:
         words, self._table = read_vec(path)
-        super().__init__(words, self._table.shape[1])
+        super().__init__(words, self._table.shape[1], is_lower=True)
 
     def __getitem__(self, word: str) -> np.ndarray:
-        row = self._row(word)
+        row = self._index.get(self._spelling(word))
         return np.zeros(self.width, np.float32) if row is None else self._table[row]
-
-    def knows(self, word: str) -> bool:
-        return self._row(word) is not None
-
-    def _row(self, word: str) -> int | None:
-        return self._index.get(word, self._index.get(word.lower()))
 
 
 class _BinVectors(WordVectors):
@@ -107,24 +99,18 @@ class _BinVectors(WordVectors):
         except ValueError as error:
             raise UserError(f"{name} cannot be loaded: {error}") from None
         words = self._model.get_words(on_unicode_error="replace")
-        super().__init__(words, self._model.get_dimension())
         # Lower-casing scripts tend to miss a few letters.
         with_capitals = sum(word != word.lower() for word in words)
-        self._is_lower = with_capitals < 0.01 * sum(word.islower() for word in words if word != END)
+        is_lower = with_capitals < 0.01 * sum(word.islower() for word in words if word != END)
+        super().__init__(words, self._model.get_dimension(), is_lower)
 
     def __getitem__(self, word: str) -> np.ndarray:
         return word_vector(self._model, self._spelling(word))
 
-    def knows(self, word: str) -> bool:
-        return self._spelling(word) in self._index
-
-    def subwords(self) -> Subwords:
+    def subwords(self) -> tuple[np.ndarray, tuple[int, int], bool]:
         settings = self._model.f.getArgs()
         matrix = np.asarray(self._model.f.getInputMatrix())  # `get_input_matrix` would copy it
-        return Subwords(matrix, (settings.minn, settings.maxn), self._is_lower)
-
-    def _spelling(self, word: str) -> str:
-        return word.lower() if self._is_lower and word not in self._index else word
+        return matrix, (settings.minn, settings.maxn), self._is_lower
 
     def _direction(self, word: str) -> np.ndarray:
         return self._model.get_word_vector(word)
