@@ -10,6 +10,7 @@ from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.pipeline.executors import JobResult
+from tasks.pipeline.record_file import StageRecord, digest, write_record
 from tasks.pipeline.records import Records
 from tasks.pipeline.runner import Runner
 from tasks.pipeline.stage import Cost, Paused, Stage, input_files, with_needs
@@ -277,6 +278,16 @@ def test_a_cut_page_above_the_folder_is_written_again(done):
     (done.run / "report.html").write_text(page[:2])
     assert done.not_done() == {"report": "damaged"}
     assert done.call() == ["report"] and (done.run / "report.html").read_text() == page
+
+
+def test_the_pages_of_the_first_format_count_as_ours_though_it_did_not_list_them(done):
+    table = done.run / "report/summary.tex"
+    outputs = {table.name: files.size(table)}
+    whole = digest([table.name, files.checksum(table)])
+    write_record(table.parent, StageRecord({}, {}, {}, outputs=outputs, digest=whole, version=1))
+    assert not done.not_done()
+    Runner(done.run, [], []).withdraw(done.all()["report"])
+    assert not (done.run / "report.html").exists() and not (done.run / "old").exists()
 
 
 def test_files_that_have_no_record_are_not_written_over(fakes):

@@ -39,7 +39,7 @@ class StageRecord:
     progress: str | None = None
     # Once it is finished: each output's size, the checksums of outputs and extras, and a digest
     # of what later stages read. A stage whose outputs were cleared away has `outputs` of {}.
-    outputs: dict[str, int] | None = None
+    outputs: dict[str, int | None] | None = None
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
     digest: str | None = None
     versions: dict[str, int] = dataclasses.field(default_factory=dict)  # of JSON outputs, if over 1
@@ -54,6 +54,9 @@ class StageRecord:
         values = (self.settings.get(key), settings.get(key))
         before, now = (self.detected.get(key) if value is None else value for value in values)
         return before == now
+
+    def differing(self, settings: Mapping[str, Any]) -> list[str]:
+        return [key for key in {**settings, **self.settings} if not self.agrees(key, settings)]
 
 
 def read_record(folder: Path) -> StageRecord | None:

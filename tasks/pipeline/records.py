@@ -64,12 +64,15 @@ class Records:
         record = self.record(stage)
         return record is not None and self._changed_need(stage, record) is not None
 
-    def is_changed(self, stage: Stage) -> bool:
-        """Whether it has work that was done with other settings or inputs. No output is read."""
+    def why_changed(self, stage: Stage) -> str | None:
+        """How its work was done with other settings or inputs, if it was. No output is read."""
         record = self.record(stage)
         if not record or record.outputs == {}:
-            return False
-        return bool(self._change(stage, record, True) or self._changed_need(stage, record))
+            return None
+        change = self._change(stage, record, is_whole=True)
+        if change or stage.name == "corpus":  # its tasks only say what to leave out of it
+            return change
+        return self._changed_need(stage, record)
 
     def changed_inputs(self, stage: Stage) -> list[str]:
         """The keys whose files have content that the stage was not made from."""
@@ -85,9 +88,14 @@ class Records:
         """The status of this folder alone, whatever the state of the stages that it needs."""
         try:
             record = self._read(stage)
-            return self._recorded(stage, record) if record else self._unrecorded(stage)
+            if record:
+                return self._recorded(stage, record)
         except files.Damaged as error:
             return Status("damaged", str(error))
+        names = [name.removeprefix("../") for name in self.present(stage)]
+        if names:
+            return Status("stale", f"bert-flax has no record of making {names[0]}")
+        return Status("missing")
 
     def survey(self, stages: Sequence[Stage]) -> dict[Stage, Status]:
         """Each stage's status. A stage that was made from a stale one is stale too."""
@@ -185,13 +193,7 @@ class Records:
 
     def _read(self, stage: Stage) -> StageRecord | None:
         record = record_file.read_record(self.folder(stage))
-        return record and migrate.upgraded(stage, record, self.run, self.checksums)
-
-    def _unrecorded(self, stage: Stage) -> Status:
-        names = self.present(stage)
-        if not names:
-            return Status("missing")
-        return Status("stale", f"bert-flax has no record of making {names[0].removeprefix('../')}")
+        return record and migrate.upgraded(stage, record, self.folder(stage), self.checksums)
 
     def _recorded(self, stage: Stage, record: StageRecord) -> Status:
         folder = self.folder(stage)
@@ -225,13 +227,8 @@ class Records:
         return Status("done")
 
     def _why_stale(self, stage: Stage) -> str | None:
-        record = self.record(stage)
-        if not record or record.outputs == {}:
-            return None
-        change = self._change(stage, record, is_whole=True)
-        if stage.name != "corpus":
-            change = change or self._changed_need(stage, record)
-        if not change and record.outputs is None and stage.cost in (Cost.FIT, Cost.TRAINING):
+        change = self.why_changed(stage)
+        if not change and self.is_begun(stage) and stage.cost in (Cost.FIT, Cost.TRAINING):
             change = "it is being trained anew"
         return change and f"it was made from {stage.name}, which is stale: {change}"
 
@@ -248,8 +245,7 @@ class Records:
         now = stage.settings
         changes = [
             f"{key} was {shown(before.settings.get(key))} and is now {shown(now.get(key))}"
-            for key in {**now, **before.settings}
-            if not before.agrees(key, now)
+            for key in before.differing(now)
         ]
         change = "; ".join(changes) or self._changed_input(stage, record)
         return None if change and is_whole and stage.is_unaffected(self.folder(stage)) else change
@@ -265,27 +261,18 @@ class Records:
         for key in dict.fromkeys(keys):
             if key not in inputs or record.inputs.get(key) != self._content(inputs[key]):
                 return f"what {key} names has changed"
-        if not self._needs_inputs:
-            return None
-        reread = migrate.renamed_sources(stage, record, self.folder(stage))
-        for key in renamed:  # only these, since detecting a format may mean reading
+        # Only these, since detecting a format may mean reading.
+        for key in renamed if self._needs_inputs else ():
             if key in record.formats and _formats(inputs[key]) != record.formats[key]:
-                reread.append(key)
-        return f"what {reread[0]} names is now read in another format" if reread else None
+                return f"what {key} names is now read in another format"
+        return None
 
     def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
         for need in stage.needs:
             current = self.record(need)
             recorded = record.needs.get(need.name)
-            if not (current and current.digest and recorded) or current.digest == recorded:
-                continue
-            if record.version < current.version:
-                return (
-                    f"it was made from another {need.name}, by an earlier version of bert-flax. "
-                    f"This version has built {need.name} again, and may do so differently even "
-                    "from the same settings and files"
-                )
-            return f"it was made from another {need.name}, which has since been built again"
+            if current and current.digest and recorded and current.digest != recorded:
+                return f"it was made from another {need.name}, which has since been built again"
         return None
 
     def _will_differ(self, need: Stage, status: Status) -> bool:

@@ -24,14 +24,15 @@ def kept_corpus(study: Study, stages: Sequence[Stage], named: Collection[str]) -
         return None
     records = Records(study.output, needs_inputs=False)
     corpus = next(stage for stage in stages if stage.name == "corpus")
-    model = _first_trained(records, stages)
+    trained = (stage for stage in stages if stage.cost is Cost.TRAINING)
+    model = next(filter(records.present, trained), None)
     record = records.record(corpus)
     if not (model and record and record.outputs) or model.name in named:
         return None
     if _is_read_otherwise(migrate.with_detected(corpus, record), corpus.settings):
         return None
     between = [stage for stage in with_needs([model]) if stage not in with_needs([corpus])]
-    if any(records.is_changed(stage) for stage in between):
+    if any(map(records.why_changed, between)):
         return None
     return dataclasses.replace(
         corpus,
@@ -52,13 +53,7 @@ def _is_read_otherwise(record: StageRecord, settings: Mapping[str, Any]) -> bool
             return is_of_extent or not record.agrees(f"{source[0]}name", settings)
         return key in ("corpus.task_text", "corpus.remove_overlap")
 
-    keys = {**record.settings, **settings}
-    return not all(record.agrees(key, settings) or is_of_other_text(key) for key in keys)
-
-
-def _first_trained(records: Records, stages: Iterable[Stage]) -> Stage | None:
-    trained = (stage for stage in stages if stage.cost is Cost.TRAINING)
-    return next((stage for stage in trained if records.present(stage)), None)
+    return not all(map(is_of_other_text, record.differing(settings)))
 
 
 def _unseen(study: Study, corpus: Stage, model: Stage) -> str:
@@ -90,4 +85,4 @@ def remember_round(study: Study, pending: Iterable[Stage]) -> None:
     for key in (stage.key for stage in pending if stage.key and stage.key.is_whole):
         folder = study.folder.fit(key)
         if folder.scores.exists() and folder.predictions("test").exists():
-            files.write(study.folder.last_predictions(key), folder.predictions("test").read_bytes())
+            files.copy(folder.predictions("test"), study.folder.last_predictions(key))
