@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 _STAGES = "corpus, vocab, bert, export, fasttext, flair, evaluate or report"
 _FORMS = ("jsonl", "conll", "conllu", "csv", "label-studio", "doccano")
 _RECIPES = ("auto", "adapt", "fast", "paper")
-# A bundle as it is sent, or its model. Any other file is a config.
-_MISTAKEN_FOR_BUNDLES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".onnx")
 
 
 def arg(help: str, metavar: str | None = None, **options: Any) -> dict[str, Any]:
@@ -59,6 +57,7 @@ _count = _number(int, 1, 100_000, "a whole number from 1 to 100000")
 _port = _number(int, 0, 65535, "a port from 0 to 65535")
 _positive = _number(int, 1, math.inf, "a whole number above 0")
 _hours = _number(float, math.ulp(0), 10_000, "a number of hours, such as 2 or 0.5")
+_share = _number(float, math.ulp(0), 1, "a share between 0 and 1, such as 0.4")
 
 _SET = arg("change a setting, as in bert.batch_size=32", "KEY=VALUE", flag="--set")
 Settings = Annotated[Sequence[str], _SET | {"action": "extend", "nargs": "+"}]
@@ -191,7 +190,7 @@ def plan(
     settings: Settings = (),
     tpu: Annotated[str | None, arg("such as v2-8, v3-8 or v6e-8", "TYPE")] = None,
     utilisation: Annotated[
-        float, arg("the share of a TPU's peak FLOP/s that the hours assume", "SHARE", type=float)
+        float, arg("the share of a TPU's peak FLOP/s that the hours assume", "SHARE", type=_share)
     ] = 0.4,
     as_json: Json = False,
 ) -> None:
@@ -208,8 +207,6 @@ def plan(
         return
     if not study.bert:
         raise UserError(f"{config} has no `bert` section to plan for.")
-    if not 0 < utilisation <= 1:
-        raise UserError("--utilisation: expected a share between 0 and 1, such as 0.4.")
     plan = plan_for_tpu(study, study.bert, tpu, utilisation)
     print(json.dumps(plan, indent=2) if as_json else plan_table(plan))
 
@@ -360,10 +357,9 @@ def suggest(
 def _fit_names(source: str, words: tuple[str, ...]) -> tuple[str, ...]:
     """The system and the task among the words after a config. A bundle has none."""
     path = full_path(source)
-    suffix = path.suffix.lower()
     is_file = path.exists() and not path.is_dir()
-    is_bundled = suffix in _MISTAKEN_FOR_BUNDLES or (path.parent / "bundle.json").exists()
-    return words[:2] if suffix in (".yaml", ".yml") or (is_file and not is_bundled) else ()
+    is_config = path.suffix.lower() in (".yaml", ".yml") or (is_file and len(words) > 1)
+    return words[:2] if is_config else ()
 
 
 def _predictor(

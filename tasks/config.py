@@ -51,23 +51,15 @@ SYSTEMS: dict[str, type[System]] = {
     "predictions": PredictionsSystem,
 }
 
-# An entry of this type that sets this key is read by a class of its own.
-_BY_KEY: dict[tuple[str, str], type[System]] = {("bert", "teacher"): StudentSystem}
-
 # The config section that a stage needs, where the two have different names.
 _SECTIONS = {"export": "bert", "bpemb": "corpus"}
-_NEEDS = {
-    "vocab": "corpus",
-    "fasttext": "corpus",
-    "flair": "corpus",
-    "systems": "tasks",
-}
+_NEEDS = {"vocab": "corpus", "fasttext": "corpus", "flair": "corpus", "systems": "tasks"}
 
 
 def _read_system(given: Any) -> System:
-    keys = given if isinstance(given, dict) else {}
-    special = {name: system for (name, key), system in _BY_KEY.items() if keys.get(key)}
-    return by_type("system", SYSTEMS | special).func(given)  # type: ignore[call-arg]
+    has_teacher = isinstance(given, dict) and given.get("teacher")
+    classes = SYSTEMS | {"bert": StudentSystem} if has_teacher else SYSTEMS
+    return by_type("system", classes).func(given)  # type: ignore[call-arg]
 
 
 def language_code(code: str) -> str:

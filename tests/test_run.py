@@ -8,8 +8,10 @@ import sys
 import pytest
 from toy import command
 
+import tasks
 from bert_flax import progress
 from tasks.pipeline import corpus
+from tasks.pipeline.lock import is_locked
 
 
 @pytest.fixture(scope="module")
@@ -207,6 +209,16 @@ def test_the_quickstart_needs_neither_pytorch_nor_the_checkout(tmp_path):
 def test_an_output_that_cannot_be_written_fails_before_any_work(project):
     (project.folder / "run").write_text("a file")
     assert "cannot be written to" in project.refuse("run", "--set", f"output={project.output}/a")
+
+
+def test_a_run_that_fails_at_its_start_gives_up_the_lock(project, monkeypatch):
+    def fail(*_):
+        raise OSError(28, os.strerror(28))
+
+    monkeypatch.setattr("tasks.pipeline.run.remember_round", fail)
+    with pytest.raises(OSError) as failure:  # it keeps the traceback, as a notebook does
+        tasks.run(project.config, "corpus")
+    assert failure.value.errno == 28 and not is_locked(project.output)
 
 
 def test_using_what_is_not_there_says_how_to_get_it(project):

@@ -25,7 +25,6 @@ from bert_flax import files
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.parallel import WORKER_DIED, Workers, cores, process_pool
-from bert_flax.progress import NOTICE
 from tasks import console
 from tasks.config import Study
 from tasks.pipeline.record_file import NAME, environment
@@ -162,7 +161,6 @@ class LocalExecutor(Executor):
 
 
 def slot_variables(slot: int, slots: int, gpus: int) -> dict[str, str]:
-    """The environment of one of the processes."""
     variables = thread_limits(max(1, cores() // slots))
     if gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -182,14 +180,7 @@ def holds_accelerator() -> bool:
     devices = jax.local_devices()
     if devices[0].platform != "gpu":
         return devices[0].platform == "tpu"
-    is_used = any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
-    if is_used and len(devices) > 1:
-        log.log(
-            NOTICE,
-            "This process already holds the GPUs, so the fits run one at a time. To run one on "
-            "each GPU, stop now and run the same command again.",
-        )
-    return is_used
+    return any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
 
 
 def thread_limits(cores: int) -> dict[str, str]:

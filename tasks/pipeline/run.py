@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from bert_flax import files
 from bert_flax.engine import hosts
@@ -46,10 +46,9 @@ class _LogFile(logging.Handler):
         self._lines: list[str] = []
         self._loggers = [logging.getLogger(name) for name in (*LOGGERS, "py.warnings")]
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> None:
         for logger in self._loggers:
             logger.addHandler(self)
-        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error:
@@ -95,9 +94,8 @@ def run_study(
     executor: Executor = LocalExecutor(study, memory_needs)
     if study.cluster:
         executor = RayExecutor(study, study.cluster, memory_needs)
-    lock = contextlib.ExitStack()
-
-    with contextlib.closing(executor), _LogFile(study.folder.log) as log_file:
+    log_file = _LogFile(study.folder.log)
+    with contextlib.ExitStack() as lock, contextlib.closing(executor), log_file:
         everything = all_stages(study, until, executor.shard_workers, names)
         stages = _select(study, everything, names)
         if until is not None and not any(stage.name == "bert" for stage in stages):
@@ -109,12 +107,6 @@ def run_study(
         on_fit = functools.partial(update_fit_card, study)
         runner = Runner(study.output, everything, stages, names, force, on_fit)
         evaluates = any(stage.key for stage in stages)
-        origins = (system.lineage().origin for system in study.systems.values())
-        if evaluates and study.bert and "bert" not in origins:
-            log.warning(
-                "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
-                "Add one under `systems`, as in `bert: {type: bert}`."
-            )
 
         def start() -> None:
             pending = runner.check()
@@ -131,13 +123,12 @@ def run_study(
         def collect() -> dict[str, Any] | None:
             records = runner.records
             results = None
-            with lock:
-                if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
-                    results = _update_summaries(study, runner, everything)
-                _update_export_card(study, records, everything)
-                for notice in filter(None, (stage.unseen() for stage in stages)):
-                    log.log(NOTICE, "%s", notice)
-                records.checksums.save_if_worthwhile()
+            if evaluates or runner.has_replaced or any(map(records.is_outdated, everything)):
+                results = _update_summaries(study, runner, everything)
+            _update_export_card(study, records, everything)
+            for notice in filter(None, (stage.unseen() for stage in stages)):
+                log.log(NOTICE, "%s", notice)
+            records.checksums.save_if_worthwhile()
             return results if evaluates else None
 
         hosts.on_lead(start)
