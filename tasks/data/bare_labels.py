@@ -13,10 +13,12 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from tasks.data.cells import is_comment
 from tasks.data.fields import Columns, TaskFile, by_name
+from tasks.data.read import read_records, reader_for
 from tasks.data.splitting import plain_spelling
 from tasks.data.structured import is_json, read_json
 from tasks.kinds import Kind
 from tasks.kinds.example import Example, Record
+from tasks.kinds.naming import ID_HEADERS
 
 Lines = list[Line]
 IsLabel = Callable[[str], bool]
@@ -27,9 +29,9 @@ PREDICTION_HEADERS = (
     *("predicted_label", "predicted_labels", "predicted_tag", "predicted_tags"),
     *("pred_label", "pred_labels", "pred_tag", "pred_tags", "predicted label"),
 )
-ID_HEADERS = ("", "id", "idx", "index")
 GOLD_HEADERS = ("gold", "true", "y_true")
 _OTHER_HEADERS = (*ID_HEADERS, *GOLD_HEADERS, "score", "probability", "confidence")
+_PART = re.compile(r"""[^,;|\[\]'"\s][^,;|\[\]'"\t]*""")
 _FASTTEXT = re.compile(r"(__label__\S+( [\d.e-]+)? ?)+")
 
 
@@ -60,9 +62,13 @@ def read_bare_labels(
     elif not any(line for _, line in lines[len(lengths) :]):
         lines = lines[: len(lengths)]  # any other empty line is a text without labels
     cells = {number: _labels_on(line) for number, line in lines}
-    filled = (cell for cell in cells.values() if cell and cell != "[]")
-    parts = (cell if isinstance(cell, list) else kind.labels_in(cell) for cell in filled)
-    verdicts = [all(map(is_label, labels)) for labels in parts]
+
+    def are_labels(cell: str | list[str]) -> bool:
+        if isinstance(cell, str):
+            cell = [cell] if kind.most_labels == 1 else _PART.findall(cell)
+        return all(is_label(part.strip()) for part in cell)
+
+    verdicts = [are_labels(cell) for cell in cells.values() if cell and cell != "[]"]
     if not column and 2 * sum(verdicts) <= len(verdicts):
         return None
     return [Record(f"{path}:{number}", {"label": cell}) for number, cell in cells.items()]
@@ -211,3 +217,32 @@ def _check_column(
 def _tokens(cell: str) -> list[str]:
     """The cell's words or labels, so that `7` matches `7.0`, and `["a", "b"]` matches `a,b`."""
     return [token.removesuffix(".0") for token in _TOKEN.findall(plain_spelling(cell))]
+
+
+def with_texts_by_id(path: Path, test: Path | None, kind: Kind, columns: Columns) -> list[Record]:
+    """The predictions in the order of the `test` file, if only their ids say which they are."""
+    if not test or kind.labels_words or _records(TaskFile(path, kind, columns, labelled=False)):
+        return []
+    items = _records(TaskFile(test, kind, columns, labelled=False))
+    ids = [str(by_name(fields.get("all", {})).get("id", "")).strip() for _, fields in items]
+    if not all(ids) or len(set(ids)) < len(ids):
+        return []
+    readings = (Columns(text="id", label=label) for label in (*PREDICTION_HEADERS, None))
+    answers = next(filter(None, (_records(TaskFile(path, kind, one)) for one in readings)), [])
+    by_id = {str(record.fields["text"]).strip(): record for record in answers}
+    if by_id.keys().isdisjoint(ids):
+        return []
+    if len(by_id) < len(answers) or by_id.keys() != set(ids):
+        odd = min(by_id.keys() ^ set(ids), default=None)
+        problem = f"only one of them has the id `{odd}`" if odd else "it has an id twice"
+        raise UserError(f"{path} does not match {test}: {problem}.")
+    for name, (_, item) in zip(ids, items, strict=True):
+        by_id[name].fields.update({role: item[role] for role in item.keys() - {"label", "all"}})
+    return [by_id[name] for name in ids]
+
+
+def _records(file: TaskFile) -> list[Record]:
+    try:
+        return list(read_records(file, reader_for(file)))
+    except UserError:
+        return []

@@ -178,6 +178,7 @@ def _refuse_header(file: TaskFile, filled: list[Row]) -> None:
 class Sentence(NamedTuple):
     comments: list[str]
     rows: list[Row]  # of its words, its ranges such as 1-2, and its empty nodes such as 1.1
+    document: int = 0
 
     @property
     def words(self) -> list[Row]:
@@ -188,14 +189,14 @@ class Forms(tuple[str, ...]):
     """A sentence from a file with a word in each row."""
 
     sentence: Sentence | None = None  # its CoNLL-U rows, so that `predict` can write them back
-    starts_document = False
+    document = 0
     in_context: Inputs | None = None  # its words as a model reads them, with their neighbours
 
     @classmethod
     def of(cls, sentence: Sentence) -> Self:
         forms = cls(cells[1] for _, cells in sentence.words)
         forms.sentence = sentence
-        forms.starts_document = any(map(DOCUMENT_START.match, sentence.comments))
+        forms.document = sentence.document
         return forms
 
 
@@ -239,9 +240,8 @@ def _conllu_words(file: TaskFile, start: list[Row], rows: Iterable[Row]) -> Iter
 
 
 def _misc(cells: Cells) -> dict[str, str]:
-    return {
-        key.upper(): value for key, _, value in (p.partition("=") for p in cells[-1].split("|"))
-    }
+    pairs = (pair.partition("=") for pair in cells[-1].split("|"))
+    return {key.upper(): value for key, _, value in pairs}
 
 
 def _key_in_misc(file: TaskFile, name: str | None, rows: list[Row]) -> str | None:
@@ -274,8 +274,9 @@ def stream_conllu(path: Path) -> Iterator[Sentence]:
             sentence.rows.append((number, cells))
         elif sentence.rows:
             _check_sentence(path, sentence)
-            yield sentence
-            sentence = Sentence([], [])
+            document = sentence.document + any(map(DOCUMENT_START.match, sentence.comments))
+            yield sentence._replace(document=document)
+            sentence = Sentence([], [], document)
 
 
 def read_trees(path: Path) -> list[Record]:
@@ -287,7 +288,7 @@ def read_trees(path: Path) -> list[Record]:
         label = {name: [cells[at] for cells in rows] for name, at in TREE_COLUMNS.items()}
         lines = [f"{file}:{number}" for number in numbers]
         fields = {"text": [cells[1] for cells in rows], "label": label, "lines": lines}
-        records.append(Record(lines[0], fields))
+        records.append(Record(lines[0], fields | {"document": sentence.document}))
     if records and all(set(fields["label"]["heads"]) <= {"", "_"} for _, fields in records):
         raise NoLabels(
             f"{records[0].where}: this word has no head in column 7, and nor has any other. For "

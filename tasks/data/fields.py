@@ -71,7 +71,6 @@ class TaskFile:
     labelled: bool = True  # whether its labels are read
     need_inputs: bool = True  # if not, JSON records may hold labels alone
     is_predicted: bool = False  # a tool may predict a tag only once, so a rare one shows no header
-    keeps_fields: bool = False  # whether each record has all its row's fields, under `all`
 
     @property
     def sample_size(self) -> int | None:
@@ -126,7 +125,7 @@ def by_role(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
     """Records of JSON or Parquet, with their fields named by role.
 
     The same field holds the labels throughout a file. In a record that lacks it, `label` is None.
-    If each label may have a field of its own, a record keeps all its fields as `other_columns`.
+    Every field is also kept as it is, under `all`.
     """
     kind = file.kind
     columns = file.columns
@@ -144,15 +143,13 @@ def by_role(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
     inputs = {"text"} if file.may_have_label_columns else {"text", "tokens"}
     for where, fields in records:
         present = by_name(fields).keys()
-        roles: dict[str, Any] = {"label": None} if label_name else {}
+        roles: dict[str, Any] = {"all": fields}
         if label_name in present:
             roles["label"] = text.field(fields, str(columns.label or label_name), where)
+        elif label_name:
+            roles["label"] = None
         if file.need_inputs or present & inputs:
             roles |= input_fields(fields, kind, columns, where, roles.get("label"))
-        if file.may_have_label_columns:
-            roles["other_columns"] = fields
-        if file.keeps_fields:
-            roles["all"] = fields
         yield Record(where, roles)
 
 
@@ -167,7 +164,7 @@ def label_fields(names: Collection[str], kind: Kind, columns: Columns) -> list[s
 
 
 def input_fields(
-    fields: Mapping[str, Any], kind: Kind, columns: Columns, where: str, label: Any = None
+    fields: dict[str, Any], kind: Kind, columns: Columns, where: str, label: Any = None
 ) -> dict[str, Any]:
     """A record's `text`, with any `text_pair`, any spans or, if it is one word, its `sentence`."""
     present = by_name(fields)
@@ -180,9 +177,8 @@ def input_fields(
         }
     else:
         names = _word_fields(present, columns, label)
-    record = dict(fields)
     try:
-        texts = {role: text.field(record, str(name), where) for role, name in names.items() if name}
+        texts = {role: text.field(fields, str(name), where) for role, name in names.items() if name}
     except UserError as error:
         raise ColumnsError(f"{error} {_ADVICE}") from None
     return texts | kind.further_inputs(present, list(texts.values()), where)
@@ -241,11 +237,10 @@ _BLANKED = re.compile(r"[_\s]*_[_\s]*")
 def check_texts(records: Sequence[Record]) -> None:
     """Refuse a file whose records hold only stand-ins for their texts."""
     texts = [(record.where, _text_of(record)) for record in records]
-    paths = [(where, text) for where, text in texts if _UPLOAD.fullmatch(text)]
-    if not paths and 2 * sum(bool(_PATH.fullmatch(text)) for _, text in texts) > len(texts):
-        paths = [(where, text) for where, text in texts if _PATH.fullmatch(text)]
-    if paths:
-        where, path = paths[0]
+    uploads = [(where, text) for where, text in texts if _UPLOAD.fullmatch(text)]
+    paths = [(where, text) for where, text in texts if _PATH.fullmatch(text)]
+    if uploads or 2 * len(paths) > len(texts):
+        where, path = (uploads or paths)[0]
         raise UserError(
             f"{where}: the export lacks the texts: `{path[:60]}` is only a file's path. Put each "
             "file's content in place of its path. In Label Studio, import the texts as JSON or "

@@ -12,8 +12,12 @@ from bert_flax import text
 from bert_flax.corpus.formats.tabular import WORKBOOKS
 from bert_flax.errors import UserError
 from bert_flax.files import Path
-from tasks.data.bare_labels import PREDICTION_HEADERS, check_order, read_bare_labels
-from tasks.data.by_id import with_texts_by_id
+from tasks.data.bare_labels import (
+    PREDICTION_HEADERS,
+    check_order,
+    read_bare_labels,
+    with_texts_by_id,
+)
 from tasks.data.cells import without_apostrophes
 from tasks.data.config import as_pairs
 from tasks.data.fields import Columns
@@ -55,8 +59,7 @@ def read_predicted(
     known = kind.classes([*task.train, *task.dev, *test])
     errors = []
     candidates = []
-    by_id = with_texts_by_id(path, config.test, kind, config.columns)
-    for read in by_id or _readers(path, kind, config.columns, known, test, WarningCounts()):
+    for read in _readers(path, config.test, kind, config.columns, known, test, WarningCounts()):
         records: list[Record] = []
         noticed: list[str] = []
         try:
@@ -95,6 +98,7 @@ def _gold_warnings(path: Path, mistakes: int, items: int) -> list[str]:
 
 def _readers(
     path: Path,
+    test_file: Path | None,
     kind: Kind,
     columns: Columns,
     known: set[str],
@@ -115,7 +119,10 @@ def _readers(
         except NoLabelColumn:
             raise UserError(f"{path}: no predictions were found. {_FORMS}") from None
 
-    if bare := read_bare_labels(path, kind, is_label, [len(labels) for _, labels in test]):
+    lengths = [len(labels) for _, labels in test]
+    by_id = with_texts_by_id(path, test_file, kind, columns)
+    bare = by_id or read_bare_labels(path, kind, is_label, lengths)
+    if bare:
         return [bare.copy]
     # Trying a name means reading the whole file, so a text file is first searched for the names.
     is_binary = text.suffix(path) in (*WORKBOOKS, ".parquet", ".arrow")
@@ -247,8 +254,7 @@ def score_files(gold: Path, predicted: Path, kind: Kind, *, by_position: bool = 
     try:
         truths = read_examples(gold, kind, need_inputs=False)
         known = kind.classes(truths)
-        by_id = with_texts_by_id(predicted, gold, kind, Columns())
-        (read,) = by_id or _readers(predicted, kind, Columns(), known, truths, tally)
+        (read,) = _readers(predicted, gold, kind, Columns(), known, truths, tally)
         records = read()
         guesses = examples_of(predicted, records, kind, (), tally)
     except (ColumnsError, NamesError) as error:

@@ -50,6 +50,10 @@ def examples_of(
     """The examples in the `records` of the file at `path`, with their texts made `plain`."""
     if records and kind.fewest_labels and all(is_missing(r.fields["label"]) for r in records):
         raise NoLabels(f"{records[0].where}: this row has no label, and nor has any other.")
+    if kind.most_labels == 1:  # annotation tools export unfinished items
+        for where in (where for where, fields in records if fields["label"] == []):
+            tally.add("item(s) have no label, and are left out", where)
+        records = [record for record in records if record.fields["label"] != []]
     examples = list(kind.examples(records, names, tally))
     if kind.labels_words and have_language_prefixes([words for words, _ in examples]):
         examples = [Example(without_language_prefix(words), tags) for words, tags in examples]
@@ -68,13 +72,17 @@ def read_labelled(
     file = TaskFile(path, kind, columns, tally, **how)
     reader = reader_for(file)
     if kind.problem is not Problem.TREE:
-        return list(read_records(file, reader))
+        records = list(read_records(file, reader))
+        if not file.may_have_label_columns:
+            for _, fields in records:
+                fields.pop("all", None)
+        return records
     if columns != Columns():
         raise ColumnsError(f"{path}: a treebank's columns are fixed. Remove the task's `columns`.")
     if reader in (read_table, read_webanno):
         raise UserError(f"{path}: a treebank is read from CoNLL-U or JSON Lines, not from a table.")
     if reader is read_conll:
-        return list(_with_documents(path, read_trees(path)))
+        return read_trees(path)
     return list(map(tree_record, reader(file)))
 
 
@@ -264,12 +272,13 @@ def without_language_prefix(words: Iterable[str]) -> tuple[str, ...]:
 
 
 def _with_documents(path: Path, sentences: Iterable[Record]) -> Iterator[Record]:
-    """Give each sentence the field `starts_document`. A workbook has no lines to mark them."""
+    """Give each sentence the number of its `document`. A workbook has no lines to mark them."""
     lines = () if text.suffix(path) in WORKBOOKS else text.lines(path)
-    passed = 0
+    passed = document = 0
     for record in sentences:
         first = int(record.where.rpartition(":")[2]) if lines else 0
         above = [line for _, line in itertools.islice(lines, max(0, first - 1 - passed))]
         passed += len(above)
-        record.fields["starts_document"] = any(map(DOCUMENT_START.match, above))
+        document += any(map(DOCUMENT_START.match, above))
+        record.fields["document"] = document
         yield record

@@ -86,7 +86,6 @@ _QUANTILES = 5  # a regression is stratified by quantiles, in place of classes
 
 
 def scattered_dev(count: int) -> set[int]:
-    """The indices of a random tenth of `count` items."""
     order = np.random.default_rng(0).permutation(count)
     return set(order[: max(1, round(0.1 * count))].tolist())
 

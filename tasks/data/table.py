@@ -69,17 +69,17 @@ def read_table(file: TaskFile) -> Iterator[Record]:
     needed = [at for role, at in positions.items() if file.labelled or role != "label"]
     if len(set(needed)) < len(needed):
         raise ColumnsError(f"{file.path}: the task's `columns` give one column two roles.")
-    others = _other_columns(file, header) if header else {}
+    names = [cell.strip() for cell in header.cells] if header else []
+    if header and (file.kind.offset_field or file.may_have_label_columns):  # any may be read
+        for name in filter(None, names):
+            _check_single(file, header.number, name, names)
     start, rows = peek(rows, file.sample_size)
     heading = start[0] if header else _unexpected_header(file, start)
     if heading:
-        numbers = [at - 1 for _, at in file.columns if isinstance(at, int) and not header]
-        rows = _without_header(heading, rows, {*positions.values(), *others.values(), *numbers})
+        rows = _without_header(heading, rows, positions)
     if not header and not file.labelled and not file.kind.labels_words:
-        start, rows = peek(rows, file.sample_size)
-        _count_unread_words(file, start, positions)
-    rows = _without_comments(file, rows, positions)
-    return _records(file, rows, positions, others, header.cells if header else [])
+        _count_unread_words(file, [row for row in start if row != heading], positions)
+    return _records(file, _without_comments(file, rows, positions), positions, names)
 
 
 def _from_text(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
@@ -114,7 +114,7 @@ def _from_workbook(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
             f"{file.path}: the sheets `{name}` and `{others[0]}` both have the columns. Save each "
             "split as a file of its own, or hide the sheets that are not to be read."
         )
-    for other in (other for other in book if other != name):
+    for other in sorted(book.keys() - {name}):
         what = "sheet(s) lack the task's columns, and are not read"
         file.tally.add(what, f"{file.path}, `{other}`")
     header = headers[name]
@@ -170,8 +170,8 @@ def _positions(file: TaskFile, number: int, names: list[str]) -> Positions | Non
         if isinstance(wanted, int) and role in chosen:
             positions[role] = wanted - 1
         elif name:
-            if names.count(name) > 1 and (file.labelled or role != "label"):
-                raise UserError(f"{file.path}:{number}: two columns are called `{name}`.")
+            if file.labelled or role != "label":
+                _check_single(file, number, name, names)
             positions[role] = names.index(name)
     is_whole = needed <= positions.keys() and max(positions.values()) < len(names)
     return positions if is_whole else None
@@ -183,16 +183,9 @@ def _numbered(file: TaskFile) -> Positions:
     return positions if file.needed.keys() <= positions.keys() else {}
 
 
-def _other_columns(file: TaskFile, header: _Header) -> Positions:
-    """The named columns apart from the texts, if they may hold offsets or a label each."""
-    if not (file.kind.offset_field or file.may_have_label_columns):
-        return {}
-    texts = {at for role, at in header.positions.items() if role != "label"}
-    positions: Positions = {}
-    for at, name in enumerate(cell.strip() for cell in header.cells):
-        if name and at not in texts and positions.setdefault(name, at) != at:
-            raise UserError(f"{file.path}:{header.number}: two columns are called `{name}`.")
-    return positions
+def _check_single(file: TaskFile, number: int, name: str, names: list[str]) -> None:
+    if names.count(name) > 1:
+        raise UserError(f"{file.path}:{number}: two columns are called `{name}`.")
 
 
 def _no_header(file: TaskFile, lines: list[str]) -> NoLabelColumn:
@@ -252,8 +245,9 @@ def _unexpected_header(file: TaskFile, rows: list[Row]) -> Row | None:
     return None
 
 
-def _without_header(header: Row, rows: Iterable[Row], columns: set[int]) -> Iterator[Row]:
+def _without_header(header: Row, rows: Iterable[Row], positions: Positions) -> Iterator[Row]:
     """The rows with every copy of the header made blank, since joined files have several."""
+    columns = positions.values() if len(positions) > 1 else range(len(header[1]))
 
     def names(cells: Cells) -> list[str]:
         return [_cell(cells, at).strip('" ').lower() for at in columns]
@@ -293,10 +287,10 @@ def _without_comments(file: TaskFile, rows: Iterable[Row], positions: Positions)
 
 
 def _records(
-    file: TaskFile, rows: Iterable[Row], positions: Positions, others: Positions, header: Cells
+    file: TaskFile, rows: Iterable[Row], positions: Positions, names: list[str]
 ) -> Iterator[Record]:
     kind = file.kind
-    is_doccano = set(map(str.lower, header)) == _DOCCANO_HEADER
+    is_doccano = set(map(str.lower, names)) == _DOCCANO_HEADER
     start, rows = peek(rows, file.sample_size)
     texts = [_cell(cells, positions["text"]) for _, cells in start]
     labels = [_cell(cells, positions.get("label")) for _, cells in start]
@@ -304,11 +298,11 @@ def _records(
     if are_lists(labels) and max(len(list_in(cell) or ()) for cell in labels) <= kind.most_labels:
         lists.add("label")
     # Offsets count a text's leading spaces, in both labels and predictions.
-    has_offsets = kind.offset_field in by_name(others)
+    has_offsets = any(name.lower() == kind.offset_field for name in names if name)
     has_offsets |= kind.labels_words and ("label" in lists or not file.labelled)
     for number, cells in rows:
         where = f"{file.path}:{number}"
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"all": dict(zip(names, cells, strict=False))} if cells else {}
         for role, at in positions.items() if cells else ():
             cell = _cell(cells, at)
             if role in lists:
@@ -317,12 +311,7 @@ def _records(
                 fields[role] = cell if has_offsets and role.startswith("text") else cell.strip(" ")
         if is_doccano and not kind.labels_words and fields.get("label") == "":
             fields["label"] = []  # as in its JSON, a text that this annotator left has no labels
-        rest = {name: _cell(cells, at) for name, at in others.items()}
         if cells and kind.offset_field:
             texts = [fields[role] for role in ("text", "text_pair") if role in fields]
-            fields |= kind.further_inputs(by_name(rest), texts, where)
-        elif cells and others:
-            fields["other_columns"] = rest
-        if cells and file.keeps_fields:
-            fields["all"] = {name: _cell(cells, at) for at, name in enumerate(header)}
+            fields |= kind.further_inputs(by_name(fields["all"]), texts, where)
         yield Record(where, fields)

@@ -89,7 +89,7 @@ class Task:
         splits = given.splits | {"train": given.splits.get("train", []) + given.borrowed}
         check_splits(name, config.kind, splits, declared=config.labels)
         if not config.folds:  # with folds, `_fold` removes the copies of each fold
-            given = given.without_copies(name, config)
+            given.remove_copies(name, config)
         task = cls(name, config.kind, [], [], [], given.note, warnings=tuple(given.warnings))
         if config.folds:
             task = task._cross_validated(given, config.folds, config.keep_copies)
@@ -204,8 +204,7 @@ class Task:
         sizes = ", ".join(f"{len(splits[split]):,} {split}" for split in SPLITS) + " items"
         if self.folds:
             splits = {"train": self.test}
-            sizes = f"{len(self.test):,} items"
-            sizes += f" in {max(self.folds)} folds"
+            sizes = f"{len(self.test):,} items in {max(self.folds)} folds"
         sizes += f" ({self.borrowed:,} from other training files)" if self.borrowed else ""
         labels = textwrap.shorten(", ".join(self.labels), 100, placeholder=" …")
         classes = f"; {len(self.labels)} labels: {labels}" if self.labels else ""

@@ -1,10 +1,11 @@
 """Reading the files that a task's config names."""
 
-import bisect
+import collections
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
@@ -31,7 +32,7 @@ _SET_ASIDE = "There is no test file, so about a fifth of the labelled items is s
 
 class _Contents(NamedTuple):
     examples: list[Example]
-    starts: list[int]  # the examples that start a document
+    documents: list[int]  # of each example
     outvoted: list[Example]  # other annotations of the same texts
 
 
@@ -46,8 +47,8 @@ def _read(
     kind = config.kind
     tally = WarningCounts()
     try:
-        records = without_blanked(read_labelled(path, kind, columns, tally), tally)
-        kept = records if known is None else _without_placeholders(records, config, known, tally)
+        kept = without_blanked(read_labelled(path, kind, columns, tally), tally)
+        kept = kept if known is None else _without_placeholders(kept, config, known, tally)
         examples = examples_of(path, kept, kind, config.labels, tally)
     except NoLabels as error:
         spellings = {*(known or ()), *map(str, range(len(config.labels)))}
@@ -73,7 +74,7 @@ def _read(
         if label or not kind.fewest_labels or kind.labels_words
     ]
     outvoted = examples_of(path, others, kind, config.labels, WarningCounts()) if others else []
-    return _Contents(examples, _starts(records, kept), outvoted)
+    return _Contents(examples, _documents(kept, examples), outvoted)
 
 
 def _read_further(
@@ -89,20 +90,19 @@ def _read_further(
         raise
 
 
-def _starts(records: list[Record], kept: list[Record]) -> list[int]:
-    """The indices of the `kept` records that start a document. Each gives one example."""
-    places = {where for where, _ in kept}
-    before = itertools.accumulate((where in places for where, _ in records), initial=0)
-    pairs = zip(before, records, strict=False)
-    return [index for index, record in pairs if record.fields.get("starts_document")]
+def _documents(records: list[Record], examples: list[Example]) -> list[int]:
+    """Only the files of words mark documents, and there each record gives one example."""
+    if len(records) != len(examples):
+        return [0] * len(examples)
+    runs = itertools.groupby(fields.get("document") for _, fields in records)
+    return [number for number, (_, run) in enumerate(runs) for _ in run]
 
 
-def _in_order(config: TaskConfig, examples: list[Example], starts: Sequence[int]) -> list[Example]:
+def _in_order(config: TaskConfig, examples: list[Example], documents: list[int]) -> list[Example]:
     """Let each sentence know its neighbours. A raw text is a document by itself."""
     if not config.has_order or any(isinstance(words, SpanWords) for words, _ in examples):
         return examples
-    edges = sorted({0, *starts, len(examples)})
-    return with_neighbours(examples, [end - start for start, end in itertools.pairwise(edges)])
+    return with_neighbours(examples, collections.Counter(documents).values())
 
 
 def _labels(examples: Iterable[Example]) -> set[str]:
@@ -151,11 +151,12 @@ def _has_labels_elsewhere(kind: Kind, rows: list[Sequence[Any]], labels: Collect
     return False
 
 
-class GivenSplits(NamedTuple):
+@dataclasses.dataclass
+class GivenSplits:
     """A task's examples as its files give them, before any split is cut."""
 
     splits: dict[str, list[Example]]
-    starts: dict[str, list[int]]  # by split: the items that start a document
+    marks: dict[str, list[int]]  # by split: each item's document, as its file counts them
     borrowed: list[Example]  # from the training files after the first
     warnings: list[str]
     note: str | None = None
@@ -167,24 +168,22 @@ class GivenSplits(NamedTuple):
         """The document number of each item of these splits, or None if its file marks none."""
         numbers: list[int | None] = []
         for split in splits:
-            size = len(self.splits[split])
-            starts = set(self.starts.get(split, ())) - {0}
-            counted = itertools.accumulate((n in starts for n in range(size)), initial=len(numbers))
-            numbers += list(counted)[1:] if starts else [None] * size
+            marks = self.marks[split]
+            ranks = {mark: rank for rank, mark in enumerate(sorted(set(marks)), len(numbers))}
+            numbers += [ranks[mark] if len(ranks) > 1 else None for mark in marks]
         return numbers
 
     def keep_order(self, config: TaskConfig) -> None:
         for split, examples in self.splits.items():
-            self.splits[split] = _in_order(config, examples, self.starts.get(split, ()))
+            self.splits[split] = _in_order(config, examples, self.marks[split])
 
-    def replace_split(self, split: str, remaining: Mapping[int, Example]) -> None:
-        """Keep only these items of a split, which are given by their indices, in order."""
-        indices = list(remaining)
-        self.splits[split] = list(remaining.values())
-        self.starts[split] = [bisect.bisect_left(indices, n) for n in self.starts.get(split, ())]
+    def take(self, split: str, indices: Sequence[int], source: str) -> None:
+        """Make a split of these items of the split `source`."""
+        self.splits[split] = [self.splits[source][index] for index in indices]
+        self.marks[split] = [self.marks[source][index] for index in indices]
 
-    def without_copies(self, name: str, config: TaskConfig) -> Self:
-        """The splits without test items in dev, and without dev or test items in training."""
+    def remove_copies(self, name: str, config: TaskConfig) -> None:
+        """Leave test items out of dev, and dev and test items out of training."""
         held_out = [*self.splits["test"], *self.further]
         for split in ("dev", "train"):
             examples = self.splits.get(split, [])
@@ -198,16 +197,16 @@ class GivenSplits(NamedTuple):
             where = "a test set" if split == "dev" else "dev or a test set"
             count = f"{len(examples) - len(kept):,}"
             self.warnings.append(f"{count} {split} item(s) are also in {where}, and are left out.")
-            self.replace_split(split, {index: examples[index] for index in kept})
+            self.take(split, kept, split)
             if not kept:  # dev was the test set again, so it is cut from train
                 del self.splits[split]
         borrowed = without_copies(config.kind, self.borrowed, held_out)
-        if len(borrowed) < len(self.borrowed):
-            self.warnings.append(
-                f"{len(self.borrowed) - len(borrowed):,} item(s) of the other training files are "
-                "in dev or test, and are left out of training."
-            )
-        return self._replace(borrowed=borrowed)
+        self.keep_borrowed(borrowed, "are in dev or test, and are left out of training")
+
+    def keep_borrowed(self, kept: list[Example], why_not_others: str) -> None:
+        if count := len(self.borrowed) - len(kept):
+            self.warnings.append(f"{count:,} item(s) of the other training files {why_not_others}.")
+        self.borrowed = kept
 
 
 def keeps_copies(config: TaskConfig) -> bool:
@@ -224,14 +223,14 @@ def read_files(name: str, config: TaskConfig) -> GivenSplits:
         if not config.pairs:
             given.warnings.append("Each text is read as a pair. If it is one, set `pairs: false`.")
     _merge_annotators(config, given)
-    given = _with_agreement(config, given)
+    _compare_annotations(config, given)
     if not (config.test or config.folds):
-        given = _with_test_cut(name, config, given)
-    if config.keep_copies:
-        return given
-    train = given.splits["train"] + given.borrowed
-    tests = (read_more_test(name, test, config, train, []) for test in config.more_tests)
-    return given._replace(further=list(itertools.chain(*tests)))
+        _cut_test(name, config, given)
+    if not config.keep_copies:
+        train = given.splits["train"] + given.borrowed
+        tests = (read_more_test(name, test, config, train, []) for test in config.more_tests)
+        given.further = list(itertools.chain(*tests))
+    return given
 
 
 def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
@@ -245,10 +244,11 @@ def _merge_annotators(config: TaskConfig, given: GivenSplits) -> None:
             "labels, as each annotator's export does, and are merged with it."
         )
         others[:] = [example for index, example in merged.items() if index >= len(examples)]
-        given.replace_split(split, {n: merged[n] for n in merged if n < len(examples)})
+        examples[:] = [merged.get(index, example) for index, example in enumerate(examples)]
+        given.take(split, [index for index in merged if index < len(examples)], split)
 
 
-def _with_agreement(config: TaskConfig, given: GivenSplits) -> GivenSplits:
+def _compare_annotations(config: TaskConfig, given: GivenSplits) -> None:
     """Compare the annotations of each text. If two training files have it, the first counts."""
     whole = [item for item in given.borrowed if not isinstance(item.labels, PartialLabels)]
     train = given.splits["train"]
@@ -258,17 +258,13 @@ def _with_agreement(config: TaskConfig, given: GivenSplits) -> GivenSplits:
         for example in given.borrowed
         if _adds_to(firsts.get(identity(config.kind, example.inputs)), example.labels)
     ]
-    if repeated := len(given.borrowed) - len(borrowed):
-        given.warnings.append(
-            f"{repeated:,} item(s) of the other training files are also in the first, whose labels "
-            "count."
-        )
+    repeated = len(borrowed) < len(given.borrowed)
+    given.keep_borrowed(borrowed, "are also in the first, whose labels count")
     held_out = [item for split in ("dev", "test") for item in given.splits.get(split, ())]
     annotations = [*train, *whole, *without_copies(config.kind, held_out, train), *given.outvoted]
     agreement = Agreement.of(config.kind, annotations)
-    if agreement and not (agreement.table or given.outvoted or repeated):
-        agreement = None  # these are only repeats
-    return given._replace(borrowed=borrowed, agreement=agreement)
+    if agreement and (agreement.table or given.outvoted or repeated):  # not merely repeats
+        given.agreement = agreement
 
 
 def _adds_to(first: Labels | None, later: Labels) -> bool:
@@ -278,7 +274,7 @@ def _adds_to(first: Labels | None, later: Labels) -> bool:
     return not isinstance(later, PartialLabels) or not set(later.annotated) <= set(first.annotated)
 
 
-def _with_test_cut(name: str, config: TaskConfig, given: GivenSplits) -> GivenSplits:
+def _cut_test(name: str, config: TaskConfig, given: GivenSplits) -> None:
     examples = given.splits["train"]
     places = stable_test(config.kind, examples, given.documents("train"))
     if not 1 < len(places) < len(examples) / 2:
@@ -286,11 +282,9 @@ def _with_test_cut(name: str, config: TaskConfig, given: GivenSplits) -> GivenSp
             f"tasks.{name}: too few items or documents to set a test set aside. Give a `test` "
             "file, or `folds: 5`."
         )
-    given.splits["test"] = examples
-    given.starts["test"] = given.starts["train"]
-    given.replace_split("test", {place: examples[place] for place in sorted(places)})
-    given.replace_split("train", {n: item for n, item in enumerate(examples) if n not in places})
-    return given._replace(note=_SET_ASIDE)
+    given.take("test", sorted(places), "train")
+    given.take("train", sorted(set(range(len(examples))) - places), "train")
+    given.note = _SET_ASIDE
 
 
 def _partial(config: TaskConfig, contents: Mapping[Path, _Contents]) -> None:
@@ -312,29 +306,27 @@ def _partial(config: TaskConfig, contents: Mapping[Path, _Contents]) -> None:
 
 
 def _read_splits(name: str, config: TaskConfig) -> GivenSplits:
-    outvoted: list[Example] = []
-    given = GivenSplits({}, {}, [], [], outvoted=outvoted)
-    splits, starts, borrowed, warnings, *_ = given
+    given = GivenSplits({}, {}, [], [])
     first, *others = config.train_files
-    contents = {first: _read(first, config, config.columns, warnings, None)}
-    contents |= {path: _read_further(path, config, warnings, None) for path in others}
+    contents = {first: _read(first, config, config.columns, given.warnings, None)}
+    contents |= {path: _read_further(path, config, given.warnings, None) for path in others}
     if config.annotated:
         _partial(config, contents)
-    splits["train"], starts["train"], _ = contents[first]
+    given.splits["train"], given.marks["train"], _ = contents[first]
     for path in others:
-        borrowed += _in_order(config, contents[path].examples, contents[path].starts)
-    outvoted += (example for file in contents.values() for example in file.outvoted)
-    known = _labels(splits["train"] + borrowed)
+        given.borrowed += _in_order(config, contents[path].examples, contents[path].documents)
+    known = _labels(given.splits["train"] + given.borrowed)
     for split in ("dev", "test"):
         try:
             if path := getattr(config, split):
-                file = _read(path, config, config.columns, warnings, known)
-                splits[split], starts[split], _ = file
-                outvoted += file.outvoted
+                contents[path] = _read(path, config, config.columns, given.warnings, known)
+                given.splits[split], given.marks[split], _ = contents[path]
         except _Hidden as why:
-            if not config.folds:
-                return _without_test(name, config, given, split, f"{path} cannot be scored: {why}.")
-            warnings.append(f"{path} is left out of the folds: {why}.")
+            if config.folds:
+                given.warnings.append(f"{path} is left out of the folds: {why}.")
+            else:
+                _test_on_dev(name, config, given, split, f"{path} cannot be scored: {why}.")
+    given.outvoted = [example for file in contents.values() for example in file.outvoted]
     return given
 
 
@@ -348,24 +340,21 @@ def read_named(name: str, config: TaskConfig, copies: Path | None) -> GivenSplit
 
     benchmark = benchmark_named(name, config.kind)
     given = GivenSplits(read_benchmark(name, copies, config.kind), {}, [], [])
-    if config.kind.labels_words:
-        for split, parts in benchmark.files.items():
-            paths = (benchmark.path(file, copies) for file in parts)
-            records = [
-                record
-                for path in paths
-                if path.exists()  # the first release kept none of its downloads
-                for record in read_labelled(path, config.kind, benchmark.columns, WarningCounts())
-            ]
-            is_whole = len(records) == len(given.splits[split])
-            given.starts[split] = _starts(records, records) if is_whole else []
+    for split, parts in benchmark.files.items():
+        paths = (benchmark.path(file, copies) for file in parts if config.kind.labels_words)
+        records = [
+            record
+            for path in paths
+            if path.exists()  # the first release kept none of its downloads
+            for record in read_labelled(path, config.kind, benchmark.columns, WarningCounts())
+        ]
+        given.marks[split] = _documents(records, given.splits[split])
     return given
 
 
 def read_more_test(
     name: str, test: str, config: TaskConfig, train: Sequence[Example], warnings: list[str]
 ) -> list[Example]:
-    """Read one of the task's `more_tests`."""
     path = config.more_tests[test]
     try:
         examples = _in_order(config, *_read_further(path, config, warnings, _labels(train))[:2])
@@ -376,9 +365,9 @@ def read_more_test(
     return as_pairs(examples) if has_pairs else examples
 
 
-def _without_test(
+def _test_on_dev(
     name: str, config: TaskConfig, given: GivenSplits, split: str, problem: str
-) -> GivenSplits:
+) -> None:
     """Use dev in place of a test set whose labels are hidden, or say what the user can do."""
     if split == "dev":
         raise UserError(
@@ -394,8 +383,9 @@ def _without_test(
             f"own, and name that as `test`. Either way, {labelling}"
         )
     given.splits["test"] = given.splits.pop("dev")
+    given.marks["test"] = given.marks.pop("dev")
     given.warnings.append(
         f"{problem} The scores called test will be those on {config.dev}, and a tenth of train "
         f"serves as dev. {labelling}"
     )
-    return given._replace(note=NOTE)
+    given.note = NOTE

@@ -79,7 +79,7 @@ def read_items(
         return (line for _, line in text.lines(path) if line.strip())
     if form in ("conll", "conllu") and not kind.labels_words:
         raise UserError(f"{path}: CoNLL has a word in each row, and `{kind}` labels whole texts.")
-    file = TaskFile(path, kind, columns, labelled=False, keeps_fields=bool(keep))
+    file = TaskFile(path, kind, columns, labelled=False)
     reader = {"jsonl": read_json, "conllu": read_conll}.get(form) or read.reader_for(file)
     rows = first_word_rows(path, _LINES_SEEN) if reader is read_conll else []
     if form == "conllu" or (reader is read_conll and conllu.is_conllu(path, rows)):
@@ -152,7 +152,7 @@ def count_items(path: Path, form: str | None) -> int | None:
 
 def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str) -> Item:
     """The item in a JSON record. For a task that labels words, it may be raw `text`."""
-    return _item(Record(where, input_fields(record, kind, columns, where)), kind)
+    return _item(Record(where, input_fields(dict(record), kind, columns, where)), kind)
 
 
 def _items(
@@ -161,48 +161,36 @@ def _items(
     kind = file.kind
     start, records = peek(read.read_records(file, reader), _ITEMS_SEEN)
     if start:
-        check_has(
-            needed, {name for _, fields in start for name in fields.get("all", ())}, str(file.path)
-        )
-    has_prefixes = kind.labels_words and read.have_language_prefixes(
-        [_item(r, kind) for r in start]
-    )
+        present = {name for _, fields in start for name in fields.get("all", ())}
+        check_has(needed, present, str(file.path))
+    firsts = [_item(record, kind) for record in start if kind.labels_words]
+    has_prefixes = read.have_language_prefixes(firsts)
+    has_documents = any("document" in fields for _, fields in start)
 
     def item(record: Record) -> Any:
-        given = _item(record, kind)
+        given: Any = _item(record, kind)
         if has_prefixes and not isinstance(given, str):
             given = read.without_language_prefix(given)
-        if "starts_document" not in record.fields:
-            return given
-        forms = conllu.Forms(given)
-        forms.starts_document = record.fields["starts_document"]
-        return forms
+        if has_documents:
+            given = conllu.Forms(given)
+            given.document = record.fields["document"]
+        return given
 
     def rest() -> Iterator[Item | Kept]:
-        given, behind = itertools.tee(records)
-        items: Iterator[Item] = map(item, given)
-        if start and "starts_document" in start[0].fields:
-            items = _with_neighbours(map(item, given))
-        for one, (_, fields) in zip(items, behind, strict=True):
-            yield Kept.of(one, fields["all"], keep) if keep else one
+        ahead, behind = itertools.tee(records)
+        items = _with_neighbours(map(item, ahead)) if has_documents else map(item, ahead)
+        for given, (_, fields) in zip(items, behind, strict=True):
+            yield Kept.of(given, fields.get("all", {}), keep) if keep else given
         file.tally.log()
 
     return rest()
 
 
 def _with_neighbours(sentences: Iterable[conllu.Forms]) -> Iterator[conllu.Forms]:
-    documents = 0
-
-    def document(forms: conllu.Forms) -> int:
-        nonlocal documents
-        documents += forms.starts_document
-        return documents
-
-    for _, group in itertools.groupby(sentences, document):
-        given, read_ahead = itertools.tee(group)
-        for inputs, forms in zip(
-            in_context(tuple(map(plain, f)) for f in read_ahead), given, strict=True
-        ):
+    for _, document in itertools.groupby(sentences, lambda forms: forms.document):
+        ahead, behind = itertools.tee(document)
+        linked = in_context(tuple(map(plain, forms)) for forms in ahead)
+        for inputs, forms in zip(linked, behind, strict=True):
             forms.in_context = inputs
             yield forms
 
@@ -267,24 +255,24 @@ class StandardInput:
         utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
         count = 0
-        unfinished = io.StringIO()
+        unfinished = ""
         has_ended = False
         while not has_ended:
-            has_ended = not (chunk := self._stream.read1(_CHUNK))
+            chunk = self._stream.read1(_CHUNK)
+            has_ended = not chunk
             decoded = decoder.decode(chunk, has_ended)
             first, *others = (f"{decoded}\n" if has_ended else decoded).split("\n")
-            unfinished.write(first)
-            if unfinished.tell() > text.MAX_CHARACTERS:
+            unfinished += first
+            if len(unfinished) > text.MAX_CHARACTERS:
                 raise UserError(
                     f"Standard input, line {count + 1}: over {text.MAX_CHARACTERS:,} characters."
                 )
-            if not others:
-                continue
-            ended = (line.removeprefix("\ufeff") for line in (unfinished.getvalue(), *others[:-1]))
-            self._waiting.extend(pair for pair in enumerate(ended, count + 1) if pair[1].strip())
-            count = count + len(others)
-            unfinished = io.StringIO()
-            unfinished.write(others[-1])
+            for following in others:
+                count += 1
+                line = unfinished.removeprefix("\ufeff")
+                if line.strip():
+                    self._waiting.append((count, line))
+                unfinished = following
             while self._waiting:
                 number, line = self._waiting.popleft()
                 yield number, checked(number, line)

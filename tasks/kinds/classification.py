@@ -115,9 +115,7 @@ class Classification(TextKind):
             where = record.where
             label = record.fields["label"]
             if isinstance(label, list):
-                if not (labels := listed_labels(label, where)):  # doccano exports unfinished items
-                    tally.add("item(s) have no label, and are left out", where)
-                    continue
+                labels = listed_labels(label, where)
                 if len(labels) > 1:
                     raise UserError(
                         f"{where}: this item has the labels `{labels[0][:40]}` and "
@@ -156,11 +154,7 @@ class Stance(Classification):
             )
 
     def statistics(self, gold: Sequence[Labels], predicted: Sequence[Labels]) -> np.ndarray:
-        """Six counts for each item.
-
-        Two are the true positives of FAVOR and AGAINST, two are their gold plus predicted labels,
-        and the last two are for accuracy.
-        """
+        """For FAVOR and AGAINST: true positives, then gold plus predicted. Then accuracy's two."""
         true, guessed = (
             np.array([_SIDES.get(label.lower(), -1) for (label,) in side])[:, None] == [0, 1]
             for side in (gold, predicted)

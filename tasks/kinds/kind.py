@@ -126,7 +126,7 @@ class Kind(abc.ABC):
     ) -> Iterable[Example]:
         """The examples in all the records of one file. `names` is the task's `labels`.
 
-        If `fewest_labels` is 0, a record also has its `other_columns`, and may lack a `label`.
+        If `fewest_labels` is 0, the labels may be among `all` a record's fields, with no `label`.
         """
 
     def further_inputs(
@@ -134,10 +134,6 @@ class Kind(abc.ABC):
     ) -> dict[str, Any]:
         """What `inputs` needs besides the `texts`, from a file's fields, named in lower case."""
         return {}
-
-    def labels_in(self, cell: str) -> list[str]:
-        """The labels that a cell may hold, at a glance. Only `examples` reads them properly."""
-        return [cell.strip()]
 
     def canonical(self, labels: Iterable[str]) -> Labels:
         """An item's labels as they are stored and compared."""

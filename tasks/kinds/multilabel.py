@@ -13,7 +13,7 @@ from tasks.kinds import kind
 from tasks.kinds.classification import TextKind, listed_labels
 from tasks.kinds.example import Example, Labels, NamesError, NoLabelColumn, Record, WarningCounts
 from tasks.kinds.kind import Answer, Problem, Span, Statistics, Weights, safe_log
-from tasks.kinds.naming import is_missing, label_of, named
+from tasks.kinds.naming import ID_HEADERS, is_missing, label_of, named
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
@@ -22,7 +22,6 @@ _FLAGS = {
 _HIDDEN = ("-1", "-1.0", "-100", "?")
 _NO_LABEL = ("_", "-", "null", "nan", "n/a", "<na>", "set()")
 _SEPARATOR = re.compile(r"[,;|\t\n]|(?<=\w)#(?=\w)")  # doccano's is `#`, which also ends `C#`
-_PARTS = re.compile(r"[^,;|\t\[\]'\"]+")
 _DOUBTFUL_SEPARATORS = " /+&"  # these are as likely to be part of a name
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((['\"].*|)\)", re.DOTALL)
 _REMEDY = 'List every label in the task\'s `labels`, or write lists such as ["a", "b"].'
@@ -50,7 +49,7 @@ class Multilabel(TextKind):
             return
         places = [record.where for record in records]
         cells = [record.fields.get("label") for record in records]
-        others = [record.fields.get("other_columns", {}) for record in records]
+        others = [record.fields.get("all", {}) for record in records]
         if any(isinstance(cell, dict) for cell in cells):  # spaCy's `cats`
             lists = _from_columns(places, [_as_columns(cell) for cell in cells], names, tally)
         elif "label" not in records[0].fields or _is_one_of_several_flags(cells, others):
@@ -59,10 +58,6 @@ class Multilabel(TextKind):
             lists = _from_cells(places, cells, names)
         for record, labels in zip(records, lists, strict=True):
             yield Example(self.inputs(record), self.canonical(labels))
-
-    def labels_in(self, cell: str) -> list[str]:
-        parts = (part.strip() for part in _PARTS.findall(cell))
-        return list(filter(None, parts)) or [cell.strip()]
 
     def canonical(self, labels: Iterable[str]) -> Labels:
         return tuple(sorted(set(labels)))
@@ -106,7 +101,6 @@ class Multilabel(TextKind):
         return {"micro_f1": kind.percent(2 * correct, true + guessed)}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """Vote on each label separately."""
         return tuple(sorted(label for *_, label in self.majority_spans(answers)))
 
 
@@ -128,7 +122,7 @@ def _flag_columns(rows: list[dict[str, Any]]) -> list[str]:
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [value for row in rows if (value := _spelling(row.get(name)))]
-        is_index = name.strip().lower() in ("id", "idx", "index") or name.startswith("Unnamed: ")
+        is_index = name.strip().lower() in ID_HEADERS or name.startswith("Unnamed: ")
         if not is_index and 2 * sum(value in _FLAGS for value in values) > len(values):
             columns.append(name)
     return columns

@@ -19,6 +19,7 @@ LABEL_HEADERS = (
     *("ner_tags", "ner_tag", "pos_tags", "pos_tag", "entities", "spans"),
     *("sentiment", "topic", "intent", "cats", "annotations"),
 )
+ID_HEADERS = ("", "id", "idx", "index")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _PLACEHOLDERS = ("_", "-", "?", "-1", "-1.0", "-100", "null", "nan", "n/a", "<na>")
 

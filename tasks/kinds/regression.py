@@ -37,14 +37,7 @@ class Regression(TextKind):
     def examples(
         self, records: list[Record], names: Sequence[str], tally: WarningCounts
     ) -> Iterator[Example]:
-        rated = []
-        for record in records:
-            where = record.where
-            label = record.fields["label"]
-            if label == []:  # annotation tools export unfinished items
-                tally.add("item(s) have no label, and are left out", where)
-            else:
-                rated.append((record, _readings(label, where)))
+        rated = [(record, _readings(record.fields["label"], record.where)) for record in records]
         mark = _decimal_mark([(record.where, readings) for record, readings in rated])
         values = [readings[mark] for _, readings in rated]
         if len(values) > 3 and values[-1] and math.isclose(values[-1], sum(values[:-1])):
@@ -99,7 +92,6 @@ class Regression(TextKind):
         return {"spearman": float(_correlation(moments, np.ones(len(gold))))}
 
     def vote(self, answers: Sequence[Labels]) -> Labels:
-        """The mean of the systems' values."""
         return (repr(float(_values(answers).mean())),)
 
     def show_labels(self, labels: Labels) -> str:

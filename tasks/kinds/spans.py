@@ -55,7 +55,6 @@ def to_iob2(tags: Sequence[str]) -> tuple[str, ...]:
 
 
 def tags_of(found: Sequence[Chunk], length: int) -> tuple[str, ...]:
-    """The IOB2 tags of a sentence of `length` words that has these chunks."""
     converted = ["O"] * length
     for start, end, entity_type in found:
         converted[start:end] = [f"B-{entity_type}"] + [f"I-{entity_type}"] * (end - start - 1)

@@ -99,7 +99,6 @@ def typed_copies(kind: Kind, examples: Sequence[Example], names: Collection[str]
 
 
 def partly_typed(inputs: Sequence[Inputs], names: Collection[str]) -> list[Inputs]:
-    """The inputs, with some of them in these styles."""
     mixed = list(inputs)
     for style, chosen in _draws(len(inputs), names, stretch=1, scale=0.4):
         for index in chosen:

@@ -4,8 +4,7 @@ import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tasks.data.catalogue import Published, Suite
-from tasks.data.catalogue.benchmark import Source
+from tasks.data.catalogue import Published, Source, Suite
 from tasks.report.outcome import Outcome, has_mean, on_every_task, over_seeds, systems_in
 from tasks.report.parts import (
     COLLAPSED,

@@ -1,29 +1,142 @@
-"""The named benchmarks."""
+"""The named benchmarks: their files, licences and citations, and their published scores."""
 
 import collections
-import difflib
+import csv
+import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from typing import Any, NamedTuple, Self
 
 import icu
 
-from bert_flax.errors import UserError
+from bert_flax import files
+from bert_flax.errors import UserError, suggestion
+from bert_flax.files import Path
 from bert_flax.language import parse_code
-from tasks.data.catalogue.benchmark import (
-    GITHUB,
-    Benchmark,
-    File,
-    Published,
-    Suite,
-    published_on,
-    read_text,
-    read_toml,
-    read_tsv,
-)
 from tasks.data.fields import Columns
-from tasks.kinds import Kind
+from tasks.kinds import Kind, kind_named
+from tasks.kinds.kind import Scores
+
+GITHUB = "https://raw.githubusercontent.com"
+
+
+class File(NamedTuple):
+    name: str
+    sha256: str | None = None  # without it, only the release in the address fixes the content
+
+
+class Source(NamedTuple):
+    """Where published scores come from."""
+
+    name: str  # as in prose: "Agerri et al. (2020)"
+    note: str  # a sentence on how its scores were made
+    reference: str = ""  # a key of references.bib
+
+
+class Published(NamedTuple):
+    """Someone else's test scores. Two sources may each have a row for one system."""
+
+    system: str
+    scores: Scores
+    source: Source
+    differs: str = ""  # how their data is not this benchmark's
+
+
+class Suite(NamedTuple):
+    """Benchmarks that are reported together. Its score is the plain mean of its tasks."""
+
+    title: str
+    tasks: dict[str, tuple[str, ...]]  # each is the mean of these benchmarks' headline scores
+    published: Sequence[Published]  # by the names in `tasks`, and `Mean` where the source has it
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    name: str  # as a config gives it
+    title: str  # as a paper's table gives it
+    language: str  # an ISO 639 code, with a script if the benchmark names one
+    kind_name: str
+    address: str
+    folder: str  # under `data_dir`
+    files: dict[str, tuple[File, ...]]  # each split's parts, in order
+    licence: str
+    citation: str
+    references: tuple[str, ...]  # keys of references.bib
+    columns: Columns = dataclasses.field(default_factory=Columns)
+    other_kinds: tuple[str, ...] = ()  # that a task may ask for instead
+    sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # in items, where known
+    rows: Sequence[Published] = ()
+    suite: Suite | None = None
+    on_hub: tuple[str, str] | None = None  # the Hugging Face data set, and its name for this part
+    has_text: bool = True  # a few treebanks may publish only their annotation
+
+    @property
+    def kind(self) -> Kind:
+        return kind_named(self.kind_name)
+
+    def by_kind(self) -> dict[str, Self]:
+        """A copy of the benchmark for each kind of task that it can be read as."""
+        names = (self.kind_name, *self.other_kinds)
+        return {name: dataclasses.replace(self, kind_name=name) for name in names}
+
+    @property
+    def published_rows(self) -> tuple[Published, ...]:
+        return tuple(row for row in self.rows if self.kind.headlines[0] in row.scores)
+
+    @property
+    def cache_name(self) -> str:
+        """The name of its TFDS config, and so of its folder in the user's cache."""
+        name = self.name.replace(":", ".")
+        return f"{name}.{self.kind_name}" if self.kind_name in self.other_kinds else name
+
+    def path(self, file: File, data_dir: Path | None) -> Path:
+        """The local path of one of its files.
+
+        Downloads are laid out as `data_dir` is, so their folder can be copied to an offline
+        machine.
+        """
+        path = (data_dir or files.cache() / "benchmarks") / self.folder / file.name
+        if path.suffix == ".zip" and (unpacked := path.with_suffix(".jsonl")).exists():
+            return unpacked
+        return path
+
+    def is_at_hand(self, data_dir: Path | None) -> bool:
+        """Whether it can be read without a download."""
+        if data_dir:
+            parts = (file for split in self.files.values() for file in split)
+            return all(self.path(file, data_dir).exists() for file in parts)
+        prepared = files.cache() / "tfds" / "*" / self.cache_name / "*.*.*" / "dataset_info.json"
+        return bool(files.matching(prepared))
+
+
+def _text(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _toml(name: str) -> dict[str, Any]:
+    return tomllib.loads(_text(name))
+
+
+def _tsv(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(_text(name).splitlines(), delimiter="\t"))
+
+
+@functools.cache
+def _published() -> dict[str, list[Published]]:
+    """By a benchmark's name, or a suite's title."""
+    content = _toml("published.toml")
+    rows = collections.defaultdict(list)
+    for table in content["tables"]:
+        source = Source(**content["sources"][table["source"]])
+        for system, numbers in table["rows"].items():
+            scores = dict(zip(table["metrics"], numbers, strict=True))
+            for name in table["on"]:
+                rows[name].append(Published(system, scores, source, table.get("differs", "")))
+    return rows
 
 
 def is_same_code(one: str, other: str) -> bool:
@@ -59,7 +172,7 @@ def _three_letters(code: str) -> str:
 
 @functools.cache
 def _macrolanguages() -> dict[str, list[str]]:
-    return {row["macrolanguage"]: row["members"].split() for row in read_tsv("macrolanguages.tsv")}
+    return {row["macrolanguage"]: row["members"].split() for row in _tsv("macrolanguages.tsv")}
 
 
 # The Basque benchmarks, from basque.toml.
@@ -67,15 +180,17 @@ def _macrolanguages() -> dict[str, list[str]]:
 
 @functools.cache
 def basque_benchmarks() -> dict[str, Benchmark]:
-    table = read_toml("basque.toml")
+    table = _toml("basque.toml")
     glue = table["basqueglue"]
     tasks = {task: tuple(names) for task, names in glue["tasks"].items()}
-    suite = Suite("BasqueGLUE", tasks, published_on("BasqueGLUE"))
+    suite = Suite("BasqueGLUE", tasks, _published()["BasqueGLUE"])
     benchmarks = {}
     for name, entry in table["benchmarks"].items():
-        rows = published_on(name)
+        rows = list(_published()[name])
         if part := entry.get("basqueglue"):
-            rows += _from_suite(suite, name, entry.get("metric"))
+            for row, task in itertools.product(suite.published, tasks):
+                if tasks[task] == (name,):  # it has a column of the suite's table to itself
+                    rows.append(row._replace(scores={entry["metric"]: row.scores[task]}))
             entry = {
                 "path": f"{glue['path']}/{part}",
                 "folder": f"basqueglue/{part}",
@@ -104,16 +219,6 @@ def basque_benchmarks() -> dict[str, Benchmark]:
     return benchmarks
 
 
-def _from_suite(suite: Suite, name: str, metric: str | None) -> tuple[Published, ...]:
-    """The suite's published scores for this benchmark, if it has a column to itself."""
-    return tuple(
-        row._replace(scores={metric: row.scores[task]})
-        for task, names in suite.tasks.items()
-        if metric and names == (name,)
-        for row in suite.published
-    )
-
-
 # The benchmarks that come in many languages, named as `masakhaner:wol` is.
 
 _SPLITS = ("train", "dev", "test")
@@ -121,13 +226,13 @@ _SPLITS = ("train", "dev", "test")
 
 @functools.cache
 def family_benchmarks() -> dict[str, Benchmark]:
-    families = read_toml("families.toml")
+    families = _toml("families.toml")
     members = (*_treebanks(families["ud"]), *_by_language(families))
     return {benchmark.name: benchmark for benchmark in members}
 
 
 def _treebanks(family: dict[str, Any]) -> Iterator[Benchmark]:
-    for row in read_tsv("treebanks.tsv"):
+    for row in _tsv("treebanks.tsv"):
         code = row["code"]
         repository = row["repository"]
         sizes = {split: int(row[split]) for split in _SPLITS if row[split]}
@@ -150,13 +255,13 @@ def _treebanks(family: dict[str, Any]) -> Iterator[Benchmark]:
             references=(family["reference"],),
             other_kinds=("tagging",),
             sizes=sizes,
-            rows=published_on(name),
+            rows=_published()[name],
             has_text=code not in family["without_text"],
         )
 
 
 def _by_language(families: dict[str, Any]) -> Iterator[Benchmark]:
-    rows = read_tsv("languages.tsv")
+    rows = _tsv("languages.tsv")
     versions = collections.Counter((row["family"], row["language"]) for row in rows)
     for row in rows:
         family = families[row["family"]]
@@ -181,7 +286,7 @@ def _by_language(families: dict[str, Any]) -> Iterator[Benchmark]:
             references=(family["reference"],),
             columns=Columns(**family.get("columns", {})),
             sizes=family.get("sizes", {}),
-            rows=published_on(name),
+            rows=_published()[name],
         )
 
 
@@ -231,25 +336,13 @@ def _family(benchmark: Benchmark) -> str:
 
 def _advice(name: str) -> str:
     """What to suggest for an unknown name, which has been through `_folded`."""
-    families = list(dict.fromkeys(map(_family, family_benchmarks().values())))
-    family, colon, code = name.partition(":")
-    if not colon:
-        if name in families:
-            example = next(b for b in benchmarks_for("wo") if _family(b) == name)
-            return f"Add a language, as in `{example.name}`."
-        if nearest := _nearest(name, all_benchmarks()):
-            return f"Did you mean `{nearest.name}`?"
-        starts = ", ".join(f"{family}:" for family in families)
-        return f"Choose from: {', '.join(basque_benchmarks())}, or a language after {starts}."
-    if family not in families:
-        if not (close := difflib.get_close_matches(family, families, n=1)):
-            return f"Before the colon, choose from: {', '.join(families)}."
-        family = close[0]
-    return _advice_in_family(family, code)
-
-
-def _advice_in_family(family: str, code: str) -> str:
+    family, _, code = name.partition(":")
     members = [b for b in family_benchmarks().values() if _family(b) == family and b.has_text]
+    if not members:
+        families = dict.fromkeys(f"{_family(b)}:" for b in family_benchmarks().values())
+        return suggestion(family, [*basque_benchmarks(), *families])
+    if not code:
+        return f"Add a language, as in `{members[0].name}`."
     language = code.partition("-")[0]
     in_language = benchmarks_for(language) if re.fullmatch("[a-z]{2,3}", language) else []
     words = set(code.removeprefix("ud-").split("-"))
@@ -260,33 +353,18 @@ def _advice_in_family(family: str, code: str) -> str:
         return f"Did you mean `{meant[0].name}`?"
     if meant:
         return f"Choose from: {_names(meant)}."
-    # A code that is spelt alike is another language, so it is no help to someone who meant this.
     if in_language:
         return f"`{family}:` lacks that language, which has: {_names(in_language)}."
-    if len(members) <= _MOST_NAMED:
-        return f"Choose from: {_names(members)}."
-    listing = "`bert-flax init` names those that exist for your language."
-    nearest = _nearest(f"{family}:{code}", members, cutoff=0.85)
-    return f"The nearest is `{nearest.name}`, {nearest.title}. {listing}" if nearest else listing
-
-
-def _nearest(name: str, benchmarks: list[Benchmark], cutoff: float = 0.6) -> Benchmark | None:
-    by_name = {_folded(benchmark.name): benchmark for benchmark in benchmarks}
-    close = difflib.get_close_matches(name, by_name, n=1, cutoff=cutoff)
-    return by_name[close[0]] if close else None
+    return "`bert-flax init` names those that exist for your language."
 
 
 def _names(benchmarks: Iterable[Benchmark]) -> str:
     return ", ".join([benchmark.name for benchmark in benchmarks][:_MOST_NAMED])
 
 
-def bibtex(key: str) -> str:
-    return _entries()[key]
-
-
 @functools.cache
-def _entries() -> dict[str, str]:
-    return parse_bibtex(read_text("references.bib"))
+def bibtex(key: str) -> str:
+    return parse_bibtex(_text("references.bib"))[key]
 
 
 def parse_bibtex(text: str) -> dict[str, str]:
