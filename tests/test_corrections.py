@@ -226,3 +226,9 @@ def test_names_that_differ_in_their_marks_stay_apart():
     names = Names({"Ọba": "PER", "Oba": "O", "Èkó": "LOC"})
     tags, _ = names.over(("Ọba", "Oba", "Eko", "ni"), ("O", "B-LOC", "O", "O"), [0.5])
     assert tags == ("B-PER", "O", "B-LOC", "O")
+
+
+@pytest.mark.parametrize("header", ["name,type\n", "Text;Label"])
+def test_a_list_of_names_may_have_only_its_header(tmp_path, header):
+    (path := Path(tmp_path / "names.csv")).write_text(header)
+    assert Names.read(path, ["B-PER"]).types == {}

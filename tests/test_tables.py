@@ -323,3 +323,43 @@ def test_spans_in_a_cell_count_the_leading_spaces_of_the_text(tmp_path, columns)
 def test_a_row_with_a_quoted_tab_is_no_comment(tmp_path):
     content = saved([("text", "note", "label"), ("# 1 da", "x\ty", "a")], "\t")
     assert read(tmp_path, "a.tsv", content) == [(("# 1 da",), ("a",))]
+
+
+BY_NUMBER = {"text": 1, "label": 2}
+
+
+def test_a_first_row_with_the_only_pos_is_no_header(tmp_path, caplog):
+    rows = "Ona da,pos\nTxarra,neg\n"
+    expected = [(("Ona da",), ("pos",)), (("Txarra",), ("neg",))]
+    assert read(tmp_path, "a.csv", rows, **BY_NUMBER) == expected
+    assert read(tmp_path, "a.csv", f"text,label\n{rows}", **BY_NUMBER) == expected
+    assert not caplog.text
+    assert read(tmp_path, "a.csv", f"Zer da?,entity\n{rows}", **BY_NUMBER) == expected
+    assert "look like a header" in caplog.text and "a.csv:1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "rest", "columns"),
+    [("text\tlabel\tnote\n", "\t", {}), ("", "", BY_NUMBER)],
+)
+def test_a_tab_in_a_quoted_cell_is_part_of_it(tmp_path, header, rest, columns):
+    content = f'{header}"a\tb"\tx{rest}\n"c\td"\ty{rest}\n'
+    assert read(tmp_path, "a.tsv", content, **columns) == [(("a\tb",), ("x",)), (("c\td",), ("y",))]
+
+
+def test_quotes_in_two_cells_of_a_whole_row_stay_text(tmp_path):
+    found = read(tmp_path, "a.tsv", 'text\ttext_pair\tlabel\n"Nor\tda"\tx\n')
+    assert found == [(('"Nor', 'da"'), ("x",))]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+@pytest.mark.parametrize("gap", [" \t", "\t ", "  \t "])
+def test_spaces_around_quoted_cells_change_nothing(tmp_path, gap, quoting):
+    def padded(rows):
+        return saved(rows, "\t", quoting=quoting).replace("\t", gap)
+
+    assert read(tmp_path, "a.tsv", padded([("text", "label"), *ROWS])) == TEXTS
+    assert read(tmp_path, "a.tsv", padded(ROWS), **BY_NUMBER) == TEXTS
+    words = word_rows(lambda n, word, tag: (word, tag), [()])
+    assert read(tmp_path, "a.tsv", padded(words), "entities") == WORDS
+    assert read(tmp_path, "a.tsv", padded([("word", "tag"), *words]), "entities") == WORDS

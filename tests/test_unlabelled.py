@@ -247,3 +247,12 @@ def test_a_quoted_cell_may_first_span_lines_after_the_sample(tmp_path, monkeypat
     content = "id\ttext\n" + "1\tOna da\n" * 20 + '2\t"Bat\nbi"\n3\t"Bai" esan du\n'
     items = read(tmp_path, "a.tsv", content, "classification", {})
     assert items[19:] == [("Ona da",), ("Bat\nbi",), ('"Bai" esan du',)]
+
+
+@pytest.mark.parametrize("kind", ["classification", "entities"])
+def test_an_image_or_a_null_text_does_not_stop_a_folder(tmp_path, caplog, kind):
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
+    (tmp_path / "b.jsonl").write_text('{"text": null, "id": 1}\n{"text": "Bat.", "id": 2}\n')
+    predictor = stand_in(kind)
+    assert [record["id"] for record in predictor(predictor.items_in(tmp_path, keep=["id"]))] == [2]
+    assert "a.png" in caplog.text and "b.jsonl:1" in caplog.text

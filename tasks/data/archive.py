@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import mimetypes
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from bert_flax import files, text
 from bert_flax.corpus.formats.tabular import peek
 from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from tasks.kinds.example import ColumnsError
+from tasks.kinds.example import ColumnsError, WarningCounts
 
 log = logging.getLogger(__name__)
 
@@ -81,12 +82,17 @@ def folder_items(
     if not paths:
         raise UserError(f"{folder} has no files.")
     unseen = set(keep)
+    tally = WarningCounts()
     for path in paths:
+        if (mimetypes.guess_type(path.name)[0] or "").startswith("image/"):
+            tally.add("file(s) are images, and are skipped", str(path))
+            continue
         place = {"file": files.relative(path, folder)}
         for item in read(path, None) if is_named else _items(path, read):
             kept = item if isinstance(item, Kept) else Kept.of(item, {}, keep)
             unseen = {name for name in unseen if kept.fields[name] is None}
             yield Kept(kept.item, place | kept.fields)
+    tally.log()
     for name in sorted(unseen):
         log.warning("Nothing in %s has a field `%s` to keep.", folder, name)
 

@@ -33,6 +33,7 @@ _METADATA = re.compile(r"# (\S+ ?=|(newdoc|newpar|sentence|sent_id|id)\b)")
 _NUMBERED = re.compile(r"\d+([-.]\d+)?[\t ]")
 _HASHTAG = re.compile(r"#\w+\s*")
 _IN_QUOTES = re.compile(r'".+"')
+_PADDED = re.compile(r'(?<![^\t]) *+("(?:[^"]|"")*+") *+(?![^\t])')
 _RULE = re.compile(r"[| ]*:?-+:?( *\|[| ]*:?-+:?)*[| ]*")
 
 
@@ -61,6 +62,13 @@ def _split(line: str, separator: str, is_quoted: bool = False) -> Cells:
         return []
     cells = line.split(separator) if separator == "\t" else list(filter(None, line.split(" ")))
     return [tabular.unquoted(cell, is_quoted) for cell in cells] if '"' in line else cells
+
+
+def unpadded(lines: Iterable[Line]) -> Iterator[Line]:
+    """The lines without the spaces that lie between a tab and a cell's quotes."""
+    for number, line in lines:
+        trimmed = _PADDED.sub(r"\1", line) if '"' in line else line
+        yield number, line if trimmed == line or isinstance(line, Comment) else trimmed
 
 
 def _marking_comments(lines: Iterable[Line], sample_size: int | None) -> Iterator[Line]:
@@ -100,12 +108,12 @@ def _is_plain_word(cell: str) -> bool:
 def word_rows(path: Path, sample_size: int | None, keep_comments: bool = False) -> Iterator[Row]:
     """The rows of a CoNLL file. A comment that is kept is a row of one cell."""
     trimmed = ((number, line.rstrip(" \t")) for number, line in text.lines(path))
-    start, lines = peek(_marking_comments(trimmed, sample_size), sample_size)
+    start, lines = peek(unpadded(_marking_comments(trimmed, sample_size)), sample_size)
     sample = [(number, line) for number, line in start if not isinstance(line, Comment)]
     separator = tab_or_space(line for _, line in sample)
     written = (cell for _, line in sample for cell in line.split(separator) if cell)
     is_quoted = all(map(_IN_QUOTES.fullmatch, written))  # as R writes
-    is_quoted |= separator == "\t" and tabular.are_quoted(sample, joins_lines=False)
+    is_quoted |= separator == "\t" and _are_quoted(sample)
     for number, line in lines:
         if not isinstance(line, Comment):
             cells = _split(line, separator, is_quoted)
@@ -153,25 +161,40 @@ def table_rows(file: TaskFile, separator: str, header: Line = (1, "")) -> Iterat
         return is_stray(line) or bool(is_rule)
 
     is_quoted = '"' in heading  # then every text is, as R writes them
-    as_csv = _even(file, tabular.split_rows(lines, separator, trims=True, is_skipped=is_skipped))
     if separator == " ":
         kept = (line for line in lines if not is_skipped(*line))
         return _even(file, ((number, _split(line, " ", is_quoted)) for number, line in kept))
-    if separator != "\t":
-        return as_csv
     sample = [(number, line) for number, line in start if not is_stray(line)]
+    if separator == "\t" and (is_quoted or _are_quoted(sample)):
+        is_quoted = True
+        sample = list(unpadded(sample))
+        lines = unpadded(lines)
+    as_csv = _even(file, tabular.split_rows(lines, separator, trims=True, is_skipped=is_skipped))
+    if separator != "\t" or _has_quoted_tabs(sample):
+        return as_csv
     try:
         list(_even(file, ((number, _split(line, "\t")) for number, line in sample)))
-    except UserError:  # only then may a quoted cell hold tabs or line breaks
+    except UserError:  # only then may a quoted cell hold line breaks
         with contextlib.suppress(UserError):
             return peek(as_csv, file.sample_size)[1]
         raise
-    is_quoted |= tabular.are_quoted(sample, joins_lines=False)
     # Such a cell may come after the sample. In a file with comments or blank lines, a lone quote
     # is more likely a word.
     may_join = sum(bool(_split(line, "\t")) for _, line in sample) == file.sample_size
     rows = tabular.tabbed_rows(lines, is_quoted, width if may_join else 0, is_skipped)
     return _even(file, ((n, cells if _split("\t".join(cells), "\t") else []) for n, cells in rows))
+
+
+def _are_quoted(sample: list[Line]) -> bool:
+    return tabular.are_quoted(unpadded(sample), joins_lines=False)
+
+
+def _has_quoted_tabs(sample: list[Line]) -> bool:
+    """Whether some quotes hold a tab, and all rows are as wide if that belongs to their cell."""
+    if not any("\t" in cell for _, line in sample if '"' in line for cell in _PADDED.findall(line)):
+        return False
+    widths = {len(cells) for _, cells in tabular.split_rows(sample, "\t") if cells}
+    return len(widths) == 1 and widths != {1}
 
 
 def _even(file: TaskFile, rows: Iterable[Row]) -> Iterator[Row]:

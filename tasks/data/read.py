@@ -30,6 +30,10 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 _LANGUAGE_PREFIX = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+)*|simple):")
 
 
+class NoExamples(UserError):
+    """The file could be read, and holds no item."""
+
+
 def read_examples(
     path: Path, kind: Kind, columns: Columns | None = None, names: Sequence[str] = (), **how: Any
 ) -> list[Example]:
@@ -58,7 +62,7 @@ def examples_of(
     if kind.labels_words and have_language_prefixes([words for words, _ in examples]):
         examples = [Example(without_language_prefix(words), tags) for words, tags in examples]
     if not examples:
-        raise UserError(f"{path} has no examples.")
+        raise NoExamples(f"{path} has no examples.")
     return [
         Example(texts if isinstance(texts, SpanWords) else tuple(map(plain, texts)), labels)
         for texts, labels in examples

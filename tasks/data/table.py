@@ -23,6 +23,7 @@ from tasks.data.cells import (
     tab_or_space,
     table_lines,
     table_rows,
+    unpadded,
 )
 from tasks.data.fields import OTHER_TEXT_HEADERS, Columns, TaskFile, by_name, usual_names
 from tasks.data.structured import is_flat_export, table_annotations
@@ -125,7 +126,7 @@ def _from_workbook(file: TaskFile) -> tuple[_Header | None, Iterable[Row]]:
 
 def _candidates(file: TaskFile, lines: list[Line]) -> Iterator[Candidate]:
     """Any number of comments may come before the header, which may itself look like a comment."""
-    lines = [(number, line) for number, line in lines if not isinstance(line, Comment)]
+    lines = [(number, line) for number, line in unpadded(lines) if not isinstance(line, Comment)]
     first, _ = peek((line for line in lines if is_data(line[1])), ROWS_ABOVE_HEADER + 2)
     above = [(n, line) for n, line in lines if first and n < first[0][0] and is_comment(line)]
     for single in first[:ROWS_ABOVE_HEADER] + above[-1:]:  # a title may leave a quote open
@@ -235,7 +236,12 @@ def _unexpected_header(file: TaskFile, rows: list[Row]) -> Row | None:
     if any(cells != first and _cell(cells, at) == _cell(first, at) for _, cells in rows):
         return None
     if label.lower() in (*LABEL_HEADERS, *file.kind.label_headers):
-        return number, first
+        plain = set(map(plain_name, first))
+        if not plain.isdisjoint(usual_names(file.kind, plain, Columns())["text"]):
+            return number, first
+        if label.lower() != "pos" or file.kind.labels_words:  # of a text, that is a sentiment
+            file.warn("row(s) look like a header, and are skipped", number)
+            return number, first
     uses = collections.Counter(_cell(cells, at).strip() for _, cells in rows if cells)
     if file.labelled and uses.total() > 5 * len(uses) and uses[label] == 1:
         raise ColumnsError(

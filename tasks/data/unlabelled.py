@@ -61,14 +61,14 @@ def read_items(
     labels: Collection[str],
     form: str | None = None,
     keep: Sequence[str] = (),
-    may_lack: bool = False,
+    in_folder: bool = False,
 ) -> Iterator[Item | Kept]:
     """The items of a file, one at a time. Without a `form`, the file's name gives it.
 
-    The task's `labels` tell a first row of tagged words from a header. A file that has none of a
-    field to `keep` is refused, unless it `may_lack` it.
+    The task's `labels` tell a first row of tagged words from a header. A file `in_folder` may lack
+    a field to `keep`, and its items with a null text are skipped.
     """
-    needed = () if may_lack else keep
+    needed = () if in_folder else keep
     local = pathlib.Path(path)
     if not files.is_remote(path) and (local.is_fifo() or local.is_char_device()):
         # The readers open a file several times.
@@ -87,7 +87,7 @@ def read_items(
         return _with_neighbours(map(conllu.Forms.of, conllu.stream_conllu(path)))
     if reader in (read_table, read_conll) and file.suffix not in WORKBOOKS:
         reader, columns = _layout(file, form, labels)
-    return _items(dataclasses.replace(file, columns=columns), reader, keep, needed)
+    return _items(dataclasses.replace(file, columns=columns), reader, keep, in_folder)
 
 
 def named_form(path: Path, form: str | None) -> str:
@@ -156,13 +156,14 @@ def item_of(record: Mapping[str, Any], kind: Kind, columns: Columns, where: str)
 
 
 def _items(
-    file: TaskFile, reader: read.Reader, keep: Sequence[str], needed: Sequence[str]
+    file: TaskFile, reader: read.Reader, keep: Sequence[str], in_folder: bool
 ) -> Iterator[Item | Kept]:
     kind = file.kind
-    start, records = peek(read.read_records(file, reader), _ITEMS_SEEN)
-    if start:
+    records = read.read_records(file, reader)
+    start, records = peek(_with_text(file, records) if in_folder else records, _ITEMS_SEEN)
+    if start and not in_folder:
         present = {name for _, fields in start for name in fields.get("all", ())}
-        check_has(needed, present, str(file.path))
+        check_has(keep, present, str(file.path))
     firsts = [_item(record, kind) for record in start if kind.labels_words]
     has_prefixes = read.have_language_prefixes(firsts)
     has_documents = any("document" in fields for _, fields in start)
@@ -184,6 +185,14 @@ def _items(
         file.tally.log()
 
     return rest()
+
+
+def _with_text(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
+    for record in records:
+        if record.fields["text"] is None:
+            file.tally.add("item(s) have null for a text, and are skipped", record.where)
+        else:
+            yield record
 
 
 def _with_neighbours(sentences: Iterable[conllu.Forms]) -> Iterator[conllu.Forms]:

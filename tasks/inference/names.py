@@ -96,11 +96,14 @@ def _index(names: Iterable[tuple[str, str]]) -> _Index:
 
 
 def _rows(path: Path) -> list[Example]:
-    from tasks.data.read import read_examples
+    from tasks.data.read import NoExamples, read_examples
 
     if not path.is_file():
         raise UserError(f"`names`: there is no file {path}.")
-    for columns in (Columns(text="name", label="type"), Columns()):
-        with contextlib.suppress(ColumnsError):
-            return read_examples(path, KINDS["classification"], columns)
-    return read_examples(path, KINDS["classification"], Columns(text=1, label=2))
+    try:
+        for columns in (Columns(text="name", label="type"), Columns()):
+            with contextlib.suppress(ColumnsError):
+                return read_examples(path, KINDS["classification"], columns)
+        return read_examples(path, KINDS["classification"], Columns(text=1, label=2))
+    except NoExamples:  # only its header, so far
+        return []
