@@ -343,8 +343,8 @@ def test_a_port_or_host_that_cannot_be_used_is_named():
         port = taken.getsockname()[1]
         with pytest.raises(UserError, match=f"Port {port} is taken"):
             serve(predictor, port=port)
-    with pytest.raises(UserError, match="no port 70000"):
-        serve(predictor, port=70_000)
+    outcome = command("serve", "bundle", "--port", 70_000)
+    assert outcome.status and "a port from 0 to 65535" in outcome.err
     with pytest.raises(UserError, match=r"The host `a\.\.b` is not known"):  # no look-up is made
         serve(predictor, "a..b")
 

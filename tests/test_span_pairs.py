@@ -12,7 +12,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.names import FAMILIES
 from tasks.data.read import read_examples
-from tasks.inference.windows import span_windows
+from tasks.inference.windows import SpanPairs
 from tasks.kinds import KINDS
 from tasks.kinds.example import Mention, bracketed, marked, unmarked
 
@@ -106,7 +106,7 @@ def test_a_window_keeps_both_spans_of_any_text(tokenizer):
         mentions = tuple(Mention(0, at, at + 2) for at in (text.find("du"), text.find("da")))
         inputs = marked([text], mentions)
         assert unmarked(inputs) == ((text,), mentions)
-        (window,) = span_windows(tokenizer, [inputs], 16, FAMILIES["bert"])
+        (window,) = SpanPairs(tokenizer, 16, FAMILIES["bert"]).windows([inputs])
         assert len(window.ids) <= 16
         assert [window.ids[a : b + 1] for a, b in window.spans] == tokenizer.encode(["du", "da"])
 

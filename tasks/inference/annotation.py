@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from bert_flax.errors import UserError
 from tasks.inference.predictor import Predictor, Record, Unit
 from tasks.kinds import Problem
 from tasks.kinds.example import bracketed
@@ -19,14 +18,6 @@ _CONTROLS = {
     Problem.CLASSES: ("Choices", {"choice": "multiple"}),
     Problem.NUMBER: ("Number", {}),
 }
-
-
-def check_can_be_corrected(predictor: Predictor, form: str) -> None:
-    problem = predictor.kind.problem
-    is_beyond_doccano = predictor.takes_pairs or problem is Problem.NUMBER
-    if problem not in _CONTROLS or (form == "doccano" and is_beyond_doccano):
-        instead = "conllu" if predictor.kind.fits_conllu else "csv"
-        raise UserError(f"--to {form} has no place for this task's labels. Use --to {instead}.")
 
 
 def labelling_config(predictor: Predictor) -> str | None:

@@ -167,15 +167,11 @@ def _not_a_bundle(folder: Path) -> str:
         return f"{folder} does not exist."
     if not folder.is_dir():
         return f"{folder} is a file, and a bundle is a folder. If it is an archive, unpack it."
-    if (folder.parent.parent / FILE).exists() and folder.parent.name == "models":
-        return (
-            f"{folder} is one task of a bundle. Give {folder.parent.parent} --task {folder.name}."
-        )
+    nearby = [*folder.glob(f"*/{FILE}"), *folder.parent.parent.glob(FILE)]
+    if nearby:
+        return f"{folder} is not a bundle, but {min(nearby).parent} is."
     if (folder / "predictor.json").exists():
         return f"{folder / FILE} is missing. {_REMEDY}"
-    inner = sorted(folder.glob(f"*/{FILE}"))
-    if inner:
-        return f"{folder} is not a bundle, but {inner[0].parent} is."
     return (
         f"{folder} is not a bundle: it has no {FILE}. "
         "`bert-flax bundle CONFIG --output DIR` makes one from a run."

@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+import pydantic
 
 from bert_flax import files
 from bert_flax.files import Path
@@ -44,7 +45,7 @@ class Curve(NamedTuple):
             return cls()
         # Platt's targets: n right answers out of n earn (n + 1) / (n + 2), and not 1.
         right = sum(is_right)
-        wrong = len(is_right) - sum(is_right)
+        wrong = len(is_right) - right
         targets = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
         # A weak prior at the model's own confidence settles what a small dev set leaves open.
         features = _features(log_confidences)
@@ -109,15 +110,9 @@ class Calibration:
     def load(cls, folder: Path) -> Self:
         stored = files.read_json(folder / FILE, version=VERSION)
         try:
-            return cls._of(stored)
-        except (KeyError, TypeError, ValueError):
+            return pydantic.TypeAdapter(cls).validate_python(stored)
+        except pydantic.ValidationError:
             raise files.Damaged(f"{folder / FILE} is damaged.") from None
-
-    @classmethod
-    def _of(cls, stored: dict[str, Any]) -> Self:
-        whole, span = (Curve(*map(float, stored[key])) for key in ("whole", "span"))
-        typed = {name: cls._of(entry) for name, entry in dict(stored.get("typed", ())).items()}
-        return cls(whole, span, stored["margin"], typed)
 
     def save(self, folder: Path) -> None:
         files.write_json(folder / FILE, dataclasses.asdict(self), version=VERSION)

@@ -76,11 +76,6 @@ class Scorer(Part, abc.ABC):
         """If it is an encoder that a bundle will run in onnxruntime, the width of its layers."""
         return 0
 
-    @property
-    def reads_context(self) -> bool:
-        """Whether a sentence's answer depends on its neighbours."""
-        return False
-
     @abc.abstractmethod
     def logits(self, inputs: Sequence[Inputs]) -> list[Scores]: ...
 

@@ -1,9 +1,7 @@
 """A list of names with their types, which overrides what a model finds."""
 
 import contextlib
-import dataclasses
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from bert_flax.errors import UserError, suggestion
@@ -15,13 +13,15 @@ from tasks.kinds.spans import Chunk, chunks, tags_of
 from tasks.kinds.styles import without_marks
 
 _NO_ENTITY = "O"
-# The types by key and by spelling, and every start of a key.
-_Index = tuple[dict[str, dict[str, set[str]]], set[str]]
 
 
-@dataclasses.dataclass(frozen=True)
 class Names:
-    types: Mapping[str, str]  # by name
+    def __init__(self, types: Mapping[str, str]) -> None:
+        self.types = types  # by name
+        self._by_key: dict[str, list[str]] = {}
+        for name in types:
+            self._by_key.setdefault(_bare(name).casefold(), []).append(name)
+        self._starts = {key[:end] for key in self._by_key for end in range(1, len(key) + 1)}
 
     @classmethod
     def read(cls, path: Path, tags: Sequence[str]) -> Self:
@@ -48,35 +48,28 @@ class Names:
 
     def _find(self, words: Inputs) -> Iterator[Chunk]:
         """The longest names, from the left. Case counts, unless the sentence has only one."""
-        is_caseless = has_one_case(words)
-        types, prefixes = self._in_lower_case if is_caseless else self._as_written
-        spelt = [word.lower() for word in words] if is_caseless else words
-        keys = list(map(_key, spelt))
+        case = str.casefold if has_one_case(words) else str
+        keys = [_bare(word).casefold() for word in words]
         start = 0
         while start < len(keys):
             name = None
             key = ""
             for end in range(start + 1, len(keys) + 1):
                 key += keys[end - 1]
-                if key not in prefixes:
+                if key not in self._starts:
                     break
-                # Of names that differ only in their marks, the one that is spelt so counts.
-                spellings = types.get(key, {})
-                exact = spellings.get(_joined("".join(spelt[start:end])))
-                choices = exact or set().union(*spellings.values())
-                if len(choices) == 1:
-                    name = start, end, min(choices)
+                types = self._types(case(" ".join(words[start:end])), key, case)
+                if len(types) == 1:
+                    name = start, end, types.pop()
             if name:
                 yield name
             start = name[1] if name else start + 1
 
-    @functools.cached_property
-    def _as_written(self) -> _Index:
-        return _index(self.types.items())
-
-    @functools.cached_property
-    def _in_lower_case(self) -> _Index:
-        return _index((name.lower(), kind) for name, kind in self.types.items())
+    def _types(self, written: str, key: str, case: Callable[[str], str]) -> set[str]:
+        """Of names that differ only in their marks, the one that is spelt so counts."""
+        alike = [name for name in self._by_key.get(key, ()) if _bare(case(name)) == _bare(written)]
+        exact = [name for name in alike if _joined(case(name)) == _joined(written)]
+        return {self.types[name] for name in exact or alike}
 
 
 def _joined(name: str) -> str:
@@ -84,15 +77,8 @@ def _joined(name: str) -> str:
     return "".join(name.replace("’", "'").split())
 
 
-def _key(name: str) -> str:
+def _bare(name: str) -> str:
     return _joined(without_marks(name))
-
-
-def _index(names: Iterable[tuple[str, str]]) -> _Index:
-    types: dict[str, dict[str, set[str]]] = {}
-    for name, kind in names:
-        types.setdefault(_key(name), {}).setdefault(_joined(name), set()).add(kind)
-    return types, {key[:end] for key in types for end in range(1, len(key) + 1)}
 
 
 def _rows(path: Path) -> list[Example]:

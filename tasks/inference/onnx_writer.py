@@ -4,8 +4,6 @@ It is written out, and not traced, so that attention, layer norm and GELU are ea
 and the batch and the length stay free. The tests hold it to the Flax model and to transformers.
 """
 
-import dataclasses
-import functools
 import hashlib
 import json
 import pathlib
@@ -20,7 +18,7 @@ from onnx.external_data_helper import set_external_data
 
 from tasks.inference.model import Store
 from tasks.inference.onnx_session import FILE, TOKENIZER_FILE, FrozenSession, Session
-from tasks.inference.windows import Passages, Reading, SpanPairs, Texts, Window, Words, WordVectors
+from tasks.inference.windows import Reading, Window
 from tasks.kinds.example import Inputs
 
 if TYPE_CHECKING:
@@ -51,7 +49,7 @@ def write_encoder(
     The `frozen` layers get a graph of their own, which is named by their weights. So the fits that
     have the same ones share it, and a tokenizer too.
     """
-    config, params, reading, read_depths = encoder
+    reading = encoder.reading
     windows = reading.windows(int8_sample) if int8_sample else []
     settings = {
         "model_type": reading.family.model_type,
@@ -60,10 +58,6 @@ def write_encoder(
         "recases": reading.recases,
         "special_ids": vars(reading.tokenizer.special),
     }
-
-    def writer(graph: Graph) -> EncoderWriter:
-        return EncoderWriter(graph, config, reading.family.pooler_activation, read_depths, frozen)
-
     tokenizer = store / TOKENIZER_FILE
     lower = None
     if frozen is not None:
@@ -72,12 +66,13 @@ def write_encoder(
         tokenizer = store.shared / f"{reading.tokenizer.checksum[:16]}.json"
         settings |= {"frozen": lower.name, "tokenizer": tokenizer.name}
         if not lower.exists():
-            _save(lambda graph: writer(graph).write_frozen(params), lower, windows, None)
-    _save(lambda graph: writer(graph).write(params, reading), store / FILE, windows, lower)
+            _save(
+                lambda op: EncoderWriter(op, encoder, frozen).write_frozen(), lower, windows, None
+            )
+    _save(lambda op: EncoderWriter(op, encoder, frozen).write(), store / FILE, windows, lower)
     definition = json.loads(reading.tokenizer.definition)
-    tokenizer.write_bytes(
-        json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode()
-    )
+    compact = json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
+    tokenizer.write_bytes(compact.encode())
     return settings
 
 
@@ -101,7 +96,18 @@ def _save(
     lower: pathlib.Path | None,
 ) -> None:
     """With a `sample`, in int8. `lower` is the graph of any frozen layers under this one."""
-    graph = Int8Graph(_measure_ranges(write, sample, path.parent, lower)) if sample else Graph()
+    graph = Graph()
+    if sample:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            measuring = pathlib.Path(scratch) / FILE
+            graph = _MeasuringGraph()
+            write(graph)
+            graph.save(measuring)
+            del graph  # it may take gigabytes
+            session = Session(measuring, FrozenSession(lower) if lower else None)
+            by_window = [session([window])[:-1] for window in sample]  # the last is the logits
+            del session
+        graph = Int8Graph(np.max(ranges, axis=0) for ranges in zip(*by_window, strict=True))
     write(graph)
     graph.save(path)
 
@@ -168,31 +174,29 @@ class _Places(NamedTuple):
     are_all: bool = False
 
 
-@dataclasses.dataclass
 class EncoderWriter:
-    graph: Graph
-    config: "ModelConfig"
-    pooler_activation: str
-    read_depths: tuple[int, ...] = ()  # as in `EncoderNetwork`
-    frozen: int | None = None  # so many layers have a graph of their own
+    def __init__(self, graph: Graph, encoder: Encoding, frozen: int | None) -> None:
+        """The lowest `frozen` layers, if any, have a graph of their own."""
+        self.graph = graph
+        self.config, self.params, self.reading, self.read_depths = encoder
+        self.frozen = frozen
+        self._frozen_width = self.config.hidden * (len(self.read_depths) or 1)
 
-    def write_frozen(self, params: Weights) -> None:
+    def write_frozen(self) -> None:
         self._start(has_ids=True)
-        states = [self._embeddings(self._ids, params["encoder"]["embeddings"])]
-        states = self._layers(states, params, range(self.frozen or 0), self._all)
-        self.graph.output("states", self._read(states), "batch", "length", self._frozen_width)
+        x = self._layers(self._embeddings(), range(self.frozen or 0), self._all)
+        self.graph.output("states", x, "batch", "length", self._frozen_width)
 
-    def write(self, params: Weights, reading: Reading) -> None:
-        """`params` are those of the `EncoderNetwork` that has this reading."""
+    def write(self) -> None:
         self._start(has_ids=self.frozen is None)
         write = {
-            Texts: self._texts,
-            Words: self._words,
-            Passages: self._words,
-            WordVectors: self._word_vectors,
-            SpanPairs: self._span_pairs,
+            "texts": self._texts,
+            "words": self._words,
+            "passages": self._words,
+            "word_vectors": self._word_vectors,
+            "span_pairs": self._span_pairs,
         }
-        write[type(reading)](params)
+        write[self.reading.name]()
 
     def _start(self, has_ids: bool) -> None:
         op = self.graph
@@ -202,36 +206,33 @@ class EncoderWriter:
         shape = op("Shape", self._real)
         self._all = _Places(op("Expand", op("Range", 0, op("Gather", shape, 1), 1), shape), True)
 
-    @property
-    def _frozen_width(self) -> int:
-        return self.config.hidden * (len(self.read_depths) or 1)
-
-    def _texts(self, params: Weights) -> None:
+    def _texts(self) -> None:
         op = self.graph
         if self.read_depths or not self.config.has_pooler:
-            x = self._mlm_head(self._mean(self._states(params, self._all), self._real), params)
+            x = self._mlm_head(self._mean(self._states(self._all), self._real))
         else:
-            x = self._states(params, _Places(op("Slice", self._all.positions, [0], [1], [1])))
-            x = self._activate(op.float_dense(x, params["pooler"]["dense"]), self.pooler_activation)
-        self._classify(x, params, 1)
+            x = self._states(_Places(op("Slice", self._all.positions, [0], [1], [1])))
+            x = op.float_dense(x, self.params["pooler"]["dense"])
+            x = self._activate(x, self.reading.family.pooler_activation)
+        self._classify(x, 1)
 
-    def _words(self, params: Weights) -> None:
-        x = self._states(params, _Places(self.graph.input("places", "batch", "places")))
-        self._classify(self._mlm_head(x, params), params, "places")
+    def _words(self) -> None:
+        x = self._states(_Places(self.graph.input("places", "batch", "places")))
+        self._classify(self._mlm_head(x), "places")
 
-    def _word_vectors(self, params: Weights) -> None:
+    def _word_vectors(self) -> None:
         op = self.graph
-        x = self._states(params, self._all)
+        x = self._states(self._all)
         first, last = (self._select(x, _Places(edge)) for edge in self._span_edges("places"))
-        logits = op.float_dense(self._mlm_head(first, params), params["classifier"])
-        vectors = op.float_dense(op("Concat", first, last, axis=2), params["word"]["dense"])
-        vectors = self._norm(self._activate(vectors), params["word"]["norm"])
-        width = len(params["classifier"]["bias"]) + self.config.hidden
+        logits = op.float_dense(self._mlm_head(first), self.params["classifier"])
+        vectors = op.float_dense(op("Concat", first, last, axis=2), self.params["word"]["dense"])
+        vectors = self._norm(self._activate(vectors), self.params["word"]["norm"])
+        width = len(self.params["classifier"]["bias"]) + self.config.hidden
         op.output("logits", op("Concat", logits, vectors, axis=2), "batch", "places", width)
 
-    def _span_pairs(self, params: Weights) -> None:
+    def _span_pairs(self) -> None:
         op = self.graph
-        x = self._states(params, self._all)
+        x = self._states(self._all)
         means = []
         edges = self._span_edges(2)
         at = self._all.positions
@@ -239,53 +240,47 @@ class EncoderWriter:
             first, last = (op("Gather", edge, [span], axis=1) for edge in edges)
             is_inside = op("And", op("LessOrEqual", first, at), op("LessOrEqual", at, last))
             means.append(self._mean(x, is_inside))
-        self._classify(op("Concat", *means, op("Mul", *means), axis=2), params, 1)
+        self._classify(op("Concat", *means, op("Mul", *means), axis=2), 1)
 
     def _span_edges(self, spans: str | int) -> list[Value]:
         return [self.graph.input(f"{edge}_pieces", "batch", spans) for edge in ("first", "last")]
 
-    def _classify(self, x: Value, params: Weights, places: str | int) -> None:
+    def _classify(self, x: Value, places: str | int) -> None:
         op = self.graph
-        layer = params["classifier"]
+        layer = self.params["classifier"]
         op.output("logits", op.float_dense(x, layer), "batch", places, len(layer["bias"]))
 
-    def _mlm_head(self, x: Value, params: Weights) -> Value:
+    def _mlm_head(self, x: Value) -> Value:
         """What a model without a pooler has under its classifier."""
         if self.config.has_pooler or self.read_depths:
             return x
-        x = self._activate(self.graph.float_dense(x, params["mlm"]["dense"]))
-        return self._norm(x, params["mlm"]["norm"])
+        x = self._activate(self.graph.float_dense(x, self.params["mlm"]["dense"]))
+        return self._norm(x, self.params["mlm"]["norm"])
 
-    def _states(self, params: Weights, read: _Places) -> Value:
-        encoder = params["encoder"]
+    def _states(self, read: _Places) -> Value:
         if self.frozen is None:
-            x = self._embeddings(self._ids, encoder["embeddings"])
+            x = self._embeddings()
         else:
             axes = "batch", "length", self._frozen_width
             x = self.graph.input("states", *axes, dtype=TensorProto.FLOAT)
         layers = range(self.frozen or 0, self.config.layers)
         if layers:
-            x = self._read(
-                self._layers([x], params, layers, self._all if self.read_depths else read)
-            )
+            x = self._layers(x, layers, self._all if self.read_depths else read)
         if self.read_depths:
-            return self._select(self._readout(x, params["readout"]), read)
-        return self._norm(x, encoder["norm"]) if self.config.type == "modernbert" else x
+            return self._select(self._readout(x, self.params["readout"]), read)
+        is_modern = self.config.type == "modernbert"
+        return self._norm(x, self.params["encoder"]["norm"]) if is_modern else x
 
-    def _layers(
-        self, states: list[Value], params: Weights, indices: range, last: _Places
-    ) -> list[Value]:
-        """`states`, and those after each of these layers. The last is worked out at `last`."""
+    def _layers(self, x: Value, indices: range, last: _Places) -> Value:
+        """The states that are read after these layers. The last is worked out only at `last`."""
+        states = [x]
         for index in indices:
-            layer = params["encoder"][f"layer_{index}"]
+            layer = self.params["encoder"][f"layer_{index}"]
             places = last if index == indices[-1] else self._all
             if self.config.type == "modernbert":
                 states.append(self._modern_layer(states[-1], layer, places, index))
             else:
                 states.append(self._layer(states[-1], layer, places))
-        return states
-
-    def _read(self, states: list[Value]) -> Value:
         if not self.read_depths:
             return states[-1]
         return self.graph("Concat", *(states[depth] for depth in self.read_depths), axis=2)
@@ -306,9 +301,10 @@ class EncoderWriter:
         x = op("Add", x, op("Pad", states, [0, 1, 0, 0, 0, 0]))
         return op.float_dense(x, weights["widen"])
 
-    def _embeddings(self, ids: Value, weights: Weights) -> Value:
+    def _embeddings(self) -> Value:
         op = self.graph
-        x = op.look_up(weights["pieces"], ids)
+        weights = self.params["encoder"]["embeddings"]
+        x = op.look_up(weights["pieces"], self._ids)
         if not self.config.is_rotary:
             segments = op.input("token_type_ids", "batch", "length")
             x = op("Add", x, op.look_up(weights["positions"], self._all.positions))
@@ -453,32 +449,12 @@ class Int8Graph(Graph):
 
 
 class _MeasuringGraph(Graph):
+    """In float32, with the `ranges` for `Int8Graph` as further outputs."""
+
     def dense(self, x: Value, *layers: Weights) -> list[Value]:
         largest = self("ReduceMax", self("Abs", x), [0, 1], keepdims=0)
         self.output(f"range_{largest}", largest, len(layers[0]["kernel"]))
         return super().dense(x, *layers)
-
-
-def _measure_ranges(
-    write: Callable[[Graph], None],
-    windows: Sequence[Window],
-    folder: pathlib.Path,
-    lower: pathlib.Path | None,
-) -> list[np.ndarray]:
-    """The `ranges` for `Int8Graph`, measured on the float32 model that `write` makes.
-
-    That model is saved in a temporary folder inside `folder`.
-    """
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        graph = _MeasuringGraph()
-        write(graph)
-        path = pathlib.Path(scratch) / FILE
-        graph.save(path)
-        del graph  # it may take gigabytes
-        session = Session(path, FrozenSession(lower) if lower else None)
-        by_window = [session([window])[:-1] for window in windows]  # the last is the logits
-        del session
-    return [functools.reduce(np.maximum, ranges) for ranges in zip(*by_window, strict=True)]
 
 
 def _at_least_typical(sizes: np.ndarray) -> np.ndarray:

@@ -65,17 +65,6 @@ class Unit(NamedTuple):
         last = self.words[end - 1].end
         return Quote(unicodedata.normalize("NFC", single_spaced(self.raw[first:last])), first, last)
 
-    def alone(self) -> "Unit":
-        """A sentence as if it were all of its text."""
-        if not self.words:
-            return self
-        first = self.words[0].start
-        words = [
-            word._replace(start=word.start - first, end=word.end - first) for word in self.words
-        ]
-        raw = self.raw[first : self.words[-1].end]
-        return self._replace(inputs=tuple(self.inputs), raw=raw, words=words)
-
 
 class BasePredictor(abc.ABC):
     """Items go in, and records come out."""
@@ -106,24 +95,12 @@ class BasePredictor(abc.ABC):
         An item is raw text, a pair of texts, a sentence already cut into words, or a record. Of
         such a record, the fields in `keep` are copied into the answers.
         """
-        batches = self._batches(items, keep, _FULL_BATCH, lambda: False)
+        batches = self.unit_batches(items, keep, room=_FULL_BATCH)
         return [record for batch in batches for record in self.records(batch)]
 
     def stream(self, items: Given | Iterable[Given], keep: Sequence[str] = ()) -> Iterator[Record]:
         """The same records, with only a batch of them in memory."""
         return itertools.chain.from_iterable(map(self.records, self.unit_batches(items, keep)))
-
-    def unit_batches(
-        self,
-        items: Given | Iterable[Given],
-        keep: Sequence[str] = (),
-        is_idle: Callable[[], bool] = lambda: False,
-    ) -> Iterator[list[Unit]]:
-        """The items' units, in batches for `records`.
-
-        A batch ends early if `is_idle` says that the next item would have to be waited for.
-        """
-        return self._batches(items, keep, _FIRST_BATCH, is_idle)
 
     def items_in(
         self, file: str | os.PathLike[str], form: str | None = None, keep: Sequence[str] = ()
@@ -201,9 +178,14 @@ class BasePredictor(abc.ABC):
             else:
                 yield unit._replace(kept=kept.fields) if kept else unit
 
-    def _batches(
-        self, items: Any, keep: Sequence[str], room: int, is_idle: Callable[[], bool]
+    def unit_batches(
+        self,
+        items: Any,
+        keep: Sequence[str] = (),
+        is_idle: Callable[[], bool] = lambda: False,
+        room: int = _FIRST_BATCH,
     ) -> Iterator[list[Unit]]:
+        """Batches for `records`. One ends early if the next item would have to be waited for."""
         if hasattr(items, "columns"):  # a data frame, which would give its columns' names
             raise UserError("Pass a table's column of texts, or its rows as records.")
         keep = [keep] if isinstance(keep, str) else keep
@@ -251,7 +233,7 @@ class Predictor(BasePredictor):
 
     @classmethod
     def load(cls, folder: Path, model: Labeller, **others: Any) -> Self:
-        """The predictor that `save` wrote to the folder, with `model` as its model."""
+        """What `save` wrote to a bundle. Its checksums have shown that the files are whole."""
 
         @functools.cache
         def cutter() -> "Cutter":
@@ -268,15 +250,11 @@ class Predictor(BasePredictor):
         about = files.read_json(folder / FILE, version=VERSION)
         about.pop("numbered_labels", None)  # older bundles have it
         others |= {"calibration": Calibration.load(folder), "cutter": cutter, "labelled": labelled}
-        try:
-            about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
-            about["names"] = Names(about["names"]) if "names" in about else None
-            predictor = cls(model, **others, **about)
-        except (KeyError, TypeError, ValueError):
-            raise files.Damaged(f"{folder / FILE} is damaged.") from None
-        if predictor.kind.labels_words:
-            cutter()  # a damaged file should stop a server from starting
-        return predictor
+        about |= {"kind": kind_named(about["kind"]), "columns": Columns(**about["columns"])}
+        about["names"] = Names(about["names"]) if "names" in about else None
+        if about["kind"].labels_words:
+            cutter()  # or a server's first request would wait for it
+        return cls(model, **others, **about)
 
     def save(self, folder: Path) -> None:
         """Everything but the model."""

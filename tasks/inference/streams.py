@@ -21,7 +21,7 @@ from tasks.data.unlabelled import (
     presumed_text,
 )
 from tasks.inference.annotation import labelling_config
-from tasks.inference.predictor import BasePredictor, Given, Predictor, Record, Unit
+from tasks.inference.predictor import BasePredictor, Given, Predictor, Unit
 from tasks.inference.suggesting import suggestions
 from tasks.inference.writers import Batch, writer
 
@@ -74,46 +74,28 @@ class Input(NamedTuple):
 
 
 def print_predictions(predictor: BasePredictor, given: Input, to: str) -> None:
-    write = writer(to, predictor)
     batches = given.batches(predictor)
-    _print(write(list(zip(units, predictor.records(units), strict=True)) for units in batches))
-    _tell_config(predictor, to)
+    labelled = (list(zip(units, predictor.records(units), strict=True)) for units in batches)
+    _print(predictor, labelled, to)
 
 
 def print_suggestions(predictor: Predictor, given: Input, count: int, to: str) -> None:
-    write = writer(to, predictor)
-    chosen: Batch = []
-    for number, (unit, record) in enumerate(
-        suggestions(predictor, given.batches(predictor), count)
-    ):
-        chosen.append((unit._replace(item=number), _of_sentence(unit, record)))
-    _print(write([chosen]))
-    if len(chosen) < count:
-        log.warning("Only %d items are not labelled yet.", len(chosen))
-    _tell_config(predictor, to)
+    def chosen() -> Iterator[Batch]:  # lazily, so that a wrong `to` is refused before the reading
+        best = suggestions(predictor, given.batches(predictor), count)
+        yield best
+        if len(best) < count:
+            log.warning("Only %d items are not labelled yet.", len(best))
+
+    _print(predictor, chosen(), to)
 
 
-def _of_sentence(unit: Unit, record: Record) -> Record:
-    """With the sentence as its text, and so with offsets that count from the sentence's start."""
-    if not unit.words:
-        return record
-    start = record["char_start"]
-    for part in (record, *record.get("entities", ())):
-        part["char_start"] -= start
-        part["char_end"] -= start
-    return record | {"text": unit.raw}
-
-
-def _print(chunks: Iterable[str]) -> None:
+def _print(predictor: BasePredictor, batches: Iterable[Batch], to: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, and on Windows too
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    for chunk in chunks:
+    for chunk in writer(to, predictor)(batches):
         with tqdm.external_write_mode():  # a progress bar may be on the same terminal
             sys.stdout.write(chunk)
             sys.stdout.flush()
-
-
-def _tell_config(predictor: BasePredictor, to: str) -> None:
     if to == "label-studio":
         config = labelling_config(predictor.reader("text"))
         log.log(NOTICE, "Give the Label Studio project this labelling config:\n%s", config)

@@ -50,13 +50,15 @@ def suggestions(
         records = predictor.records_of(list(new.values()), predictions)
         for (key, unit), prediction, record in zip(new.items(), predictions, records, strict=True):
             doubts = _doubts(predictor, unit.inputs, prediction)
-            heapq.heappush(
-                pool, _Candidate(sum(doubts.values()), key, doubts, unit.alone(), record)
-            )
+            if unit.words:
+                record["text"] = unit.raw
+            unit = unit._replace(inputs=tuple(unit.inputs))  # without its passage, which is large
+            heapq.heappush(pool, _Candidate(sum(doubts.values()), key, doubts, unit, record))
             in_pool.add(key)
             if len(pool) > _POOL * count:
                 in_pool.remove(heapq.heappop(pool).key)
-    return [(chosen.unit, chosen.record) for chosen in _varied(pool, count)]
+    chosen = enumerate(_varied(pool, count))
+    return [(best.unit._replace(item=number), best.record) for number, best in chosen]
 
 
 def _unlabelled(units: Iterable[Unit], labelled: set[str]) -> Iterator[tuple[str, Unit]]:
@@ -64,7 +66,16 @@ def _unlabelled(units: Iterable[Unit], labelled: set[str]) -> Iterator[tuple[str
         lengths = fingerprints(unit.inputs)
         known = sum(length for key, length in lengths.items() if key in labelled)
         if known < _LABELLED_SHARE * sum(lengths.values()):
-            yield "".join(lengths), unit
+            yield "".join(lengths), _alone(unit)
+
+
+def _alone(unit: Unit) -> Unit:
+    """A sentence as all of its text, so that offsets count from its own start."""
+    if not unit.words:
+        return unit
+    first = unit.words[0].start
+    words = [word._replace(start=word.start - first, end=word.end - first) for word in unit.words]
+    return unit._replace(raw=unit.raw[first : unit.words[-1].end], words=words)
 
 
 def _doubts(predictor: Predictor, inputs: Inputs, prediction: Prediction) -> dict[str, float]:

@@ -65,43 +65,6 @@ def word_windows(tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int) ->
     return [window for encoded in sentences for window in _split(tokenizer, encoded, length)]
 
 
-def overlapping_windows(
-    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int
-) -> list[Window]:
-    """As `word_windows`, with `spans`. Those of a long sentence overlap, to give context."""
-    sentences = _word_pieces(tokenizer, inputs, length)
-    return [window for encoded in sentences for window in _overlap(tokenizer, encoded, length)]
-
-
-def span_windows(
-    tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
-) -> list[Window]:
-    """A window for each item, with its two `spans`. Pieces far from them are dropped first."""
-    items = list(map(unmarked, inputs))
-    encoded = iter(tokenizer.encode_with_offsets([text for texts, _ in items for text in texts]))
-    windows = []
-    special = tokenizer.special
-    for texts, mentions in items:
-        ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
-        between = _between_texts(tokenizer, family) if len(texts) > 1 else []
-        first, *second = (pieces or [special.unk] for pieces in ids)
-        whole = np.array([special.cls, *first, *between, *itertools.chain(*second), special.sep])
-        starts = 1, 1 + len(first) + len(between)
-        spans = [starts[text] + _pieces_at(offsets[text], a, b) for text, a, b in mentions]
-        separators = [0, *range(1 + len(first), starts[1]), len(whole) - 1]
-        kept = _nearest(spans, separators, len(whole), length)
-        has_segments = between and family.segments == 2
-        windows.append(
-            Window(
-                whole[kept].tolist(),
-                [0],
-                int(np.searchsorted(kept, starts[1])) if has_segments else len(kept),
-                list(map(tuple, np.searchsorted(kept, spans).tolist())),
-            )
-        )
-    return windows
-
-
 def covering(
     tokenizer: Tokenizer, inputs: Sequence[Inputs], length: int, family: Family
 ) -> Iterator[Iterator[Window]]:
@@ -254,10 +217,7 @@ class Reading(abc.ABC):
 
     def rows(self, inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int] | None]:
         """What is read for the inputs and, if that is more, where each starts among its words."""
-        return self._cased(inputs), None
-
-    def _cased(self, inputs: Sequence[Inputs]) -> Sequence[Inputs]:
-        return recased(self.tokenizer, inputs) if self.recases else inputs
+        return recased(self.tokenizer, inputs) if self.recases else inputs, None
 
 
 class Texts(Reading):
@@ -295,7 +255,8 @@ class Passages(Words):
         rows = []
         firsts = []
         total = 0
-        for number, sentence in enumerate(self._cased(inputs)):
+        sentences, _ = super().rows(inputs)
+        for number, sentence in enumerate(sentences):
             key: object = number
             before: Sequence[Inputs] = ()
             row = sentence
@@ -334,16 +295,38 @@ class WordVectors(Words):
     name = "word_vectors"
 
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        return overlapping_windows(self.tokenizer, inputs, self.length)
+        """Those of a long sentence overlap, to give context."""
+        sentences = _word_pieces(self.tokenizer, inputs, self.length)
+        return [w for encoded in sentences for w in _overlap(self.tokenizer, encoded, self.length)]
 
 
 class SpanPairs(Reading):
-    """Two spans, in one window that holds both."""
+    """Two spans, in one window that holds both. Pieces far from them are dropped first."""
 
     name = "span_pairs"
 
     def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        return span_windows(self.tokenizer, inputs, self.length, self.family)
+        items = list(map(unmarked, inputs))
+        all_texts = [text for texts, _ in items for text in texts]
+        encoded = iter(self.tokenizer.encode_with_offsets(all_texts))
+        windows = []
+        special = self.tokenizer.special
+        for texts, mentions in items:
+            ids, offsets = zip(*itertools.islice(encoded, len(texts)), strict=True)
+            between = _between_texts(self.tokenizer, self.family) if len(texts) > 1 else []
+            first, *second = (pieces or [special.unk] for pieces in ids)
+            whole = np.array(
+                [special.cls, *first, *between, *itertools.chain(*second), special.sep]
+            )
+            starts = 1, 1 + len(first) + len(between)
+            spans = [starts[text] + _pieces_at(offsets[text], a, b) for text, a, b in mentions]
+            separators = [0, *range(1 + len(first), starts[1]), len(whole) - 1]
+            kept = _nearest(spans, separators, len(whole), self.length)
+            has_segments = between and self.family.segments == 2
+            boundary = int(np.searchsorted(kept, starts[1])) if has_segments else len(kept)
+            edges = list(map(tuple, np.searchsorted(kept, spans).tolist()))
+            windows.append(Window(whole[kept].tolist(), [0], boundary, edges))
+        return windows
 
 
 READINGS: dict[str, type[Reading]] = {

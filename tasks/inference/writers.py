@@ -13,9 +13,9 @@ from typing import Any
 from bert_flax.errors import UserError
 from tasks.data.cells import as_text
 from tasks.data.conllu import COLUMNS, TREE_COLUMNS, column_name
-from tasks.data.unlabelled import TOOLS
 from tasks.inference import annotation
 from tasks.inference.predictor import BasePredictor, Predictor, Record, Unit
+from tasks.kinds import Problem
 from tasks.kinds.example import visible
 
 Cells = list[str]
@@ -37,19 +37,34 @@ def writer(form: str, predictor: BasePredictor) -> Writer:
     task, *others = predictor.tasks.values()
     if others:
         raise UserError(f"--to {form} holds one task. Choose it, as in `--task {task.task}`.")
-    if form in TOOLS:
-        annotation.check_can_be_corrected(task, form)
-        return _label_studio if form == "label-studio" else _doccano
+    forms = _forms(task)
+    if form not in forms:
+        raise UserError(
+            f"--to {form} has no place for this task's labels. Use --to {' or '.join(forms)}."
+        )
+    if form == "label-studio":
+        return _label_studio
+    if form == "doccano":
+        return _doccano
     if form == "csv":
         return functools.partial(_csv, task)
     if form == "conllu" or len(task.kind.word_fields) > 1:  # CoNLL has one column of labels
         return _each(ConlluSentences(task))
-    if not task.kind.labels_words:
-        raise UserError(
-            f"CoNLL has a tag for each word, and `{task.kind.name}` labels whole texts. "
-            "Use --to csv or --to jsonl."
-        )
     return _each(_conll)
+
+
+def _forms(task: Predictor) -> list[str]:
+    kind = task.kind
+    has_control = bool(annotation.labelling_config(task))
+    fits = {
+        "conll": kind.labels_words,
+        "conllu": kind.fits_conllu,
+        "csv": True,
+        "jsonl": True,
+        "label-studio": has_control,
+        "doccano": has_control and not task.takes_pairs and kind.problem is not Problem.NUMBER,
+    }
+    return [form for form in fits if fits[form]]
 
 
 def _each(write: Callable[[Unit, Record], str]) -> Writer:
@@ -111,17 +126,12 @@ class ConlluSentences:
 
     def __init__(self, predictor: Predictor) -> None:
         kind = predictor.kind
-        if not kind.fits_conllu:
-            instead = "conll" if kind.labels_words else "csv"
-            raise UserError(
-                f"CoNLL-U has no column for the labels of `{kind.name}`. Use --to {instead} or "
-                "--to jsonl."
-            )
         self._predictor = predictor
         self._columns = {
             name: TREE_COLUMNS.get(name) or _column_of_tags(predictor) for name in kind.word_fields
         }
-        self._item, self._sentence = -1, 0  # the latest item, and how many sentences it has had
+        self._item = -1  # the latest
+        self._sentence = 0  # how many it has had
 
     def __call__(self, unit: Unit, record: Record) -> str:
         comments = []

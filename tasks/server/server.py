@@ -7,6 +7,7 @@ import functools
 import ipaddress
 import logging
 import operator
+import os
 import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -246,8 +247,6 @@ def make_server(app: ASGIApp) -> uvicorn.Server:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port <= 65535:
-        raise UserError(f"There is no port {port}. Give one up to 65535, or 0 for any free one.")
     advice = "Give a name or address of this machine, such as 127.0.0.1, or 0.0.0.0 for all."
     try:
         addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
@@ -260,11 +259,9 @@ def listen(host: str, port: int) -> socket.socket:
         remedy = "Choose another with --port, or any free one with --port 0."
         if error.errno == errno.EADDRINUSE:
             raise UserError(f"Port {port} is taken by another program. {remedy}") from None
-        if error.errno == errno.EACCES:
-            raise UserError(f"You are not allowed to use port {port}. {remedy}") from None
-        if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
-            raise UserError(f"`{host}` is not an address of this machine. {advice}") from None
-        raise
+        cause = os.strerror(error.errno or 0)
+        remedy = remedy if error.errno == errno.EACCES else advice
+        raise UserError(f"Cannot listen on {host}, port {port}: {cause}. {remedy}") from None
     # Connections inherit this. Without it, a body can wait 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -3,17 +3,16 @@
 import collections
 import dataclasses
 import itertools
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import regex
 
-from bert_flax import text
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.language import is_unspaced
+from tasks.data.conllu import Sentence, stream_conllu
 from tasks.inference.segment.atoms import Atom, Offsets, closed_up, fold
 from tasks.kinds.example import Inputs, hashed, plain
 
@@ -23,8 +22,6 @@ _LONGEST_AFFIX = 8
 _SHORTEST_HOST = 2
 _LEAST_HOSTS = 2
 _NEGATION = regex.compile(r"\p{Ll}'(\p{Ll}{1,2})")  # the shape of English n't
-_ID = re.compile(r"(\d{1,6})(?:([-.])(\d{1,6}))?")
-_COLUMNS = 10
 
 _UNDERSCORE = regex.compile(r"(?<=[\p{L}\p{M}\d.])_(?=[\p{L}\d])")
 _PLAIN_WORDS = regex.compile(r"[\p{L}\p{M}]+(?:_[\p{L}\p{M}]+)+")
@@ -243,34 +240,22 @@ def read_tokens(path: Path) -> list[list[Token]]:
     A file that is gone, or is not CoNLL-U, has none.
     """
     try:
-        groups = itertools.groupby(_rows(path), key=bool)
-        return [_joined(_tokens(rows)) for is_sentence, rows in groups if is_sentence]
+        return [_joined(_tokens(sentence)) for sentence in stream_conllu(path)]
     except UserError:
         return []
 
 
-def _rows(path: Path) -> Iterator[list[str]]:
-    for number, line in text.lines(path):
-        line = plain(line).strip()
-        columns = [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
-        if not columns or (len(columns) == _COLUMNS and _ID.fullmatch(columns[0])):
-            yield columns
-        elif not line.startswith("#") and columns[0].upper() != "ID":
-            raise UserError(f"{path}:{number}: this is not CoNLL-U.")
-
-
-def _tokens(rows: Iterable[list[str]]) -> Iterator[tuple[Token, bool]]:
+def _tokens(sentence: Sentence) -> Iterator[tuple[Token, bool]]:
     """Each token, and whether a space follows. Empty nodes such as 1.1 are not written."""
-    written = [row for row in rows if "." not in row[0]]
-    forms = {int(row[0]): row[1] for row in written if "-" not in row[0]}
+    forms = [plain(cells[1]).strip() for _, cells in sentence.words]
     done = 0
-    for row in written:
-        first, _, last = row[0].partition("-")
-        if int(first) > done:
-            done = min(int(last or first), len(forms))
-            words = tuple(forms[n] for n in range(int(first), done + 1) if n in forms)
-            has_space = "spaceafter=no" not in row[-1].lower()
-            yield Token(row[1], words or (row[1],), bool(last)), has_space
+    for _, cells in sentence.rows:
+        first, dash, last = cells[0].partition("-")
+        if "." not in cells[0] and int(first) > done:
+            words = tuple(forms[done : int(last or first)])
+            done += len(words)
+            has_space = "spaceafter=no" not in cells[-1].lower()
+            yield Token(plain(cells[1]).strip(), words, bool(dash)), has_space
 
 
 def _joined(tokens: Iterable[tuple[Token, bool]]) -> list[Token]:

@@ -253,14 +253,9 @@ class Cutter:
     @classmethod
     def load(cls, folder: Path) -> Self:
         about = files.read_json(folder / RULES_FILE, version=RULES_VERSION)
-        segmenter = load_segmenter(folder)
-        if not segmenter:
-            raise files.Damaged(f"{folder / FILE} is missing.")
-        try:
-            stops = pydantic.TypeAdapter(Stops).validate_python(about["stops"])
-            return cls(segmenter, stops, SentenceConfig.model_validate(about["rules"]))
-        except (KeyError, ValueError):
-            raise files.Damaged(f"{folder / RULES_FILE} is damaged.") from None
+        segmenter = parse_segmenter(files.read_json(folder / FILE, version=VERSION))
+        stops = pydantic.TypeAdapter(Stops).validate_python(about["stops"])
+        return cls(segmenter, stops, SentenceConfig.model_validate(about["rules"]))
 
     def save(self, folder: Path) -> None:
         stops = as_json(self.stops)
