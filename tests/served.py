@@ -18,7 +18,7 @@ from tasks.inference.segment.segmenter import Cutter, Segmenter
 from tasks.kinds import KINDS, Problem
 from tasks.server import server
 from tasks.server.batching import Batcher
-from tasks.server.intake import only_for
+from tasks.server.intake import Refusal, only_for
 from tasks.systems.majority import FittedChain
 
 LABELS = {
@@ -82,11 +82,25 @@ def eventually(condition):
         time.sleep(0.005)
 
 
+def behind_a_proxy(app, prefix):
+    """As nginx's `location /prefix/ { proxy_pass http://server/; }`: the app never sees it."""
+
+    async def proxy(scope, receive, send):
+        handler = app if scope["path"].startswith(f"{prefix}/") else Refusal(404, "Not ours.")
+        await handler(scope | {"path": scope["path"].removeprefix(prefix)}, receive, send)
+
+    return proxy
+
+
 @contextlib.contextmanager
-def serving(predictor, allowed_hosts=()):
+def serving(predictor, allowed_hosts=(), *, port=0, prefix=""):
     """Gives a client, whose `server` is uvicorn's."""
-    with server.listen("127.0.0.1", 0) as listener, contextlib.closing(Batcher(predictor)) as work:
-        running = server.make_server(only_for(server.make_app(predictor, work), allowed_hosts))
+    with (
+        server.listen("127.0.0.1", port) as listener,
+        contextlib.closing(Batcher(predictor)) as work,
+    ):
+        app = only_for(server.make_app(predictor, work), allowed_hosts)
+        running = server.make_server(behind_a_proxy(app, prefix))
         address = server.url(*listener.getsockname())
         thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
         thread.start()

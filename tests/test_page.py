@@ -33,13 +33,13 @@ def visit(browser):
     """Opens a page of a new server. No script may fail, and no request may go elsewhere."""
     requests, origins, faults = [], [], []
 
-    def visit(predictor, path="/", **options):
-        origins.append(str(stack.enter_context(serving(predictor)).base_url))
+    def visit(predictor, path="/", prefix="", **options):
+        origins.append(str(stack.enter_context(serving(predictor, prefix=prefix)).base_url))
         page = stack.enter_context(browser.new_context(**options)).new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.goto(origins[-1] + path)
+        page.goto(origins[-1] + prefix + path)
         return page
 
     with contextlib.ExitStack() as stack:
@@ -125,6 +125,38 @@ def test_right_to_left_text_starts_at_the_right(visit, kind, selector):
     assert x["Miren"] < x["Bilbon"] < x["القاهرة"] < x["محمد"]
 
 
+@pytest.mark.parametrize(
+    ("text", "from_the_left"),
+    [
+        ("زار New York 2 أمس", ["أمس", "New", "York", "2", "زار"]),
+        ("Miren محمد في da", ["Miren", "في", "محمد", "da"]),
+    ],
+)
+def test_tagged_words_of_the_other_direction_keep_their_order(visit, text, from_the_left):
+    page = visit(stand_in("tagging"))
+    submit(page, text)
+    words = sorted(page.locator(".word").all(), key=lambda word: word.bounding_box()["x"])
+    assert [word.inner_text() for word in words] == from_the_left
+
+
+@pytest.mark.parametrize(
+    ("kind", "sentence", "shown"),
+    [
+        ("entities", "Miren Bilbon bizi da. ", "20,000 characters of 44,000"),
+        ("tagging", "Miren Bilbon bizi da ", "1,000 words of 8,000"),
+        ("treebank", "Miren Bilbon bizi da. ", "1,000 words of 10,000"),
+    ],
+)
+def test_of_a_long_text_a_part_is_drawn_and_the_page_says_so(visit, kind, sentence, shown):
+    page = visit(stand_in(kind))
+    submit(page, sentence * 2000)
+    expect(page.locator("#result")).to_contain_text(f"Only the first {shown} are shown.")
+    assert page.locator("#result .label").count() < 2000
+    assert len(page.locator("#json").text_content()) < 21_000
+    # With that, Chromium takes seconds to lay out a long paste.
+    expect(page.locator("#text")).not_to_have_css("unicode-bidi", "plaintext")
+
+
 def test_tags_stand_under_their_words(visit):
     page = visit(predictor := stand_in("tagging"))
     submit(page, "Miren bizi da.")
@@ -139,9 +171,12 @@ def test_tags_stand_under_their_words(visit):
 
 def test_a_tree_is_a_table_of_text_that_fits_a_phone(visit):
     page = visit(stand_in("treebank"), viewport={"width": 320, "height": 640})
-    submit(page, f"Miren da {MARKUP}")
+    submit(page, f"Miren da {MARKUP} {'a' * 40}")
     cells = page.get_by_role("row").nth(1).get_by_role("cell").all_text_contents()
-    assert cells[:5] == ["1", "Miren", "Miren", "NOUNCase=Abs", "2\xa0da"]
+    assert cells[:2] == ["1", "MirenMiren"] and cells[3] == "NOUNCase=Abs"
+    assert cells[2].startswith("nsubj") and cells[2].endswith("2\xa0da")
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert max(page.get_by_role("cell").evaluate_all(edges)) <= 320
     assert page.locator("main img, main b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
@@ -198,6 +233,39 @@ def test_only_the_newest_request_is_answered(visit):
     expect(page.locator("#error")).to_be_empty()
 
 
+def test_a_request_that_hangs_can_be_cancelled(visit):
+    page = visit(predictor := stand_in("entities"))
+    cancel = page.get_by_role("button", name="Cancel")
+    expect(cancel).to_be_hidden()
+    page.locator("#text").fill("hold Miren")
+    page.keyboard.press("Control+Enter")
+    eventually(lambda: predictor.model.batches)
+    with page.expect_event("requestfailed"):
+        cancel.click()
+    expect(page.get_by_role("status")).to_have_text("Cancelled.")
+    submit(page, "Bilbon")
+    expect(page.get_by_text("A percentage is the chance")).to_be_visible()
+    expect(cancel).to_be_hidden()
+
+
+def test_it_names_its_model_and_follows_a_restart_with_another(browser):
+    names = {"bundle": "week-1", "task": "alike", "system": "svm"}
+    first = dataclasses.replace(stand_in("regression", pairs=True), **names)
+    with browser.new_context() as context:
+        page = context.new_page()
+        with serving(first) as client:
+            page.goto(str(client.base_url))
+            expect(page.get_by_role("heading")).to_have_text("week-1")
+            expect(page.locator("#legend")).to_contain_text("alike (svm)")
+            expect(page.get_by_label("Second text")).to_be_visible()
+        second = dataclasses.replace(stand_in("entities"), bundle=MARKUP)
+        with serving(second, port=client.base_url.port):
+            submit(page, "Miren da.")
+            expect(page.locator("mark")).to_contain_text(["Miren"])
+            expect(page.get_by_role("heading")).to_have_text(MARKUP)
+            expect(page.get_by_label("Second text")).to_be_hidden()
+
+
 def test_the_policy_lets_nothing_in_from_outside(visit):
     policy = visit(stand_in("entities")).reload().headers["content-security-policy"]
     sources = {name: rest for name, *rest in map(str.split, policy.split(";"))}
@@ -205,8 +273,12 @@ def test_the_policy_lets_nothing_in_from_outside(visit):
     assert set().union(*sources.values()) == {"'none'", "'self'", "data:"}
 
 
-def test_the_api_page_loads_and_calls_the_model(visit):
-    page = visit(stand_in("classification"), "/docs")
+@pytest.mark.parametrize("prefix", ["", "/models/topic"])
+def test_the_api_page_loads_and_calls_the_model_behind_a_proxy_too(visit, prefix):
+    page = visit(stand_in("classification"), prefix=prefix)
+    submit(page, "Gola")
+    expect(page.locator("#result")).to_be_visible()
+    page.get_by_role("link", name="API").click()
     page.get_by_text("/predict", exact=True).click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"text": "A text."')

@@ -1,6 +1,7 @@
 """The HTTP server, through real sockets."""
 
 import contextlib
+import dataclasses
 import http.client
 import json
 import random
@@ -18,6 +19,8 @@ from served import LABELS, client_of, eventually, serving, stand_in
 from toy import COMMAND, ROOT, command
 
 from bert_flax.errors import UserError
+from tasks.cli import main
+from tasks.data.fields import Columns
 from tasks.kinds import KINDS
 from tasks.server import batching, intake, serve, server
 
@@ -135,17 +138,17 @@ def test_no_texts_give_no_predictions(client):
         ('{"texts": ["Iruña"]}'.encode("latin-1"), 400, "not UTF-8"),
         ('{"texts": ["Bilbon"]}'.encode("utf-16"), 400, "not UTF-8"),
         (b"[" * 100_000, 400, "nested too deeply"),
-        (b'{"texts": [' + b"[" * 900 + b"]" * 900 + b"]}", 422, "Item 1 is nested too deeply"),
-        (b'{"texts": [{"tokens": ' + b"[" * 900 + b"]" * 900 + b"}]}", 422, "Item 1"),
+        (b'{"texts": [' + b"[" * 900 + b"]" * 900 + b"]}", 422, "texts[0] is nested too deeply"),
+        (b'{"texts": [{"tokens": ' + b"[" * 900 + b"]" * 900 + b"}]}", 422, "texts[0]"),
         (b'["Bilbon"]', 422, "a list named `texts`"),
         (b'{"text": "Bilbon"}', 422, "a list named `texts`"),
         (b'{"texts": "Bilbon"}', 422, "a list named `texts`"),
-        (b'{"texts": ["Bilbon", 3]}', 422, "Item 2: expected text, found 3"),
-        (b'{"texts": [null]}', 422, "Item 1: expected text, found null"),
-        (b'{"texts": [["Bilbon", NaN]]}', 422, "Item 1: expected text"),
-        (b'{"texts": [{"\\ud83d": "Bilbon"}]}', 422, "Item 1: no field"),
-        (b'{"texts": ["a", "b\\ud83d"]}', 422, "Item 2 has half of a surrogate pair (U+D83D)"),
-        (b'{"texts": [{"tokens": ["b\\u0000"]}]}', 422, "Item 1 has a NUL"),
+        (b'{"texts": ["Bilbon", 3]}', 422, "texts[1]: expected text, found 3"),
+        (b'{"texts": [null]}', 422, "texts[0]: expected text, found null"),
+        (b'{"texts": [["Bilbon", NaN]]}', 422, "texts[0]: expected text"),
+        (b'{"texts": [{"\\ud83d": "Bilbon"}]}', 422, "texts[0]: no field"),
+        (b'{"texts": ["a", "b\\ud83d"]}', 422, "texts[1] has half of a surrogate pair (U+D83D)"),
+        (b'{"texts": [{"tokens": ["b\\u0000"]}]}', 422, "texts[0] has a NUL"),
         (json.dumps({"texts": ["a"] * 1001}).encode(), 413, "1,001 texts. Send up to 1,000"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -153,6 +156,27 @@ def test_no_texts_give_no_predictions(client):
 def test_a_bad_request_is_told_what_is_wrong(client, body, status, message):
     response = client.post("/predict", content=body)
     assert response.status_code == status and message in response.json()["detail"]
+
+
+@pytest.mark.parametrize("kind", ["classification", "entities"])
+@pytest.mark.parametrize("column", ["title", 2])
+def test_a_caller_need_not_know_the_configs_columns(kind, column):
+    predictor = dataclasses.replace(stand_in(kind), columns=Columns(text=column))
+    with serving(predictor) as client:
+        usual = client.post("/predict", json={"texts": [{"text": "Bilbon"}, {column: "Miren"}]})
+        wrong = client.post("/predict", json={"texts": ["Bilbon", {"body": "Miren"}]})
+    assert usual.json() == {"predictions": predictor(["Bilbon", "Miren"])}
+    assert wrong.json() == {"detail": "texts[1]: no field `text`; the record has body."}
+
+
+def test_a_field_to_keep_is_missed_at_the_items_own_index(client):
+    record = {"id": 1, "text": "Bilbon"}
+    for index, texts in enumerate(([{"text": "Miren"}, record], [record, "Miren"])):
+        detail = client.post("/predict", json={"texts": texts, "keep": ["id"]}).json()["detail"]
+        assert detail.startswith(f"texts[{index}] has no field `id` to keep.")
+    body = {"texts": [record, {"text": "Miren"}], "keep": ["id"]}
+    answers = client.post("/predict", json=body).json()["predictions"]
+    assert [answer["id"] for answer in answers] == [1, None]
 
 
 def test_any_json_is_answered_or_refused_and_never_fails(client):
@@ -270,7 +294,7 @@ def test_requests_share_a_batch_and_a_bad_one_fails_alone():
     assert sorted(predictor.model.batches[1]) == ["bat", "bi", "break", "sei"]
     assert first == (200, {"predictions": predictor(["bat", "bi"])})
     assert last == (200, {"predictions": predictor(["sei"])})
-    assert wrong == (422, {"detail": "Item 2: this task takes one text."})
+    assert wrong == (422, {"detail": "texts[1]: this task takes one text."})
     assert broken[0] == 500
 
 
@@ -337,14 +361,15 @@ def test_32_clients_each_get_their_own_answers(client):
         assert all(pool.map(ask, range(320)))
 
 
-def test_a_port_or_host_that_cannot_be_used_is_named():
+def test_a_port_or_host_that_cannot_be_used_is_named(capsys):
     predictor = stand_in("classification")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(UserError, match=f"Port {port} is taken"):
             serve(predictor, port=port)
-    outcome = command("serve", "bundle", "--port", 70_000)
-    assert outcome.status and "a port from 0 to 65535" in outcome.err
+    with pytest.raises(SystemExit):
+        main(["serve", "bundle", "--port", "70000"])
+    assert "a port from 0 to 65535" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"The host `a\.\.b` is not known"):  # no look-up is made
         serve(predictor, "a..b")
 
@@ -385,6 +410,8 @@ def test_the_command_serves_a_bundle_as_predict_labels_it_and_stops_cleanly(bund
             predictions = client.post("/predict", json={"texts": texts}).json()["predictions"]
             assert len(printed) >= len(texts) and predictions == list(map(json.loads, printed))
             assert "<title>Try the model" in client.get("/").text
+            about = client.get("/model").json()
+            assert (about["bundle"], about["task"], about["system"]) == ("bundle", "ner", "bert")
             assert client.get("/", headers={"Host": "other.example"}).status_code == 403
             assert client.get("/", headers={"Host": "ours.example"}).status_code == 200
             process.send_signal(stop)  # with the connection still open

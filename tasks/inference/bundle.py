@@ -58,14 +58,15 @@ def open_bundle(path: str | os.PathLike[str], task: str | None = None) -> BasePr
     root = pathlib.Path(path)
     about = _checked_manifest(Path(path))
     has_several = "tasks" in about
-    names = [fit["task"] for fit in about.get("tasks", [about])]
-    if task and task not in names:
-        raise UserError(f"{path} has no task `{task}`. {suggestion(task, names)}")
+    systems = {fit["task"]: fit.get("system", "") for fit in about.get("tasks", [about])}
+    if task and task not in systems:
+        raise UserError(f"{path} has no task `{task}`. {suggestion(task, systems)}")
     tasks = {}
-    for name in [task] if task else names:
+    for name in [task] if task else systems:
         folder = task_folder(root, name) if has_several else root
         model = read_model(Store(folder, root=root))
-        tasks[name] = Predictor.load(Path(folder), model, task=name, is_one_of_several=has_several)
+        names = {"task": name, "system": systems[name], "bundle": root.resolve().name}
+        tasks[name] = Predictor.load(Path(folder), model, is_one_of_several=has_several, **names)
     return Predictors(tasks) if len(tasks) > 1 else tasks[name]
 
 

@@ -1,6 +1,7 @@
 """Labelling new text with any model that can `decode`: a run's system, or a bundle."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -23,7 +24,7 @@ from tasks.inference.model import Labeller, Prediction
 from tasks.inference.names import Names
 from tasks.kinds import Kind, kind_named
 from tasks.kinds.context import in_context
-from tasks.kinds.example import Example, Inputs, plain, split_pair
+from tasks.kinds.example import ColumnsError, Example, Inputs, plain, split_pair
 from tasks.kinds.kind import Quote
 
 if TYPE_CHECKING:
@@ -159,19 +160,19 @@ class BasePredictor(abc.ABC):
         for name in taken.intersection(names):
             raise UserError(f"`{name}` cannot be kept: the answers have a field of that name.")
 
-    def units(self, item: Given, index: int, *, skips_too_long: bool = False) -> Iterator[Unit]:
-        """The item, checked and cut into units. Its `index` counts from 0.
+    def units(self, item: Given, index: int, *, in_stream: bool = False) -> Iterator[Unit]:
+        """One of a request's `texts`, or an item of a stream, checked and cut into units.
 
         A sentence that the model cannot take fails a request, but must not stop a whole stream.
         """
-        where = f"Item {index + 1}"
+        where = f"Item {index + 1}" if in_stream else f"texts[{index}]"
         kept = item if isinstance(item, Kept) else None
         tasks = self.tasks
         for unit in self.cut(kept.item if kept else item, index, where):
             try:
                 tasks[unit.task].kind.check_item(unit.inputs, where)
             except UserError as error:
-                if not skips_too_long:
+                if not in_stream:
                     raise
                 start = " ".join(unit.inputs)[:40]
                 log.warning("%s It starts `%s`, and has no record.", error, start)
@@ -198,7 +199,7 @@ class BasePredictor(abc.ABC):
         size = 0
         given = keeping([items] if isinstance(items, str | Mapping) else items, keep)
         for index, item in enumerate(given):
-            for unit in self.units(item, index, skips_too_long=True):
+            for unit in self.units(item, index, in_stream=True):
                 batch.append(unit)
                 size += sum(map(len, unit.inputs)) + len(unit.inputs)
                 if size >= room or len(batch) == _MOST_UNITS:
@@ -227,6 +228,8 @@ class Predictor(BasePredictor):
     cutter: "Callable[[], Cutter]"  # it may have to be learnt, and only raw text needs it
     columns: Columns = dataclasses.field(default_factory=Columns)  # of the task's files
     task: str = ""
+    system: str = ""  # in a bundle, the one that was fitted
+    bundle: str = ""  # the name of its folder
     is_one_of_several: bool = False  # if so, its records name their task
     names: Names | None = None
     labelled: Callable[[], Collection[str]] = tuple  # the `fingerprints` of the task's items
@@ -284,9 +287,7 @@ class Predictor(BasePredictor):
 
     def cut(self, item: Given, index: int, where: str) -> list[Unit]:
         if isinstance(item, Mapping):
-            from tasks.data.unlabelled import item_of
-
-            item = item_of(item, self.kind, self.columns, where)
+            item = self._item_of(item, where)
         unit = functools.partial(Unit, index, task=self.task)
         if isinstance(item, str) or not isinstance(item, Iterable):
             raw = text.string(item, where)
@@ -311,9 +312,21 @@ class Predictor(BasePredictor):
         if not any(map(_VISIBLE.search, parts)):
             return []
         if len(parts) != (2 if self.takes_pairs else 1):
-            wanted = "two texts, separated by a tab" if self.takes_pairs else "one text"
+            wanted = (
+                "two texts, separated by a tab or in a list" if self.takes_pairs else "one text"
+            )
             raise UserError(f"{where}: this task takes {wanted}.")
         return [unit(self.kind.from_texts(inputs, where))]
+
+    def _item_of(self, record: Mapping[str, Any], where: str) -> Given:
+        """Its sender may not know the config, so the usual names serve as well as the task's."""
+        from tasks.data.unlabelled import item_of
+
+        for columns in (self.columns, Columns()):
+            with contextlib.suppress(ColumnsError):
+                return item_of(record, self.kind, columns, where)
+        present = ", ".join(record)[:200] or "no fields"
+        raise UserError(f"{where}: no field `text`; the record has {present}.")
 
     def records(self, units: Sequence[Unit]) -> list[Record]:
         predictions = self.model.decode([unit.inputs for unit in units]) if units else []

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from bert_flax.errors import first_line
+from tasks.data.archive import Kept, check_has
 
 BODY_BYTES = 1_000_000
 TEXTS = 1_000  # in a request
@@ -114,10 +115,6 @@ def items_of(body: bytearray) -> tuple[list[Any], str | None, list[str]]:
         raise Refusal(422, f"The body must have a list named `texts`. {_EXAMPLE}")
     if len(items) > TEXTS:
         raise Refusal(413, f"There are {len(items):,} texts. Send up to {TEXTS:,} in a request.")
-    for number, item in enumerate(items, 1):
-        for value in item.values() if isinstance(item, dict) else [item]:
-            for part in value if isinstance(value, list) else [value]:
-                _check_part(part, number, is_field=isinstance(item, dict))
     task = request.get("task")
     keep = request.get("keep") or []
     if not isinstance(task, str | None):
@@ -125,15 +122,24 @@ def items_of(body: bytearray) -> tuple[list[Any], str | None, list[str]]:
     is_list = isinstance(keep, list) and all(isinstance(name, str) for name in keep)
     if not is_list or len(keep) > _MOST_KEPT or _NOT_TEXT.search("".join(keep)):
         raise Refusal(422, f'`keep` must list up to {_MOST_KEPT} names of fields, as in ["id"].')
-    return items, task, keep
+    return [_checked(item, index, keep) for index, item in enumerate(items)], task, keep
 
 
-def _check_part(part: Any, number: int, *, is_field: bool) -> None:
-    if isinstance(part, list | dict) and not is_field:
-        raise Refusal(422, f"Item {number} is nested too deeply. Give a text or a list of texts.")
-    if isinstance(part, str) and (match := _NOT_TEXT.search(part)):
-        what = "a NUL" if match[0] == "\0" else "half of a surrogate pair"
-        raise Refusal(422, f"Item {number} has {what} (U+{ord(match[0]):04X}), which is not text.")
+def _checked(item: Any, index: int, keep: list[str]) -> Any:
+    """The item, with the fields to `keep`. After the first, a record may lack them."""
+    where = f"texts[{index}]"
+    is_record = isinstance(item, dict)
+    for value in item.values() if is_record else [item]:
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, list | dict) and not is_record:
+                raise Refusal(422, f"{where} is nested too deeply. Give a text or a list of texts.")
+            match = isinstance(part, str) and _NOT_TEXT.search(part)
+            if match:
+                what = "a NUL" if match[0] == "\0" else "half of a surrogate pair"
+                raise Refusal(422, f"{where} has {what} (U+{ord(match[0]):04X}). That is not text.")
+    if keep and not (is_record and index):
+        check_has(keep, item if is_record else (), where)
+    return Kept.of(item, item, keep) if keep else item
 
 
 class PromptProtocol(HttpToolsProtocol):

@@ -12,10 +12,11 @@ import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata, resources
-from typing import Any, Literal
+from typing import Any
 
 import uvicorn
 from fastapi import Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field, create_model
@@ -23,14 +24,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bert_flax.errors import UserError, first_line
-from tasks.data.archive import keeping
-from tasks.inference.predictor import BasePredictor, Predictor, Record
+from tasks.inference.predictor import BasePredictor, Record
 from tasks.server import intake
 from tasks.server.batching import Batcher
 from tasks.server.intake import Intake, PromptProtocol, Refusal, items_of, only_for
 
 log = logging.getLogger(__name__)
-
 
 SECONDS_TO_FINISH = 3  # for the requests under way, after Ctrl-C
 DESCRIPTION = (
@@ -74,26 +73,15 @@ class Error(BaseModel):
     detail: str = Field(description="What is wrong, and what to do.")
 
 
-class Health(BaseModel):
-    status: Literal["ok"]
-
-
 class Model(BaseModel):
+    bundle: str = Field(description="The name of the bundle's folder.")
+    task: str
+    system: str
     kind: str = Field(description="The kind of task, such as `entities`.")
     labels: list[str]
     language: str
     labels_words: bool = Field(description="Whether it labels each word, or a whole text.")
     takes_pairs: bool
-
-    @classmethod
-    def of(cls, task: Predictor) -> "Model":
-        return cls(
-            kind=task.kind.name,
-            labels=list(task.labels),
-            language=task.language,
-            labels_words=task.kind.labels_words,
-            takes_pairs=task.takes_pairs,
-        )
 
 
 class Models(BaseModel):
@@ -121,8 +109,10 @@ def make_app(predictor: BasePredictor, batcher: Batcher) -> ASGIApp:
         title="bert-flax",
         version=metadata.version("bert-flax"),
         description=DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        static_url="/swagger",
+        servers=[{"url": "."}],
     )
     bodies = Intake()
 
@@ -137,7 +127,6 @@ def make_app(predictor: BasePredictor, batcher: Batcher) -> ASGIApp:
                 tasks = predictor if task is None else predictor.only(task)
                 if keep:
                     tasks.check_keep(keep)
-                    items = list(keeping(items, keep))
                 with batcher.queued(items, tasks, len(body)) as answer:
                     return JSONResponse({"predictions": await _unless_left(request, answer)})
         except Refusal as refusal:
@@ -152,15 +141,30 @@ def make_app(predictor: BasePredictor, batcher: Batcher) -> ASGIApp:
 
     @app.get("/health")
     @app.head("/health", include_in_schema=False)
-    async def health() -> Health:
+    async def health() -> dict[str, str]:
         """Answers while the model is busy too."""
-        return Health(status="ok")
+        return {"status": "ok"}
 
     @app.get("/model")
     async def model() -> Model | Models:
         """What the model takes and gives. If it has several tasks, each of them."""
-        tasks = {name: Model.of(task) for name, task in predictor.tasks.items()}
+        tasks = {}
+        for name, task in predictor.tasks.items():
+            facts = vars(task) | {"kind": task.kind.name, "labels_words": task.kind.labels_words}
+            tasks[name] = Model.model_validate(facts)
         return Models(tasks=tasks) if len(tasks) > 1 else tasks.popitem()[1]
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        """Every address is relative, since a proxy may serve us under a prefix."""
+        return get_swagger_ui_html(
+            title="The model's API",
+            openapi_url="openapi.json",
+            swagger_js_url="swagger/swagger-ui-bundle.js",
+            swagger_css_url="swagger/swagger-ui.css",
+            swagger_favicon_url="data:,",
+            swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        )
 
     for path, (name, media_type) in _PAGE_FILES.items():
         app.add_route(path, _page_file(name, media_type), include_in_schema=False)

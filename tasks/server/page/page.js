@@ -2,31 +2,29 @@
 
 const $ = (id) => document.getElementById(id);
 const LABELS_IN_LEGEND = 24;
+// Drawing more would freeze the page.
+const MOST_WORDS = 1_000;
+const MOST_CHARACTERS = 20_000;
 const PURPOSES = {
-  entities: "It finds entities",
-  tagging: "It tags each word",
-  classification: "It gives one label",
-  multilabel: "It gives any number of labels",
-  regression: "It gives a number",
-  treebank: "It gives each word its lemma, its tags and its head",
-  span_pair: "It gives one label to two spans. Put each in [brackets]",
-  stance: "It says which side a text takes",
+  entities: "finds entities",
+  tagging: "tags each word",
+  classification: "gives one label",
+  multilabel: "gives any number of labels",
+  regression: "gives a number",
+  treebank: "gives each word its lemma, its tags and its head",
+  span_pair: "gives one label to two spans. Put each in [brackets]",
+  stance: "says which side a text takes",
 };
 
-let tasks; // what GET /model says of each, with its name
+let tasks; // what GET /model says of each
 let language;
 let names = []; // of their labels, or of their types of entity
 let pending; // aborts the request that is under way
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  return fill(made, children.flat());
-}
-
-function fill(parent, children) {
-  parent.replaceChildren();
-  for (const child of children) parent.append(child); // there may be too many to spread
-  return parent;
+  made.append(...children.flat());
+  return made;
 }
 
 function coloured(node, name) {
@@ -39,6 +37,7 @@ const percent = (share) => `${Math.round(100 * share)}%`;
 const count = (n, one, many) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 const rounded = (n) => String(Math.abs(n) < 1000 ? Number(n.toPrecision(3)) : Math.round(n));
 const score = (share) => element("span", { className: "score", dir: "ltr" }, percent(share));
+const note = (text) => element("p", { className: "note" }, text);
 const label = (name, ...more) =>
   coloured(element("span", { className: "label", dir: "ltr" }, element("bdi", {}, name), more), name);
 
@@ -50,43 +49,57 @@ function entitiesView(records, text) {
   const entities = records.flatMap((record) => record.entities);
   const passage = element("p", { className: "passage", dir: "auto", lang: language });
   let at = 0;
-  for (const entity of entities) {
+  for (const entity of entities.filter((entity) => entity.char_end <= MOST_CHARACTERS)) {
     // Two entities can lie in one written token, such as "del" for "de el".
     const words = between(Math.max(at, entity.char_start), entity.char_end);
     const mark = element("mark", {}, words, label(entity.type, "\u00a0", score(entity.score)));
     passage.append(between(at, entity.char_start), coloured(mark, entity.type));
     at = entity.char_end;
   }
-  passage.append(between(at));
-  return [[passage], `Found ${count(entities.length, "entity", "entities")}.`];
+  passage.append(between(at, MOST_CHARACTERS));
+  const summary = `Found ${count(entities.length, "entity", "entities")}.`;
+  return [[...partNote(characters.length, MOST_CHARACTERS, "characters"), passage], summary];
 }
 
-function tagsView(records) {
-  const sentences = records.map(({ tokens, tags, tag_scores }) => {
-    const words = tokens.map((token, n) => {
-      const word = element("span", { className: "word", lang: language }, token);
-      return element("li", {}, word, label(tags[n]), score(tag_scores[n]));
-    });
-    return element("ol", { className: "sentence", dir: "auto" }, words);
-  });
-  const words = records.reduce((sum, record) => sum + record.tokens.length, 0);
-  return [sentences, `Tagged ${count(words, "word", "words")}.`];
+function partNote(size, most, unit) {
+  const text = `Only the first ${count(most, unit, unit)} of ${size.toLocaleString("en")} are shown.`;
+  return size > most ? [note(text)] : [];
 }
 
-function treesView(records) {
-  const tables = records.map(({ tokens, lemmas, upos, feats, heads, deprels, arc_scores }) => {
-    const word = (text) => element("bdi", { lang: language }, text);
-    const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
-    const rows = tokens.map((token, n) => {
-      const head = heads[n] ? [`${heads[n]}\u00a0`, word(tokens[heads[n] - 1])] : "";
-      const tags = [upos[n], element("small", {}, feats[n] === "_" ? "" : feats[n].replaceAll("|", " "))];
-      const arc = label(deprels[n], "\u00a0", score(arc_scores[n]));
-      return row("td", [String(n + 1), word(token), word(lemmas[n]), tags, head, arc]);
-    });
-    const header = row("th", ["", "Word", "Lemma", "Tags", "Head", "Relation"]);
-    return element("div", { className: "tree", tabIndex: 0 }, element("table", {}, header, rows));
+// `draw` is given a sentence's record, and those of its words that there is room for.
+function wordsView(records, draw, verb) {
+  const sentences = [];
+  let words = 0;
+  for (const record of records) {
+    if (words < MOST_WORDS) sentences.push(draw(record, record.tokens.slice(0, MOST_WORDS - words)));
+    words += record.tokens.length;
+  }
+  const summary = `${verb} ${count(words, "word", "words")}.`;
+  return [[...partNote(words, MOST_WORDS, "words"), ...sentences], summary];
+}
+
+function tagged({ tags, tag_scores }, words) {
+  const items = words.map((token, n) => {
+    const word = element("span", { className: "word", lang: language }, token);
+    const item = element("li", {}, element("span", {}, word, label(tags[n]), score(tag_scores[n])));
+    item.dataset.letter = token.match(/[\p{L}\p{N}]/u) ?? "";
+    return item;
   });
-  return [tables, `Parsed ${count(records.length, "sentence", "sentences")}.`];
+  return element("ol", { className: "sentence", dir: "auto" }, items);
+}
+
+function tree({ tokens, lemmas, upos, feats, heads, deprels, arc_scores }, words) {
+  const word = (text) => element("bdi", { lang: language }, text);
+  const row = (tag, cells) =>
+    element("tr", {}, cells.map(([main, ...under]) => element(tag, {}, main, element("small", {}, under))));
+  const rows = words.map((token, n) => {
+    const head = heads[n] ? [`${heads[n]}\u00a0`, word(tokens[heads[n] - 1])] : [];
+    const arc = label(deprels[n], " ", score(arc_scores[n]));
+    const features = feats[n] === "_" ? "" : feats[n].replaceAll("|", " ");
+    return row("td", [[n + 1], [word(token), word(lemmas[n])], [arc, ...head], [upos[n], features]]);
+  });
+  const header = row("th", [[""], ["Word", "Lemma"], ["Relation", "Head"], ["Tag", "Features"]]);
+  return element("table", { className: "tree" }, header, rows);
 }
 
 function labelsView(labels, scores) {
@@ -103,11 +116,8 @@ function labelsView(labels, scores) {
 }
 
 function numberView({ label: number, score: share, margin }) {
-  const note = `Within ${rounded(margin)} of the truth, with a probability of ${percent(share)}.`;
-  const shown = [
-    element("p", { className: "number" }, rounded(number)),
-    element("p", { className: "note" }, note),
-  ];
+  const chance = `Within ${rounded(margin)} of the truth, with a probability of ${percent(share)}.`;
+  const shown = [element("p", { className: "number" }, rounded(number)), note(chance)];
   return [shown, `The number is ${rounded(number)}.`];
 }
 
@@ -115,8 +125,8 @@ function view(records, text) {
   const [first] = records;
   if (!first) return [[], "The text has no words."];
   if (first.entities) return entitiesView(records, text);
-  if (first.heads) return treesView(records);
-  if (first.tags) return tagsView(records);
+  if (first.heads) return wordsView(records, tree, "Parsed");
+  if (first.tags) return wordsView(records, tagged, "Tagged");
   if (first.labels) return labelsView(first.labels, first.label_scores);
   if (typeof first.label === "number") return numberView(first);
   return labelsView([first.label], [first.score]);
@@ -150,69 +160,75 @@ function legend(task) {
   if (own.length > items.length) {
     items.push(element("li", {}, `and ${own.length - items.length} more`));
   }
-  const title = `${task.name}: ${(PURPOSES[task.kind] ?? "").replace("It ", "")}`;
-  return tasks.length > 1 ? [element("li", { className: "task" }, title), ...items] : items;
+  const title = `${task.task} (${task.system}): ${PURPOSES[task.kind] ?? task.kind}`;
+  return task.task ? [element("li", { className: "task" }, title), ...items] : items;
 }
 
-async function describe() {
-  const model = await ask("model");
-  tasks = Object.entries(model.tasks ?? { "": model }).map(([name, task]) => ({ name, ...task }));
+// This is asked again and again, since the server may have been restarted with another model.
+async function describe(signal) {
+  const model = await ask("model", { signal });
+  const served = Object.values(model.tasks ?? [model]);
+  if (JSON.stringify(served) === JSON.stringify(tasks)) return;
+  tasks = served;
   language = tasks[0].language.replaceAll("_", "-");
   names = tasks.flatMap(namesOf);
   const pairs = tasks.filter((task) => task.takes_pairs).length;
   const what = pairs === tasks.length ? "pairs of texts" : "text";
-  const purpose = tasks.length > 1 ? `It has ${tasks.length} tasks` : PURPOSES[model.kind];
-  $("about").textContent = `A model for ${what} in ${languageName(language)}. ${purpose ?? ""}.`;
-  fill($("legend"), tasks.flatMap(legend));
+  document.title = $("name").textContent = tasks[0].bundle || "Try the model";
+  $("about").textContent = `A model for ${what} in ${languageName(language)}.`;
+  $("legend").replaceChildren(...tasks.flatMap(legend));
   $("text").lang = $("second").lang = language;
   $("pair").hidden = $("second").disabled = !pairs;
   $("second").required = pairs === tasks.length;
+  $("output").hidden = true; // it was the last model's
+  if ($("cancel").hidden) show({});
 }
 
 // The first text alone is for the tasks that take one, and both together for those that take a pair.
-function items(text, second) {
+function items(text) {
+  const second = !$("second").disabled && $("second").value;
   const single = tasks.some((task) => !task.takes_pairs) ? [text] : [];
   return second ? [...single, [text, second]] : single;
 }
 
 function views(records, text) {
   if (tasks.length === 1) return view(records, text);
-  const sections = tasks.flatMap(({ name }) => {
-    const own = records.filter((record) => record.task === name);
+  const sections = tasks.flatMap(({ task }) => {
+    const own = records.filter((record) => record.task === task);
     const [shown, summary] = own.length ? view(own, text) : [[], "This text is not for it."];
-    const note = shown.length ? [] : [element("p", { className: "note" }, summary)];
-    return [element("h2", {}, name), ...shown, ...note];
+    return [element("h2", {}, task), ...(shown.length ? shown : [note(summary)])];
   });
   return [sections, `Answered for ${tasks.length} tasks.`];
 }
 
-function showError(error) {
-  $("error").textContent = error.message;
-  $("status").textContent = "";
-  $("output").hidden = true;
+function show({ status = "", error = "", isBusy = false }) {
+  $("status").textContent = status;
+  $("error").textContent = error;
+  $("cancel").hidden = !isBusy;
+  $("output").ariaBusy = isBusy;
+  if (error) $("output").hidden = true;
 }
 
 async function predict() {
   pending?.abort();
   const { signal } = (pending = new AbortController());
-  $("error").textContent = "";
-  $("status").textContent = "Working…";
-  $("output").ariaBusy = "true";
+  const text = $("text").value;
+  show({ status: "Working…", isBusy: true });
   try {
-    if (!tasks) await describe();
-    const text = $("text").value;
-    const body = JSON.stringify({ texts: items(text, $("second").value) });
+    await describe(signal);
+    if (!$("form").reportValidity()) return show({});
+    const body = JSON.stringify({ texts: items(text) });
     const headers = { "Content-Type": "application/json" };
     const answer = await ask("predict", { method: "POST", headers, body, signal });
-    const [shown, summary] = views(answer.predictions, text);
-    fill($("result"), shown);
-    $("json").textContent = JSON.stringify(answer, null, 2);
-    $("status").textContent = summary;
+    const [shown, status] = views(answer.predictions, text);
+    const json = JSON.stringify(answer, null, 2);
+    $("result").replaceChildren(...shown);
+    $("json").replaceChildren(...partNote(json.length, MOST_CHARACTERS, "characters"), json.slice(0, MOST_CHARACTERS));
     $("output").hidden = false;
-    $("output").ariaBusy = "false";
+    show({ status });
     $("status").scrollIntoView({ block: "nearest" });
   } catch (error) {
-    if (!signal.aborted) showError(error);
+    if (!signal.aborted) show({ error: error.message });
   }
 }
 
@@ -226,4 +242,12 @@ $("form").addEventListener("keydown", (event) => {
     $("form").requestSubmit();
   }
 });
-describe().catch(showError);
+$("cancel").addEventListener("click", () => {
+  pending.abort();
+  $("output").hidden = true;
+  show({ status: "Cancelled." });
+  $("text").focus();
+});
+const refresh = () => describe().catch((error) => tasks ?? show({ error: error.message }));
+window.addEventListener("focus", refresh);
+refresh();
