@@ -39,8 +39,10 @@ def writer(form: str, predictor: BasePredictor) -> Writer:
         raise UserError(f"--to {form} holds one task. Choose it, as in `--task {task.task}`.")
     forms = _forms(task)
     if form not in forms:
+        what = "words" if task.kind.labels_words else "whole texts"
         raise UserError(
-            f"--to {form} has no place for this task's labels. Use --to {' or '.join(forms)}."
+            f"`{task.kind.name}` labels {what}, and --to {form} has no place for this task's "
+            f"labels. Use --to {' or '.join(forms)}."
         )
     if form == "label-studio":
         return _label_studio
