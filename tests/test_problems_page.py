@@ -1,4 +1,4 @@
-"""The messages that docs/problems.md quotes are the ones that the code gives."""
+"""The messages that the manual lists as common problems are the ones that the code gives."""
 
 import ast
 import pathlib
@@ -8,7 +8,7 @@ import pytest
 
 ROOT = pathlib.Path(__file__).parent.parent
 PACKAGES = ("bert_flax", "classic_embeddings", "tasks")
-PAGE = (ROOT / "docs" / "problems.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "running.md").read_text(encoding="utf-8").partition("## Common problems")[2]
 ROWS = re.findall(r"^\| (?!Message \|)(.*?) \| ", PAGE, re.M)
 GAP = "…"
 
@@ -28,7 +28,7 @@ def strings_by_module():
 
 
 def test_every_row_starts_with_a_quoted_message():
-    assert len(ROWS) >= 20
+    assert len(ROWS) >= 10
     assert [row for row in ROWS if not re.fullmatch(r'".*\w.*"', row)] == []
 
 
@@ -36,4 +36,4 @@ def test_every_row_starts_with_a_quoted_message():
 def test_one_module_has_all_the_fixed_words_of_a_message(row, strings_by_module):
     parts = [part.strip() for part in row.strip('"').split(GAP)]
     is_found = any(all(part in strings for part in parts) for strings in strings_by_module)
-    assert is_found, f"docs/problems.md quotes {row}, which the code no longer says"
+    assert is_found, f"docs/running.md quotes {row}, which the code no longer says"

@@ -47,7 +47,7 @@ def test_the_manuals_commands_start_a_cluster_and_a_wrong_token_is_named(tmp_pat
 
 def follow_the_manual():
     """The first machine's commands. To join a cluster, Ray would look for a route outwards."""
-    block = (ROOT / "docs/clusters.md").read_text().split("```")[1].removeprefix("sh\n")
+    block = (ROOT / "docs/tpu.md").read_text().partition("## Many fits at once")[2].split("```")[1]
     lines = [line for line in block.splitlines() if "# on the first" in line]
     commands = [shlex.split(line, comments=True) for line in lines]
     for command in commands:
