@@ -109,6 +109,8 @@ class Study(Settings):
     systems: dict[Name, Annotated[System, BeforeValidator(_read_system)]] = Field({})
     seeds: int = Field(5, ge=1, le=1000)
     """How many times each system is fitted to each task, with seeds counting up from `seed`."""
+    report_examples: bool = True
+    """False leaves the few test items that it quotes out of the report, for private data."""
 
     _today: "Study | None" = PrivateAttr(None)
 

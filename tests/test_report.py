@@ -2,17 +2,21 @@ import csv
 import html.parser
 import io
 import json
+import re
 import shutil
 import types
 import xml.etree.ElementTree
 
 import pytest
 import safetensors.numpy
+import sklearn.metrics
 from toy import ROOT, Project, command
 
 import bert_flax
 import tasks
 from bert_flax.files import Path
+from tasks.kinds import kind_named
+from tasks.kinds.example import Example
 from tasks.pipeline.loading import load_study
 from tasks.report import cards, results
 from tasks.report.latex import latex
@@ -73,12 +77,50 @@ def table(path):
 def test_every_form_opens_with_the_verdict(reported):
     run, printed = reported[0].output, reported[1].out
     verdict = (run / "report/verdict.txt").read_text().strip()
-    assert verdict.startswith("Going by dev, use svm for topic, and perceptron for ner. On test")
-    assert (run / "report.md").read_text().split("\n\n")[1] == verdict
-    assert f'</h1>\n<p class="verdict">{verdict}</p>' in (run / "report.html").read_text()
-    assert (run / "report/verdict.tex").read_text().strip() == verdict
-    assert printed.split("\n\n")[0].split() == verdict.split()
+    rows = table(run / "report/verdict.csv")
+    assert [(task, row[0]) for task, row in rows.items()][1:] == [
+        ("topic", "svm"),
+        ("ner", "perceptron"),
+    ]
+    assert (run / "report.md").read_text().split("\n\n")[1].startswith("| Task | Use |")
+    assert (
+        '</h1>\n<div class="scrolls"><table class="verdict">' in (run / "report.html").read_text()
+    )
+    assert "perceptron" in (run / "report/verdict.tex").read_text()
+    assert " ".join(printed.split()).startswith(" ".join(verdict.split()))
     assert table(run / "report/advice.csv")["perceptron on ner"][0] == "more labels"
+
+
+def test_classes_get_a_confusion_matrix(reported):
+    run = reported[0].output
+    gold, predicted = (
+        [json.loads(line)["label"] for line in path.read_text().splitlines()]
+        for path in (run / "tasks/topic/test.jsonl", run / "results/svm/topic/seed-0/test.jsonl")
+    )
+    expected = sklearn.metrics.confusion_matrix(gold, predicted, labels=["politika", NASTY])
+    _, *rows = table(run / "report/topic-confusion.csv").values()
+    assert [list(map(int, row)) for row in rows] == expected.tolist()
+    assert not (run / "report/ner-confusion.csv").exists()
+
+
+def test_test_items_can_be_left_out_of_the_report(reported, tmp_path):
+    def quoting_files():
+        paths = [*project.output.glob("report.*"), *project.output.glob("report/*")]
+        return [path.name for path in paths if re.search(rb"gola test|legea \d", path.read_bytes())]
+
+    project = reported[0].copy(tmp_path)
+    assert "report.html" in quoting_files()
+    project.succeed("run", "--set", "report_examples=false")
+    assert not quoting_files()
+
+
+def test_disagreements_show_whole_answers():
+    words = ("Ane", "Bilbon", "gaur")
+    gold = ("B-PER", "O", "O")
+    row = kind_named("entities").show(Example(words, gold), gold, ("B-PER", "O", "B-LOC"))
+    assert row[1:] == ["Ane: PER", "Ane: PER", "Ane: PER; gaur: LOC"]
+    row = kind_named("regression").show(Example(("a",), ("12345.67",)), ("0.00012346",), ("2.5",))
+    assert row[1:] == ["12345.67", "0.0001235", "2.5"]
 
 
 def test_size_and_speed_stand_beside_each_score(reported, tmp_path):
@@ -121,7 +163,7 @@ def released(tmp_path):
 def test_a_released_run_shows_blanks(released):
     outcome, run = command("run", released), released.with_suffix("")
     assert "19 of 21 stages were done already" in outcome.err
-    assert outcome.out.startswith("This run's own model, bert, loses on ner")
+    assert "this run's own model, bert, loses on ner" in outcome.out
     _, *rows = table(run / "report/ner-costs.csv").values()
     assert [row[2:] for row in rows] == [[""] * 4] * 5
 

@@ -95,7 +95,8 @@ class Regression(TextKind):
         return (repr(float(_values(answers).mean())),)
 
     def show_labels(self, labels: Labels) -> str:
-        return np.format_float_positional(float(labels[0]), 4, fractional=False, trim="-")
+        value = float(labels[0])
+        return np.format_float_positional(value, 4, fractional=abs(value) >= 1, trim="-")
 
 
 def _parse(label: str) -> dict[str, float]:

@@ -126,12 +126,17 @@ class WordKind(Kind):
             yield {column: record[field][at] for column, field in self.word_columns.items()}
 
     def show(self, example: Example, first: Labels, second: Labels) -> list[str]:
-        """Show only the labels of the words on which the two systems differ."""
+        """Each answer has all of the sentence's entities, or the tags that are in dispute."""
         words = example.inputs
+        has_spans = bool(self.inner_tag("label"))
 
         def shown(labels: Labels) -> str:
-            parts = ((a, b, tag) for a, b, tag in self.spans(labels) if first[a:b] != second[a:b])
-            return "; ".join(f"{' '.join(words[a:b])}: {label}" for a, b, label in parts) or "none"
+            parts = [
+                f"{' '.join(words[start:end])}: {label}"
+                for start, end, label in self.spans(labels)
+                if has_spans or first[start:end] != second[start:end]
+            ]
+            return "; ".join(parts) or "none"
 
         return [" ".join(words), *map(shown, (example.labels, first, second))]
 

@@ -5,7 +5,6 @@ import contextlib
 import glob
 import importlib.resources
 import logging
-import math
 import os
 import pathlib
 import shutil
@@ -28,7 +27,7 @@ from tasks.layout import CARD, FitKey
 from tasks.pipeline.predicting import chosen_fit, load_fit, predictor_of
 from tasks.report.cards import fit_card
 from tasks.report.parts import template
-from tasks.report.results import dev_score, read_cost, read_scores
+from tasks.report.results import dev_score, rank, read_cost, read_scores
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +53,12 @@ def ranked_systems(study: Study, task: str) -> list[str]:
                 rows[name] += [read_scores(study, FitKey(name, task, seed))]
     rivals = [row for own in rows.values() for row in own]
 
-    def rank(name: str) -> tuple[float, ...]:
+    def place(name: str) -> tuple[float, ...]:
         score = statistics.mean(dev_score(row, metric, rivals) for row in rows[name])
-        return -round(score, 9), read_cost(study, name, task).bytes or math.inf
+        return rank(score, not study.systems[name].can_collapse, read_cost(study, name, task))
 
     able = (name for name in rows if rows[name] and not study.systems[name].why_no_bundle())
-    return sorted(able, key=rank)
+    return sorted(able, key=place)
 
 
 def write_bundle(

@@ -17,7 +17,7 @@ from tasks.config import Study
 from tasks.data.task import Task
 from tasks.inference.bundle import open_bundle
 from tasks.pipeline import splits
-from tasks.pipeline.bundling import ranked_systems, write_bundle
+from tasks.pipeline.bundling import ranked_systems, write_best
 from tasks.pipeline.loading import load_study
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,6 @@ def next_steps(
     return "\n".join(f"{title + ':':20}{step}" for title, step in steps.items())
 
 
-_TASK = "ner"
 _SENTENCE = "Ane Goñi Iruñean bizi da."
 
 
@@ -77,22 +76,23 @@ def without_advice() -> Iterator[None]:
 
 
 def first_prediction(study: Study) -> str:
-    """Bundle the best model for entities, and show what it finds in a sentence."""
-    folder = study.output / f"{_TASK}-bundle"
+    """Bundle each task's best system, and show what they say of a sentence."""
+    folder = study.output / "bundle"
     report = f"The report is {study.folder.report}"
-    system = next(iter(ranked_systems(study, _TASK)), None)
-    if not system:
-        return report
     try:
         if not files.files_under(folder):
-            write_bundle(study, system, _TASK, folder, seed=None, int8=False)
-        (record,) = open_bundle(folder)([_SENTENCE])
+            write_best(study, folder, int8=False)
+        records = open_bundle(folder)([_SENTENCE])
     except UserError as error:  # as without the `serve` extra
         log.warning("There is no bundle to try. %s", error)
         return report
-    entities = ", ".join(map("{text}: {type} ({score:.2f})".format_map, record["entities"]))
-    command = shlex.join(["bert-flax", "predict", str(folder), _SENTENCE])
-    return (
-        f"A model for entities is now a bundle, which colleagues can run:\n\n"
-        f"  {command}\n  {entities or 'It finds no entity.'}\n\n{report}"
-    )
+    lines = ["The best system for each task is now in one bundle, which colleagues can run:", ""]
+    lines.append(f"  {shlex.join(['bert-flax', 'predict', str(folder), _SENTENCE])}")
+    lines += [f"  {record['task'] + ':':11}{_answer(record)}" for record in records]
+    return "\n".join([*lines, "", report])
+
+
+def _answer(record: dict[str, Any]) -> str:
+    if "entities" in record:
+        return ", ".join(map("{text} ({type})".format_map, record["entities"])) or "no entity"
+    return record.get("label") or " ".join(record["tags"])

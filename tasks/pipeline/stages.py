@@ -77,7 +77,7 @@ def _report(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) ->
     needs = (*sources, *fits, *experiments)
     used = {need.name for fit in fits for need in fit.needs} & set(map(task_stage, study.tasks))
     tasks = [stage for stage in earlier if stage.name in used]
-    settings = {
+    settings: dict[str, object] = {
         "language": study.language,
         "stages": [stage.name for stage in needs],
         "notes": [task.note for task in study.tasks.values()],
@@ -85,6 +85,8 @@ def _report(study: Study, earlier: Sequence[Stage], results: Sequence[Stage]) ->
         "tasks": [list(pair) for pair in titles_of(study.tasks).items()],
         "systems": [list(pair) for pair in titles_of(study.systems).items()],
     }
+    if not study.report_examples:
+        settings["report_examples"] = False
     return Stage("report", build, settings, needs=(*needs, *tasks), cost=Cost.SUMMARY)
 
 

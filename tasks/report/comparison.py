@@ -1,10 +1,12 @@
 """The comparison of the systems on one task: the paper's Tables 2 to 5, with their uncertainty."""
 
+import collections
 import statistics
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tasks.kinds import Problem
 from tasks.report import summary
 from tasks.report.curve import learning_curve
 from tasks.report.outcome import Outcome, over_seeds
@@ -41,10 +43,11 @@ _CROSS_FITTED = (
     "third of them out."
 )
 _DISAGREEMENTS = 6  # test items
+_MOST_CLASSES = 20  # in a confusion matrix
 _LONGEST_CELL = 240  # characters
 
 
-def task_section(outcome: Outcome) -> Iterator[Part]:
+def task_section(outcome: Outcome, has_examples: bool) -> Iterator[Part]:
     yield Heading(outcome.title)
     yield _costs(outcome)
     for system in outcome.runs:
@@ -72,13 +75,15 @@ def task_section(outcome: Outcome) -> Iterator[Part]:
         yield _names(outcome)
     if outcome.kind.has_classes:
         yield _classes(outcome)
+    if outcome.kind.problem in (Problem.CLASS, Problem.SPAN_PAIR) and outcome.ranked():
+        yield _confusion(outcome, outcome.ranked()[0])
     if outcome.compared.pairs:
         yield _differences(outcome)
-        yield from _two_best(outcome)
+        yield from _two_best(outcome, has_examples)
     yield from learning_curve(outcome)
 
 
-def _two_best(outcome: Outcome) -> Iterator[Part]:
+def _two_best(outcome: Outcome, has_examples: bool) -> Iterator[Part]:
     comparisons = outcome.compared.pairs
     first, second, difference, p = comparisons[0]
     verdict = "That is significant" if p < SIGNIFICANT else "That may be chance"
@@ -90,8 +95,10 @@ def _two_best(outcome: Outcome) -> Iterator[Part]:
     lead = f"{lead}{corrected})." if difference.mean else "They score the same."
     yield Heading(f"{first} and {second}", 3)
     table = _disagreements(outcome, first, second)
-    if table.rows:
-        yield Paragraph(f"{lead} Where their first seeds disagree:")
+    if table.rows and not has_examples:
+        yield Paragraph(lead)
+    elif table.rows:
+        yield Paragraph(f"{lead} Their first seeds disagree on items such as these:")
         yield table
     else:
         yield Paragraph(f"{lead} Their first seeds agree on every item.")
@@ -169,18 +176,35 @@ def _scores(outcome: Outcome) -> Table:
 
 
 def _classes(outcome: Outcome) -> Table:
-    by_system = [
-        [outcome.kind.f1_by_class(outcome.gold, run.predicted) for run in runs]
-        for runs in outcome.runs.values()
+    by_system = [outcome.f1_by_class(system) for system in outcome.runs]
+    rows = [
+        [label, str(count), *(f"{classes[label][1]:.1f}" for classes in by_system)]
+        for label, (count, _) in by_system[0].items()
     ]
-    rows = []
-    for label, (count, _) in by_system[0][0].items():
-        if count:
-            means = (statistics.mean(seed[label][1] for seed in seeds) for seeds in by_system)
-            rows.append([label, str(count), *(f"{mean:.1f}" for mean in means)])
     headers = ["Class", "In test", *outcome.runs]
     name = f"{outcome.task.name}-classes"
     return Table(headers, rows, range(1, len(headers)), name, folded="F1 by class")
+
+
+def _confusion(outcome: Outcome, system: str) -> Table:
+    gold = [label for (label,) in outcome.gold]
+    predicted = [label for (label,) in outcome.runs[system][0].predicted]
+    counts = collections.Counter(zip(gold, predicted, strict=True))
+    totals = collections.Counter(gold)
+    labels = list(dict.fromkeys([*dict(totals.most_common()), *predicted]))
+    shown = labels[:_MOST_CLASSES]
+    headers = ["Gold", *shown]
+    rows = [[true, *(str(counts[true, guess]) for guess in shown)] for true in shown]
+    caption = (
+        f"The confusion matrix of the first seed of {system} on {outcome.title}: a row is a gold "
+        "label of the test set, and a column is the answer."
+    )
+    if len(labels) > len(shown):
+        caption += f" These are the {len(shown)} commonest of {len(labels):,} classes."
+    table = Table(headers, rows, range(1, len(headers)), f"{outcome.task.name}-confusion")
+    table.caption = caption
+    table.marks = {(number, number + 1): "best" for number in range(len(shown))}
+    return table
 
 
 def _differences(outcome: Outcome) -> Table:

@@ -7,30 +7,43 @@ from bert_flax.files import Path
 from bert_flax.interop.card import language_name
 from tasks.config import Study
 from tasks.layout import REPORT_PAGES, VERDICT
+from tasks.report.advice import read_evidence
 from tasks.report.comparison import task_section
 from tasks.report.corpus import corpus_section
 from tasks.report.last_round import last_round
 from tasks.report.latex import latex, latex_paragraph, paper_files
 from tasks.report.method import Record, method
 from tasks.report.outcome import Outcome, read_outcomes
-from tasks.report.parts import Figure, Heading, Part, Table, Verdict, markdown, page, spreadsheet
+from tasks.report.parts import Figure, Heading, Part, Table, markdown, page, spreadsheet
 from tasks.report.plots import loss_plot
 from tasks.report.summary import summary
-from tasks.report.verdict import read_evidence, verdict
+from tasks.report.terminal import verdict_table
+from tasks.report.verdict import reasons, verdict
 
 
 def report_files(
     study: Study, folder: Path, records: Mapping[str, Record]
 ) -> dict[Path, str | bytes]:
     """The content of each file: the two pages at the top of the run, and the rest in `folder`."""
-    parts = list(_sections(study, records))
+    outcomes = read_outcomes(study)
+    evidence = read_evidence(study)
+    opening = verdict(outcomes, evidence)
+    parts = [
+        Heading(f"Text models for {language_name(study.language)}", 1),
+        *([opening] if opening else []),
+        *reasons(outcomes, evidence),
+        *_sections(study, outcomes),
+        *method(study, outcomes, records),
+    ]
     contents = {folder / name: content for name, content in paper_files(parts).items()}
+    if isinstance(opening, Table):
+        contents[folder / VERDICT] = verdict_table(opening)
+    elif opening:
+        contents[folder / VERDICT] = f"{opening.text}\n"
+        contents[folder / "verdict.tex"] = latex_paragraph(opening.text)
     for part in parts:
         if isinstance(part, Figure):
             contents[folder / f"{part.name}.svg"] = part.svg
-        elif isinstance(part, Verdict):
-            contents[folder / VERDICT] = f"{part.text}\n"
-            contents[folder / "verdict.tex"] = latex_paragraph(part.text)
         elif isinstance(part, Table) and part.name:
             contents[folder / f"{part.name}.tex"] = latex(part)
             contents[folder / f"{part.name}.csv"] = spreadsheet(part)
@@ -38,24 +51,20 @@ def report_files(
     return contents | {html: page(parts), text: markdown(parts, figures=folder.name)}
 
 
-def _sections(study: Study, records: Mapping[str, Record]) -> Iterator[Part]:
-    outcomes = read_outcomes(study)
-    yield Heading(f"Text models for {language_name(study.language)}", 1)
-    yield from verdict(outcomes, read_evidence(study))
+def _sections(study: Study, outcomes: Sequence[Outcome]) -> Iterator[Part]:
     yield from last_round(study, outcomes)
     if outcomes:
         yield from summary(outcomes)
     for outcome in outcomes:
-        yield from task_section(outcome)
-    yield from _tokenizers(outcomes)
+        yield from task_section(outcome, study.report_examples)
+    yield from _tokenizers(outcomes, study.report_examples)
     if study.bert:
         yield from _pretraining(study.folder.bert)
     if study.corpus:
         yield from corpus_section(study)
-    yield from method(study, outcomes, records)
 
 
-def _tokenizers(outcomes: Sequence[Outcome]) -> Iterator[Part]:
+def _tokenizers(outcomes: Sequence[Outcome], has_examples: bool) -> Iterator[Part]:
     """The section on tokenizers, which is empty unless some system cuts words into pieces."""
     rows = []
     for outcome in outcomes:
@@ -64,7 +73,8 @@ def _tokenizers(outcomes: Sequence[Outcome]) -> Iterator[Part]:
             if "pieces_per_word" in details:
                 figures = (details["pieces_per_word"], details["coverage"]["pieces"])
                 cells = (f"{figure:.2f}" for figure in figures)
-                rows.append([outcome.title, system, *cells, details["example"]])
+                example = details["example"] if has_examples else ""
+                rows.append([outcome.title, system, *cells, example])
     if rows:
         headers = ["Test text", "System", "Pieces per word", "Known words, %", "Three long words"]
         yield Heading("Tokenizers")

@@ -18,7 +18,7 @@ from tasks.kinds.example import Labels
 from tasks.kinds.kind import Kind, Statistics
 from tasks.layout import FitKey, Variant
 from tasks.report.parts import visible
-from tasks.report.results import Cost, Row, Run, dev_score, note_on, read_cost, read_run
+from tasks.report.results import Cost, Row, Run, dev_score, note_on, rank, read_cost, read_run
 from tasks.report.statistics import Compared, compare
 from tasks.systems.facts import Origin
 
@@ -120,15 +120,22 @@ class Outcome:
         return round(statistics.mean(self.scores(system, split=split)), 9)
 
     def ranked(self) -> list[str]:
-        """The systems, the best on dev first. Of those that tie, the smaller on disk comes first.
+        """The systems, the best on dev first. Other tools' predictions have no dev score."""
 
-        Other tools' predictions have no dev score, and are left out.
-        """
+        def place(system: str) -> tuple[float, ...]:
+            profile = self.profiles[system]
+            return rank(self.mean(system, "dev"), profile.is_trivial, profile.cost)
 
-        def rank(system: str) -> tuple[float, float]:
-            return -self.mean(system, "dev"), self.profiles[system].cost.bytes or np.inf
+        return sorted((system for system in self.runs if "dev" in self.rows(system)[0]), key=place)
 
-        return sorted((system for system in self.runs if "dev" in self.rows(system)[0]), key=rank)
+    def f1_by_class(self, system: str) -> dict[str, tuple[int, float]]:
+        """For each class in test, the commonest first: its count, and its mean F1 over seeds."""
+        seeds = [self.kind.f1_by_class(self.gold, run.predicted) for run in self.runs[system]]
+        return {
+            label: (count, statistics.mean(seed[label][1] for seed in seeds))
+            for label, (count, _) in seeds[0].items()
+            if count
+        }
 
     def has_collapsed(self, system: str) -> bool:
         return any(row.get("collapsed") for row in self.rows(system))

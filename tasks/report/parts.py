@@ -40,12 +40,6 @@ class Paragraph(NamedTuple):
     text: str
 
 
-class Verdict(NamedTuple):
-    """The paragraph that a report opens with."""
-
-    text: str
-
-
 class Reference(NamedTuple):
     key: str
     label: str  # as in `Devlin et al., 2019`, or empty where the sentence names it
@@ -86,7 +80,7 @@ class Table:
     marks: dict[tuple[int, int], Mark] = dataclasses.field(default_factory=dict)  # row, column
 
 
-Part = Heading | Paragraph | Verdict | Method | Figure | Table
+Part = Heading | Paragraph | Method | Figure | Table
 
 
 def comparison_table(

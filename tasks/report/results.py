@@ -1,6 +1,7 @@
 """What each fit has stored: its scores, its predictions, and what it cost."""
 
 import contextlib
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -155,6 +156,11 @@ class Cost(NamedTuple):
         parameters = "" if self.parameters is None else f"{self.parameters:,.0f}"
         figures = (self.bytes and self.bytes / 1e6, self.words_per_second, self.fit_seconds)
         return [parameters, *("" if figure is None else _rounded(figure) for figure in figures)]
+
+
+def rank(dev: float, is_trivial: bool, cost: Cost) -> tuple[float, ...]:
+    """A key that sorts the best system first. A tie goes to a real model, and then the smaller."""
+    return -round(dev, 9), is_trivial, cost.bytes or math.inf
 
 
 def _rounded(figure: float) -> str:

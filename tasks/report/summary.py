@@ -62,7 +62,9 @@ def _summary_table(outcomes: Sequence[Outcome]) -> Table:
     mean = _mean([[outcome] for outcome in outcomes]) if has_mean(outcomes) else None
     if mean:
         headers.append("Mean")
-        columns[len(headers)] = mean
+        # The best of the few that have every task may still be the best on none.
+        if all(set(outcome.ranked()[:1]) <= set(mean.estimates) for outcome in outcomes):
+            columns[len(headers)] = mean
         cells = (_cell(mean, system) for system in systems)
         for row in rows:
             row.append(next(cells, ""))  # the published rows have none

@@ -18,19 +18,33 @@ from tasks.report.results import dev_score, read_cost
 
 _GIB = 2**30
 _LONGEST_LINE = 100
+_WIDEST_CELL = 15
+_WIDEST_HEADER = 9
 
 
 def terminal_report(study: Study, results: dict[str, Any], with_costs: bool) -> str:
     """What a run ends with. `results` is the content of results.json."""
     parts = [_results_table(results), _experiments_table(results)]
     if study.folder.verdict.exists():  # a run that stops short of the report stage has none yet
-        verdict = visible(study.folder.verdict.read_bytes().decode(errors="replace"))
-        width = min(shutil.get_terminal_size().columns, _LONGEST_LINE)
-        lines = textwrap.fill(verdict, width, break_long_words=False, break_on_hyphens=False)
-        parts.insert(0, lines)
+        verdict = study.folder.verdict.read_bytes().decode(errors="replace")
+        table, _, notes = verdict.rpartition("\n\n")
+        parts[:0] = [table, "\n".join(map(_filled, notes.splitlines()))]
     if with_costs:
         parts.append(_costs_table(study, results))
     return "\n\n".join(filter(None, parts))
+
+
+def verdict_table(table: Table) -> str:
+    """The content of verdict.txt: the table in narrow columns, and a line for each note."""
+    rows = [[_filled(cell, _WIDEST_CELL) for cell in row] for row in table.rows]
+    headers = [_filled(header, _WIDEST_HEADER) for header in table.headers]
+    lines = [plain_table(Table(headers, rows, table.numbers)), "", *map(visible, table.notes)]
+    return "\n".join(lines) + "\n"
+
+
+def _filled(text: str, width: int | None = None) -> str:
+    width = width or min(shutil.get_terminal_size().columns, _LONGEST_LINE)
+    return textwrap.fill(visible(text), width, break_long_words=False, break_on_hyphens=False)
 
 
 def _results_table(results: dict[str, Any]) -> str:

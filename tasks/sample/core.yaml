@@ -11,13 +11,11 @@ corpus:
 vocab: {size: 2000, character_coverage: 1.0}
 
 bert:
+  recipe: fast
   model: {layers: 2, hidden: 64, heads: 2}
   batch_size: 16
-  phases:
-    - {length: 64, steps: 450}
-    - {length: 128, steps: 50}
-  optimizer: {learning_rate: 1e-3, warmup_steps: 50, bias_correction: true}
-  held_out: {every_steps: 150}
+  phases: [{length: 64, steps: 200}]
+  held_out: {every_steps: 50}
 
 tasks:
   topic:
@@ -36,10 +34,11 @@ tasks:
   ner: {kind: entities, train: ner/train.tsv, test: ner/test.tsv, note: *note}
 
 systems:
-  bert: {type: bert, learning_rate: 1e-3, epochs: 20, length: 32}
+  bert: {type: bert, epochs: 10, length: 32, linear: false, best_epoch: false}
   majority: {type: majority}
   tfidf: {type: tfidf}
   svm: {type: svm}
   perceptron: {type: perceptron}
+  best: {type: blend, of: [bert, svm, perceptron]}
 
 seeds: 3
