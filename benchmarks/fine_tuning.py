@@ -36,7 +36,7 @@ def ours(task, name, epochs, seed, is_cheaper):
 
     hosts.start("cpu", None)
     workspace = Workspace(basque.WORK)
-    layers = workspace.once("model", name, lambda: load_pretrained(name)).config.layers
+    layers = workspace.once("model", (name, None), lambda: load_pretrained(name)).config.layers
     cheaper = {"precision": "bfloat16", "freeze_layers": layers // 3} if is_cheaper else {}
     system = BertSystem(type="bert", model=name, epochs=epochs, **cheaper)
     start = time.perf_counter()

@@ -21,7 +21,6 @@ FROZEN, KEPT, BATCH = 12, 15, 12
 def ours(task, options):
     from bert_flax.engine import hosts
     from bert_flax.files import Path
-    from bert_flax.interop.weights import load_pretrained
     from tasks.systems.encoder import BertSystem
     from tasks.systems.frozen import FrozenLayers
     from tasks.systems.system import Workspace
@@ -38,7 +37,6 @@ def ours(task, options):
     settings |= {"epochs": options.epochs, "precision": options.precision, "learning_rate": 6e-5}
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
-        workspace.once("model", MODEL, lambda: load_pretrained(MODEL))
         BertSystem(type="bert", model=MODEL, **settings).fit(task, 0, workspace)
     return times[1] - times[0], time.perf_counter() - times[1]
 

@@ -60,11 +60,10 @@ def test_weights_follow_the_noise_whatever_the_scale_and_a_useless_member_is_dro
     gold, truth = truth_of(kind, draw, 1500)
     clear, noisy, useless = (draw.normal(0, spread, truth.shape) for spread in (1.5, 3, 1))
     fitting = weigher(kind, gold, [useless, truth + clear, 100 * (truth + noisy)])
-    weights = fitting.best()
+    weights, others = fitting.best()
     assert weights.used == [1, 2]
     # Independent errors are best weighted by the inverse of their variance.
     assert weights.values[1] / (100 * weights.values[2]) == pytest.approx(4, rel=0.3)
-    others = fitting.without_each(weights)
     assert fitting.score(weights) > max(map(fitting.score, others.values()))
 
 

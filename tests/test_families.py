@@ -93,7 +93,7 @@ def test_a_head_exports_with_the_same_ids_and_logits(folder, tmp_path, kind):
         inputs if is_pair else list(map(list, inputs)), is_split_into_words=not is_pair, **options
     )
     group = Group(np.arange(len(inputs)), 1, 24 * len(inputs))  # all in one row
-    windows = fitted.collator.windows(inputs)
+    windows = fitted.reading.windows(inputs)
     batch = fitted.collator.batch(windows, group, len(inputs))
     ids, _, texts, *_ = batch.inputs
     assert np.array_equal(ids[texts > 0], theirs["input_ids"][theirs["attention_mask"] > 0])

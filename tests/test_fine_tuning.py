@@ -150,7 +150,7 @@ def test_dev_chooses_the_rate_and_the_control_has_none_of_the_pretraining(traine
     settings = {"type": "bert", "epochs": 6, "batch_size": 13, "length": 32}
     workspace = Workspace(trained.output)
     system = BertSystem(**settings, learning_rate=[1e-9, 2e-2, 1e30, 1e-8])
-    assert system.fit(task, 1, workspace).chosen == {"learning_rate": 2e-2}
+    assert system.fit(task, 1, workspace).details["learning_rate"] == 2e-2
 
     start = load_pretrained(str(trained.output / "export")).params["encoder"]["embeddings"][
         "pieces"

@@ -47,7 +47,8 @@ def signal_after(monkeypatch, steps, number=signal.SIGTERM):
 
 def saved(fitted, folder):
     fitted.save(Path(folder))
-    return fitted.chosen, [path.read_bytes() for path in files.files_under(Path(folder))]
+    details = fitted.describe([("Ane",)])
+    return details, [path.read_bytes() for path in files.files_under(Path(folder))]
 
 
 @pytest.mark.parametrize(("name", "seed"), [("encoder", 0), ("recurrent", 0), ("recurrent", 1)])
@@ -57,7 +58,7 @@ def test_a_search_that_is_stopped_again_and_again_ends_with_the_same_bytes(
     system, path = SYSTEMS[name](learning_rate=[1e-4, 0.05, 1e-3]), Path(tmp_path / "fit.npz")
     with monkeypatch.context() as patch:
         rates = signal_after(patch, 10**9)
-        expected = saved(system.fit_or_resume(TASK, seed, workspace, path, {}), tmp_path / "whole")
+        expected = saved(system.fit(TASK, seed, workspace, path), tmp_path / "whole")
     assert not path.exists()  # none was due
     assert expected[0]["learning_rate"] == 0.05
     assert name == "encoder" or 0.05 / 4 in rates  # there have been plateaus
@@ -65,7 +66,7 @@ def test_a_search_that_is_stopped_again_and_again_ends_with_the_same_bytes(
     resumed_rates, fitted, stops = signal_after(monkeypatch, 4), None, 0  # an epoch has 3 steps
     while not fitted:
         try:
-            fitted = system.fit_or_resume(TASK, seed, workspace, path, {})
+            fitted = system.fit(TASK, seed, workspace, path)
         except Interrupted:
             stops += 1
     assert stops == len(rates) // 4 and resumed_rates == rates  # no step was done twice
@@ -74,11 +75,11 @@ def test_a_search_that_is_stopped_again_and_again_ends_with_the_same_bytes(
 
 def test_a_checkpoint_is_saved_when_it_is_due_and_removed_if_the_fit_diverges(workspace, tmp_path):
     path, often = Path(tmp_path / "fit.npz"), {"every_minutes": 1e-9}
-    SYSTEMS["encoder"](checkpoint=often).fit_or_resume(TASK, 0, workspace, path, {})
+    SYSTEMS["encoder"](checkpoint=often).fit(TASK, 0, workspace, path)
     assert saved_progress(path) == "step 9 of 9, at rate 5e-05"
     with pytest.raises(UserError, match="Lower this system's `learning_rate`"):
         system = SYSTEMS["encoder"](checkpoint=often, learning_rate=1e30)
-        system.fit_or_resume(TASK, 0, workspace, path, {})
+        system.fit(TASK, 0, workspace, path)
     assert not path.exists()
 
 

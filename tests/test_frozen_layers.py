@@ -52,11 +52,11 @@ def test_frozen_weights_stay_the_export_is_whole_and_a_stopped_fit_ends_the_same
     expected = saved(system.fit(TASK, 0, workspace), tmp_path / "whole")
     monkeypatch.setattr(Trial, "update", stopping)
     with pytest.raises(Interrupted):
-        system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
+        system.fit(TASK, 0, workspace, checkpoint)
     with np.load(checkpoint) as stored:
         assert any("layer_2" in name for name in stored)
         assert not any("layer_1" in name or "embeddings" in name for name in stored)
-    resumed = system.fit_or_resume(TASK, 0, workspace, checkpoint, {})
+    resumed = system.fit(TASK, 0, workspace, checkpoint)
     assert saved(resumed, tmp_path / "resumed") == expected
 
     before, after = weights(source), weights(tmp_path / "whole")
@@ -76,6 +76,13 @@ def test_freezing_every_layer_or_random_ones_is_refused(source):
         BertSystem(type="bert", freeze_layers=2, keep_layers=1)
     with pytest.raises(UserError, match="has only 3"):
         BertSystem(type="bert", model=str(source), keep_layers=4).check()
+
+
+def test_a_workspace_gives_each_system_the_layers_that_it_keeps(source, tmp_path):
+    workspace = Workspace(Path(tmp_path))
+    for layers in (1, 2):
+        system = BertSystem(type="bert", model=str(source), keep_layers=layers)
+        assert system.training(TASK, workspace).objective.network.config.layers == layers
 
 
 def test_states_are_computed_once_and_the_disk_changes_no_result(source, tmp_path, monkeypatch):
@@ -125,7 +132,7 @@ def test_training_on_stored_states_sees_what_transformers_sees_in_the_shorter_mo
     assert theirs.config.num_hidden_layers == 3
     rows = [
         theirs(torch.tensor([window.ids])).logits.detach().numpy()[0, window.places]
-        for window in fitted.collator.windows(inputs)
+        for window in fitted.reading.windows(inputs)
     ]
     assert np.concatenate(rows).std(axis=0).min() > 0.02
     np.testing.assert_allclose(ours, np.concatenate(rows), atol=1e-4)

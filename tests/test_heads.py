@@ -64,7 +64,7 @@ def test_an_export_has_the_same_logits_and_loss_in_transformers(fitted, tmp_path
     with torch.no_grad():
         expected = theirs(**encoded, labels=torch.tensor(targets[:, 0]))
 
-    batch = model.collator.batch(model.collator.windows(inputs), Group(np.arange(8), 8, 16))
+    batch = model.collator.batch(model.reading.windows(inputs), Group(np.arange(8), 8, 16))
     logits = jax.jit(model.network.apply)({"params": model.params}, *batch.inputs)
     np.testing.assert_allclose(logits[:, 0], expected.logits, rtol=1e-6, atol=1e-4)
     loss = model.head.loss(model.params, logits, batch.scored, targets) / len(inputs)

@@ -13,7 +13,7 @@ from tasks.pipeline.record_file import StageRecord, write_record
 from tasks.pipeline.records import Records
 from tasks.pipeline.run import _stale_sources
 from tasks.pipeline.stages import all_stages
-from tasks.systems import encoder
+from tasks.systems import presets
 
 PLAIN = """\
 language: eu
@@ -166,8 +166,8 @@ def test_a_new_recipe_value_does_not_reach_a_paused_run(prepared, tmp_path, monk
 
 def test_new_presets_reach_only_a_new_system(stored, monkeypatch):
     today = {"epochs": 7, "batch_size": 3, "learning_rate": [0.5], "warmup": 0.3}
-    monkeypatch.setattr(encoder, "by_kind", lambda recipe, kind: today)
-    monkeypatch.setitem(encoder._PRESETS, "paper", {"masking": 0.2, "dropout": 0.3})
+    monkeypatch.setattr(presets, "by_kind", lambda recipe, kind: today)
+    monkeypatch.setitem(presets.PRESETS, "paper", {"masking": 0.2, "dropout": 0.3})
     more = ["seeds=2", "systems={vote: null, small: null, other: {type: bert}}"]
     more += ["tasks.again={kind: entities, train: ner-train.tsv, test: ner-test.tsv}"]
     study = load_study(Path(stored / "finished.yaml"), more)

@@ -75,8 +75,8 @@ def test_the_end_of_a_long_text_counts(tmp_path, system):
     start = f"{first} " * 150
     model = tasks.predictor(folder / "finished.yaml", system, "topic").model
     texts = [start + f"{first} " * 150, start + f"{second} " * 150, second]
-    same, other, short = model.logits([(text,) for text in texts])
-    np.testing.assert_allclose(short, model.logits([(second,)])[0], atol=1e-5)
+    same, other, short = (one.probabilities for one in model.decode([(text,) for text in texts]))
+    np.testing.assert_allclose(short, model.decode([(second,)])[0].probabilities, atol=1e-6)
     assert abs(same - other).max() > 1e-6
 
 

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 import optax
 import pytest
+from test_onnx import CONFIGS, random_model
 
 from bert_flax.engine.mesh import make_mesh
+from bert_flax.files import Path
 from bert_flax.model.hardware import choose_compute
 from bert_flax.model.tpus import Tpu
 from bert_flax.pretraining.config import PRESETS, BertConfig
@@ -17,7 +19,7 @@ from bert_flax.pretraining.objective import Steps
 from bert_flax.pretraining.optimizer import muon
 from tasks.data.task import Task
 from tasks.kinds.example import Example
-from tasks.systems import training
+from tasks.systems import frozen, training
 from tasks.systems.encoder import BertSystem
 from tasks.systems.system import Workspace
 
@@ -56,12 +58,10 @@ def test_a_recipes_longest_phase_lowers(monkeypatch, tpu, recipe):
     assert ("tpu_custom_call" in text) == (tpu == "v5e-8" and recipe != "paper")
 
 
-@pytest.mark.parametrize("tpu", TPUS)
-def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
-    pretend(monkeypatch, tpu)
+def first_step(monkeypatch, model, run, **settings):
     examples = [Example(("Ane", "da"), ("B-PER", "O"))] * 16
-    system = BertSystem(type="bert", model=str(trained.output / "export"), crf=True)
-    fit = system.training(Task("toy", "entities", examples, examples, []), Workspace(None))
+    system = BertSystem(type="bert", model=str(model), crf=True, **settings)
+    fit = system.training(Task("toy", "entities", examples, examples, []), Workspace(run))
     lowered, update = [], training._update
 
     def lower(*arguments):
@@ -71,7 +71,35 @@ def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
     monkeypatch.setattr(training, "_update", lower)
     with pytest.raises(KeyboardInterrupt):
         training.Trial(fit, 1e-4, 0, lambda: None).run(training.Loop(10))
-    assert "bf16" in lowered[0] and "num_partitions = 8" in lowered[0]
+    return lowered[0]
+
+
+@pytest.mark.parametrize("tpu", TPUS)
+def test_a_fine_tuning_step_lowers(monkeypatch, trained, tpu):
+    pretend(monkeypatch, tpu)
+    text = first_step(monkeypatch, trained.output / "export", None)
+    assert "bf16" in text and "num_partitions = 8" in text
+
+
+@pytest.mark.parametrize("kept", [2, 1], ids=["a trained layer", "the recurrent readout"])
+@pytest.mark.parametrize("tpu", TPUS)
+def test_frozen_layers_and_the_step_above_them_lower(monkeypatch, tmp_path, tpu, kept):
+    pretend(monkeypatch, tpu)
+    random_model(CONFIGS["bert"], tmp_path)
+    lowered, states = [], frozen._states
+
+    def lower(*arguments):
+        traced = states.trace(*arguments)
+        lowered.append(for_tpu(traced))
+        return np.ones(traced.out_info.shape, traced.out_info.dtype)
+
+    monkeypatch.setattr(frozen, "_states", lower)
+    step = first_step(monkeypatch, tmp_path, Path(tmp_path), freeze_layers=1, keep_layers=kept)
+    for text in (lowered[0], step):
+        assert "num_partitions = 8" in text
+        assert re.search(r"dot_general.*\(tensor<\S+xbf16>, tensor<\S+xbf16>\)", text)
+    # The CRF loops once for its loss and once for its gradient, as each direction of an LSTM does.
+    assert step.count("stablehlo.while") == (6 if kept == 1 else 2)
 
 
 def test_the_papers_step_keeps_its_products_and_collectives(monkeypatch):

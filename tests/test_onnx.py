@@ -96,7 +96,7 @@ def test_the_logits_are_those_of_transformers(family, kind, tmp_path):
     auto = "Token" if kind == "tagging" else "Sequence"
     theirs = getattr(transformers, f"AutoModelFor{auto}Classification")
     theirs, expected = theirs.from_pretrained(tmp_path / "export"), []
-    for window in fitted.collator.windows(inputs):
+    for window in fitted.reading.windows(inputs):
         given = {"input_ids": torch.tensor([window.ids])}
         if family in ("bert", "electra"):
             given["token_type_ids"] = (torch.arange(len(window.ids)) >= window.second)[None].long()

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import random
 
@@ -190,7 +191,8 @@ def test_predictions_depend_on_no_earlier_call_batch_size_reload_or_disk(
     predicted = first.predict(inputs)
     assert not task.kind.labels_words or list(map(len, predicted)) == list(map(len, inputs))
     first.predict([example.inputs for example in task.dev])
-    assert first.predict(inputs, 1) == first.predict(inputs) == predicted
+    singly = dataclasses.replace(first, batch_size=1)
+    assert singly.predict(inputs) == first.predict(inputs) == predicted
     first.save(Path(tmp_path))
     monkeypatch.setattr(recurrent_fit, "LARGEST_IN_MEMORY", 0)
     assert system.load(Path(tmp_path), workspace).predict(inputs) == predicted

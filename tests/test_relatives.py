@@ -89,7 +89,7 @@ def test_a_fine_tuned_head_gives_the_same_logits_in_pytorch(name, auto, kind, tm
         padding="max_length",
         return_tensors="pt",
     )
-    windows = fitted.collator.windows(inputs)
+    windows = fitted.reading.windows(inputs)
     logits = model(**theirs).logits.detach().numpy().reshape(2, 1 if is_pair else 16, -1)
     expected = np.concatenate([row[w.places] for row, w in zip(logits, windows, strict=True)])
     batch = fitted.collator.batch(windows, Group(np.arange(2), 1, 32), per_row=2)

@@ -17,7 +17,7 @@ from tasks.systems.training import FineTuning
 def test_each_layer_learns_more_slowly_than_the_one_above():
     one = np.ones(2, np.float32)
     params = {"encoder": dict.fromkeys(["embeddings", "layer_0", "layer_1"], one), "head": one}
-    optimizer = FineTuning(1, 1, 1, 0, 0, 1e-8, layer_decay=0.5).optimizer(TextSoftmax(()))
+    optimizer = FineTuning(1, 1, 1, 0, 0, 1e-8, layer_decay=0.5).transform(TextSoftmax(()))
     updates, _ = optimizer.update(params, optimizer.init(params), params)
     found = [-update[0] for update in jax.tree.leaves(updates)]
     assert found == pytest.approx([1 / 8, 1 / 4, 1 / 2, 1], rel=1e-4)

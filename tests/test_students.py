@@ -102,7 +102,7 @@ def test_a_student_learns_what_only_its_teacher_knows(trained, tmp_path, name):
         },
     )
     system = config.systems["student"]
-    learnt = system.fit(task, 0, Workspace(trained.output)).decode([(w,) for w in WORDS])
+    learnt = system.fit(task, 0, Workspace(Path(tmp_path))).decode([(w,) for w in WORDS])
     if name == "regression":
         assert [float(one.labels[0]) for one in learnt] == pytest.approx([-20, 40, 20, 0], abs=1)
     else:

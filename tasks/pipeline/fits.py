@@ -9,12 +9,13 @@ import logging
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from bert_flax import files
 from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.hub import pin
+from bert_flax.settings import ModelChoice
 from tasks.config import Study
 from tasks.data.predicted import read_predicted
 from tasks.data.stored import read_stored, write_jsonl
@@ -32,9 +33,11 @@ from tasks.pipeline.splits import Splits
 from tasks.pipeline.stage import Cost, Input, Stage, input_files, settings_of
 from tasks.pipeline.timing import timed_predict, timing_fit
 from tasks.report.results import VERSION, note_on, read_scores
-from tasks.systems.blend import as_model, keep_logits
+from tasks.systems.blend import BlendSystem, as_model, keep_logits
 from tasks.systems.held_out import AS_WRITTEN, Answers, HeldOut, scores_by_style
-from tasks.systems.neural import saved_progress
+from tasks.systems.members import StoredFit
+from tasks.systems.neural import NeuralSystem, saved_progress
+from tasks.systems.predictions import PredictionsSystem
 from tasks.systems.preparing import prepared
 from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
@@ -49,8 +52,8 @@ def result_stages(study: Study, splits: Splits, earlier: Mapping[str, Stage]) ->
     known = dict(earlier)
     for key in _keys(study):
         system = study.systems[key.system]
-        if not system.has_model:
-            known[key.stage] = _predictions_stage(study, key, splits)
+        if isinstance(system, PredictionsSystem):
+            known[key.stage] = _predictions_stage(study, system, key, splits)
         elif key.test:
             known[key.stage] = _more_test_stage(study, run, key, key.test, known)
         elif task_stage(key.variant.name) not in known:
@@ -87,11 +90,10 @@ class _Fit:
         self._predictions = [self._folder.predictions("test"), self._folder.predictions("dev")]
         self._folds = _folds(study, key)
         self._voters = self._system.voters(key.variant.name)
-        rates = range(len(self._resolved().searched_rates()))
-        self._trials = [
-            ResultFolder(rate_checkpoint(self._folder.checkpoint, number).parent)
-            for number in rates
-        ]
+        system = self._resolved()
+        rates = system.searched_rates() if isinstance(system, NeuralSystem) else ()
+        paths = (rate_checkpoint(self._folder.checkpoint, number) for number in range(len(rates)))
+        self._trials = [ResultFolder(path.parent) for path in paths]
         # The first seed chooses the rate for all.
         self._first = key._replace(seed=study.seed) if rates and key.seed != study.seed else None
 
@@ -139,8 +141,7 @@ class _Fit:
         return {f"systems.{self._key.system}.model": Input(paths)} if paths else {}
 
     def _detect(self) -> dict[str, str]:
-        choice = self._system.model_choice()
-        commit = pin(choice) if choice else None
+        commit = pin(self._system) if isinstance(self._system, ModelChoice) else None
         return {f"systems.{self._key.system}.revision": commit} if commit else {}
 
     def _progress(self, folder: Path, damaged: Sequence[str]) -> str | None:
@@ -158,7 +159,7 @@ class _Fit:
 
     def _try_rate(self, number: int) -> None:
         self._run.turn_to(self._system)
-        system = self._resolved()
+        system = cast(NeuralSystem, self._resolved())
         with timing_fit(self._trials[number]):
             task = prepared(system, self._task(), self._run)
             system.try_rate(task, self._run, number, self._folder.checkpoint)
@@ -180,15 +181,8 @@ class _Fit:
         folder = self._folder
         self._run.turn_to(self._system)
         chosen = read_scores(study, self._first)["details"] if self._first else {}
-        system = self._resolved()
         with timing_fit(folder, self._trials):
-            fitted = system.fit_or_resume(
-                prepared(system, task, self._run),
-                self._key.seed,
-                self._run,
-                folder.checkpoint,
-                chosen,
-            )
+            fitted = self._train(task, folder.checkpoint, chosen)
         fitted.save(folder.model)
         # `predict` and `bundle` take no variant's model.
         if self._key.is_whole and task.kind.labels_words:
@@ -196,22 +190,28 @@ class _Fit:
             write_segmenter(segmenter, folder.model)
         return fitted
 
+    def _train(self, task: Task, checkpoint: Path | None, chosen: Mapping[str, Any]) -> Fitted:
+        """`chosen` are the details of an earlier fit, whose learning rate it takes."""
+        system = self._resolved()
+        task = prepared(system, task, self._run)
+        if not isinstance(system, NeuralSystem):
+            return system.fit(task, self._key.seed, self._run)
+        rate = chosen.get("learning_rate", 0)
+        return system.fit(task, self._key.seed, self._run, checkpoint, rate)
+
     def _held_out_answers(
         self, fitted: Fitted, task: Task, with_logits: bool
     ) -> dict[str, Answers]:
-        system = self._resolved()
         held_out = HeldOut.of(task)
         fits: Iterable[Fitted] = [fitted]
         if len(fitted.cross_fitted or ()) > len(task.dev):  # a blend has its members' answers
             held_out = HeldOut(dataclasses.replace(task, dev=held_out.examples), {})
             with_logits = False
-        elif system.made_from():  # what it is made from has trained on every item
+        elif self._system.made_from():  # what it is made from has trained on every item
             held_out = HeldOut(task, {})
         else:
             chosen = fitted.describe([example.inputs for example in task.dev])
-            folds = (prepared(system, fold, self._run) for fold in held_out.fold_tasks())
-            seed = self._key.seed
-            others = (system.fit_or_resume(fold, seed, self._run, None, chosen) for fold in folds)
+            others = (self._train(fold, None, chosen) for fold in held_out.fold_tasks())
             fits = itertools.chain(fits, others)
 
         def logits(fit: Fitted, inputs: Sequence[Inputs]) -> list[Scores]:
@@ -257,7 +257,8 @@ class _Fit:
             row["without_context"] = task.kind.evaluate(gold, fitted.predict(alone(inputs)))
 
         # A blend that is added later could not work out cross-fitted logits.
-        is_read = any(other.reads_logits_of(self._key) for other in self._study.systems.values())
+        blends = (other for other in self._study.systems.values() if isinstance(other, BlendSystem))
+        is_read = any(self._key.stage in blend.voters(task.name) for blend in blends)
         is_cross_fitted = task.cross_fits and self._key.is_whole and not self._voters
         keeps_logits = (is_read or is_cross_fitted) and task.kind.problem is not Problem.TREE
         answers = {}
@@ -336,12 +337,7 @@ def _more_test_stage(
     fit = key._replace(test=None)
 
     def build(_: Path) -> None:
-        model = study.folder.fit(fit).model
-        if not model.exists():
-            raise UserError(
-                f"{model} is missing, and `more_tests.{test}` needs it. "
-                f"Remove {model.parent}, and run again."
-            )
+        model = StoredFit(fit, system, study.folder.fit(fit)).model(f"`more_tests.{test}`")
         run.turn_to(system)
         examples = _stored_test(study, key)
         fitted = study.system_for(key.system, key.task).load(model, run)
@@ -367,12 +363,10 @@ def _pooling_stage(study: Study, key: FitKey, earlier: Mapping[str, Stage]) -> S
     return Stage(key.stage, build, needs=needs, cost=Cost.SUMMARY)
 
 
-def _predictions_stage(study: Study, key: FitKey, splits: Splits) -> Stage:
-    """Scores another tool's file of predictions."""
-    system = study.systems[key.system]
+def _predictions_stage(study: Study, tool: PredictionsSystem, key: FitKey, splits: Splits) -> Stage:
     name = f"{key.task}/{key.test}" if key.test else key.task
     setting = f"systems.{key.system}.files.{name}"
-    path = system.prediction_file(name, key.seed - study.seed)
+    path = tool.files[name][key.seed - study.seed]
 
     def read(task: Task, test: list[Example], warnings: list[str]) -> list[Labels]:
         try:
@@ -395,7 +389,7 @@ def _predictions_stage(study: Study, key: FitKey, splits: Splits) -> Stage:
     return Stage(
         key.stage,
         build,
-        {f"systems.{key.system}.type": system.type},
+        {f"systems.{key.system}.type": tool.type},
         inputs=lambda: input_files({setting: path}),
         needs=(splits.stages[need],),
         check=check,

@@ -25,7 +25,8 @@ from tasks.pipeline.corpus import held_out
 from tasks.pipeline.pretraining import shaped
 from tasks.pipeline.stage import Stage
 from tasks.systems.facts import Start
-from tasks.systems.student import MOST_WORDS, Fit, best_model, size, student_shape, transfer_set
+from tasks.systems.members import best_on_dev, stored_fits
+from tasks.systems.student import MOST_WORDS, size, student_shape, transfer_set
 from tasks.systems.system import Workspace
 
 VERSION = 1
@@ -52,8 +53,7 @@ def labelling_stage(
 
         task = Task.open(study.folder.task(task_name))
         corpus = Corpus.open(study.folder.corpus)
-        fits = tuple(Fit(fit.scores, fit.model) for fit in map(study.folder.fit, seeds))
-        model = best_model(fits, task.kind)
+        model = best_on_dev(stored_fits(study, name, variant), task.kind).model()
         run.turn_to(system)
 
         @functools.cache

@@ -36,6 +36,7 @@ from tasks.config import Study
 from tasks.layout import CARD, MODEL_FILES, RunFolder
 from tasks.pipeline.stage import Cost, Input, Paused, Stage, settings_of
 from tasks.report.cards import export_card
+from tasks.systems.recurrent import BpembSystem
 
 log = logging.getLogger(__name__)
 
@@ -288,7 +289,7 @@ def _embeddings(study: Study, corpus: Stage) -> Iterator[Stage]:
         yield _flair(study, study.flair, corpus)
     users = {need: system for system in study.systems.values() for need in system.needs()}
     for name, system in users.items():
-        if name.startswith("bpemb/"):
+        if isinstance(system, BpembSystem):
             yield _vectors(study, name, system.train_vectors, {}, corpus)
 
 

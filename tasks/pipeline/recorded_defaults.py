@@ -215,9 +215,9 @@ class _StoredRun:
 
 def _hub_choices(study: Study) -> dict[str, ModelChoice]:
     """The sections that may name a model on the hub."""
-    choices = {f"systems.{name}": system.model_choice() for name, system in study.systems.items()}
+    choices: dict[str, object] = {f"systems.{name}": entry for name, entry in study.systems.items()}
     choices["bert.init"] = study.bert.init if study.bert else None
-    return {key: choice for key, choice in choices.items() if choice}
+    return {key: choice for key, choice in choices.items() if isinstance(choice, ModelChoice)}
 
 
 def _with_lost_folders(tree: Tree, study: Study) -> Tree:

@@ -115,7 +115,8 @@ def fit_statuses(study: Study, keys: Sequence[FitKey]) -> dict[FitKey, Status]:
             return Status("stale", f"{cause}. Undo the change, or `bert-flax run` with --force")
         voters = filter(None, map(FitKey.of, study.systems[key.system].voters(key.task)))
         for fit in (*voters, key):
-            loads = (*study.systems[fit.system].loads(fit.task), task_stage(fit.task))
+            system = study.systems[fit.system]
+            loads = (*(system.needs() if system.reloads_needs else ()), task_stage(fit.task))
             status = _usable(records, stages[fit.stage], [stages[name] for name in loads])
             if status.state != "done":
                 return status

@@ -4,17 +4,15 @@ import dataclasses
 import functools
 import hashlib
 import io
+import itertools
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PrivateAttr
 
 from bert_flax import files
-from bert_flax.errors import UserError, suggestion
 from bert_flax.files import Path
-from bert_flax.settings import listed, refusal
 from tasks.data.task import Task
 from tasks.inference.decoding import ANY_LABELS, NUMBER, Decoder, weighted_sum
 from tasks.inference.model import CannotBundle, Model, Prediction, Scorer, Scores
@@ -22,12 +20,13 @@ from tasks.kinds import Kind, Problem, kind_named
 from tasks.kinds.context import run_lengths
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.kind import safe_log
-from tasks.layout import FitKey, ResultFolder
+from tasks.layout import ResultFolder
 from tasks.systems.facts import Description, Lineage, Work, in_prose
 from tasks.systems.held_out import Answers, HeldOut
 from tasks.systems.linear import SvmSystem
+from tasks.systems.members import Combination, Names, StoredFit, best_on_dev
 from tasks.systems.perceptron import PerceptronSystem
-from tasks.systems.system import Config, Fitted, System, Workspace
+from tasks.systems.system import Fitted, Workspace
 
 if TYPE_CHECKING:
     from tasks.systems.fine_tuned import FittedBert
@@ -36,61 +35,11 @@ VERSION = 1
 _PROBLEM_TYPES = {Problem.NUMBER: NUMBER, Problem.CLASSES: ANY_LABELS}
 
 
-class Seed(NamedTuple):
-    """One fit of a member."""
-
-    member: str
-    system: System
-    folder: ResultFolder
-
-
-class BlendSystem(System):
+class BlendSystem(Combination):
     type: Literal["blend"]
-    of: Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]
+    of: Names
     """The names of the systems to [blend](comparison.md#blends), each with all its seeds. On each
     task, the members are those that do it."""
-
-    _seeds: Mapping[str, Mapping[str, Seed]] = PrivateAttr({})  # by task, then by stage
-
-    def made_from(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.of))
-
-    def link(self, key: str, config: Config) -> Self:
-        if self.seeds:
-            raise refusal(f"{key}.seeds", "a blend is one run, over the seeds of its members")
-        for name in self.of:
-            if name not in config.systems:
-                hint = suggestion(
-                    name, (other for other in config.systems if key != f"systems.{other}")
-                )
-                raise refusal(f"{key}.of", f"there is no system `{name}`. {hint}")
-            if not config.systems[name].has_model:
-                raise refusal(f"{key}.of", f"`{name}` has no model, and so no probabilities")
-        members = {name: config.systems[name] for name in self.of}
-        seeds: dict[str, dict[str, Seed]] = {}
-        for name, member in members.items():
-            for task in config.tasks_of(member):
-                for variant in config.variants_of(task):
-                    fits = (variant.fit(name, seed) for seed in config.seeds_of(member))
-                    by_stage = {
-                        fit.stage: Seed(name, member, config.folder.fit(fit)) for fit in fits
-                    }
-                    seeds.setdefault(variant.name, {}).update(by_stage)
-        tasks = self.tasks or tuple(task for task in config.tasks if task in seeds)
-        for task in set(tasks) - seeds.keys():
-            raise refusal(f"{key}.of", f"none of these does `{task}`")
-        linked = self.model_copy(update={"tasks": tasks, "seeds": 1})
-        linked._seeds = seeds
-        return linked
-
-    def voters(self, task: str) -> list[str]:
-        return list(self._seeds[task])
-
-    def needs(self, task: str | None = None) -> tuple[str, ...]:
-        return tuple(self._seeds[task]) if task else ()
-
-    def reads_logits_of(self, fit: FitKey) -> bool:
-        return fit.stage in self._seeds.get(fit.variant.name, ())
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         return Work(rate=1e-5, holds_voters=True)
@@ -103,15 +52,13 @@ class BlendSystem(System):
             "is a weighted sum of the scores of all seeds of {members}. The weights are fitted on "
             "dev by maximum likelihood, and its dev score is cross-fitted."
         )
-        notes = (
-            ("it takes the fit that is best on dev.",) if task.kind.problem is Problem.TREE else ()
-        )
+        on_trees = "it takes the fit that is best on dev."
+        notes = (on_trees,) if task.kind.problem is Problem.TREE else ()
         return Description(summary, notes, covered=("of",))
 
     def lineage(self) -> Lineage:
-        members = {
-            s.member: s.system.lineage() for own in self._seeds.values() for s in own.values()
-        }
+        fits = itertools.chain(*self._fits.values())
+        members = {fit.key.system: fit.system.lineage() for fit in fits}
         cards = (f"{name}: {member.card}" for name, member in members.items() if member.card)
         card = " ".join([f"A blend, for which dev chose among {in_prose(self.of)}.", *cards])
         base = next((member.base_model for member in members.values() if member.base_model), None)
@@ -120,57 +67,47 @@ class BlendSystem(System):
     def fit(self, task: Task, seed: int, run: Workspace) -> "Blend":
         from tasks.systems.weighting import Weigher
 
-        seeds = self._seeds[task.name]
-        parts = {stage: Part(seed, task.kind, task.labels, run) for stage, seed in seeds.items()}
+        fits = self._fits[task.name]
         if task.kind.problem is Problem.TREE:  # parsers' scores have no common columns to add
-            metric = task.kind.headlines[0]
-            scores = {
-                stage: files.read_json(seed.folder.scores, version=1)["dev"][metric]
-                for stage, seed in seeds.items()
-            }
-            best = max(scores, key=scores.__getitem__)
-            return Blend(parts, {best: 1}, 0, {"members": {seeds[best].member: {"share": 1}}})
+            best = Part(best_on_dev(fits, task.kind), task.kind, task.labels, run)
+            return Blend({best: 1}, 0, {best.fit.key.system: {"share": 1}})
 
+        parts = [Part(fit, task.kind, task.labels, run) for fit in fits]
         held_out = HeldOut.of(task).examples
-        if all(part.has_logits([inputs for inputs, _ in held_out]) for part in parts.values()):
+        if all(part.kept_logits([inputs for inputs, _ in held_out]) is not None for part in parts):
             task = dataclasses.replace(task, dev=held_out)
-        stages: dict[str, list[str]] = {}
-        for stage, fit in seeds.items():
-            stages.setdefault(fit.member, []).append(stage)
+        by_member: dict[str, list[Part]] = {}
+        for part in parts:
+            by_member.setdefault(part.fit.key.system, []).append(part)
         means = [
-            weighted_sum([parts[stage].remembered() for stage in own], [1 / len(own)] * len(own))
-            for own in stages.values()
+            weighted_sum([part.remembered() for part in seeds], [1 / len(seeds)] * len(seeds))
+            for seeds in by_member.values()
         ]
         weigher = Weigher(means, task)
-        weights = weigher.best()
+        weights, without = weigher.best()
         score = weigher.score(weights)
-        members = {name: {"share": round(weights.shares[n], 3)} for n, name in enumerate(stages)}
-        for number, others in weigher.without_each(weights).items():
-            members[list(stages)[number]]["adds"] = score - weigher.score(others)
-        by_stage = {
-            stage: weight / len(own)
-            for own, weight in zip(stages.values(), weights.values, strict=True)
-            for stage in own
-            if weight
-        }
-        cross_fitted = weigher.cross_fitted()
-        return Blend(parts, by_stage, weights.offset, {"members": members}, cross_fitted)
+        members = {}
+        by_part: dict[Part, float] = {}
+        for number, (name, seeds) in enumerate(by_member.items()):
+            members[name] = {"share": round(weights.shares[number], 3)}
+            if number in without:
+                members[name]["adds"] = score - weigher.score(without[number])
+            if number in weights.used:
+                by_part |= dict.fromkeys(seeds, weights.values[number] / len(seeds))
+        return Blend(by_part, weights.offset, members, weigher.cross_fitted())
 
     def load(self, folder: Path, run: Workspace) -> "Blend":
         about = files.read_json(folder / "model.json", version=VERSION)
-        known = {stage: seed for seeds in self._seeds.values() for stage, seed in seeds.items()}
         kind = kind_named(about["kind"])
-        parts = {
-            stage: Part(known[stage], kind, about["labels"], run) for stage in about["weights"]
-        }
-        return Blend(parts, about["weights"], about["offset"])
+        parts = (Part(fit, kind, about["labels"], run) for fit in self._fits_of(about["weights"]))
+        return Blend(dict(zip(parts, about["weights"].values(), strict=True)), about["offset"])
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Part(Scorer):
     """A fit in a blend. It answers from the logits that it has kept, or else loads its model."""
 
-    seed: Seed
+    fit: StoredFit
     kind: Kind
     labels: Sequence[str]
     run: Workspace
@@ -181,13 +118,7 @@ class Part(Scorer):
 
     @functools.cached_property
     def fitted(self) -> Fitted:
-        folder = self.seed.folder
-        if not folder.model.exists():
-            raise UserError(
-                f"{folder.model} is missing, and the blend needs it. "
-                f"Remove {folder.path}, and run again."
-            )
-        return self.seed.system.resolve(self.kind).load(folder.model, self.run)
+        return self.fit.load(self.kind, self.run)
 
     def remembered(self) -> Model:
         """The same model, which is loaded only for inputs whose logits were not kept."""
@@ -196,11 +127,11 @@ class Part(Scorer):
         problem_type = _PROBLEM_TYPES.get(self.kind.problem)
         return Model([self], Decoder(self.labels, problem_type, self._kept.get("transitions")))
 
-    def has_logits(self, inputs: Sequence[Inputs]) -> bool:
-        return _digest(inputs, "has_context" in self._kept) in self._kept
+    def kept_logits(self, inputs: Sequence[Inputs]) -> np.ndarray | None:
+        return self._kept.get(_digest(inputs, "has_context" in self._kept))
 
     def logits(self, inputs: Sequence[Inputs]) -> list[Scores]:
-        rows = self._kept.get(_digest(inputs, "has_context" in self._kept))
+        rows = self.kept_logits(inputs)
         if rows is None:
             return self.model.logits(inputs)
         sizes = [len(item) if self.kind.labels_words else 1 for item in inputs]
@@ -209,7 +140,7 @@ class Part(Scorer):
     @functools.cached_property
     def _kept(self) -> dict[str, np.ndarray]:
         try:
-            with np.load(io.BytesIO(self.seed.folder.logits.read_bytes())) as stored:
+            with np.load(io.BytesIO(self.fit.folder.logits.read_bytes())) as stored:
                 return dict(stored)
         except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
             return {}
@@ -270,48 +201,41 @@ class _Probabilities(Scorer):
 
 @dataclasses.dataclass(frozen=True)
 class Blend(Fitted):
-    parts: Mapping[str, Part]  # by stage, as are the weights
-    weights: Mapping[str, float]  # of the fits that it uses
+    parts: Mapping[Part, float]  # the fits that it uses, with their weights
     offset: float
-    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    members: dict[str, Any] = dataclasses.field(default_factory=dict)  # for the report
     cross_fitted: list[Prediction] | None = None
 
     def export(self) -> Model:
-        if self._is_parser:
-            return self._used[0].fitted.export()
-        return self._sum([part.model for part in self._used])
+        if self._first.kind.problem is Problem.TREE:
+            return self._first.fitted.export()
+        return self._sum([part.model for part in self.parts])
 
     def decode(self, inputs: Sequence[Inputs]) -> list[Prediction]:
-        if self._is_parser:
-            return self._used[0].fitted.decode(inputs)
-        return self._sum([part.remembered() for part in self._used]).decode(inputs)
+        if self._first.kind.problem is Problem.TREE:
+            return self._first.fitted.decode(inputs)
+        return self._sum([part.remembered() for part in self.parts]).decode(inputs)
 
     def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
         return [prediction.labels for prediction in self.decode(inputs)]
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        scores = (files.read_json(part.seed.folder.scores, version=1) for part in self._used)
-        has_context = any(row["details"].get("context") for row in scores)
-        return (
-            self.details | {"fits": list(self.weights)} | ({"context": True} if has_context else {})
-        )
+        details = {"members": self.members, "fits": [part.fit.key.stage for part in self.parts]}
+        has_context = any(part.fit.scores()["details"].get("context") for part in self.parts)
+        return details | {"context": True} if has_context else details
 
     def save(self, folder: Path) -> None:
-        first = self._used[0]
-        about: dict[str, Any] = {"kind": first.kind.name, "labels": list(first.labels)}
-        about |= {"weights": self.weights, "offset": self.offset}
+        weights = {part.fit.key.stage: weight for part, weight in self.parts.items()}
+        about: dict[str, Any] = {"kind": self._first.kind.name, "labels": list(self._first.labels)}
+        about |= {"weights": weights, "offset": self.offset}
         files.write_json(folder / "model.json", about, version=VERSION)
 
     @property
-    def _used(self) -> list[Part]:
-        return [self.parts[stage] for stage in self.weights]
-
-    @property
-    def _is_parser(self) -> bool:
-        return self._used[0].kind.problem is Problem.TREE
+    def _first(self) -> Part:
+        return next(iter(self.parts))
 
     def _sum(self, models: Sequence[Model]) -> Model:
-        return weighted_sum(models, list(self.weights.values()), self.offset)
+        return weighted_sum(models, list(self.parts.values()), self.offset)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,6 +28,7 @@ from tasks.inference.model import Prediction
 from tasks.kinds import Problem
 from tasks.kinds.example import Example, Inputs
 from tasks.kinds.styles import partly_typed
+from tasks.systems.encoder_network import pieces_of, with_pieces
 from tasks.systems.fine_tuning import Mixture
 from tasks.systems.parser import AnnotatedWords, Parser
 
@@ -144,18 +145,14 @@ def cut_student(
     With new layers the student takes only their embeddings, narrowed as in XtremeDistil (Mukherjee
     and Awadallah 2020). Otherwise it takes the teacher's lowest layers too.
     """
-    encoder = teacher.params["encoder"]
     kept = teacher.tokenizer.numbers(tokenizer.pieces(range(tokenizer.size)))
-    table = encoder["embeddings"]["pieces"][kept]
+    table = pieces_of(teacher.params)[kept]
     if has_new_layers:
         model = PreTraining(config, Compute(), tokenizer.size)
         params: Params = jax.device_get(jax.jit(model.fresh)(jax.random.key(0)))
-        encoder = params["encoder"]
         table = _narrowed(table, config.hidden)
     else:
         params = teacher.lowest(config.layers).params
-        encoder = params["encoder"]
-    encoder["embeddings"] = encoder["embeddings"] | {"pieces": table}
     # Only the teacher's family of models can store embeddings that are narrower than the layers.
     is_projected = config.embedding_width != config.hidden
     return dataclasses.replace(
@@ -163,7 +160,7 @@ def cut_student(
         config=config,
         family=teacher.family if is_projected else FAMILIES[config.type],
         vocab_size=tokenizer.size,
-        params=params | {"encoder": encoder},
+        params=with_pieces(params, table),
         tokenizer=tokenizer,
         fresh=() if has_new_layers else teacher.fresh,
     )

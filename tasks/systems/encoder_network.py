@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -17,12 +16,9 @@ from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import Dropout
 from bert_flax.model.pretraining import ENCODERS, MaskedLanguageHead, Pooler
 from tasks.inference.windows import Reading, Window
-from tasks.kinds.example import Inputs
 from tasks.systems.heads import Logits
 from tasks.systems.lstm import BiLSTM, Standardiser
 from tasks.systems.objective import Group, HeadBatch, Items, cheapest_packing, keeping_texts_whole
-
-log = logging.getLogger(__name__)
 
 Spans = Int[Array, "rows spans 2"]  # the first and the last position of each
 
@@ -204,6 +200,15 @@ def new_dense(key: Array, inputs: int, outputs: int) -> Params:
     return {"kernel": initial(key, (inputs, outputs)), "bias": np.zeros(outputs, np.float32)}
 
 
+def pieces_of(params: Params) -> np.ndarray:
+    return params["encoder"]["embeddings"]["pieces"]
+
+
+def with_pieces(params: Params, table: np.ndarray) -> Params:
+    embeddings = params["encoder"]["embeddings"] | {"pieces": table}
+    return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}
+
+
 # From a task's texts or sentences to the arguments of those networks.
 
 
@@ -220,9 +225,6 @@ class Placed(NamedTuple):
 class Collator:
     config: ModelConfig
     reading: Reading
-
-    def windows(self, inputs: Sequence[Inputs]) -> list[Window]:
-        return self.reading.windows(inputs)
 
     def items(
         self, windows: list[Window], batch_size: int, passes: int = 1, counts: Sequence[int] = ()
@@ -263,18 +265,6 @@ class Collator:
         width = min(width or length, length) if self.reading.labels_words else 1
         places, scored = self._places(placed, group, per_row, width)
         return HeadBatch((ids, segments, texts, positions, places), scored)
-
-    def log_unknown_and_long(self, name: str, windows: list[Window], counts: Sequence[int]) -> None:
-        pieces = sum(len(window.ids) - 2 for window in windows)
-        length = self.reading.length
-        unknown = sum(window.ids.count(self.reading.tokenizer.special.unk) for window in windows)
-        message = f"{name}: {unknown / max(pieces, 1):.2%} of the training pieces are unknown"
-        full = sum(len(window.ids) == length for window in windows)
-        if len(windows) > len(counts) > 0:
-            message += f"; its {len(counts):,} texts take {len(windows):,} windows of {length}"
-        elif full and not (counts or self.reading.labels_words):
-            message += f"; {full:,} texts reach `length`, {length}, and are cut there"
-        log.info("%s", message)
 
     def _places(
         self, placed: list[Placed], group: Group, per_row: int, width: int

@@ -42,7 +42,9 @@ from tasks.systems.encoder_network import (
     SpanPairNetwork,
     WordVectorCollator,
     WordVectorNetwork,
+    pieces_of,
     read_depths,
+    with_pieces,
 )
 from tasks.systems.heads import (
     Crf,
@@ -75,7 +77,8 @@ _NETWORKS: dict[type[Reading], tuple[type[EncoderNetwork], type[Collator]]] = {
 }
 
 HEAD = "head"  # the subfolder for the layers that transformers has no place for
-HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in that subfolder
+CRF = "crf"  # the subfolder for a CRF's transitions, and their name among the weights
+HEAD_KEY = "bert_flax_head"  # the key in config.json that names the head in `HEAD`
 CONTEXT_KEY = "bert_flax_context"  # there too, if neighbouring sentences share a row
 RECASES_KEY = "bert_flax_recases"  # and if text that is all in one case gets its usual case back
 READOUT = "readout"  # the subfolder for all that lies above an encoder whose layers are all frozen
@@ -91,9 +94,7 @@ class FittedBert(Fitted, Encoder):
     head: Head
     collator: Collator
     params: Params
-    chosen: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # The settings that it was trained with, for the report; `save` leaves them out.
-    training: dict[str, Any] = dataclasses.field(default_factory=dict)
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)  # `save` leaves these out
     batch_size: int = 32  # in prediction
     frozen: int | None = None  # how many layers other fits may share with it
     # A new fit keeps its answers, since scores, calibration and blends all ask for dev's.
@@ -156,8 +157,7 @@ class FittedBert(Fitted, Encoder):
         long = collections.Counter(w for w in running if 11 <= len(w) <= 20 and w.isalpha())
         examples = (encoded[running.index(word)] for word, _ in long.most_common(3))
         return {
-            **self.chosen,
-            **({"training": self.training} if self.training else {}),
+            **self.details,
             "coverage": {"pieces": 100 * known / len(running)},
             "pieces_per_word": sum(map(len, encoded)) / len(running),
             "example": " · ".join(" ".join(tokenizer.pieces(ids)) for ids in examples),
@@ -181,8 +181,8 @@ class FittedBert(Fitted, Encoder):
             settings[HEAD_KEY] = head.name
             layers = {layer: params.pop(layer) for layer in head.unexported}
             save_fitted(folder / HEAD, fields, flatten_dict(layers, sep="/"))
-        for weight in params.keys() & head.export_names:  # transformers has no place for these
-            save_fitted(folder / weight, {}, {head.export_names[weight]: params.pop(weight)})
+        if CRF in params:
+            save_fitted(folder / CRF, {}, {"transitions": params.pop(CRF)})
         export_model(
             self.network.config,
             params,
@@ -195,15 +195,6 @@ class FittedBert(Fitted, Encoder):
             head.problem_type,
             settings,
         )
-
-
-def pieces_of(params: Params) -> np.ndarray:
-    return params["encoder"]["embeddings"]["pieces"]
-
-
-def with_pieces(params: Params, table: np.ndarray) -> Params:
-    embeddings = params["encoder"]["embeddings"] | {"pieces": table}
-    return params | {"encoder": params["encoder"] | {"embeddings": embeddings}}
 
 
 def renumbered(windows: Sequence[Window], used: np.ndarray) -> list[Window]:
@@ -234,45 +225,33 @@ def without_weights(
 def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBert:
     """Open a fit from its folder alone. `only_export` is the part that transformers loads."""
     source = load_pretrained(str(folder))
-    weights: Params = {}
+    settings = json.loads((folder / "config.json").read_bytes())
+    length = json.loads((folder / "tokenizer_config.json").read_bytes())["model_max_length"]
     if only_export:
-        head = _exported_head(folder, source)
+        settings = {"problem_type": settings.get("problem_type")}
+    weights: Params = {}
+    if HEAD_KEY in settings:
+        head, weights = _unexported_head(folder, settings[HEAD_KEY])
+    elif (folder / CRF).exists() and not only_export:
+        head = Crf(tuple(source.labels))
+        weights = {CRF: load_fitted(folder / CRF)[1]["transitions"]}
     else:
-        head, weights = _saved_head(folder, source)
-    length = _read_json(folder / "tokenizer_config.json")["model_max_length"]
+        heads = (head for head in HEADS.values() if not head.name)
+        known = {(not head.labels_words, head.problem_type): head for head in heads}
+        head = known[source.labels_texts, settings.get("problem_type")](tuple(source.labels))
     model = without_weights(source, head, length, precision, READOUT in weights)
-    keys = () if only_export else _read_json(folder / "config.json")
-    model = model.with_context(CONTEXT_KEY in keys, recases=RECASES_KEY in keys)
+    model = model.with_context(CONTEXT_KEY in settings, recases=RECASES_KEY in settings)
     params = weights | model.network.select(source.params | weights)
     return dataclasses.replace(model, params=params)
 
 
-def _saved_head(folder: Path, source: Pretrained) -> tuple[Head, Params]:
-    """A saved fit's head, and those of its weights that are stored beside the export."""
-    name = _read_json(folder / "config.json").get(HEAD_KEY)
-    if name:
-        about, arrays = load_fitted(folder / (READOUT if name == READOUT else HEAD))
-        heads: list[type[Head]] = [*HEADS.values(), Crf]
-        types = {key: head for head in heads for key in (head.name, head.__name__)}
-        head_type = types[about.pop("type", name)]
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
-        return head_type(**fields), unflatten_dict(arrays, sep="/")
-    head = (
-        Crf(tuple(source.labels)) if (folder / "crf").exists() else _exported_head(folder, source)
-    )
-    names = head.export_names.items()
-    return head, {weight: load_fitted(folder / weight)[1][name] for weight, name in names}
-
-
-def _exported_head(folder: Path, source: Pretrained) -> Head:
-    heads = (head for head in HEADS.values() if not head.name)
-    known = {(not head.labels_words, head.problem_type): head for head in heads}
-    problem_type = _read_json(folder / "config.json").get("problem_type")
-    return known[source.labels_texts, problem_type](tuple(source.labels))
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes())
+def _unexported_head(folder: Path, name: str) -> tuple[Head, Params]:
+    about, arrays = load_fitted(folder / (READOUT if name == READOUT else HEAD))
+    heads: list[type[Head]] = [*HEADS.values(), Crf]
+    types = {key: head for head in heads for key in (head.name, head.__name__)}
+    head_type = types[about.pop("type", name)]
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in about.items()}
+    return head_type(**fields), unflatten_dict(arrays, sep="/")
 
 
 def in_int8(teacher: Fitted, task: Task) -> Model:

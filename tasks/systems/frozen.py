@@ -18,9 +18,10 @@ from bert_flax.engine.mesh import BY_EXAMPLE
 from bert_flax.files import Path
 from bert_flax.model.blocks import Params
 from bert_flax.model.encoder import Encoder
+from bert_flax.model.pretraining import ENCODERS
 from bert_flax.progress import Progress
 from tasks.inference.windows import Window
-from tasks.systems.encoder_network import Collator
+from tasks.systems.encoder_network import Collator, EncoderNetwork, pieces_of, with_pieces
 from tasks.systems.facts import MOST_FROZEN_BYTES
 from tasks.systems.objective import Group, HeadBatch, Items, place
 
@@ -38,12 +39,17 @@ class FrozenLayers:
     damaged is computed again.
     """
 
-    def __init__(self, encoder: Encoder, params: Params, pieces: np.ndarray) -> None:
+    def __init__(
+        self, network: EncoderNetwork, params: Params, layers: int, pieces: np.ndarray
+    ) -> None:
         """Batches number the `pieces` that the task uses from 0, and only those are loaded."""
-        self._encoder = encoder.clone(vocab_size=len(pieces))
-        self._params = params
+        config = network.config
+        depths = network.read_depths or (layers,)
+        self._encoder = ENCODERS[config.type](config, network.compute, len(pieces), depths=depths)
+        names = ("embeddings", *(f"layer_{n}" for n in range(layers)))
+        self.weights = {name: params["encoder"][name] for name in names}
         self._pieces = pieces
-        self._width = encoder.config.hidden * len(encoder.depths)
+        self._width = config.hidden * len(depths)
         self._folder: pathlib.Path | None = None
         self._placed: Params | None = None
 
@@ -90,9 +96,8 @@ class FrozenLayers:
 
     def _compute(self, batch: HeadBatch) -> np.ndarray:
         if self._placed is None:
-            embeddings = self._params["embeddings"]
-            embeddings = embeddings | {"pieces": embeddings["pieces"][self._pieces]}
-            self._placed = place(self._params | {"embeddings": embeddings})
+            params = {"encoder": self.weights}
+            self._placed = place(with_pieces(params, pieces_of(params)[self._pieces])["encoder"])
         inputs = place(batch.inputs[:4], BY_EXAMPLE)
         states = jax.device_get(_states(self._encoder, self._placed, *inputs))
         if self._folder:
@@ -120,7 +125,7 @@ class FrozenLayers:
         encoder = self._encoder
         shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
         digest = hashlib.sha256(repr((shape, encoder.depths, encoder.compute)).encode())
-        for weight in jax.tree.leaves(self._params):
+        for weight in jax.tree.leaves(self.weights):
             digest.update(weight.ravel(order="K"))
         return digest.hexdigest()[:16]
 

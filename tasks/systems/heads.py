@@ -17,7 +17,7 @@ from bert_flax.model.blocks import Params
 from tasks.data.task import Task
 from tasks.inference.decoding import Decoder, Decoding
 from tasks.inference.windows import Reading, SpanPairs, Texts, Words
-from tasks.kinds.example import Example, Inputs, Labels
+from tasks.kinds.example import Example, Labels
 
 # A place is where a label is read: a word, a word's first piece, or the one whole text.
 Logits = Float[Array, "batch places labels"]
@@ -41,9 +41,6 @@ class Head(abc.ABC):
     # The name of the transformers class, after `BertFor`. None exports the bare encoder.
     architecture: ClassVar[str | None] = "SequenceClassification"
     problem_type: ClassVar[str | None] = None  # in config.json, where transformers cannot infer it
-    # For each weight that `init` creates, its name in the subfolder that stores it beside the
-    # export.
-    export_names: ClassVar[Mapping[str, str]] = {}
     # A head has a name only if transformers lacks some of its layers. Those `unexported` layers are
     # saved beside the export, along with the head's fields.
     name: ClassVar[str | None] = None
@@ -56,10 +53,6 @@ class Head(abc.ABC):
     @functools.cached_property
     def label_ids(self) -> dict[str, int]:
         return {label: number for number, label in enumerate(self.labels)}
-
-    def places(self, inputs: Sequence[Inputs]) -> list[int]:
-        """The number of places in each example."""
-        return [len(item) if self.labels_words else 1 for item in inputs]
 
     def init(self, width: int = 0, seed: int = 0) -> Params:
         """The initial weights of the head itself, if it has any, for a network of this width."""
@@ -173,8 +166,6 @@ _MINUS_INFINITY = -1e9
 class Crf(WordSoftmax):
     """Chooses a sentence's labels together. The network's logits are its emissions."""
 
-    export_names: ClassVar[Mapping[str, str]] = {"crf": "transitions"}
-
     def init(self, width: int = 0, seed: int = 0) -> Params:
         return {"crf": np.zeros((len(self.labels) + 1,) * 2, np.float32)}
 
@@ -209,17 +200,12 @@ def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) 
         onward = jax.nn.logsumexp(totals[:, :, None] + transitions, axis=1) + emitted
         return jnp.where(is_scored, onward, totals), None
 
-    start, places = _trellis(emissions, scored)
-    totals, _ = jax.lax.scan(step, start, places)
-    return jax.nn.logsumexp(totals + transitions[:, -1], axis=1)
-
-
-def _trellis(emissions: Logits, scored: Scored) -> tuple[Array, Any]:
-    """The initial scores and the inputs of the scan. No word may take the boundary's label."""
     batch, _, labels = emissions.shape
     start = jnp.full((batch, labels + 1), _MINUS_INFINITY).at[:, -1].set(0)
+    # No word may take the boundary's label.
     padded = jnp.pad(emissions, ((0, 0), (0, 0), (0, 1)), constant_values=_MINUS_INFINITY)
-    return start, (padded.swapaxes(0, 1), scored.T[..., None])
+    totals, _ = jax.lax.scan(step, start, (padded.swapaxes(0, 1), scored.T[..., None]))
+    return jax.nn.logsumexp(totals + transitions[:, -1], axis=1)
 
 
 def _path_score(

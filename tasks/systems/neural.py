@@ -2,8 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
@@ -12,8 +11,7 @@ from bert_flax.files import Path
 from bert_flax.settings import Settings, listed, unrecorded
 from classic_embeddings.words import Embedder
 from tasks.data.task import Task
-from tasks.systems.system import Fitted, System, Workspace
-from tasks.systems.system import rate_checkpoint as rate_checkpoint
+from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
 if TYPE_CHECKING:
     from bert_flax.engine.loop import Loop
@@ -70,34 +68,28 @@ class NeuralSystem(System):
     def training(self, task: Task, run: Workspace) -> "Training": ...
 
     def searched_rates(self) -> tuple[float, ...]:
+        """The learning rates that the first seed chooses from, if there are several."""
         rates = self.learning_rate or ()
         return rates if len(rates) > 1 else ()
 
     def try_rate(self, task: Task, run: Workspace, number: int, checkpoint: Path) -> None:
-        from tasks.systems.training import try_alone
+        """Score one of them as a job of its own, for a later `fit` with the same `checkpoint`."""
+        from tasks.systems.training import Search
 
         training = self.training(task.repeated(), run)
         rate = self.searched_rates()[number]
         with self._loop() as loop:
-            try_alone(training, rate, rate_checkpoint(checkpoint, number), loop)
+            Search(training, [rate], rate_checkpoint(checkpoint, number)).score_only_rate(loop)
 
-    def fit(self, task: Task, seed: int, run: Workspace) -> Fitted:
-        return self.fit_or_resume(task, seed, run, None, {})
-
-    def fit_or_resume(
-        self,
-        task: Task,
-        seed: int,
-        run: Workspace,
-        checkpoint: Path | None,
-        chosen: Mapping[str, Any],
+    def fit(
+        self, task: Task, seed: int, run: Workspace, checkpoint: Path | None = None, rate: float = 0
     ) -> Fitted:
+        """It saves to and resumes from `checkpoint`. `rate` is one that an earlier fit chose."""
         from tasks.systems.training import Diverged, Search
 
         training = self.training(task.repeated(), run)
-        rate = chosen.get("learning_rate")
         rates = (rate,) if rate else self.learning_rate or (training.recipe.learning_rate,)
-        search = Search(training, rates, seed, checkpoint)
+        search = Search(training, rates, checkpoint, seed)
         try:
             with self._loop() as loop:
                 trained = search.run(loop)

@@ -20,7 +20,7 @@ from bert_flax.model.blocks import Params
 from bert_flax.model.config import ModelConfig
 from tasks.inference.model import Prediction
 from tasks.inference.windows import pooled
-from tasks.kinds.example import Inputs, Labels
+from tasks.kinds.example import Inputs
 from tasks.systems.heads import Head, Logits
 
 _BATCHES_SORTED_TOGETHER = 50
@@ -284,24 +284,17 @@ class HeadObjective(Objective):
         loss = total if self.sums_losses else total / counts["places"]
         return loss, {"loss": loss}
 
-    def predict(self, params: Params, items: Items, inputs: Sequence[Inputs]) -> list[Labels]:
-        return [prediction.labels for prediction in self.decode(params, items, inputs, False)]
-
     def decode(
         self, params: Params, items: Items, inputs: Sequence[Inputs], probabilities: bool = True
     ) -> list[Prediction]:
-        """During training, with weights that `Head.finish` has not yet been given."""
+        """`params` are those of training, which `Head.finish` has not yet been given."""
         head, params = self.head.finish(params)
-        logits = self.example_logits(params, items, inputs)
-        return head.decoder(params)(logits, probabilities, items.places, inputs)
-
-    def example_logits(
-        self, params: Params, items: Items, inputs: Sequence[Inputs]
-    ) -> list[np.ndarray]:
         logits = self.logits(params, items)
-        if items.counts:
-            return pooled(logits, items.counts)
-        return regroup(logits, self.head.places(inputs))
+        if items.counts:  # a long text gets the mean logits of its windows
+            logits = pooled(logits, items.counts)
+        else:
+            logits = regroup(logits, [len(item) if head.labels_words else 1 for item in inputs])
+        return head.decoder(params)(logits, probabilities, items.places, inputs)
 
     def logits(self, params: Params, items: Items) -> list[Float[np.ndarray, "places labels"]]:
         """Each item's logits, in the order of the items."""

@@ -28,7 +28,6 @@ from tasks.systems.facts import Description, Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
 
 VERSION = 2  # in version 1, the weights and the transitions were one dense table
-_PARSER_VERSION = 1
 
 _SCALE = 0.25  # a tagger's scores are multiplied by this to serve as a CRF's log potentials
 _CLUSTER_COUNTS = (50, 200, 800)
@@ -239,7 +238,7 @@ class FittedParser(Fitted):
     def save(self, folder: Path) -> None:
         clusters = self.parser.clusters
         arrays = self.parser.arrays() | (clusters.arrays() if clusters else {})
-        save_fitted(folder, {"parser": True, "epoch": self.epoch}, arrays, _PARSER_VERSION)
+        save_fitted(folder, {"parser": True, "epoch": self.epoch}, arrays)
 
 
 def _fit_parser(task: Task, seed: int, epochs: int, clusters: Clusters | None) -> FittedParser:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.settings import UserPath, listed, refusal, unrecorded
 from tasks.data.task import Task
@@ -54,14 +53,11 @@ class PredictionsSystem(System):
     def describe(self, task: Task) -> Description:
         return Description("is another tool, whose predictions are scored as ours are.")
 
-    def prediction_file(self, name: str, number: int) -> Path:
-        return self.files[name][number]
-
     def why_no_bundle(self) -> str:
         return "it is a tool's predictions, with no model"
 
     def fit(self, task: Task, seed: int, run: Workspace) -> NoReturn:
-        raise UserError("`type: predictions` has files in place of a model, and fits nothing.")
+        raise NotImplementedError
 
     def load(self, folder: Path, run: Workspace) -> NoReturn:
-        raise UserError("`type: predictions` has files in place of a model, and labels nothing.")
+        raise NotImplementedError

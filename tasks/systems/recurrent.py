@@ -4,7 +4,7 @@ import abc
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from bert_flax import files
 from bert_flax.corpus.stored import Corpus
@@ -15,13 +15,14 @@ from classic_embeddings.fasttext.pieces import PieceVectors, piece_settings, tra
 from classic_embeddings.fasttext.vectors import load_vectors
 from classic_embeddings.flair.config import DIRECTIONS, FlairConfig
 from tasks.data.task import Task
-from tasks.kinds import Kind, Problem
+from tasks.kinds import Kind, kind_named
 from tasks.systems.facts import ENDS_IN_A_CRF, Description, Lineage, LstmWork, Work
-from tasks.systems.neural import NamedEmbedder, NeuralSystem, Pooling, Rates
-from tasks.systems.system import Fitted, ModelUser, Workspace
+from tasks.systems.neural import NamedEmbedder
+from tasks.systems.recurrent_settings import RecurrentSettings
+from tasks.systems.system import Fitted, ModelUser, Workspace, load_fitted
 
 if TYPE_CHECKING:
-    from tasks.systems.recurrent_fit import Options, Reader
+    from tasks.systems.recurrent_fit import Reader
     from tasks.systems.training import Training
 
 _NOTE_ON_POOLING = "it has pooled embeddings [@akbik-etal-2019-pooled]."
@@ -50,43 +51,10 @@ class Vectors(ModelUser, abc.ABC):
         return Source()
 
 
-class RecurrentSystem(Vectors, NeuralSystem):
+class RecurrentSystem(Vectors, RecurrentSettings):
     reloads_needs: ClassVar[bool] = True
     summary: ClassVar[str]  # as in a `Description`, but without citations or a full stop
     packages: ClassVar[tuple[str, ...]]
-
-    hidden: PositiveInt | None = Field(None, le=8192)
-    """The LSTM's size in each direction. The default is 128 for classification and 256
-    otherwise."""
-    epochs: PositiveInt | None = None
-    """The most passes through the training set. The default is 50 for classification and 150
-    otherwise."""
-    batch_size: PositiveInt | None = None
-    """The default is 64 for classification and 32 otherwise."""
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    """The paper has plain SGD."""
-    learning_rate: Rates | None = None
-    """One rate, or a list from which the best on dev is kept. The default is 0.1 for `sgd` and
-    0.003 for `adam`."""
-    patience: NonNegativeInt = 3
-    """The learning rate halves after more epochs than this without a gain on dev. Training ends
-    after ten halvings."""
-    length: PositiveInt = 512
-    """The most words in a window. A longer text is read in several, and gets their mean logits."""
-    pooling: Pooling = "ends"
-    """What a classifier reads: the states at the first and last word, as in the paper, or the mean
-    or maximum over all words."""
-    standardise: bool = False
-    """Whether a classifier scales each feature to mean 0 and deviation 1 on the training words."""
-
-    def can_do(self, kind: Kind) -> bool:
-        return kind.problem in (Problem.CLASS, Problem.TAGS)
-
-    def defaults(self, kind: Kind) -> dict[str, Any]:
-        rate = 0.003 if self.optimizer == "adam" else 0.1
-        if kind.labels_words:
-            return {"hidden": 256, "epochs": 150, "batch_size": 32, "learning_rate": [rate]}
-        return {"hidden": 128, "epochs": 50, "batch_size": 64, "learning_rate": [rate]}
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         system = self.resolve(kind)
@@ -113,20 +81,14 @@ class RecurrentSystem(Vectors, NeuralSystem):
         from tasks.systems import recurrent_fit
 
         reader = run.once("task", (self, task), lambda: self._reader(task.kind, run))
-        return recurrent_fit.training(self._options(task.kind), task, reader)
+        return recurrent_fit.training(self.resolve(task.kind), task, reader)
 
     def load(self, folder: Path, run: Workspace) -> Fitted:
         from tasks.systems import recurrent_fit
 
-        return recurrent_fit.load(
-            folder, lambda kind: (self._options(kind), self._reader(kind, run))
-        )
-
-    def _options(self, kind: Kind) -> "Options":
-        from tasks.systems.recurrent_fit import Options
-
-        keys = dict(self.resolve(kind))
-        return Options._make(keys[key] for key in Options._fields)
+        about, arrays = load_fitted(folder)
+        kind = kind_named(about["kind"])
+        return recurrent_fit.restored(self.resolve(kind), self._reader(kind, run), about, arrays)
 
     def _reader(self, kind: Kind, run: Workspace) -> "Reader":
         from tasks.systems.recurrent_fit import Reader

@@ -8,7 +8,7 @@ import os
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,11 +22,11 @@ from classic_embeddings.words import Sentence, words
 from tasks.data.task import Task
 from tasks.inference.model import Prediction
 from tasks.inference.windows import spread
-from tasks.kinds import Kind, kind_named
+from tasks.kinds import Kind
 from tasks.kinds.example import Inputs, Labels
 from tasks.systems.heads import Crf, TextSoftmax
 from tasks.systems.lstm import Classifier, Tagger
-from tasks.systems.neural import NamedEmbedder, Pooling
+from tasks.systems.neural import NamedEmbedder
 from tasks.systems.objective import (
     Batching,
     Collate,
@@ -36,25 +36,12 @@ from tasks.systems.objective import (
     Items,
     keeping_texts_whole,
 )
-from tasks.systems.system import Fitted, load_fitted, save_fitted
-from tasks.systems.training import AdamAnnealing, Annealing, Trained, Training, settings_used
+from tasks.systems.recurrent_settings import RecurrentSettings
+from tasks.systems.system import Fitted, save_fitted
+from tasks.systems.training import Annealing, Trained, Training, settings_used
 
 LARGEST_IN_MEMORY = 1 << 29  # bytes
 _ROWS_AT_ONCE = 4096  # since the table may be on disk
-
-
-class Options(NamedTuple):
-    """The keys of a recurrent system that training reads, with their defaults filled in."""
-
-    hidden: int
-    epochs: int
-    batch_size: int
-    optimizer: str
-    learning_rate: tuple[float, ...]
-    patience: int
-    truncate: bool
-    pooling: Pooling
-    standardise: bool
 
 
 class VectorTable:
@@ -194,25 +181,14 @@ class FittedRecurrent(Fitted):
     chosen: dict[str, float] = dataclasses.field(default_factory=dict)
     # The settings that it was trained with, for the report; `save` leaves them out.
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
+    batch_size: int = 32  # in prediction
 
-    def predict(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[Labels]:
-        predictions = self.decode(inputs, batch_size, probabilities=False)
-        return [prediction.labels for prediction in predictions]
+    def predict(self, inputs: Sequence[Inputs]) -> list[Labels]:
+        return [prediction.labels for prediction in self.decode(inputs, probabilities=False)]
 
-    def decode(
-        self, inputs: Sequence[Inputs], batch_size: int = 32, probabilities: bool = True
-    ) -> list[Prediction]:
-        head = self.objective.head
-        decoder = head.decoder(self.params)
-        parts = (
-            _sentences(inputs, self.reader.kind, self.reader.length) if head.labels_words else []
-        )
-        return decoder(self.logits(inputs, batch_size), probabilities, list(map(len, parts)))
-
-    def logits(self, inputs: Sequence[Inputs], batch_size: int = 32) -> list[np.ndarray]:
-        """Each example's logits. A text of over `length` words gets the mean over its windows."""
-        items = self.items_in_order(*self.reader.covering(inputs), batch_size)
-        return self.objective.example_logits(self.params, items, inputs)
+    def decode(self, inputs: Sequence[Inputs], probabilities: bool = True) -> list[Prediction]:
+        items = self.items_in_order(*self.reader.covering(inputs), self.batch_size)
+        return self.objective.decode(self.params, items, inputs, probabilities)
 
     @property
     def wants_large_batches(self) -> bool:
@@ -220,8 +196,7 @@ class FittedRecurrent(Fitted):
         return any(part.pooled for part in self.reader.parts)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
-        training = {"training": self.training} if self.training else {}
-        return {**self.chosen, **training, "coverage": self.reader.coverage(inputs)}
+        return {**self.chosen, "training": self.training, "coverage": self.reader.coverage(inputs)}
 
     def save(self, folder: Path) -> None:
         labels = self.objective.head.labels
@@ -256,16 +231,17 @@ class FittedRecurrent(Fitted):
         return Items(keeping_texts_whole(lengths, counts, size, batching), places, collate, counts)
 
 
-def training(options: Options, task: Task, reader: Reader) -> Training:
+def training(settings: RecurrentSettings, task: Task, reader: Reader) -> Training:
     def windows_of(inputs: Sequence[Inputs]) -> tuple[Sequence[Inputs], list[int]]:
-        return (inputs, []) if options.truncate else reader.covering(inputs)
+        return (inputs, []) if settings.truncate else reader.covering(inputs)
 
     windows, counts = windows_of([example.inputs for example in task.train])
     table = reader.table(tuple(windows))
-    objective = _objective(options, task.kind, task.labels)
-    annealing = AdamAnnealing if options.optimizer == "adam" else Annealing
-    recipe = annealing(
-        options.epochs, options.batch_size, options.learning_rate[0], options.patience
+    objective = _objective(settings, task.kind, task.labels)
+    assert settings.epochs and settings.batch_size and settings.learning_rate
+    rate = settings.learning_rate[0]
+    recipe = Annealing(
+        settings.epochs, settings.batch_size, rate, settings.patience, settings.optimizer
     )
     model = FittedRecurrent(reader, objective, {}, table.memory)
 
@@ -283,38 +259,32 @@ def training(options: Options, task: Task, reader: Reader) -> Training:
             params["standardiser"] = table.moments
         return params | objective.head.init()
 
-    def score(params: Params) -> float:
-        return task.kind.headline(gold, objective.predict(params, dev, dev_inputs))
-
     def finish(trained: Trained) -> FittedRecurrent:
         chosen = {"epoch": trained.epoch, "learning_rate": trained.learning_rate}
-        used = settings_used(recipe, options.optimizer)
+        used = settings_used(recipe)
         return dataclasses.replace(model, params=trained.params, chosen=chosen, training=used)
 
-    dev_inputs, gold = zip(*task.dev, strict=True)
-    dev = model.items_in_order(
-        *windows_of(dev_inputs), recipe.batch_size, passes=recipe.epochs // 3 + 1
-    )
+    dev_windows = windows_of([example.inputs for example in task.dev])
+    dev = model.items_in_order(*dev_windows, recipe.batch_size, passes=recipe.epochs // 3 + 1)
     items = model.items(table, counts, collate, recipe.batch_size, passes=recipe.epochs)
-    return Training(task, objective, items, recipe, initial, score, finish)
+    return Training(task, objective, items, recipe, initial, dev, finish)
 
 
-def load(folder: Path, settings: Callable[[Kind], tuple[Options, Reader]]) -> FittedRecurrent:
-    """`settings` gives the system's options and vectors, for the kind that the fit has stored."""
-    about, arrays = load_fitted(folder)
-    kind = kind_named(about["kind"])
-    options, reader = settings(kind)
+def restored(
+    settings: RecurrentSettings, reader: Reader, about: dict[str, Any], arrays: Params
+) -> FittedRecurrent:
     memory = Memory(zip(about["memory"], arrays.pop("memory"), strict=True))
     params = unflatten_dict(arrays, sep="/")
-    objective = _objective(options, kind, about["labels"])
+    objective = _objective(settings, reader.kind, about["labels"])
     return FittedRecurrent(reader, objective, params, memory, about["chosen"])
 
 
-def _objective(options: Options, kind: Kind, labels: list[str]) -> HeadObjective:
-    hidden = options.hidden
+def _objective(settings: RecurrentSettings, kind: Kind, labels: list[str]) -> HeadObjective:
+    hidden = settings.hidden
+    assert hidden
     if kind.labels_words:
         return HeadObjective(Tagger(hidden, len(labels)), Crf(tuple(labels)), sums_losses=True)
-    network = Classifier(hidden, len(labels), options.pooling, options.standardise)
+    network = Classifier(hidden, len(labels), settings.pooling, settings.standardise)
     return HeadObjective(network, TextSoftmax(tuple(labels)), sums_losses=True)
 
 

@@ -3,15 +3,14 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import PrivateAttr
 
-from bert_flax import files
 from bert_flax.corpus.duplicates import Probes, bare_words
 from bert_flax.corpus.stored import Corpus, groups
-from bert_flax.errors import UserError, suggestion
+from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import NEAR_ATTENTION, BertConfig, RecipeName, rate_for_width
@@ -19,11 +18,12 @@ from bert_flax.settings import refusal
 from tasks.data.task import Task
 from tasks.kinds import Kind
 from tasks.kinds.example import Inputs
-from tasks.layout import Labelling, Variant
-from tasks.systems.encoder import HEAD_WIDTH, BertSystem
-from tasks.systems.encoder import MOST_WORDS as MOST_WORDS
+from tasks.layout import Labelling
+from tasks.systems.encoder import BertSystem
+from tasks.systems.encoder_settings import HEAD_WIDTH, MOST_WORDS
 from tasks.systems.facts import Description, Lineage, Start, Work, counted, in_prose, public_name
-from tasks.systems.system import Config, Workspace
+from tasks.systems.members import StoredFit, best_on_dev, member_named, stored_fits
+from tasks.systems.system import Config, System, Workspace
 
 if TYPE_CHECKING:
     from bert_flax.interop.weights import Pretrained
@@ -34,25 +34,11 @@ _EPOCHS = (4000, 2, 25)  # as `BertSystem.epoch_rule`
 _RATE = 1e-3  # of new layers, at a width of 256
 
 
-class Fit(NamedTuple):
-    """One seed of a system."""
-
-    scores: Path
-    model: Path
-
-
-class Teaching(NamedTuple):
-    """What a student reads of its teacher for one task."""
-
-    stages: tuple[str, ...]  # all the teacher's stages that the student reads
-    soft_labels: Path | None  # None if the student learns from the gold labels alone
-    encoders: tuple[Fit, ...]  # for a student with `layers`, the fits that it may be cut from
-
-
 class StudentSystem(BertSystem):
     """A `type: bert` with a `teacher`."""
 
-    _teaching: Mapping[str, Teaching] = PrivateAttr({})  # by task
+    # By task, for a student with `layers`: the fits that it may be cut from.
+    _sources: Mapping[str, list[StoredFit]] = PrivateAttr({})
     # The teacher or, if that is an ensemble, its members, as far as they are encoders. A student
     # with `layers` is cut from the first.
     _encoders: Mapping[str, BertSystem] = PrivateAttr({})
@@ -61,47 +47,39 @@ class StudentSystem(BertSystem):
         return (str(self.teacher),)
 
     def link(self, key: str, config: Config) -> Self:
-        name = str(self.teacher)
-        tasks = self._taught_tasks(key, name, config)
-        members = config.systems[name].lineage().members or (name,)
-        systems = {member: config.systems[member] for member in members}
-        encoders = {
-            member: system for member, system in systems.items() if isinstance(system, BertSystem)
-        }
-        if self.layers and not encoders:
-            raise refusal(f"{key}.layers", f"`{name}` has no layers: only `type: bert` has")
-        if self.layers:  # a blend's members need not do all its tasks
-            source, encoder = next(iter(encoders.items()))
-            lacking = set(tasks).difference(config.tasks_of(encoder))
+        teacher = member_named(f"{key}.teacher", str(self.teacher), config)
+        tasks = self._taught_tasks(key, teacher, config)
+        members = teacher.lineage().members or self.made_from()
+        systems = ((member, config.systems[member]) for member in members)
+        encoders = {member: system for member, system in systems if isinstance(system, BertSystem)}
+        sources = {}
+        if self.layers:
+            if not encoders:
+                problem = f"`{self.teacher}` has no layers: only `type: bert` has"
+                raise refusal(f"{key}.layers", problem)
+            name, encoder = next(iter(encoders.items()))
+            lacking = set(tasks).difference(config.tasks_of(encoder))  # as a blend's member may
             if lacking and self.tasks:
-                raise refusal(
-                    f"{key}.tasks", f"it is cut from `{source}`, which lacks `{min(lacking)}`"
-                )
+                problem = f"it is cut from `{name}`, which lacks `{min(lacking)}`"
+                raise refusal(f"{key}.tasks", problem)
             tasks = tuple(task for task in tasks if task not in lacking)
+            # Each variant has its own teacher, which has seen no more labels than the student.
+            variants = (variant for task in tasks for variant in config.variants_of(task))
+            sources = {variant.name: stored_fits(config, name, variant) for variant in variants}
         linked = super().link(key, config).model_copy(update={"tasks": tasks})
         linked._encoders = encoders
-        # Each variant has its own teacher, which has seen no more of the training data than the
-        # student.
-        variants = [variant for task in tasks for variant in config.variants_of(task)]
-        linked._teaching = {
-            variant.name: linked._teaching_for(variant, config) for variant in variants
-        }
+        linked._sources = sources
         return linked
 
-    def _taught_tasks(self, key: str, name: str, config: Config) -> tuple[str, ...]:
+    def _taught_tasks(self, key: str, teacher: System, config: Config) -> tuple[str, ...]:
         """Its tasks. This refuses a teacher that cannot teach them."""
-        if name not in config.systems:
-            hint = suggestion(name, config.systems)
-            raise refusal(f"{key}.teacher", f"there is no system `{name}`. {hint}")
-        if not config.systems[name].has_model:
-            raise refusal(f"{key}.teacher", f"`{name}` has no model to label the corpus with")
         if not config.corpus:
             raise refusal(f"{key}.teacher", "add a `corpus` section, for the teacher to label")
-        able = config.tasks_of(config.systems[name])
+        able = config.tasks_of(teacher)
         asked = set(self.tasks or ())
         untaught = asked.difference(able)
         if untaught:
-            raise refusal(f"{key}.tasks", f"its teacher, `{name}`, does not do `{min(untaught)}`")
+            raise refusal(f"{key}.tasks", f"its teacher does not do `{min(untaught)}`")
         if self._is_taught:
             with_spans = [task for task in able if not config.tasks[task].kind.takes_raw_text]
             if with_spans and (with_spans == able or asked.intersection(with_spans)):
@@ -110,17 +88,8 @@ class StudentSystem(BertSystem):
             able = [task for task in able if task not in with_spans]
         return tuple(task for task in config.tasks_of(self) if task in able)
 
-    def _teaching_for(self, variant: Variant, config: Config) -> Teaching:
-        keys = []
-        if self.layers:
-            name, source = self._cut_from
-            keys = [variant.fit(name, seed) for seed in config.seeds_of(source)]
-        stages = tuple(key.stage for key in keys)
-        fits = tuple(Fit(folder.scores, folder.model) for folder in map(config.folder.fit, keys))
-        if not self._is_taught:
-            return Teaching(stages, None, fits)
-        labelling = Labelling(str(self.teacher), variant.name, self.teacher_words).stage
-        return Teaching((*stages, labelling), config.folder.root / labelling, fits)
+    def _labelling(self, task: str) -> str:
+        return Labelling(str(self.teacher), task, self.teacher_words).stage
 
     @property
     def _is_taught(self) -> bool:
@@ -144,7 +113,7 @@ class StudentSystem(BertSystem):
     def _source(self, task: Task, run: Workspace) -> "Pretrained":
         if not self.layers:
             return super()._source(task, run)
-        model = best_model(self._teaching[task.name].encoders, task.kind)
+        model = best_on_dev(self._sources[task.name], task.kind).model()
         source = run.once("model", str(model), lambda: self._cut(model, task, run))
         return self._shortened("the student", source)
 
@@ -162,12 +131,17 @@ class StudentSystem(BertSystem):
     def _mixture(self, task: Task, run: Workspace) -> "Mixture | None":
         from tasks.systems.distillation import read_mixture
 
-        folder = self._teaching[task.name].soft_labels
-        return run.once("mixture", task, lambda: read_mixture(folder, task)) if folder else None
+        if not self._is_taught:
+            return None
+        folder = run.folder / self._labelling(task.name)
+        return run.once("mixture", task, lambda: read_mixture(folder, task))
 
     def needs(self, task: str | None = None) -> tuple[str, ...]:
-        weights = ("corpus",) if self.layers else super().needs()
-        return weights + self._teaching[task].stages if task else weights
+        stages = ("corpus",) if self.layers else super().needs()
+        if not task:
+            return stages
+        stages += tuple(fit.key.stage for fit in self._sources.get(task, ()))
+        return (*stages, self._labelling(task)) if self._is_taught else stages
 
     def start(self) -> Start:
         if not self.layers:
@@ -217,18 +191,6 @@ class StudentSystem(BertSystem):
         if self.layers and self.pretrained:
             return self._cut_from[1].first_weights()
         return super().first_weights()
-
-
-def best_model(fits: tuple[Fit, ...], kind: Kind) -> Path:
-    """The model folder of the seed that is best on dev."""
-    metric = kind.headlines[0]
-    best = max(fits, key=lambda fit: files.read_json(fit.scores, version=1)["dev"][metric])
-    if not best.model.exists():
-        raise UserError(
-            f"{best.model} is missing, and a student needs it. "
-            f"Remove {best.model.parent}, and run again."
-        )
-    return best.model
 
 
 def student_shape(teacher: ModelConfig, layers: int, hidden: int | None) -> ModelConfig:

@@ -9,16 +9,15 @@ import safetensors.numpy
 from pydantic import PositiveInt, PrivateAttr
 
 from bert_flax import files
-from bert_flax.corpus.stored import Corpus
 from bert_flax.errors import UserError, suggestion, working_on
 from bert_flax.files import Path
 from bert_flax.pretraining.config import BertConfig
-from bert_flax.settings import ModelChoice, Settings, refusal, unrecorded
+from bert_flax.settings import Settings, refusal, unrecorded
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.model import CannotBundle, Model, Prediction
 from tasks.kinds import Kind
 from tasks.kinds.example import Inputs, Labels
-from tasks.layout import FitKey, RunFolder, Variant
+from tasks.layout import RunFolder, Variant
 from tasks.systems.facts import Description, Lineage, Start, Work
 
 T = TypeVar("T")
@@ -197,65 +196,19 @@ class System(ModelUser, abc.ABC):
     def load(self, folder: Path, run: Workspace) -> Fitted:
         """Read back the model that `Fitted.save` wrote."""
 
-    def fit_or_resume(
-        self,
-        task: Task,
-        seed: int,
-        run: Workspace,
-        checkpoint: Path | None,
-        chosen: Mapping[str, Any],
-    ) -> Fitted:
-        """As `fit`, but it may save to and resume from `checkpoint`.
-
-        `chosen` holds the first seed's choices on dev, such as its learning rate, for reuse.
-        """
-        return self.fit(task, seed, run)
-
-    def searched_rates(self) -> tuple[float, ...]:
-        """The learning rates that the first seed chooses from, if there are several."""
-        return ()
-
-    def try_rate(self, task: Task, run: Workspace, number: int, checkpoint: Path) -> None:
-        """Score one of the `searched_rates` on dev, so that several can be tried in parallel.
-
-        A later `fit_or_resume` with the same `checkpoint` uses the result.
-        """
-        raise NotImplementedError
-
     # What the pipeline asks
-
-    def loads(self, task: str) -> tuple[str, ...]:
-        """The stages of vectors that a fitted model reads again when it predicts."""
-        return self.needs() if self.reloads_needs else ()
 
     def voters(self, task: str) -> list[str]:
         """For an ensemble or a blend, the stages of the fits that it is made of."""
         return []
 
-    def reads_logits_of(self, fit: FitKey) -> bool:
-        return False
-
     def start(self) -> Start | None:
         """The encoder that it fine-tunes, if it has one."""
-        return None
-
-    def model_choice(self) -> ModelChoice | None:
-        """Its keys for a model that may be on the hub, whose commit the run keeps to."""
         return None
 
     def device_precision(self) -> str | None:
         """Its `precision`, if it has that key. With `auto` a teacher may label in int8."""
         return None
-
-    def prediction_file(self, name: str, number: int) -> Path:
-        """Without a model: the predictions of this run, from 0, for TASK or TASK/TEST."""
-        raise NotImplementedError
-
-    def train_vectors(
-        self, corpus: Corpus, folder: Path, seed: int, weights: dict[str, float]
-    ) -> None:
-        """Build the `bpemb/` stage that it `needs`."""
-        raise NotImplementedError
 
     # What the planner, the report and the bundler ask
 
@@ -287,7 +240,7 @@ class System(ModelUser, abc.ABC):
 
 
 def rate_checkpoint(checkpoint: Path, number: int) -> Path:
-    """Where `System.try_rate` keeps its result."""
+    """Where `NeuralSystem.try_rate` keeps its result."""
     return checkpoint.parent / f"rate-{number}" / checkpoint.name
 
 

@@ -51,8 +51,9 @@ class FineTuning:
     epsilon: float
     layer_decay: float = 1
     classifier_rate: float | None = None  # if the last layer has a rate of its own
+    optimizer: str = "adamw"
 
-    def optimizer(self, head: Head) -> optax.GradientTransformation:
+    def transform(self, head: Head) -> optax.GradientTransformation:
         factors = dict(head.rate_factors(self.learning_rate))
         if self.classifier_rate:
             factors["classifier"] = max(1, self.classifier_rate / self.learning_rate)
@@ -70,15 +71,16 @@ class FineTuning:
 
 @dataclasses.dataclass(frozen=True)
 class Annealing:
-    """Plain SGD, at a rate that halves whenever the score on dev has not improved for a while."""
+    """SGD or Adam, at a rate that halves whenever the score on dev has not improved for a while."""
 
     epochs: int
     batch_size: int
     learning_rate: float
     patience: int
+    optimizer: str = "sgd"
 
-    def optimizer(self, head: Head) -> optax.GradientTransformation:
-        return _SGD
+    def transform(self, head: Head) -> optax.GradientTransformation:
+        return _ADAM if self.optimizer == "adam" else _SGD
 
     def rate(self, step: int, steps_in_epoch: int, scores: Sequence[float]) -> float:
         return self.learning_rate / 2 ** self._halvings(scores)
@@ -93,19 +95,12 @@ class Annealing:
         return count_plateaus([*scores[:1], *later], self.patience)
 
 
-class AdamAnnealing(Annealing):
-    """The same schedule, with Adam in place of plain SGD."""
-
-    def optimizer(self, head: Head) -> optax.GradientTransformation:
-        return _ADAM
-
-
 Recipe = FineTuning | Annealing
 
 
-def settings_used(recipe: Recipe, optimizer: str) -> dict[str, Any]:
+def settings_used(recipe: Recipe) -> dict[str, Any]:
     """The settings for the report's method, without the rate, which a search may change."""
-    settings = {"optimizer": optimizer, **dataclasses.asdict(recipe)}
+    settings = {"optimizer": recipe.optimizer, **dataclasses.asdict(recipe)}
     del settings["learning_rate"]
     return {key: value for key, value in settings.items() if value is not None}
 
@@ -160,8 +155,7 @@ class Training:
     items: Items  # of `task.train`, and of what a teacher has labelled
     recipe: Recipe
     initial: Callable[[int], Params]  # the weights to train, for a seed
-    # Scores weights on dev. If it is given, the best epoch is kept, and otherwise the last.
-    score: Callable[[Params], float] | None
+    dev: Items | None  # with these, the epoch that is best on them is kept, and otherwise the last
     finish: Callable[[Trained], Fitted]
     targets: TargetsAt | None = None  # at places of `items`; the default is the gold labels
 
@@ -177,7 +171,7 @@ class Trial(Trainer):
         self._seed = seed
         self._save = save
         self._recipe = dataclasses.replace(training.recipe, learning_rate=rate)
-        self._step = Step(training.objective, self._recipe.optimizer(training.objective.head))
+        self._step = Step(training.objective, self._recipe.transform(training.objective.head))
         self._key = dropout_key(seed)
         self._steps_in_epoch = len(training.items.batching)
         self.steps = self._recipe.epochs * self._steps_in_epoch
@@ -242,8 +236,13 @@ class Trial(Trainer):
         return done % self._steps_in_epoch == 0
 
     def evaluate(self, done: int) -> bool:
-        if self._training.score:
-            self.scores.append(self._training.score(self.state.params))
+        training = self._training
+        task = training.task
+        if training.dev:
+            inputs, gold = zip(*task.dev, strict=True)
+            answers = training.objective.decode(self.state.params, training.dev, inputs, False)
+            self.scores.append(task.kind.headline(gold, [answer.labels for answer in answers]))
+            log.info("%s: this epoch scores %.2f on dev", task.name, self.scores[-1])
             if self.scores[-1] == max(self.scores):
                 self.best = _copy(self.state.params)
         return not self._recipe.has_ended(self.scores)
@@ -271,7 +270,7 @@ class Search:
     """Tries each rate, then trains the seed at the best. It saves only with a `checkpoint`."""
 
     def __init__(
-        self, training: Training, rates: Sequence[float], seed: int, checkpoint: Path | None
+        self, training: Training, rates: Sequence[float], checkpoint: Path | None, seed: int = _SEED
     ) -> None:
         self._training = training
         self._rates = list(rates)
@@ -297,7 +296,7 @@ class Search:
         return self._winner or self._train(loop)
 
     def score_only_rate(self, loop: Loop) -> tuple[float, Trained | None]:
-        """Score a single rate on dev, which `run` would skip. No weights if it diverges."""
+        """One rate of a search, as a job of its own. The checkpoint keeps its score and weights."""
         if not self._scores:
             score, self._winner = self._score(self._rates[0], loop)
             self._scores.append(score)
@@ -326,7 +325,7 @@ class Search:
         job_checkpoint = self._checkpoint and rate_checkpoint(self._checkpoint, number)
         if job_checkpoint and job_checkpoint.exists():
             self._trial = None
-            score, trained = try_alone(self._training, rate, job_checkpoint, loop)
+            score, trained = Search(self._training, [rate], job_checkpoint).score_only_rate(loop)
         else:
             score, trained = self._score(rate, loop)
         if trained and self._seed == _SEED and all(score > earlier for earlier in self._scores):
@@ -367,7 +366,7 @@ class Search:
         if about["rates"] != self._rates:  # an earlier seed has since chosen another
             return
         params = training.initial(_SEED)
-        optimizer = training.recipe.optimizer(training.objective.head)
+        optimizer = training.recipe.transform(training.objective.head)
         state = State(params, jax.eval_shape(optimizer.init, params))
         trees = snapshot.read_trees(path, {"winner": params, "best": params, "state": state})
         self._scores = about["scores"]
@@ -379,10 +378,3 @@ class Search:
             trial.state = trees["state"]
             trial.best = trees.get("best")
         log.info("%s: resuming from its checkpoint (%s)", training.task.name, about["progress"])
-
-
-def try_alone(
-    training: Training, rate: float, checkpoint: Path, loop: Loop
-) -> tuple[float, Trained | None]:
-    """One rate of a search, as a job of its own. The checkpoint keeps its score and weights."""
-    return Search(training, [rate], _SEED, checkpoint).score_only_rate(loop)

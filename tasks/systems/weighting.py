@@ -67,22 +67,21 @@ class Weigher:
     def of_all(self) -> Weights:
         return self._fit(self._all, range(len(self._models)))
 
-    def best(self, items: np.ndarray | None = None) -> Weights:
-        """The weights, with 0 for each model that adds nothing. `items` marks a part of dev."""
+    def best(self, items: np.ndarray | None = None) -> tuple[Weights, dict[int, Weights]]:
+        """The weights, with 0 for each model that adds nothing. `items` marks a part of dev.
+
+        For each model that is left, it also gives the weights of the others alone.
+        """
         items = self._all if items is None else items
         weights = self._fit(items, range(len(self._models)))
         while len(weights.used) > 1:
-            fewer = min(self.without_each(weights, items).values(), key=lambda other: other.loss)
+            used = weights.used
+            without = {left: self._fit(items, [n for n in used if n != left]) for left in used}
+            fewer = min(without.values(), key=lambda other: other.loss)
             if fewer.loss - weights.loss > max(_LEAST_GAIN, _LEAST_SHARE * weights.loss):
-                break
+                return weights, without
             weights = fewer
-        return weights
-
-    def without_each(self, weights: Weights, items: np.ndarray | None = None) -> dict[int, Weights]:
-        """For each model that is used, the weights of the others alone."""
-        items = self._all if items is None else items
-        used = weights.used if len(weights.used) > 1 else []
-        return {left: self._fit(items, [n for n in used if n != left]) for left in used}
+        return weights, {}
 
     def cross_fitted(self) -> list[Prediction]:
         """Predictions for dev, each from members and weights that other items have chosen."""
@@ -91,7 +90,7 @@ class Weigher:
         folds = numbers * FOLDS // len(numbers) if self._task.kind.labels_words else numbers % FOLDS
         predictions: dict[int, Prediction] = {}
         for fold in np.unique(folds):
-            weights = self.best(folds != fold)
+            weights, _ = self.best(folds != fold)
             answers = self._decode(weights, folds == fold, probabilities=True)
             predictions.update(zip(numbers[folds == fold].tolist(), answers, strict=True))
         return [predictions[number] for number in range(len(numbers))]
