@@ -21,7 +21,7 @@ from tasks.kinds.context import run_lengths
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.kind import safe_log
 from tasks.layout import ResultFolder
-from tasks.systems.facts import Description, Lineage, Work, in_prose
+from tasks.systems.facts import Lineage, Work, in_prose
 from tasks.systems.held_out import Answers, HeldOut
 from tasks.systems.linear import SvmSystem
 from tasks.systems.members import Combination, Names, StoredFit, best_on_dev
@@ -36,25 +36,20 @@ _PROBLEM_TYPES = {Problem.NUMBER: NUMBER, Problem.CLASSES: ANY_LABELS}
 
 
 class BlendSystem(Combination):
+    usual_work = Work(holds_voters=True)
+    summary = (
+        "is a weighted sum of the scores of all seeds of {members}. The weights are fitted on "
+        "dev by maximum likelihood, and its dev score is cross-fitted."
+    )
+    note_on_trees = "it takes the fit that is best on dev."
+
     type: Literal["blend"]
     of: Names
     """The names of the systems to [blend](comparison.md#blends), each with all its seeds. On each
     task, the members are those that do it."""
 
-    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=1e-5, holds_voters=True)
-
     def device_precision(self) -> str:
         return "auto"
-
-    def describe(self, task: Task) -> Description:
-        summary = (
-            "is a weighted sum of the scores of all seeds of {members}. The weights are fitted on "
-            "dev by maximum likelihood, and its dev score is cross-fitted."
-        )
-        on_trees = "it takes the fit that is best on dev."
-        notes = (on_trees,) if task.kind.problem is Problem.TREE else ()
-        return Description(summary, notes, covered=("of",))
 
     def lineage(self) -> Lineage:
         fits = itertools.chain(*self._fits.values())

@@ -49,7 +49,6 @@ _NOTE_ON_LINEAR = (
     "the scores of a linear model (a perceptron for words, an SVM for texts) are mixed into the "
     "encoder's."
 )
-_COVERED = ("pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "context")
 
 
 class OwnBert(NamedTuple):
@@ -61,6 +60,9 @@ class OwnBert(NamedTuple):
 
 
 class BertSystem(EncoderSettings):
+    packages = ("scikit-learn", "tokenizers")
+    covered = ("pretrained", "teacher", "teacher_words", "crf", "linear", "recipe", "context")
+
     _own: OwnBert = PrivateAttr(OwnBert())
 
     def link(self, key: str, config: Config) -> Self:
@@ -189,13 +191,9 @@ class BertSystem(EncoderSettings):
         notes += [_NOTE_ON_CONTEXT] if self.has_context(task.kind) else []
         notes += [_NOTE_ON_LINEAR] if self.has_linear(task.kind) else []
         epochs = self.resolve(task.kind).epochs_for(len(task.augmented().train))
-        return Description(
-            self._summary("{model}"),
-            tuple(notes),
-            packages=("scikit-learn", "tokenizers"),
-            settings={"epochs": epochs, "vocab_size": None, "revision": self.commit},
-            covered=_COVERED,
-        )
+        settings = {"epochs": epochs, "vocab_size": None, "revision": self.commit}
+        summary = self._summary("{model}")
+        return Description(summary, tuple(notes), self.packages, settings, self.covered)
 
     def _summary(self, model: str) -> str:
         verb = "fine-tunes" if self.pretrained else "trains, from random weights, the shape of"

@@ -1,7 +1,7 @@
 """A vote among the seeds of other systems."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from tasks.inference.model import Prediction
 from tasks.kinds import Kind, Problem, kind_named
 from tasks.kinds.example import Inputs, Labels
 from tasks.kinds.trees import unpacked
-from tasks.systems.facts import Description, Lineage, Work
+from tasks.systems.facts import Lineage, Work
 from tasks.systems.members import Combination, Names, StoredFit
 from tasks.systems.system import Config, Fitted, Workspace
 
@@ -23,6 +23,9 @@ VERSION = 1
 
 
 class EnsembleSystem(Combination):
+    usual_work = Work(rate=0)
+    summary = "is a vote among all seeds of {members}."
+
     type: Literal["ensemble"]
     of: Names
     """A system's name, or a list of names. All their seeds vote, and a tie goes to the system that
@@ -40,12 +43,6 @@ class EnsembleSystem(Combination):
         if len(linked.voters(tasks[0])) < 2:
             raise refusal(f"{key}.of", "this has only one seed, and a vote needs two or more")
         return linked.model_copy(update={"tasks": tasks})
-
-    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=0)
-
-    def describe(self, task: Task) -> Description:
-        return Description("is a vote among all seeds of {members}.", covered=("of",))
 
     def lineage(self) -> Lineage:
         return Lineage(members=self.made_from())

@@ -30,7 +30,7 @@ from tasks.inference.linear import (
 from tasks.inference.model import Model
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs, Labels
-from tasks.systems.facts import Description, Work
+from tasks.systems.facts import Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
 
 Solution = tuple[Any, np.ndarray]  # the weights, features by outputs, and each output's bias
@@ -187,6 +187,8 @@ _MOST_DENSE_WEIGHTS = 32_000_000
 
 
 class LinearSystem(System):
+    usual_work = Work(is_search=True)
+    packages = ("scikit-learn",)
     units: ClassVar[tuple[str, ...]]
     # The limit on features times classes. Beyond it, fitting all classes together would take over a
     # gigabyte.
@@ -262,6 +264,7 @@ class LinearSystem(System):
 
 
 class TfidfSystem(LinearSystem):
+    summary = "is a linear model on TF-IDF of lower-cased words [@pedregosa-etal-2011-scikit]."
     units = ("words",)
     most_joint_weights = 4_000_000  # L-BFGS holds about thirty copies of the weights
 
@@ -269,13 +272,6 @@ class TfidfSystem(LinearSystem):
     strengths: tuple[PositiveFloat, ...] = Field((1, 3, 10, 30, 100), min_length=1)
     """The values to try for logistic regression's C, or for ridge's 1/alpha. The best on dev is
     kept."""
-
-    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=1e-5, is_search=True)
-
-    def describe(self, task: Task) -> Description:
-        summary = "is a linear model on TF-IDF of lower-cased words [@pedregosa-etal-2011-scikit]."
-        return Description(summary, packages=("scikit-learn",))
 
     def classifier(self, strength: float, *, is_joint: bool) -> Any:
         from sklearn.linear_model import LogisticRegression
@@ -291,6 +287,10 @@ class TfidfSystem(LinearSystem):
 
 
 class SvmSystem(LinearSystem):
+    summary = (
+        "is a linear SVM on TF-IDF of words and of character n-grams from 2 to 5 "
+        "[@pedregosa-etal-2011-scikit]."
+    )
     units = ("words", "characters")
     most_joint_weights = 32_000_000
 
@@ -305,13 +305,6 @@ class SvmSystem(LinearSystem):
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         return Work(rate=2e-5 if self.stems else 1.3e-5, is_search=True)
-
-    def describe(self, task: Task) -> Description:
-        summary = (
-            "is a linear SVM on TF-IDF of words and of character n-grams from 2 to 5 "
-            "[@pedregosa-etal-2011-scikit]."
-        )
-        return Description(summary, packages=("scikit-learn",))
 
     def stem_vectors(self, run: Workspace) -> StemVectors | None:
         if not self.stems:

@@ -2,8 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,27 +11,22 @@ from bert_flax.files import Path
 from bert_flax.settings import listed
 from tasks.data.task import Task
 from tasks.inference.model import Prediction
-from tasks.kinds import Kind, Problem
+from tasks.kinds import Problem
 from tasks.kinds.example import Example, Inputs, Labels
 from tasks.kinds.trees import ROOT, UNKNOWN, Annotation, packed, unpacked
-from tasks.systems.facts import Description, Work
+from tasks.systems.facts import Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
 
 _CONFIDENCE = 0.75  # nominal: the labels that are not predicted share the rest
 
 
 class MajoritySystem(System):
-    can_collapse: ClassVar[bool] = False
+    can_collapse = False
+    usual_work = Work(rate=0)
+    summary = "gives the commonest answer in training."
+    note_on_trees = "it gives each word its commonest tags, and attaches it to a neighbour."
 
     type: Literal["majority"]
-
-    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=0)
-
-    def describe(self, task: Task) -> Description:
-        on_trees = "it gives each word its commonest tags, and attaches it to a neighbour."
-        notes = (on_trees,) if task.kind.problem is Problem.TREE else ()
-        return Description("gives the commonest answer in training.", notes)
 
     def why_no_bundle(self) -> str:
         return "it only counts labels, and has no weights"

@@ -61,6 +61,8 @@ def member_named(key: str, name: str, config: Config) -> System:
 class Combination(System):
     """One run over all the seeds of its members. It trains nothing."""
 
+    covered = ("of",)
+
     if TYPE_CHECKING:  # each subclass documents its own
         of: Names
 

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
@@ -54,7 +54,7 @@ class FitCheckpointConfig(Settings):
 
 
 class NeuralSystem(System):
-    uses_devices: ClassVar[bool] = True
+    uses_devices = True
 
     learning_rate: Rates | None = None
     truncate: bool = False

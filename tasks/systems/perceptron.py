@@ -24,7 +24,7 @@ from tasks.inference.model import Model
 from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs
 from tasks.kinds.trees import Tagsets
-from tasks.systems.facts import Description, Work
+from tasks.systems.facts import Work
 from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fitted
 
 VERSION = 2  # in version 1, the weights and the transitions were one dense table
@@ -40,6 +40,15 @@ _PATIENCE = 2  # epochs without a better score on dev
 
 
 class PerceptronSystem(System):
+    summary = (
+        "is an averaged perceptron on words, affixes and shapes [@collins-2002-discriminative]."
+    )
+    note_on_trees = (
+        "it predicts tags, features and lemmas as edit scripts, and takes the best tree over "
+        "its scores of single arcs."
+    )
+    packages = ("scikit-learn",)
+
     type: Literal["perceptron"]
     epochs: PositiveInt = 15
     """The most passes through the training set. The epoch that is best on dev is kept, or
@@ -63,17 +72,6 @@ class PerceptronSystem(System):
         if kind.problem is Problem.TREE:  # a parser stops after about six, as dev no longer gains
             return Work(rate=6e-5 * min(self.epochs, 6))
         return Work(rate=2e-6 * self.epochs)
-
-    def describe(self, task: Task) -> Description:
-        summary = (
-            "is an averaged perceptron on words, affixes and shapes [@collins-2002-discriminative]."
-        )
-        on_trees = (
-            "it predicts tags, features and lemmas as edit scripts, and takes the best tree over "
-            "its scores of single arcs."
-        )
-        notes = (on_trees,) if task.kind.problem is Problem.TREE else ()
-        return Description(summary, notes, packages=("scikit-learn",))
 
     def fit(self, task: Task, seed: int, run: Workspace) -> "FittedPerceptron | FittedParser":
         clusters = None

@@ -1,22 +1,22 @@
 """Another tool's predictions, as a row of the comparison."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Annotated, Literal, NoReturn, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from bert_flax.files import Path
 from bert_flax.settings import UserPath, listed, refusal, unrecorded
 from tasks.data.task import Task
-from tasks.kinds import Kind
-from tasks.systems.facts import Description, Work
+from tasks.systems.facts import Work
 from tasks.systems.system import Config, System, Workspace, check_task_exists
 
 Runs = Annotated[tuple[UserPath, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 class PredictionsSystem(System):
-    has_model: ClassVar[bool] = False
+    has_model = False
+    usual_work = Work(rate=0)
+    summary = "is another tool, whose predictions are scored as ours are."
 
     type: Literal["predictions"]
     files: dict[str, Runs] = unrecorded(min_length=1)
@@ -46,12 +46,6 @@ class PredictionsSystem(System):
 
     def count_runs(self, name: str) -> int:
         return len(self.files.get(name, ()))
-
-    def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
-        return Work(rate=0)
-
-    def describe(self, task: Task) -> Description:
-        return Description("is another tool, whose predictions are scored as ours are.")
 
     def why_no_bundle(self) -> str:
         return "it is a tool's predictions, with no model"

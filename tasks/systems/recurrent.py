@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -52,9 +52,9 @@ class Vectors(ModelUser, abc.ABC):
 
 
 class RecurrentSystem(Vectors, RecurrentSettings):
-    reloads_needs: ClassVar[bool] = True
-    summary: ClassVar[str]  # as in a `Description`, but without citations or a full stop
-    packages: ClassVar[tuple[str, ...]]
+    """A subclass's `summary` has no citations and no full stop."""
+
+    reloads_needs = True
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         system = self.resolve(kind)

@@ -15,7 +15,7 @@ from bert_flax.pretraining.config import BertConfig
 from bert_flax.settings import Settings, refusal, unrecorded
 from tasks.data.task import Task, TaskConfig
 from tasks.inference.model import CannotBundle, Model, Prediction
-from tasks.kinds import Kind
+from tasks.kinds import Kind, Problem
 from tasks.kinds.example import Inputs, Labels
 from tasks.layout import RunFolder, Variant
 from tasks.systems.facts import Description, Lineage, Start, Work
@@ -138,6 +138,12 @@ class System(ModelUser, abc.ABC):
     # Whether to flag a fit that gives every item the same label.
     can_collapse: ClassVar[bool] = True
     has_model: ClassVar[bool] = True  # without one it has no dev score and no cost either
+    usual_work: ClassVar[Work] = Work()  # what `work` gives by default
+    # What `describe` makes its `Description` of by default.
+    summary: ClassVar[str] = ""
+    note_on_trees: ClassVar[str] = ""
+    packages: ClassVar[tuple[str, ...]] = ()
+    covered: ClassVar[tuple[str, ...]] = ()
 
     if TYPE_CHECKING:  # each subclass has its own, as a `Literal`
         type: str
@@ -214,10 +220,13 @@ class System(ModelUser, abc.ABC):
 
     def work(self, kind: Kind, sections: Mapping[str, Any]) -> Work:
         """What a fit does, for the planner to price. `sections` are the config's, by name."""
-        return Work()
+        return self.usual_work
 
     def describe(self, task: Task) -> Description:
-        return Description(f"is of the type {self.type}.")
+        summary = self.summary or f"is of the type {self.type}."
+        has_note = self.note_on_trees and task.kind.problem is Problem.TREE
+        notes = (self.note_on_trees,) if has_note else ()
+        return Description(summary, notes, self.packages, covered=self.covered)
 
     def lineage(self) -> Lineage:
         return Lineage()
