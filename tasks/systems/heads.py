@@ -160,7 +160,7 @@ Tags = Int[Array, "batch places"]
 # boundary: its start and its end.
 Transitions = Float[Array, "labels+1 labels+1"]
 
-_MINUS_INFINITY = -1e9
+_TINY = 1e-30  # keeps the log of a label that no path reaches finite
 
 
 class Crf(WordSoftmax):
@@ -192,20 +192,24 @@ def negative_log_likelihood(
 
 
 def _log_partition(transitions: Transitions, emissions: Logits, scored: Scored) -> Array:
-    # Without the checkpoint, the backward pass would keep a [batch, labels, labels] array for every
-    # place.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def step(totals: Array, place: Any) -> tuple[Array, None]:
-        emitted, is_scored = place
-        onward = jax.nn.logsumexp(totals[:, :, None] + transitions, axis=1) + emitted
-        return jnp.where(is_scored, onward, totals), None
+    """Each step is a matrix product of scaled probabilities, so no pair of labels needs an exp."""
+    inner = transitions[:-1, :-1]
+    likeliest = jax.lax.stop_gradient(inner.max(axis=0))
+    moves = jnp.exp(inner - likeliest)
 
-    batch, _, labels = emissions.shape
-    start = jnp.full((batch, labels + 1), _MINUS_INFINITY).at[:, -1].set(0)
-    # No word may take the boundary's label.
-    padded = jnp.pad(emissions, ((0, 0), (0, 0), (0, 1)), constant_values=_MINUS_INFINITY)
-    totals, _ = jax.lax.scan(step, start, (padded.swapaxes(0, 1), scored.T[..., None]))
-    return jax.nn.logsumexp(totals + transitions[:, -1], axis=1)
+    def step(totals: Array, place: Any) -> tuple[Array, None]:
+        emitted, is_scored, is_first = place
+        top = jax.lax.stop_gradient(totals.max(axis=1, keepdims=True))
+        arrived = jnp.matmul(jnp.exp(totals - top), moves, precision="highest")
+        onward = jnp.log(arrived + _TINY) + top + likeliest
+        onward = jnp.where(is_first, transitions[-1, :-1], onward)
+        return jnp.where(is_scored, onward + emitted, totals), None
+
+    firsts = scored & (scored.cumsum(axis=1) == 1)
+    places = emissions.swapaxes(0, 1), scored.T[..., None], firsts.T[..., None]
+    totals, _ = jax.lax.scan(step, jnp.zeros_like(emissions[:, 0]), places)
+    ended = jax.nn.logsumexp(totals + transitions[:-1, -1], axis=1)
+    return jnp.where(scored.any(axis=1), ended, transitions[-1, -1])
 
 
 def _path_score(

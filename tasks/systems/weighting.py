@@ -173,7 +173,7 @@ class _Likelihood:
             return total, np.asarray(gradient) / self._units / uniform_loss + 2 * penalty
 
         bounds = [(0, None if used else 0) for used in is_used]
-        solution = minimize(loss, is_used.astype(float), jac=True, bounds=bounds, tol=1e-9)
+        solution = minimize(loss, is_used.astype(float), jac=True, bounds=bounds, tol=1e-6)
         nats = solution.fun * uniform_loss
         if self._head.problem_type:  # its loss is the mean over the labels
             nats *= len(self._head.labels)
