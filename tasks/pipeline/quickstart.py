@@ -52,13 +52,21 @@ _SENTENCE = "Ane Goñi Iruñean bizi da."
 
 
 def sample_study(output: str) -> Study:
-    """Every system runs, but with one seed, and the slow ones only on some tasks."""
-    settings = ["seeds=1", f"output={json.dumps(output, ensure_ascii=False)}"]
+    """Every stage runs, but with one seed, and with less of the slow systems."""
+    settings = [
+        "seeds=1",
+        "systems.bert.tasks=[topic, ner]",
+        f"output={json.dumps(output, ensure_ascii=False)}",
+    ]
     sample = resolve(str(resources.files("tasks") / "sample"))
     if extra.absent():
         log.warning("Leaving out fastText and Flair. For them, run: %s", extra.INSTALL)
         return load_study(sample / "core.yaml", settings)
-    settings += ["systems.fasttext.tasks=[topic]", "systems.flair.tasks=[pos]"]
+    settings += [
+        "systems.fasttext.tasks=[topic]",
+        "systems.flair.tasks=[pos]",
+        "systems.bpemb=null",
+    ]
     return load_study(sample / "quickstart.yaml", settings)
 
 

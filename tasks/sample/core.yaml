@@ -19,19 +19,21 @@ bert:
 
 tasks:
   topic:
+    <<: &sample
+      cross_fit: false  # steadier with so small a dev set, but three times as slow
+      note: Sample data, model-written and model-labelled. The scores say nothing about a method.
     kind: classification
     train: topic/train.jsonl
     dev: topic/dev.jsonl
     test: topic/test.jsonl
-    note: &note Sample data, model-written and model-labelled. The scores say nothing about a method.
   sentiment:
+    <<: *sample
     kind: classification
     train: sentiment/train.jsonl
     dev: sentiment/dev.jsonl
     test: sentiment/test.jsonl
-    note: *note
-  pos: {kind: tagging, train: pos/train.conllu, dev: pos/dev.conllu, test: pos/test.conllu, note: *note}
-  ner: {kind: entities, train: ner/train.tsv, test: ner/test.tsv, note: *note}
+  pos: {<<: *sample, kind: tagging, train: pos/train.conllu, dev: pos/dev.conllu, test: pos/test.conllu}
+  ner: {<<: *sample, kind: entities, train: ner/train.tsv, test: ner/test.tsv}
 
 systems:
   bert: {type: bert, epochs: 10, length: 32, linear: false, best_epoch: false}
