@@ -7,7 +7,6 @@ import lzma
 import multiprocessing
 import pathlib
 import random
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
 
@@ -24,24 +23,14 @@ DATA = ROOT.parent / "shared" / "data"
 WORK = Path(ROOT / "runs" / "benchmarks")
 
 
-def corpus(copies=1, part=None):
-    """2.4M words as they come, or one folder of them."""
-    path = DATA / f"text/{part or '*'}/*.jsonl.xz"
-    return _unfiltered(f"{part or 'corpus'}-{copies}", {f"copy{n}": path for n in range(copies)})
-
-
-def larger_corpus():
-    """Those words and 4.3M more."""
-    paths = {"text": DATA / "text/*/*.jsonl.xz", "more-text": DATA / "more-text/*.jsonl.xz"}
-    return _unfiltered("larger-corpus", paths)
-
-
-def _unfiltered(name, paths):
-    if (WORK / name / "stats.json").exists():
-        return Corpus.open(WORK / name)
-    sources = [{"name": source, "path": path} for source, path in paths.items()]
+def corpus(copies=1):
+    """2.4M words as they come."""
+    folder = WORK / f"corpus-{copies}"
+    if (folder / "stats.json").exists():
+        return Corpus.open(folder)
+    sources = [{"name": f"copy{n}", "path": DATA / "text/*/*.jsonl.xz"} for n in range(copies)]
     no_filters = {key: False for key, value in CleanConfig() if value is True}
-    return build_corpus(CorpusConfig(sources=sources, clean=no_filters), "eu", WORK / name)
+    return build_corpus(CorpusConfig(sources=sources, clean=no_filters), "eu", folder)
 
 
 def task(name):
@@ -62,18 +51,6 @@ def shortened(task, size):
     """The task with a random sample of its training set."""
     train = random.Random(0).sample(task.train, min(size, len(task.train)))
     return dataclasses.replace(task, train=train)
-
-
-def on_dev(task, fitted):
-    inputs, gold = zip(*task.dev, strict=True)
-    return task.kind.headline(gold, fitted.predict(inputs))
-
-
-def summary(scores):
-    """The mean over seeds, and the deviation if there are several."""
-    if len(scores) == 1:
-        return f"{scores[0]:.2f}"
-    return f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}"
 
 
 def texts(folder):

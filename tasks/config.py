@@ -69,7 +69,7 @@ def language_code(code: str) -> str:
 
 
 class ClusterConfig(Settings):
-    """The corpus's shards, a teacher's labelling and every fit run [on Ray](clusters.md)."""
+    """Cleaning, a teacher's labelling and every fit run [on Ray](tpu.md#many-fits-at-once)."""
 
     address: str = Field(min_length=1)
     """`local` starts Ray on this machine. Otherwise `auto`, or the head node's HOST:PORT."""
@@ -98,7 +98,7 @@ class Study(Settings):
     hosts: HostsConfig | None = None
     cluster: ClusterConfig | None = None
     parallel_fits: PositiveInt | None = Field(None, le=1024)
-    """How many fits [run at once](clusters.md#one-machine) without a `cluster`. The default is one
+    """How many fits [run at once](tpu.md#many-fits-at-once) without a `cluster`. The default is one
     for each GPU, or else for every eight cores, as far as the memory allows."""
     corpus: CorpusConfig | None = None
     vocab: VocabConfig | None = None

@@ -1,4 +1,4 @@
-"""What a program may rely on: commands, flags, config keys, exported names and shipped configs.
+"""What a program may rely on: commands, flags, config keys and exported names.
 
 No default is part of it.
 
@@ -70,13 +70,9 @@ def exported():
     yield from (f"the extra {name}" for name in setup["options.extras_require"])
 
 
-def configs():
-    return (str(path.relative_to(ROOT)) for path in (ROOT / "configs").rglob("*.yaml"))
-
-
 def interface():
     schema = json.loads((ROOT / "docs/config.schema.json").read_text())
-    return sorted({*commands(), *keys(schema, schema["$defs"]), *exported(), *configs()})
+    return sorted({*commands(), *keys(schema, schema["$defs"]), *exported()})
 
 
 if __name__ == "__main__":

@@ -202,8 +202,8 @@ class Phase:
 
 class BertConfig(Settings):
     recipe: RecipeName = unrecorded("paper")
-    """The [defaults](recipes.md) of the other keys. `fast` trains a modern encoder from scratch,
-    and `adapt` continues a public model. The defaults on this page are those of `paper`."""
+    """The [defaults](models.md#recipes) of the other keys. `fast` trains a modern encoder from
+    scratch, and `adapt` continues a public model. This page has the defaults of `paper`."""
     init: InitConfig | None = None
     model: ModelConfig = ModelConfig()
     embeddings: Literal["random", "counted"] = "random"

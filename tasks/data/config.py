@@ -59,18 +59,18 @@ class _TrainFile(Settings):
 
 class TaskConfig(Settings):
     benchmark: str | None = None
-    """Instead of a kind and files: [a benchmark's name](benchmarks.md), as `bhtc`, `ud:wo_wtb` or
-    `sib200:wol_Latn`."""
+    """Instead of a kind and files: [a benchmark](tasks.md#benchmarks), as `bhtc`, `ud:wo_wtb`
+    or `sib200:wol_Latn`."""
     kind: KindName
-    """The kind decides how the files are read and [scored](formats.md#scores)."""
+    """The kind decides how the files are read and [scored](tasks.md#kinds-and-scores)."""
     train: UserPaths | None = unrecorded(None)
-    """A task file, or [a list](experiments.md#training-on-several-files) with the task's own
+    """A task file, or [a list](tasks.md#experiments) with the task's own
     first. One that marks only some types is `{path: FILE, annotated: [PER, LOC]}`."""
     annotated: Internal[dict[UserPath, tuple[str, ...]]] = unrecorded({})
     dev: UserPath | None = unrecorded(None)
     """What settings and epochs are chosen on. Without it, a tenth of `train` is set aside."""
     dev_cut: Literal["blocks", "scattered"] = "blocks"
-    """[How that tenth is chosen](experiments.md#a-dev-set-cut-from-train). `blocks` takes whole
+    """[How that tenth is chosen](tasks.md#splits). `blocks` takes whole
     documents or neighbouring items, and `scattered` single items at random."""
     test: UserPath | None = unrecorded(None)
     """What is reported. If its labels are hidden, `dev` is reported in its place. Without it or
@@ -88,10 +88,10 @@ class TaskConfig(Settings):
     labels: tuple[LabelName, ...] = ()
     """The names of labels that the files give as numbers, from 0."""
     pairs: bool | None = None
-    """Whether each text is [a pair in one cell](formats.md#a-pair-in-one-cell), as with a line
+    """Whether each text is [a pair in one cell](tasks.md#task-files), as with a line
     break between two sentences. It is asked for if the training file looks so."""
     keep_copies: bool = False
-    """Train also on [items that are in dev or a test set](formats.md#copies-of-dev-and-test-items),
+    """Train also on [items that are in dev or a test set](tasks.md#splits),
     to keep a published split. A named benchmark always does."""
     more_tests: dict[Name, UserPath] = unrecorded({})
     """Further test files, each under a name. The same fitted models are scored on them."""

@@ -45,7 +45,7 @@ class BlendSystem(Combination):
 
     type: Literal["blend"]
     of: Names
-    """The names of the systems to [blend](comparison.md#blends), each with all its seeds. On each
+    """The names of the systems to [blend](models.md#blends), each with all its seeds. On each
     task, the members are those that do it."""
 
     def device_precision(self) -> str:

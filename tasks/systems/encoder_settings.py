@@ -28,7 +28,7 @@ class EncoderSettings(NeuralSystem, ModelChoice):
     pretrained: bool = True
     """False is a control: the same shape and vocabulary, with random weights."""
     recipe: RecipeName | None = None
-    """Chooses the [defaults](recipes.md#fine-tuning) of the keys below. Those shown here are for
+    """Chooses the [defaults](models.md#fine-tuning) of the keys below. Those shown here are for
     `paper`. This run's BERT defaults to the recipe that it was pre-trained with, and any other
     model to `paper`."""
     epochs: PositiveInt | None = None
@@ -55,14 +55,14 @@ class EncoderSettings(NeuralSystem, ModelChoice):
     """Each layer's rate is this share of the rate of the layer above."""
     freeze_layers: NonNegativeInt | None = None
     """Do not train the embeddings and this many of the lowest layers, which saves time and memory.
-    Their states are [computed once](recipes.md#middle-layers). 0 freezes only the embeddings. The
+    Their states are [computed once](models.md#middle-layers). 0 freezes only the embeddings. The
     default is to train everything."""
     keep_layers: PositiveInt | None = None
     """Drop the layers above this many. If it equals `freeze_layers`, only a small BiLSTM is
     trained, which reads several of the frozen layers."""
     context: bool = False
     """For tagging and entities: neighbouring sentences of a document [share a
-    row](recipes.md#context), in training and in prediction, if that helps on dev."""
+    row](models.md#context), in training and in prediction, if that helps on dev."""
     best_epoch: bool = False
     """Keep the epoch that is best on dev, not the last, unless dev is too small to tell."""
     crf: bool = False
@@ -73,8 +73,8 @@ class EncoderSettings(NeuralSystem, ModelChoice):
     # Every fit of this type records the five keys of a `StudentSystem`, so they are defined here.
     teacher: Name | None = None
     """The name of another system or an ensemble. The teacher labels the corpus, and this system
-    learns from those labels as well as from the training set. [Students](students.md) have defaults
-    of their own."""
+    learns from those labels as well as from the training set. [Students](models.md#students) have
+    defaults of their own."""
     teacher_words: int | None = Field(None, ge=0, le=MOST_WORDS)
     """How many words the teacher labels for each task. The default is the whole corpus, up to ten
     million. 0 is a control: the student learns from the training set alone."""

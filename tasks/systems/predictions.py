@@ -20,7 +20,7 @@ class PredictionsSystem(System):
 
     type: Literal["predictions"]
     files: dict[str, Runs] = unrecorded(min_length=1)
-    """For each task, [a file of predictions](experiments.md#another-tools-predictions) on its test
+    """For each task, [a file of predictions](tasks.md#experiments) on its test
     set, or a list with one for each seed. `TASK/NAME` stands for one of its `more_tests`."""
 
     @model_validator(mode="after")
