@@ -106,7 +106,8 @@ def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
     try:
         if path.suffix == ".safetensors":
             with safetensors.safe_open(path, framework="numpy") as file:
-                return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+                keys = file.keys()
+            return {key: _read_tensor(path, key) for key in keys}
         import torch
 
         loaded = torch.load(path, map_location="cpu", weights_only=True)  # runs none of its code
@@ -115,6 +116,12 @@ def _read_weights(path: pathlib.Path) -> dict[str, np.ndarray]:
         raise UserError(f"{path} can only be read with PyTorch: `pip install torch`.") from None
     except _UNREADABLE as error:
         raise UserError(f"{path} is damaged: {first_line(error)}") from None
+
+
+def _read_tensor(path: pathlib.Path, key: str) -> np.ndarray:
+    """All that has been read of an open file stays in memory, which would hold the model twice."""
+    with safetensors.safe_open(path, framework="numpy") as file:
+        return file.get_tensor(key)
 
 
 def export_model(

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from bert_flax.engine.hosts import release_freed_memory
 from bert_flax.files import Path
 from bert_flax.interop.weights import Pretrained, export_model, load_pretrained
 from bert_flax.model.blocks import Params
@@ -224,6 +225,7 @@ def without_weights(
 
 def load(folder: Path, precision: str, *, only_export: bool = False) -> FittedBert:
     """Open a fit from its folder alone. `only_export` is the part that transformers loads."""
+    release_freed_memory()  # a fit that has just ended leaves a gigabyte
     source = load_pretrained(str(folder))
     settings = json.loads((folder / "config.json").read_bytes())
     length = json.loads((folder / "tokenizer_config.json").read_bytes())["model_max_length"]
