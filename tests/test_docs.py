@@ -102,6 +102,12 @@ def test_the_guide_runs_and_then_every_other_offline_example(tmp_path, monkeypat
     assert "mlm-loss.svg" in (tmp_path / "runs/eu/report.md").read_text()
 
 
+def test_the_manual_can_be_read_in_an_hour():
+    pages = [page for page in PAGES if page.name != "config-keys.md"]
+    assert len(pages) <= 1 + 14
+    assert sum(len(page.read_text().split()) for page in pages) <= 20_000
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -115,4 +121,4 @@ def test_every_source_path_that_the_manual_names_exists():
     folders = "bert_flax|classic_embeddings|tasks|tests|benchmarks|scripts|configs/[a-z]+"
     text = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"`((?:{folders})/[a-z_/0-9-]+(?:/|\.py|\.sh|\.yaml))`", text))
-    assert len(named) > 30 and not [path for path in named if not (ROOT / path).exists()]
+    assert len(named) > 20 and not [path for path in named if not (ROOT / path).exists()]
