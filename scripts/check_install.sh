@@ -17,7 +17,7 @@ export JAX_PLATFORMS=cpu
 "$with_torch" -m pip install --quiet --target tools uv
 uv() { "$scratch/tools/bin/uv" --quiet --system-certs "$@"; }
 
-read -r older newer <<<"${PYTHONS:-python3.11 python3.12}"
+read -r older newer <<<"${PYTHONS:-python3.11 python3.13}"
 git clone --quiet "$checkout" clone
 uv build --wheel --python "$with_torch" --out-dir . clone
 wheel=$(echo "$scratch"/*.whl)

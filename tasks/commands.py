@@ -99,6 +99,7 @@ def run(
 def quickstart(
     *,
     output: Annotated[str, arg("the run folder", "DIR")] = "runs/quickstart",
+    force: Annotated[bool, arg("move what is stale to old/, and build it again")] = False,
     verbose: Verbose = False,
 ) -> None:
     """Run every stage on the small bundled sample, offline."""
@@ -106,7 +107,7 @@ def quickstart(
 
     study = quickstart.sample_study(output)
     with quickstart.without_advice():
-        results = _build(study, verbose)
+        results = _build(study, verbose, force=force)
     if results:
         with console.quietly(verbose):
             print(f"\n{quickstart.first_prediction(study)}")

@@ -86,7 +86,7 @@ def test_every_form_opens_with_the_verdict(reported):
     assert (
         '</h1>\n<div class="scrolls"><table class="verdict">' in (run / "report.html").read_text()
     )
-    assert "perceptron" in (run / "report/verdict.tex").read_text()
+    assert re.search("(?s)perceptron.*Made up", (run / "report/verdict.tex").read_text())
     assert " ".join(printed.split()).startswith(" ".join(verdict.split()))
     assert table(run / "report/advice.csv")["perceptron on ner"][0] == "more labels"
 

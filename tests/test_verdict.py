@@ -17,6 +17,7 @@ from tasks.report.summary import summary
 from tasks.report.verdict import verdict
 
 KIND, ITEMS = kind_named("classification"), 100
+FOR_OURS = f"{advice.STEPS} for the run's own model"
 PROFILES = {
     "bert": Profile("bert", True, Cost(bytes=9e6)),
     "flair": Profile("embeddings", True),
@@ -101,6 +102,8 @@ def test_the_choice_never_depends_on_test():
         ({"flair": (80, 80), "bert": (70, 70)}, "flair", "10.00 over bert", "bert, loses"),
         ({"bert": (70, 70), "svm": (60, 60), "vote": (75, 75)}, "vote", "5.00 over bert", None),
         ({"bert": (70, 70), "svm": (60, 60), "small": (75, 75)}, "small", "5.00 over bert", None),
+        ({"bert": (70, 70), "svm": (60, 60), "vote": (69, 70)}, "bert", "10.00 over svm", None),
+        ({"bert": (70, 70), "svm": (60, 60), "vote": (69, 72)}, "bert", "2.00 behind vote", None),
         ({"public": (70, 70), "svm": (60, 60)}, "public", "10.00 over svm", None),
     ],
 )
@@ -115,6 +118,7 @@ def test_ties_votes_and_whose_model_it_is(systems, use, lead, setback):
 def test_one_seed_of_a_network_weakens_a_lead():
     table = said(outcome(seeds=1, bert=(80, 85), svm=(60, 60)))
     assert table.rows[0][4] == "yes*" and "One seed" in table.notes[-2]
+    assert said(outcome(seeds=1, vote=(90, 90), bert=(50, 50), svm=(60, 60))).rows[0][4] == "yes*"
     assert "seed" not in str(said(outcome(seeds=1, bert=(80, 61), svm=(60, 60))))
 
 
@@ -134,7 +138,7 @@ def test_the_task_with_few_labels_is_the_one_that_asks_for_more():
     few = outcome("few", train=181, bert=(80, 80), svm=(70, 70))
     many = outcome("many", train=1433, bert=(70, 70), svm=(80, 80))
     table = verdict([few, many], pretraining(0.2))
-    assert [row[-1] for row in table.rows] == [advice.LABELS, advice.STEPS]
+    assert [row[-1] for row in table.rows] == [advice.LABELS, FOR_OURS]
 
 
 def test_the_summary_marks_no_best_mean_that_wins_no_task():
@@ -160,7 +164,7 @@ FLAT = (8, 5, 4, 4, 4)
         ("bert", 5000, pretraining(10, (8, 5, 4, 4, 4.4)), advice.TEXT),
         ("bert", 5000, pretraining(2, FLAT), advice.LABELS),
         ("bert", 5000, pretraining(2, ()), advice.LABELS),
-        ("svm", 5000, pretraining(), advice.STEPS),
+        ("svm", 5000, pretraining(), FOR_OURS),
         ("small", 5000, pretraining(), advice.LABELS),
         ("flair", 5000, Evidence(10**6), advice.TEXT),
         ("public", 5000, pretraining(), advice.ADAPTING),

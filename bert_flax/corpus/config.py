@@ -50,6 +50,15 @@ class CorpusConfig(Settings):
     workers: PositiveInt | None = unrecorded(None, le=1024)
     """The default is every core, or one for a small corpus. The result is the same."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tasks_are_named(cls, given: Any) -> Any:
+        for key in ("remove_overlap", "task_text"):
+            if isinstance(given, dict) and given.get(key) is True:
+                reason = "so that adding one later leaves the corpus as it is"
+                raise refusal(key, f"list the tasks, as in [topic, ner], {reason}")
+        return given
+
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
         names = [source.name.lower() for source in self.sources]

@@ -44,7 +44,7 @@ class _Written(NamedTuple):
 
 
 def ranked_systems(study: Study, task: str) -> list[str]:
-    """The fitted systems that may be bundled, in the order in which the report recommends them."""
+    """The fitted systems that have a model, in the order in which the report recommends them."""
     metric = study.tasks[task].kind.headlines[0]
     rows: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     for name, system in study.systems.items():
@@ -57,7 +57,7 @@ def ranked_systems(study: Study, task: str) -> list[str]:
         score = statistics.mean(dev_score(row, metric, rivals) for row in rows[name])
         return rank(score, not study.systems[name].can_collapse, read_cost(study, name, task))
 
-    able = (name for name in rows if rows[name] and not study.systems[name].why_no_bundle())
+    able = (name for name in rows if rows[name] and study.systems[name].has_model)
     return sorted(able, key=place)
 
 
@@ -95,13 +95,13 @@ def _best_fit(study: Study, task: str) -> FitKey:
     for system in ranked_systems(study, task):
         key = chosen_fit(study, system, task, None)
         stages = read_scores(study, key)["details"].get("fits", ())
-        members = (study.systems[fit.system] for fit in map(FitKey.of, stages) if fit)
-        reason = next(filter(None, (member.why_no_bundle() for member in members)), None)
-        if not reason:
+        names = [system, *(fit.system for fit in map(FitKey.of, stages) if fit)]
+        unable = next((name for name in names if study.systems[name].why_no_bundle()), None)
+        if not unable:
             return key
-        log.warning(
-            "`%s` is the best for `%s`, but of one of its members, %s.", system, task, reason
-        )
+        reason = study.systems[unable].why_no_bundle()
+        message = "`%s` is passed over for `%s`, since `%s` cannot be bundled: %s."
+        log.warning(message, system, task, unable, reason)
     raise UserError(
         f"`{task}` has no fitted system that can be bundled. `bert-flax run` fits them."
     )

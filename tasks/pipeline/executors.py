@@ -25,6 +25,7 @@ from bert_flax import files
 from bert_flax.errors import UserError, working_on
 from bert_flax.files import Path
 from bert_flax.parallel import WORKER_DIED, Workers, cores, process_pool
+from bert_flax.progress import NOTICE
 from tasks import console
 from tasks.config import Study
 from tasks.pipeline.record_file import NAME, environment
@@ -180,7 +181,14 @@ def holds_accelerator() -> bool:
     devices = jax.local_devices()
     if devices[0].platform != "gpu":
         return devices[0].platform == "tpu"
-    return any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
+    is_used = any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in devices)
+    if is_used and len(devices) > 1:
+        log.log(
+            NOTICE,
+            "This process already holds the GPUs, so the fits run one at a time. To run one on "
+            "each GPU, stop now and run the same command again.",
+        )
+    return is_used
 
 
 def thread_limits(cores: int) -> dict[str, str]:

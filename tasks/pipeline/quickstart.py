@@ -101,6 +101,5 @@ def first_prediction(study: Study) -> str:
 
 
 def _answer(record: dict[str, Any]) -> str:
-    if "entities" in record:
-        return ", ".join(map("{text} ({type})".format_map, record["entities"])) or "no entity"
-    return record.get("label") or " ".join(record["tags"])
+    entities = ", ".join(map("{text} ({type})".format_map, record.get("entities", ())))
+    return entities or record.get("label") or " ".join(record["tags"])

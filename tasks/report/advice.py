@@ -65,10 +65,11 @@ def advise(outcome: Outcome, system: str, evidence: Evidence) -> Advice:
         return Advice(LABELS, f"It makes no error on dev. {items}")
     if len(outcome.task.train) < _FEW_ITEMS:
         return Advice(LABELS, items)
-    # Where a baseline wins, it is the run's BERT that has room to grow.
     training = on_pretraining(evidence)
-    if training and origin in ("bert", "none") and "bert" in origins:
+    if training and origin == "bert":
         return training
+    if training and origin == "none" and "bert" in origins:  # it is the BERT that has room to grow
+        return training._replace(remedy=f"{training.remedy} for the run's own model")
     words = evidence.corpus_words or _FEW_WORDS
     if origin == "embeddings" and words < _FEW_WORDS:
         return Advice(TEXT, f"Its embeddings saw {counted(words, 'word')}.")

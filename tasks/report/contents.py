@@ -36,17 +36,19 @@ def report_files(
         *method(study, outcomes, records),
     ]
     contents = {folder / name: content for name, content in paper_files(parts).items()}
-    if isinstance(opening, Table):
-        contents[folder / VERDICT] = verdict_table(opening)
-    elif opening:
-        contents[folder / VERDICT] = f"{opening.text}\n"
-        contents[folder / "verdict.tex"] = latex_paragraph(opening.text)
     for part in parts:
         if isinstance(part, Figure):
             contents[folder / f"{part.name}.svg"] = part.svg
         elif isinstance(part, Table) and part.name:
             contents[folder / f"{part.name}.tex"] = latex(part)
             contents[folder / f"{part.name}.csv"] = spreadsheet(part)
+    if isinstance(opening, Table):
+        contents[folder / VERDICT] = verdict_table(opening)
+        notes = map(latex_paragraph, opening.notes)
+        contents[folder / "verdict.tex"] = "\\par\n".join([latex(opening), *notes])
+    elif opening:
+        contents[folder / VERDICT] = f"{opening.text}\n"
+        contents[folder / "verdict.tex"] = latex_paragraph(opening.text)
     html, text = (study.output / name for name in REPORT_PAGES)
     return contents | {html: page(parts), text: markdown(parts, figures=folder.name)}
 
@@ -73,10 +75,11 @@ def _tokenizers(outcomes: Sequence[Outcome], has_examples: bool) -> Iterator[Par
             if "pieces_per_word" in details:
                 figures = (details["pieces_per_word"], details["coverage"]["pieces"])
                 cells = (f"{figure:.2f}" for figure in figures)
-                example = details["example"] if has_examples else ""
-                rows.append([outcome.title, system, *cells, example])
+                example = [details["example"]] if has_examples else []
+                rows.append([outcome.title, system, *cells, *example])
     if rows:
-        headers = ["Test text", "System", "Pieces per word", "Known words, %", "Three long words"]
+        headers = ["Test text", "System", "Pieces per word", "Known words, %"]
+        headers += ["Three long words"] if has_examples else []
         yield Heading("Tokenizers")
         yield Table(headers, rows, range(2, 4), "tokenizers")
 

@@ -99,6 +99,10 @@ def _notes(outcomes: Sequence[Outcome], systems: Sequence[str]) -> Iterator[str]
     yield from source_notes(row for outcome in outcomes for row in outcome.published)
     for outcome in outcomes:
         yield from (f"‡ {outcome.title}: {how}" for how in differences(outcome.published))
+    yield from task_notes(outcomes)
+
+
+def task_notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
     for note, tasks in grouped((o.note, o.title) for o in outcomes if o.note).items():
         yield f"{', '.join(tasks)}: {note}"
 

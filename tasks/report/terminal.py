@@ -18,8 +18,8 @@ from tasks.report.results import dev_score, read_cost
 
 _GIB = 2**30
 _LONGEST_LINE = 100
-_WIDEST_CELL = 15
-_WIDEST_HEADER = 9
+_WIDEST_CELL = 11  # in the verdict, so that it usually fits in 80 columns
+_WIDEST_HEADER = 7
 
 
 def terminal_report(study: Study, results: dict[str, Any], with_costs: bool) -> str:

@@ -7,6 +7,7 @@ from tasks.report.outcome import Outcome
 from tasks.report.parts import Paragraph, Part, Table, grouped, metric_name
 from tasks.report.results import mixes_in_linear
 from tasks.report.statistics import SIGNIFICANT
+from tasks.report.summary import task_notes
 from tasks.systems.facts import in_prose
 
 _HEADERS = ["Task", "Use", "Test score", "Lead", "More than noise", "MB", "Words a second"]
@@ -27,6 +28,7 @@ def verdict(outcomes: Sequence[Outcome], evidence: Evidence) -> Table | Paragrap
     if chosen:
         rows = [_row(outcome, evidence) for outcome in chosen]
         notes = [*_setbacks(chosen), *_weak_classes(chosen), *_without_public_model(chosen)]
+        notes += task_notes(chosen)
         if any(row[4].endswith("*") for row in rows):
             notes.append(_ONE_SEED)
         headers = [*_HEADERS, "Would raise it"]
@@ -63,20 +65,27 @@ def _title(outcome: Outcome, system: str) -> str:
 
 def _lead(outcome: Outcome, system: str) -> tuple[str, str]:
     """The lead over the best other system on test, and whether that is more than noise."""
-    others = [
-        other for other in dict.fromkeys([*outcome.ranked(), *outcome.runs]) if other != system
-    ]
-    if not others:
+    rival = max(_rivals(outcome, system), key=lambda other: outcome.mean(other, "test"), default="")
+    if not rival:
         return "no rival", ""
-    rival = max(others, key=lambda other: outcome.mean(other, "test"))
     lead = outcome.mean(system, "test") - outcome.mean(rival, "test")
     if not round(lead, 2):
         return f"level with {rival}", "no"
     gap = f"{abs(lead):.2f} {'over' if lead > 0 else 'behind'} {rival}"
     if outcome.compared.between(system, rival).p >= SIGNIFICANT:
         return gap, "no"
-    networks = (name for name in (system, rival) if outcome.profiles[name].is_neural)
+    profiles = outcome.profiles
+    parts = {system, rival, *profiles[system].members, *profiles[rival].members}
+    networks = (name for name in outcome.runs if name in parts and profiles[name].is_neural)
     return gap, "yes*" if any(len(outcome.runs[name]) == 1 for name in networks) else "yes"
+
+
+def _rivals(outcome: Outcome, system: str) -> Iterator[str]:
+    """A blend that has the system in it is no rival, unless it does better."""
+    for other in dict.fromkeys([*outcome.ranked(), *outcome.runs]):
+        is_better = outcome.mean(other, "test") > outcome.mean(system, "test")
+        if other != system and (is_better or system not in outcome.profiles[other].members):
+            yield other
 
 
 def _own_model(outcome: Outcome) -> str | None:
@@ -138,12 +147,7 @@ def _without_public_model(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 
 def reasons(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
-    """The tables under the verdict: the members of its blends, and the evidence for its advice."""
-    members = [row for outcome in outcomes for row in _members(outcome)]
-    if members:
-        headers = ["Blend", "Member", "Share", "Adds on dev"]
-        headers += ["MB on disk", "Words a second", "Seconds to fit"]
-        yield Table(headers, members, range(2, len(headers)), "member-costs")
+    """The tables under the verdict: the evidence for its advice, and the members of its blends."""
     advice = [
         [f"{system} on {outcome.title}", *advise(outcome, system, evidence)]
         for outcome in outcomes
@@ -153,6 +157,17 @@ def reasons(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
     if advice:
         headers = ["Score", "Would raise it", "Evidence"]
         yield Table(headers, advice, name="advice", folded="The evidence for that advice")
+    members = [row for outcome in outcomes for row in _members(outcome)]
+    if members:
+        headers = ["Blend", "Member", "Share", "Adds on dev"]
+        headers += ["MB on disk", "Words a second", "Seconds to fit"]
+        yield Table(
+            headers,
+            members,
+            range(2, len(headers)),
+            "member-costs",
+            folded="What each member of a blend adds",
+        )
 
 
 def _members(outcome: Outcome) -> Iterator[list[str]]:
