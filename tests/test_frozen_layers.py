@@ -170,3 +170,21 @@ def test_a_head_alone_learns_each_kind_and_is_stored_and_bundled(kind, tmp_path)
     np.testing.assert_allclose(
         np.concatenate(bundled(fitted, tmp_path / "onnx")(inputs)), ours, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("kept", [2, 3])
+def test_wide_frozen_layers_are_computed_in_int8_unless_a_precision_is_set(
+    source, tmp_path, monkeypatch, kept
+):
+    def states(precision):
+        settings = {"freeze_layers": 2, "keep_layers": kept, "length": 48, "precision": precision}
+        system = BertSystem(type="bert", model=str(source), **settings)
+        system.resolve(TASK.kind).training(TASK, Workspace(Path(tmp_path / precision)))
+        paths = sorted((tmp_path / precision).glob("frozen/*/*"))
+        rows = [np.frombuffer(path.read_bytes()[:-4], frozen._DTYPE) for path in paths]
+        return np.concatenate(rows).astype(float)
+
+    monkeypatch.setattr("tasks.systems.facts.NARROWEST", 8)
+    monkeypatch.setattr(frozen, "FEWEST_INT8_PIECES", 1)
+    exact = states("float32")
+    assert 0 < np.linalg.norm(states("auto") - exact) < 0.03 * np.linalg.norm(exact)

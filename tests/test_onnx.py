@@ -161,7 +161,7 @@ def test_a_wide_teacher_labels_in_int8_unless_that_costs_it_on_dev(tmp_path, mon
     task = Task("toy", "tagging", dev, dev, [])
     assert fine_tuned.fastest_form(teacher, task) is teacher
 
-    monkeypatch.setattr(fine_tuned, "NARROWEST", 32)
+    monkeypatch.setattr("tasks.systems.facts.NARROWEST", 32)
     form = fine_tuned.fastest_form(teacher, task)
     assert form is not teacher
     found = [np.concatenate([p.probabilities for p in m.decode(inputs)]) for m in (form, teacher)]

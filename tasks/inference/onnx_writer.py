@@ -76,6 +76,14 @@ def write_encoder(
     return settings
 
 
+def frozen_in_int8(encoder: Encoding, frozen: int, sample: Sequence[Window]) -> Session:
+    """A session that gives the states of the lowest layers."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = pathlib.Path(folder) / FILE
+        _save(lambda op: EncoderWriter(op, encoder, frozen).write_frozen(), path, sample, None)
+        return Session(path)
+
+
 def _digest(encoder: Encoding, frozen: int) -> str:
     shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
     digest = hashlib.sha256(repr((shape, encoder.read_depths)).encode())

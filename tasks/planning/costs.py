@@ -21,7 +21,7 @@ from tasks.planning.machine import Machine, layer_bytes, layer_weights, layer_wo
 from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
 from tasks.systems.encoder_network import read_depths
-from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work
+from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work, gains_from_int8
 from tasks.systems.held_out import FOLDS, TYPED_WORDS
 from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
@@ -29,6 +29,7 @@ from tasks.systems.student import MOST_WORDS
 START = "start"  # not a real stage: importing the libraries, and the checks before any work
 
 _FORWARD = 1 / 3  # the forward pass's share of a training step's time
+_INT8 = 0.55  # of the time in float32, on a CPU without instructions of its own for int8
 _READOUT_LAYERS = 0.3  # a readout takes about this share of a layer's time
 _LIBRARY_BYTES = 3e8
 _COMPILER_BYTES = 6e8  # the memory that XLA keeps once it has compiled a training step
@@ -225,7 +226,9 @@ class Estimator:
             held_out = min(TYPED_WORDS, words + train_words * (fits > 1))
             seconds += styles * forward * model.layers * dev.work * held_out / words
         if stores:
-            seconds += forward * frozen * (scale * train.work + readings * dev.work)
+            is_int8 = fit.precision == "auto" and gains_from_int8(model.hidden, machine.platform)
+            rate = forward * (_INT8 if is_int8 else 1)
+            seconds += rate * frozen * (scale * train.work + readings * dev.work)
             seconds += _FORWARD * train.shapes * rates.to_compile(frozen)
         seconds += 2 * encoder.bytes * machine.byte_seconds
         # Writing the vocabulary, and reading the soft labels and cutting them into pieces.

@@ -86,7 +86,8 @@ class EncoderSettings(NeuralSystem, ModelChoice):
     vocab_size: int = Field(30_000, ge=100)
     """A student with `layers` keeps at most this many of its teacher's pieces."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
-    """As `bert.precision`. With `auto`, a wide teacher may label the corpus in int8."""
+    """As `bert.precision`. With `auto`, a CPU may run a wide model's frozen layers, and a wide
+    teacher's labelling, in int8."""
     # Without `epochs`: the updates to aim for, and the fewest and most epochs.
     epoch_rule: Internal[tuple[int, int, int] | None] = None
     # Without `learning_rate`: the rate at a width of 256, which is scaled to the model's.

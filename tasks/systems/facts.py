@@ -1,5 +1,6 @@
 """What a system tells the planner, the pipeline and the report about itself."""
 
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -7,6 +8,14 @@ from bert_flax.files import Path
 from bert_flax.settings import is_folder
 
 MOST_FROZEN_BYTES = 20e9  # of one fit's frozen states on disk. More are computed in every epoch
+# With a narrower encoder or fewer pieces, int8 saves less time than quantising takes.
+NARROWEST = 512
+FEWEST_INT8_PIECES = 10_000
+
+
+def gains_from_int8(width: int, platform: str) -> bool:
+    has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    return width >= NARROWEST and platform == "cpu" and has_onnx
 
 
 class Start(NamedTuple):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import hashlib
-import importlib.util
 import json
 import logging
 import pathlib
@@ -47,6 +46,7 @@ from tasks.systems.encoder_network import (
     read_depths,
     with_pieces,
 )
+from tasks.systems.facts import gains_from_int8
 from tasks.systems.heads import (
     Crf,
     Head,
@@ -85,7 +85,6 @@ RECASES_KEY = "bert_flax_recases"  # and if text that is all in one case gets it
 READOUT = "readout"  # the subfolder for all that lies above an encoder whose layers are all frozen
 
 _FEW_PIECES = 2**15  # always as many, so that a new call compiles nothing
-NARROWEST = 512  # a narrower encoder gains too little to pay for being quantised
 _MOST_LOSS = 1.0  # points on dev, where a few items can move the score by half a point
 
 
@@ -265,9 +264,7 @@ def in_int8(teacher: Fitted, task: Task) -> Model:
 
 def fastest_form(teacher: Fitted, task: Task) -> Labeller:
     """The teacher in int8, where that is possible and costs next to nothing on dev."""
-    is_large = teacher.export().encoder_width >= NARROWEST
-    has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
-    if not (is_large and has_onnx and jax.default_backend() == "cpu"):
+    if not gains_from_int8(teacher.export().encoder_width, jax.default_backend()):
         return teacher
     try:
         quantised = in_int8(teacher, task)

@@ -98,7 +98,9 @@ class FineTuner:
         layers = settings.freeze_layers
         self._frozen = None
         if layers is not None:
-            self._frozen = FrozenLayers(network, source.params, layers, self._used)
+            self._frozen = FrozenLayers(
+                network, source.params, layers, self._used, settings.precision
+            )
         network = network.clone(vocab_size=len(self._used), above=layers)
         self._objective = HeadObjective(network, self._head, is_taught=mixture is not None)
 

@@ -22,7 +22,7 @@ from bert_flax.model.pretraining import ENCODERS
 from bert_flax.progress import Progress
 from tasks.inference.windows import Window
 from tasks.systems.encoder_network import Collator, EncoderNetwork, pieces_of, with_pieces
-from tasks.systems.facts import MOST_FROZEN_BYTES
+from tasks.systems.facts import FEWEST_INT8_PIECES, MOST_FROZEN_BYTES, gains_from_int8
 from tasks.systems.objective import Group, HeadBatch, Items, place
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,12 @@ class FrozenLayers:
     """
 
     def __init__(
-        self, network: EncoderNetwork, params: Params, layers: int, pieces: np.ndarray
+        self,
+        network: EncoderNetwork,
+        params: Params,
+        layers: int,
+        pieces: np.ndarray,
+        precision: str,
     ) -> None:
         """Batches number the `pieces` that the task uses from 0, and only those are loaded."""
         config = network.config
@@ -49,6 +54,9 @@ class FrozenLayers:
         names = ("embeddings", *(f"layer_{n}" for n in range(layers)))
         self.weights = {name: params["encoder"][name] for name in names}
         self._pieces = pieces
+        self._read_depths = network.read_depths
+        self._may_quantise = precision == "auto"
+        self._may_quantise &= gains_from_int8(config.hidden, jax.default_backend())
         self._width = config.hidden * len(depths)
         self._folder: pathlib.Path | None = None
         self._placed: Params | None = None
@@ -63,18 +71,45 @@ class FrozenLayers:
         if not missing:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
-        size = 2 * self._width * sum(len(window.ids) for window in missing)
+        pieces = sum(len(window.ids) for window in missing)
+        size = 2 * self._width * pieces
         if size > min(MOST_FROZEN_BYTES, shutil.disk_usage(folder).free / 2):
             log.info("The frozen layers run in every epoch: %.1f GB are too much.", size / 1e9)
             self._folder = None
             return
-        items = collator.items(missing, _WINDOWS_AT_ONCE)
-        groups = list(items.batching.by_length())
+        is_quantised = self._may_quantise and pieces >= FEWEST_INT8_PIECES
+        store = self._store_in_int8 if is_quantised else self._store
         with Progress("frozen layers", len(missing), "windows") as progress:
-            for group, batch in zip(groups, items.collate(groups, 0), strict=True):
-                self._compute(batch)
-                progress.advance(len(group.items))
+            for count in store(missing, collator):
+                progress.advance(count)
         self._placed = None  # the trained layers need the memory
+
+    def _store(self, windows: list[Window], collator: Collator) -> Iterator[int]:
+        """Yields how many windows each batch had."""
+        items = collator.items(windows, _WINDOWS_AT_ONCE)
+        groups = list(items.batching.by_length())
+        for group, batch in zip(groups, items.collate(groups, 0), strict=True):
+            self._compute(batch)
+            yield len(group.items)
+
+    def _store_in_int8(self, windows: list[Window], collator: Collator) -> Iterator[int]:
+        from tasks.inference.onnx_session import batches
+        from tasks.inference.onnx_writer import Encoding, frozen_in_int8
+
+        params = self._used_weights()
+        encoding = Encoding(self._encoder.config, params, collator.reading, self._read_depths)
+        sample = windows[:: -(-len(windows) // _WINDOWS_AT_ONCE)]
+        session = frozen_in_int8(encoding, max(self._encoder.depths), sample)
+        for numbers in batches([len(window.ids) for window in windows]):
+            batch = [windows[number] for number in numbers]
+            (states,) = session(batch)
+            for window, rows in zip(batch, states.astype(_DTYPE), strict=True):
+                _write(self._path(window.ids, window.second), rows[: len(window.ids)])
+            yield len(batch)
+
+    def _used_weights(self) -> Params:
+        params = {"encoder": self.weights}
+        return with_pieces(params, pieces_of(params)[self._pieces])
 
     def under(self, items: Items) -> Items:
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
@@ -96,15 +131,12 @@ class FrozenLayers:
 
     def _compute(self, batch: HeadBatch) -> np.ndarray:
         if self._placed is None:
-            params = {"encoder": self.weights}
-            self._placed = place(with_pieces(params, pieces_of(params)[self._pieces])["encoder"])
+            self._placed = place(self._used_weights()["encoder"])
         inputs = place(batch.inputs[:4], BY_EXAMPLE)
         states = jax.device_get(_states(self._encoder, self._placed, *inputs))
         if self._folder:
-            self._folder.mkdir(parents=True, exist_ok=True)  # the user may delete it at any time
             for span, path in self._windows(batch):
-                content = states[span].tobytes()
-                path.write_bytes(content + _checksum(content))
+                _write(path, states[span])
         return states
 
     def _windows(self, batch: HeadBatch) -> Iterator[tuple[tuple[int, np.ndarray], pathlib.Path]]:
@@ -124,10 +156,17 @@ class FrozenLayers:
     def _digest(self) -> str:
         encoder = self._encoder
         shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
-        digest = hashlib.sha256(repr((shape, encoder.depths, encoder.compute)).encode())
+        precision = encoder.compute, self._may_quantise
+        digest = hashlib.sha256(repr((shape, encoder.depths, precision)).encode())
         for weight in jax.tree.leaves(self.weights):
             digest.update(weight.ravel(order="K"))
         return digest.hexdigest()[:16]
+
+
+def _write(path: pathlib.Path, states: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)  # the user may delete it at any time
+    content = states.tobytes()
+    path.write_bytes(content + _checksum(content))
 
 
 def _checksum(content: bytes) -> bytes:
