@@ -185,6 +185,9 @@ def test_wide_frozen_layers_are_computed_in_int8_unless_a_precision_is_set(
         return np.concatenate(rows).astype(float)
 
     monkeypatch.setattr("tasks.systems.facts.NARROWEST", 8)
-    monkeypatch.setattr(frozen, "FEWEST_INT8_PIECES", 1)
     exact = states("float32")
-    assert 0 < np.linalg.norm(states("auto") - exact) < 0.03 * np.linalg.norm(exact)
+    rounded = states("auto")
+    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
+    for path in sorted(tmp_path.glob("auto/frozen/*/*"))[::3]:  # as a stopped run leaves them
+        path.unlink()
+    assert np.array_equal(states("auto"), rounded)

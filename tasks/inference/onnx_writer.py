@@ -76,9 +76,11 @@ def write_encoder(
     return settings
 
 
-def frozen_in_int8(encoder: Encoding, frozen: int, sample: Sequence[Window]) -> Session:
+def frozen_in_int8(
+    encoder: Encoding, frozen: int, sample: Sequence[Window], scratch: pathlib.Path | None
+) -> Session:
     """A session that gives the states of the lowest layers."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = pathlib.Path(folder) / FILE
         _save(lambda op: EncoderWriter(op, encoder, frozen).write_frozen(), path, sample, None)
         return Session(path)

@@ -291,6 +291,10 @@ class Chooser:
             choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
             if choice.recipe != "paper" and choice.steps > DROPOUT_FROM_EPOCHS * epoch:
                 choice = dataclasses.replace(choice, dropout=DROPOUT)
+        if choice.dropout and choice.steps < DROPOUT_FROM_EPOCHS * epoch:  # its cost took the steps
+            choice = dataclasses.replace(
+                choice, steps=int(DROPOUT_FROM_EPOCHS * epoch), dropout=None
+            )
         return Decision(choice, reason, choice.steps / epoch, steps == most)
 
     def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:

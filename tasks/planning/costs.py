@@ -21,7 +21,7 @@ from tasks.planning.machine import Machine, layer_bytes, layer_weights, layer_wo
 from tasks.planning.workload import Encoder, Workload
 from tasks.systems.distillation import gold_repeats
 from tasks.systems.encoder_network import read_depths
-from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work, gains_from_int8
+from tasks.systems.facts import MOST_FROZEN_BYTES, EncoderWork, LstmWork, Work, freezes_in_int8
 from tasks.systems.held_out import FOLDS, TYPED_WORDS
 from tasks.systems.objective import cheapest_packing
 from tasks.systems.student import MOST_WORDS
@@ -226,7 +226,7 @@ class Estimator:
             held_out = min(TYPED_WORDS, words + train_words * (fits > 1))
             seconds += styles * forward * model.layers * dev.work * held_out / words
         if stores:
-            is_int8 = fit.precision == "auto" and gains_from_int8(model.hidden, machine.platform)
+            is_int8 = freezes_in_int8(model, fit.precision, machine.platform)
             rate = forward * (_INT8 if is_int8 else 1)
             seconds += rate * frozen * (scale * train.work + readings * dev.work)
             seconds += _FORWARD * train.shapes * rates.to_compile(frozen)

@@ -5,17 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_flax.files import Path
+from bert_flax.model.config import ModelConfig
 from bert_flax.settings import is_folder
 
 MOST_FROZEN_BYTES = 20e9  # of one fit's frozen states on disk. More are computed in every epoch
-# With a narrower encoder or fewer pieces, int8 saves less time than quantising takes.
-NARROWEST = 512
-FEWEST_INT8_PIECES = 10_000
+NARROWEST = 512  # a narrower encoder gains too little to pay for being quantised
 
 
 def gains_from_int8(width: int, platform: str) -> bool:
     has_onnx = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
     return width >= NARROWEST and platform == "cpu" and has_onnx
+
+
+def freezes_in_int8(model: ModelConfig, precision: str, platform: str) -> bool:
+    """A ModernBERT's states would move too far: its layers never normalise their sum."""
+    return precision == "auto" and model.type == "bert" and gains_from_int8(model.hidden, platform)
 
 
 class Start(NamedTuple):

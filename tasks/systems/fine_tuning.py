@@ -99,7 +99,7 @@ class FineTuner:
         self._frozen = None
         if layers is not None:
             self._frozen = FrozenLayers(
-                network, source.params, layers, self._used, settings.precision
+                self._model, source.params, layers, self._used, settings.precision
             )
         network = network.clone(vocab_size=len(self._used), above=layers)
         self._objective = HeadObjective(network, self._head, is_taught=mixture is not None)
@@ -112,7 +112,7 @@ class FineTuner:
         # Masked pieces differ in every epoch, and embeddings are no slower to look up than to read.
         if self._frozen and self._settings.freeze_layers and not self._mask:
             windows = renumbered(self._windows, self._used)
-            self._frozen.keep(windows, self._model.collator, RunFolder(run_folder).frozen)
+            self._frozen.keep(windows, RunFolder(run_folder).frozen)
         return Training(
             self._task,
             self._objective,
@@ -233,6 +233,8 @@ class FineTuner:
         head, params = self._head.finish(self._all_weights(trained))
         settings = settings_used(self._recipe)
         settings |= {"length": model.reading.length, "dropout": model.network.config.dropout}
+        if self._frozen and self._frozen.is_int8:
+            settings["frozen_precision"] = "int8"
         details = chosen | {"training": settings}
         return dataclasses.replace(model, head=head, params=params, details=details, remembers=True)
 

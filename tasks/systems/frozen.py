@@ -8,6 +8,7 @@ import pathlib
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +22,17 @@ from bert_flax.model.encoder import Encoder
 from bert_flax.model.pretraining import ENCODERS
 from bert_flax.progress import Progress
 from tasks.inference.windows import Window
-from tasks.systems.encoder_network import Collator, EncoderNetwork, pieces_of, with_pieces
-from tasks.systems.facts import FEWEST_INT8_PIECES, MOST_FROZEN_BYTES, gains_from_int8
+from tasks.systems.encoder_network import pieces_of, with_pieces
+from tasks.systems.facts import MOST_FROZEN_BYTES, freezes_in_int8
+from tasks.systems.fine_tuned import FittedBert
 from tasks.systems.objective import Group, HeadBatch, Items, place
 
 log = logging.getLogger(__name__)
 
 _DTYPE = jnp.bfloat16  # half the disk of float32, and with its range
 _WINDOWS_AT_ONCE = 16
+_SAMPLE_LENGTH = 64
+_COMMON_PIECES = 10_000  # a vocabulary usually starts with its commonest
 
 
 class FrozenLayers:
@@ -40,28 +44,23 @@ class FrozenLayers:
     """
 
     def __init__(
-        self,
-        network: EncoderNetwork,
-        params: Params,
-        layers: int,
-        pieces: np.ndarray,
-        precision: str,
+        self, model: FittedBert, params: Params, layers: int, pieces: np.ndarray, precision: str
     ) -> None:
         """Batches number the `pieces` that the task uses from 0, and only those are loaded."""
+        network = model.network
         config = network.config
         depths = network.read_depths or (layers,)
+        self._model = model
         self._encoder = ENCODERS[config.type](config, network.compute, len(pieces), depths=depths)
         names = ("embeddings", *(f"layer_{n}" for n in range(layers)))
         self.weights = {name: params["encoder"][name] for name in names}
+        self.is_int8 = layers > 0 and freezes_in_int8(config, precision, jax.default_backend())
         self._pieces = pieces
-        self._read_depths = network.read_depths
-        self._may_quantise = precision == "auto"
-        self._may_quantise &= gains_from_int8(config.hidden, jax.default_backend())
         self._width = config.hidden * len(depths)
         self._folder: pathlib.Path | None = None
-        self._placed: Params | None = None
+        self._loaded: Any = None  # the weights on the devices, or a session in int8
 
-    def keep(self, windows: Sequence[Window], collator: Collator, folder: Path) -> None:
+    def keep(self, windows: Sequence[Window], folder: Path) -> None:
         """Store the states that `folder` lacks, unless it is a bucket or they are too large."""
         if files.is_remote(folder):
             return
@@ -71,45 +70,18 @@ class FrozenLayers:
         if not missing:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
-        pieces = sum(len(window.ids) for window in missing)
-        size = 2 * self._width * pieces
+        size = 2 * self._width * sum(len(window.ids) for window in missing)
         if size > min(MOST_FROZEN_BYTES, shutil.disk_usage(folder).free / 2):
             log.info("The frozen layers run in every epoch: %.1f GB are too much.", size / 1e9)
             self._folder = None
             return
-        is_quantised = self._may_quantise and pieces >= FEWEST_INT8_PIECES
-        store = self._store_in_int8 if is_quantised else self._store
-        with Progress("frozen layers", len(missing), "windows") as progress:
-            for count in store(missing, collator):
-                progress.advance(count)
-        self._placed = None  # the trained layers need the memory
-
-    def _store(self, windows: list[Window], collator: Collator) -> Iterator[int]:
-        """Yields how many windows each batch had."""
-        items = collator.items(windows, _WINDOWS_AT_ONCE)
+        items = self._model.collator.items(missing, _WINDOWS_AT_ONCE)
         groups = list(items.batching.by_length())
-        for group, batch in zip(groups, items.collate(groups, 0), strict=True):
-            self._compute(batch)
-            yield len(group.items)
-
-    def _store_in_int8(self, windows: list[Window], collator: Collator) -> Iterator[int]:
-        from tasks.inference.onnx_session import batches
-        from tasks.inference.onnx_writer import Encoding, frozen_in_int8
-
-        params = self._used_weights()
-        encoding = Encoding(self._encoder.config, params, collator.reading, self._read_depths)
-        sample = windows[:: -(-len(windows) // _WINDOWS_AT_ONCE)]
-        session = frozen_in_int8(encoding, max(self._encoder.depths), sample)
-        for numbers in batches([len(window.ids) for window in windows]):
-            batch = [windows[number] for number in numbers]
-            (states,) = session(batch)
-            for window, rows in zip(batch, states.astype(_DTYPE), strict=True):
-                _write(self._path(window.ids, window.second), rows[: len(window.ids)])
-            yield len(batch)
-
-    def _used_weights(self) -> Params:
-        params = {"encoder": self.weights}
-        return with_pieces(params, pieces_of(params)[self._pieces])
+        with Progress("frozen layers", len(missing), "windows") as progress:
+            for group, batch in zip(groups, items.collate(groups, 0), strict=True):
+                self._compute(batch)
+                progress.advance(len(group.items))
+        self._loaded = None  # the trained layers need the memory
 
     def under(self, items: Items) -> Items:
         def collate(groups: Sequence[Group], first: int) -> Iterator[HeadBatch]:
@@ -122,7 +94,8 @@ class FrozenLayers:
         if not self._folder:
             return self._compute(batch)
         states = np.zeros((*batch.inputs[0].shape, self._width), _DTYPE)
-        for span, path in self._windows(batch):
+        for span, window in _windows(batch):
+            path = self._path(window.ids, window.second)
             stored = path.read_bytes() if path.exists() else b""
             if stored[-4:] != _checksum(stored[:-4]):
                 return self._compute(batch)
@@ -130,22 +103,48 @@ class FrozenLayers:
         return states
 
     def _compute(self, batch: HeadBatch) -> np.ndarray:
-        if self._placed is None:
-            self._placed = place(self._used_weights()["encoder"])
-        inputs = place(batch.inputs[:4], BY_EXAMPLE)
-        states = jax.device_get(_states(self._encoder, self._placed, *inputs))
         if self._folder:
-            for span, path in self._windows(batch):
-                _write(path, states[span])
+            self._folder.mkdir(parents=True, exist_ok=True)  # the user may delete it at any time
+        states = self._in_int8(batch) if self.is_int8 else self._on_devices(batch)
+        if self._folder:
+            for span, window in _windows(batch):
+                content = states[span].tobytes()
+                self._path(window.ids, window.second).write_bytes(content + _checksum(content))
         return states
 
-    def _windows(self, batch: HeadBatch) -> Iterator[tuple[tuple[int, np.ndarray], pathlib.Path]]:
-        """Where each window lies in the batch, and its file."""
-        ids, segments, texts = batch.inputs[:3]
-        for row, numbers in enumerate(texts):
-            for number in range(1, numbers.max() + 1):
-                span = row, numbers == number
-                yield span, self._path(ids[span], int((segments[span] == 0).sum()))
+    def _on_devices(self, batch: HeadBatch) -> np.ndarray:
+        self._loaded = self._loaded or place(self._weights_of(self._pieces)["encoder"])
+        inputs = place(batch.inputs[:4], BY_EXAMPLE)
+        return jax.device_get(_states(self._encoder, self._loaded, *inputs))
+
+    def _in_int8(self, batch: HeadBatch) -> np.ndarray:
+        """A window at a time, so that its states do not depend on its batch."""
+        self._loaded = self._loaded or self._quantised()
+        states = np.zeros((*batch.inputs[0].shape, self._width), _DTYPE)
+        for span, window in _windows(batch):
+            states[span] = self._loaded([window])[0][0]
+        return states
+
+    def _quantised(self) -> Any:
+        """Random pieces show how large the activations are, so that no task affects the result."""
+        from tasks.inference.onnx_writer import Encoding, frozen_in_int8
+
+        network = self._model.network
+        reading = self._model.reading
+        length = min(_SAMPLE_LENGTH, network.config.positions)
+        most = min(_COMMON_PIECES, network.vocab_size)
+        rows = np.random.default_rng(0).integers(most, size=(_WINDOWS_AT_ONCE, length))
+        rows[:, 0] = reading.tokenizer.special.cls
+        rows[:, -1] = reading.tokenizer.special.sep
+        params = self._weights_of(np.append(self._pieces, rows))
+        numbers = len(self._pieces) + np.arange(rows.size).reshape(rows.shape)
+        sample = [Window(list(ids), [], length) for ids in numbers]
+        encoding = Encoding(network.config, params, reading, network.read_depths)
+        return frozen_in_int8(encoding, max(self._encoder.depths), sample, self._folder)
+
+    def _weights_of(self, pieces: np.ndarray) -> Params:
+        params = {"encoder": self.weights}
+        return with_pieces(params, pieces_of(params)[pieces])
 
     def _path(self, ids: Sequence[int], second: int) -> pathlib.Path:
         assert self._folder
@@ -156,17 +155,20 @@ class FrozenLayers:
     def _digest(self) -> str:
         encoder = self._encoder
         shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
-        precision = encoder.compute, self._may_quantise
+        precision = encoder.compute, self.is_int8
         digest = hashlib.sha256(repr((shape, encoder.depths, precision)).encode())
         for weight in jax.tree.leaves(self.weights):
             digest.update(weight.ravel(order="K"))
         return digest.hexdigest()[:16]
 
 
-def _write(path: pathlib.Path, states: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)  # the user may delete it at any time
-    content = states.tobytes()
-    path.write_bytes(content + _checksum(content))
+def _windows(batch: HeadBatch) -> Iterator[tuple[tuple[int, np.ndarray], Window]]:
+    """Each window, and where it lies in the batch."""
+    ids, segments, texts = batch.inputs[:3]
+    for row, numbers in enumerate(texts):
+        for number in range(1, numbers.max() + 1):
+            span = row, numbers == number
+            yield span, Window(ids[span].tolist(), [], int((segments[span] == 0).sum()))
 
 
 def _checksum(content: bytes) -> bytes:
