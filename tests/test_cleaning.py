@@ -278,7 +278,7 @@ def test_a_later_tasks_overlap_is_reported_and_removed_only_on_request(trained, 
     assert "corpus.remove_overlap" in project.refuse("run", "corpus", *removing)
     assert "the corpus has" not in project.succeed("run", "corpus", "--force", *removing).err
     assert planted not in (project.output / "corpus/train/news.txt").read_text()
-    assert "true is not a value" in project.refuse("run", "--set", "corpus.remove_overlap=true")
+    assert "list the tasks" in project.refuse("run", "--set", "corpus.remove_overlap=true")
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the public Basque data is absent")
