@@ -195,6 +195,15 @@ def test_a_new_name_matters_if_it_changes_how_a_source_is_read(project):
     assert "now read in another format" in project.refuse("run", "corpus", *source)
 
 
+@pytest.mark.parametrize(("name", "state"), [("news.ndjson", None), ("news.html", "stale")])
+def test_so_it_does_for_a_corpus_of_the_first_format(released, name, state):
+    (released / "news.jsonl").rename(released / name)
+    for model in ("bert", "fasttext", "flair", "bpemb"):  # or the corpus would be kept for them
+        shutil.rmtree(released / "finished" / model)
+    source = f"corpus.sources.0.path={name}"
+    assert not_done("finished.yaml", "--set", source).get("corpus") == state
+
+
 @pytest.mark.parametrize(
     ("key", "in_use", "other"),
     [
@@ -269,6 +278,12 @@ def test_the_note_on_a_hidden_test_set_stands_beside_its_scores(quick, tmp_path)
     outcome = project.succeed("run", "--force", *QUICK, f"tasks.ner.dev={tmp_path}/dev.tsv")
     note = json.loads((project.output / "tasks/ner/task.json").read_text())["note"]
     assert note in outcome.out and "labels are hidden" in (project.output / "report.md").read_text()
+
+
+def test_a_bert_that_is_never_evaluated_gets_a_warning(released):
+    assert "never evaluated" not in command("run", "finished.yaml", "evaluate").err
+    outcome = command("run", "finished.yaml", "evaluate", "--set", "systems.bert=null")
+    assert outcome.status == 0 and "so it is never evaluated" in outcome.err
 
 
 @pytest.mark.parametrize("name", ["results.json", "inputs.json"])

@@ -10,11 +10,14 @@ vocabulary's digest covers sentencepiece.model, which held a temporary name and 
 again.
 """
 
+import contextlib
 import dataclasses
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from bert_flax import files, text
+from bert_flax.corpus.stored import read_stats
 from bert_flax.data.store import tokenizer_checksum
 from bert_flax.files import Path
 from tasks.pipeline.record_file import Checksums, StageRecord, digest
@@ -250,15 +253,22 @@ SYSTEMS: dict[str, Rows] = {
 
 
 _TOKENIZER = "tokenizer.json"
+# A source's format went by these extensions alone. Anything else was `text`.
+_FORMATS = {
+    ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".xml": "mediawiki",
+    ".html": "html", ".htm": "html", ".xhtml": "html", ".warc": "warc", ".wet": "warc",
+}  # fmt: skip
+
+
 _LOCAL_ATTENTION = "bert.model.local_attention"
 
 
-def upgraded(stage: Stage, record: StageRecord, folder: Path, checksums: Checksums) -> StageRecord:
+def upgraded(stage: Stage, record: StageRecord, run: Path, checksums: Checksums) -> StageRecord:
     if record.version == 1:
-        record = _from_first_format(stage, record, folder, checksums)
+        record = _from_first_format(stage, record, run, checksums)
     if record.outputs == {}:  # its outputs were cleared away, and its settings with them
         return record
-    return with_every_setting(record, stage.settings, folder, stage.settings.get("kind"))
+    return with_every_setting(record, stage.settings, run / stage.name, stage.settings.get("kind"))
 
 
 def with_every_setting(
@@ -339,8 +349,9 @@ def _from_second_format(
 
 
 def _from_first_format(
-    stage: Stage, record: StageRecord, folder: Path, checksums: Checksums
+    stage: Stage, record: StageRecord, run: Path, checksums: Checksums
 ) -> StageRecord:
+    folder = run / stage.name
     if stage.name == "vocab" and record.outputs:
         if not matches_digest(stage, record, folder, checksums):
             return dataclasses.replace(record, digest=None)
@@ -350,9 +361,9 @@ def _from_first_format(
     if "vocab" in record.needs:
         needs = record.needs | {"vocab": _vocabulary_of(stage, record, folder, checksums)}
         return dataclasses.replace(record, needs=needs)
-    if record.outputs:  # the report's pages were not listed
-        pages = dict.fromkeys(stage.files.above)
-        return dataclasses.replace(record, outputs=record.outputs | pages)
+    if record.outputs:
+        sizes = {name: _size_if_whole(run / name.removeprefix("../")) for name in stage.files.above}
+        return dataclasses.replace(record, outputs=record.outputs | sizes)
     return record
 
 
@@ -360,9 +371,7 @@ def matches_digest(stage: Stage, record: StageRecord, folder: Path, checksums: C
     """Whether the outputs have the one digest of format 1. Later formats have checksums instead."""
     if record.checksums:
         return True
-    ending = ".txt" if stage.name == "corpus" else ""
-    inside = (name for name in record.outputs or () if name not in stage.files.above)
-    names = [name for name in inside if name.endswith(ending)]
+    names = [name for name in record.outputs or () if _is_in_digest(stage, name)]
     if not all((folder / name).exists() for name in names):
         return False
     return record.digest == digest(name + checksums.of(folder / name) for name in names)
@@ -381,6 +390,34 @@ def with_detected(stage: Stage, record: StageRecord) -> StageRecord:
     if record.detected or not is_open:
         return record
     return dataclasses.replace(record, detected=dict(stage.detect()))
+
+
+def renamed_sources(stage: Stage, record: StageRecord, folder: Path) -> list[str]:
+    """The keys of the sources that are now read in another format than stats.json shows."""
+    if stage.name != "corpus" or record.formats:
+        return []
+    with contextlib.suppress(FileNotFoundError, files.Damaged):
+        sources = zip(stage.inputs().items(), read_stats(folder).values(), strict=False)
+        for (key, given), source in sources:
+            if not given.format_of or f"{key.removesuffix('.path')}.format" in record.settings:
+                continue
+            for path, about in zip(given.paths, source["files"], strict=False):
+                suffix = text.suffix(Path(about["path"]))
+                before = _FORMATS.get(suffix.partition("-")[0], "text")
+                if suffix != text.suffix(path) and before != given.format_of(path):
+                    return [key]
+    return []
+
+
+def _size_if_whole(page: Path) -> int:
+    """The page's size, or -1 if it is truncated. It has no record, so only its ending can tell."""
+    content = page.read_bytes() if page.exists() else b""
+    ending = b"</html>\n" if page.suffix == ".html" else b"\n"
+    return len(content) if content.endswith(ending) else -1
+
+
+def _is_in_digest(stage: Stage, name: str) -> bool:
+    return name.endswith(".txt") if stage.name == "corpus" else not name.startswith("../")
 
 
 def _vocabulary_of(

@@ -16,6 +16,7 @@ from bert_flax.errors import UserError
 from bert_flax.files import Path
 from bert_flax.interop.hub import model_files, pin
 from bert_flax.interop.source import source_of, source_tokenizer, with_shape_of
+from bert_flax.language import Language
 from bert_flax.model.config import ModelConfig
 from bert_flax.pretraining.config import BertConfig, InitConfig
 from bert_flax.settings import flattened, is_folder
@@ -172,7 +173,7 @@ def _inherited_vocab(study: Study, config: BertConfig, init: InitConfig, corpus:
         language = language_of(text, study.language)
         tokenizer = source.with_bert_pairs()
         if init.vocabulary == "trim":
-            tokenizer = trim(source, text, language.alphabet)
+            tokenizer = _trimmed(source, text, language, study.folder.init / "tokenizer.json")
         save_vocabulary(tokenizer, text, folder)
         warn_of_lost(tokenizer, language, "`vocabulary: new` with a lossless `vocab` keeps them.")
 
@@ -186,6 +187,15 @@ def _inherited_vocab(study: Study, config: BertConfig, init: InitConfig, corpus:
         detect=functools.partial(_of_source, config),
         check=functools.partial(_check_source, config, init),
     )
+
+
+def _trimmed(source: Tokenizer, corpus: Corpus, language: Language, in_use: Path) -> Tokenizer:
+    """A run that began without the language's alphabet goes on so, or its weights would be lost."""
+    tokenizer = trim(source, corpus, language.alphabet)
+    if in_use.exists() and in_use.read_bytes() != tokenizer.definition.encode():
+        plain = trim(source, corpus, None)
+        return plain if in_use.read_bytes() == plain.definition.encode() else tokenizer
+    return tokenizer
 
 
 def _init(study: Study, config: BertConfig, init: InitConfig, needs: tuple[Stage, ...]) -> Stage:

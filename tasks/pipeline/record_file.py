@@ -39,7 +39,7 @@ class StageRecord:
     progress: str | None = None
     # Once it is finished: each output's size, the checksums of outputs and extras, and a digest
     # of what later stages read. A stage whose outputs were cleared away has `outputs` of {}.
-    outputs: dict[str, int | None] | None = None
+    outputs: dict[str, int] | None = None
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
     digest: str | None = None
     versions: dict[str, int] = dataclasses.field(default_factory=dict)  # of JSON outputs, if over 1

@@ -193,7 +193,7 @@ class Records:
 
     def _read(self, stage: Stage) -> StageRecord | None:
         record = record_file.read_record(self.folder(stage))
-        return record and migrate.upgraded(stage, record, self.folder(stage), self.checksums)
+        return record and migrate.upgraded(stage, record, self.run, self.checksums)
 
     def _recorded(self, stage: Stage, record: StageRecord) -> Status:
         folder = self.folder(stage)
@@ -261,11 +261,13 @@ class Records:
         for key in dict.fromkeys(keys):
             if key not in inputs or record.inputs.get(key) != self._content(inputs[key]):
                 return f"what {key} names has changed"
-        # Only these, since detecting a format may mean reading.
-        for key in renamed if self._needs_inputs else ():
+        if not self._needs_inputs:
+            return None
+        reread = migrate.renamed_sources(stage, record, self.folder(stage))
+        for key in renamed:  # only these, since detecting a format may mean reading
             if key in record.formats and _formats(inputs[key]) != record.formats[key]:
-                return f"what {key} names is now read in another format"
-        return None
+                reread.append(key)
+        return f"what {reread[0]} names is now read in another format" if reread else None
 
     def _changed_need(self, stage: Stage, record: StageRecord) -> str | None:
         for need in stage.needs:

@@ -107,6 +107,12 @@ def run_study(
         on_fit = functools.partial(update_fit_card, study)
         runner = Runner(study.output, everything, stages, names, force, on_fit)
         evaluates = any(stage.key for stage in stages)
+        origins = (system.lineage().origin for system in study.systems.values())
+        if evaluates and study.bert and "bert" not in origins:
+            log.warning(
+                "No system fine-tunes the BERT that this config trains, so it is never evaluated. "
+                "Add one under `systems`, as in `bert: {type: bert}`."
+            )
 
         def start() -> None:
             pending = runner.check()
