@@ -58,6 +58,13 @@ def test_a_recipes_longest_phase_lowers(monkeypatch, tpu, recipe):
     assert ("tpu_custom_call" in text) == (tpu == "v5e-8" and recipe != "paper")
 
 
+def test_the_sampled_loss_lowers(monkeypatch):
+    config = BertConfig(recipe="fast", model=SHAPE, sampled_pieces=64)
+    assert config.scored_pieces(400) == 64
+    steps = Steps(config, 400, 0, pretend(monkeypatch, "v3-8"))
+    assert "bf16" in for_tpu(steps.trace_update(config.schedule()[0]))
+
+
 def first_step(monkeypatch, model, run, **settings):
     examples = [Example(("Ane", "da"), ("B-PER", "O"))] * 16
     system = BertSystem(type="bert", model=str(model), crf=True, **settings)

@@ -157,6 +157,10 @@ def _public_system(share: float, tasks: Sequence[str]) -> list[Upgrade]:
     return [(share, {"public_tasks": tuple(tasks[: n + 1])}) for n in range(len(tasks))]
 
 
+def _rounded(steps: float) -> int:
+    return int(float(f"{steps:.3g}"))
+
+
 class Decision(NamedTuple):
     choice: Choice
     reason: str  # why it has this recipe, as the end of a sentence
@@ -283,19 +287,22 @@ class Chooser:
         epoch = self._steps_in_epoch(choice)
         most = epoch * (path.most_epochs if self.has_budget else path.enough_epochs)
         choice = self._with_steps(choice, path, share=0)
-        least = choice.steps
-        most = max(most, least)
-        for _ in range(3):  # checkpoints, evaluations and dropout make the time non-linear
+        most = max(most, choice.steps)
+        choice = self._filling(choice, choice.steps, most)
+        dropout_from = DROPOUT_FROM_EPOCHS * epoch
+        if choice.recipe != "paper" and choice.steps > dropout_from:
+            slower = self._filling(dataclasses.replace(choice, dropout=DROPOUT), FEWEST_STEPS, most)
+            without = dataclasses.replace(choice, steps=int(dropout_from))
+            choice = slower if slower.steps > dropout_from else without
+        return Decision(choice, reason, choice.steps / epoch, choice.steps == _rounded(most))
+
+    def _filling(self, choice: Choice, least: float, most: float) -> Choice:
+        """The choice with as many steps as use up the budget, within these limits."""
+        for _ in range(3):  # checkpoints, evaluations and the long phase make the time non-linear
             spare = self._seconds - self._seconds_of(choice)
             steps = min(most, max(least, choice.steps + spare / self._step_seconds(choice)))
-            choice = dataclasses.replace(choice, steps=int(float(f"{steps:.3g}")))
-            if choice.recipe != "paper" and choice.steps > DROPOUT_FROM_EPOCHS * epoch:
-                choice = dataclasses.replace(choice, dropout=DROPOUT)
-        if choice.dropout and choice.steps < DROPOUT_FROM_EPOCHS * epoch:  # its cost took the steps
-            choice = dataclasses.replace(
-                choice, steps=int(DROPOUT_FROM_EPOCHS * epoch), dropout=None
-            )
-        return Decision(choice, reason, choice.steps / epoch, steps == most)
+            choice = dataclasses.replace(choice, steps=_rounded(steps))
+        return choice
 
     def _is_possible(self, choice: Choice, change: dict[str, object]) -> bool:
         for name in SHARES.keys() & change:

@@ -30,6 +30,7 @@ START = "start"  # not a real stage: importing the libraries, and the checks bef
 
 _FORWARD = 1 / 3  # the forward pass's share of a training step's time
 _INT8 = 0.55  # of the time in float32, on a CPU without instructions of its own for int8
+_QUANTISING = 4e-8  # seconds for a weight
 _READOUT_LAYERS = 0.3  # a readout takes about this share of a layer's time
 _LIBRARY_BYTES = 3e8
 _COMPILER_BYTES = 6e8  # the memory that XLA keeps once it has compiled a training step
@@ -37,7 +38,7 @@ _BYTES_FOR_A_WORD = 400  # of a transfer set in memory
 _PREDICTED_AT_ONCE = 32
 _LSTM_SHAPES = 8  # of batches, each of which is compiled
 _AFTER_A_SEARCH = 0.1  # the share of the first seed's time that a later one takes
-_WEIGHING = 3e-4  # seconds for a character, to weigh members on cross-fitted answers
+_WEIGHING = 7e-5  # seconds for a character, to weigh members on cross-fitted answers
 _MOST_COUNTED = 2e7  # pieces whose co-occurrences are counted to initialise the embeddings
 _CHARACTERS = 150  # in a Flair dictionary
 _COPIES_IN_A_CHECKPOINT = 3  # the weights, and the optimiser's two moments
@@ -195,7 +196,9 @@ class Estimator:
         stored = 2 * width * (scale * train.pieces + readings * dev.pieces)
         is_stored = frozen and not fit.masking and stored <= MOST_FROZEN_BYTES
         is_stored = is_stored and not files.is_remote(self.study.output)
-        repeated = 0 if is_stored else _FORWARD * frozen
+        is_int8 = frozen and freezes_in_int8(model, fit.precision, machine.platform)
+        below = _FORWARD * frozen * (_INT8 if is_int8 else 1)  # as a number of trained layers
+        repeated = 0 if is_stored else below
         # Sizes and folds share the whole task's, unless context has put them in other rows.
         stores = is_stored and is_first and (key.is_whole or readings > 1)
 
@@ -210,15 +213,14 @@ class Estimator:
         if fit.crf:
             epoch += machine.slowness * 2e-8 * scale * train_words * len(task.labels) ** 2
         forward = _FORWARD * rates.flop
-        trial = epochs * epoch + 2 * (readings - 1) * on_dev + forward * model.layers * dev.work
+        trial = epochs * epoch + readings * on_dev
         seconds = (fit.trials if is_first else 1) * trial
         seconds += forward * model.layers * test.work * (readings if key.is_whole else 1)
         fits = self._fits(key, task)
         if fits > 1:  # each further fit is compiled, and answers for the items that it left out
             fold_epochs = fit.epochs(round(scale * len(task.train) * (fits - 1) / fits))
-            seconds += (
-                fits - 1
-            ) * trial * fold_epochs / epochs + forward * model.layers * train.work
+            seconds += (fits - 1) * trial * fold_epochs / epochs
+            seconds += forward * model.layers * train.work
             seconds += FOLDS * train.shapes * rates.to_compile(layers + 1)
         if key.is_whole:  # lower case and capitals are read alike
             styles = len(set(task.styles) - {CAPITALS})
@@ -226,10 +228,9 @@ class Estimator:
             held_out = min(TYPED_WORDS, words + train_words * (fits > 1))
             seconds += styles * forward * model.layers * dev.work * held_out / words
         if stores:
-            is_int8 = freezes_in_int8(model, fit.precision, machine.platform)
-            rate = forward * (_INT8 if is_int8 else 1)
-            seconds += rate * frozen * (scale * train.work + readings * dev.work)
-            seconds += _FORWARD * train.shapes * rates.to_compile(frozen)
+            seconds += below * rates.flop * (scale * train.work + readings * dev.work)
+            quantising = machine.slowness * _QUANTISING * frozen * layer_weights(model)
+            seconds += quantising if is_int8 else _FORWARD * train.shapes * rates.to_compile(frozen)
         seconds += 2 * encoder.bytes * machine.byte_seconds
         # Writing the vocabulary, and reading the soft labels and cutting them into pieces.
         seconds += machine.slowness * (1e-5 * encoder.pieces + 2e-5 * taught)
@@ -240,9 +241,7 @@ class Estimator:
             if task.name == self.study.tasks_of(system)[0]:
                 seconds += self._loading(encoder)
 
-        versions = (
-            5 if fit.best_epoch else 4
-        )  # weights, gradient, two moments, and the best weights
+        versions = 4 + fit.best_epoch  # weights, gradient, two moments, and the best weights
         memory = _COMPILER_BYTES + 2 * encoder.bytes + layers * train.bytes
         memory += 4 * versions * trained + _BYTES_FOR_A_WORD * taught
         cost = Cost(seconds, memory, encoder.bytes + (stored if stores else 0))
