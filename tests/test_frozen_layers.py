@@ -112,6 +112,29 @@ def test_states_are_computed_once_and_the_disk_changes_no_result(source, tmp_pat
     assert not list(tmp_path.glob("frozen/*/*"))
 
 
+def test_a_new_fit_answers_dev_from_the_stored_states(source, tmp_path, monkeypatch):
+    settings = {"epochs": 1, "best_epoch": True, "length": 48}
+    system = BertSystem(type="bert", model=str(source), freeze_layers=2, **settings)
+    fitted = system.fit(TASK, 0, Workspace(Path(tmp_path)))
+    fitted.save(Path(tmp_path / "fit"))
+    dev = [example.inputs for example in TASK.dev]
+    whole = system.load(Path(tmp_path / "fit"), None).logits(dev)
+    monkeypatch.setattr(type(fitted), "_run", None)
+    np.testing.assert_allclose(np.concatenate(fitted.logits(dev)), np.concatenate(whole), atol=1e-2)
+
+
+def test_open_seeds_hold_their_frozen_layers_once(source, tmp_path):
+    system = BertSystem(type="bert", model=str(source), freeze_layers=2, epochs=1, length=48)
+    encoders = []
+    for seed in range(2):
+        folder = Path(tmp_path / str(seed))
+        system.fit(TASK, seed, Workspace(Path(tmp_path))).save(folder)
+        encoders.append(system.load(folder, None).params["encoder"])
+    for layer in ("layer_1", "layer_2"):
+        first, second = (encoder[layer]["expand"]["kernel"] for encoder in encoders)
+        assert np.shares_memory(first, second) == (layer == "layer_1")
+
+
 @pytest.mark.parametrize("family", ["bert", "electra", "modernbert"])
 def test_training_on_stored_states_sees_what_transformers_sees_in_the_shorter_model(
     family, tmp_path, monkeypatch

@@ -4,7 +4,6 @@ It is written out, and not traced, so that attention, layer norm and GELU are ea
 and the batch and the length stay free. The tests hold it to the Flax model and to transformers.
 """
 
-import hashlib
 import json
 import pathlib
 import tempfile
@@ -42,12 +41,16 @@ class Encoding(NamedTuple):
 
 
 def write_encoder(
-    store: Store, encoder: Encoding, int8_sample: Sequence[Inputs] | None, frozen: int | None = None
+    store: Store,
+    encoder: Encoding,
+    int8_sample: Sequence[Inputs] | None,
+    frozen: int | None = None,
+    digest: str = "",
 ) -> dict[str, Any]:
     """Write the graph and the tokenizer, and return the settings for `OnnxEncoder.read`.
 
-    The `frozen` layers get a graph of their own, which is named by their weights. So the fits that
-    have the same ones share it, and a tokenizer too.
+    The `frozen` layers get a graph of their own, named by the `digest` of their weights. So the
+    fits that have the same ones share it, and a tokenizer too.
     """
     reading = encoder.reading
     windows = reading.windows(int8_sample) if int8_sample else []
@@ -62,7 +65,7 @@ def write_encoder(
     lower = None
     if frozen is not None:
         store.shared.mkdir(exist_ok=True)
-        lower = store.shared / f"{_digest(encoder, frozen)}.onnx"
+        lower = store.shared / f"{digest}.onnx"
         tokenizer = store.shared / f"{reading.tokenizer.checksum[:16]}.json"
         settings |= {"frozen": lower.name, "tokenizer": tokenizer.name}
         if not lower.exists():
@@ -84,19 +87,6 @@ def frozen_in_int8(
         path = pathlib.Path(folder) / FILE
         _save(lambda op: EncoderWriter(op, encoder, frozen).write_frozen(), path, sample, None)
         return Session(path)
-
-
-def _digest(encoder: Encoding, frozen: int) -> str:
-    shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
-    digest = hashlib.sha256(repr((shape, encoder.read_depths)).encode())
-    names = ("embeddings", *(f"layer_{index}" for index in range(frozen)))
-    parts = [encoder.params["encoder"][name] for name in names]
-    for part in parts:
-        if isinstance(part, Mapping):
-            parts += (part[name] for name in sorted(part))
-        else:
-            digest.update(np.ascontiguousarray(part).data)
-    return digest.hexdigest()[:16]
 
 
 def _save(
@@ -420,7 +410,16 @@ def _lstm_weights(weights: Weights) -> list[np.ndarray]:
 _LARGEST_WEIGHT = 64
 
 
-class Int8Graph(Graph):
+class _Int8Tables(Graph):
+    def look_up(self, table: np.ndarray, rows: Value) -> Value:
+        # In parts, since a multilingual model's table takes a gigabyte.
+        parts = (_quantised(part, 127, axis=1) for part in np.array_split(table, 16))
+        whole, scales = map(np.concatenate, zip(*parts, strict=True))
+        gathered = self("Cast", self("Gather", whole, rows), to=TensorProto.FLOAT)
+        return self("Mul", gathered, self("Gather", scales, rows))
+
+
+class Int8Graph(_Int8Tables):
     """Weights in int8. Activations have a scale for each piece, found as the model runs.
 
     onnxruntime's own dynamic quantisation has one scale for a whole batch, which is coarser and
@@ -432,11 +431,6 @@ class Int8Graph(Graph):
         super().__init__()
         self.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
         self._ranges = iter(ranges)
-
-    def look_up(self, table: np.ndarray, rows: Value) -> Value:
-        whole, scales = _quantised(table, 127, axis=1)
-        gathered = self("Cast", self("Gather", whole, rows), to=TensorProto.FLOAT)
-        return self("Mul", gathered, self("Gather", scales, rows))
 
     def dense(self, x: Value, *layers: Weights) -> list[Value]:
         # A few features are tens of times as large as the rest. Half of that is moved into the
@@ -458,8 +452,8 @@ class Int8Graph(Graph):
         return outputs
 
 
-class _MeasuringGraph(Graph):
-    """In float32, with the `ranges` for `Int8Graph` as further outputs."""
+class _MeasuringGraph(_Int8Tables):
+    """Its layers are in float32, with the `ranges` for `Int8Graph` as further outputs."""
 
     def dense(self, x: Value, *layers: Weights) -> list[Value]:
         largest = self("ReduceMax", self("Abs", x), [0, 1], keepdims=0)

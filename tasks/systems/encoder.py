@@ -1,6 +1,5 @@
 """A BERT or one of its relatives to fine-tune: this run's, or anyone's."""
 
-import dataclasses
 import errno
 import logging
 import os
@@ -114,7 +113,8 @@ class BertSystem(EncoderSettings):
         from tasks.systems.heads import WordSoftmax
 
         encoder = fine_tuned.load(folder, self.precision)
-        encoder = dataclasses.replace(encoder, frozen=self.freeze_layers)
+        if self.freeze_layers is not None:
+            encoder = encoder.sharing(self.freeze_layers)
         # A record of format 1 would not show the loss, and the fit would answer differently.
         if self.crf and type(encoder.head) is WordSoftmax:
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(folder / "crf"))

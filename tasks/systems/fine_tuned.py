@@ -7,6 +7,7 @@ import json
 import logging
 import pathlib
 import tempfile
+import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -86,6 +87,8 @@ READOUT = "readout"  # the subfolder for all that lies above an encoder whose la
 
 _FEW_PIECES = 2**15  # always as many, so that a new call compiles nothing
 _MOST_LOSS = 1.0  # points on dev, where a few items can move the score by half a point
+# The frozen weights of the fits that are open, by their digest and their path.
+_FROZEN: weakref.WeakValueDictionary[tuple[str, Any], np.ndarray] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +100,7 @@ class FittedBert(Fitted, Encoder):
     details: dict[str, Any] = dataclasses.field(default_factory=dict)  # `save` leaves these out
     batch_size: int = 32  # in prediction
     frozen: int | None = None  # how many layers other fits may share with it
+    digest: str = ""  # of those
     # A new fit keeps its answers, since scores, calibration and blends all ask for dev's.
     remembers: bool = False
     _answers: dict[bytes, list[np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
@@ -120,13 +124,26 @@ class FittedBert(Fitted, Encoder):
             self, collator=dataclasses.replace(self.collator, reading=reading)
         )
 
+    def sharing(self, layers: int) -> Self:
+        """A copy whose frozen layers are in memory once, however many seeds a blend opens."""
+        weights = frozen_weights(self.params, layers)
+        digest = frozen_digest(self.network, weights)
+        shared = jax.tree.map_with_path(
+            lambda path, weight: _FROZEN.setdefault((digest, path), weight), weights
+        )
+        params = self.params | {"encoder": self.params["encoder"] | shared}
+        return dataclasses.replace(self, params=params, frozen=layers, digest=digest)
+
     def run(self, windows: list[Window]) -> list[np.ndarray]:
         if not self.remembers:
             return self._run(windows)
-        key = hashlib.sha256(repr(windows).encode()).digest()
+        key = _key(windows)
         if key not in self._answers:
             self._answers[key] = self._run(windows)
         return self._answers[key]
+
+    def remember(self, windows: list[Window], logits: list[np.ndarray]) -> None:
+        self._answers[_key(windows)] = logits
 
     def _run(self, windows: list[Window]) -> list[np.ndarray]:
         network = self.network
@@ -146,7 +163,8 @@ class FittedBert(Fitted, Encoder):
 
         network = self.network
         encoder = Encoding(network.config, self.params, self.reading, network.read_depths)
-        return write_encoder(store, encoder, int8_sample, self.frozen if store.shares else None)
+        frozen = self.frozen if store.shares else None
+        return write_encoder(store, encoder, int8_sample, frozen, self.digest)
 
     def describe(self, inputs: Sequence[Inputs]) -> dict[str, Any]:
         tokenizer = self.reading.tokenizer
@@ -195,6 +213,24 @@ class FittedBert(Fitted, Encoder):
             head.problem_type,
             settings,
         )
+
+
+def _key(windows: list[Window]) -> bytes:
+    return hashlib.sha256(repr(windows).encode()).digest()
+
+
+def frozen_weights(params: Params, layers: int) -> Params:
+    names = ("embeddings", *(f"layer_{n}" for n in range(layers)))
+    return {name: params["encoder"][name] for name in names}
+
+
+def frozen_digest(network: EncoderNetwork, weights: Params, *precision: object) -> str:
+    """The same for all fits whose frozen layers give the same states."""
+    shape = network.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
+    digest = hashlib.sha256(repr((shape, network.read_depths, precision)).encode())
+    for weight in jax.tree.leaves(weights):
+        digest.update(weight.ravel(order="K"))
+    return digest.hexdigest()[:16]
 
 
 def renumbered(windows: Sequence[Window], used: np.ndarray) -> list[Window]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -208,35 +209,41 @@ class FineTuner:
 
     # What dev decides
 
-    def _context_helps(self, params: Params) -> bool:
-        """By the likelihood of dev's labels, which is steadier than its score."""
+    def _answering(self, model: FittedBert, trained: Trained, dev: _Split) -> FittedBert:
+        """A copy that knows its answers on dev, for which no frozen layer has to run again."""
+        model = dataclasses.replace(model, remembers=True)
+        if dev.windows:
+            _, params = self._head.finish(trained.params)
+            model.remember(dev.windows, self._objective.logits(params, self._dev_items(dev)))
+        return model
+
+    def _likelihood(self, model: FittedBert) -> float:
+        """Of dev's labels. It is steadier than the score."""
         known = self._head.label_ids
-        tags = (tag for example in self._task.dev for tag in example.labels)
-        gold = np.array([known.get(tag, -1) for tag in tags])
-
-        def likelihood(dev: _Split) -> float:
-            predictions = self._objective.decode(params, self._dev_items(dev), dev.inputs)
-            rows = np.concatenate([prediction.probabilities for prediction in predictions])
-            return safe_log(rows[gold >= 0, gold[gold >= 0]]).sum()
-
-        return bool(likelihood(self._dev) > likelihood(self._dev_alone))
+        inputs, tags = zip(*self._task.dev, strict=True)
+        gold = np.array([known.get(tag, -1) for tag in itertools.chain(*tags)])
+        rows = np.concatenate([prediction.probabilities for prediction in model.decode(inputs)])
+        return safe_log(rows[gold >= 0, gold[gold >= 0]]).sum()
 
     def _finish(self, trained: Trained) -> FittedBert:
         release_freed_memory()  # free the optimizer's state before predicting copies the weights
-        model = self._model
-        chosen: dict[str, Any] = {"learning_rate": trained.learning_rate}
-        if self._chooses_epoch:
-            chosen["epoch"] = trained.epoch
-        if self._settings.has_context(self._task.kind):
-            model = model.with_context(self._has_context and self._context_helps(trained.params))
-            chosen["context"] = model.reads_context
         head, params = self._head.finish(self._all_weights(trained))
+        details: dict[str, Any] = {"learning_rate": trained.learning_rate}
+        if self._chooses_epoch:
+            details["epoch"] = trained.epoch
+        whole = dataclasses.replace(self._model, head=head, params=params, details=details)
+        model = self._answering(whole, trained, self._dev)
+        if self._has_context:
+            without = self._answering(whole.with_context(False), trained, self._dev_alone)
+            model = max(without, model, key=self._likelihood)
+        if self._settings.has_context(self._task.kind):
+            details["context"] = model.reads_context
         settings = settings_used(self._recipe)
         settings |= {"length": model.reading.length, "dropout": model.network.config.dropout}
         if self._frozen and self._frozen.is_int8:
             settings["frozen_precision"] = "int8"
-        details = chosen | {"training": settings}
-        return dataclasses.replace(model, head=head, params=params, details=details, remembers=True)
+        details["training"] = settings
+        return model
 
 
 def _recipe(settings: EncoderSettings, task: Task, items: int, width: int) -> FineTuning:

@@ -24,7 +24,7 @@ from bert_flax.progress import Progress
 from tasks.inference.windows import Window
 from tasks.systems.encoder_network import pieces_of, with_pieces
 from tasks.systems.facts import MOST_FROZEN_BYTES, freezes_in_int8
-from tasks.systems.fine_tuned import FittedBert
+from tasks.systems.fine_tuned import FittedBert, frozen_digest, frozen_weights
 from tasks.systems.objective import Group, HeadBatch, Items, place
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,7 @@ class FrozenLayers:
         depths = network.read_depths or (layers,)
         self._model = model
         self._encoder = ENCODERS[config.type](config, network.compute, len(pieces), depths=depths)
-        names = ("embeddings", *(f"layer_{n}" for n in range(layers)))
-        self.weights = {name: params["encoder"][name] for name in names}
+        self.weights = frozen_weights(params, layers)
         self.is_int8 = layers > 0 and freezes_in_int8(config, precision, jax.default_backend())
         self._pieces = pieces
         self._width = config.hidden * len(depths)
@@ -64,7 +63,9 @@ class FrozenLayers:
         """Store the states that `folder` lacks, unless it is a bucket or they are too large."""
         if files.is_remote(folder):
             return
-        self._folder = pathlib.Path(folder) / self._digest
+        network = self._model.network
+        digest = frozen_digest(network, self.weights, network.compute, self.is_int8)
+        self._folder = pathlib.Path(folder) / digest
         by_path = {self._path(window.ids, window.second): window for window in windows}
         missing = [window for path, window in by_path.items() if not path.exists()]
         if not missing:
@@ -150,16 +151,6 @@ class FrozenLayers:
         assert self._folder
         window = np.append(self._pieces[ids], second).astype(np.int32)
         return self._folder / hashlib.sha256(window.tobytes()).hexdigest()[:32]
-
-    @functools.cached_property
-    def _digest(self) -> str:
-        encoder = self._encoder
-        shape = encoder.config.model_dump(exclude={"layers", "dropout", "attention_dropout"})
-        precision = encoder.compute, self.is_int8
-        digest = hashlib.sha256(repr((shape, encoder.depths, precision)).encode())
-        for weight in jax.tree.leaves(self.weights):
-            digest.update(weight.ravel(order="K"))
-        return digest.hexdigest()[:16]
 
 
 def _windows(batch: HeadBatch) -> Iterator[tuple[tuple[int, np.ndarray], Window]]:
