@@ -286,7 +286,8 @@ def test_the_pages_of_the_first_format_count_as_ours_though_it_did_not_list_them
     whole = digest([table.name, files.checksum(table)])
     write_record(table.parent, StageRecord({}, {}, {}, outputs=outputs, digest=whole, version=1))
     assert done.not_done() == {"report": "damaged"}  # only its ending shows that a page is whole
-    files.write(done.run / "report.html", "<html></html>\n")
+    for page in done.all()["report"].files.above:
+        files.write(done.run / page[3:], "<html></html>\n")
     assert not done.not_done()
     Runner(done.run, [], []).withdraw(done.all()["report"])
     assert not (done.run / "report.html").exists() and not (done.run / "old").exists()
