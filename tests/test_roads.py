@@ -154,6 +154,7 @@ def test_a_small_model_is_taught_by_a_public_model_that_knows_the_language(choos
     study, _ = choose(20, known, 2e5, recipe="fast")
     student = study.systems.get(STUDENT)
     assert PUBLIC in study.systems and (student and student.teacher) == teacher
+    assert not student or student.lineage().base_model == study.systems[PUBLIC].model
 
 
 @pytest.mark.parametrize("gain", [1, 2])

@@ -320,7 +320,8 @@ class Chooser:
         marked spans cannot be taught, since a corpus has none to label.
         """
         is_known = self.familiarity and self.familiarity.knows
-        has_public = is_known and len(choice.public_tasks) == len(self._tasks)
+        does_all = len(choice.public_tasks) == len(self._tasks)
+        has_public = is_known and does_all and self.situation.is_public_large(choice)
         tasks = (self.situation.work.tasks[name] for name in self._tasks)
         can_be_taught = any(task.kind.takes_raw_text for task in tasks)
         return can_be_taught and bool(has_public or self.situation.is_large(choice))

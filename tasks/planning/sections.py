@@ -217,7 +217,10 @@ class Situation:
             systems["perceptron"] = {"type": "perceptron", "seeds": 1}
         if not all(kind.labels_words for kind in kinds):
             systems["svm"] = {"type": "svm", "stems": True, "seeds": 1}
-        systems[BEST] = {"type": "blend", "of": list(systems)}
+        members = list(systems)
+        if choice.teacher_words and not self.is_large(choice):  # a student is cut from the first
+            members.sort(key=lambda name: name != PUBLIC)
+        systems[BEST] = {"type": "blend", "of": members}
         if choice.teacher_words:
             systems[STUDENT] = self._student(choice)
         return systems | {"majority": {"type": "majority", "seeds": 1}}
@@ -254,11 +257,14 @@ class Situation:
         hidden = choice.hidden or self.public_shape.hidden
         return hidden > _STUDENT_SHAPE["hidden"]
 
+    def is_public_large(self, choice: Choice) -> bool:
+        """Whether a student can be cut from the public model's embeddings."""
+        shape = self.work.outside[self.public_name(choice.public_depth)].config
+        return shape.embedding_width >= _STUDENT_SHAPE["hidden"]
+
     def _student(self, choice: Choice) -> Section:
-        """If our model is large, the student is cut from it. Otherwise it starts from all of it."""
-        student: Section = {"type": "bert", "teacher": BEST}
-        if self.is_large(choice):
-            student |= _STUDENT_SHAPE
+        """New layers on a large model's embeddings learn more than a small model of our own."""
+        student: Section = {"type": "bert", "teacher": BEST, **_STUDENT_SHAPE}
         if choice.teacher_words < self.work.text.words:
             student["teacher_words"] = choice.teacher_words
         return student | {"seeds": 1}
