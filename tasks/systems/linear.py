@@ -36,6 +36,7 @@ from tasks.systems.system import Fitted, System, Workspace, load_fitted, save_fi
 Solution = tuple[Any, np.ndarray]  # the weights, features by outputs, and each output's bias
 
 _KEPT_WEIGHTS = 16_000_000  # the most weights that `fit_by_class` keeps in all
+_ADDED_NORM = 0.5  # of stems and of their vectors: at 1 they outweigh the n-grams, which say more
 
 
 def fit_values(regressor: Any, features: Any, labels: Sequence[Labels]) -> Solution:
@@ -91,7 +92,7 @@ def fit_through(
     features: Any,
     strength: float,
 ) -> Solution:
-    """Fit to `features` and to the vectors `counts @ table`.
+    """Fit to `features`, to `counts` and to the vectors `counts @ table`.
 
     The weights are for `features` and `counts`, so predicting does not need the table.
     """
@@ -100,11 +101,13 @@ def fit_through(
     vectors = counts @ table
     mean = vectors.mean(axis=0)
     scale = np.linalg.norm(vectors - mean) / len(vectors) ** 0.5 or 1  # to a TF-IDF row's norm
-    added = scipy.sparse.csr_matrix((vectors - mean) / scale)
-    weights, bias = solve(scipy.sparse.hstack([features, added], format="csr"), strength)
+    added = scipy.sparse.hstack([counts, scipy.sparse.csr_matrix((vectors - mean) / scale)])
+    joined = scipy.sparse.hstack([features, _ADDED_NORM * added], format="csr")
+    weights, bias = solve(joined, strength)
     dense = weights.toarray() if scipy.sparse.issparse(weights) else weights
-    feature_weights, vector_weights = np.split(dense, [features.shape[1]])
-    count_weights = table @ vector_weights / scale
+    feature_weights, added_weights = np.split(dense, [features.shape[1]])
+    count_weights, vector_weights = np.split(_ADDED_NORM * added_weights, [counts.shape[1]])
+    count_weights += table @ vector_weights / scale
     return np.vstack([feature_weights, count_weights]), bias - mean @ vector_weights / scale
 
 
@@ -228,16 +231,19 @@ class LinearSystem(System):
         kind = task.kind
         inputs = [example.inputs for example in task.train]
         texts = [" ".join(kind.texts(item)) for item in inputs]
-        vectorizers = [learn_tfidf(unit, texts) for unit in self.units]
+        by_unit = {unit: learn_tfidf(unit, texts) for unit in self.units}
         has_spans = kind.problem is Problem.SPAN_PAIR
         compares = has_spans or (task.has_pairs and kind.problem is Problem.NUMBER)
-        features = TextFeatures(vectorizers, compares, has_spans)
-        train = _matrix(features, inputs)
+        features = TextFeatures([*by_unit.values()], compares, has_spans)
         solve = functools.partial(self._solve, task)
         if vectors and not compares and len(task.labels) * features.width <= _MOST_DENSE_WEIGHTS:
+            characters = by_unit["characters"]  # the stems take the place of the words
+            train = _matrix(TextFeatures([characters]), inputs)
             counts = _matrix(TextFeatures([vectors.vectorizer]), inputs)
             solve = functools.partial(fit_through, vectors.table, counts, solve)
-            features = TextFeatures([*vectorizers, vectors.vectorizer])
+            features = TextFeatures([characters, vectors.vectorizer])
+        else:
+            train = _matrix(features, inputs)
         dev = _matrix(features, (example.inputs for example in task.dev))
         gold = [example.labels for example in task.dev]
 
@@ -298,7 +304,7 @@ class SvmSystem(LinearSystem):
     strengths: tuple[PositiveFloat, ...] = Field((0.03, 0.1, 0.3, 1, 3), min_length=1)
     """The values to try for the linear SVM's C. The best on dev is kept."""
     stems: bool = False
-    """Also use vectors of word stems, which it learns from this run's corpus."""
+    """In place of words, use their stems and vectors of those, learnt from this run's corpus."""
 
     def needs(self, task: str | None = None) -> tuple[str, ...]:
         return ("corpus",) if self.stems else ()
