@@ -12,10 +12,10 @@ import transformers
 
 from bert_flax.files import Path
 from tasks.data.task import Task
-from tasks.inference import onnx_session, onnx_writer
+from tasks.inference import onnx_graph, onnx_session
 from tasks.inference.bundle import read_model, write_model
 from tasks.inference.model import Store
-from tasks.inference.onnx_writer import Int8Graph
+from tasks.inference.onnx_graph import Int8Graph
 from tasks.kinds.example import Example
 from tasks.systems import fine_tuned
 from tasks.systems.encoder import BertSystem
@@ -116,7 +116,7 @@ def test_the_logits_are_those_of_transformers(family, kind, tmp_path):
 
 
 def test_long_sentences_and_weights_in_a_file_of_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_writer, "_LARGEST_FILE", 1000)
+    monkeypatch.setattr(onnx_graph, "_LARGEST_FILE", 1000)
     fitted, inputs = untrained("modernbert", "tagging", tmp_path), sentences(6, 90)
     found = bundled(fitted, tmp_path / "bundle")(inputs)
     assert (tmp_path / "bundle/model.onnx.data").stat().st_size > 40_000
@@ -167,5 +167,5 @@ def test_a_wide_teacher_labels_in_int8_unless_that_costs_it_on_dev(tmp_path, mon
     found = [np.concatenate([p.probabilities for p in m.decode(inputs)]) for m in (form, teacher)]
     assert 0 < np.abs(found[0] - found[1]).mean() < 0.01
 
-    monkeypatch.setattr(onnx_writer, "_LARGEST_WEIGHT", 1)
+    monkeypatch.setattr(onnx_graph, "_LARGEST_WEIGHT", 1)
     assert fine_tuned.fastest_form(teacher, task) is teacher
