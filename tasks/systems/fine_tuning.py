@@ -17,7 +17,7 @@ from bert_flax.model.blocks import Compute, Params
 from bert_flax.model.pretraining import PreTraining
 from bert_flax.pretraining.config import rate_for_width
 from tasks.data.task import Task
-from tasks.inference.windows import Window
+from tasks.inference.windows import Texts, Window
 from tasks.kinds.context import alone, in_runs, is_running_text
 from tasks.kinds.example import Inputs
 from tasks.kinds.kind import safe_log
@@ -172,9 +172,12 @@ class FineTuner:
             hidden = source.config.hidden
             params = params | {"pooler": {"dense": new_dense(keys[1], hidden, hidden)}}
         params = params | network.new_weights(keys[2])
+        reads_cls = source.config.has_pooler and self._head.reading is Texts
         if network.read_depths:
             readout = Readout(network.config, network.compute)
             params["readout"] = readout.new_weights(jax.random.key(seed), self._sample_states())
+        elif reads_cls and self._settings.keep_layers:
+            params["encoder"] = _attending_evenly(params["encoder"], source.config.layers - 1)
         return network.select(params) | self._head.init(source.config.hidden, seed)
 
     def _sample_states(self) -> np.ndarray:
@@ -260,6 +263,16 @@ def _recipe(settings: EncoderSettings, task: Task, items: int, width: int) -> Fi
         weight_decay=0.0 if task.kind.labels_words else 0.01,
         epsilon=1e-8 if task.kind.labels_words else 1e-6,
     )
+
+
+def _attending_evenly(encoder: Params, index: int) -> Params:
+    """With one layer's queries at zero, so that [CLS] starts with the mean of its text.
+
+    In a middle layer it has gathered little of the text, and would be slow to learn to.
+    """
+    name = f"layer_{index}"
+    query = jax.tree.map(np.zeros_like, encoder[name]["query"])
+    return encoder | {name: encoder[name] | {"query": query}}
 
 
 def _partly_alone(inputs: Sequence[Inputs]) -> list[Inputs]:
