@@ -83,6 +83,12 @@ class Progress:
             parts = f"{count} {self._unit}", self._time_left()
             log.info("%s: %s", self._title, ", ".join(filter(None, parts)))
 
+    def skip(self, amount: int) -> None:
+        """Count work that was done earlier or elsewhere, and so says nothing of the rate."""
+        self._first += amount
+        self._done += amount
+        self._bar.update(amount)
+
     def _time_left(self) -> str:
         if not self._total:
             return ""

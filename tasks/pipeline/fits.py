@@ -1,4 +1,4 @@
-"""The stages of the comparison: a fit for each system, task and seed, and what scores it."""
+"""The stage of one fit: a system on a task with a seed, its predictions and its scores."""
 
 import contextlib
 import dataclasses
@@ -7,8 +7,7 @@ import itertools
 import json
 import logging
 import math
-import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from bert_flax import files
@@ -17,7 +16,6 @@ from bert_flax.files import Path
 from bert_flax.interop.hub import pin
 from bert_flax.settings import ModelChoice
 from tasks.config import Study
-from tasks.data.predicted import read_predicted
 from tasks.data.stored import read_stored, write_jsonl
 from tasks.data.task import Task
 from tasks.inference.calibration import Calibration
@@ -27,17 +25,13 @@ from tasks.inference.segment.segmenter import write_segmenter
 from tasks.kinds import Problem
 from tasks.kinds.context import alone
 from tasks.kinds.example import Example, Inputs, Labels
-from tasks.layout import CARD, FitKey, Labelling, ResultFolder, more_test_stage, task_stage
-from tasks.pipeline.labelling import labelling_stage
-from tasks.pipeline.splits import Splits
-from tasks.pipeline.stage import Cost, Input, Stage, input_files, settings_of
+from tasks.layout import CARD, FitKey, ResultFolder, task_stage
+from tasks.pipeline.stage import Cost, Input, Stage, settings_of
 from tasks.pipeline.timing import timed_predict, timing_fit
-from tasks.report.results import VERSION, note_on, read_scores
+from tasks.report.results import VERSION, read_scores
 from tasks.systems.blend import BlendSystem, as_model, keep_logits
 from tasks.systems.held_out import AS_WRITTEN, Answers, HeldOut, scores_by_style
-from tasks.systems.members import StoredFit
 from tasks.systems.neural import NeuralSystem, saved_progress
-from tasks.systems.predictions import PredictionsSystem
 from tasks.systems.preparing import prepared
 from tasks.systems.system import Fitted, System, Workspace, rate_checkpoint
 
@@ -46,38 +40,7 @@ log = logging.getLogger(__name__)
 _NOT_WEIGHTS = ("__metadata__", "memory")  # `memory` is a tagger's pooled vectors
 
 
-def result_stages(study: Study, splits: Splits, earlier: Mapping[str, Stage]) -> list[Stage]:
-    """The fits and what scores them, with a teacher's labelling before its first student."""
-    run = Workspace(study.output)
-    known = dict(earlier)
-    for key in _keys(study):
-        system = study.systems[key.system]
-        if isinstance(system, PredictionsSystem):
-            known[key.stage] = _predictions_stage(study, system, key, splits)
-        elif key.test:
-            known[key.stage] = _more_test_stage(study, run, key, key.test, known)
-        elif task_stage(key.variant.name) not in known:
-            known[key.stage] = _pooling_stage(study, key, known)
-        else:
-            for labelling in map(Labelling.of, system.needs(key.variant.name)):
-                if labelling and labelling.stage not in known:
-                    known[labelling.stage] = labelling_stage(study, run, labelling, known)
-            known[key.stage] = _Fit(study, run, key).stage(known)
-    return list(known.values())[len(earlier) :]
-
-
-def _keys(study: Study) -> Iterator[FitKey]:
-    for name in study.in_order():
-        system = study.systems[name]
-        for task in study.tasks_of(system):
-            seeds = study.seeds_of(system, task)
-            for variant in study.variants_of(task, system):
-                yield from (variant.fit(name, seed) for seed in seeds)
-            for test in study.more_tests_of(task, system):
-                yield from (FitKey(name, task, seed, test=test) for seed in seeds)
-
-
-class _Fit:
+class Fit:
     """Fitting a system, and storing its model, its predictions and its scores."""
 
     def __init__(self, study: Study, run: Workspace, key: FitKey) -> None:
@@ -88,7 +51,7 @@ class _Fit:
         self._config = study.tasks[key.task]
         self._folder = study.folder.fit(key)
         self._predictions = [self._folder.predictions("test"), self._folder.predictions("dev")]
-        self._folds = _folds(study, key)
+        self._folds = pooled_folds(study, key)
         self._voters = self._system.voters(key.variant.name)
         system = self._resolved()
         rates = system.searched_rates() if isinstance(system, NeuralSystem) else ()
@@ -239,7 +202,7 @@ class _Fit:
     def _score(self, fitted: Fitted, task: Task) -> None:
         predicted = self._predict(fitted, task, is_timed=True)
         gold = [example.labels for example in task.test]
-        row = _row(self._key)
+        row = first_fields(self._key)
         row["test"] = task.kind.evaluate(gold, predicted["test"])
         if self._system.can_collapse and task.kind.has_collapsed(gold, predicted["test"]):
             row["collapsed"] = True
@@ -247,7 +210,7 @@ class _Fit:
             predicted["dev"] = [answer.labels for answer in fitted.cross_fitted[: len(task.dev)]]
         row["dev"] = task.kind.evaluate([example.labels for example in task.dev], predicted["dev"])
         if self._folds:
-            row["folds"] = _fold_scores(self._study, self._folds)
+            row["folds"] = fold_scores(self._study, self._folds)
         inputs = [example.inputs for example in task.test]
         row["details"] = fitted.describe(inputs)
         has_context = row["details"].get("context", False)
@@ -292,7 +255,7 @@ class _Fit:
                 labels = fitted.predict(inputs)
             # This model has trained on these items, so it was only timed.
             if self._folds and split == "test":
-                labels = _pooled_labels(self._study, task, self._folds)
+                labels = pooled_labels(self._study, task, self._folds)
             write_jsonl(
                 self._folder.predictions(split), task.kind, map(Example, alone(inputs), labels)
             )
@@ -330,133 +293,23 @@ def _parameters(path: Path) -> int:
     return sum(math.prod(array["shape"]) for array in arrays if "F" in array["dtype"])
 
 
-def _more_test_stage(
-    study: Study, run: Workspace, key: FitKey, test: str, earlier: Mapping[str, Stage]
-) -> Stage:
-    system = study.systems[key.system]
-    fit = key._replace(test=None)
-
-    def build(_: Path) -> None:
-        model = StoredFit(fit, system, study.folder.fit(fit)).model(f"`more_tests.{test}`")
-        run.turn_to(system)
-        examples = _stored_test(study, key)
-        fitted = study.system_for(key.system, key.task).load(model, run)
-        _store(study, key, examples, fitted.predict([example.inputs for example in examples]))
-
-    needs = (earlier[fit.stage], earlier[more_test_stage(key.task, test)])
-    voters = (voter.system for voter in map(FitKey.of, system.voters(key.task)) if voter)
-    uses_devices = any(study.systems[name].uses_devices for name in (key.system, *voters))
-    return Stage(key.stage, build, needs=needs, cost=Cost.SUMMARY, uses_devices=uses_devices)
-
-
-def _pooling_stage(study: Study, key: FitKey, earlier: Mapping[str, Stage]) -> Stage:
-    """A point on the learning curve of a cross-validated task."""
-    folds = _folds(study, key)
-
-    def build(_: Path) -> None:
-        task = Task.open(study.folder.task(key.task))
-        rows = _fold_scores(study, folds)
-        dev = {name: statistics.mean(row["dev"][name] for row in rows) for name in rows[0]["dev"]}
-        _store(study, key, task.test, _pooled_labels(study, task, folds), dev=dev, folds=rows)
-
-    needs = (earlier[task_stage(key.task)], *(earlier[fold.stage] for fold in folds))
-    return Stage(key.stage, build, needs=needs, cost=Cost.SUMMARY)
-
-
-def _predictions_stage(study: Study, tool: PredictionsSystem, key: FitKey, splits: Splits) -> Stage:
-    name = f"{key.task}/{key.test}" if key.test else key.task
-    setting = f"systems.{key.system}.files.{name}"
-    path = tool.files[name][key.seed - study.seed]
-
-    def read(task: Task, test: list[Example], warnings: list[str]) -> list[Labels]:
-        try:
-            return read_predicted(path, test, task, study.tasks[key.task], warnings)
-        except UserError as error:
-            raise UserError(f"{setting}: {error}") from None
-
-    def check() -> None:
-        task = splits.task(key.task)
-        warnings: list[str] = []
-        read(task, splits.more_test(task, key.test, []) if key.test else task.test, warnings)
-        for warning in warnings:
-            log.warning("%s: %s", setting, warning)
-
-    def build(_: Path) -> None:
-        test = _stored_test(study, key)
-        _store(study, key, test, read(Task.open(study.folder.task(key.task)), test, []))
-
-    need = more_test_stage(key.task, key.test) if key.test else task_stage(key.task)
-    return Stage(
-        key.stage,
-        build,
-        {f"systems.{key.system}.type": tool.type},
-        inputs=lambda: input_files({setting: path}),
-        needs=(splits.stages[need],),
-        check=check,
-    )
-
-
-def _folds(study: Study, key: FitKey) -> list[FitKey]:
+def pooled_folds(study: Study, key: FitKey) -> list[FitKey]:
     """The fits of the folds that this one pools, if there are any."""
     count = 0 if key.fold else study.tasks[key.task].folds or 0
     return [key._replace(fold=fold) for fold in range(1, count + 1)]
 
 
-def _pooled_labels(study: Study, task: Task, folds: Sequence[FitKey]) -> list[Labels]:
+def pooled_labels(study: Study, task: Task, folds: Sequence[FitKey]) -> list[Labels]:
     """For each item of a cross-validated task, what the model of its fold has predicted."""
     paths = (study.folder.fit(fold).predictions("test") for fold in folds)
     stored = [iter(read_stored(path, task.kind)) for path in paths]
     return [next(stored[fold - 1]).labels for fold in task.folds]
 
 
-def _fold_scores(study: Study, folds: Sequence[FitKey]) -> list[dict[str, Any]]:
+def fold_scores(study: Study, folds: Sequence[FitKey]) -> list[dict[str, Any]]:
     rows = (read_scores(study, fold) for fold in folds)
     return [{"dev": row["dev"], "test": row["test"]} for row in rows]
 
 
-def _stored_test(study: Study, key: FitKey) -> list[Example]:
-    if not key.test:
-        return Task.open(study.folder.task(key.task)).test
-    return read_stored(study.folder.more_test(key.task, key.test), study.tasks[key.task].kind)
-
-
-def _row(key: FitKey) -> dict[str, Any]:
+def first_fields(key: FitKey) -> dict[str, Any]:
     return {"system": key.system, "task": key.variant.name, "seed": key.seed}
-
-
-def _store(
-    study: Study, key: FitKey, test: Sequence[Example], predicted: Sequence[Labels], **others: Any
-) -> None:
-    kind = study.tasks[key.task].kind
-    folder = study.folder.fit(key)
-    inputs, gold = zip(*test, strict=True)
-    write_jsonl(folder.predictions("test"), kind, map(Example, alone(inputs), predicted))
-    row = _row(key) | {"test": kind.evaluate(gold, predicted), **others, "details": {}}
-    files.write_json(folder.scores, row, version=VERSION)
-
-
-def collect_results(study: Study, finished: Sequence[FitKey]) -> dict[str, Any] | None:
-    """Gather the scores of the finished seeds into results.json."""
-    rows: dict[FitKey, dict[str, Any]] = {}
-    for key in finished:
-        run = read_scores(study, key)
-        whole = rows.get(FitKey(key.system, key.task, key.seed), {})
-        if key.is_whole:
-            note = note_on(study, key.task)
-            rows[key] = {**run, "note": note} if note else run
-        elif key.test:
-            whole.setdefault("more_tests", {})[key.test] = run["test"]
-        elif not key.fold:
-            scores = {"dev": run["dev"], "test": run["test"]}
-            whole.setdefault("train_sizes", {})[str(key.size)] = scores
-    results = {
-        "tasks": {name: {"kind": task.kind.name} for name, task in study.tasks.items()},
-        "runs": list(rows.values()),
-    }
-    path = study.folder.results
-    stored = None
-    with contextlib.suppress(FileNotFoundError, files.Damaged):
-        stored = files.read_json(path, version=VERSION)
-    if (rows or path.exists()) and stored != results:
-        files.write_json(path, results, version=VERSION)
-    return results if rows else None

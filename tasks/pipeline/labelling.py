@@ -71,10 +71,13 @@ def labelling_stage(
         total = min(wanted, corpus.total("train").words)
         with Progress(f"{name} labels the corpus for {task_name}", total, "words") as progress:
             for number, items in enumerate(_shards(_items(study, corpus, task, model, wanted))):
+                count = sum(len(_WORD.findall(" ".join(item))) for item in items)
                 if number % parts == part and not is_whole(folder, number, task):
                     write_shard(folder, number, task, items, teacher().decode(items))
+                    progress.advance(count)
+                else:
+                    progress.skip(count)
                 outputs += shard_files(folder, number)
-                progress.advance(sum(len(_WORD.findall(" ".join(item))) for item in items))
         if not outputs:
             raise UserError(f"The corpus has nothing to label but {task_name}'s dev and test sets.")
         return outputs

@@ -13,8 +13,8 @@ from bert_flax.files import Path
 from bert_flax.progress import LOGGERS, NOTICE
 from tasks.config import Study
 from tasks.layout import task_stage
+from tasks.pipeline.comparison import collect_results
 from tasks.pipeline.executors import Executor, LocalExecutor, MemoryNeeds
-from tasks.pipeline.fits import collect_results
 from tasks.pipeline.lock import locked
 from tasks.pipeline.on_ray import RayExecutor
 from tasks.pipeline.recorded_defaults import announce_once

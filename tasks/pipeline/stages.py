@@ -10,8 +10,8 @@ from bert_flax.files import Path
 from bert_flax.progress import NOTICE
 from tasks.config import Study
 from tasks.layout import REPORT_PAGES, FitKey, task_stage
+from tasks.pipeline.comparison import result_stages
 from tasks.pipeline.corpus import ShardWorkers, corpus_stage, overlap_stage
-from tasks.pipeline.fits import result_stages
 from tasks.pipeline.lock import is_locked
 from tasks.pipeline.pretraining import pretraining_stages, touches, write_export
 from tasks.pipeline.record_file import read_record

@@ -34,6 +34,7 @@ _LONG_FROM_STEPS = 20_000  # a run this long ends with a tenth of its steps at t
 _BFLOAT16_BELOW = 0.85  # a CPU uses bfloat16 if it takes less than this share of float32's time
 _STUDENT_SHAPE = {"layers": 3, "hidden": 256}  # a wider model than this is distilled into it
 _LARGE_RATE = 2e-5
+_STRENGTHS = [0.3, 1, 3]  # of the SVM: a small dev set may choose a weaker one by chance
 # A narrow model needs a higher rate than the paper's.
 _PAPER_RATES = {768: 1e-4, 512: 3e-4, 384: 4e-4, 256: 5e-4}
 
@@ -216,7 +217,7 @@ class Situation:
         if any(kind.labels_words for kind in kinds):
             systems["perceptron"] = {"type": "perceptron", "seeds": 1}
         if not all(kind.labels_words for kind in kinds):
-            systems["svm"] = {"type": "svm", "stems": True, "seeds": 1}
+            systems["svm"] = {"type": "svm", "stems": True, "strengths": _STRENGTHS, "seeds": 1}
         members = list(systems)
         if choice.teacher_words and not self.is_large(choice):  # a student is cut from the first
             members.sort(key=lambda name: name != PUBLIC)
