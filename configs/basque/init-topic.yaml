@@ -28,7 +28,7 @@ tasks:
 
 systems:
   public: {type: bert, model: FacebookAI/xlm-roberta-large, recipe: adapt, freeze_layers: 12, keep_layers: 16, dropout: 0, steps: 450, linear: false}
-  svm: {type: svm, stems: true, seeds: 1}
+  svm: {type: svm, stems: true, strengths: [0.3, 1, 3], seeds: 1}
   best: {type: blend, of: [public, svm]}
   majority: {type: majority, seeds: 1}
 seeds: 1

@@ -36,7 +36,7 @@ tasks:
 
 systems:
   bert: {type: bert, linear: false}
-  svm: {type: svm, stems: true, seeds: 1}
+  svm: {type: svm, stems: true, strengths: [0.3, 1, 3], seeds: 1}
   best: {type: blend, of: [bert, svm]}
   majority: {type: majority, seeds: 1}
 seeds: 1
