@@ -26,6 +26,14 @@ def test_compiling_does_not_count_towards_the_time_left(clock, caplog):
     assert caplog.messages[-1] == "fit: 100 of 1,000 steps, 07:30 left"
 
 
+def test_work_that_was_done_earlier_says_nothing_of_the_time_left(clock, caplog):
+    with progress.Progress("labels", 10, "shards") as shown:
+        shown.skip(7)
+        clock.now += 120
+        shown.advance()
+    assert caplog.messages[-1] == "labels: 8 of 10 shards, 04:00 left"
+
+
 def test_the_rate_follows_a_lasting_change(clock):
     rate = progress.RecentRate()
     for seconds in [1] * 5000 + [10] * 100:
