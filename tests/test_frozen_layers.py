@@ -216,10 +216,12 @@ def test_wide_frozen_layers_are_computed_in_int8_unless_a_precision_is_set(
     assert np.array_equal(states("auto"), rounded)
 
 
-def test_a_middle_layer_starts_by_attending_to_all_of_a_text_alike(tmp_path):
-    random_model(CONFIGS["bert"], tmp_path)
+@pytest.mark.parametrize("dropped", [0, 1])
+def test_only_a_middle_layer_starts_by_attending_to_all_of_a_text_alike(tmp_path, dropped):
+    random_model(type(CONFIGS["bert"])(**CONFIGS["bert"].to_diff_dict() | DEEPER), tmp_path)
     examples = list(map(EXAMPLES["classification"], sentences(20, 5)))
-    system = BertSystem(type="bert", model=str(tmp_path), freeze_layers=1, keep_layers=2, length=32)
+    layers = {"freeze_layers": 1, "keep_layers": 4 - dropped}
+    system = BertSystem(type="bert", model=str(tmp_path), length=32, **layers)
     task = Task("toy", "classification", examples, [], [])
     fit = system.training(task, Workspace(Path(tmp_path)))
     fitted = fit.finish(Trained(fit.initial(0), epoch=0, learning_rate=0, seed=0))
@@ -227,6 +229,6 @@ def test_a_middle_layer_starts_by_attending_to_all_of_a_text_alike(tmp_path):
     auto = transformers.AutoModelForSequenceClassification
     theirs = auto.from_pretrained(tmp_path / "fit", attn_implementation="eager")
     ids = fitted.reading.windows([examples[0].inputs])[0].ids
-    lower, last = theirs(torch.tensor([ids]), output_attentions=True).attentions
+    lower, *_, last = theirs(torch.tensor([ids]), output_attentions=True).attentions
     assert lower.std() > 0.01
-    np.testing.assert_allclose(last.detach(), 1 / len(ids), atol=1e-6)
+    assert np.allclose(last.detach(), 1 / len(ids), atol=1e-6) == bool(dropped)

@@ -36,13 +36,15 @@ class Pretrained(Shape):
     params: Params  # of `PreTraining`, and a "classifier" too if the model is fine-tuned
     tokenizer: Tokenizer
     fresh: tuple[str, ...]  # the parts that the files lacked: some of pooler, mlm and nsp
+    is_shortened: bool = False  # so its last layer is a middle one
 
     def lowest(self, layers: int) -> "Pretrained":
         """The model without the layers above these."""
         upper = {f"layer_{n}" for n in range(layers, self.config.layers)}
         encoder = {name: part for name, part in self.params["encoder"].items() if name not in upper}
         config = self.config.model_copy(update={"layers": layers})
-        return dataclasses.replace(self, config=config, params=self.params | {"encoder": encoder})
+        params = self.params | {"encoder": encoder}
+        return dataclasses.replace(self, config=config, params=params, is_shortened=bool(upper))
 
 
 def load_pretrained(name: str, *, draw: bool = True) -> Pretrained:

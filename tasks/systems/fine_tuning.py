@@ -176,7 +176,7 @@ class FineTuner:
         if network.read_depths:
             readout = Readout(network.config, network.compute)
             params["readout"] = readout.new_weights(jax.random.key(seed), self._sample_states())
-        elif reads_cls and self._settings.keep_layers:
+        elif reads_cls and source.is_shortened:
             params["encoder"] = _attending_evenly(params["encoder"], source.config.layers - 1)
         return network.select(params) | self._head.init(source.config.hidden, seed)
 
