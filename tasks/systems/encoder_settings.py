@@ -137,8 +137,8 @@ class EncoderSettings(NeuralSystem, ModelChoice):
         defaults |= presets.by_kind(recipe, kind)
         if self._has_readout:
             defaults |= presets.READOUT
-        elif self.keep_layers and recipe == "adapt" and not kind.labels_words:
-            defaults["learning_rate"] = [presets.MIDDLE_TEXT_RATE]
+        elif self.keep_layers and recipe == "adapt":
+            defaults["learning_rate"] = [presets.MIDDLE_RATE]
         if self.steps:  # then the epochs depend on the amount of training data
             defaults["epochs"] = None
         if self.epochs:

@@ -17,8 +17,7 @@ EPOCHS = {"paper": (0, 3, 25), "fast": (2000, 4, 25), "adapt": (600, 3, 8)}
 # A parser has far more new weights to learn than a tagger. The paper has no parser to follow.
 PARSER_EPOCHS = {"paper": (2700, 3, 30), "fast": (10_000, 6, 60), "adapt": (2700, 3, 30)}
 FAST_RATE = 5e-4  # at a width of 256
-# A middle layer must learn to gather a whole text, which takes a higher rate.
-MIDDLE_TEXT_RATE = 1e-4
+MIDDLE_RATE = 1e-4  # a few layers do the work of all, and so have further to move
 # With every layer frozen, all the weights that are trained are new.
 READOUT = {"epochs": None, "learning_rate": [1.5e-3], "base_rate": None, "warmup": 0.1}
 READOUT_EPOCHS = (1500, 3, 25)
