@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+from unittest import mock
 
 import pytest
 from toy import ROOT, command, refusal
@@ -18,6 +19,8 @@ from tasks.inference.names import Names
 from tasks.kinds import KINDS
 from tasks.kinds.example import PartialLabels
 from tasks.pipeline.loading import load_study
+from tasks.systems.preparing import prepared
+from tasks.systems.system import Workspace
 
 CASES = ROOT / "tests/cases"
 
@@ -220,6 +223,15 @@ def test_a_second_pass_for_a_new_type_is_kept(tmp_path):
     first = {"path": tagged(tmp_path / "a.jsonl", [["B-PER", "O"]] * 20), "annotated": ["PER"]}
     second = {"path": tagged(tmp_path / "b.jsonl", [["O", "B-ORG"]] * 20), "annotated": ["ORG"]}
     assert trained_on(tmp_path, [first, second]).labels == ["B-ORG", "B-PER", "O"]
+
+
+def test_a_student_keeps_a_tag_that_only_a_partly_marked_file_has(tmp_path):
+    whole = tagged(tmp_path / "a.jsonl", [["B-PER", "B-ORG"]] * 20)
+    partial = tagged(tmp_path / "b.jsonl", [["B-PER", "I-PER"]] * 40)
+    task = trained_on(tmp_path, [whole, {"path": partial, "annotated": ["PER"]}])
+    student = mock.Mock(spec=["voters", "made_from"])  # it must not be fitted on fewer tags
+    student.voters.return_value = []
+    assert "I-PER" in prepared(student, task, Workspace(None)).labels
 
 
 def test_names_that_differ_in_their_marks_stay_apart():

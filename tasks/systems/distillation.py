@@ -63,7 +63,9 @@ def _read_shard(folder: Path, number: int, task: Task) -> tuple[list[Example], s
     stored = safetensors.numpy.load(probabilities.read_bytes())
     parts = stored["values"], stored["columns"], stored["starts"]
     width = task.kind.probability_columns(task.labels)
-    return read_stored(examples, task.kind), sparse.csr_array(parts, (len(parts[2]) - 1, width))
+    rows = sparse.csr_array(parts, (len(parts[2]) - 1, width))
+    rows.check_format()  # scipy would write a column past the width into other memory
+    return read_stored(examples, task.kind), rows
 
 
 def write_shard(

@@ -5,6 +5,7 @@ import functools
 
 from tasks.data.task import Task
 from tasks.kinds.example import Example, PartialLabels
+from tasks.systems.perceptron import PerceptronSystem
 from tasks.systems.system import System, Workspace
 
 
@@ -32,9 +33,9 @@ def _completed(system: System, task: Task, run: Workspace) -> Task:
     train = [Example(inputs, tuple(labels)) for inputs, labels in task.train]
     if system.made_from():  # a student's fit is long, and its teacher has read those files
         whole = [example for example in task.train if not _is_partial(example)]
-        lacking = types.difference(span[2] for _, labels in whole for span in kind.spans(labels))
-        if not lacking:
+        if kind.classes(whole) == set(task.labels):  # else its columns would not be its teacher's
             return dataclasses.replace(task, train=whole)
+        system = PerceptronSystem(type="perceptron")
 
     @functools.cache
     def guesses(unmarked: tuple[int, ...]) -> list[tuple[str, ...]]:
