@@ -15,8 +15,9 @@ import tasks
 from bert_flax.files import Path
 from bert_flax.interop.names import FAMILIES
 from tasks.data.task import Task, TaskConfig
+from tasks.data.unlabelled import read_items
 from tasks.inference.windows import Passages
-from tasks.kinds.context import PASSAGE, InContext, alone, in_context, is_running_text
+from tasks.kinds.context import PASSAGE, InContext, alone, in_context, is_running_text, run_lengths
 
 CONFIG = """\
 language: eu
@@ -109,6 +110,23 @@ def test_no_passage_crosses_a_document_or_a_split(tmp_path, variant):
         assert passages
         for passage in passages:
             assert len({words[1] for words in passage}) == 1 and set(passage) <= set(inputs)
+
+
+@pytest.mark.parametrize(("field", "runs"), [("Doc_ID", [3, 3]), ("id", [6])])
+def test_json_words_have_the_same_neighbours_in_training_and_in_predict(tmp_path, field, runs):
+    for split in ("train", "dev", "test"):
+        rows = (
+            {"tokens": [split, f"w{n}"], "tags": ["O", "B-PER"], field: n // 3} for n in range(6)
+        )
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = {split: tmp_path / f"{split}.jsonl" for split in ("train", "dev", "test")}
+    config = TaskConfig(kind="entities", **files)
+    assert run_lengths([words for words, _ in Task.read("ner", config).test]) == runs
+
+    with files["test"].open("a") as file:
+        file.write('\n{"text": "A raw text."}')
+    *words, raw = read_items(Path(files["test"]), config.kind, config.columns, (), None)
+    assert run_lengths([forms.in_context for forms in words]) == runs and raw == "A raw text."
 
 
 def test_a_dev_set_that_is_cut_from_running_text_takes_no_neighbour_along(tmp_path):

@@ -186,10 +186,10 @@ class Sentence(NamedTuple):
 
 
 class Forms(tuple[str, ...]):
-    """A sentence from a file with a word in each row."""
+    """A sentence that a file gives as words."""
 
     sentence: Sentence | None = None  # its CoNLL-U rows, so that `predict` can write them back
-    document = 0
+    document: object = 0
     in_context: Inputs | None = None  # its words as a model reads them, with their neighbours
 
     @classmethod

@@ -12,7 +12,7 @@ from bert_flax.files import Path
 from bert_flax.language import is_unspaced
 from tasks.data.cells import first_word_rows, is_comment
 from tasks.data.conllu import DOCUMENT_START, is_conllu, read_conll, read_trees, tree_record
-from tasks.data.fields import Columns, TaskFile, by_role
+from tasks.data.fields import Columns, TaskFile, by_name, by_role
 from tasks.data.structured import is_export, is_json, read_export, read_json, read_parquet
 from tasks.data.table import has_header, read_table
 from tasks.data.webanno import is_webanno, read_webanno
@@ -24,6 +24,7 @@ from tasks.kinds.spans import SpanWords
 Reader = Callable[[TaskFile], Iterator[Record]]
 
 _NOT_ACCEPTED = ("reject", "ignore")
+_DOCUMENT_FIELDS = ("document", "document_id", "doc_id")
 _LONGEST_SENTENCE = 2000
 _LONGEST_UNSPACED_WORD = 16
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
@@ -100,7 +101,8 @@ def read_records(file: TaskFile, reader: Reader) -> Iterable[Record]:
         return read_export(file, rows)
     if reader in (read_json, read_parquet):
         start, rows = peek(by_role(file, _accepted(file, rows)), 1)
-        return _joined(rows) if start and "sentence" in start[0].fields else rows
+        rows = _joined(rows) if start and "sentence" in start[0].fields else rows
+        return map(_with_named_document, rows) if file.kind.labels_words else rows
     start, rows = peek(rows, file.sample_size)
     cells = (cell for _, fields in start for role, cell in fields.items() if role != "all")
     are_words = file.kind.labels_words and all(isinstance(cell, str) for cell in cells)
@@ -273,6 +275,14 @@ def have_language_prefixes(sentences: Sequence[Any]) -> bool:
 def without_language_prefix(words: Iterable[str]) -> tuple[str, ...]:
     prefixes = ((word, _LANGUAGE_PREFIX.match(word)) for word in words)
     return tuple(word[prefix.end() :] if prefix else word for word, prefix in prefixes)
+
+
+def _with_named_document(record: Record) -> Record:
+    """Give a list of words the `document` that its fields name. A raw text is one by itself."""
+    if isinstance(record.fields.get("text"), list):
+        present = by_name(record.fields["all"])
+        record.fields["document"] = [present.get(name) for name in _DOCUMENT_FIELDS]
+    return record
 
 
 def _with_documents(path: Path, sentences: Iterable[Record]) -> Iterator[Record]:

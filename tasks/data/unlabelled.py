@@ -166,20 +166,19 @@ def _items(
         check_has(keep, present, str(file.path))
     firsts = [_item(record, kind) for record in start if kind.labels_words]
     has_prefixes = read.have_language_prefixes(firsts)
-    has_documents = any("document" in fields for _, fields in start)
 
     def item(record: Record) -> Any:
         given: Any = _item(record, kind)
         if has_prefixes and not isinstance(given, str):
             given = read.without_language_prefix(given)
-        if has_documents:
+        if "document" in record.fields:
             given = conllu.Forms(given)
             given.document = record.fields["document"]
         return given
 
     def rest() -> Iterator[Item | Kept]:
         ahead, behind = itertools.tee(records)
-        items = _with_neighbours(map(item, ahead)) if has_documents else map(item, ahead)
+        items = _with_neighbours(map(item, ahead))
         for given, (_, fields) in zip(items, behind, strict=True):
             yield Kept.of(given, fields.get("all", {}), keep) if keep else given
         file.tally.log()
@@ -195,8 +194,11 @@ def _with_text(file: TaskFile, records: Iterable[Record]) -> Iterator[Record]:
             yield record
 
 
-def _with_neighbours(sentences: Iterable[conllu.Forms]) -> Iterator[conllu.Forms]:
-    for _, document in itertools.groupby(sentences, lambda forms: forms.document):
+def _with_neighbours(items: Iterable[Any]) -> Iterator[Item]:
+    for name, document in itertools.groupby(items, lambda item: getattr(item, "document", None)):
+        if name is None:  # whole texts
+            yield from document
+            continue
         ahead, behind = itertools.tee(document)
         linked = in_context(tuple(map(plain, forms)) for forms in ahead)
         for inputs, forms in zip(linked, behind, strict=True):
