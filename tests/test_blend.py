@@ -1,6 +1,7 @@
 """`type: blend`, and the weights that it fits on dev."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -120,6 +121,12 @@ def test_a_blend_takes_the_members_that_do_a_task_and_its_bundle_agrees(
         ]
 
 
+def test_a_blend_that_keeps_one_member_has_its_dev_score(blended):
+    paths = (blended[0].output / f"results/{name}/topic/seed-0" for name in ("best", "svm"))
+    blend, member = (json.loads((path / "scores.json").read_text()) for path in paths)
+    assert blend["dev"] == member["dev"]
+
+
 def test_the_report_says_what_each_member_adds_and_costs(blended):
     report = (blended[0].output / "report.md").read_text()
     assert "Adds on dev" in report and "left out" in report
@@ -151,10 +158,12 @@ def test_a_blend_teaches(blended, tmp_path):
         ("of: bret", "Did you mean `bert`"),
         ("of: bert, seeds: 2", "one run"),
         ("of: best", "itself"),
+        ("of: inner} systems.inner={type: blend, of: bert", "list its members"),
     ],
 )
 def test_a_blend_that_cannot_be_made_is_refused(project, keys, message):
-    assert message in refusal(project.call("run", "--set", f"systems.best={{type: blend, {keys}}}"))
+    settings = re.split(" (?=systems)", f"systems.best={{type: blend, {keys}}}")
+    assert message in refusal(project.call("run", "--set", *settings))
 
 
 def test_a_blend_of_parsers_is_the_best_of_them_whatever_it_is(tmp_path):

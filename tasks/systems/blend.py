@@ -13,6 +13,7 @@ import numpy as np
 
 from bert_flax import files
 from bert_flax.files import Path
+from bert_flax.settings import refusal
 from tasks.data.task import Task
 from tasks.inference.decoding import ANY_LABELS, NUMBER, Decoder, weighted_sum
 from tasks.inference.model import CannotBundle, Model, Prediction, Scorer, Scores
@@ -26,7 +27,7 @@ from tasks.systems.held_out import Answers, HeldOut
 from tasks.systems.linear import SvmSystem
 from tasks.systems.members import Combination, Names, StoredFit, best_on_dev
 from tasks.systems.perceptron import PerceptronSystem
-from tasks.systems.system import Fitted, Workspace
+from tasks.systems.system import Config, Fitted, Workspace
 
 if TYPE_CHECKING:
     from tasks.systems.fine_tuned import FittedBert
@@ -47,6 +48,13 @@ class BlendSystem(Combination):
     of: Names
     """The names of the systems to [blend](models.md#blends), each with all its seeds. On each
     task, the members are those that do it."""
+
+    def link(self, key: str, config: Config) -> Self:
+        linked = super().link(key, config)
+        for name in self.made_from():
+            if isinstance(config.systems[name], BlendSystem):  # its weights have seen all of dev
+                raise refusal(f"{key}.of", f"`{name}` is a blend: list its members instead")
+        return linked
 
     def device_precision(self) -> str:
         return "auto"
@@ -89,7 +97,9 @@ class BlendSystem(Combination):
                 members[name]["adds"] = score - weigher.score(without[number])
             if number in weights.used:
                 by_part |= dict.fromkeys(seeds, weights.values[number] / len(seeds))
-        return Blend(by_part, weights.offset, members, weigher.cross_fitted())
+        # With a single member it is that model, which must not get a second dev score.
+        answers = weigher.cross_fitted() if len(weights.used) > 1 else weigher.decode(weights)
+        return Blend(by_part, weights.offset, members, answers)
 
     def load(self, folder: Path, run: Workspace) -> "Blend":
         about = files.read_json(folder / "model.json", version=VERSION)

@@ -91,14 +91,14 @@ class Weigher:
         predictions: dict[int, Prediction] = {}
         for fold in np.unique(folds):
             weights, _ = self.best(folds != fold)
-            answers = self._decode(weights, folds == fold, probabilities=True)
+            answers = self.decode(weights, folds == fold)
             predictions.update(zip(numbers[folds == fold].tolist(), answers, strict=True))
         return [predictions[number] for number in range(len(numbers))]
 
     def score(self, weights: Weights, items: np.ndarray | None = None) -> float:
         items = self._all if items is None else items
         gold = [example.labels for example in itertools.compress(self._task.dev, items)]
-        predictions = self._decode(weights, items, probabilities=False)
+        predictions = self.decode(weights, items, probabilities=False)
         return self._task.kind.headline(gold, [prediction.labels for prediction in predictions])
 
     def _fit(self, items: np.ndarray, used: Sequence[int]) -> Weights:
@@ -113,7 +113,10 @@ class Weigher:
         shifted = (weights._replace(offset=offset) for offset in _OFFSETS)
         return max(shifted, key=lambda option: self.score(option, items))
 
-    def _decode(self, weights: Weights, items: np.ndarray, probabilities: bool) -> list[Prediction]:
+    def decode(
+        self, weights: Weights, items: np.ndarray | None = None, probabilities: bool = True
+    ) -> list[Prediction]:
+        items = self._all if items is None else items
         model = weighted_sum(self._models, weights.values, weights.offset)
         by_scorer = itertools.chain.from_iterable(self._by_scorer)
         logits = model.combine([list(itertools.compress(rows, items)) for rows in by_scorer])
