@@ -308,7 +308,7 @@ def pooled_labels(study: Study, task: Task, folds: Sequence[FitKey]) -> list[Lab
 
 def fold_scores(study: Study, folds: Sequence[FitKey]) -> list[dict[str, Any]]:
     rows = (read_scores(study, fold) for fold in folds)
-    return [{"dev": row["dev"], "test": row["test"]} for row in rows]
+    return [{key: row[key] for key in ("dev", "test", "details")} for row in rows]
 
 
 def first_fields(key: FitKey) -> dict[str, Any]:

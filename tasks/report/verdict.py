@@ -159,23 +159,27 @@ def reasons(outcomes: Sequence[Outcome], evidence: Evidence) -> Iterator[Part]:
         yield Table(headers, advice, name="advice", folded="The evidence for that advice")
     members = [row for outcome in outcomes for row in _members(outcome)]
     if members:
-        headers = ["Blend", "Member", "Share", "Adds on dev"]
+        headers = ["Blend", "Member", "Share", "Adds on dev", "Seeds"]
         headers += ["MB on disk", "Words a second", "Seconds to fit"]
         yield Table(
             headers,
             members,
             range(2, len(headers)),
             "member-costs",
-            folded="What each member of a blend adds",
+            folded="What each member of a blend adds, and what each of its seeds costs",
         )
 
 
 def _members(outcome: Outcome) -> Iterator[list[str]]:
-    """What each member of a blend adds, and what one of its seeds costs."""
+    """With folds, what a member adds is its mean over them."""
     titles = {profile.name: title for title, profile in outcome.profiles.items()}
     for system in outcome.runs:
-        for name, member in outcome.rows(system)[0]["details"].get("members", {}).items():
+        row = outcome.rows(system)[0]
+        for name, member in row["details"].get("members", {}).items():
             share = f"{member['share']:.0%}" if member["share"] else "left out"
-            adds = f"{member['adds']:+.2f}" if "adds" in member else ""
+            fits = [fit["details"]["members"][name] for fit in row.get("folds") or [row]]
+            gains = [fit["adds"] for fit in fits if "adds" in fit]
+            adds = f"{sum(gains) / len(fits):+.2f}" if gains else ""
+            seeds = str(len(outcome.runs[titles[name]]))
             _, *cost = outcome.profiles[titles[name]].cost.cells()
-            yield [f"{system} on {outcome.title}", titles[name], share, adds, *cost]
+            yield [f"{system} on {outcome.title}", titles[name], share, adds, seeds, *cost]
