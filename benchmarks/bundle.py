@@ -107,7 +107,7 @@ def main():
                 for count in (SMALL_FILE, 10 * SMALL_FILE)
             ]
             speed = statistics.median(bundle_speed(bundle, sentences, others) for _ in range(3))
-            size = sum(path.stat().st_size for path in bundle.iterdir()) / 1e6
+            size = sum(path.stat().st_size for path in bundle.rglob("*.*")) / 1e6
             rows.append((bundle.name, speed, size, statistics.median(starts), *peaks))
 
     theirs, batch_size = mbert_speed(sentences, others)
