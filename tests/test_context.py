@@ -75,6 +75,13 @@ def test_context_is_learnt_and_the_report_gives_the_score_without_it(config):
     assert "neighbouring sentences" in report and f"{run['without_context']['f1']:.2f}" in report
 
 
+def test_context_that_raises_the_score_is_kept_whatever_the_likelihood(config, monkeypatch):
+    monkeypatch.setattr("tasks.systems.fine_tuning.safe_log", lambda shares: -np.log(shares))
+    (other := config.with_name("b.yaml")).write_text(CONFIG.replace("output: run", "output: b"))
+    (run,) = tasks.run(other)
+    assert run["details"]["context"] is True
+
+
 def test_runs_bundles_and_the_server_read_a_text_together_and_two_texts_apart(config, tmp_path):
     tasks.bundle(config, "bert", "ner", tmp_path / "bundle")
     texts = ["Ane qqqq. Etxe qqqq.", "Bizi qqqq. Etxe qqqq."]

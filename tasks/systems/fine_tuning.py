@@ -220,13 +220,14 @@ class FineTuner:
             model.remember(dev.windows, self._objective.logits(params, self._dev_items(dev)))
         return model
 
-    def _likelihood(self, model: FittedBert) -> float:
-        """Of dev's labels. It is steadier than the score."""
+    def _score_and_likelihood(self, model: FittedBert) -> np.ndarray:
         known = self._head.label_ids
         inputs, tags = zip(*self._task.dev, strict=True)
+        answers = model.decode(inputs)
+        score = self._task.kind.headline(tags, [answer.labels for answer in answers])
         gold = np.array([known.get(tag, -1) for tag in itertools.chain(*tags)])
-        rows = np.concatenate([prediction.probabilities for prediction in model.decode(inputs)])
-        return safe_log(rows[gold >= 0, gold[gold >= 0]]).sum()
+        rows = np.concatenate([answer.probabilities for answer in answers])
+        return np.array([score, safe_log(rows[gold >= 0, gold[gold >= 0]]).sum()])
 
     def _finish(self, trained: Trained) -> FittedBert:
         release_freed_memory()  # free the optimizer's state before predicting copies the weights
@@ -238,7 +239,9 @@ class FineTuner:
         model = self._answering(whole, trained, self._dev)
         if self._has_context:
             without = self._answering(whole.with_context(False), trained, self._dev_alone)
-            model = max(without, model, key=self._likelihood)
+            # On a small dev set, either measure alone may miss what context gives.
+            if all(self._score_and_likelihood(without) >= self._score_and_likelihood(model)):
+                model = without
         if self._settings.has_context(self._task.kind):
             details["context"] = model.reads_context
         settings = settings_used(self._recipe)
