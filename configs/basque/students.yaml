@@ -3,7 +3,6 @@
 extends: init-ner-1h.yaml
 
 systems:
-  best: {of: [public, bert, perceptron]}  # a student is cut from the first
-  small: {type: bert, teacher: best, teacher_words: 400000, layers: 3, hidden: 256, seeds: 1}
+  small: {teacher_words: 400000}
   from-ours: {type: bert, teacher: best, teacher_words: 400000, seeds: 1}
   students: {type: blend, of: [small, from-ours, perceptron]}
