@@ -1,7 +1,7 @@
 """The weekly loop on Igbo NER, with gold labels in place of people.
 
-    bert-flax run configs/igbo/init-ner.yaml export
-    python benchmarks/loop.py runs/igbo-init-ner/export suggest typed scores annotated
+    bert-flax run configs/igbo/loop.yaml export
+    python benchmarks/loop.py runs/igbo-loop/export suggest typed scores annotated
 
 The model is a blend of that encoder and the perceptron. Each figure is a mean over three seeds.
 """
