@@ -8,7 +8,6 @@ stands between spaces. FILE has a sentence on each line; the default is the publ
 """
 
 import argparse
-import contextlib
 import os
 import pathlib
 import random
@@ -19,14 +18,12 @@ import tempfile
 import time
 
 import basque
-import psutil
 from tabulate import tabulate
 
 import tasks
 
 MBERT = "google-bert/bert-base-multilingual-cased"
 PREDICT = [sys.executable, "-c", "import sys, tasks.cli; sys.exit(tasks.cli.main())", "predict"]
-SMALL_FILE = 4_000  # sentences: more than the largest batch
 
 
 def words_a_second(label, sentences):
@@ -69,18 +66,6 @@ def first_answer(bundle, text, environment):
     return seconds
 
 
-def peak_megabytes(bundle, sentences, folder, environment):
-    (file := folder / "sentences.txt").write_text("\n".join(sentences), encoding="utf-8")
-    command, peak = [*PREDICT, bundle, "--file", file], 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as run:
-        while run.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, psutil.Process(run.pid).memory_info().rss)
-            time.sleep(0.02)
-    assert run.returncode == 0
-    return peak / 1e6
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("bundles", metavar="BUNDLE", nargs="+", type=pathlib.Path)
@@ -93,7 +78,6 @@ def main():
         texts = basque.texts(basque.DATA / "text/sentences")
     texts = [" ".join(text.split()) for text in texts if text.strip()]
     random.Random(0).shuffle(texts)
-    texts *= -(-10 * SMALL_FILE // len(texts))
     sentences, others = texts[: arguments.sentences], texts[-64:]
 
     rows = []
@@ -102,20 +86,15 @@ def main():
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
         for bundle in arguments.bundles:
             starts = [first_answer(bundle, sentences[0], environment) for _ in range(6)][1:]
-            peaks = [
-                peak_megabytes(bundle, texts[:count], pathlib.Path(scratch), environment)
-                for count in (SMALL_FILE, 10 * SMALL_FILE)
-            ]
             speed = statistics.median(bundle_speed(bundle, sentences, others) for _ in range(3))
             size = sum(path.stat().st_size for path in bundle.rglob("*.*")) / 1e6
-            rows.append((bundle.name, speed, size, statistics.median(starts), *peaks))
+            rows.append((bundle.name, speed, size, statistics.median(starts)))
 
     theirs, batch_size = mbert_speed(sentences, others)
     table = [(name, speed, speed / theirs, *rest) for name, speed, *rest in rows]
     table.append((f"mBERT in pipeline, batches of {batch_size}", theirs, 1))
     headers = ["", "Words a second", "Times mBERT", "MB", "First answer, s"]
-    headers += [f"Peak MB, {count:,} sentences" for count in (SMALL_FILE, 10 * SMALL_FILE)]
-    formats = "", ",.0f", ".1f", ".1f", ".2f", ".0f", ".0f"
+    formats = "", ",.0f", ".1f", ".1f", ".2f"
     print(tabulate(table, headers, "github", floatfmt=formats))
 
 
