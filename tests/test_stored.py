@@ -47,7 +47,8 @@ def test_a_finished_run_opens_and_every_system_predicts_as_it_did(stored):
     # With folds, the stored predictions are those of other models than the one that is kept.
     for system, task in ((run["system"], run["task"]) for run in runs if "folds" not in run):
         path = stored / "finished/results" / system / task / "seed-0/test.jsonl"
-        outcome = command("predict", "finished.yaml", system, task, "--file", path)
+        source = "test.conll" if task == "passages" else path  # predictions mark no documents
+        outcome = command("predict", "finished.yaml", system, task, "--file", source)
         for before, now in zip(lines(path), map(json.loads, outcome.out.splitlines()), strict=True):
             assert is_within(before, now), (system, task, before, now)
 
@@ -74,7 +75,7 @@ def test_a_stored_fit_can_be_bundled(stored, system, task):
 )
 def test_a_stored_bundle_answers_as_it_did(path):
     expected = json.loads(path.read_text())
-    (record,) = tasks.predictor(path.with_suffix(""))([expected["text"]])
+    (record,) = tasks.predictor(path.with_suffix(""), task=expected.get("task"))([expected["text"]])
     assert is_within(expected["record"], record), record
 
 
@@ -87,8 +88,9 @@ def test_a_paused_fit_resumes_to_the_same_model(config, tmp_path, monkeypatch):
     assert is_within(expected, record), record
 
 
-def test_every_command_flag_key_and_name_of_the_last_release_is_still_there():
-    released = json.loads((ROOT / "tests/stored/interface-0.2.0.json").read_text())
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/stored/interface-*.json")))
+def test_every_command_flag_key_and_name_of_a_release_is_still_there(path):
+    released = json.loads(path.read_text())
     # The configs of past experiments go when the manual no longer shows their results.
     gone = set(released) - set(interface())
     assert all(re.match("configs/(basque|igbo)/", name) or (ROOT / name).exists() for name in gone)

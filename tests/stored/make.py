@@ -10,11 +10,13 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import shutil
 import signal
 import sys
 from unittest import mock
 
+from test_context import write_task
 from toy_treebank import conllu
 
 import tasks
@@ -37,9 +39,9 @@ output: finished
 corpus:
   sources: [{name: news, path: news.jsonl}]
   held_out: 0.2
-vocab: {size: 500, lossless: true}
+vocab: {size: 500}
 bert:
-  model: {layers: 1, hidden: 8, heads: 2, positions: 32, dropout: 0}
+  model: {layers: 3, hidden: 8, heads: 2, positions: 32, dropout: 0}
   batch_size: 8
   phases: [{length: 16, steps: 6}]
   optimizer: {learning_rate: 1e-2, warmup_steps: 2}
@@ -48,7 +50,11 @@ bert:
 fasttext: {dim: 4, epochs: 2, min_count: 3, buckets: 100, threads: 1}
 flair: {hidden: 4, embedding: 4, length: 50, batch_size: 16, epochs: 1, learning_rate: 1}
 tasks:
-  ner: {kind: entities, train: ner-train.tsv, test: ner-test.tsv, dev_cut: blocks}
+  ner:
+    kind: entities
+    train: [ner-train.tsv, {path: ner-people.tsv, annotated: [PER]}]
+    test: ner-test.tsv
+  passages: {kind: entities, train: train.conll, test: test.conll, names: names.csv}
   topic: {kind: classification, train: topic-train.jsonl, test: topic-test.jsonl}
   trees: {kind: treebank, train: trees-train.conllu, test: trees-test.conllu}
   tags: {kind: multilabel, train: tags-train.jsonl, test: tags-test.jsonl}
@@ -69,13 +75,25 @@ systems:
     crf: true
     linear: true
     learning_rate: 1e-2
-  small: {type: bert, teacher: bert, layers: 1, teacher_words: 100, epochs: 1, tasks: [topic]}
+  middle:
+    type: bert
+    tasks: [passages, topic]
+    freeze_layers: 1
+    keep_layers: 2
+    context: true
+    seeds: 2
+    epochs: 30
+    length: 32
+    learning_rate: 1e-2
+  head: {type: bert, tasks: [ner], freeze_layers: 2, keep_layers: 2, epochs: 2, length: 32}
+  best: {type: blend, of: [middle, perceptron, tfidf], tasks: [passages, topic]}
+  small: {type: bert, teacher: best, layers: 1, teacher_words: 100, epochs: 1, tasks: [topic]}
   stacked: {type: stacked, hidden: 4, epochs: 2, tasks: [ner]}
   bpemb: {type: bpemb, pieces: 100, dim: 4, threads: 1, hidden: 4, epochs: 2, tasks: [topic]}
   majority: {type: majority}
   tfidf: {type: tfidf, tasks: [topic]}
   svm: {type: svm, tasks: [tags, stars, spans, study]}
-  perceptron: {type: perceptron, clusters: false, epochs: 2}
+  perceptron: {type: perceptron, epochs: 2}
   vote: {type: ensemble, of: [perceptron, majority], tasks: [ner]}
 seeds: 1
 """
@@ -95,7 +113,14 @@ output: paused-fit
 tasks:
   topic: {kind: classification, train: topic-train.jsonl, test: topic-test.jsonl}
 systems:
-  bert: {type: bert, model: finished/export, length: 32, epochs: 4, dropout: 0, learning_rate: 1e-2}
+  bert:
+    type: bert
+    model: finished/export
+    freeze_layers: 1
+    length: 32
+    epochs: 4
+    dropout: 0
+    learning_rate: 1e-2
 seeds: 1
 """
 BUNDLES = {  # the system, the task, and whether it is in int8
@@ -103,13 +128,20 @@ BUNDLES = {  # the system, the task, and whether it is in int8
     "student": ("small", "topic", True),
     "parser": ("bert", "trees", False),
     "linear": ("svm", "tags", False),
+    "context": ("middle", "passages", True),
+    "blend": ("best", "topic", False),
+    "all-tasks": (None, None, False),
 }
-TEXT = "Ane Goñi Iruñean bizi da."
+TEXT = "Ane Goñi Iruñean bizi da, eta Baiona maite du."
 
 
 def write_inputs(folder):
     for name, (source, end, count) in INPUTS.items():
         (folder / name).write_text(end.join((SAMPLE / source).read_text().split(end)[:count]) + end)
+    people = (SAMPLE / "ner/train.tsv").read_text().split("\n\n")[20:26]
+    (folder / "ner-people.tsv").write_text(re.sub(r"[BI]-(?!PER)\w+", "O", "\n\n".join(people)))
+    write_task(folder, 60, 4)
+    (folder / "names.csv").write_text("name,type\nBaiona,LOC\n")
     for split, count in (("train", 12), ("test", 3)):
         (folder / f"trees-{split}.conllu").write_text(conllu(count, split))
     rows = list(map(json.loads, (folder / "topic-train.jsonl").read_text().splitlines()))
@@ -123,6 +155,14 @@ def write_inputs(folder):
         lines = [json.dumps(record) + "\n" for record in records]
         (folder / f"{name}-train.jsonl").write_text("".join(lines[:9]))
         (folder / f"{name}-test.jsonl").write_text("".join(lines[9:]))
+
+
+@contextlib.contextmanager
+def one_label_fewer(path):
+    whole = path.read_text()
+    path.write_text("".join(whole.splitlines(keepends=True)[:-1]))
+    yield
+    path.write_text(whole)
 
 
 def stopping_after(owner, name):
@@ -167,11 +207,18 @@ if __name__ == "__main__":
     (paused := folder / "paused.yaml").write_text(PAUSED)
     (paused_fit := folder / "paused-fit.yaml").write_text(PAUSED_FIT)
 
-    tasks.run(finished, "evaluate")
+    with one_label_fewer(folder / "tags-train.jsonl"):
+        tasks.run(finished, "evaluate")
+    tasks.run(finished, "evaluate", force=True)  # a second round
+    shutil.rmtree(folder / "finished/old")
+    shutil.rmtree(folder / "finished/frozen")  # the paused fit has such states too
     for name, (system, task, int8) in BUNDLES.items():
         tasks.bundle(finished, system, task, bundle := folder / "bundles" / name, int8=int8)
-        (record,) = tasks.predictor(bundle)([TEXT])
-        bundle.with_suffix(".json").write_text(json.dumps({"text": TEXT, "record": record}) + "\n")
+        asked = {"text": TEXT, "task": task or "passages"}
+        (record,) = tasks.predictor(bundle, task=asked["task"])([TEXT])
+        bundle.with_suffix(".json").write_text(json.dumps(asked | {"record": record}) + "\n")
+        for wheel in bundle.glob("*.whl"):  # it is this very source
+            wheel.unlink()
     with stopping_at_update(1):
         main(["run", str(paused_fit), "evaluate"])
     main(["run", str(paused), "bert", "--until-step", "3"])

@@ -1,0 +1,7 @@
+<View>
+  <Labels name="label" toName="text">
+    <Label value="LOC" />
+    <Label value="PER" />
+  </Labels>
+  <Text name="text" value="$text" />
+</View>

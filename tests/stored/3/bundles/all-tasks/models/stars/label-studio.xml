@@ -1,0 +1,4 @@
+<View>
+  <Number name="label" toName="text" />
+  <Text name="text" value="$text" />
+</View>
