@@ -70,6 +70,13 @@ def test_a_stored_fit_can_be_bundled(stored, system, task):
         assert before.items() <= now.items()
 
 
+def test_the_best_of_an_unfinished_run_is_not_bundled(stored):
+    shutil.rmtree(stored / "finished/results/perceptron/ner")
+    outcome = command("bundle", "finished.yaml", "--output", "bundle")
+    assert "`perceptron` is not fitted to `ner` yet" in refusal(outcome)
+    assert not (stored / "bundle").exists()
+
+
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("tests/stored/*/bundles/*.json")), ids=lambda path: path.stem
 )

@@ -92,7 +92,15 @@ def write_best(study: Study, output: Path, *, int8: bool) -> None:
 
 
 def _best_fit(study: Study, task: str) -> FitKey:
-    for system in ranked_systems(study, task):
+    ranked = ranked_systems(study, task)
+    for name, rival in study.systems.items():
+        can_win = task in study.tasks_of(rival) and rival.has_model and not rival.why_no_bundle()
+        if ranked and can_win and name not in ranked:
+            raise UserError(
+                f"`{name}` is not fitted to `{task}` yet, and may be the best. `bert-flax run` "
+                "fits it. To bundle a system that is ready, name it and its task."
+            )
+    for system in ranked:
         key = chosen_fit(study, system, task, None)
         stages = read_scores(study, key)["details"].get("fits", ())
         names = [system, *(fit.system for fit in map(FitKey.of, stages) if fit)]
