@@ -124,7 +124,7 @@ def test_training_and_the_choice_of_epoch_see_the_end_of_a_text(tmp_path, monkey
                 text += [words[1 + is_rare]] * 3
                 print(json.dumps({"text": " ".join(text), "label": "ab"[is_rare]}), file=file)
     task = {"kind": "classification"} | {s: f"{s}.jsonl" for s in ("train", "dev", "test")}
-    system = system | {"epochs": 40, "batch_size": 16, "learning_rate": 0.02}
+    system = system | {"epochs": 80, "batch_size": 16, "learning_rate": 0.01}
     if system["type"] == "fasttext":
         system |= {
             "epochs": 12,
