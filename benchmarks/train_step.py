@@ -66,11 +66,15 @@ def peer(config, pieces, gpu, repeats):
     import transformers
 
     shape, device = config.model, "cuda" if gpu else "cpu"
-    model = transformers.BertForPreTraining(
-        transformers.BertConfig(
-            pieces, shape.hidden, shape.layers, shape.heads, shape.inner, attn_implementation="sdpa"
-        )
+    settings = transformers.BertConfig(
+        vocab_size=pieces,
+        hidden_size=shape.hidden,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        intermediate_size=shape.inner,
+        attn_implementation="sdpa",
     )
+    model = transformers.BertForPreTraining(settings)
     model.to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, eps=1e-6, fused=True)
     forward = torch.compile(model) if gpu else model
