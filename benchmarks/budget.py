@@ -2,7 +2,7 @@
 
     bert-flax run mine.yaml
     python benchmarks/budget.py mine.yaml
-    python benchmarks/budget.py --rates     a CPU's estimates of single steps, beside real ones
+    python benchmarks/budget.py --rates [PRECISION]   a CPU's estimates of steps, beside real ones
 
 A stage's real time is read from when its record was written, so the run must have gone through
 without a break, and its folder must not have been copied. The first stage and the start of the
@@ -34,13 +34,13 @@ STEPS = [
 ]
 
 
-def rates():
+def rates(precision="float32"):
     machine = this_machine()
     print("step: real / estimate, for its time and for compiling")
     for hidden in (128, 256, 768, 1024):
         model = ModelConfig(layers=2, hidden=hidden, heads=hidden // 64, positions=128)
-        real = timings._layer_rates(model, "float32")
-        guess = machine.rates(model, "float32")
+        real = timings._layer_rates(model, precision)
+        guess = machine.rates(model, precision)
         print(f"fit, {hidden}: {real.flop / guess.flop:.2f} {real.compiling / guess.compiling:.2f}")
     for recipe, layers, hidden, pieces, rows in STEPS:
         model = {
@@ -49,7 +49,9 @@ def rates():
             "heads": hidden // (32 if hidden < 256 else 64),
         }
         phases = [{"length": 128, "steps": 1000}]
-        config = BertConfig(recipe=recipe, model=model, batch_size=rows, phases=phases)
+        config = BertConfig(
+            recipe=recipe, model=model, batch_size=rows, phases=phases, precision=precision
+        )
         step = config, pieces, config.schedule()[0]
         ratios = np.divide(timings._pretraining(*step), machine.pretraining_step(*step))
         print(f"{recipe}, {layers} × {hidden}: {ratios[0]:.2f} {ratios[1]:.2f}")
@@ -74,4 +76,4 @@ def main():
 
 
 if __name__ == "__main__":
-    rates() if sys.argv[1] == "--rates" else main()
+    rates(*sys.argv[2:]) if sys.argv[1] == "--rates" else main()

@@ -328,7 +328,7 @@ class Estimator:
                 return self._python(1 + 1e-7 * data.characters / machine.cores**0.8, 1e8)
             case ["vocab"] if study.vocab:
                 distinct = min(data.distinct_words, 1e6)
-                learning = 4e-5 * distinct / min(machine.cores, 16) ** 0.5
+                learning = 8e-5 * distinct  # more cores do not make it shorter
                 return self._python(1 + 1e-7 * data.characters + learning, 1500 * distinct)
             case ["vocab"]:
                 return self._python(4 + 2e-8 * data.characters + 2e-5 * data.distinct_words, 5e8)

@@ -52,6 +52,7 @@ _LONGEST_STEP = 1.0  # seconds; a longer one is timed on fewer layers and rows
 # A CPU's steps, as `benchmarks/budget.py --rates` fits them. A layer takes the time of its products
 # and of so many of Adam's passes through memory. `_TIMED_LAYERS` take so many seconds to compile.
 _PASSES = 0.1
+_NARROW = 200  # below this width, rounding to bfloat16 soon costs more than it saves
 _COMPILING = 3.2
 _PRETRAINING = 1.3  # relative to a fit, for each FLOP
 _DROPOUT = 1.25  # in pre-training
@@ -117,7 +118,8 @@ class Machine:
         weight = _weight_seconds()
         width = 2 ** int(math.log2(model.hidden))  # similar widths share a timing
         product = _product_seconds(width, precision)
-        flop = product + _PASSES * weight / model.hidden
+        rounding = (_NARROW / model.hidden) ** 3 if precision == "bfloat16" else 0
+        flop = product + _PASSES * (1 + rounding) * weight / model.hidden
         return Rates(flop, weight, _COMPILING * self.slowness)
 
     def lstm_rates(self) -> Rates:
