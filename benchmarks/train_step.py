@@ -40,7 +40,19 @@ def median_seconds(step, repeats):
     return statistics.median(times[3:])
 
 
-def ours(config, pieces, gpu, repeats):
+def step_seconds(step, wait, gpu):
+    """A GPU's steps are queued ten at a time, since training does not wait for each one either."""
+    queued = 10 if gpu else 1
+
+    def steps():
+        for _ in range(queued):
+            step()
+        wait()
+
+    return median_seconds(steps, 4) / queued
+
+
+def ours(config, pieces, gpu):
     import jax
 
     from bert_flax.engine import hosts
@@ -56,12 +68,12 @@ def ours(config, pieces, gpu, repeats):
 
     def step():
         nonlocal state
-        state, _ = jax.block_until_ready(update(state, batch, np.int32(1)))
+        state, _ = update(state, batch, np.int32(1))
 
-    return median_seconds(step, repeats)
+    return step_seconds(step, lambda: jax.block_until_ready(state), gpu)
 
 
-def peer(config, pieces, gpu, repeats):
+def peer(config, pieces, gpu):
     import torch
     import transformers
 
@@ -97,10 +109,8 @@ def peer(config, pieces, gpu, repeats):
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        if gpu:
-            torch.cuda.synchronize()
 
-    return median_seconds(step, repeats)
+    return step_seconds(step, torch.cuda.synchronize if gpu else torch.cpu.synchronize, gpu)
 
 
 def matrix_rate(gpu):
@@ -135,9 +145,10 @@ def main():
     best = apart(matrix_rate, gpu)
     print(f"matrix rate: {best / 1e9:,.0f} GFLOP/s")
     for model, size, length, pieces in cases:
-        config = BertConfig(model=model, batch_size=size, phases=[{"length": length, "steps": 10}])
+        phases = [{"length": length, "steps": 100_000}]
+        config = BertConfig(model=model, batch_size=size, phases=phases)
         turns = [
-            [apart(side, config, pieces, gpu, 30 if gpu else 4) for side in (ours, peer)]
+            [apart(side, config, pieces, gpu) for side in (ours, peer)]
             for _ in range(arguments.rounds)
         ]
         mine, theirs = np.min(turns, axis=0)

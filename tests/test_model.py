@@ -1,4 +1,5 @@
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from bert_flax.model.attention import AttentionMask, attend
 from bert_flax.model.blocks import Compute
 from bert_flax.model.config import ModelConfig
 from bert_flax.model.dropout import Dropout, dropout_key, keep_mask, keep_probability
+from bert_flax.model.hardware import choose_compute
 from bert_flax.model.pretraining import PreTraining
-from bert_flax.model.products import cpu_product
+from bert_flax.model.products import cpu_product, wide_product
 
 
 def heads(length, width=8):
@@ -100,7 +102,37 @@ def test_the_rounded_product_and_its_gradient_match_the_plain_one_on_rounded_num
         np.testing.assert_allclose(ours, plain, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("compute", [Compute(jnp.bfloat16), Compute(factors=jnp.bfloat16)])
+def test_an_accelerators_output_layer_multiplies_in_bfloat16_both_ways():
+    x, kernel, probe = np.random.default_rng(0).normal(size=(3, 16, 16))
+    rounded = [jnp.asarray(array, jnp.bfloat16) for array in (x, kernel)]
+    _, gradients = value_and_gradients(wide_product, rounded, probe)
+    for ours, exact in zip(gradients, (probe @ kernel.T, x.T @ probe), strict=True):
+        assert np.linalg.norm(np.float32(ours) - exact) < 0.01 * np.linalg.norm(exact)
+    program = jax.make_jaxpr(jax.grad(lambda *xs: wide_product(*xs).sum(), (0, 1)))(*rounded)
+    products = [step for step in program.eqns if step.primitive.name == "dot_general"]
+    assert {factor.aval.dtype.name for step in products for factor in step.invars} == {"bfloat16"}
+
+
+def gpu(capability):
+    return types.SimpleNamespace(platform="gpu", device_kind="", compute_capability=capability)
+
+
+@pytest.mark.parametrize(
+    ("capability", "fused", "precision", "kernel"),
+    [
+        ("7.5", True, "float32", "plain"),
+        ("8.0", None, "bfloat16", "plain"),
+        ("8.0", True, "bfloat16", "cudnn"),
+        ("9.0", None, "bfloat16", "cudnn"),
+        ("9.0", False, "bfloat16", "plain"),
+    ],
+)
+def test_a_gpu_gets_what_it_is_known_to_run(capability, fused, precision, kernel):
+    compute = choose_compute(gpu(capability), fused=fused)
+    assert (compute.precision, compute.kernel) == (precision, kernel)
+
+
+@pytest.mark.parametrize("compute", [choose_compute(gpu("8.0")), Compute(factors=jnp.bfloat16)])
 def test_bfloat16_keeps_float32_where_it_matters_and_survives_an_empty_row(compute):
     config = ModelConfig(layers=2, hidden=32, heads=2, positions=8)
     exact, rough = (PreTraining(config, each, 50) for each in (Compute(), compute))

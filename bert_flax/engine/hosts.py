@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 _ONE_HOST = "1,1,1"
 _messages = itertools.count()
 
+# By default XLA times many kernels for each product on a GPU. That makes a step a tenth faster, but
+# takes longer than a whole fit.
+_NO_GPU_TUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+GPU_TUNING = {"xla_gpu_autotune_level": 4, "xla_gpu_enable_triton_gemm": True}
+
 _IS_GLIBC = libc_ver()[0] == "glibc"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 _LARGEST_KEPT = 2**30  # each shape of batch can leave a hole this large in the heap
@@ -36,6 +41,7 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
     if not jax.distributed.is_initialized():
         _join(hosts)
     if not _sees_tpu():
+        os.environ.setdefault("XLA_FLAGS", _NO_GPU_TUNING)
         keep_libtpu_offline("v3-8")
         keep_freed_memory()  # it has no effect once JAX's threads have started
     require(platform)

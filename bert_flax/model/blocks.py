@@ -40,6 +40,7 @@ class Compute:
     kernel: Kernel = "plain"
     remat: bool = False
     factors: Any = None  # on a CPU, the type of the factors of the dense layers' products
+    remat_activation: bool = False  # a GPU computes it again sooner than it reads what was kept
 
     @property
     def precision(self) -> str:
@@ -68,7 +69,12 @@ class Block(nn.Module):
 
     @nn.nowrap
     def activate(self, x: Array) -> Array:
-        return ACTIVATIONS[self.config.activation](x.astype(jnp.float32)).astype(x.dtype)
+        function = ACTIVATIONS[self.config.activation]
+
+        def in_float32(x: Array) -> Array:
+            return function(x.astype(jnp.float32)).astype(x.dtype)
+
+        return jax.checkpoint(in_float32)(x) if self.compute.remat_activation else in_float32(x)
 
     @nn.nowrap
     def heads(self, name: str, x: States) -> Heads:

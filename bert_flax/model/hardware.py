@@ -26,6 +26,7 @@ CORES = {
     "TPU v5": Core(459e12, 95.0, "pallas"),
     "TPU v6 lite": Core(920e12, 31.25, "pallas"),
 }
+_AMPERE, _HOPPER = 8.0, 9.0  # compute capabilities
 # NVIDIA's peaks for dense bfloat16.
 _GPU_FLOPS = {
     "NVIDIA L4": 121e12,
@@ -42,9 +43,14 @@ def peak_flops(device: Any) -> float | None:
 
 
 def choose_compute(
-    device: Any, precision: str = "auto", *, fused: bool = False, remat: bool = False
+    device: Any, precision: str = "auto", *, fused: bool | None = False, remat: bool = False
 ) -> Compute:
-    modern_gpu = device.platform == "gpu" and float(getattr(device, "compute_capability", 0)) >= 8
+    """With `fused` as None, attention is fused where that is known to work and to be faster."""
+    is_gpu = device.platform == "gpu"
+    capability = float(getattr(device, "compute_capability", 0)) if is_gpu else 0
+    modern_gpu = capability >= _AMPERE
+    if fused is None:
+        fused = not is_gpu or capability == _HOPPER
     if precision == "auto":
         precision = "bfloat16" if device.platform == "tpu" or modern_gpu else "float32"
     if device.platform == "cpu":
@@ -55,4 +61,4 @@ def choose_compute(
             kernel = core.kernel
         elif modern_gpu:
             kernel = "cudnn"
-    return Compute(jnp.dtype(precision), kernel, remat)
+    return Compute(jnp.dtype(precision), kernel, remat, remat_activation=is_gpu)

@@ -1,6 +1,7 @@
 """An encoder under the two pre-training heads."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -9,7 +10,7 @@ from bert_flax.model.bert import Bert
 from bert_flax.model.blocks import ACTIVATIONS, Block, Compute, Dense, Ids, Params
 from bert_flax.model.encoder import Encoder
 from bert_flax.model.modernbert import ModernBert
-from bert_flax.model.products import transposed
+from bert_flax.model.products import transposed, wide_product
 
 ENCODERS: dict[str, type[Encoder]] = {"bert": Bert, "modernbert": ModernBert}
 
@@ -40,7 +41,7 @@ def piece_logits(compute: Compute, states: Array, pieces: Array, bias: Array) ->
     if product := compute.product:
         logits = product(rows, transposed(pieces))
     else:
-        logits = jnp.dot(rows, pieces.astype(rows.dtype).T, preferred_element_type=jnp.float32)
+        logits = wide_product(rows, pieces.astype(rows.dtype).T)
     return (logits + bias).reshape(*states.shape[:2], -1)
 
 
@@ -65,6 +66,7 @@ class PreTraining(Block):
 
     @nn.nowrap
     def fresh(self, key: Array) -> Params:
-        """Randomly initialised weights."""
-        ids = jnp.zeros((1, 1), jnp.int32)
-        return self.init(key, ids, ids, ids == 0, ids)["params"]
+        """Random weights, drawn shape by shape. As one program, they take minutes on a GPU."""
+        ids = jax.ShapeDtypeStruct((1, 1), jnp.int32)
+        groups = jax.ShapeDtypeStruct((1, 1), bool)
+        return self.lazy_init(key, ids, ids, groups, ids)["params"]

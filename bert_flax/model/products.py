@@ -1,7 +1,7 @@
-"""A dense layer's product on a CPU, with float32 or bfloat16 factors and a float32 result.
+"""Matrix products with float32 or bfloat16 factors and a float32 result.
 
-XLA's fast kernels take no transposed left factor. In bfloat16 they take neither factor transposed,
-and no other mix of types. JAX's own gradient breaks these rules, so the gradient is written out.
+On a CPU, XLA's fast kernels take no transposed left factor. In bfloat16 they take neither factor
+transposed, and no other mix of types. JAX's own gradient breaks these rules, so it is written out.
 """
 
 import functools
@@ -59,3 +59,18 @@ def _dot(left: Array, right: Array) -> Array:
 
 
 _product.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def wide_product(x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
+    """For accelerators. With JAX's own gradient, a GPU would multiply in float32 going back."""
+    return _dot(x, kernel)
+
+
+def _wide_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    gradient = gradient.astype(x.dtype)
+    return gradient @ kernel.T, x.T @ gradient
+
+
+wide_product.defvjp(lambda x, kernel: (_dot(x, kernel), (x, kernel)), _wide_backward)

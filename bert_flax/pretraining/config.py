@@ -233,7 +233,7 @@ class BertConfig(Settings):
     """Recompute each layer in the backward pass, to save memory."""
     fused_attention: bool | None = unrecorded(None)
     """Use the hardware's attention kernel, where it has one and attention dropout is 0. The default
-    is yes on TPUs and no on GPUs, where cuDNN's has failed to load."""
+    is yes on TPUs and on Hopper GPUs, such as the H100."""
     checkpoint: CheckpointConfig = unrecorded(CheckpointConfig())
     held_out: HeldOutConfig = unrecorded(HeldOutConfig())
     log_every: PositiveInt = unrecorded(100)

@@ -14,6 +14,7 @@ from jaxtyping import Array
 from bert_flax.data.batches import Batch, Examples, Layout, MaskingConfig
 from bert_flax.data.samplers import connected_share, has_pairs
 from bert_flax.data.store import TokenStore
+from bert_flax.engine.hosts import GPU_TUNING
 from bert_flax.engine.mesh import AXIS, BY_EXAMPLE, EVERYWHERE, Sharding, place_batch, place_whole
 from bert_flax.engine.step import Metrics, Objective, State, Step, cross_entropy
 from bert_flax.model.blocks import Compute, Params
@@ -23,6 +24,8 @@ from bert_flax.model.pretraining import PreTraining, piece_logits
 from bert_flax.pretraining.config import BertConfig, Phase
 from bert_flax.pretraining.optimizer import build_optimizer
 from bert_flax.vocab.tokenizer import Tokenizer
+
+_TUNED_FROM = 20_000  # so many steps repay the search for a GPU's fastest kernels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,21 +95,20 @@ class Steps:
     def __init__(self, config: BertConfig, vocab_size: int, seed: int, mesh: Mesh) -> None:
         self.config, self.seed, self.mesh = config, seed, mesh
         device = mesh.devices[0]
-        wanted = config.fused_attention
-        fused = device.platform == "tpu" if wanted is None else wanted
-        fused &= not config.model.attention_rate
+        fused = False if config.model.attention_rate else config.fused_attention
         compute = choose_compute(device, config.precision, fused=fused, remat=config.remat)
         self.model = PreTraining(config.model, compute, vocab_size)
         self.optimizer = build_optimizer(config, mesh)
-        shapes = jax.eval_shape(self._random_state)
-        self._sharding = Sharding(mesh, shapes.params, config.sharding == "full", compute.dtype)
+        params = jax.eval_shape(self.model.fresh, jax.random.key(seed))
+        shapes = State(params, jax.eval_shape(self.optimizer.init, params))
+        self._sharding = Sharding(mesh, params, config.sharding == "full", compute.dtype)
         self.abstract_state: State = self._sharding.abstract(shapes)
         self.shardings: State = jax.tree.map(lambda array: array.sharding, self.abstract_state)
 
     def initial_state(self, params: Params | None = None) -> State:
         """The initial training state, from `params` or from random weights."""
         if params is None:
-            return jax.jit(self._random_state, out_shardings=self.shardings)()
+            params = jax.device_get(self.model.fresh(jax.random.key(self.seed)))
         params = place_whole(params, self.abstract_state.params)
         begin = jax.jit(self.optimizer.init, out_shardings=self.shardings.optimizer)
         return State(params, begin(params))
@@ -124,7 +126,13 @@ class Steps:
         batch = Batch.blank(phase.batch_size, phase.length, masks, self.config.layout)
         everywhere = NamedSharding(self.mesh, EVERYWHERE)
         done = jax.ShapeDtypeStruct((), jnp.int32, sharding=everywhere)
-        jitted = jax.jit(update, donate_argnums=0, out_shardings=(self.shardings, everywhere))
+        is_tuned = self.mesh.devices[0].platform == "gpu" and phase.end - phase.start >= _TUNED_FROM
+        jitted = jax.jit(
+            update,
+            donate_argnums=0,
+            out_shardings=(self.shardings, everywhere),
+            compiler_options=GPU_TUNING if is_tuned else None,
+        )
         return jitted.trace(self.abstract_state, self._abstract(batch), done)
 
     def lower_update(self, phase: Phase) -> jax.stages.Lowered:
@@ -135,10 +143,6 @@ class Steps:
         takes = self._sharding.specs, BY_EXAMPLE
         evaluate = self._sharding.on_each_device(self._device_sums, takes, EVERYWHERE)
         return jax.jit(evaluate).lower(self.abstract_state.params, self._abstract(like))
-
-    def _random_state(self) -> State:
-        params = self.model.fresh(jax.random.key(self.seed))
-        return State(params, self.optimizer.init(params))
 
     def _abstract(self, batch: Batch) -> Batch:
         rows = NamedSharding(self.mesh, BY_EXAMPLE)

@@ -104,9 +104,10 @@ def muon(
         return without_momentum.update(matrices, without_momentum.init(matrices))[0]
 
     def finish(updates: Any, _: Any) -> Any:
-        updates = (
-            _in_parallel(iterate, updates, mesh) if mesh and mesh.size > 1 else iterate(updates)
-        )
+        if mesh and (mesh.size > 1 or mesh.devices[0].platform == "gpu"):
+            updates = _in_parallel(iterate, updates, mesh)  # one matrix is too little for a GPU
+        else:
+            updates = iterate(updates)
         return jax.tree.map(lambda matrix: _ADAM_SIZE * max(matrix.shape) ** 0.5 * matrix, updates)
 
     return optax.chain(_scale_by_muon(0, beta=momentum), optax.stateless(finish))

@@ -193,7 +193,7 @@ def _counted(steps: Steps, train: TokenStore, tokenizer: Tokenizer) -> Params | 
         return None
     from bert_flax.data.cooccurrence import count_embeddings  # scikit-learn is slow to import
 
-    params = jax.tree.map(np.array, jax.jit(steps.model.fresh)(jax.random.key(steps.seed)))
+    params = jax.tree.map(np.array, steps.model.fresh(jax.random.key(steps.seed)))
     count_embeddings(params, train, tokenizer, steps.seed)
     return params
 

@@ -151,7 +151,7 @@ def cut_student(
     table = pieces_of(teacher.params)[kept]
     if has_new_layers:
         model = PreTraining(config, Compute(), tokenizer.size)
-        params: Params = jax.device_get(jax.jit(model.fresh)(jax.random.key(0)))
+        params: Params = jax.device_get(model.fresh(jax.random.key(0)))
         table = _narrowed(table, config.hidden)
     else:
         params = teacher.lowest(config.layers).params

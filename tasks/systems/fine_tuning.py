@@ -167,7 +167,7 @@ class FineTuner:
         params = source.params
         if not self._settings.pretrained:
             model = PreTraining(source.config, Compute(), source.vocab_size)
-            params = jax.device_get(jax.jit(model.fresh)(keys[0]))
+            params = jax.device_get(model.fresh(keys[0]))
         elif "pooler" in source.fresh:
             hidden = source.config.hidden
             params = params | {"pooler": {"dense": new_dense(keys[1], hidden, hidden)}}
