@@ -1,4 +1,5 @@
 import json
+import re
 import textwrap
 
 import pytest
@@ -60,6 +61,22 @@ def test_loose_sentences_are_packed_and_bad_input_a_message(tmp_path):
     )
     assert "--language" in refusal(command("init", path, "--language", "Basque"))
     assert "no file" in refusal(command("init", tmp_path / "*.md", "--language", "eu"))
+
+
+def test_it_plans_without_the_text_that_the_tasks_are_scored_on(tmp_path):
+    def planned_words(count):
+        rows = ({"text": text, "label": "ab"[n % 2]} for n, text in enumerate(NEWS[:count]))
+        (tmp_path / "labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        task = f"topic={tmp_path / 'labels.jsonl'}"
+        study = init(tmp_path, SAMPLE / "corpus/news.jsonl", "--task", task)
+        assert study.tasks["topic"].folds
+        said = re.search(r"about ([\d,]+) words", (tmp_path / "mine.yaml").read_text())
+        return int(said[1].replace(",", ""))
+
+    half = len(NEWS) // 2
+    assert planned_words(half) == pytest.approx(len(" ".join(NEWS[half:]).split()), rel=0.1)
+    with pytest.raises(AssertionError, match="kept out of the corpus"):
+        planned_words(len(NEWS))
 
 
 def test_tokenize_shows_ours_beside_another_models(trained, tokenizer, tmp_path):

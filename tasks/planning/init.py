@@ -27,13 +27,14 @@ from tasks.planning.encoders import KNOWS_BELOW, Public, candidates, measured, p
 from tasks.planning.folders import TaskFolder, read_task
 from tasks.planning.plan import duration
 from tasks.planning.sections import Offer, Section, Situation, offers
-from tasks.planning.survey import Surveyed, Text, survey
-from tasks.planning.workload import Encoder, Workload, task_text
+from tasks.planning.survey import Surveyed, survey
+from tasks.planning.workload import Encoder, Workload, corpus_text
 
 log = logging.getLogger(__name__)
 
 _CPU_HOURS = 4  # the longest run, if --hours is not given
 _ACCELERATOR_HOURS = 48
+_LEAST_KEPT = 0.05  # of the text, once the tasks' dev and test items are taken out
 
 _ON_ONE_LINE = ("vocab", "fasttext", "flair")
 
@@ -65,8 +66,14 @@ def starter_config(
 
     def situation_with(words: float) -> Situation:
         sources = hub_text.bounded(whole, words)
-        texts = [*(source.text for source in sources), *map(task_text, tasks.values())]
-        work = Workload(Text.joined(texts), tasks, outside)
+        text = corpus_text((source.text for source in sources), tasks.values(), tasks.values())
+        if text.words < _LEAST_KEPT * sum(source.text.words for source in sources):
+            raise UserError(
+                "Nearly all of the text is among the items that the tasks are scored on, and those "
+                "are kept out of the corpus. Give text that is not labelled, or name no text to "
+                "take the hub's."
+            )
+        work = Workload(text, tasks, outside)
         return Situation(language, sources, sections, work, target, output or f"runs/{language}")
 
     situation = situation_with(limit * hub_text.WORDS_AN_HOUR)

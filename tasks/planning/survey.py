@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import regex
 
 from bert_flax import files, hub_files, text
+from bert_flax.corpus.duplicates import Probes
 from bert_flax.corpus.formats.fields import Field, plain_name
 from bert_flax.corpus.formats.read import records
 from bert_flax.corpus.formats.record import RawDocument, lines
@@ -84,6 +85,17 @@ class Text(NamedTuple):
         if words >= self.words:
             return self
         return self._replace(words=words, reading_seconds=self.reading_seconds * words / self.words)
+
+    def without(self, probes: Probes) -> "Text":
+        """Less what the sample has of these texts. Those are few beside any larger source."""
+        found = {place for match in probes.find([self.sentences]) for place in match.sentences}
+        if not found:
+            return self
+        kept = [sentence for place, sentence in enumerate(self.sentences) if place not in found]
+        share = 1 - sum(map(len, kept)) / sum(map(len, self.sentences))
+        lost = round(share * self.sampled_words)
+        words = max(0, self.words - lost)
+        return Text(words, kept, self.sampled_words - lost, self.reading_seconds)
 
     @staticmethod
     def of_sentences(sentences: list[str]) -> "Text":

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import tokenizers
 
+from bert_flax.corpus.duplicates import Probes
 from bert_flax.corpus.stored import Corpus
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.names import FAMILIES
@@ -18,6 +19,7 @@ from tasks.config import Study
 from tasks.data.task import SPLITS, Task
 from tasks.inference.windows import text_windows, word_windows
 from tasks.kinds.context import is_running_text
+from tasks.kinds.example import Example
 from tasks.layout import Variant, task_stage
 from tasks.planning.machine import weights
 from tasks.planning.survey import Text, samples_of, source_language
@@ -213,9 +215,15 @@ class Workload:
         return self.once(tokenizer, count)
 
 
-def task_text(task: Task) -> Text:
-    """The task's training texts, which `corpus.task_text` adds to the corpus."""
-    return Text.of_sentences([" ".join(example.inputs) for example in task.train])
+def corpus_text(sources: Iterable[Text], added: Iterable[Task], guarded: Iterable[Task]) -> Text:
+    """The sources and the training texts of `added`, without what `guarded` tasks are scored on."""
+    training = (Text.of_sentences(_texts(task.train)) for task in added)
+    probes = Probes(text for task in guarded for text in _texts([*task.dev, *task.test]))
+    return Text.joined([text.without(probes) for text in (*sources, *training)])
+
+
+def _texts(examples: Iterable[Example]) -> list[str]:
+    return [" ".join(example.inputs) for example in examples]
 
 
 def _raw_text(study: Study, tasks: Mapping[str, Task]) -> Text:
@@ -225,7 +233,9 @@ def _raw_text(study: Study, tasks: Mapping[str, Task]) -> Text:
     for source in study.corpus.sources:
         samples = samples_of(source, source_language(source, study.language))
         texts.append(Text.of(source, list(samples)))
-    return Text.joined(texts + [task_text(tasks[name]) for name in study.corpus.task_text])
+    added = [tasks[name] for name in study.corpus.task_text]
+    guarded = [task for name, task in tasks.items() if name in study.corpus.guarded_tasks]
+    return corpus_text(texts, added, guarded)
 
 
 def _stored_text(study: Study) -> Text:
