@@ -87,7 +87,7 @@ def main():
         for bundle in arguments.bundles:
             starts = [first_answer(bundle, sentences[0], environment) for _ in range(6)][1:]
             speed = statistics.median(bundle_speed(bundle, sentences, others) for _ in range(3))
-            size = sum(path.stat().st_size for path in bundle.rglob("*.*")) / 1e6
+            size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) / 1e6
             rows.append((bundle.name, speed, size, statistics.median(starts)))
 
     theirs, batch_size = mbert_speed(sentences, others)

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 LOGGERS = ("bert_flax", "classic_embeddings", "tasks")
 NOTICE = logging.INFO + 5  # the level of what even a quiet terminal shows
+logging.addLevelName(NOTICE, "NOTICE")
 SECONDS_BETWEEN_LINES = 30
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}{postfix}]"
 
