@@ -63,9 +63,11 @@ def test_loose_sentences_are_packed_and_bad_input_a_message(tmp_path):
     assert "no file" in refusal(command("init", tmp_path / "*.md", "--language", "eu"))
 
 
-def test_it_plans_without_the_text_that_the_tasks_are_scored_on(tmp_path):
+@pytest.mark.parametrize("sampled", [1000, 100_000])  # a part of the archive, or all of it
+def test_it_plans_without_the_text_that_the_tasks_are_scored_on(tmp_path, monkeypatch, sampled):
     def planned_words(count):
-        rows = ({"text": text, "label": "ab"[n % 2]} for n, text in enumerate(NEWS[:count]))
+        titled = (f"Albistea. {text}" for text in NEWS[:count])
+        rows = ({"text": text, "label": "ab"[n % 2]} for n, text in enumerate(titled))
         (tmp_path / "labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
         task = f"topic={tmp_path / 'labels.jsonl'}"
         study = init(tmp_path, SAMPLE / "corpus/news.jsonl", "--task", task)
@@ -73,6 +75,7 @@ def test_it_plans_without_the_text_that_the_tasks_are_scored_on(tmp_path):
         said = re.search(r"about ([\d,]+) words", (tmp_path / "mine.yaml").read_text())
         return int(said[1].replace(",", ""))
 
+    monkeypatch.setattr(survey, "_SAMPLE_WORDS", sampled)
     half = len(NEWS) // 2
     assert planned_words(half) == pytest.approx(len(" ".join(NEWS[half:]).split()), rel=0.1)
     with pytest.raises(AssertionError, match="kept out of the corpus"):

@@ -28,7 +28,7 @@ _messages = itertools.count()
 # By default XLA times many kernels for each product on a GPU. That makes a step a tenth faster, but
 # takes longer than a whole fit.
 _NO_GPU_TUNING = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
-GPU_TUNING = {"xla_gpu_autotune_level": 4, "xla_gpu_enable_triton_gemm": True}
+_GPU_TUNING = {"xla_gpu_autotune_level": 4, "xla_gpu_enable_triton_gemm": True}
 
 _IS_GLIBC = libc_ver()[0] == "glibc"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
@@ -46,6 +46,12 @@ def start(platform: str | None, hosts: HostsConfig | None) -> None:
         keep_freed_memory()  # it has no effect once JAX's threads have started
     require(platform)
     log.log(NOTICE, "devices: %s", _devices())
+
+
+def gpu_tuning() -> dict[str, Any] | None:
+    """Compiler options that bring XLA's search back, unless the flags are the user's own."""
+    is_ours = os.environ.get("XLA_FLAGS") == _NO_GPU_TUNING
+    return _GPU_TUNING if is_ours else None
 
 
 def require(platform: str | None) -> None:

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from bert_flax.data.batches import Batch, Examples, Layout, MaskingConfig
 from bert_flax.data.samplers import connected_share, has_pairs
 from bert_flax.data.store import TokenStore
-from bert_flax.engine.hosts import GPU_TUNING
+from bert_flax.engine.hosts import gpu_tuning
 from bert_flax.engine.mesh import AXIS, BY_EXAMPLE, EVERYWHERE, Sharding, place_batch, place_whole
 from bert_flax.engine.step import Metrics, Objective, State, Step, cross_entropy
 from bert_flax.model.blocks import Compute, Params
@@ -131,7 +131,7 @@ class Steps:
             update,
             donate_argnums=0,
             out_shardings=(self.shardings, everywhere),
-            compiler_options=GPU_TUNING if is_tuned else None,
+            compiler_options=gpu_tuning() if is_tuned else None,
         )
         return jitted.trace(self.abstract_state, self._abstract(batch), done)
 

@@ -172,8 +172,8 @@ def _write_fit(study: Study, key: FitKey, store: Store, int8: bool) -> _Written:
     # From its predictions, since a blend's stored score is cross-fitted.
     stored = read_stored(study.folder.fit(key).predictions("dev"), task.kind)
     before = task.kind.headline(gold, [example.labels for example in stored])
-    message = "%s: its %s on dev is %.2f, and the run's is %.2f."
-    log.info(message, key.stage, metric, dev[metric], before)
+    message = "%s: on the %d dev items alone, its %s is %.2f in the bundle and %.2f in the run."
+    log.info(message, key.stage, len(gold), metric, dev[metric], before)
     if int8 and before - dev[metric] > _USUAL_INT8_LOSS:
         message = "int8 lowers the score on dev by %.2f. Leave out --int8 to keep the full score."
         log.warning(message, before - dev[metric])

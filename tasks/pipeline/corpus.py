@@ -137,7 +137,7 @@ def _training_texts(
     added = {}
     for source, name in config.task_sources.items():
         task = Task.open(study.folder.task(name))
-        added[source] = [text for text in _texts(task.kind, task.train) if text not in held]
+        added[source] = [text for text in texts_of(task.kind, task.train) if text not in held]
     return added
 
 
@@ -156,10 +156,10 @@ def _held_out_texts(study: Study, name: str) -> Iterator[tuple[str, str]]:
     for test in study.tasks[whole].more_tests:
         splits[test] = read_stored(study.folder.more_test(whole, test), task.kind)
     for split, examples in splits.items():
-        yield from ((split, text) for text in _texts(task.kind, examples))
+        yield from ((split, text) for text in texts_of(task.kind, examples))
 
 
-def _texts(kind: Kind, examples: Sequence[Example]) -> Iterator[str]:
+def texts_of(kind: Kind, examples: Sequence[Example]) -> Iterator[str]:
     for inputs, _ in examples:
         yield from [" ".join(inputs)] if kind.labels_words else kind.texts(inputs)
 

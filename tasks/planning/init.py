@@ -66,8 +66,9 @@ def starter_config(
 
     def situation_with(words: float) -> Situation:
         sources = hub_text.bounded(whole, words)
-        text = corpus_text((source.text for source in sources), tasks.values(), tasks.values())
-        if text.words < _LEAST_KEPT * sum(source.text.words for source in sources):
+        raw = [source.text for source in sources]
+        text = corpus_text(language, raw, tasks.values(), tasks.values())
+        if text.words < _LEAST_KEPT * sum(source.words for source in raw):
             raise UserError(
                 "Nearly all of the text is among the items that the tasks are scored on, and those "
                 "are kept out of the corpus. Give text that is not labelled, or name no text to "

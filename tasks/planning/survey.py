@@ -86,16 +86,13 @@ class Text(NamedTuple):
             return self
         return self._replace(words=words, reading_seconds=self.reading_seconds * words / self.words)
 
-    def without(self, probes: Probes) -> "Text":
-        """Less what the sample has of these texts. Those are few beside any larger source."""
+    def without(self, probes: Probes, characters: int) -> "Text":
+        """Less the share of the sample that these sentences take, up to their own `characters`."""
         found = {place for match in probes.find([self.sentences]) for place in match.sentences}
-        if not found:
-            return self
-        kept = [sentence for place, sentence in enumerate(self.sentences) if place not in found]
-        share = 1 - sum(map(len, kept)) / sum(map(len, self.sentences))
-        lost = round(share * self.sampled_words)
-        words = max(0, self.words - lost)
-        return Text(words, kept, self.sampled_words - lost, self.reading_seconds)
+        lost = sum(len(self.sentences[place]) for place in found)
+        words_in_character = self.sampled_words / max(1, sum(map(len, self.sentences)))
+        words = words_in_character * min(self.growth * lost, characters)
+        return self.cut(max(0, self.words - round(words)))
 
     @staticmethod
     def of_sentences(sentences: list[str]) -> "Text":
@@ -118,7 +115,7 @@ class Text(NamedTuple):
     @property
     def growth(self) -> float:
         """The size of the whole text, as a multiple of the sample's."""
-        return max(1, self.words / max(self.sampled_words, 1))
+        return self.words / max(self.sampled_words, 1)
 
 
 def source_language(source: Source, code: str) -> Language:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from bert_flax.corpus.duplicates import Probes
+from bert_flax.corpus.sentences import SentenceConfig, SentenceSplitter
 from bert_flax.corpus.stored import Corpus
 from bert_flax.interop.hub import model_folder
 from bert_flax.interop.names import FAMILIES
@@ -19,8 +20,8 @@ from tasks.config import Study
 from tasks.data.task import SPLITS, Task
 from tasks.inference.windows import text_windows, word_windows
 from tasks.kinds.context import is_running_text
-from tasks.kinds.example import Example
 from tasks.layout import Variant, task_stage
+from tasks.pipeline.corpus import texts_of
 from tasks.planning.machine import weights
 from tasks.planning.survey import Text, samples_of, source_language
 from tasks.systems.facts import Start
@@ -215,15 +216,17 @@ class Workload:
         return self.once(tokenizer, count)
 
 
-def corpus_text(sources: Iterable[Text], added: Iterable[Task], guarded: Iterable[Task]) -> Text:
+def corpus_text(
+    language: str, sources: Iterable[Text], added: Iterable[Task], guarded: Iterable[Task]
+) -> Text:
     """The sources and the training texts of `added`, without what `guarded` tasks are scored on."""
-    training = (Text.of_sentences(_texts(task.train)) for task in added)
-    probes = Probes(text for task in guarded for text in _texts([*task.dev, *task.test]))
-    return Text.joined([text.without(probes) for text in (*sources, *training)])
-
-
-def _texts(examples: Iterable[Example]) -> list[str]:
-    return [" ".join(example.inputs) for example in examples]
+    split = SentenceSplitter(language, SentenceConfig())
+    scored = (text for task in guarded for text in texts_of(task.kind, [*task.dev, *task.test]))
+    sentences = [sentence for text in dict.fromkeys(scored) for sentence in split(text)]
+    probes = Probes(sentences)
+    size = sum(map(len, sentences))
+    training = (Text.of_sentences(list(texts_of(task.kind, task.train))) for task in added)
+    return Text.joined([text.without(probes, size) for text in (*sources, *training)])
 
 
 def _raw_text(study: Study, tasks: Mapping[str, Task]) -> Text:
@@ -235,7 +238,7 @@ def _raw_text(study: Study, tasks: Mapping[str, Task]) -> Text:
         texts.append(Text.of(source, list(samples)))
     added = [tasks[name] for name in study.corpus.task_text]
     guarded = [task for name, task in tasks.items() if name in study.corpus.guarded_tasks]
-    return corpus_text(texts, added, guarded)
+    return corpus_text(study.language, texts, added, guarded)
 
 
 def _stored_text(study: Study) -> Text:
