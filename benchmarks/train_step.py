@@ -4,6 +4,7 @@
     python benchmarks/train_step.py --gpu    BERT-base in bfloat16, against SDPA and torch.compile
 
 Both sides have dropout, clipping and AdamW. Each is timed in a process of its own, in turns.
+On a CPU that has bfloat16, also try `--precision bfloat16`, from which PyTorch gains more.
 """
 
 import argparse
@@ -103,7 +104,7 @@ def peer(config, pieces, gpu):
     inputs = {name: torch.tensor(array).long().to(device) for name, array in arrays.items()}
 
     def step():
-        with torch.autocast(device, torch.bfloat16, enabled=gpu):
+        with torch.autocast(device, torch.bfloat16, enabled=gpu or config.precision == "bfloat16"):
             loss = forward(**inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -135,6 +136,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--precision", choices=("auto", "bfloat16"), default="auto")
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     gpu, small = arguments.gpu, {"layers": 4, "hidden": 256, "heads": 4}
@@ -146,7 +148,9 @@ def main():
     print(f"matrix rate: {best / 1e9:,.0f} GFLOP/s")
     for model, size, length, pieces in cases:
         phases = [{"length": length, "steps": 100_000}]
-        config = BertConfig(model=model, batch_size=size, phases=phases)
+        config = BertConfig(
+            model=model, batch_size=size, phases=phases, precision=arguments.precision
+        )
         turns = [
             [apart(side, config, pieces, gpu) for side in (ours, peer)]
             for _ in range(arguments.rounds)
