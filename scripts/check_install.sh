@@ -23,6 +23,14 @@ uv build --wheel --python "$with_torch" --out-dir . clone
 wheel=$(echo "$scratch"/*.whl)
 mv clone/constraints.txt .
 cp -r clone/tasks/sample "año 1"
+
+echo "== The oldest dependencies that setup.cfg allows"
+uv venv --no-python-downloads --python "$older" oldest
+uv pip install --python oldest --resolution lowest-direct -r clone/setup.cfg --extra serve
+uv pip install --python oldest --no-deps "$wheel"
+oldest/bin/bert-flax quickstart
+oldest/bin/bert-flax bundle "año 1/core.yaml" bert ner --output oldest/bundle --int8 \
+  --set seeds=1 output="$scratch/runs/quickstart"
 rm -rf clone
 
 # install FOLDER PYTHON wheel|git [EXTRA]. A wheel gets the newest dependencies, and git the pinned.
